@@ -1,0 +1,13 @@
+//! The parts of refold that touch every byte. `docs/design.md` says how they fit together.
+
+pub mod chunk;
+pub mod digest;
+mod error;
+pub mod folders;
+pub mod runs;
+pub mod scan;
+pub mod streaming;
+pub mod trace;
+pub mod tree;
+
+pub use error::{Error, Result};

@@ -1,0 +1,74 @@
+//! Cuts a stream into chunks through one buffer that stays in the processor's cache.
+
+use std::io::{self, Read};
+
+use crate::chunk::{Chunk, Chunker};
+
+pub(super) struct Cutter<R> {
+    chunker: Chunker,
+    reader: R,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    exhausted: bool,
+}
+
+impl<R: Read> Cutter<R> {
+    /// `reader` yields at most `most` bytes, which spares a small file a large buffer.
+    pub fn new(chunker: Chunker, reader: R, most: u64) -> Self {
+        let capacity = (2 * chunker.longest() as u64).min(most.saturating_add(1));
+        let buffer = vec![0; capacity as usize];
+        Self { chunker, reader, buffer, start: 0, end: 0, exhausted: false }
+    }
+
+    /// The next chunk and its bytes. `expected` is tried first; it must be a chunk that the
+    /// chunker cut, not one that the end of a file cut short.
+    pub fn next(&mut self, expected: Option<&Chunk>) -> io::Result<Option<(Chunk, &[u8])>> {
+        let chunk = match expected {
+            Some(expected) if self.starts_with(expected)? => *expected,
+            _ => match self.search()? {
+                0 => return Ok(None),
+                len => Chunk::of(&self.buffered()[..len]),
+            },
+        };
+        let start = self.start;
+        self.start += chunk.len as usize;
+        Ok(Some((chunk, &self.buffer[start..self.start])))
+    }
+
+    fn starts_with(&mut self, chunk: &Chunk) -> io::Result<bool> {
+        let len = chunk.len as usize;
+        if self.buffered().len() < len {
+            self.refill()?;
+        }
+        Ok(self.buffered().get(..len).is_some_and(|bytes| Chunk::of(bytes) == *chunk))
+    }
+
+    fn search(&mut self) -> io::Result<usize> {
+        loop {
+            match self.chunker.cut(self.buffered()) {
+                Some(len) => return Ok(len),
+                None if self.exhausted => return Ok(self.buffered().len()),
+                None => self.refill()?,
+            }
+        }
+    }
+
+    fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    fn refill(&mut self) -> io::Result<()> {
+        self.buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        while !self.exhausted && self.end < self.buffer.len() {
+            match self.reader.read(&mut self.buffer[self.end..]) {
+                Ok(0) => self.exhausted = true,
+                Ok(read) => self.end += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

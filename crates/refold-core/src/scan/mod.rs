@@ -1,0 +1,12 @@
+//! From a file to its chunks, and from chunks back to checked bytes.
+//!
+//! Files are read with `pread` into small buffers, never mapped: logs get truncated under a reader.
+
+mod compressed;
+mod cutter;
+mod plain;
+mod read;
+
+pub use compressed::{Codec, decompress, scan_compressed};
+pub use plain::{scan, scan_appended};
+pub use read::read_chunks;

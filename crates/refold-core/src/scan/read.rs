@@ -1,0 +1,31 @@
+//! Reads chunks back, and lets no byte through that differs from what the scan saw.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+
+use crate::chunk::Chunk;
+use crate::{Error, Result, digest};
+
+/// Hands `consume` each of the consecutive `chunks` that start at `offset`.
+pub fn read_chunks(
+    file: &File,
+    mut offset: u64,
+    chunks: &[Chunk],
+    mut consume: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut buffer = vec![0; chunks.iter().map(|chunk| chunk.len).max().unwrap_or(0) as usize];
+    for chunk in chunks {
+        let bytes = &mut buffer[..chunk.len as usize];
+        match file.read_exact_at(bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Changed),
+            other => other?,
+        }
+        if digest::of_bytes(bytes) != chunk.digest {
+            return Err(Error::Changed);
+        }
+        consume(bytes)?;
+        offset += u64::from(chunk.len);
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Folds a command's calls into one record for each path.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+
+use super::calls::Event;
+use crate::trace::uses::*;
+use crate::trace::{Access, Stamp};
+
+#[derive(Default)]
+pub(super) struct Log {
+    paths: HashMap<PathBuf, (u8, Option<Stamp>)>,
+    threads: HashMap<u32, Importing>,
+    pub incomplete: bool,
+}
+
+impl Log {
+    pub fn note(&mut self, pid: u32, event: Event) {
+        let importing = self.threads.entry(pid).or_default().follow(pid, &event);
+        let (Event::Examine(path)
+        | Event::Open(path, _)
+        | Event::Execute(path)
+        | Event::List(path)
+        | Event::Make(path)) = &event;
+        if is_not_a_file(path) {
+            return;
+        }
+        let (uses, stamp) = self.paths.entry(path.clone()).or_insert_with(|| (0, stamp(path)));
+        let added = match event {
+            Event::Examine(_) => EXAMINED,
+            Event::Open(_, flags) => opened(flags, stamp.is_some()),
+            Event::Execute(_) => EXECUTED,
+            Event::List(_) if importing => SEARCHED,
+            Event::List(_) => LISTED,
+            Event::Make(_) if stamp.is_none() => WRITTEN | CREATED,
+            Event::Make(_) => EXAMINED,
+        };
+        // What a command reads back of its own work is no input to it.
+        *uses |= if (*uses | added) & CREATED == 0 { added } else { added & (WRITTEN | CREATED) };
+    }
+
+    pub fn accesses(&self) -> Vec<Access> {
+        let access =
+            |(path, &(uses, stamp)): (&PathBuf, _)| Access { path: path.clone(), uses, stamp };
+        self.paths.iter().map(access).collect()
+    }
+}
+
+fn opened(flags: i32, existed: bool) -> u8 {
+    let has = |flag| flags & flag == flag;
+    if has(libc::O_PATH) || has(libc::O_TMPFILE) {
+        return EXAMINED;
+    }
+    if has(libc::O_TRUNC) || (has(libc::O_CREAT) && !existed) {
+        return WRITTEN | CREATED;
+    }
+    match flags & libc::O_ACCMODE {
+        libc::O_RDONLY => READ,
+        libc::O_WRONLY => WRITTEN,
+        _ => READ | WRITTEN,
+    }
+}
+
+fn is_not_a_file(path: &Path) -> bool {
+    let of_the_kernel = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root));
+    !path.is_absolute() || (of_the_kernel && !path.starts_with("/dev/shm"))
+}
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let file = std::fs::metadata(path).ok()?;
+    let nanoseconds = |seconds, part| i128::from(seconds) * 1_000_000_000 + i128::from(part);
+    let modified = nanoseconds(file.mtime(), file.mtime_nsec());
+    let changed = nanoseconds(file.ctime(), file.ctime_nsec());
+    Some((file.mode(), file.size(), modified, changed, file.ino()))
+}
+
+/// Tells a listing by Python's import system from one by the program that Python runs.
+///
+/// On meeting a folder, the import system examines it three times in a row (is it a zip file, is it
+/// a folder, when did it change) and then lists it, once. Anything else counts as a full listing,
+/// which errs towards computing again.
+#[derive(Default)]
+struct Importing {
+    examined: PathBuf,
+    times: u32,
+    active: bool,
+    searched: HashSet<PathBuf>,
+}
+
+impl Importing {
+    /// Whether the thread is listing a folder in order to import, after `event`.
+    fn follow(&mut self, pid: u32, event: &Event) -> bool {
+        let (was_active, times) =
+            (std::mem::take(&mut self.active), std::mem::take(&mut self.times));
+        match event {
+            Event::List(_) => self.active = was_active,
+            Event::Examine(path) if *path == self.examined => self.times = times + 1,
+            Event::Examine(path) => (self.examined, self.times) = (path.clone(), 1),
+            Event::Open(path, _) if times >= 3 && *path == self.examined => {
+                self.active = is_python(pid) && self.searched.insert(path.clone());
+            }
+            Event::Execute(_) => self.searched.clear(),
+            Event::Open(..) | Event::Make(_) => {}
+        }
+        self.active
+    }
+}
+
+fn is_python(pid: u32) -> bool {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+}

@@ -1,0 +1,128 @@
+//! The system calls behind tracing. See `seccomp_unotify(2)`.
+
+use std::io;
+use std::mem::{offset_of, zeroed};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use libc::{seccomp_data, seccomp_notif, seccomp_notif_resp, sock_filter};
+
+#[cfg(target_arch = "x86_64")]
+pub(super) const NATIVE_ARCH: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+pub(super) const NATIVE_ARCH: u32 = 0xC000_00B7;
+/// Calls of the x32 ABI have numbers from here up.
+pub(super) const FOREIGN_NUMBERS: u32 = 0x4000_0000;
+
+const NOTIF_RECV: u32 = 0xC050_2100;
+const NOTIF_SEND: u32 = 0xC018_2101;
+const NOTIF_SET_FLAGS: u32 = 0x4008_2104;
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+
+pub(super) struct Listener {
+    fd: OwnedFd,
+    /// The thread that installed the filter. It is part of refold, so its calls are not noted.
+    installer: u32,
+}
+
+impl Listener {
+    /// Makes the system calls `numbers` of this thread, and of what it starts, wait for `serve`.
+    pub fn install(numbers: &[libc::c_long]) -> io::Result<Self> {
+        if kernel_version() < (5, 8) {
+            // Earlier kernels cannot let a call continue, or never report that the command ended.
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux 5.8 or later"));
+        }
+        let mut filter = program(numbers);
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+        // SPEC_ALLOW keeps older kernels from slowing the command with speculation barriers.
+        let mut flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        if kernel_version() >= (5, 19) {
+            flags |= libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        }
+        // SAFETY: `program` and `filter` outlive the call, which copies them, and the descriptor
+        // that it returns is new and has no other owner.
+        unsafe {
+            check(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize))?;
+            let fd =
+                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
+            let fd = OwnedFd::from_raw_fd(check(fd as libc::c_int)?);
+            // Faster hand-overs since Linux 6.6; earlier kernels refuse, which does no harm.
+            libc::ioctl(fd.as_raw_fd(), NOTIF_SET_FLAGS as _, SYNC_WAKE_UP);
+            Ok(Self { fd, installer: libc::gettid() as u32 })
+        }
+    }
+
+    /// Shows `observe` each call and lets it continue, until no process carries the filter.
+    pub fn serve(&self, mut observe: impl FnMut(&seccomp_notif)) {
+        let fd = self.fd.as_raw_fd();
+        while self.wait() {
+            // SAFETY: the struct is plain integers, which the kernel wants zeroed and then fills.
+            let (received, call) = unsafe {
+                let mut call: seccomp_notif = zeroed();
+                (libc::ioctl(fd, NOTIF_RECV as _, &mut call), call)
+            };
+            if received != 0 {
+                // A signal withdrew the call.
+                continue;
+            }
+            if call.pid != self.installer {
+                observe(&call);
+            }
+            let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+            let response = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+            // SAFETY: the kernel only reads `response`. It refuses only if the caller has died.
+            unsafe { libc::ioctl(fd, NOTIF_SEND as _, &response) };
+        }
+    }
+
+    fn wait(&self) -> bool {
+        let mut watched =
+            libc::pollfd { fd: self.fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one `pollfd`, as the count says.
+        while unsafe { libc::poll(&mut watched, 1, -1) } <= 0 || watched.revents == libc::POLLERR {}
+        watched.revents & libc::POLLIN != 0
+    }
+}
+
+/// Reads up to `buffer.len()` bytes of another process's memory.
+pub(super) fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+    // SAFETY: `local` describes `buffer` exactly, and the kernel checks the remote range.
+    let read = unsafe { libc::process_vm_readv(pid as libc::pid_t, &local, 1, &remote, 1, 0) };
+    check(read as libc::c_int).map(|read| read as usize)
+}
+
+fn check(returned: libc::c_int) -> io::Result<libc::c_int> {
+    if returned < 0 { Err(io::Error::last_os_error()) } else { Ok(returned) }
+}
+
+fn kernel_version() -> (u32, u32) {
+    let name = rustix::system::uname();
+    let release = name.release().to_string_lossy();
+    let mut numbers = release.split(['.', '-']).map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+fn program(numbers: &[libc::c_long]) -> Vec<sock_filter> {
+    let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let load =
+        |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
+    let answer = |action: u32| step(libc::BPF_RET | libc::BPF_K, action, 0, 0);
+    let when = |test: u32, k: u32, action| [step(libc::BPF_JMP | test, k, 0, 1), answer(action)];
+    let notify = libc::SECCOMP_RET_USER_NOTIF;
+
+    let mut program = vec![
+        load(offset_of!(seccomp_data, arch)),
+        step(libc::BPF_JMP | libc::BPF_JEQ, NATIVE_ARCH, 1, 0),
+        answer(notify),
+        load(offset_of!(seccomp_data, nr)),
+    ];
+    program.extend(when(libc::BPF_JGE, FOREIGN_NUMBERS, notify));
+    // Files opened through a ring cannot be seen. Programs fall back to plain calls without one.
+    let absent = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+    program.extend(when(libc::BPF_JEQ, libc::SYS_io_uring_setup as u32, absent));
+    program.extend(numbers.iter().flat_map(|&number| when(libc::BPF_JEQ, number as u32, notify)));
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    program
+}

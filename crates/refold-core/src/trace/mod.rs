@@ -1,0 +1,45 @@
+//! Observes which files a command and its children touch, through seccomp user notification.
+//!
+//! A seccomp filter belongs to one thread and to what that thread starts. So a thread made for the
+//! purpose attaches the filter, starts the command in the ordinary way, and ends. Each call that
+//! names a file then waits until the supervisor thread has noted it, and goes on unchanged. This is
+//! observation and not a sandbox: a command that wants to mislead it can.
+
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod linux;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub use linux::Tracer;
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+mod elsewhere;
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+pub use elsewhere::Tracer;
+
+use std::path::PathBuf;
+
+/// The ways in which a path was used, as bits.
+pub mod uses {
+    /// Its metadata was asked for.
+    pub const EXAMINED: u8 = 1;
+    /// It was opened for reading, and its content was not the command's own work.
+    pub const READ: u8 = 2;
+    pub const EXECUTED: u8 = 4;
+    pub const LISTED: u8 = 8;
+    /// Python's import system listed it.
+    pub const SEARCHED: u8 = 16;
+    pub const WRITTEN: u8 = 32;
+    /// The command made it or emptied it.
+    pub const CREATED: u8 = 64;
+}
+
+/// Mode, size, mtime and ctime in nanoseconds, and inode.
+pub type Stamp = (u32, u64, i128, i128, u64);
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// Absolute, and spelt as the command spelt it: symbolic links are not resolved.
+    pub path: PathBuf,
+    pub uses: u8,
+    /// The file just before its first use, or `None` if there was none.
+    pub stamp: Option<Stamp>,
+}

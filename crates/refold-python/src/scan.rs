@@ -1,0 +1,114 @@
+//! Scanning and trees. Lists of chunks cross the boundary encoded, as `bytes`.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use pyo3::exceptions::{PyIndexError, PyValueError};
+use pyo3::prelude::*;
+use refold_core::chunk::{Chunk, Chunker, Isa};
+use refold_core::digest::Digest;
+use refold_core::scan::{self, Codec};
+use refold_core::tree;
+
+use crate::{detached, duplicate};
+
+fn codec(name: &str) -> PyResult<Codec> {
+    match name {
+        "gzip" => Ok(Codec::Gzip),
+        "zstd" => Ok(Codec::Zstd),
+        "bzip2" => Ok(Codec::Bzip2),
+        _ => Err(PyValueError::new_err(format!("unknown codec {name}"))),
+    }
+}
+
+#[pyfunction]
+fn scan_plain(
+    file: &Bound<'_, PyAny>,
+    size: u64,
+    chunk_size: usize,
+    earlier: &[u8],
+    threads: usize,
+) -> PyResult<Vec<u8>> {
+    let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    detached(py, || {
+        Ok(Chunk::encode(&scan::scan(&file, size, chunker, &Chunk::decode(earlier)?, threads)?))
+    })
+}
+
+#[pyfunction]
+fn scan_appended(
+    file: &Bound<'_, PyAny>,
+    size: u64,
+    chunk_size: usize,
+    earlier: &[u8],
+    threads: usize,
+) -> PyResult<Option<(Vec<u8>, u64)>> {
+    let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    detached(py, || {
+        let scanned = scan::scan_appended(&file, size, chunker, &Chunk::decode(earlier)?, threads)?;
+        Ok(scanned.map(|(chunks, read)| (Chunk::encode(&chunks), read)))
+    })
+}
+
+#[pyfunction]
+fn scan_compressed(
+    file: &Bound<'_, PyAny>,
+    format: &str,
+    chunk_size: usize,
+    copy: PathBuf,
+    room: u64,
+) -> PyResult<Vec<u8>> {
+    let (py, file, codec) = (file.py(), duplicate(file)?, codec(format)?);
+    detached(py, || {
+        let (chunker, mut copy) = (Chunker::new(chunk_size), File::create(copy)?);
+        Ok(Chunk::encode(&scan::scan_compressed(&file, codec, chunker, &mut copy, room)?))
+    })
+}
+
+#[pyfunction]
+fn decompress(file: &Bound<'_, PyAny>, format: &str, copy: PathBuf) -> PyResult<()> {
+    let (py, file, codec) = (file.py(), duplicate(file)?, codec(format)?);
+    detached(py, || scan::decompress(&file, codec, &mut File::create(copy)?))
+}
+
+/// Digest, mark, and the bounds of its bytes, its items and its children.
+type NodeFields = (Digest, u64, (u64, u64), (usize, usize), (usize, usize));
+
+#[pyclass(frozen, module = "refold._core")]
+struct Tree(tree::Tree);
+
+#[pymethods]
+impl Tree {
+    #[staticmethod]
+    fn of_lines(py: Python<'_>, chunks: &[u8], complete_lines: bool) -> PyResult<Self> {
+        detached(py, || Ok(Self(tree::Tree::of_lines(&Chunk::decode(chunks)?, complete_lines))))
+    }
+
+    #[staticmethod]
+    fn of_leaves(leaves: Vec<(Digest, u64, u64)>) -> Self {
+        Self(tree::Tree::of_leaves(leaves))
+    }
+
+    #[getter]
+    fn root(&self) -> usize {
+        self.0.nodes().len() - 1
+    }
+
+    fn node(&self, index: usize) -> PyResult<NodeFields> {
+        let node = self.0.nodes().get(index).ok_or_else(|| PyIndexError::new_err(index))?;
+        let tree::Node { digest, mark, bytes, items, children } = node;
+        let children = (children.start, children.end);
+        Ok((*digest, *mark, (bytes.start, bytes.end), (items.start, items.end), children))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("INSTRUCTION_SET", Isa::best().name())?;
+    module.add("CHUNK_SIZE", Chunker::AVERAGE)?;
+    module.add("ENCODED_CHUNK_SIZE", Chunk::ENCODED_LEN)?;
+    module.add_function(wrap_pyfunction!(scan_plain, module)?)?;
+    module.add_function(wrap_pyfunction!(scan_appended, module)?)?;
+    module.add_function(wrap_pyfunction!(scan_compressed, module)?)?;
+    module.add_function(wrap_pyfunction!(decompress, module)?)?;
+    module.add_class::<Tree>()
+}

@@ -1,0 +1,39 @@
+//! File tracing.
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+use refold_core::trace::{self, Stamp, uses};
+
+use crate::raise;
+
+#[pyclass(frozen, module = "refold._core")]
+struct Tracer(trace::Tracer);
+
+#[pymethods]
+impl Tracer {
+    #[new]
+    fn new() -> PyResult<Self> {
+        trace::Tracer::start().map(Self).map_err(raise)
+    }
+
+    fn attach(&self) -> PyResult<()> {
+        self.0.attach().map_err(raise)
+    }
+
+    fn accesses(&self) -> Option<Vec<(OsString, u8, Option<Stamp>)>> {
+        let accesses = self.0.accesses()?.into_iter();
+        Some(accesses.map(|access| (access.path.into(), access.uses, access.stamp)).collect())
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("EXAMINED", uses::EXAMINED)?;
+    module.add("READ", uses::READ)?;
+    module.add("EXECUTED", uses::EXECUTED)?;
+    module.add("LISTED", uses::LISTED)?;
+    module.add("SEARCHED", uses::SEARCHED)?;
+    module.add("WRITTEN", uses::WRITTEN)?;
+    module.add("CREATED", uses::CREATED)?;
+    module.add_class::<Tracer>()
+}

@@ -1,0 +1,106 @@
+"""The Rust core. Lists of chunks are `bytes`, `ENCODED_CHUNK_SIZE` to a chunk."""
+
+from collections.abc import Sequence
+from typing import IO, TypeAlias, final
+
+VERSION: str
+INSTRUCTION_SET: str
+CHUNK_SIZE: int
+ENCODED_CHUNK_SIZE: int
+
+class ChangedError(Exception):
+    """A file no longer holds the bytes that were asked for."""
+
+class InvalidError(Exception):
+    """Data breaks its format."""
+
+def digest(*parts: bytes) -> bytes: ...
+def digest_file(path: str) -> bytes: ...
+def exchange(a: str, b: str) -> None:
+    """Swap two paths in one step."""
+
+# Scanning and trees
+
+def scan_plain(file: IO[bytes], size: int, chunk_size: int, earlier: bytes, threads: int) -> bytes:
+    """The chunks of the first `size` bytes. `earlier` chunks only make the scan faster."""
+
+def scan_appended(
+    file: IO[bytes], size: int, chunk_size: int, earlier: bytes, threads: int
+) -> tuple[bytes, int] | None:
+    """The chunks and the bytes read, or None if the file does not seem to have only grown."""
+
+def scan_compressed(file: IO[bytes], format: str, chunk_size: int, copy: str, room: int) -> bytes:
+    """The chunks of the content, of which up to `room` bytes are written to `copy`."""
+
+def decompress(file: IO[bytes], format: str, copy: str) -> None: ...
+
+_Span: TypeAlias = tuple[int, int]
+
+@final
+class Tree:
+    @staticmethod
+    def of_lines(chunks: bytes, complete_lines: bool) -> Tree: ...
+    @staticmethod
+    def of_leaves(leaves: Sequence[tuple[bytes, int, int]]) -> Tree:
+        """Each leaf is a digest, a mark and a size."""
+    @property
+    def root(self) -> int: ...
+    def node(self, index: int) -> tuple[bytes, int, _Span, _Span, _Span]:
+        """Its digest, its mark, and the spans of its bytes, its chunks or leaves, its children."""
+
+# Sorted runs. What writes one returns its totals: distinct keys, and bytes before compression.
+
+_Totals: TypeAlias = tuple[int, int]
+
+def merge_runs(runs: Sequence[str], scratch: str, out: str) -> _Totals: ...
+def sift_runs(
+    runs: Sequence[str],
+    earlier: tuple[int, int, Sequence[str], str] | None,
+    settled: str,
+    contested: str,
+) -> tuple[_Totals, _Totals] | None:
+    """Part the keys that need the combiner from the rest; None if one has too many values.
+
+    `earlier` is (start, end, removed, merged): a merge that had `removed` in the place of
+    `runs[start:end]` gave `merged`.
+    """
+
+# Hadoop Streaming
+
+_Layout: TypeAlias = tuple[bytes, int]
+_Fields: TypeAlias = tuple[bytes, Sequence[tuple[int, int, int, int, bool, bool]]]
+
+def feed_input(file: IO[bytes], offset: int, size: int, chunks: bytes, pipe: IO[bytes]) -> None: ...
+def collect_lines(pipe: IO[bytes], fields: _Layout, separator: bytes, out: str) -> _Totals: ...
+def write_lines(runs: Sequence[str], file: IO[bytes]) -> None: ...
+
+@final
+class Records:
+    """Operations on runs whose keys are stored in one order."""
+
+    def __new__(cls, comparator: _Fields | None, scratch: str) -> Records: ...
+    def collect(self, pipe: IO[bytes], fields: _Layout, out: str) -> _Totals: ...
+    def feed(self, runs: Sequence[str], separator: bytes, pipe: IO[bytes]) -> None: ...
+    def first_foreign_key(self, run: str, known: str) -> bytes | None: ...
+    def partition(
+        self, runs: Sequence[str], partitioner: _Fields | None, outs: Sequence[str]
+    ) -> list[_Totals]: ...
+    def aggregate(self, runs: Sequence[str], out: str) -> _Totals: ...
+    def report_aggregates(self, runs: Sequence[str], separator: bytes, out: str) -> _Totals: ...
+
+# Tracing. The constants are the bits of an access's uses.
+
+EXAMINED: int
+READ: int
+EXECUTED: int
+LISTED: int
+SEARCHED: int
+WRITTEN: int
+CREATED: int
+
+@final
+class Tracer:
+    def attach(self) -> None:
+        """Trace every process that the calling thread starts. This cannot be undone."""
+    def accesses(self) -> list[tuple[str, int, tuple[int, int, int, int, int] | None]] | None:
+        """Each path with its uses and its stamp before the first; None if some went unseen."""

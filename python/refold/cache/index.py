@@ -1,0 +1,95 @@
+"""The cache's SQLite index: checksummed entries that refer to each other and to results."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from refold._core import digest
+
+KEY_SIZE = 32
+_BUSY_SECONDS = 120
+
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum BLOB, refs BLOB, value BLOB);
+    CREATE TABLE IF NOT EXISTS results (digest BLOB PRIMARY KEY, size INTEGER) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS jobs (key BLOB PRIMARY KEY, used REAL) WITHOUT ROWID;
+    PRAGMA user_version = 1;
+"""
+
+
+class Index:
+    """Safe to share between threads, and to open in several processes."""
+
+    def __init__(self, path: str, on_damage: Callable[[], None]) -> None:
+        self._on_damage = on_damage
+        self._lock = threading.RLock()
+        self._db = sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            # In WAL mode this can lose the last commits at a power cut, but never their order.
+            self.query("PRAGMA synchronous = NORMAL")
+            self.is_new = self.query("PRAGMA user_version") == [(0,)]
+            if self.is_new:
+                self._create()
+        except sqlite3.Error:
+            self._db.close()
+            raise
+
+    def _create(self) -> None:
+        # A change of journal mode fails at once if another run is making the index too.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self.query("PRAGMA auto_vacuum = FULL")
+                self.query("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        self._db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        with self._lock:
+            return self._db.execute(sql, parameters).fetchall()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._db:
+            self.query("BEGIN IMMEDIATE")
+            yield
+
+    def get(self, key: bytes) -> bytes | None:
+        sql = "SELECT checksum, CAST(value AS BLOB) FROM entries WHERE key = ?"
+        for checksum, value in self.query(sql, key):
+            if isinstance(value, bytes) and checksum == digest(key, value):
+                return value
+            self._on_damage()
+        return None
+
+    def put(self, key: bytes, value: bytes, refs: Iterable[bytes] = ()) -> None:
+        """`refs` are the keys and result digests that stay live for as long as this entry does."""
+        sql = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)"
+        self.query(sql, key, digest(key, value), b"".join(refs), value)
+
+    def refs(self, key: bytes) -> list[bytes]:
+        rows = self.query("SELECT CAST(refs AS BLOB) FROM entries WHERE key = ?", key)
+        refs = (rows[0][0] or b"") if rows else b""
+        return [refs[at : at + KEY_SIZE] for at in range(0, len(refs), KEY_SIZE)]
+
+    def mark_used(self, job: bytes) -> None:
+        """Make the entry `job` a root of what is live, and the most recent one."""
+        self.query("INSERT OR REPLACE INTO jobs VALUES (?, ?)", job, time.time())
+
+    def used_bytes(self) -> int:
+        sql = """SELECT (page_count - freelist_count) * page_size
+                        + (SELECT total(size) FROM results)
+                 FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        return int(self.query(sql)[0][0])
+
+    def close(self) -> None:
+        self._db.close()

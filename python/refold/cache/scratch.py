@@ -1,0 +1,48 @@
+"""Temporary folders that do not outlive their process for long, even after `kill -9`."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+
+
+class Scratch:
+    """A new folder in `parent`, locked for as long as it is in use.
+
+    Making one removes those with the same prefix that nobody holds.
+    """
+
+    def __init__(self, parent: str, prefix: str) -> None:
+        for name in os.listdir(parent):
+            if name.startswith(prefix):
+                _remove_if_abandoned(os.path.join(parent, name))
+        self._names = itertools.count()
+        while True:
+            self.path = os.path.join(parent, prefix + os.urandom(8).hex())
+            os.mkdir(self.path)
+            # Until it is locked, another run may take it for abandoned.
+            with contextlib.suppress(FileNotFoundError):
+                self._lock = os.open(self.path, os.O_RDONLY)
+                with contextlib.suppress(OSError):  # Where locks fail, nothing is removed either.
+                    fcntl.flock(self._lock, fcntl.LOCK_EX)
+                if os.path.exists(self.path):
+                    return
+                os.close(self._lock)
+
+    def new_path(self) -> str:
+        return os.path.join(self.path, str(next(self._names)))
+
+    def close(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        os.close(self._lock)
+
+
+def _remove_if_abandoned(path: str) -> None:
+    with contextlib.suppress(OSError):
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(path)
+        finally:
+            os.close(lock)

@@ -1,0 +1,46 @@
+"""The unchanged-file check."""
+
+import os
+import time
+from typing import NamedTuple
+
+# File times come from a clock that ticks every 1 to 10 ms, and some file systems keep only
+# every second or every other one.
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_100_000_000
+
+
+class Stamp(NamedTuple):
+    """A file whose stamp is equal to a settled earlier one has not changed.
+
+    No program can set ctime, so an edit shows even if size and mtime are put back.
+    """
+
+    mode: int
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+
+    @classmethod
+    def of(cls, file: str | int) -> "Stamp":
+        s = os.stat(file)
+        return cls(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
+
+    @classmethod
+    def if_any(cls, path: str) -> "Stamp | None":
+        try:
+            return cls.of(path)
+        except OSError:
+            return None
+
+    def settled(self) -> bool:
+        """Whether a write from now on would show. Ask before reading the file.
+
+        A write in the same clock tick as the last one leaves the stamp as it was.
+        """
+        tick = _TICK_NS if self.ctime % 1_000_000_000 else _COARSE_TICK_NS
+        return time.time_ns() > self.ctime + tick
+
+    def encode(self) -> bytes:
+        return b"%d %d %d %d %d" % self

@@ -1,0 +1,31 @@
+"""The `refold` command: picks the subcommand, and turns failures into exit statuses."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+
+from refold import __version__
+from refold.cli import stream
+from refold.errors import RefoldError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="refold", description="Run the same job again, and pay only for what changed."
+    )
+    parser.add_argument("--version", action="version", version=f"refold {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    stream.register(commands.add_parser)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parser.parse_args(argv)
+        arguments.run(arguments)
+    except RefoldError as error:
+        print(f"refold: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,76 @@
+"""`refold stream`."""
+
+import argparse
+import functools
+from collections.abc import Callable
+
+from refold.cli import job
+from refold.errors import UsageError
+
+_EXAMPLE = """example:
+  refold stream -input books/ -output counts \\
+      -mapper 'python3 mapper.py' -combiner 'python3 sum.py' -reducer 'python3 sum.py'
+"""
+
+# Flags that would change the answer, each with the values that leave it alone.
+_REFUSED = {
+    "-additionalconfspec": (),
+    "-archives": (),
+    "-cacheArchive": (),
+    "-conf": (),
+    "-dfs": ("local", "file:///"),
+    "-fs": ("local", "file:///"),
+    "-inputreader": (),
+    "-io": ("text",),
+}
+_IGNORED = ("-jt", "-libjars", "-mapdebug", "-reducedebug", "-tokenCacheFile")
+_IGNORED_SWITCHES = ("-verbose", "-debug", "-background")
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "stream",
+        help="run a Hadoop Streaming job",
+        usage="%(prog)s -input PATH... -output DIR -mapper CMD [options]",
+        description="Run a Hadoop Streaming job, and compute only what changed since last time.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_run)
+    add = parser.add_argument_group("Hadoop Streaming's flags").add_argument
+    several = functools.partial(add, action="extend", nargs="+", default=[], metavar="PATH")
+    pairs = functools.partial(add, action="append", default=[], metavar="NAME=VALUE")
+    several("-input", dest="inputs", required=True, help="files, folders or globs")
+    add("-output", metavar="DIR", required=True, help="gets part-00000... and _SUCCESS")
+    add("-mapper", metavar="CMD", required=True, help="a command; it gets no shell")
+    add("-combiner", metavar="CMD", help="may run any number of times on a key's values")
+    add("-reducer", metavar="CMD", help="a command, NONE or aggregate (default: identity)")
+    add("-numReduceTasks", dest="reduces", metavar="N", help="part files (default: 1)")
+    several("-files", "-file", "-cacheFile", dest="files", help="ship as PATH or PATH#NAME")
+    pairs("-cmdenv", dest="variables", help="an environment variable for the commands")
+    pairs("-D", "-jobconf", dest="properties", help="a Hadoop property")
+    add("-partitioner", metavar="CLASS", help="KeyFieldBasedPartitioner")
+    add("-inputformat", dest="input_format", metavar="CLASS", help="CombineTextInputFormat")
+    add("-outputformat", dest="output_format", help=argparse.SUPPRESS)
+    add("-lazyOutput", dest="lazy_output", action="store_true", help="write no empty parts")
+    add("-help", "-info", action="help", help=argparse.SUPPRESS)
+    add(*_IGNORED, dest="ignored", help=argparse.SUPPRESS)
+    add(*_IGNORED_SWITCHES, dest="ignored", action="store_true", help=argparse.SUPPRESS)
+    for flag in _REFUSED:
+        add(flag, type=functools.partial(_refuse, flag), help=argparse.SUPPRESS)
+    job.add_options(parser)
+    job.add_tracing_options(parser)
+
+
+def _refuse(flag: str, value: str) -> None:
+    if value not in _REFUSED[flag]:
+        raise UsageError(f"{flag} {value} would change the answer, and is not supported")
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from refold.jobs.stream.run import run_stream
+    from refold.jobs.stream.settings import Flags, settings
+
+    flags = Flags(**{name: getattr(arguments, name) for name in Flags._fields})
+    job.run_job(arguments, functools.partial(run_stream, settings(flags), job.tracing(arguments)))

@@ -1,0 +1,47 @@
+"""What is printed when a run ends."""
+
+import math
+import sys
+
+from refold import text
+from refold.engine.report import Report
+
+
+def print_summary(report: Report) -> None:
+    lines = [
+        f"counter {group}, {name}: {amount}"
+        for group, amounts in sorted(report.counters.items())
+        for name, amount in sorted(amounts.items())
+    ]
+    lines += [f"note: {note}" for note in report.notes]
+    print(*lines, _closing_line(report), sep="\n", file=sys.stderr)
+
+
+def _closing_line(report: Report) -> str:
+    size, computed = report.input_bytes, report.computed_bytes
+    # Rounded down, so that only a run that computed nothing says 100%.
+    share = math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100
+    line = f"reused {share:g}% of {text.size(size)}, computed {text.size(computed)}"
+    line += f", {text.duration(report.seconds)}"
+    if report.tasks_reused and report.seconds_from_scratch > report.seconds:
+        line += f" ({text.duration(report.seconds_from_scratch)} from scratch)"
+    if report.files_left:
+        left = text.counted(len(report.files_left), "file")
+        line += f"; {left} left the input: {text.some(report.files_left, most=3)}"
+    return line
+
+
+def print_forecast(report: Report) -> None:
+    line = (
+        f"would compute {text.size(report.would_compute_bytes)} of {text.size(report.input_bytes)}"
+    )
+    if report.would_run_tasks:
+        line += f" in about {text.counted(report.would_run_tasks, 'task')}"
+    if report.would_take_seconds is None:
+        line += "; no earlier run tells how long that takes"
+    elif report.would_take_seconds:
+        line += f", taking about {text.duration(report.would_take_seconds)}"
+    lines = [line, *(f"  because {reason}" for reason in report.reasons)]
+    lines += [f"note: {note}" for note in report.notes]
+    # File names need not be UTF-8.
+    print("\n".join(lines).encode(errors="backslashreplace").decode())

@@ -1,0 +1,1 @@
+"""From a tree and a job to results: plan, evaluate, report."""

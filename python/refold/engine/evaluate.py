@@ -1,0 +1,173 @@
+"""The engine: the results of a job over a tree, computing only what the cache lacks.
+
+Each result is stored as soon as it is there, so a run that fails or is killed can be resumed.
+Memory is bounded by the plan and by the running tasks, since results are handles on files.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from refold._core import digest
+from refold.cache.store import Result
+from refold.engine import sizing, stored
+from refold.engine.attempts import Attempt
+from refold.engine.job import Job, Split
+from refold.engine.plan import Map, Merge, Reuse, Rules, Step, plan, walk
+from refold.engine.sizing import Sizing
+from refold.engine.stored import ReplacedMerges, Stored
+from refold.executors.base import Executor
+from refold.inputs.tree import Node
+
+
+def evaluate(
+    root: Node, job: Job, attempt: Attempt, executor: Executor, last_root: bytes | None
+) -> list[Stored]:
+    """The results for `root`, in input order; none in a dry run.
+
+    `last_root` is the key of what the job's last run gave. It only makes merges faster.
+    """
+    return _Evaluation(job, attempt, executor).run(root, last_root)
+
+
+class _Evaluation:
+    def __init__(self, job: Job, attempt: Attempt, executor: Executor) -> None:
+        self._job = job
+        self._executor = executor
+        self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
+        self._map_identity = job.identity.digest
+        self._merge_identity = digest(b"merge", self._map_identity, job.merge_identity)
+        # By node name. None stands for a node that the cache was asked for in vain.
+        self._known: dict[bytes, Stored | None] = {}
+        self._waiting: defaultdict[bytes, list[Merge]] = defaultdict(list)
+        self._replaced = ReplacedMerges(self._cache, None, frozenset())
+
+    def run(self, root: Node, last_root: bytes | None) -> list[Stored]:
+        job, report = self._job, self._report
+        tasks_before, opened = report.tasks_run, set[bytes]()
+        report.progress.begin(root.size)
+        sizes = self._sizing(root, opened)
+        steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, job.choose, opened))
+        job.identity.confirm()
+
+        # Equal stretches of the input have one name, and are computed once.
+        distinct = {step.node.name: step for step in walk(steps)}.values()
+        splits = [step.node for step in distinct if isinstance(step, Map)]
+        size = sum(node.size for node in splits)
+        report.split_limit = sizes.limit
+        if self._options.dry_run:
+            seconds = sizes.seconds(len(splits), size) if splits else 0.0
+            workers = max(1, min(self._executor.workers, len(splits)))
+            report.foresee(len(splits), size, None if seconds is None else seconds / workers)
+            return []
+
+        report.progress.begin(size)
+        if job.merges:
+            reused = {step.stored.key for step in distinct if isinstance(step, Reuse)}
+            self._replaced = ReplacedMerges(self._cache, last_root, reused)
+        for batch in _batches(splits, job.batch_size):
+            self._submit_map(batch)
+        for merge in [step for step in distinct if isinstance(step, Merge)]:
+            self._merge_when_ready(merge)
+        self._executor.drain()
+
+        answer = self._answers(steps)
+        report.tasks_reused += sum(s.tasks for s in answer) - (report.tasks_run - tasks_before)
+        workers = min(self._executor.workers, sum(s.tasks for s in answer) or 1)
+        report.seconds_from_scratch += sum(s.seconds for s in answer) / workers
+        return answer
+
+    def _lookup(self, node: Node) -> Stored | None:
+        if node.name not in self._known:
+            self._known[node.name] = stored.load(
+                self._cache, digest(self._merge_identity, node.name)
+            ) or stored.load(self._cache, digest(self._map_identity, node.name))
+        return self._known[node.name]
+
+    def _answers(self, steps: Sequence[Step]) -> list[Stored]:
+        return [answer for step in steps if (answer := self._known.get(step.node.name))]
+
+    def _sizing(self, root: Node, opened: set[bytes]) -> Sizing:
+        key = digest(b"sizing", self._map_identity)
+        self._cache.kept.add(key)
+        known = self._cache.load(key)
+        if known:
+            sizes = Sizing(*known).for_input(root.size)
+        elif self._options.dry_run or self._options.split_size or self._lookup(root):
+            sizes = sizing.guess(root.size)
+        else:
+            time_start_up = functools.partial(self._time, self._job.start_up)
+            shares = self._job.shares_splits
+            sizes = sizing.measure(root, shares, self._time_map, time_start_up, opened)
+        if sizes.start_up and list(sizes) != known:
+            self._cache.save(key, sizes)
+        return sizes._replace(limit=self._options.split_size or sizes.limit)
+
+    def _time(self, task: Callable[[], None]) -> float:
+        times: list[float] = []
+        self._executor.submit(task, lambda _, seconds: times.append(seconds))
+        self._executor.drain()
+        return times[0]
+
+    def _time_map(self, node: Node) -> float:
+        if not self._lookup(node):
+            self._submit_map([node])
+            self._executor.drain()
+        return sum(answer.seconds for answer in self._answers([Map(node)]))
+
+    def _submit_map(self, nodes: Sequence[Node]) -> None:
+        splits: list[Split] = [node.pieces() for node in nodes]
+        sources = [piece.source for split in splits for piece in split]
+        for source in sources:
+            source.hold()
+
+        def store(results: Sequence[Result], seconds: float) -> None:
+            for source in sources:
+                source.release()
+            for node, result in zip(nodes, results, strict=True):
+                self._report.count_task(node.size)
+                key = digest(self._map_identity, node.name)
+                self._settle(node, stored.save_new(self._cache, key, result, seconds / len(nodes)))
+
+        self._executor.submit(functools.partial(self._job.map, splits), store)
+
+    def _settle(self, node: Node, answer: Stored) -> None:
+        self._known[node.name] = answer
+        for merge in self._waiting.pop(node.name, ()):
+            self._merge_when_ready(merge)
+
+    def _merge_when_ready(self, merge: Merge) -> None:
+        for step in merge.steps:
+            if not self._known.get(step.node.name):
+                self._waiting[step.node.name].append(merge)
+                return
+        children = self._answers(merge.steps)
+        results = [result for child in children for result in child.results]
+        key = digest(self._merge_identity, merge.node.name)
+
+        def store(merged: Result | None, seconds: float) -> None:
+            if merged:
+                self._report.merges_run += 1
+                answer = stored.save_new(self._cache, key, merged, seconds, children)
+            else:
+                answer = stored.save(self._cache, key, results, seconds, children)
+            self._settle(merge.node, answer)
+
+        if self._job.merges:
+            task = functools.partial(self._job.merge, results, self._replaced.like(results))
+            self._executor.submit(task, store, urgent=True)
+        else:
+            store(None, 0.0)
+
+
+def _batches(nodes: Sequence[Node], limit: int) -> Iterator[list[Node]]:
+    batch: list[Node] = []
+    size = 0
+    for node in nodes:
+        if batch and size + node.size >= limit:
+            yield batch
+            batch, size = [], 0
+        batch.append(node)
+        size += node.size
+    if batch:
+        yield batch

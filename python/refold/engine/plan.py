@@ -1,0 +1,82 @@
+"""Decides what to reuse, what to map and what to merge.
+
+The walk goes down from the root, and stops at every node that has a stored result. A split is the
+highest node that is within the byte limit.
+
+Invariant: read from left to right, the steps cover each wanted byte of the input exactly once.
+
+Cost: the nodes on the paths to what changed, and their children. Planning reads no file.
+"""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import NamedTuple
+
+from refold.engine.job import Verdict
+from refold.engine.stored import Stored
+from refold.inputs.tree import Node
+
+
+class Reuse(NamedTuple):
+    node: Node
+    stored: Stored
+
+
+class Map(NamedTuple):
+    node: Node
+
+
+class Merge(NamedTuple):
+    node: Node
+    steps: Sequence["Step"]
+
+
+Step = Reuse | Map | Merge
+
+
+class Rules(NamedTuple):
+    limit: int
+    shares_splits: bool
+    lookup: Callable[[Node], Stored | None]
+    choose: Callable[[Node], Verdict] = lambda _: Verdict.USE
+    # The names of nodes that are known to have a result somewhere below them.
+    opened: Set[bytes] = frozenset()
+
+    def fits(self, node: Node) -> bool:
+        return node.size <= self.limit and (self.shares_splits or node.piece is not None)
+
+
+def plan(node: Node, rules: Rules) -> list[Step]:
+    """The steps that give the results for `node`. If all of it is wanted there is just one."""
+    verdict = rules.choose(node)
+    if verdict is Verdict.SKIP:
+        return []
+    if verdict is Verdict.USE:
+        if stored := rules.lookup(node):
+            return [Reuse(node, stored)]
+        if rules.fits(node) and not _holds_a_result(node, rules):
+            return [Map(node)]
+    if not (halves := node.halves()):
+        return [Map(node)]
+    steps = [step for half in halves for step in plan(half, rules)]
+    # Groups exist to make splits. Above that size, merges follow the tree's own wider nodes.
+    if verdict is Verdict.DESCEND or (node.is_group and not rules.fits(node)):
+        return steps
+    return [Merge(node, steps)]
+
+
+def _holds_a_result(node: Node, rules: Rules) -> bool:
+    if node.name in rules.opened:
+        return True
+    # A file that was computed stays so when rotation gives it new neighbours. Within a file the
+    # search would cost a lookup for every chunk, and save less than one task.
+    return node.piece is None and any(
+        rules.lookup(half) or _holds_a_result(half, rules) for half in node.halves()
+    )
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, each after those that it needs."""
+    for step in steps:
+        if isinstance(step, Merge):
+            yield from walk(step.steps)
+        yield step

@@ -1,0 +1,71 @@
+"""A run's figures, and what it has to say to the user."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    """Whoever watches a run. Calls may come from any thread."""
+
+    def begin(self, size: int) -> None:
+        """So many bytes are about to be computed."""
+
+    def advance(self, size: int) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def relay(self, output: bytes) -> None:
+        """The job's own code wrote this to standard error."""
+
+
+class Report:
+    """`docs/options.md` describes each field. Work counts over all attempts."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.scanned_bytes = 0
+        self.computed_bytes = 0
+        self.tasks_run = 0
+        self.merges_run = 0
+        self.finishes_run = 0
+        self.seconds = 0.0
+        self.warnings: list[str] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget what an attempt that was given up had found."""
+        self.input_bytes = 0
+        self.tasks_reused = 0
+        self.finishes_reused = 0
+        self.split_limit = 0
+        self.seconds_from_scratch = 0.0
+        self.incremental = True
+        self.reasons: list[str] = []
+        self.notes: list[str] = []
+        self.files_left: list[str] = []
+        self.counters: dict[str, dict[str, int]] = {}
+        self.would_run_tasks = 0
+        self.would_compute_bytes = 0
+        self.would_take_seconds: float | None = 0.0
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self.progress.warn(message)
+
+    def explain(self, *reasons: str) -> None:
+        self.reasons += [reason for reason in reasons if reason not in self.reasons]
+
+    def count_task(self, size: int) -> None:
+        self.tasks_run += 1
+        self.computed_bytes += size
+        self.progress.advance(size)
+
+    def foresee(self, tasks: int, size: int, seconds: float | None) -> None:
+        """Add to what a dry run says would happen. `seconds` is None if there is no telling."""
+        self.would_run_tasks += tasks
+        self.would_compute_bytes += size
+        before = self.would_take_seconds
+        self.would_take_seconds = None if before is None or seconds is None else before + seconds
+
+    def as_dict(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "progress"}

@@ -1,0 +1,141 @@
+"""What a front end calls: scan the input, evaluate a job, finish, and leave a record of it."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from refold import text
+from refold._core import digest
+from refold.cache.store import Result
+from refold.engine import changes, stored
+from refold.engine.attempts import Attempt
+from refold.engine.changes import Changes
+from refold.engine.evaluate import evaluate
+from refold.engine.job import Identity, Job
+from refold.executors.base import Executor, T
+from refold.inputs.paths import Found
+from refold.inputs.scan import Scanner
+from refold.inputs.source import Source, codec_of
+from refold.inputs.tree import Node
+
+# A file of this size is scanned by all workers together; smaller ones share tasks.
+_LARGE_FILE = 16 << 20
+_FILES_IN_A_TASK = 500
+
+
+class Run:
+    """One attempt at the job that `name` stands for, from one night to the next."""
+
+    def __init__(self, name: bytes, attempt: Attempt, executor: Executor) -> None:
+        self.attempt = attempt
+        self.changes = Changes()
+        self._name = name
+        self._executor = executor
+        self._cache, self._report = attempt.cache, attempt.report
+        self._last = self._cache.load(name) or {}
+        self._record: dict[str, object] = {}
+
+    def each(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """Run `tasks` side by side, and give their values in order."""
+        values: dict[int, T] = {}
+
+        def keep(index: int, value: T, _seconds: float) -> None:
+            values[index] = value
+
+        for index, task in enumerate(tasks):
+            self._executor.submit(task, functools.partial(keep, index))
+        self._executor.drain()
+        return [values[index] for index in range(len(tasks))]
+
+    def scan(self, files: Sequence[Found], sizes: Mapping[str, int]) -> list[Source]:
+        scanner = Scanner(self._cache, self.attempt.options, self.attempt.doubted, sizes)
+        large = [found for found in files if _is_large(found)]
+        small = _share_out([found for found in files if not _is_large(found)])
+        try:
+            [alone] = self.each([functools.partial(scanner.scan, large, self._executor.workers)])
+            shared = self.each([functools.partial(scanner.scan, batch, 1) for batch in small])
+        finally:
+            self._report.scanned_bytes += scanner.scanned_bytes
+        queues = {True: iter(alone), False: (source for batch in shared for source in batch)}
+        sources = [next(queues[_is_large(found)]) for found in files]
+
+        self._report.input_bytes += sum(source.size for source in sources)
+        self._record["files"] = now = changes.contents(sources)
+        self.changes = Changes.between(self._last.get("files", now), now)
+        self._report.files_left += self.changes.left
+        if twins := changes.twins(now):
+            self._report.warn(f"{text.some(twins)} hold the same lines, which count twice")
+        return sources
+
+    def evaluate(self, root: Node | None, job: Job) -> list[Result]:
+        report = self._report
+        self._record["identity"] = identity = job.identity.digest.hex()
+        same_job = self._last.get("identity") == identity
+        last_root = self._last.get("root") if same_job else None
+        last_root = bytes.fromhex(last_root) if last_root else None
+        answer = evaluate(root, job, self.attempt, self._executor, last_root) if root else []
+        self._cache.kept.update(part.key for part in answer)
+        self._record["root"] = answer[0].key.hex() if len(answer) == 1 else None
+
+        if report.tasks_run or report.merges_run or report.would_run_tasks:
+            reasons = [*(() if same_job else job.identity.reasons), *self.changes.reasons()]
+            fallback = "some results were not in the cache" if self._last else "the input is new"
+            report.explain(*reasons or [fallback])
+        return [result for part in answer for result in part.results]
+
+    def finish(
+        self, identity: Identity, steps: Mapping[bytes, Callable[[], Result]]
+    ) -> dict[bytes, Result]:
+        """The result of each step, whose name must cover all its input. Known ones are reused."""
+        cache, report = self._cache, self._report
+        keys = {name: digest(b"finish", identity.digest, name) for name in steps}
+        cache.kept.update(keys.values())
+        done = {name: found for name, key in keys.items() if (found := stored.load(cache, key))}
+        identity.confirm()
+        report.finishes_reused += len(done)
+        if len(done) < len(steps):
+            self.explain_finish(identity)
+
+        def store(name: bytes, result: Result, seconds: float) -> None:
+            report.finishes_run += 1
+            done[name] = stored.save_new(cache, keys[name], result, seconds)
+
+        for name in [name for name in steps if name not in done]:
+            self._executor.submit(steps[name], functools.partial(store, name))
+        self._executor.drain()
+        seconds = sum(step.seconds for step in done.values())
+        seconds /= max(1, min(self._executor.workers, len(steps)))
+        report.seconds_from_scratch += seconds
+        self._record |= {"finish": identity.digest.hex(), "finish seconds": seconds}
+        return {name: step.results[0] for name, step in done.items()}
+
+    def explain_finish(self, identity: Identity) -> None:
+        """Say why the last step runs. A dry run calls this in place of `finish`."""
+        if self._last.get("finish") != identity.digest.hex():
+            self._report.explain(*identity.reasons)
+        elif not self._report.reasons:
+            self._report.explain(*self.changes.reasons())
+        if self.attempt.options.dry_run and self._report.reasons:
+            self._report.foresee(0, 0, self._last.get("finish seconds"))
+
+    def commit(self) -> None:
+        """Make this the job's latest run. What only earlier ones needed is now dead."""
+        with self._cache.index.transaction():
+            self._cache.save(self._name, self._record, self._cache.kept)
+            self._cache.index.mark_used(self._name)
+
+
+def _is_large(found: Found) -> bool:
+    return found.stamp.size >= _LARGE_FILE and not codec_of(found.path)
+
+
+def _share_out(files: Sequence[Found]) -> Iterator[list[Found]]:
+    batch: list[Found] = []
+    size = 0
+    for found in files:
+        batch.append(found)
+        size += found.stamp.size
+        if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE // 4:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,92 @@
+"""Chooses the byte limit for splits, once for each map identity, from measured cost.
+
+Large tasks spread their start-up; small ones make an edit cheap. The limit is the smallest at
+which start-up is a small share of a task. It is measured on real splits, whose results are kept.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from refold.inputs.tree import Node
+
+_START_UP_SHARE = 0.15
+_SMALLEST, _LARGEST = 64 << 10, 64 << 20
+# Up to this size an input is one split, and nothing is measured.
+_SMALL_INPUT = 256 << 10
+_TRIALS = (256 << 10, 2 << 20, 16 << 20)
+_UNMEASURED = 4 << 20
+
+
+class Sizing(NamedTuple):
+    limit: int
+    # Both are 0 if nothing was measured.
+    start_up: float = 0.0
+    seconds_per_byte: float = 0.0
+
+    def seconds(self, tasks: int, size: int) -> float | None:
+        return tasks * self.start_up + size * self.seconds_per_byte if self.start_up else None
+
+    def for_input(self, size: int) -> "Sizing":
+        """A limit that a small input held down rises once the input has grown 16-fold."""
+        ideal = _ideal(self.start_up, self.seconds_per_byte)
+        if size < 64 * self.limit or ideal < 2 * self.limit:
+            return self
+        return self._replace(limit=min(ideal, size // 16))
+
+
+def guess(size: int) -> Sizing:
+    return Sizing(min(_UNMEASURED, _ceiling(size)))
+
+
+def _ceiling(size: int) -> int:
+    """Even when start-up is slow, an input should give several splits, to share and to reuse."""
+    return max(size // 4, _SMALL_INPUT)
+
+
+def _ideal(start_up: float, seconds_per_byte: float) -> int:
+    # Splits average half of the limit.
+    size = 2 * start_up * (1 / _START_UP_SHARE - 1) / seconds_per_byte
+    return int(min(max(size, _SMALLEST), _LARGEST))
+
+
+def measure(
+    root: Node,
+    shares_splits: bool,
+    time_map: Callable[[Node], float],
+    time_start_up: Callable[[], float],
+    opened: set[bytes],
+) -> Sizing:
+    """Map ever larger splits until their work stands out from start-up.
+
+    Adds the nodes above those splits to `opened`.
+    """
+    sizing = guess(root.size)
+    measured: set[bytes] = set()
+    for trial in _TRIALS:
+        if root.size <= _SMALL_INPUT or trial > _ceiling(root.size):
+            break
+        *above, node = _path_to_split(root, trial, shares_splits, opened | measured)
+        if node.name in measured or node.size < trial // 16:
+            break
+        opened.update(parent.name for parent in above)
+        measured.add(node.name)
+        seconds = time_map(node)
+        # Timed after a real task, which has brought the job's files into memory.
+        start_up = sizing.start_up or time_start_up()
+        # Work that is lost in the noise is taken to be just at its edge.
+        per_byte = max(seconds - start_up, start_up / 4) / node.size
+        sizing = Sizing(min(_ideal(start_up, per_byte), _ceiling(root.size)), start_up, per_byte)
+        if seconds > 2 * start_up:
+            break
+    return sizing
+
+
+def _path_to_split(root: Node, limit: int, shares_splits: bool, avoid: set[bytes]) -> list[Node]:
+    path = [root]
+    while (
+        (node := path[-1]).size > limit or node.name in avoid or not (node.piece or shares_splits)
+    ):
+        if not (halves := node.halves()):
+            break
+        path.append(max(halves, key=lambda half: (half.name not in avoid, half.size)))
+    return path

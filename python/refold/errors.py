@@ -1,0 +1,24 @@
+"""Failures, classed by what happens next."""
+
+
+class RefoldError(Exception):
+    """The job or its input failed. The message is for the user, and is complete."""
+
+
+class UsageError(RefoldError):
+    """The arguments are wrong."""
+
+
+class InputChangedError(RefoldError):
+    """An input is not what the scan saw. The run starts again."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"{path} keeps being rewritten or removed while refold reads it.\n"
+            "Run again when it has settled. A file that only grows does no harm."
+        )
+        self.path = path
+
+
+class IdentityLostError(RefoldError):
+    """What the job depends on moved or went unseen during the run. The run starts again."""

@@ -1,0 +1,71 @@
+"""Runs tasks on this machine's cores.
+
+Threads are enough: a task spends its time in the core or in a child process, without the GIL.
+"""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from refold.executors.base import T
+
+_Queued = tuple[Callable[[], Any], Callable[[Any, float], None]]
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class LocalExecutor:
+    def __init__(self, workers: int | None) -> None:
+        self.workers = workers or available_cores()
+        self._waiting: deque[_Queued] = deque()
+        self._running: set[threading.Thread] = set()
+        self._finished: SimpleQueue[tuple[threading.Thread, Exception | Callable[[], None]]]
+        self._finished = SimpleQueue()
+
+    def submit(
+        self, task: Callable[[], T], then: Callable[[T, float], None], urgent: bool = False
+    ) -> None:
+        (self._waiting.appendleft if urgent else self._waiting.append)((task, then))
+
+    def drain(self) -> None:
+        failure = None
+        while self._running or self._waiting:
+            while self._waiting and len(self._running) < self.workers:
+                thread = threading.Thread(
+                    target=self._run, args=self._waiting.popleft(), daemon=True
+                )
+                thread.start()
+                self._running.add(thread)
+            thread, outcome = self._finished.get()
+            self._running.remove(thread)
+            if isinstance(outcome, Exception):
+                failure = failure or outcome
+            else:
+                outcome()
+            if failure:
+                self._waiting.clear()
+        if failure:
+            raise failure
+
+    def _run(self, task: Callable[[], T], then: Callable[[T, float], None]) -> None:
+        start = time.perf_counter()
+        try:
+            value = task()
+        except Exception as error:
+            self._finished.put((threading.current_thread(), error))
+        else:
+            seconds = time.perf_counter() - start
+            self._finished.put((threading.current_thread(), lambda: then(value, seconds)))
+
+    def close(self) -> None:
+        """Wait for the tasks that an interruption left running, since they use the cache."""
+        for thread in self._running:
+            thread.join()

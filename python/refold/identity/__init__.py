@@ -1,0 +1,1 @@
+"""What a job's results depend on, and the traced processes that reveal it."""

@@ -1,0 +1,86 @@
+"""From all that a task touched to what it depends on, and what it left behind."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.errors import IdentityLostError
+from refold.identity.files import Aspect, Files
+
+# The kernel follows this many `#!` lines.
+_INTERPRETERS = 4
+
+
+class Access(NamedTuple):
+    path: str
+    uses: int
+    # The file just before the task first used it.
+    stamp: tuple[int, ...] | None
+
+
+def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str, str]]:
+    """Each aspect and portable path that mattered. Raises if one changed under the task."""
+    made = tuple(a.path + "/" for a in accesses if a.uses & _core.CREATED and a.stamp is None)
+    for path, uses, before in accesses:
+        is_file = before is not None and stat.S_ISREG(before[0])
+        if path.startswith(made) or "/__pycache__" in path:
+            continue
+        if files.is_own(path) and not (is_file and uses & _core.READ):
+            continue
+        # Asking whether a log exists before writing to it does not make it an input.
+        examined = uses & _core.EXAMINED and not uses & _core.WRITTEN
+        opened = uses & (_core.READ | _core.EXECUTED)
+        name = files.portable(path)
+        if (examined or opened) and not files.holds_working_folder(path):
+            yield Aspect.FILE, name
+            if is_file or before is None:
+                _require_as_before(path, before, name)
+        if uses & _core.LISTED:
+            yield Aspect.NAMES, name
+            _require_as_before(path, before, name)
+        elif uses & _core.SEARCHED:
+            yield Aspect.MODULES, name
+        if is_file and uses & _core.EXECUTED:
+            yield from ((Aspect.FILE, files.portable(p)) for p in _interpreters(path))
+
+
+def _require_as_before(path: str, before: tuple[int, ...] | None, name: str) -> None:
+    """Called after the caller has taken the state, which is then the one that the task saw."""
+    if Stamp.if_any(path) != before:
+        raise IdentityLostError(f"{name} changed while the job was using it")
+
+
+def left_written(accesses: Sequence[Access], files: Files) -> list[str]:
+    return [
+        files.portable(path)
+        for path, uses, before in accesses
+        if uses & _core.WRITTEN
+        and "/__pycache__" not in path
+        and os.path.isfile(path)
+        and Stamp.if_any(path) != before
+    ]
+
+
+def first_line(program: str) -> bytes:
+    try:
+        with open(program, "rb") as file:
+            return file.readline(256)
+    except OSError:
+        return b""
+
+
+def shebang(program: str) -> list[str]:
+    """The interpreter that a script names and its one argument, as the kernel reads them."""
+    line = first_line(program)
+    return [*map(os.fsdecode, line[2:].strip().split(None, 1))] if line.startswith(b"#!") else []
+
+
+def _interpreters(program: str) -> Iterator[str]:
+    """The kernel opens these itself, so no system call names them."""
+    for _ in range(_INTERPRETERS):
+        if not (named := shebang(program)):
+            return
+        yield (program := named[0])

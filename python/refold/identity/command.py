@@ -1,0 +1,60 @@
+"""The identity of commands: their arguments, the environment, and the files that they use."""
+
+import os
+from collections.abc import Collection, Sequence
+
+from refold import _core
+from refold.engine.attempts import Attempt
+from refold.errors import UsageError
+from refold.identity import environment
+from refold.identity.aside import Aside
+from refold.identity.files import Aspect, Files
+from refold.identity.traced import TracedIdentity
+from refold.options import Tracing
+
+
+class Commands:
+    """Makes the identities of one run's commands. `own` are the real paths of its outputs."""
+
+    def __init__(self, tracing: Tracing, own: Collection[str], attempt: Attempt) -> None:
+        for path in tracing.depends:
+            if not os.path.exists(path):
+                raise UsageError(f"--depends {path} does not exist")
+        self._tracing = tracing
+        self._attempt = attempt
+        self._files = Files(attempt.cache, own)
+        self._environment = environment.fingerprint(os.environ, tracing)
+        self.traced = tracing.enabled
+        if tracing.enabled and (obstacle := _obstacle_to_tracing()):
+            self.traced = False
+            attempt.report.warn(
+                f"cannot trace which files the job reads ({obstacle}), so only those named in its "
+                "arguments or with --depends count"
+            )
+
+    def identity(
+        self, role: str, argvs: Sequence[Sequence[str]], settings: object, shipped: Sequence[str]
+    ) -> TracedIdentity:
+        """One identity for commands that work together. `settings` is all else that they see."""
+        portable = self._files.portable
+        depends = [portable(path) for path in self._tracing.depends]
+        declared = [(Aspect.TREE, path) for path in depends]
+        if not self.traced:
+            words = [word for argv in argvs for word in argv]
+            named = words + [word.partition("=")[2] for word in words]
+            declared += [(Aspect.FILE, portable(word)) for word in named if word]
+            declared += [(Aspect.TREE, portable(path)) for path in shipped]
+        # The program was looked up, and is known by its content wherever the project stands.
+        spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
+        description = (role, spelt, settings, depends, self.traced)
+        return TracedIdentity(
+            role, description, self._environment, declared, self._files, self._attempt
+        )
+
+
+def _obstacle_to_tracing() -> str | None:
+    try:
+        Aside(_core.Tracer().attach).value()
+    except OSError as error:
+        return f"seccomp: {error.strerror}" if error.strerror else str(error)
+    return None

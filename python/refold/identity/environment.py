@@ -1,0 +1,53 @@
+"""Which environment variables count towards a command's identity."""
+
+import fnmatch
+import os
+from collections.abc import Mapping
+
+from refold._core import digest
+from refold.options import Tracing
+
+# `docs/reuse.md` lists these, and a test holds it to this list. A `*` may only end a name.
+VOLATILE = """
+    _ PWD OLDPWD SHLVL PS1 PS2 PROMPT_COMMAND HISTFILE HISTSIZE HISTCONTROL HOSTNAME TMPDIR
+    COLUMNS LINES TERM TERM_* COLORTERM LS_COLORS WINDOW WINDOWID DISPLAY STY TMUX TMUX_*
+    ITERM_* KITTY_* VSCODE_* WT_SESSION GNOME_TERMINAL_* GPG_TTY SSH_* XDG_SESSION_*
+    XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS INVOCATION_ID JOURNAL_STREAM SYSTEMD_EXEC_PID
+    MAKEFLAGS MAKELEVEL MFLAGS MAKE_TERM* PYTEST_CURRENT_TEST REFOLD_*
+    CI CI_* GITHUB_* RUNNER_* ACTIONS_* GITLAB_* BUILDKITE* CIRCLE_* TRAVIS_* JENKINS_*
+    BUILD_ID BUILD_NUMBER BUILD_TAG BUILD_URL BUILD_DISPLAY_NAME BUILD_BUILDID BUILD_BUILDNUMBER
+    EXECUTOR_NUMBER NODE_NAME WORKSPACE WORKSPACE_TMP SLURM_JOB_ID SLURM_JOBID
+""".split()  # noqa: SIM905
+_NAMES = {name for name in VOLATILE if not name.endswith("*")}
+_PREFIXES = tuple(name[:-1] for name in VOLATILE if name.endswith("*"))
+
+# These only say where files are, and tracing sees those files. So their parts under the working
+# folder count as relative, and a checkout with its own environment can move.
+_SEARCH_PATHS = {"PATH", "PYTHONPATH", "VIRTUAL_ENV", "LD_LIBRARY_PATH"}
+
+
+def fingerprint(environment: Mapping[str, str], tracing: Tracing) -> dict[str, str]:
+    """A hash for each variable that counts. Values may be secrets, so they are not kept."""
+    return {
+        name: digest(os.fsencode(name), os.fsencode(_portable(name, value)))[:12].hex()
+        for name, value in environment.items()
+        if _counts(name, tracing)
+    }
+
+
+def _counts(name: str, tracing: Tracing) -> bool:
+    if tracing.only_env:
+        return name in tracing.only_env
+    if name in _NAMES or name.startswith(_PREFIXES):
+        return False
+    return not any(fnmatch.fnmatchcase(name, pattern) for pattern in tracing.ignore_env)
+
+
+def _portable(name: str, value: str) -> str:
+    if name not in _SEARCH_PATHS:
+        return value
+    here = os.path.join(os.getcwd(), "")
+    return ":".join(
+        (part + "/").replace(here, "./", 1) if (part + "/").startswith(here) else part
+        for part in value.split(":")
+    )

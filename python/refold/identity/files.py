@@ -1,0 +1,113 @@
+"""The state of a file or folder that a job depends on, as a short string.
+
+Equal states mean that the job would see the same thing. They hold no times and, under the working
+folder, no absolute paths, so they survive a fresh checkout.
+"""
+
+import enum
+import errno
+import os
+import stat
+from collections.abc import Collection
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.cache.store import Cache
+
+MISSING = errno.errorcode[errno.ENOENT]
+# Output in the making stands beside its place under such a name.
+STAGING_PREFIX = ".refold-staging-"
+_MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
+
+
+class Aspect(enum.StrEnum):
+    """What matters about a path."""
+
+    # What it is, and if it is a file, its content.
+    FILE = "f"
+    NAMES = "n"
+    # The names in it that Python could import.
+    MODULES = "m"
+    # Everything below it.
+    TREE = "t"
+
+
+class Files:
+    """`own` are the real paths of refold's outputs, which no listing includes."""
+
+    def __init__(self, cache: Cache, own: Collection[str]) -> None:
+        self._cache = cache
+        self._cwd = os.getcwd()
+        self._prefix = os.path.join(self._cwd, "")
+        self._own = own
+        self._states: dict[tuple[str, str], tuple[Stamp, str]] = {}
+
+    def portable(self, path: str) -> str:
+        return "." if path == self._cwd else path.removeprefix(self._prefix)
+
+    def is_own(self, path: str) -> bool:
+        return any(path == own or path.startswith(own + "/") for own in self._own)
+
+    def holds_working_folder(self, path: str) -> bool:
+        return self._prefix.startswith(os.path.join(path, ""))
+
+    def state(self, aspect: str, path: str) -> str:
+        try:
+            stamp = Stamp.of(path)
+            known = self._states.get((aspect, path))
+            if known and known[0] == stamp:
+                return known[1]
+            settled = stamp.settled()
+            state = self._describe(aspect, path, stamp, settled)
+        except OSError as error:
+            return errno.errorcode.get(error.errno or 0, "error")
+        if settled and aspect != Aspect.TREE:
+            self._states[aspect, path] = stamp, state
+        return state
+
+    def _describe(self, aspect: str, path: str, stamp: Stamp, settled: bool) -> str:
+        if not stat.S_ISDIR(stamp.mode):
+            link = self.portable(os.readlink(path)) if os.path.islink(path) else ""
+            content = self._content(path, stamp, settled) if stat.S_ISREG(stamp.mode) else ""
+            return f"{content} {'x' if stamp.mode & 0o111 else '-'} {link}"
+        real = os.path.realpath(path)
+        if aspect == Aspect.FILE:
+            # Listings are recorded under real paths, so a link that leads elsewhere must show.
+            return "folder" if real == os.path.abspath(path) else f"folder {self.portable(real)}"
+        names = [
+            name
+            for name in sorted(os.listdir(path))
+            if name != "__pycache__"
+            and not name.startswith(STAGING_PREFIX)
+            and os.path.join(real, name) not in self._own
+        ]
+        if aspect == Aspect.TREE:
+            names = [f"{name} {self.state(aspect, os.path.join(path, name))}" for name in names]
+        elif aspect == Aspect.MODULES:
+            modules = [name for name in names if _is_importable(path, name)]
+            # A folder with no modules was more likely listed by the job than by an import.
+            names = modules if modules or real == self._cwd else names
+        return _core.digest(*map(os.fsencode, names))[:16].hex()
+
+    def _content(self, path: str, stamp: Stamp, settled: bool) -> str:
+        key = _core.digest(b"content", os.fsencode(os.path.join(self._cwd, path)))
+        self._cache.kept.add(key)
+        known_stamp, _, content = (self._cache.index.get(key) or b"").partition(b"\n")
+        if known_stamp != stamp.encode():
+            content = _core.digest_file(path)
+            if settled:
+                self._cache.index.put(key, b"%b\n%b" % (stamp.encode(), content))
+        return content[:16].hex()
+
+
+def _is_importable(folder: str, name: str) -> bool:
+    """A module, or a folder that holds one. An empty namespace package is of no use to anyone."""
+    if name.endswith(_MODULE_SUFFIXES):
+        return True
+    if not name.isidentifier():
+        return False
+    try:
+        with os.scandir(os.path.join(folder, name)) as entries:
+            return any(entry.name.endswith(_MODULE_SUFFIXES) for entry in entries)
+    except OSError:
+        return False

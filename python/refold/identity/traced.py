@@ -1,0 +1,147 @@
+"""The identity of code that reads files and the environment.
+
+What a command will read is not known until it has run. So the cache keeps a few versions of each
+description, every one with the environment and the files that its tasks used, and a random name.
+The first version that still holds is the identity; if none does, a new one begins.
+
+Invariant: a dependency is saved before any result that may rest on it, and a version only gains
+dependencies. One set serves all tasks, and is validated once a run.
+"""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from refold import text
+from refold._core import digest
+from refold.engine.attempts import Attempt
+from refold.errors import IdentityLostError
+from refold.identity import accesses
+from refold.identity.accesses import Access
+from refold.identity.files import MISSING, Aspect, Files
+
+# Enough to go back and forth between a few branches.
+_VERSIONS = 8
+
+# An aspect, a portable path, and its state.
+_Dependency = tuple[str, str, str]
+
+
+class TracedIdentity:
+    """`description` is all that is known beforehand; `declared` are files that count regardless."""
+
+    def __init__(
+        self,
+        role: str,
+        description: object,
+        environment: Mapping[str, str],
+        declared: Iterable[tuple[str, str]],
+        files: Files,
+        attempt: Attempt,
+    ) -> None:
+        self._role = role
+        self._environment = environment
+        self._files = files
+        self._attempt = attempt
+        self._cache = attempt.cache
+        self._key = digest(b"versions", ascii(description).encode())
+        self._lock = threading.Lock()
+        self._declared = {
+            (str(aspect), path, files.state(aspect, path)) for aspect, path in declared
+        }
+        self.written: set[str] = set()
+
+        self.digest = os.urandom(32)
+        self.reasons: Sequence[str] = []
+        self._dependencies: set[_Dependency] = set()
+        self._saved = False
+        if attempt.unstable:
+            attempt.report.incremental = False
+            self.reasons = [attempt.unstable]
+        elif attempt.options.refresh:
+            self.reasons = ["--refresh was given"]
+        else:
+            self._find_version()
+        self._cache.kept.update((self._key, self.digest))
+
+    def _find_version(self) -> None:
+        for name in map(bytes.fromhex, self._cache.load(self._key) or ()):
+            if version := self._cache.load(name):
+                if not (differences := self._differences(version)):
+                    self.digest, self.reasons, self._saved = name, version["reasons"], True
+                    self._dependencies = _listed(version)
+                    return
+                self.reasons = self.reasons or differences
+        self.reasons = self.reasons or [f"this {self._role} has not run with these settings before"]
+
+    def _differences(self, version: Any) -> list[str]:
+        old, new = version["environment"], self._environment
+        variables = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        found = [f"the environment changed: {text.some(variables)}"] if variables else []
+        changes = sorted(set(self._changes(_listed(version))))
+        return found + ([f"{text.some(changes)}, which the {self._role} uses"] if changes else [])
+
+    def _changes(self, dependencies: Iterable[_Dependency]) -> Iterator[str]:
+        for aspect, path, then in dependencies:
+            if (now := self._files.state(aspect, path)) != then:
+                if MISSING in (then, now):
+                    yield f"{path} {'appeared' if then == MISSING else 'is gone'}"
+                elif aspect in (Aspect.NAMES, Aspect.MODULES):
+                    yield f"the folder {os.path.abspath(path)} has other names in it"
+                else:
+                    yield f"{path} changed"
+
+    def confirm(self) -> None:
+        if self._saved:
+            with self._lock:
+                added = _listed(self._load()) - self._dependencies
+                self._require_unchanged(added)
+                self._dependencies |= added
+
+    def note(self, seen: Sequence[Access] | None) -> None:
+        """Take in what one task touched, or None if that is not fully known."""
+        if self._attempt.unstable:
+            return
+        if seen is None:
+            raise IdentityLostError(
+                f"the {self._role} runs a program that cannot be traced (see --no-trace)"
+            )
+        self.written.update(accesses.left_written(seen, self._files))
+        used = accesses.dependencies(seen, self._files)
+        found = {(str(aspect), path, self._files.state(aspect, path)) for aspect, path in used}
+        self._require_unchanged(self._declared)
+        self.save(found)
+
+    def save(self, found: Iterable[_Dependency] = ()) -> None:
+        with self._lock:
+            added = {*found, *self._declared} - self._dependencies
+            if self._attempt.unstable or (self._saved and not added):
+                return
+            # A path that is known with another state has changed since the run began.
+            paths = {(aspect, path) for aspect, path, _ in added}
+            self._require_unchanged(known for known in self._dependencies if known[:2] in paths)
+            with self._cache.index.transaction():
+                version = self._load() if self._saved else self._begin_version()
+                version["dependencies"] = sorted(_listed(version) | added)
+                self._cache.save(self.digest, version)
+            self._dependencies |= added
+            self._saved = True
+
+    def _begin_version(self) -> dict[str, object]:
+        others = [] if self._attempt.options.refresh else self._cache.load(self._key) or []
+        self._cache.save(self._key, [self.digest.hex(), *others][:_VERSIONS])
+        return {"environment": self._environment, "reasons": self.reasons, "dependencies": []}
+
+    def _load(self) -> Any:
+        if (version := self._cache.load(self.digest)) is None:
+            raise IdentityLostError(f"the cache lost its record of the {self._role} in mid-run")
+        return version
+
+    def _require_unchanged(self, dependencies: Iterable[_Dependency]) -> None:
+        for change in self._changes(dependencies):
+            raise IdentityLostError(f"{change} while the job was running")
+
+
+def _listed(version: Any) -> set[_Dependency]:
+    return {(aspect, path, state) for aspect, path, state in version["dependencies"]}

@@ -1,0 +1,157 @@
+"""Finds each file's chunks, reading as little as is safe.
+
+A file's record is its stamp, how far that stamp can be trusted, and its chunks.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping, Sequence, Set
+from typing import IO, NamedTuple
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.cache.store import Cache
+from refold.errors import InputChangedError, RefoldError
+from refold.inputs.paths import Found
+from refold.inputs.source import Source, codec_of, open_input
+from refold.options import Options
+
+# Decompressed copies up to this total are kept from the scan for the tasks.
+_ROOM_FOR_COPIES = 2 << 30
+
+# The arguments of `Index.put`.
+_Entry = tuple[bytes, bytes, list[bytes]]
+
+
+class _Record(NamedTuple):
+    stamp: Stamp
+    # The stamp was settled when the file was read, so an equal stamp means equal content.
+    settled: bool
+    # Part of the file was taken on trust under `--append-only`.
+    vouched: bool
+    chunks: bytes
+
+    def encode(self) -> bytes:
+        return b"%b %d %d\n%b" % (self.stamp.encode(), self.settled, self.vouched, self.chunks)
+
+    @classmethod
+    def decode(cls, value: bytes) -> "_Record":
+        head, _, chunks = value.partition(b"\n")
+        *stamp, settled, vouched = map(int, head.split())
+        return cls(Stamp(*stamp), bool(settled), bool(vouched), chunks)
+
+
+class Scanner:
+    """`doubted` files are read whatever their records say. `sizes` hides what files have gained."""
+
+    def __init__(
+        self, cache: Cache, options: Options, doubted: Set[str], sizes: Mapping[str, int]
+    ) -> None:
+        self._cache = cache
+        self._options = options
+        self._doubted = doubted
+        self._sizes = sizes
+        self._lock = threading.Lock()
+        self._room = min(_ROOM_FOR_COPIES, shutil.disk_usage(cache.root).free // 4)
+        self._cwd = os.getcwd()
+        self.scanned_bytes = 0
+
+    def scan(self, files: Sequence[Found], threads: int) -> list[Source]:
+        """One task. It uses up to `threads` threads inside each file."""
+        sources: list[Source] = []
+        learnt: list[_Entry] = []
+        try:
+            for found in files:
+                copy = self._cache.scratch.new_path()
+                chunks = self._chunks(found, threads, copy, learnt)
+                sources.append(Source(found.path, chunks, self._options.complete_lines, copy))
+        except _core.ChangedError:
+            raise InputChangedError(files[len(sources)].path) from None
+        if learnt:
+            with self._cache.index.transaction():
+                for entry in learnt:
+                    self._cache.index.put(*entry)
+        return sources
+
+    def _key(self, *parts: bytes) -> bytes:
+        return _core.digest(b"chunks of %d" % self._options.chunk_size, *parts)
+
+    def _chunks(self, found: Found, threads: int, copy: str, learnt: list[_Entry]) -> bytes:
+        path, codec = found.path, codec_of(found.path)
+        key = self._key(os.fsencode(os.path.join(self._cwd, path)))
+        self._cache.kept.add(key)
+        doubted = self._options.refresh or path in self._doubted
+        stored = None if doubted else self._cache.index.get(key)
+        known = _Record.decode(stored) if stored else None
+        if known and self._is_unchanged(known, found.stamp):
+            return known.chunks
+
+        with open_input(path) as file:
+            stamp = Stamp.of(file.fileno())
+            settled, vouched, refs = stamp.settled(), False, []
+            if codec:
+                by_content, chunks = self._scan_compressed(path, file, stamp, codec, copy)
+                learnt.append((by_content, chunks, []))
+                refs.append(by_content)
+            else:
+                seen = stamp._replace(size=min(stamp.size, self._sizes.get(path, stamp.size)))
+                chunks, vouched = self._scan_plain(file, seen, known, threads)
+        learnt.append((key, _Record(stamp, settled, vouched, chunks).encode(), refs))
+        return chunks
+
+    def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:
+        trusted = known.settled and (self._options.append_only or not known.vouched)
+        return trusted and known.stamp == stamp
+
+    def _scan_plain(
+        self, file: IO[bytes], stamp: Stamp, known: _Record | None, threads: int
+    ) -> tuple[bytes, bool]:
+        def scan(earlier: bytes) -> bytes:
+            self._count(stamp.size)
+            return _core.scan_plain(file, stamp.size, self._options.chunk_size, earlier, threads)
+
+        if known and self._options.append_only and known.stamp.inode == stamp.inode:
+            size, chunk_size = stamp.size, self._options.chunk_size
+            if appended := _core.scan_appended(file, size, chunk_size, known.chunks, threads):
+                self._count(appended[1])
+                return appended[0], True
+        chunks = scan(known.chunks if known else b"")
+        # A file written to during the scan may only have grown. If not, the chunks could be a mix
+        # of two versions, and a second reading differs.
+        if Stamp.of(file.fileno()).ctime != stamp.ctime and scan(chunks) != chunks:
+            raise _core.ChangedError
+        return chunks, False
+
+    def _scan_compressed(
+        self, path: str, file: IO[bytes], stamp: Stamp, codec: str, copy: str
+    ) -> tuple[bytes, bytes]:
+        """The chunks, and a key for them that outlasts the renames of log rotation."""
+        size = self._options.chunk_size
+        key = self._key(codec.encode(), _core.scan_plain(file, stamp.size, size, b"", 1))
+        self._count(stamp.size)
+        try:
+            chunks = None if self._options.refresh else self._cache.index.get(key)
+            if chunks is None:
+                chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
+                self._keep_if_whole(copy, chunks)
+        except _core.InvalidError as error:
+            problem = f"the input {path} is cut short, or is not valid {codec}: {error}"
+            raise RefoldError(problem) from None
+        finally:
+            if Stamp.of(file.fileno()) != stamp:
+                raise _core.ChangedError
+        return key, chunks
+
+    def _keep_if_whole(self, copy: str, chunks: bytes) -> None:
+        tree = _core.Tree.of_lines(chunks, False)
+        _, _, (_, size), _, _ = tree.node(tree.root)
+        if os.path.getsize(copy) < size:
+            os.unlink(copy)
+        else:
+            with self._lock:
+                self._room -= size
+
+    def _count(self, size: int) -> None:
+        with self._lock:
+            self.scanned_bytes += size

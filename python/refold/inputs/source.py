@@ -1,0 +1,109 @@
+"""A scanned file, and pieces of it that a task can read."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from refold import _core
+from refold.errors import InputChangedError, RefoldError
+from refold.inputs.paths import unreadable
+
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2"}
+_OTHER_CODECS = {".deflate", ".lz4", ".lzo", ".snappy", ".xz", ".zip"}
+
+
+def codec_of(path: str) -> str | None:
+    extension = os.path.splitext(path)[1].lower()
+    if extension in _OTHER_CODECS:
+        raise RefoldError(
+            f"the input {path} is compressed as {extension}, which refold does not read.\n"
+            "It reads .gz, .zst and .bz2."
+        )
+    return CODECS.get(extension)
+
+
+class Source:
+    """One input file as the scan saw it.
+
+    A compressed file is read through a decompressed copy at `copy`, which is made on demand unless
+    the scan left one, and removed when the last task that holds the file is done.
+    """
+
+    def __init__(self, path: str, chunks: bytes, complete_lines: bool, copy: str) -> None:
+        self.path = path
+        self.chunks = chunks
+        self.tree = _core.Tree.of_lines(chunks, complete_lines)
+        self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
+        self._codec = codec_of(path)
+        self._copy = copy
+        self._holders = 0
+        self._lock = threading.Lock()
+
+    def hold(self) -> None:
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        if self._codec and not self._holders:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._copy)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The uncompressed content, for the core's functions that check it against its chunks."""
+        try:
+            with open_input(self._decompressed(self._codec) if self._codec else self.path) as file:
+                yield file
+        except (_core.ChangedError, _core.InvalidError):
+            raise InputChangedError(self.path) from None
+
+    def _decompressed(self, codec: str) -> str:
+        with self._lock:
+            if not os.path.exists(self._copy):
+                with open_input(self.path) as file:
+                    _core.decompress(file, codec, self._copy + ".part")
+                os.rename(self._copy + ".part", self._copy)
+        return self._copy
+
+
+def open_input(path: str) -> IO[bytes]:
+    try:
+        return open(path, "rb", buffering=0)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+class Piece(NamedTuple):
+    """Whole records from one file, and what the job needs to know of that file."""
+
+    source: Source
+    context: bytes
+    offset: int
+    size: int
+    first_chunk: int
+    end_chunk: int
+
+    def chunks(self) -> bytes:
+        width = _core.ENCODED_CHUNK_SIZE
+        return self.source.chunks[self.first_chunk * width : self.end_chunk * width]
+
+    def describe(self) -> str:
+        """The file and the lines. This reads the file, so it is for error messages."""
+        if not self.size:
+            return f"{self.source.path} (empty)"
+        with self.source.open() as file:
+            first = 1 + _count_lines(file, self.offset)
+            last = first + _count_lines(file, self.size - 1)
+        return f"{self.source.path}, " + (
+            f"lines {first}-{last}" if last > first else f"line {first}"
+        )
+
+
+def _count_lines(file: IO[bytes], size: int) -> int:
+    lines = 0
+    while block := file.read(min(size, 1 << 20)):
+        lines += block.count(b"\n")
+        size -= len(block)
+    return lines

@@ -1,0 +1,94 @@
+"""The input's tree, as the plan walks it.
+
+The core builds each file's tree, and one more over the files. Nodes become Python objects only
+when a walk reaches them.
+
+Invariant: a node's name covers its bytes, their context, and whether they start a file. Equal
+names therefore mean that any job gives equal results.
+"""
+
+from collections.abc import Callable, Sequence
+
+from refold import _core
+from refold.inputs.source import Piece, Source
+
+
+class Node:
+    __slots__ = ("_children", "is_group", "mark", "name", "piece", "size")
+
+    def __init__(
+        self,
+        name: bytes,
+        mark: int,
+        size: int,
+        piece: Piece | None,
+        children: Callable[[], Sequence["Node"]],
+        is_group: bool = False,
+    ) -> None:
+        self.name = name
+        self.mark = mark
+        self.size = size
+        # None if the node spans several files.
+        self.piece = piece
+        self._children = children
+        # Whether `halves` made it out of some of a node's children.
+        self.is_group = is_group
+
+    def halves(self) -> Sequence["Node"]:
+        """The children in two groups, parted at the highest mark. A leaf has none.
+
+        Sizes go up about eightfold from a node to its parent, and groups fill that gap, so splits
+        can be near any limit. Marks decide, so an edit leaves the other groups as they were.
+        """
+        children = self._children()
+        count = len(children)
+        if not count:
+            return ()
+        at = max(range(1, count), key=lambda i: (children[i].mark, -abs(2 * i - count)))
+        return _group(children[:at]), _group(children[at:])
+
+    def pieces(self) -> list[Piece]:
+        if self.piece:
+            return [self.piece]
+        return [piece for child in self._children() for piece in child.pieces()]
+
+
+def _group(nodes: Sequence[Node]) -> Node:
+    if len(nodes) == 1:
+        return nodes[0]
+    size = sum(node.size for node in nodes)
+    first, last, piece = nodes[0].piece, nodes[-1].piece, None
+    if first and last and first.source is last.source:
+        piece = first._replace(size=size, end_chunk=last.end_chunk)
+    name = _core.digest(b"group", *(node.name for node in nodes))
+    return Node(name, nodes[0].mark, size, piece, lambda: nodes, is_group=True)
+
+
+def file_tree(source: Source, context: bytes) -> Node:
+    return _file_node(source, context, source.tree.root)
+
+
+def _file_node(source: Source, context: bytes, index: int) -> Node:
+    digest, mark, (start, end), chunks, children = source.tree.node(index)
+    name = _core.digest(b"rest" if start else b"start", context, digest)
+    piece = Piece(source, context, start, end - start, *chunks)
+    return Node(
+        name,
+        mark,
+        piece.size,
+        piece,
+        lambda: [_file_node(source, context, i) for i in range(*children)],
+    )
+
+
+def tree_over(leaves: Sequence[Node]) -> Node | None:
+    """One tree over other trees, in their order."""
+    tree = _core.Tree.of_leaves([(leaf.name, leaf.mark, leaf.size) for leaf in leaves])
+
+    def node(index: int) -> Node:
+        digest, mark, (start, end), (first, _), children = tree.node(index)
+        if children[0] == children[1]:
+            return leaves[first]
+        return Node(digest, mark, end - start, None, lambda: [node(i) for i in range(*children)])
+
+    return node(tree.root) if leaves else None

@@ -1,0 +1,1 @@
+"""Front ends. Each turns a user's job into calls on the engine."""

@@ -1,0 +1,1 @@
+"""`refold stream`: Hadoop Streaming jobs."""

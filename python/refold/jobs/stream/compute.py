@@ -1,0 +1,119 @@
+"""Runs a prepared job on the engine, as far as its part files."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from refold import text
+from refold.cache.store import Result
+from refold.engine.run import Run
+from refold.executors.local import LocalExecutor
+from refold.identity.process import Launcher
+from refold.inputs.paths import Found
+from refold.inputs.source import Source
+from refold.inputs.tree import file_tree, tree_over
+from refold.jobs.stream import reduce
+from refold.jobs.stream.command import Command, Site
+from refold.jobs.stream.job import StreamJob, counters_of
+from refold.jobs.stream.prepared import Prepared
+from refold.jobs.stream.reduce import Part, Reducing
+from refold.jobs.stream.settings import HIDE_PATHS
+
+# With this many files, each much smaller than a split, start-up outweighs their work.
+_MANY_SMALL_FILES = 32
+
+
+@contextlib.contextmanager
+def computation(prepared: Prepared, name: bytes) -> Iterator["Computation"]:
+    # The commands are killed first, so that the executor's tasks end at once.
+    with (
+        contextlib.closing(LocalExecutor(prepared.attempt.options.jobs)) as executor,
+        contextlib.closing(Launcher(prepared.traced)) as launcher,
+    ):
+        prepared.workplace.prepare()
+        yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
+
+
+class Computation:
+    def __init__(self, prepared: Prepared, run: Run, launcher: Launcher) -> None:
+        self.run = run
+        self.sources: list[Source] = []
+        self._prepared = prepared
+        self._settings, self._report = prepared.settings, prepared.attempt.report
+        self._site = Site(run.attempt, self._settings.surroundings, prepared.workplace, launcher)
+        self._parts: list[Part] = []
+
+        identity, argv = prepared.map_identity, prepared.argv
+        mapper = Command("mapper", argv["mapper"], identity, self._site)
+        combiner = None
+        if "combiner" in argv:
+            combiner = Command("combiner", argv["combiner"], identity, self._site)
+        self._job = StreamJob(
+            self._settings.map, identity, mapper, combiner, run.attempt.cache.scratch
+        )
+
+    def compute(self, files: Sequence[Found], sizes: Mapping[str, int]) -> None:
+        job, run = self._job, self.run
+        self.sources = run.scan(files, sizes)
+        root = tree_over([file_tree(source, job.context(source.path)) for source in self.sources])
+        results = run.evaluate(root, job)
+        self._suggest_hiding_paths()
+        if run.attempt.options.dry_run:
+            for identity in self._prepared.identities[1:]:
+                run.explain_finish(identity)
+            return
+        reduced = self._reduce(results)
+        self._report.counters = counters_of([*results, *reduced])
+        for identity in self._prepared.identities:
+            identity.save()
+            if identity.written:
+                self._report.warn(
+                    f"the job wrote {text.some(sorted(identity.written))}. "
+                    "Splits that are reused will not write there."
+                )
+
+    def _reduce(self, results: Sequence[Result]) -> list[Result]:
+        """Set up the parts, and give the results of the reducers that are commands."""
+        side = self._settings.reduce
+        if not side.partitions:
+            self._parts = [reduce.lines(results)]
+            return []
+        reducing = Reducing(side, self._job.records, self.run)
+        partitions = reducing.partitions(results)
+        if not side.reducer:
+            self._parts = [reducing.built_in(p, self._settings.map.aggregate) for p in partitions]
+            return []
+        identity = self._prepared.identities[-1]
+        reducer = Command("reducer", self._prepared.argv["reducer"], identity, self._site)
+        reduced = reducing.with_command(partitions, reducer, identity)
+        self._parts = [reduce.lines(part) for part in reduced]
+        return [result for part in reduced for result in part]
+
+    def write(self, folder: str) -> None:
+        def write_part(index: int, part: Part) -> None:
+            if part or not self._settings.lazy_output:
+                with open(os.path.join(folder, f"part-{index:05}"), "wb") as file:
+                    if part:
+                        part(file)
+
+        self.run.each(
+            [functools.partial(write_part, *numbered) for numbered in enumerate(self._parts)]
+        )
+
+    def _suggest_hiding_paths(self) -> None:
+        report = self._report
+        if not self._settings.map.sees_paths or not (report.tasks_run or report.would_run_tasks):
+            return
+        small = sum(8 * source.size < report.split_limit for source in self.sources)
+        if self.run.changes.renamed:
+            cost = "renamed files are computed again"
+            report.explain("a mapper can see its file's path, so a renamed file is a new one")
+        elif min(small, report.tasks_run + report.would_run_tasks) >= _MANY_SMALL_FILES:
+            cost = f"{small:,} small files each need a task"
+        else:
+            return
+        report.notes.append(
+            f"{cost}, since a mapper can see its file's path. If yours has no use for it, add\n"
+            f"  {HIDE_PATHS}"
+        )

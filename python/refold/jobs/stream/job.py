@@ -1,0 +1,121 @@
+"""The map side as the engine's job: a mapper for each split, and the combiner as `merge`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO
+
+from refold import _core, text
+from refold.cache.scratch import Scratch
+from refold.cache.store import Result
+from refold.engine.job import EarlierMerge, Identity, Split, Verdict
+from refold.errors import RefoldError
+from refold.inputs.tree import Node
+from refold.jobs.stream import counters
+from refold.jobs.stream.command import Command, task_variables
+from refold.jobs.stream.counters import Counters
+from refold.jobs.stream.settings import MapSide
+from refold.shuffle import runs
+from refold.shuffle.runs import Run
+
+
+class StreamJob:
+    """A result is one sorted run with every partition's keys, so the reducers can change freely."""
+
+    merge_identity = b""
+    batch_size = 0
+
+    def __init__(
+        self,
+        side: MapSide,
+        identity: Identity,
+        mapper: Command,
+        combiner: Command | None,
+        scratch: Scratch,
+    ) -> None:
+        self.identity = identity
+        self.merges = side.aggregate or combiner is not None
+        self.shares_splits = not side.sees_paths
+        self.records = _core.Records(side.comparator, scratch.path)
+        self._side = side
+        self._mapper = mapper
+        self._combiner = combiner
+        self._scratch = scratch
+        self._last_context = b""
+
+    def context(self, path: str) -> bytes:
+        return b"file:" + os.fsencode(os.path.abspath(path)) if self._side.sees_paths else b""
+
+    def choose(self, node: Node) -> Verdict:
+        return Verdict.USE
+
+    def start_up(self) -> None:
+        self._mapper.start_up(_mapper_variables(self._last_context))
+        if self._combiner:
+            self._combiner.start_up(task_variables())
+
+    def map(self, splits: Sequence[Split]) -> list[Result]:
+        return [self._map(split) for split in splits]
+
+    def _map(self, split: Split) -> Result:
+        side, out = self._side, self._scratch.new_path()
+        self._last_context = split[0].context
+
+        def feed(pipe: IO[bytes]) -> None:
+            for piece in split:
+                with piece.source.open() as file:
+                    _core.feed_input(file, piece.offset, piece.size, piece.chunks(), pipe)
+
+        def collect(pipe: IO[bytes]) -> Run:
+            if side.output_separator is None:
+                return Run(out, *self.records.collect(pipe, side.layout, out))
+            return Run(out, *_core.collect_lines(pipe, side.layout, side.output_separator, out))
+
+        def subject() -> str:
+            return text.some([piece.describe() for piece in split], most=10)
+
+        run, counted = self._mapper.run(_mapper_variables(split[0].context), feed, collect, subject)
+        if self.merges and run.keys:
+            run, more = self._combine(run, lambda: f"what the mapper gave for {subject()}")
+            counted = counters.total([counted, more])
+            os.unlink(out)
+        return run.result(counters=counted)
+
+    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
+        def combine(run: Run) -> Run:
+            # Which keys get here depends on earlier runs, so these counters are not kept.
+            return self._combine(run, lambda: "its own output, as Hadoop may give it")[0]
+
+        merged = runs.merge(results, earlier, combine, self._scratch)
+        return merged.result(counters=counters_of(results)) if merged else None
+
+    def _combine(self, run: Run, subject: Callable[[], str]) -> tuple[Run, Counters]:
+        side, records, out = self._side, self.records, self._scratch.new_path()
+        if not self._combiner:
+            try:
+                return Run(out, *records.aggregate([run.path], out)), {}
+            except _core.InvalidError as error:
+                raise RefoldError(f"aggregate failed on {subject()}: {error}") from None
+        totals, counted = self._combiner.run(
+            task_variables(),
+            lambda pipe: records.feed([run.path], side.combiner_separator, pipe),
+            lambda pipe: records.collect(pipe, side.combiner_layout, out),
+            subject,
+        )
+        if (key := records.first_foreign_key(out, run.path)) is not None:
+            raise RefoldError(
+                f"the combiner wrote the key {key[:200].decode(errors='replace')!r}, which was not "
+                f"in {subject()}.\nA combiner must keep its keys: under Hadoop this one would hand "
+                "the reducer unsorted input.\nChange keys in the mapper or in the reducer."
+            )
+        return Run(out, *totals), counted
+
+
+def counters_of(results: Iterable[Result]) -> Counters:
+    return counters.total(result.notes["counters"] for result in results)
+
+
+def _mapper_variables(context: bytes) -> dict[str, str]:
+    path = {"mapreduce_map_input_file": os.fsdecode(context)} if context else {}
+    return task_variables(
+        None, mapreduce_map_input_start="0", mapreduce_map_input_length="0", **path
+    )

@@ -1,0 +1,80 @@
+"""The reduce side: from map results to something that writes each part file."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import IO
+
+from refold import _core
+from refold.cache.store import Result
+from refold.engine.job import Identity
+from refold.engine.run import Run as EngineRun
+from refold.jobs.stream.command import Command, task_variables
+from refold.jobs.stream.settings import ReduceSide
+from refold.shuffle.runs import Run
+
+# Writes one part file. None stands for a part whose reducer had no input.
+Part = Callable[[IO[bytes]], None] | None
+
+
+def lines(results: Sequence[Result]) -> Part:
+    """The part that holds results which are lines of output already."""
+    paths = [result.path for result in results if Run.of(result).keys]
+    return functools.partial(_core.write_lines, paths) if paths else None
+
+
+class Reducing:
+    def __init__(self, side: ReduceSide, records: _core.Records, run: EngineRun) -> None:
+        self._side = side
+        self._records = records
+        self._run = run
+        self._scratch = run.attempt.cache.scratch
+
+    def partitions(self, results: Sequence[Result]) -> list[list[Result]]:
+        """The runs that make up each reducer's input, less the empty ones."""
+        results = [result for result in results if Run.of(result).keys]
+        if self._side.partitions == 1:
+            return [results]
+        outs = [self._scratch.new_path() for _ in range(self._side.partitions)]
+        totals = self._records.partition([r.path for r in results], self._side.partitioner, outs)
+        runs = [Run(out, *counts) for out, counts in zip(outs, totals, strict=True)]
+        return [[run.result()] if run.keys else [] for run in runs]
+
+    def built_in(self, partition: Sequence[Result], aggregate: bool) -> Part:
+        """Built-in reducers are as fast as the cache would be, so their output is not stored."""
+        paths, separator = [result.path for result in partition], self._side.output_separator
+
+        def write(file: IO[bytes]) -> None:
+            if not aggregate:
+                return self._records.feed(paths, separator, file)
+            out = self._scratch.new_path()
+            self._records.report_aggregates(paths, separator, out)
+            return _core.write_lines([out], file)
+
+        return write if partition else None
+
+    def with_command(
+        self, partitions: Sequence[Sequence[Result]], reducer: Command, identity: Identity
+    ) -> list[list[Result]]:
+        """What the reducer gives for each partition. It may keep state, so it gets all of one."""
+        names = [
+            _core.digest(b"%d" % index, *(result.digest for result in partition))
+            for index, partition in enumerate(partitions)
+        ]
+        steps = {
+            name: functools.partial(self._reduce, reducer, index, partition)
+            for index, (name, partition) in enumerate(zip(names, partitions, strict=True))
+            if partition
+        }
+        done = self._run.finish(identity, steps)
+        return [[done[name]] if name in done else [] for name in names]
+
+    def _reduce(self, reducer: Command, index: int, partition: Sequence[Result]) -> Result:
+        side, out = self._side, self._scratch.new_path()
+        paths = [result.path for result in partition]
+        totals, counted = reducer.run(
+            task_variables(index, mapreduce_job_reduces=str(side.partitions)),
+            lambda pipe: self._records.feed(paths, side.input_separator, pipe),
+            lambda pipe: _core.collect_lines(pipe, side.layout, side.output_separator, out),
+            lambda: f"partition {index}",
+        )
+        return Run(out, *totals).result(counters=counted)

@@ -1,0 +1,65 @@
+"""One run of a Hadoop Streaming job, from its settings to its output folder."""
+
+import functools
+import os
+
+from refold._core import digest
+from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.record import RunRecord
+from refold.engine.report import Report
+from refold.errors import RefoldError, UsageError
+from refold.inputs.paths import Found, Selection, SubfolderError
+from refold.jobs.stream.output import Output
+from refold.jobs.stream.prepared import Prepared
+from refold.jobs.stream.settings import RECURSIVE, Settings
+from refold.options import Options, Tracing
+
+
+def run_stream(settings: Settings, tracing: Tracing, options: Options, report: Report) -> None:
+    attempt_until_done(functools.partial(_attempt, settings, tracing), options, report)
+
+
+def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
+    options, output = attempt.options, Output(settings.output)
+    own = [output.path, attempt.cache.root]
+    own += [] if attempt.cache.folder == os.getcwd() else [attempt.cache.folder]
+    own += [os.path.realpath(options.report)] if options.report else []
+    prepare = functools.partial(Prepared, settings, tracing, tuple(own))
+
+    files = _inputs(settings, output, tuple(own))
+    present = output.files()
+    if not files:
+        attempt.report.warn(f"there are no files in {', '.join(settings.inputs)}")
+    prepared = prepare(attempt)
+    name = digest(b"stream", ascii((os.getcwd(), settings.inputs, settings.map)).encode())
+    record = RunRecord(attempt, name, settings, files, prepared.identities)
+    if record.serve(present):
+        return
+
+    # A run with nothing to do never pays for importing the engine.
+    from refold.jobs.stream.compute import computation
+
+    with computation(prepared, name) as work:
+        work.compute(files, {})
+        if options.dry_run:
+            return
+        if options.check:
+            from refold.jobs.stream.check import check
+
+            check(work, files, prepare)
+        with output.replacing() as folder:
+            work.write(folder)
+        record.save(output.files())
+        work.run.commit()
+
+
+def _inputs(settings: Settings, output: Output, own: tuple[str, ...]) -> list[Found]:
+    if output.path == os.getcwd():
+        raise UsageError("-output is the working folder. Name a folder of its own.")
+    try:
+        files = Selection(settings.inputs, settings.recursive, (".", "_"), own).files()
+    except SubfolderError as error:
+        raise RefoldError(f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true.") from None
+    if output.path in map(os.path.realpath, {os.path.dirname(found.path) for found in files}):
+        raise UsageError(f"-output {settings.output} holds the job's own input. Name another.")
+    return files

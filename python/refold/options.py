@@ -1,0 +1,27 @@
+"""The options that every job takes. `docs/options.md` describes them."""
+
+from typing import NamedTuple
+
+from refold import _core
+
+
+class Options(NamedTuple):
+    cache_dir: str | None = None
+    jobs: int | None = None
+    append_only: bool = False
+    complete_lines: bool = False
+    check: bool = False
+    refresh: bool = False
+    dry_run: bool = False
+    report: str | None = None
+    split_size: int | None = None
+    chunk_size: int = _core.CHUNK_SIZE
+
+
+class Tracing(NamedTuple):
+    """The options of jobs that run commands."""
+
+    enabled: bool = True
+    depends: tuple[str, ...] = ()
+    ignore_env: tuple[str, ...] = ()
+    only_env: tuple[str, ...] = ()

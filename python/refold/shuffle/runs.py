@@ -1,0 +1,62 @@
+"""Merges sorted runs with a combiner, where that pays."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from refold import _core
+from refold.cache.scratch import Scratch
+from refold.cache.store import Result
+from refold.engine.job import EarlierMerge
+
+# Fewer runs than this wait for a wider merge above them. More have already failed to shrink twice.
+_FEWEST_RUNS, _MOST_RUNS = 3, 64
+# A merge pays if it leaves at most this share of the keys, and of the bytes.
+_PAYS = 0.85
+
+
+class Run(NamedTuple):
+    """A sorted run in the scratch folder."""
+
+    path: str
+    keys: int
+    size: int
+
+    @classmethod
+    def of(cls, result: Result) -> "Run":
+        return cls(result.path, *result.notes["totals"])
+
+    def result(self, **notes: object) -> Result:
+        return Result.of(self.path, {"totals": (self.keys, self.size), **notes})
+
+
+def merge(
+    results: Sequence[Result],
+    earlier: EarlierMerge | None,
+    combine: Callable[[Run], Run],
+    scratch: Scratch,
+) -> Run | None:
+    """Merge runs that are each combined already. `combine` gets only the keys that need it."""
+    if not _FEWEST_RUNS <= len(results) <= _MOST_RUNS:
+        return None
+    runs = [Run.of(result) for result in results]
+    base = None
+    if earlier:
+        base = earlier.start, earlier.end, [r.path for r in earlier.removed], earlier.merged.path
+    paths = settled, contested = [scratch.new_path(), scratch.new_path()]
+    try:
+        sifted = _core.sift_runs([run.path for run in runs], base, settled, contested)
+        if not sifted or sifted[0][0] + sifted[1][0] > _PAYS * sum(run.keys for run in runs):
+            return None
+        if sifted[1][0]:
+            paths.append(combine(Run(contested, *sifted[1])).path)
+        out = scratch.new_path()
+        merged = Run(out, *_core.merge_runs([settled, paths[-1]], scratch.path, out))
+        if merged.size > _PAYS * sum(run.size for run in runs):
+            paths.append(out)
+            return None
+        return merged
+    finally:
+        for path in paths:
+            if os.path.exists(path):
+                os.unlink(path)
