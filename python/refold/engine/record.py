@@ -12,7 +12,7 @@ from refold.engine.attempts import Attempt
 from refold.engine.job import Identity
 from refold.inputs.paths import Found
 
-_REPLAYED = ("input_bytes", "split_limit", "seconds_from_scratch", "counters")
+_REPLAYED = ("input_bytes", "split_limit", "seconds_from_scratch", "counters", "input_warnings")
 
 
 class RunRecord:
@@ -41,6 +41,8 @@ class RunRecord:
         if not record or record["state"] != self._state(outputs):
             return False
         vars(report).update(record["report"])
+        for warning in report.input_warnings:
+            report.warn(warning)
         if not options.dry_run:
             cache.index.mark_used(self._job)
         return True

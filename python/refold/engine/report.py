@@ -41,6 +41,7 @@ class Report:
         self.incremental = True
         self.reasons: list[str] = []
         self.notes: list[str] = []
+        self.input_warnings: list[str] = []
         self.files_left: list[str] = []
         self.counters: dict[str, dict[str, int]] = {}
         self.would_run_tasks = 0
@@ -51,6 +52,11 @@ class Report:
         if message not in self.warnings:
             self.warnings.append(message)
             self.progress.warn(message)
+
+    def warn_of_input(self, message: str) -> None:
+        """A warning that holds for as long as the input stays as it is."""
+        self.input_warnings.append(message)
+        self.warn(message)
 
     def explain(self, *reasons: str) -> None:
         self.reasons += [reason for reason in reasons if reason not in self.reasons]
@@ -68,4 +74,5 @@ class Report:
         self.would_take_seconds = None if before is None or seconds is None else before + seconds
 
     def as_dict(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "progress"}
+        private = ("progress", "input_warnings")
+        return {name: value for name, value in vars(self).items() if name not in private}

@@ -18,7 +18,7 @@ from refold.inputs.source import Source, codec_of
 from refold.inputs.tree import Node
 
 # A file of this size is scanned by all workers together; smaller ones share tasks.
-_LARGE_FILE = 16 << 20
+_LARGE_FILE = 4 << 20
 _FILES_IN_A_TASK = 500
 
 
@@ -63,7 +63,9 @@ class Run:
         self.changes = Changes.between(self._last.get("files", now), now)
         self._report.files_left += self.changes.left
         if twins := changes.twins(now):
-            self._report.warn(f"{text.some(twins)} hold the same lines, which count twice")
+            self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
+        if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
+            self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
         return sources
 
     def evaluate(self, root: Node | None, job: Job) -> list[Result]:
@@ -134,7 +136,7 @@ def _share_out(files: Sequence[Found]) -> Iterator[list[Found]]:
     for found in files:
         batch.append(found)
         size += found.stamp.size
-        if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE // 4:
+        if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE:
             yield batch
             batch, size = [], 0
     if batch:

@@ -15,6 +15,8 @@ _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 _SMALL_INPUT = 256 << 10
 _TRIALS = (256 << 10, 2 << 20, 16 << 20)
 _UNMEASURED = 4 << 20
+# A first task also loads and hashes the job's files, so a shorter one says little.
+_WARM_UP_SECONDS = 1.0
 
 
 class Sizing(NamedTuple):
@@ -27,20 +29,21 @@ class Sizing(NamedTuple):
         return tasks * self.start_up + size * self.seconds_per_byte if self.start_up else None
 
     def for_input(self, size: int) -> "Sizing":
-        """A limit that a small input held down rises once the input has grown 16-fold."""
+        """A limit that a small input held down rises, in large steps, as the input grows."""
         ideal = _ideal(self.start_up, self.seconds_per_byte)
-        if size < 64 * self.limit or ideal < 2 * self.limit:
+        if size < 128 * self.limit or ideal < 2 * self.limit:
             return self
         return self._replace(limit=min(ideal, size // 16))
 
 
 def guess(size: int) -> Sizing:
-    return Sizing(min(_UNMEASURED, _ceiling(size)))
+    return Sizing(min(_UNMEASURED, _ceiling(size, 0.0)))
 
 
-def _ceiling(size: int) -> int:
-    """Even when start-up is slow, an input should give several splits, to share and to reuse."""
-    return max(size // 4, _SMALL_INPUT)
+def _ceiling(size: int, start_up: float) -> int:
+    """A modest input is still worth parting, to share and to reuse, for a few seconds' start-up."""
+    parts = 4 if start_up > 0.5 else 8 if start_up > 0.1 else 16
+    return max(size // parts, _SMALL_INPUT)
 
 
 def _ideal(start_up: float, seconds_per_byte: float) -> int:
@@ -62,23 +65,29 @@ def measure(
     """
     sizing = guess(root.size)
     measured: set[bytes] = set()
-    for trial in _TRIALS:
-        if root.size <= _SMALL_INPUT or trial > _ceiling(root.size):
-            break
-        *above, node = _path_to_split(root, trial, shares_splits, opened | measured)
-        if node.name in measured or node.size < trial // 16:
+    for trial in _TRIALS if root.size > _SMALL_INPUT else ():
+        limit = min(trial, _ceiling(root.size, sizing.start_up))
+        *above, node = _path_to_split(root, limit, shares_splits, opened | measured)
+        if node.name in measured or node.size < limit // 16:
             break
         opened.update(parent.name for parent in above)
         measured.add(node.name)
         seconds = time_map(node)
-        # Timed after a real task, which has brought the job's files into memory.
-        start_up = sizing.start_up or time_start_up()
+        start_up = sizing.start_up or _typical(time_start_up)
         # Work that is lost in the noise is taken to be just at its edge.
         per_byte = max(seconds - start_up, start_up / 4) / node.size
-        sizing = Sizing(min(_ideal(start_up, per_byte), _ceiling(root.size)), start_up, per_byte)
-        if seconds > 2 * start_up:
+        ceiling = _ceiling(root.size, start_up)
+        sizing = Sizing(min(_ideal(start_up, per_byte), ceiling), start_up, per_byte)
+        warm = len(measured) > 1 or seconds > start_up + _WARM_UP_SECONDS
+        if warm and (seconds > 2 * start_up or limit == ceiling):
             break
     return sizing
+
+
+def _typical(time: Callable[[], float]) -> float:
+    """The median of three timings, if they are cheap."""
+    first = time()
+    return first if first > _WARM_UP_SECONDS / 4 else sorted([first, time(), time()])[1]
 
 
 def _path_to_split(root: Node, limit: int, shares_splits: bool, avoid: set[bytes]) -> list[Node]:

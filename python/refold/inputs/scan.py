@@ -30,16 +30,20 @@ class _Record(NamedTuple):
     settled: bool
     # Part of the file was taken on trust under `--append-only`.
     vouched: bool
+    # The first bytes of the file.
+    head: bytes
     chunks: bytes
 
     def encode(self) -> bytes:
-        return b"%b %d %d\n%b" % (self.stamp.encode(), self.settled, self.vouched, self.chunks)
+        fields = self.stamp.encode(), self.settled, self.vouched, self.head.hex().encode()
+        return b"%b %d %d %b\n" % fields + self.chunks
 
     @classmethod
     def decode(cls, value: bytes) -> "_Record":
-        head, _, chunks = value.partition(b"\n")
-        *stamp, settled, vouched = map(int, head.split())
-        return cls(Stamp(*stamp), bool(settled), bool(vouched), chunks)
+        fields, _, chunks = value.partition(b"\n")
+        *numbers, head = fields.decode().split(" ")
+        *stamp, settled, vouched = map(int, numbers)
+        return cls(Stamp(*stamp), bool(settled), bool(vouched), bytes.fromhex(head), chunks)
 
 
 class Scanner:
@@ -64,8 +68,9 @@ class Scanner:
         try:
             for found in files:
                 copy = self._cache.scratch.new_path()
-                chunks = self._chunks(found, threads, copy, learnt)
-                sources.append(Source(found.path, chunks, self._options.complete_lines, copy))
+                record = self._record(found, threads, copy, learnt)
+                whole_lines = self._options.complete_lines
+                sources.append(Source(found.path, record.head, record.chunks, whole_lines, copy))
         except _core.ChangedError:
             raise InputChangedError(files[len(sources)].path) from None
         if learnt:
@@ -77,7 +82,7 @@ class Scanner:
     def _key(self, *parts: bytes) -> bytes:
         return _core.digest(b"chunks of %d" % self._options.chunk_size, *parts)
 
-    def _chunks(self, found: Found, threads: int, copy: str, learnt: list[_Entry]) -> bytes:
+    def _record(self, found: Found, threads: int, copy: str, learnt: list[_Entry]) -> _Record:
         path, codec = found.path, codec_of(found.path)
         key = self._key(os.fsencode(os.path.join(self._cwd, path)))
         self._cache.kept.add(key)
@@ -85,7 +90,7 @@ class Scanner:
         stored = None if doubted else self._cache.index.get(key)
         known = _Record.decode(stored) if stored else None
         if known and self._is_unchanged(known, found.stamp):
-            return known.chunks
+            return known
 
         with open_input(path) as file:
             stamp = Stamp.of(file.fileno())
@@ -97,8 +102,9 @@ class Scanner:
             else:
                 seen = stamp._replace(size=min(stamp.size, self._sizes.get(path, stamp.size)))
                 chunks, vouched = self._scan_plain(file, seen, known, threads)
-        learnt.append((key, _Record(stamp, settled, vouched, chunks).encode(), refs))
-        return chunks
+            record = _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks)
+        learnt.append((key, record.encode(), refs))
+        return record
 
     def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:
         trusted = known.settled and (self._options.append_only or not known.vouched)

@@ -24,6 +24,12 @@ def codec_of(path: str) -> str | None:
     return CODECS.get(extension)
 
 
+def _disguise(head: bytes) -> str | None:
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in head:
+        return "UTF-16"
+    return "compressed" if head.startswith((b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd")) else None
+
+
 class Source:
     """One input file as the scan saw it.
 
@@ -31,12 +37,16 @@ class Source:
     the scan left one, and removed when the last task that holds the file is done.
     """
 
-    def __init__(self, path: str, chunks: bytes, complete_lines: bool, copy: str) -> None:
+    def __init__(
+        self, path: str, head: bytes, chunks: bytes, complete_lines: bool, copy: str
+    ) -> None:
         self.path = path
         self.chunks = chunks
         self.tree = _core.Tree.of_lines(chunks, complete_lines)
         self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
         self._codec = codec_of(path)
+        # What the file seems to be, if that is not the text that its name promises.
+        self.disguise = None if self._codec else _disguise(head)
         self._copy = copy
         self._holders = 0
         self._lock = threading.Lock()

@@ -69,12 +69,14 @@ pub fn feed_records(
 ) -> Result<()> {
     let (mut entries, mut out) =
         (Merge::open(runs, scratch)?, BufWriter::with_capacity(64 << 10, out));
+    let mut start = Vec::new();
     while let Some(entry) = entries.next_entry()? {
-        let key = order.load(entry.key);
+        order.load(entry.key).clone_into(&mut start);
+        start.extend_from_slice(separator);
         for value in values(entry.packed) {
-            for part in [key, separator, value, b"\n"] {
-                out.write_all(part)?;
-            }
+            out.write_all(&start)?;
+            out.write_all(value)?;
+            out.write_all(b"\n")?;
         }
     }
     Ok(out.flush()?)

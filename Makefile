@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name Cargo.toml)
+
+.PHONY: demo test lint bench hadoop tools clean
+
+demo: $(VENV)/built
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/with-test
+	cargo test --locked --quiet --package refold-core
+	$(BIN)/pytest --quiet --numprocesses auto
+
+lint: $(VENV)/with-lint $(VENV)/with-bench
+	cargo fmt --check
+	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/with-bench hadoop
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Real Hadoop, for the tests and benchmarks that compare with it.
+hadoop: build/hadoop/fetched
+
+build/hadoop/fetched: tests/hadoop/pom.xml
+	@command -v mvn >/dev/null || { echo "Fetching Hadoop needs Java and Maven (mvn)." >&2; exit 1; }
+	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
+	@touch $@
+
+tools:
+	@command -v cargo >/dev/null || { \
+	  echo "refold needs Rust to build, and cargo is not on PATH. See https://rustup.rs" >&2; exit 1; }
+	@command -v cc >/dev/null || { echo "refold needs a C compiler (cc) to build." >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "refold needs Python 3.11 or later. Name one with: make PYTHON=python3.12" >&2; exit 1; }
+
+$(BIN)/pip: | tools
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/built: $(CORE) | $(BIN)/pip tools
+	@echo "Building refold. The first time takes a minute or two."
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+# The packages of one of pyproject.toml's extras, without building refold again.
+EXTRA = ["project"]["optional-dependencies"]["$*"]
+$(VENV)/with-%: $(VENV)/built
+	@$(BIN)/python -c 'import tomllib as t; print(*t.load(open("pyproject.toml", "rb"))$(EXTRA), sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	@touch $@
+
+clean:
+	rm -rf $(VENV) build target python/refold/*.so

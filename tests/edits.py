@@ -1,0 +1,97 @@
+"""Seeded text, and seeded edits to a set of files. Every front end's property tests use these."""
+
+import gzip
+import random
+
+
+def prose(size, seed=0):
+    """About `size` bytes of lines whose words repeat as those of a language do."""
+    rng = random.Random(seed)
+    words = [b"w%x" % int(rng.paretovariate(0.4) % 5000) for _ in range(size // 3 + 1)]
+    lines, total, at = [], 0, 0
+    while total < size:
+        count = rng.randint(1, 12)
+        lines.append(b" ".join(words[at : at + count]) + b"\n")
+        total += len(lines[-1])
+        at = (at + count) % len(words)
+    return b"".join(lines)
+
+
+class Corpus:
+    """Files in a folder, and their contents as a run from scratch would read them."""
+
+    def __init__(self, folder, seed, sizes):
+        self.folder = folder
+        self.files = {}
+        self._rng = random.Random(seed)
+        folder.mkdir()
+        for size in sizes:
+            self._put(self._new_name(), self._text(size))
+
+    def texts(self):
+        return [self.files[name] for name in sorted(self.files)]
+
+    def edit(self):
+        """Make one edit. Gives its name, and the size of the content that it puts in a new place."""
+        kinds = [self.insert, self.overwrite, self.delete_lines, self.append, self.truncate]
+        kinds += [self.add, self.rename, self.copy, self.compress]
+        kind = self._rng.choice(kinds + [self.remove] * (len(self.files) > 2))
+        name = self._rng.choice(sorted(self.files))
+        return kind.__name__, kind(name, self.files[name])
+
+    def insert(self, name, text):
+        at, new = self._place(text), self._text(self._rng.choice([10, 3000, 100_000]))
+        self._put(name, text[:at] + new + text[at:])
+        return len(new)
+
+    def overwrite(self, name, text):
+        at = self._place(text)
+        self._put(name, text[:at] + b"z" + text[at + 1 :])
+        return 1
+
+    def delete_lines(self, name, text):
+        at = self._place(text)
+        self._put(name, text[:at] + text[at + self._rng.choice([50, 200_000]) :])
+        return 0
+
+    def append(self, name, text):
+        new = self._text(self._rng.choice([10, 150_000]))[: self._rng.choice([-3, None])]
+        self._put(name, text + new)
+        return len(new)
+
+    def truncate(self, name, text):
+        self._put(name, text[: self._place(text)])
+        return 0
+
+    def add(self, _name, _text):
+        return self._put(self._new_name(), self._text(self._rng.choice([0, 500, 300_000])))
+
+    def remove(self, name, _text):
+        del self.files[name]
+        (self.folder / name).unlink()
+        return 0
+
+    def copy(self, _name, text):
+        return self._put(self._new_name(), text)
+
+    def rename(self, name, text):
+        self.remove(name, text)
+        return self.copy(name, text)
+
+    def compress(self, name, text):
+        self.remove(name, text)
+        return self._put(name.removesuffix(".gz") + ".gz", text)
+
+    def _put(self, name, text):
+        self.files[name] = text
+        (self.folder / name).write_bytes(gzip.compress(text, 1) if name.endswith(".gz") else text)
+        return len(text)
+
+    def _place(self, text):
+        return self._rng.randint(0, len(text))
+
+    def _text(self, size):
+        return prose(size, self._rng.random())
+
+    def _new_name(self):
+        return f"{self._rng.getrandbits(40):x}.txt"

@@ -1,0 +1,224 @@
+"""The cache is disposable: losing or damaging any of it costs time, never correctness."""
+
+import random
+import shutil
+import sqlite3
+import stat
+import subprocess
+import time
+
+import pytest
+
+from edits import prose
+from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
+from refold import text
+
+TEXT = prose(1_500_000)
+JOB = (*WORD_COUNT, *SMALL_SPLITS)
+
+
+def results(cache):
+    return list(cache.glob("v1/results/*/*"))
+
+
+def size_of(cache):
+    return sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def alter_rows(path):
+    with sqlite3.connect(path) as index:
+        index.execute("UPDATE entries SET value = CAST(replace(value, '1', '2') AS BLOB)")
+    index.close()
+
+
+DAMAGE = {
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
+    "emptied": lambda path: path.write_bytes(b""),
+    "overwritten": lambda path: path.write_bytes(b"junk" * 5000),
+    "deleted": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("how", [*DAMAGE, "altered"])
+@pytest.mark.parametrize("what", ["results", "index"])
+def test_damage_is_noticed_and_repaired(project, what, how):
+    project.write("in", TEXT)
+    project.stream(*JOB)
+    for path in (
+        results(project.cache) if what == "results" else [project.cache / "v1/index.sqlite"]
+    ):
+        DAMAGE.get(how, flip_a_bit if what == "results" else alter_rows)(path)
+    project.append("in", b"more\n")
+
+    damaged = project.stream(*JOB)
+    project.append("in", b"again\n")
+    repaired = project.stream(*JOB)
+
+    assert damaged.output == counted(TEXT, b"more")
+    assert "damaged" in damaged.stderr
+    assert repaired.output == counted(TEXT, b"more again")
+    assert repaired.report.computed_bytes < len(TEXT) / 4
+    assert repaired.report.warnings == []
+
+
+def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path):
+    project.write("in", TEXT)
+    project.stream(*JOB)
+    project.append("in", b"more\n")
+    intact, rng = project.cache, random.Random(1)
+
+    for trial in range(12):
+        project.cache = shutil.copytree(intact, tmp_path / str(trial))
+        index = project.cache / "v1/index.sqlite"
+        content = bytearray(index.read_bytes())
+        for _ in range(rng.choice([3, 30, 300])):
+            content[rng.randrange(rng.choice([4096, len(content)]))] = rng.randrange(256)
+        index.write_bytes(content)
+
+        assert project.stream(*JOB).output == counted(TEXT, b"more")
+
+
+def test_runs_share_a_new_cache_at_once_while_others_empty_it(project):
+    project.write("in", TEXT)
+    caps = ["10GB", "1kB", "10GB", "1kB"]
+
+    for _ in range(3):
+        started = [
+            project.start(*JOB, output=f"out{n}", REFOLD_CACHE_SIZE=cap)
+            for n, cap in enumerate(caps)
+        ]
+        for n, process in enumerate(started):
+            assert project.finish(process, output=f"out{n}").output == counted(TEXT)
+            shutil.rmtree(project / f"out{n}")
+
+
+def test_kill_9_at_any_moment_leaves_the_next_run_right(project):
+    rng, content = random.Random(1), TEXT
+    project.write("in", content)
+    seconds = project.stream(*JOB).report.seconds
+
+    for step in range(12):
+        old = counted(content)
+        content = content[: rng.randrange(len(content))] + prose(700_000, step + 1)
+        project.write("in", content)
+        process = project.start(*JOB)
+        time.sleep(rng.uniform(0.03, seconds))
+        process.kill()
+        process.communicate()
+
+        assert (project / "out/part-00000").read_bytes() in (old, counted(content))
+        assert project.stream(*JOB).output == counted(content)
+
+
+def test_daily_runs_stay_under_the_cap_and_keep_reusing(project):
+    cap, days = 1_500_000, [prose(100_000, day) for day in range(20)]
+    job, evictions, size = (*MAP_ONLY, *SMALL_SPLITS), 0, 0
+
+    for day in range(20, 60):
+        days = [*days[1:], prose(100_000, day)]
+        project.write("in", b"".join(days))
+        run = project.stream(*job, REFOLD_CACHE_SIZE=str(cap))
+
+        assert run.output == echoed(*days)
+        assert day == 20 or run.report.computed_bytes < run.report.input_bytes * 0.4
+        evictions += size_of(project.cache) < size
+        assert (size := size_of(project.cache)) <= cap
+    assert evictions >= 3
+
+
+def test_the_job_that_was_used_longest_ago_goes_first(project):
+    def run(name, cap="10GB"):
+        return project.stream(*MAP_ONLY, input=name, output=f"{name}.out", REFOLD_CACHE_SIZE=cap)
+
+    for seed, name in enumerate("abc"):
+        project.write(name, prose(2_000_000, seed))
+    run("a")
+    run("b")
+    run("a")
+    run("c", cap=str(size_of(project.cache) * 5 // 4))
+    for name in "abc":
+        shutil.rmtree(project / f"{name}.out")
+
+    assert [run(name).report.tasks_run > 0 for name in "abc"] == [False, True, False]
+
+
+def test_a_job_that_cannot_fit_says_so(project):
+    project.write("in", TEXT)
+
+    run = project.stream(*MAP_ONLY, REFOLD_CACHE_SIZE="100kB")
+
+    assert run.output == echoed(TEXT)
+    assert "Raise REFOLD_CACHE_SIZE" in run.stderr
+    assert size_of(project.cache) <= 100_000
+
+
+def test_a_read_only_cache_costs_a_warning(project, without_privilege):
+    project.write("in", TEXT)
+    project.stream(*JOB)
+    project.append("in", b"more\n")
+    subprocess.run(["chmod", "-R", "a-w", project.cache], check=True)
+
+    run = project.stream(*JOB, under=without_privilege)
+
+    subprocess.run(["chmod", "-R", "u+w", project.cache], check=True)
+    assert run.output == counted(TEXT, b"more")
+    assert "cannot use the cache" in run.stderr
+    assert not run.report.incremental
+
+
+@pytest.fixture
+def small_disk(require):
+    """A prefix under which a folder is a file system of a given size."""
+    unshare = ("unshare", "--map-root-user", "--mount")
+    require("unshare")
+    require("user namespaces", subprocess.run([*unshare, "true"]).returncode == 0)
+
+    def under(folder, size):
+        folder.mkdir(exist_ok=True)
+        mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
+        return (*unshare, "sh", "-c", mount, folder)
+
+    return under
+
+
+@pytest.mark.parametrize("size", ["8k", "120k", "500k"])
+def test_a_full_cache_disk_costs_a_warning(project, small_disk, size):
+    project.write("in", TEXT)
+
+    run = project.stream(*MAP_ONLY, *SMALL_SPLITS, under=small_disk(project.cache, size))
+
+    assert run.output == echoed(TEXT)
+    assert "cannot use the cache" in run.stderr
+
+
+def test_with_no_room_anywhere_the_error_is_clear(project, small_disk):
+    project.write("in", TEXT)
+
+    everything = project.failure(
+        *MAP_ONLY, under=small_disk(project.cache, "200k"), TMPDIR=project.cache
+    )
+    output = project.failure(
+        *MAP_ONLY, output="small/out", under=small_disk(project / "small", "200k")
+    )
+
+    assert "Make room" in everything
+    assert "cannot write the output small/out: No space left" in output
+
+
+def test_the_cache_is_private(project):
+    project.write("in", "a\n")
+    project.stream(*MAP_ONLY)
+    assert stat.S_IMODE(project.cache.stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize(
+    ("given", "size"), [("20GB", 20 * 10**9), ("1.5 GiB", 3 << 29), ("512k", 512_000), ("100", 100)]
+)
+def test_sizes_are_read_as_people_write_them(given, size):
+    assert text.parse_size(given, "the cap") == size

@@ -1,0 +1,290 @@
+"""Identity: a job is computed again when anything that it uses changes, and only then."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from edits import prose
+from project import HIDE_PATHS, SMALL_SPLITS, Project, python
+from refold.identity.environment import VOLATILE
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tracing needs Linux")
+
+MAPPER = """
+import os, sys
+import helper
+stop = open("stop.txt").read().split() if os.path.exists("stop.txt") else []
+for word in sys.stdin.read().split():
+    if word not in stop:
+        print(helper.spell(word) + os.environ.get("SUFFIX", ""))
+"""
+JOB = ("-mapper", python("mapper.py"), "-reducer", python("reducer.py"))
+
+
+@pytest.fixture
+def job(project):
+    project.write("in", "a b\n")
+    project.write("mapper.py", MAPPER)
+    project.write("helper.py", "spell = str.lower\n")
+    project.write("reducer.py", "import sys; print(*sys.stdin.read().split())")
+    return project
+
+
+def words(run):
+    return run.output.decode().strip()
+
+
+def script(project, text):
+    project.write("in", "a\n")
+    project.write("job.sh", text)
+    return ("-mapper", "sh job.sh", "-reducer", "NONE")
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_edited_module_is_named_and_an_undone_edit_is_free(job, compiled):
+    if compiled:
+        os.utime(job / "helper.py", (1e9, 1e9))
+        subprocess.run([sys.executable, "-m", "compileall", "-q", job / "helper.py"], check=True)
+    job.stream(*JOB)
+    job.write("helper.py", "spell = str.upper\n")
+    edited = job.stream(*JOB)
+    job.write("helper.py", "spell = str.lower\n")
+    undone = job.stream(*JOB)
+
+    assert (words(edited), words(undone)) == ("A B", "a b")
+    assert "helper.py changed" in edited.reasons
+    assert undone.report.tasks_run == 0
+
+
+def test_a_file_that_appears_changes_or_goes_is_named(job):
+    job.stream(*JOB)
+    job.write("stop.txt", "a")
+    appeared = job.stream(*JOB)
+    job.write("stop.txt", "b")
+    changed = job.stream(*JOB)
+    (job / "stop.txt").unlink()
+
+    assert (words(appeared), words(changed), words(job.stream(*JOB))) == ("b", "a", "a b")
+    assert "stop.txt appeared" in appeared.reasons
+    assert "stop.txt changed" in changed.reasons
+
+
+def test_a_module_that_appears_and_shadows_another_is_seen(job):
+    job.write("helper.py", "import string\nspell = string.capwords\n")
+    assert words(job.stream(*JOB)) == "A B"
+    job.write("string.py", "def capwords(word): return word * 2\n")
+
+    assert words(job.stream(*JOB)) == "aa bb"
+
+
+def test_unrelated_files_and_outputs_beside_the_script_change_nothing(job):
+    job.stream(*JOB)
+    job.write("notes.txt", "unrelated")
+    job.write("results/table.csv", "unrelated")
+    os.utime(job / "mapper.py")
+
+    run = job.stream(*JOB, output="other")
+
+    assert (words(run), run.report.tasks_run, run.report.finishes_run) == ("a b", 0, 0)
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "glob.glob('*.list')",
+        "[p.name for p in pathlib.Path(__file__).resolve().parent.glob('*.list')]",
+        "[n for n in os.listdir(sys.path[0]) if n.endswith('.list')]",
+    ],
+)
+def test_a_folder_that_the_job_itself_lists_counts_in_full(job, listing):
+    job.write("mapper.py", f"import glob, os, pathlib, sys\nprint('found', *{listing})")
+    job.stream(*JOB)
+    assert job.stream(*JOB).report.tasks_run == 0
+    job.write("new.list", "")
+
+    assert words(job.stream(*JOB)) == "found new.list"
+
+
+def test_an_edited_reducer_keeps_the_map_results(job):
+    job.stream(*JOB)
+    job.write("reducer.py", "import sys; print(len(sys.stdin.readlines()))")
+
+    run = job.stream(*JOB)
+
+    assert (words(run), run.report.tasks_run) == ("2", 0)
+    assert run.report.reasons == ["reducer.py changed, which the reducer uses"]
+
+
+def test_a_copy_of_the_project_and_its_cache_reuses_everything(job, tmp_path):
+    job.environment |= {"GITHUB_RUN_ID": "1", "PYTHONPATH": str(job / "lib")}
+    job.write("stop.txt", "b")
+    job.stream(*JOB, *HIDE_PATHS)
+    (tmp_path / "elsewhere").mkdir()
+    copy = Project(tmp_path / "elsewhere/checkout", tmp_path / "elsewhere/cache")
+    shutil.copytree(job.folder, copy.folder, dirs_exist_ok=True, ignore=lambda *_: ["out"])
+    shutil.copytree(job.cache, copy.cache)
+    shutil.rmtree(job.folder)
+    copy.environment |= {"GITHUB_RUN_ID": "2", "PYTHONPATH": str(copy / "lib")}
+
+    run = copy.stream(*JOB, *HIDE_PATHS)
+
+    assert (words(run), run.report.tasks_run, run.report.finishes_run) == ("a", 0, 0)
+
+
+def test_the_environment_counts_unless_it_is_set_aside(job):
+    job.stream(*JOB, SUFFIX="-hunter2")
+    changed = job.stream(*JOB, SUFFIX="!")
+    assert words(changed) == "a! b!"
+    assert "the environment changed: SUFFIX" in changed.reasons
+
+    assert job.stream(*JOB, "--ignore-env", "RUN_*", SUFFIX="!", RUN_ID="7").report.tasks_run == 0
+    job.stream(*JOB, "--only-env", "SUFFIX", SUFFIX="?", OTHER="1")
+    assert job.stream(*JOB, "--only-env", "SUFFIX", SUFFIX="?", OTHER="2").report.tasks_run == 0
+    assert words(job.stream(*JOB, "--only-env", "SUFFIX", SUFFIX=".")) == "a. b."
+    assert words(job.stream(*JOB, "-cmdenv", "SUFFIX=+")) == "a+ b+"
+    assert words(job.stream(*JOB, "-D", "SUFFIX=*")) == "a* b*"
+
+
+def test_values_of_variables_are_not_stored(job):
+    job.stream(*JOB, "-cmdenv", "KEY=hunter2", TOKEN="hunter2")
+    stored = [path.read_bytes() for path in job.cache.rglob("*") if path.is_file()]
+    assert any(b"TOKEN" in content for content in stored)
+    assert not any(b"hunter2" in content for content in stored)
+
+
+def test_the_manual_lists_the_volatile_variables():
+    page = (Path(__file__).parent.parent / "docs" / "reuse.md").read_text()
+    assert re.search(r"(?s)```text\n(_ PWD.*?)```", page)[1].split() == VOLATILE
+
+
+def test_a_static_binary_is_traced(project, require):
+    require("cc")
+    source = '#include <stdio.h>\nint main() { putchar(fgetc(fopen("table", "r"))); }'
+    subprocess.run(["cc", "-static", project.write("m.c", source), "-o", project / "m"], check=True)
+    project.write("in", "a\n")
+
+    for content in "12":
+        project.write("table", content)
+        assert words(project.stream("-mapper", "m")) == content
+
+
+def test_what_children_use_after_changing_folder_is_traced(project):
+    job = script(project, "cd data && (find . -type f | sort | xargs cat)")
+    project.write("data/a", "1")
+    project.stream(*job)
+    project.write("data/deep/b", "2")
+    assert words(project.stream(*job)) == "12"
+    project.write("data/deep/b", "3")
+    assert words(project.stream(*job)) == "13"
+
+
+def test_a_link_that_leads_elsewhere_is_seen(project):
+    job = script(project, "ls current/words")
+    project.write("v1/words/old", "")
+    project.write("v2/words/new", "")
+    for version, expected in ("v1", "old"), ("v2", "new"):
+        (project / "current").unlink(missing_ok=True)
+        (project / "current").symlink_to(version)
+        assert words(project.stream(*job)) == expected
+
+
+def test_a_scripts_interpreter_counts(project):
+    project.write("in", "a\n")
+    project.write("job", f"#!{project / 'interpreter'}\n").chmod(0o755)
+    for program, expected in ("echo", "./job"), ("true", ""):
+        shutil.copy(shutil.which(program), project / "interpreter")
+        assert words(project.stream("-mapper", "job")) == expected
+
+
+def test_a_file_that_only_one_split_opens_counts(project):
+    job = (*script(project, "if grep -q rare; then cat table; fi"), *SMALL_SPLITS)
+    project.write("in", prose(1_000_000) + b"rare\n")
+    for content in ("old", "new"):
+        project.write("table", content)
+        assert words(project.stream(*job)) == content
+
+
+def test_temporary_files_do_not_count_and_a_log_is_named(project):
+    job = script(
+        project, "f=$(mktemp); cat > $f; cat $f; mv $f own$$; rm own$$; echo hi >> run.log"
+    )
+    first = project.stream(*job)
+    project.append("run.log", b"more")
+
+    assert "the job wrote run.log. Splits that are reused" in first.stderr
+    assert project.stream(*job).report.tasks_run == 0
+
+
+def test_a_job_that_rewrites_what_it_reads_runs_without_reuse(project):
+    job = script(project, "n=$(cat count); echo $((n + 1)) > count; cat")
+    project.write("count", "0")
+
+    for _ in range(2):
+        run = project.stream(*job)
+
+        assert (words(run), run.report.incremental, run.report.tasks_reused) == ("a", False, 0)
+        assert "count changed while the job was" in run.reasons
+
+
+def test_a_file_edited_in_mid_run_leaves_no_result_under_its_old_content(project):
+    job = script(project, "if grep -q last; then cat gate; fi; cat table")
+    job = (*job, "-j", "1")
+    (project / "in").unlink()
+    project.write("in/a", "first\n")
+    project.write("in/b", "last\n")
+    project.write("table", "old\n")
+    os.mkfifo(project / "gate")
+    process = project.start(*job)
+    with open(project / "gate", "w"):
+        project.write("table", "new\n")
+        (project / "gate").unlink()
+        project.write("gate", "")
+
+    assert project.finish(process).output == b"new\t\n" * 2
+    project.write("table", "old\n")
+    assert project.stream(*job).output == b"old\t\n" * 2
+
+
+def test_shipped_files_are_found_by_their_short_names_and_traced(project):
+    project.write("in", "a\n")
+    project.write("src/job.sh", "#!/bin/sh\ncat words local\n")
+    project.write("lists/v1.txt", "one ")
+    project.write("lists/v2.txt", "two ")
+    project.write("local", "here")
+    project.write("src/unused", "")
+
+    def run(version):
+        shipped = ("-file", "src/job.sh", "-files", f"lists/{version}.txt#words,src/unused")
+        return project.stream("-mapper", "job.sh", *shipped)
+
+    assert (words(run("v1")), words(run("v2"))) == ("one here", "two here")
+    project.write("src/unused", "edited")
+    assert run("v1").report.tasks_run == 0
+    project.write("lists/v1.txt", "three ")
+    assert "lists/v1.txt changed" in run("v1").reasons
+    assert not (project / "words").exists()
+    assert not os.access(project / "src/job.sh", os.X_OK)
+
+
+def test_without_tracing_named_and_declared_files_count_and_refold_says_so(job):
+    # A second seccomp supervisor cannot be installed under a first.
+    supervise = (
+        "import subprocess, sys; from refold import _core; _core.Tracer().attach(); "
+        "sys.exit(subprocess.call(sys.argv[1:]))"
+    )
+
+    def run():
+        return job.stream(*JOB, "--depends", "lists", under=(sys.executable, "-c", supervise))
+
+    job.write("lists/deep/a", "1")
+    assert "cannot trace which files the job reads" in run().stderr
+    assert run().report.tasks_run == 0
+    job.write("lists/deep/a", "2")
+    assert "lists changed" in run().reasons
+    job.write("mapper.py", "print('edited')")
+    assert words(run()) == "edited"

@@ -1,0 +1,112 @@
+"""Planning and sizing, on trees that have no files behind them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refold._core import digest
+from refold.engine import sizing
+from refold.engine.job import Verdict
+from refold.engine.plan import Map, Merge, Reuse, Rules, plan, walk
+from refold.engine.stored import Stored
+from refold.inputs.source import Piece
+from refold.inputs.tree import Node, tree_over
+
+LEAF = 64_000
+
+
+def tree(contents):
+    def leaf(position, content):
+        name = digest(str(content).encode())
+        piece = Piece(object(), b"", position, LEAF, 0, 0)
+        return Node(name, int.from_bytes(name[:8]), LEAF, piece, tuple)
+
+    return tree_over([leaf(*pair) for pair in enumerate(contents)])
+
+
+def covered(steps):
+    ends = [step for step in walk(steps) if not isinstance(step, Merge)]
+    return [piece.offset for step in ends for piece in step.node.pieces()]
+
+
+class Memory:
+    def __init__(self):
+        self.known, self.lookups = {}, 0
+
+    def lookup(self, node):
+        self.lookups += 1
+        return self.known.get(node.name)
+
+    def run(self, contents, limit):
+        self.lookups = 0
+        steps = plan(tree(contents), Rules(limit, True, self.lookup))
+        self.known |= {step.node.name: Stored(b"", [], 1, 0) for step in walk(steps)}
+        return steps
+
+
+def count(kind, steps):
+    return sum(isinstance(step, kind) for step in walk(steps))
+
+
+@given(st.lists(st.lists(st.integers(0, 99), min_size=1, max_size=200)), st.integers(1, 30))
+def test_steps_cover_the_input_once_and_in_order(versions, leaves):
+    memory = Memory()
+    for contents in versions:
+        steps = memory.run(contents, leaves * LEAF)
+
+        assert covered(steps) == list(range(len(contents)))
+        assert all(s.node.size <= leaves * LEAF for s in walk(steps) if isinstance(s, Map))
+
+
+def test_a_rerun_visits_a_path_and_not_every_task():
+    memory, contents = Memory(), list(range(50_000))
+    assert count(Map, memory.run(contents, 10 * LEAF)) > 5000
+
+    for place in (0, 20_000, 50_002):
+        contents.insert(place, f"new at {place}")
+        steps = memory.run(contents, 10 * LEAF)
+
+        assert count(Map, steps) <= 3
+        assert count(Merge, steps) <= 10
+        assert memory.lookups < 200
+
+    assert [type(step) for step in memory.run(contents, 10 * LEAF)] == [Reuse]
+
+
+def test_a_job_can_skip_nodes_and_descend_into_others():
+    def choose(node):
+        inside = {300 <= piece.offset < 700 for piece in node.pieces()}
+        return (
+            Verdict.DESCEND if len(inside) > 1 else Verdict.USE if True in inside else Verdict.SKIP
+        )
+
+    steps = plan(tree(range(1000)), Rules(10 * LEAF, True, lambda _: None, choose))
+
+    assert covered(steps) == list(range(300, 700))
+    assert all(choose(step.node) is Verdict.USE for step in walk(steps))
+
+
+def test_files_get_a_task_each_unless_the_job_shares_splits():
+    steps = plan(tree(range(100)), Rules(1000 * LEAF, False, lambda _: None))
+    assert count(Map, steps) == 100
+
+
+@pytest.mark.parametrize(("start_up", "per_byte"), [(0.05, 1e-7), (0.005, 1e-7), (0.05, 1e-6)])
+def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, per_byte):
+    root = tree(range(10_000))
+
+    def time_map(node):
+        return start_up + node.size * per_byte
+
+    chosen = sizing.measure(root, True, time_map, lambda: start_up, set())
+
+    overhead = count(Map, plan(root, Rules(chosen.limit, True, lambda _: None))) * start_up
+    assert 0.08 < overhead / (overhead + root.size * per_byte) < 0.2
+
+
+def test_a_limit_that_a_small_input_held_down_rises_with_the_input():
+    small = sizing.measure(tree(range(40)), True, lambda n: 1 + n.size * 1e-7, lambda: 1, set())
+
+    assert small.limit <= 10 * LEAF
+    assert small.for_input(80 * LEAF) == small
+    assert small.for_input(40_000 * LEAF).limit > 10 * small.limit

@@ -1,0 +1,193 @@
+"""What a rerun computes, and what it tells the user."""
+
+import re
+
+from edits import prose
+from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, SUM, WORD_COUNT, WORDS, counted, python
+
+TEXT = prose(4_000_000)
+
+
+def test_an_insert_at_the_top_recomputes_only_the_top(project):
+    project.write("in", TEXT)
+    first = project.stream(*WORD_COUNT, *SMALL_SPLITS)
+    project.write("in", b"a new first line\n" + TEXT)
+
+    run = project.stream(*WORD_COUNT, *SMALL_SPLITS)
+
+    assert run.output == counted(b"a new first line\n", TEXT)
+    assert run.report.tasks_run == 1
+    assert run.report.tasks_reused == first.report.tasks_run - 1 > 20
+    assert 1 <= run.report.merges_run <= 3 < first.report.merges_run
+    assert run.report.reasons == ["in changed"]
+    assert re.fullmatch(r"reused 9\d(\.\d)?% of 4.0 MB, computed \d+ kB, .* s.*\n", run.stderr)
+    assert run.stdout == ""
+
+
+def test_measuring_the_split_size_maps_no_byte_twice(project):
+    project.write("in", TEXT)
+    reducer = python(EXAMPLE / "reducer.py")
+
+    first = project.stream("-mapper", WORDS, "-combiner", reducer, "-reducer", reducer)
+    project.append("in", b"one more\n")
+    second = project.stream("-mapper", WORDS, "-combiner", reducer, "-reducer", reducer)
+
+    assert first.report.computed_bytes == len(TEXT)
+    assert second.output == counted(TEXT, b"one more")
+    assert second.report.split_limit == first.report.split_limit
+    assert second.report.computed_bytes <= len(TEXT) // 4
+
+
+def test_merges_after_an_edit_hand_the_combiner_only_the_changed_keys(project):
+    # Every line that the combiner gets is echoed to standard error, which refold relays.
+    job = ("-mapper", WORDS, "-combiner", "sh echoing.sh", "-reducer", SUM, *SMALL_SPLITS)
+    project.write("echoing.sh", f"""awk '{{ print; print > "/dev/stderr" }}' | {SUM}""")
+    text = TEXT[:2_000_000].rpartition(b"\n")[0] + b"\n"
+    project.write("in", text)
+    project.stream(*job)
+    project.write("in", b"w1 w2\n" + text)
+
+    run = project.stream(*job, "-q")
+
+    assert run.output == counted(b"w1 w2", text)
+    mapped = len((b"w1 w2\n" + text)[: run.report.computed_bytes].split())
+    merged = run.stderr.splitlines()[mapped:]
+    assert {line.split()[0] for line in merged} == {"w1", "w2"}
+
+
+def test_the_combiner_stays_out_of_the_tree_when_keys_do_not_repeat(project):
+    text = b"".join(b"key%d\n" % n for n in range(200_000))
+    project.write("in", text)
+
+    run = project.stream(*WORD_COUNT, *SMALL_SPLITS)
+
+    assert run.output == counted(text)
+    assert run.report.tasks_run > 8
+    assert run.report.merges_run == 0
+
+
+def test_with_nothing_changed_nothing_is_read_written_or_loaded(project):
+    project.write("in", TEXT)
+    first = project.stream(*WORD_COUNT, *SMALL_SPLITS)
+    before = (project / "out/part-00000").stat()
+
+    run = project.stream(
+        *WORD_COUNT, *SMALL_SPLITS, PYTHONPROFILEIMPORTTIME="1", *("--ignore-env", "PYTHONPROFILE*")
+    )
+
+    report = run.report
+    assert (report.scanned_bytes, report.tasks_run, report.merges_run, report.reasons) == (
+        0,
+        0,
+        0,
+        [],
+    )
+    assert (report.input_bytes, report.tasks_reused) == (len(TEXT), first.report.tasks_run)
+    assert (project / "out/part-00000").stat().st_ino == before.st_ino
+    assert "refold.engine.record" in run.stderr
+    assert "refold.engine.evaluate" not in run.stderr
+
+
+def test_a_part_that_was_damaged_is_written_again_from_the_cache(project):
+    project.write("in", TEXT)
+    project.stream(*WORD_COUNT)
+    project.write("out/part-00000", "not the answer")
+
+    run = project.stream(*WORD_COUNT)
+
+    assert run.output == counted(TEXT)
+    assert (run.report.tasks_run, run.report.finishes_run) == (0, 0)
+
+
+def test_only_the_partition_whose_input_changed_is_reduced_again(project):
+    project.write("in", TEXT)
+    first = project.stream(*WORD_COUNT, *SMALL_SPLITS, "-numReduceTasks", "5")
+    project.append("in", b"newcomer\n")
+
+    run = project.stream(*WORD_COUNT, *SMALL_SPLITS, "-numReduceTasks", "5")
+
+    assert sorted(run.output.splitlines()) == sorted(counted(TEXT, b"newcomer").splitlines())
+    assert (first.report.finishes_run, run.report.finishes_run) == (5, 1)
+    assert run.report.finishes_reused == 4
+
+
+def test_reducers_and_tuning_can_change_without_mapping_again(project):
+    project.write("in", TEXT)
+    project.stream(*WORD_COUNT)
+
+    run = project.stream(
+        *WORD_COUNT, "-D", "mapred.reduce.tasks=70", "-D", "mapreduce.map.memory.mb=9"
+    )
+
+    assert len(run.parts) == 70
+    assert sorted(run.output.splitlines()) == sorted(counted(TEXT).splitlines())
+    assert run.report.tasks_run == 0
+
+
+def test_small_files_share_tasks_once_paths_are_hidden(project):
+    texts = [prose(300, seed) for seed in range(60)]
+    for number, text in enumerate(texts):
+        project.write(f"in/{number}", text)
+
+    seen, hidden = project.stream(*WORD_COUNT), project.stream(*WORD_COUNT, *HIDE_PATHS)
+
+    assert seen.output == hidden.output == counted(*texts)
+    assert (seen.report.tasks_run, hidden.report.tasks_run) == (60, 1)
+    assert "CombineTextInputFormat" in seen.stderr
+
+
+def test_refresh_replaces_results_that_the_clock_made_stale(project):
+    project.write("in", "a line\n")
+    job = ("-mapper", python("clock.py"))
+    project.write("clock.py", "import time; print(time.time_ns())")
+    first, again = project.stream(*job), project.stream(*job)
+
+    refreshed = project.stream(*job, "--refresh")
+
+    assert first.output == again.output != refreshed.output
+    assert project.stream(*job).output == refreshed.output
+    assert "--refresh" in refreshed.reasons
+
+
+def test_a_dry_run_says_what_and_why_and_does_nothing(project):
+    project.write("in", TEXT)
+    cold = project.stream(*WORD_COUNT, "--dry-run")
+    assert "would compute 4.0 MB of 4.0 MB" in cold.stdout
+    assert not (project / "out").exists()
+    project.stream(*WORD_COUNT)
+    project.append("in", b"more\n")
+
+    dry = project.stream(*WORD_COUNT, "--dry-run")
+
+    assert dry.output == counted(TEXT)
+    assert "taking about" in dry.stdout
+    assert "because in changed" in dry.stdout
+    assert dry.report.tasks_run == 0
+    assert dry.report.would_compute_bytes == project.stream(*WORD_COUNT).report.computed_bytes > 0
+
+
+def test_check_passes_a_sound_job(project):
+    project.write("in", TEXT + b"no line end")
+
+    run = project.stream(*WORD_COUNT, "--check", "--complete-lines")
+
+    assert run.output == counted(TEXT)
+    assert "gave the same output" in run.stderr
+
+
+def test_check_finds_a_job_that_depends_on_its_splits_even_on_a_small_input(project):
+    project.write("in", prose(5000))
+    old = project.stream("-mapper", "head -n 1", "-reducer", "NONE")
+
+    message = project.failure("-mapper", "head -n 1", "-reducer", "NONE", "--check")
+
+    assert "part-00000, line 2" in message
+    assert (project / "out/part-00000").read_bytes() == old.output
+
+
+def test_check_finds_a_stale_result(project):
+    project.write("in", "a line\n")
+    project.write("clock.py", "import time; print(time.time_ns())")
+    project.stream("-mapper", python("clock.py"))
+
+    assert "line 1" in project.failure("-mapper", python("clock.py"), "--check")
