@@ -32,7 +32,7 @@ class Corpus:
         return [self.files[name] for name in sorted(self.files)]
 
     def edit(self):
-        """Make one edit. Gives its name, and the size of the content that it puts in a new place."""
+        """Make one edit. Gives its name, and how much content it puts in a new place."""
         kinds = [self.insert, self.overwrite, self.delete_lines, self.append, self.truncate]
         kinds += [self.add, self.rename, self.copy, self.compress]
         kind = self._rng.choice(kinds + [self.remove] * (len(self.files) > 2))

@@ -128,7 +128,8 @@ def test_daily_runs_stay_under_the_cap_and_keep_reusing(project):
         assert run.output == echoed(*days)
         assert day == 20 or run.report.computed_bytes < run.report.input_bytes * 0.4
         evictions += size_of(project.cache) < size
-        assert (size := size_of(project.cache)) <= cap
+        size = size_of(project.cache)
+        assert size <= cap
     assert evictions >= 3
 
 

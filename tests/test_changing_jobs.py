@@ -110,6 +110,14 @@ def test_a_folder_that_the_job_itself_lists_counts_in_full(job, listing):
     assert words(job.stream(*JOB)) == "found new.list"
 
 
+def test_a_cache_in_a_folder_that_also_holds_the_project_hides_none_of_it(job):
+    job.cache = job.folder.parent
+    job.stream(*JOB)
+    job.write("stop.txt", "a")
+
+    assert words(job.stream(*JOB)) == "b"
+
+
 def test_an_edited_reducer_keeps_the_map_results(job):
     job.stream(*JOB)
     job.write("reducer.py", "import sys; print(len(sys.stdin.readlines()))")
@@ -173,6 +181,16 @@ def test_a_static_binary_is_traced(project, require):
         assert words(project.stream("-mapper", "m")) == content
 
 
+def test_a_java_mapper_is_reused(project, require):
+    require("java")
+    project.write("in", "a\n")
+    project.stream("-mapper", "java --version")
+
+    run = project.stream("-mapper", "java --version", output="other")
+
+    assert (run.report.tasks_run, run.report.warnings) == (0, [])
+
+
 def test_what_children_use_after_changing_folder_is_traced(project):
     job = script(project, "cd data && (find . -type f | sort | xargs cat)")
     project.write("data/a", "1")
@@ -218,6 +236,21 @@ def test_temporary_files_do_not_count_and_a_log_is_named(project):
 
     assert "the job wrote run.log. Splits that are reused" in first.stderr
     assert project.stream(*job).report.tasks_run == 0
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "mkdir -p d; cat d/* 2> /dev/null || echo old",
+        "[ -e d/f ] || { mkdir d; echo old > d/f; }; cat d/f",
+    ],
+)
+def test_what_a_job_makes_only_if_it_is_missing_counts(project, making):
+    job = script(project, making)
+    assert words(project.stream(*job)) == "old"
+    project.write("d/f", "new")
+
+    assert words(project.stream(*job)) == "new"
 
 
 def test_a_job_that_rewrites_what_it_reads_runs_without_reuse(project):

@@ -14,13 +14,16 @@ from project import MAP_ONLY, SMALL_SPLITS, WORDS, echoed, python
 
 TEXT = prose(2_000_000)
 ONE_AT_A_TIME = ("-reducer", "NONE", "-j", "1", *SMALL_SPLITS)
+PICKY = """
+import sys
+for line in sys.stdin:
+    assert line != "bad\\n", "a bad line"
+    print(line, end="")
+"""
 
 
 def test_a_failure_names_the_lines_and_keeps_the_other_results(project):
-    project.write(
-        "m.py",
-        "import sys\nfor line in sys.stdin:\n  assert line != 'bad\\n', 'a bad line'\n  print(line, end='')",
-    )
+    project.write("m.py", PICKY)
     lines = TEXT.splitlines(keepends=True)
     place = len(lines) * 9 // 10
     project.write("in", b"".join([*lines[:place], b"bad\n", *lines[place:]]))
@@ -209,7 +212,9 @@ def test_a_program_that_cannot_start_is_explained(project, mapper, message):
 
 def test_counters_cover_reused_splits_and_other_messages_get_through(project):
     project.write("in", TEXT)
-    mapper = """awk '{ print "reporter:counter:Lines,all,1" > "/dev/stderr" } /^odd/ { print > "/dev/stderr" }'"""
+    to_stderr = """> "/dev/stderr" """
+    count = f"""print "reporter:counter:Lines,all,1" {to_stderr}"""
+    mapper = f"awk '{{ {count} }} /^odd/ {{ print {to_stderr} }}'"
     reducer = "sh -c 'echo reporter:counter:Parts,all,1 >&2'"
     project.stream("-mapper", mapper, "-reducer", reducer, *SMALL_SPLITS)
     project.append("in", b"odd line\n")

@@ -55,6 +55,7 @@ for number, line in enumerate(sys.stdin.buffer):
     "arguments.py": """
 import os, sys
 print(sys.argv[1:], os.environ["my_setting"], os.environ["GIVEN"], open("alias").read())
+print(os.environ["mapreduce_job_reduces"], os.environ["mapred_reduce_tasks"])
 """,
 }
 
@@ -103,6 +104,10 @@ def readings(separator=b"\t"):
     return {"readings": b"".join(separator.join(row) + b"\n" for row in rows)}
 
 
+# The last two are in one order as UTF-8, and in the other as Java's UTF-16.
+LETTERS = "a\uff5a\U0001f600"
+
+
 def aggregates():
     rng, lines = (
         random.Random(1),
@@ -111,7 +116,7 @@ def aggregates():
     for _ in range(4000):
         name, n = rng.choice(["a", "b:c", "é"]), rng.randint(-1000, 1000)
         lines += [f"LongValue{kind}:{name}\t{n}" for kind in ("Sum", "Max", "Min")]
-        lines += [f"StringValue{kind}:{name}\t{rng.choice('aｚ😀')}{n}" for kind in ("Max", "Min")]
+        lines += [f"StringValue{kind}:{name}\t{rng.choice(LETTERS)}{n}" for kind in ("Max", "Min")]
         lines += [f"DoubleValueSum:{name}\t{n / 4}", f"UniqValueCount:{name}\t{n}"]
         lines += [f"ValueHistogram:{name}\tv{n % 7}" + rng.choice(["", "\t3"])]
     return {"values": "\n".join(lines).encode()}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from refold._core import digest
 from refold.engine import sizing
 from refold.engine.job import Verdict
-from refold.engine.plan import Map, Merge, Reuse, Rules, plan, walk
+from refold.engine.plan import Map, Merge, Reuse, Rules, plan, spread, walk
 from refold.engine.stored import Stored
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node, tree_over
@@ -71,6 +71,20 @@ def test_a_rerun_visits_a_path_and_not_every_task():
         assert memory.lookups < 200
 
     assert [type(step) for step in memory.run(contents, 10 * LEAF)] == [Reuse]
+
+
+def test_idle_workers_share_a_split_and_later_plans_are_not_affected():
+    steps = plan(tree(range(100)), Rules(200 * LEAF, True, lambda _: None))
+    [split] = [step.node for step in walk(steps) if isinstance(step, Map)]
+
+    shared = spread(steps, 4, 2 * LEAF)
+
+    sizes = [step.node.size for step in walk(shared) if isinstance(step, Map)]
+    assert (len(sizes), sum(sizes)) == (4, split.size)
+    assert max(sizes) <= split.size / 2
+    assert covered(shared) == list(range(100))
+    assert split.name in {step.node.name for step in walk(shared)}
+    assert count(Map, spread(steps, 4, split.size + 1)) == 1
 
 
 def test_a_job_can_skip_nodes_and_descend_into_others():

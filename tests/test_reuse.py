@@ -72,7 +72,7 @@ def test_with_nothing_changed_nothing_is_read_written_or_loaded(project):
     before = (project / "out/part-00000").stat()
 
     run = project.stream(
-        *WORD_COUNT, *SMALL_SPLITS, PYTHONPROFILEIMPORTTIME="1", *("--ignore-env", "PYTHONPROFILE*")
+        *WORD_COUNT, *SMALL_SPLITS, "--ignore-env", "PYTHONPROFILE*", PYTHONPROFILEIMPORTTIME="1"
     )
 
     report = run.report
@@ -111,17 +111,16 @@ def test_only_the_partition_whose_input_changed_is_reduced_again(project):
     assert run.report.finishes_reused == 4
 
 
-def test_reducers_and_tuning_can_change_without_mapping_again(project):
+def test_tuning_properties_can_change_for_free(project):
     project.write("in", TEXT)
-    project.stream(*WORD_COUNT)
+    project.stream(*WORD_COUNT, "-numReduceTasks", "70")
+    tuning = ("-D", "mapreduce.map.memory.mb=9", "-D", "mapred.job.name=counts")
 
-    run = project.stream(
-        *WORD_COUNT, "-D", "mapred.reduce.tasks=70", "-D", "mapreduce.map.memory.mb=9"
-    )
+    run = project.stream(*WORD_COUNT, "-D", "mapred.reduce.tasks=70", *tuning, output="other")
 
     assert len(run.parts) == 70
     assert sorted(run.output.splitlines()) == sorted(counted(TEXT).splitlines())
-    assert run.report.tasks_run == 0
+    assert (run.report.tasks_run, run.report.finishes_run) == (0, 0)
 
 
 def test_small_files_share_tasks_once_paths_are_hidden(project):

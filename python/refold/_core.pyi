@@ -7,6 +7,7 @@ VERSION: str
 INSTRUCTION_SET: str
 CHUNK_SIZE: int
 ENCODED_CHUNK_SIZE: int
+PIPE_SIZE: int
 
 class ChangedError(Exception):
     """A file no longer holds the bytes that were asked for."""

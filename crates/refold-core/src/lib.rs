@@ -4,6 +4,7 @@ pub mod chunk;
 pub mod digest;
 mod error;
 pub mod folders;
+pub mod paced;
 pub mod runs;
 pub mod scan;
 pub mod streaming;

@@ -7,7 +7,7 @@ use tempfile::{TempDir, tempdir};
 type Records = Vec<(Vec<u8>, Vec<u8>)>;
 
 fn records(most: usize) -> impl Strategy<Value = Records> {
-    let key = "(longer than a prefix)?[\0ab]{0,3}".prop_map(String::into_bytes);
+    let key = "(longer than a prefix)?[\0ab]{0,3}(\0\0\0[\0a]{0,3})?".prop_map(String::into_bytes);
     prop::collection::vec((key, prop::collection::vec(any::<u8>(), 0..3)), 0..most)
 }
 

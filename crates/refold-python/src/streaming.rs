@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use refold_core::chunk::Chunk;
+use refold_core::paced::{PIPE_SIZE, Paced};
 use refold_core::runs;
 use refold_core::streaming::{self, KeyFields, KeySpec, Layout, Order, Partitioner, aggregate};
 
@@ -36,7 +37,7 @@ fn feed_input(
     chunks: &[u8],
     pipe: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
-    let (py, file, pipe) = (file.py(), duplicate(file)?, duplicate(pipe)?);
+    let (py, file, pipe) = (file.py(), duplicate(file)?, Paced::new(duplicate(pipe)?));
     detached(py, || streaming::feed_input(&file, offset, size, &Chunk::decode(chunks)?, pipe))
 }
 
@@ -47,7 +48,7 @@ fn collect_lines(
     separator: &[u8],
     out: PathBuf,
 ) -> PyResult<Counts> {
-    let (py, pipe) = (pipe.py(), duplicate(pipe)?);
+    let (py, pipe) = (pipe.py(), Paced::new(duplicate(pipe)?));
     detached(py, || streaming::collect_lines(pipe, &layout(fields), separator, &out).map(counts))
 }
 
@@ -77,13 +78,13 @@ impl Records {
         fields: (Vec<u8>, usize),
         out: PathBuf,
     ) -> PyResult<Counts> {
-        let (py, pipe, layout) = (pipe.py(), duplicate(pipe)?, layout(fields));
+        let (py, pipe, layout) = (pipe.py(), Paced::new(duplicate(pipe)?), layout(fields));
         detached(py, || streaming::collect_sorted(pipe, &layout, &self.order, &self.scratch, &out))
             .map(counts)
     }
 
     fn feed(&self, runs: Vec<PathBuf>, separator: &[u8], pipe: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (py, pipe) = (pipe.py(), duplicate(pipe)?);
+        let (py, pipe) = (pipe.py(), Paced::new(duplicate(pipe)?));
         detached(py, || streaming::feed_records(&runs, &self.scratch, &self.order, separator, pipe))
     }
 
@@ -128,6 +129,7 @@ impl Records {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("PIPE_SIZE", PIPE_SIZE)?;
     module.add_function(wrap_pyfunction!(feed_input, module)?)?;
     module.add_function(wrap_pyfunction!(collect_lines, module)?)?;
     module.add_function(wrap_pyfunction!(write_lines, module)?)?;

@@ -84,6 +84,10 @@ class Cache:
         if status.st_mode & 0o077:
             os.chmod(self.root, status.st_mode & 0o700)
 
+    def own_folder(self) -> str:
+        """The highest folder that holds the cache and nothing of the user's."""
+        return self.folder if os.listdir(self.folder) == [FORMAT] else self.root
+
     def _note_damage(self) -> None:
         self._warn(f"part of the cache in {self.folder} was damaged or missing, and is rebuilt")
 

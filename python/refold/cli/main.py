@@ -1,6 +1,8 @@
 """The `refold` command: picks the subcommand, and turns failures into exit statuses."""
 
 import argparse
+import contextlib
+import resource
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     stream.register(commands.add_parser)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _allow_open_files()
     try:
         arguments = parser.parse_args(argv)
         arguments.run(arguments)
@@ -29,3 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
         return 130
     return 0
+
+
+def _allow_open_files() -> None:
+    """Each task may merge 64 files at once, which outgrows the usual soft limit on many cores."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

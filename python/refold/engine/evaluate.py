@@ -13,7 +13,7 @@ from refold.cache.store import Result
 from refold.engine import sizing, stored
 from refold.engine.attempts import Attempt
 from refold.engine.job import Job, Split
-from refold.engine.plan import Map, Merge, Reuse, Rules, Step, plan, walk
+from refold.engine.plan import Map, Merge, Reuse, Rules, Step, plan, spread, walk
 from refold.engine.sizing import Sizing
 from refold.engine.stored import ReplacedMerges, Stored
 from refold.executors.base import Executor
@@ -49,6 +49,8 @@ class _Evaluation:
         sizes = self._sizing(root, opened)
         steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, job.choose, opened))
         job.identity.confirm()
+        if sizes.start_up and not self._options.split_size:
+            steps = spread(steps, self._executor.workers, sizes.worth_halving())
 
         # Equal stretches of the input have one name, and are computed once.
         distinct = {step.node.name: step for step in walk(steps)}.values()

@@ -85,5 +85,5 @@ class Job(Protocol):
         """One result that stands for `results`, or None if that would cost more than it saves.
 
         It must be associative, and need be neither commutative nor invertible. `earlier` may
-        make it faster, and must not change what it gives.
+        make it faster, and must not change the job's answer.
         """

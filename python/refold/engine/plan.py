@@ -64,6 +64,31 @@ def plan(node: Node, rules: Rules) -> list[Step]:
     return [Merge(node, steps)]
 
 
+def spread(steps: Sequence[Step], workers: int, smallest: int) -> list[Step]:
+    """Halve the largest splits while workers would stand idle, if they have `smallest` bytes.
+
+    A small edit then takes less time than its split would. The split still gets its entry, so
+    later plans are as they would have been.
+    """
+    maps = {step.node.name: step.node for step in walk(steps) if isinstance(step, Map)}
+    halved: dict[bytes, Sequence[Node]] = {}
+    nodes = list(maps.values())
+    while nodes and len(maps) + len(halved) < workers:
+        nodes.remove(node := max(nodes, key=lambda node: node.size))
+        if node.size >= smallest and (halves := node.halves(even=True)):
+            halved[node.name] = halves
+            nodes += halves
+
+    def rebuilt(step: Step) -> Step:
+        if isinstance(step, Merge):
+            return Merge(step.node, [rebuilt(part) for part in step.steps])
+        if isinstance(step, Map) and step.node.name in halved:
+            return Merge(step.node, [rebuilt(Map(half)) for half in halved[step.node.name]])
+        return step
+
+    return [rebuilt(step) for step in steps] if halved else list(steps)
+
+
 def _holds_a_result(node: Node, rules: Rules) -> bool:
     if node.name in rules.opened:
         return True

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from refold import text
 from refold._core import digest
@@ -32,7 +33,7 @@ class Run:
         self._executor = executor
         self._cache, self._report = attempt.cache, attempt.report
         self._last = self._cache.load(name) or {}
-        self._record: dict[str, object] = {}
+        self._record: dict[str, Any] = {}
 
     def each(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """Run `tasks` side by side, and give their values in order."""
@@ -80,8 +81,11 @@ class Run:
 
         if report.tasks_run or report.merges_run or report.would_run_tasks:
             reasons = [*(() if same_job else job.identity.reasons), *self.changes.reasons()]
-            fallback = "some results were not in the cache" if self._last else "the input is new"
-            report.explain(*reasons or [fallback])
+            paths = text.some(list(self._record["files"]))
+            new = f"the job has not finished on {paths} in this folder before"
+            report.explain(
+                *reasons or ["some results were not in the cache" if self._last else new]
+            )
         return [result for part in answer for result in part.results]
 
     def finish(
@@ -96,6 +100,7 @@ class Run:
         report.finishes_reused += len(done)
         if len(done) < len(steps):
             self.explain_finish(identity)
+            report.reasons = report.reasons or ["the last step's output was not in the cache"]
 
         def store(name: bytes, result: Result, seconds: float) -> None:
             report.finishes_run += 1
@@ -114,7 +119,7 @@ class Run:
         """Say why the last step runs. A dry run calls this in place of `finish`."""
         if self._last.get("finish") != identity.digest.hex():
             self._report.explain(*identity.reasons)
-        elif not self._report.reasons:
+        if not self._report.reasons:
             self._report.explain(*self.changes.reasons())
         if self.attempt.options.dry_run and self._report.reasons:
             self._report.foresee(0, 0, self._last.get("finish seconds"))

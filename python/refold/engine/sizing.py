@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refold.inputs.tree import Node
 
-_START_UP_SHARE = 0.15
+_START_UP_SHARE = 0.125
 _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 # Up to this size an input is one split, and nothing is measured.
 _SMALL_INPUT = 256 << 10
@@ -27,6 +27,10 @@ class Sizing(NamedTuple):
 
     def seconds(self, tasks: int, size: int) -> float | None:
         return tasks * self.start_up + size * self.seconds_per_byte if self.start_up else None
+
+    def worth_halving(self) -> int:
+        """The size from which each half of a split takes longer than its start-up."""
+        return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
 
     def for_input(self, size: int) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""

@@ -20,13 +20,18 @@ class Access(NamedTuple):
     # The file just before the task first used it.
     stamp: tuple[int, ...] | None
 
+    @property
+    def was_file(self) -> bool:
+        return self.stamp is not None and stat.S_ISREG(self.stamp[0])
+
 
 def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str, str]]:
     """Each aspect and portable path that mattered. Raises if one changed under the task."""
-    made = tuple(a.path + "/" for a in accesses if a.uses & _core.CREATED and a.stamp is None)
-    for path, uses, before in accesses:
-        is_file = before is not None and stat.S_ISREG(before[0])
-        if path.startswith(made) or "/__pycache__" in path:
+    made = (a.path for a in accesses if a.uses & _core.CREATED and a.stamp is None)
+    temporary = tuple(path + "/" for path in made if not os.path.lexists(path))
+    for access in accesses:
+        (path, uses, before), is_file = access, access.was_file
+        if (path + "/").startswith(temporary) or _is_bookkeeping(path):
             continue
         if files.is_own(path) and not (is_file and uses & _core.READ):
             continue
@@ -47,6 +52,11 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
             yield from ((Aspect.FILE, files.portable(p)) for p in _interpreters(path))
 
 
+def _is_bookkeeping(path: str) -> bool:
+    """What Python and the JVM keep for themselves."""
+    return "/__pycache__" in path or path.startswith("/tmp/hsperfdata_")
+
+
 def _require_as_before(path: str, before: tuple[int, ...] | None, name: str) -> None:
     """Called after the caller has taken the state, which is then the one that the task saw."""
     if Stamp.if_any(path) != before:
@@ -58,7 +68,7 @@ def left_written(accesses: Sequence[Access], files: Files) -> list[str]:
         files.portable(path)
         for path, uses, before in accesses
         if uses & _core.WRITTEN
-        and "/__pycache__" not in path
+        and not _is_bookkeeping(path)
         and os.path.isfile(path)
         and Stamp.if_any(path) != before
     ]

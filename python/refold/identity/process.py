@@ -17,7 +17,6 @@ T = TypeVar("T")
 # It leads the commands' process group, and kills that group when its input closes. The kernel
 # closes that input however refold ends, `kill -9` included.
 _WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU; read _; kill -9 0"]
-_PIPE_SIZE = 256 << 10
 
 
 class Ended(NamedTuple, Generic[T]):
@@ -100,4 +99,4 @@ def _widen(*pipes: IO[bytes]) -> None:
     """Fewer context switches, where the system has the call and the user's quota allows."""
     with contextlib.suppress(AttributeError, OSError):
         for pipe in pipes:
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _core.PIPE_SIZE)

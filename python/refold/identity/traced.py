@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from refold import text
-from refold._core import digest
+from refold._core import WRITTEN, digest
 from refold.engine.attempts import Attempt
 from refold.errors import IdentityLostError
 from refold.identity import accesses
@@ -50,6 +50,7 @@ class TracedIdentity:
         self._declared = {
             (str(aspect), path, files.state(aspect, path)) for aspect, path in declared
         }
+        self._noted: set[Access] = set()
         self.written: set[str] = set()
 
         self.digest = os.urandom(32)
@@ -69,7 +70,7 @@ class TracedIdentity:
         for name in map(bytes.fromhex, self._cache.load(self._key) or ()):
             if version := self._cache.load(name):
                 if not (differences := self._differences(version)):
-                    self.digest, self.reasons, self._saved = name, version["reasons"], True
+                    self.digest, self._saved = name, True
                     self._dependencies = _listed(version)
                     return
                 self.reasons = self.reasons or differences
@@ -108,10 +109,13 @@ class TracedIdentity:
                 f"the {self._role} runs a program that cannot be traced (see --no-trace)"
             )
         self.written.update(accesses.left_written(seen, self._files))
-        used = accesses.dependencies(seen, self._files)
+        # A task mostly repeats what others did. Only a file can change between its use and now.
+        fresh = [access for access in seen if access not in self._noted or access.was_file]
+        used = accesses.dependencies(fresh, self._files)
         found = {(str(aspect), path, self._files.state(aspect, path)) for aspect, path in used}
         self._require_unchanged(self._declared)
         self.save(found)
+        self._noted.update(access for access in fresh if not access.uses & WRITTEN)
 
     def save(self, found: Iterable[_Dependency] = ()) -> None:
         with self._lock:
@@ -131,7 +135,7 @@ class TracedIdentity:
     def _begin_version(self) -> dict[str, object]:
         others = [] if self._attempt.options.refresh else self._cache.load(self._key) or []
         self._cache.save(self._key, [self.digest.hex(), *others][:_VERSIONS])
-        return {"environment": self._environment, "reasons": self.reasons, "dependencies": []}
+        return {"environment": self._environment, "dependencies": []}
 
     def _load(self) -> Any:
         if (version := self._cache.load(self.digest)) is None:

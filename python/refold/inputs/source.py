@@ -1,6 +1,7 @@
 """A scanned file, and pieces of it that a task can read."""
 
 import contextlib
+import errno
 import os
 import threading
 from collections.abc import Iterator
@@ -78,10 +79,17 @@ class Source:
         return self._copy
 
 
-def open_input(path: str) -> IO[bytes]:
+@contextlib.contextmanager
+def open_input(path: str) -> Iterator[IO[bytes]]:
+    opened = False
     try:
-        return open(path, "rb", buffering=0)
+        with open(path, "rb", buffering=0) as file:
+            opened = True
+            yield file
     except OSError as error:
+        # Whoever reads it also writes, and a full disk or a closed pipe is not the input's fault.
+        if opened and error.errno not in (errno.EIO, errno.ESTALE):
+            raise
         raise unreadable(path, error) from None
 
 

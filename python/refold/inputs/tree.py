@@ -7,6 +7,7 @@ Invariant: a node's name covers its bytes, their context, and whether they start
 names therefore mean that any job gives equal results.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from refold import _core
@@ -34,17 +35,22 @@ class Node:
         # Whether `halves` made it out of some of a node's children.
         self.is_group = is_group
 
-    def halves(self) -> Sequence["Node"]:
+    def halves(self, even: bool = False) -> Sequence["Node"]:
         """The children in two groups, parted at the highest mark. A leaf has none.
 
         Sizes go up about eightfold from a node to its parent, and groups fill that gap, so splits
         can be near any limit. Marks decide, so an edit leaves the other groups as they were.
+        `even` gives that up for halves of about one size.
         """
         children = self._children()
         count = len(children)
         if not count:
             return ()
-        at = max(range(1, count), key=lambda i: (children[i].mark, -abs(2 * i - count)))
+        if even:
+            ends = list(itertools.accumulate(child.size for child in children))
+            at = min(range(1, count), key=lambda i: abs(2 * ends[i - 1] - self.size))
+        else:
+            at = max(range(1, count), key=lambda i: (children[i].mark, -abs(2 * i - count)))
         return _group(children[:at]), _group(children[at:])
 
     def pieces(self) -> list[Piece]:

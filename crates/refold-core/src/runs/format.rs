@@ -62,9 +62,18 @@ pub fn values(packed: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// The first 8 bytes of a key as a number, which settles most comparisons.
 #[inline]
 pub(super) fn prefix(key: &[u8]) -> u64 {
-    match key.first_chunk() {
-        Some(first) => u64::from_be_bytes(*first),
-        None => (key.iter().zip((0..8).rev())).map(|(&b, at)| u64::from(b) << (8 * at)).sum(),
+    // A short key is covered by loads that overlap, which spares a loop of uncertain length.
+    let len = key.len();
+    if let Some(first) = key.first_chunk() {
+        u64::from_be_bytes(*first)
+    } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        let [first, last] = [first, last].map(|word| u64::from(u32::from_be_bytes(*word)));
+        first << 32 | last << (64 - 8 * len)
+    } else if len > 0 {
+        let byte = |at: usize| u64::from(key[at]) << (56 - 8 * at);
+        byte(0) | byte(len / 2) | byte(len - 1)
+    } else {
+        0
     }
 }
 

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::format::{RunWriter, Totals};
+use super::format::{RunReader, RunWriter, Totals, prefix};
 use super::merge::Merge;
 use crate::Result;
 
@@ -24,38 +24,6 @@ pub struct Earlier {
     pub merged: PathBuf,
 }
 
-/// One key's packed values, by where they came from.
-#[derive(Default)]
-struct Group {
-    key: Vec<u8>,
-    present: Vec<u8>,
-    added: Vec<u8>,
-    removed: Vec<u8>,
-    merged: Vec<u8>,
-    /// The first and the last present run that has the key.
-    runs: Option<(usize, usize)>,
-}
-
-impl Group {
-    /// The key's combined values, if they are known without the combiner.
-    fn settled(&self, has_earlier: bool) -> Option<&[u8]> {
-        match self.runs {
-            Some((first, last)) if first != last => {
-                (has_earlier && self.added == self.removed).then_some(&self.merged)
-            }
-            _ => Some(&self.present),
-        }
-    }
-
-    fn restart(&mut self, key: &[u8]) {
-        key.clone_into(&mut self.key);
-        for values in [&mut self.present, &mut self.added, &mut self.removed, &mut self.merged] {
-            values.clear();
-        }
-        self.runs = None;
-    }
-}
-
 /// Writes each key of `runs` to `settled` or to `contested`, and gives the totals of both.
 /// Gives `None` if a key's values are too many to be worth combining.
 pub fn sift(
@@ -64,38 +32,131 @@ pub fn sift(
     settled: &Path,
     contested: &Path,
 ) -> Result<Option<(Totals, Totals)>> {
-    let mut all = runs.to_vec();
-    if let Some(earlier) = earlier {
-        all.extend(earlier.removed.iter().chain([&earlier.merged]).cloned());
-    }
-    let added = earlier.map_or(0..0, |earlier| earlier.added.clone());
-    let (mut settled, mut contested) = (RunWriter::create(settled)?, RunWriter::create(contested)?);
-    let mut write = |group: &Group| match group.settled(earlier.is_some()) {
-        Some(packed) => settled.push_packed(&group.key, packed),
-        None => contested.push_packed(&group.key, &group.present),
+    let mut out =
+        Outputs { settled: RunWriter::create(settled)?, contested: RunWriter::create(contested)? };
+    let complete = match earlier {
+        Some(earlier) => sift_changes(runs, earlier, &mut out)?,
+        None => for_each_key(runs, runs.len(), |key, group, _| out.write(key, group))?,
     };
+    Ok(if complete { Some((out.settled.finish()?, out.contested.finish()?)) } else { None })
+}
 
-    let (mut entries, mut group) = (Merge::open_all(&all)?, Group::default());
-    while let Some(entry) = entries.next_entry()? {
-        if entry.key != group.key {
-            write(&group)?;
-            group.restart(entry.key);
+/// Only the changed stretch goes through a heap. The other runs are skimmed for the changed keys.
+fn sift_changes(runs: &[PathBuf], earlier: &Earlier, out: &mut Outputs) -> Result<bool> {
+    let mut present = runs.iter().map(|run| Skimmer::open(run)).collect::<Result<Vec<_>>>()?;
+    let (mut merged, mut group) = (Skimmer::open(&earlier.merged)?, Group::default());
+    let stretch = [&runs[earlier.added.clone()], &earlier.removed].concat();
+    let complete = for_each_key(&stretch, earlier.added.len(), |key, added, removed| {
+        if added.packed == removed.packed {
+            return Ok(true);
         }
-        if entry.run < runs.len() {
-            group.runs = Some((group.runs.map_or(entry.run, |(first, _)| first), entry.run));
-            group.present.extend_from_slice(entry.packed);
-            if added.contains(&entry.run) {
-                group.added.extend_from_slice(entry.packed);
+        merged.skim(Some(key), |key, packed| out.settled.push_packed(key, packed), |_| ())?;
+        group.clear();
+        for (index, run) in present.iter_mut().enumerate() {
+            run.skim(Some(key), |_, _| Ok(()), |packed| group.add(index, packed))?;
+        }
+        out.write(key, &group)
+    })?;
+    merged.skim(None, |key, packed| out.settled.push_packed(key, packed), |_| ())?;
+    Ok(complete)
+}
+
+/// Hands `consume` each key, with its values in the first `count` runs and those in the rest.
+/// Stops and gives false if `consume` does, or at a group that is too large.
+fn for_each_key(
+    runs: &[PathBuf],
+    count: usize,
+    mut consume: impl FnMut(&[u8], &Group, &Group) -> Result<bool>,
+) -> Result<bool> {
+    let mut entries = Merge::open_all(runs)?;
+    let (mut key, mut first, mut rest) = (Vec::new(), Group::default(), Group::default());
+    while let Some(entry) = entries.next_entry()? {
+        if entry.key != key {
+            if !consume(&key, &first, &rest)? {
+                return Ok(false);
             }
-            if group.present.len() > LARGEST_GROUP {
-                return Ok(None);
-            }
-        } else if entry.run < all.len() - 1 {
-            group.removed.extend_from_slice(entry.packed);
-        } else {
-            group.merged.extend_from_slice(entry.packed);
+            entry.key.clone_into(&mut key);
+            first.clear();
+            rest.clear();
+        }
+        let group = if entry.run < count { &mut first } else { &mut rest };
+        group.add(entry.run, entry.packed);
+        if group.is_too_large() {
+            return Ok(false);
         }
     }
-    write(&group)?;
-    Ok(Some((settled.finish()?, contested.finish()?)))
+    consume(&key, &first, &rest)
+}
+
+/// One key's packed values, and the first and last run that they came from.
+#[derive(Default)]
+struct Group {
+    packed: Vec<u8>,
+    runs: Option<(usize, usize)>,
+}
+
+impl Group {
+    fn add(&mut self, run: usize, packed: &[u8]) {
+        self.runs = Some((self.runs.map_or(run, |(first, _)| first), run));
+        if !self.is_too_large() {
+            self.packed.extend_from_slice(packed);
+        }
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.packed.len() > LARGEST_GROUP
+    }
+
+    fn clear(&mut self) {
+        self.packed.clear();
+        self.runs = None;
+    }
+}
+
+struct Outputs {
+    settled: RunWriter,
+    contested: RunWriter,
+}
+
+impl Outputs {
+    /// Gives false if the group was too large, and so has lost values.
+    fn write(&mut self, key: &[u8], group: &Group) -> Result<bool> {
+        let several = group.runs.is_some_and(|(first, last)| first != last);
+        let writer = if several { &mut self.contested } else { &mut self.settled };
+        writer.push_packed(key, &group.packed)?;
+        Ok(!group.is_too_large())
+    }
+}
+
+/// A run that is read in step with a rising sequence of keys.
+struct Skimmer {
+    run: RunReader,
+    more: bool,
+}
+
+impl Skimmer {
+    fn open(path: &Path) -> Result<Self> {
+        let mut run = RunReader::open(path)?;
+        Ok(Self { more: run.advance()?, run })
+    }
+
+    /// Moves past `key`, or to the end. Entries before it go to `before`, and its own to `at`.
+    fn skim(
+        &mut self,
+        key: Option<&[u8]>,
+        mut before: impl FnMut(&[u8], &[u8]) -> Result<()>,
+        mut at: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let goal = key.map(|key| (prefix(key), key));
+        while self.more {
+            let (own, packed) = (self.run.key(), self.run.packed());
+            match goal.map(|goal| (prefix(own), own).cmp(&goal)) {
+                Some(std::cmp::Ordering::Greater) => break,
+                Some(std::cmp::Ordering::Equal) => at(packed),
+                _ => before(own, packed)?,
+            }
+            self.more = self.run.advance()?;
+        }
+        Ok(())
+    }
 }

@@ -68,7 +68,7 @@ pub fn feed_records(
     out: impl Write,
 ) -> Result<()> {
     let (mut entries, mut out) =
-        (Merge::open(runs, scratch)?, BufWriter::with_capacity(64 << 10, out));
+        (Merge::open(runs, scratch)?, BufWriter::with_capacity(128 << 10, out));
     let mut start = Vec::new();
     while let Some(entry) = entries.next_entry()? {
         order.load(entry.key).clone_into(&mut start);

@@ -20,7 +20,6 @@ T = TypeVar("T")
 _OLD_NAMES = {
     "mapreduce_job_id": "mapred_job_id",
     "mapreduce_job_maps": "mapred_map_tasks",
-    "mapreduce_job_reduces": "mapred_reduce_tasks",
     "mapreduce_task_id": "mapred_tip_id",
     "mapreduce_task_attempt_id": "mapred_task_id",
     "mapreduce_task_ismap": "mapred_task_is_map",
@@ -61,14 +60,14 @@ class Command:
         self._argv = argv
         self._identity = identity
         self._site = site
-        self._environment = {
-            **os.environ,
+        self._given = {
             "TMPDIR": site.workplace.temporary,
             # Python trusts a .pyc while its source has the same size and the same second of
             # mtime. One written by a task could hide a quick edit from the next run's tasks.
             "PYTHONDONTWRITEBYTECODE": "1",
             **dict(site.surroundings.variables),
         }
+        self._inherited = dict(os.environ)
 
     def start_up(self, variables: Mapping[str, str]) -> None:
         """Run it on no input, to be timed. What it says and how it ends do not matter."""
@@ -112,7 +111,7 @@ class Command:
         collect: Callable[[IO[bytes]], T],
     ) -> Ended[T]:
         launcher, folder = self._site.launcher, self._site.workplace.folder
-        environment = {**variables, **self._environment}
+        environment = {**self._inherited, **variables, **self._given}
         try:
             return launcher.run(self._argv, environment, folder, stderr, feed, collect)
         except OSError as error:

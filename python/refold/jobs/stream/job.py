@@ -19,7 +19,7 @@ from refold.shuffle.runs import Run
 
 
 class StreamJob:
-    """A result is one sorted run with every partition's keys, so the reducers can change freely."""
+    """A result is one sorted run with every partition's keys."""
 
     merge_identity = b""
     batch_size = 0

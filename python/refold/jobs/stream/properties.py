@@ -79,9 +79,9 @@ class Properties:
                 raise UsageError(f"-D {definition} would change the answer, and is not supported")
             self._values[name] = value
 
-    def peek(self, name: str) -> str | None:
-        """A value that is not passed on to commands."""
-        return self._values.get(name)
+    def define(self, name: str, value: str) -> None:
+        self._obeyed.add(name)
+        self._values[name] = value
 
     def text(self, name: str, default: str = "") -> str:
         self._obeyed.add(name)

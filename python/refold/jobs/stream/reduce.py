@@ -72,7 +72,7 @@ class Reducing:
         side, out = self._side, self._scratch.new_path()
         paths = [result.path for result in partition]
         totals, counted = reducer.run(
-            task_variables(index, mapreduce_job_reduces=str(side.partitions)),
+            task_variables(index),
             lambda pipe: self._records.feed(paths, side.input_separator, pipe),
             lambda pipe: _core.collect_lines(pipe, side.layout, side.output_separator, out),
             lambda: f"partition {index}",

@@ -21,8 +21,7 @@ def run_stream(settings: Settings, tracing: Tracing, options: Options, report: R
 
 def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     options, output = attempt.options, Output(settings.output)
-    own = [output.path, attempt.cache.root]
-    own += [] if attempt.cache.folder == os.getcwd() else [attempt.cache.folder]
+    own = [output.path, attempt.cache.own_folder()]
     own += [os.path.realpath(options.report)] if options.report else []
     prepare = functools.partial(Prepared, settings, tracing, tuple(own))
 

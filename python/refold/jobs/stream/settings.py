@@ -132,10 +132,12 @@ def _map_side(flags: Flags, properties: Properties, reduce: ReduceSide) -> MapSi
 
 
 def _reduce_side(flags: Flags, properties: Properties) -> ReduceSide:
-    count = flags.reduces or properties.peek("mapreduce.job.reduces") or "1"
+    count = flags.reduces or properties.text("mapreduce.job.reduces", "1")
     partitions = whole_number(count, "-numReduceTasks", _MOST_REDUCERS)
     if flags.reducer == "NONE":
         partitions = 0
+    # Some mappers choose their keys by it.
+    properties.define("mapreduce.job.reduces", str(partitions))
     runs_reducer = partitions > 0 and (flags.reducer or "").lower() != "aggregate"
     output_separator = properties.text("mapreduce.output.textoutputformat.separator", "\t")
     return ReduceSide(

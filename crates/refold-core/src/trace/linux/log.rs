@@ -37,8 +37,12 @@ impl Log {
             Event::Make(_) if stamp.is_none() => WRITTEN | CREATED,
             Event::Make(_) => EXAMINED,
         };
-        // What a command reads back of its own work is no input to it.
-        *uses |= if (*uses | added) & CREATED == 0 { added } else { added & (WRITTEN | CREATED) };
+        // What a command reads back of its own work is no input to it, unless it first asked whether
+        // the file was there: then it may well use one that it did not make.
+        let own = (*uses | added) & CREATED != 0;
+        let asked = *uses & EXAMINED != 0;
+        let ignored = if asked { EXAMINED } else { EXAMINED | READ | EXECUTED };
+        *uses |= if own { added & !ignored } else { added };
     }
 
     pub fn accesses(&self) -> Vec<Access> {
