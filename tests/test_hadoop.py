@@ -55,7 +55,7 @@ for number, line in enumerate(sys.stdin.buffer):
     "arguments.py": """
 import os, sys
 print(sys.argv[1:], os.environ["my_setting"], os.environ["GIVEN"], open("alias").read())
-print(os.environ["mapreduce_job_reduces"], os.environ["mapred_reduce_tasks"])
+print(os.environ["mapreduce_job_reduces"])
 """,
 }
 

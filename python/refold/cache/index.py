@@ -4,13 +4,15 @@ import contextlib
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from refold._core import digest
 
 KEY_SIZE = 32
 _BUSY_SECONDS = 120
+# The limit of SQLite before 3.32.
+_MOST_PARAMETERS = 999
 
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum BLOB, refs BLOB, value BLOB);
@@ -64,12 +66,20 @@ class Index:
             yield
 
     def get(self, key: bytes) -> bytes | None:
-        sql = "SELECT checksum, CAST(value AS BLOB) FROM entries WHERE key = ?"
-        for checksum, value in self.query(sql, key):
-            if isinstance(value, bytes) and checksum == digest(key, value):
-                return value
-            self._on_damage()
-        return None
+        return self.get_many([key]).get(key)
+
+    def get_many(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The intact entries among `keys`."""
+        found = {}
+        for start in range(0, len(keys), _MOST_PARAMETERS):
+            some = keys[start : start + _MOST_PARAMETERS]
+            sql = "SELECT key, checksum, CAST(value AS BLOB) FROM entries WHERE key IN ({})"
+            for key, checksum, value in self.query(sql.format(",".join("?" * len(some))), *some):
+                if isinstance(value, bytes) and checksum == digest(key, value):
+                    found[key] = value
+                else:
+                    self._on_damage()
+        return found
 
     def put(self, key: bytes, value: bytes, refs: Iterable[bytes] = ()) -> None:
         """`refs` are the keys and result digests that stay live for as long as this entry does."""

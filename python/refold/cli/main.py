@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import resource
 import signal
 import sys
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files()
+    # A run makes a few objects for each input file, and hardly any cycles.
+    gc.set_threshold(500_000)
     try:
         arguments = parser.parse_args(argv)
         arguments.run(arguments)

@@ -80,11 +80,11 @@ class _Evaluation:
         return answer
 
     def _lookup(self, node: Node) -> Stored | None:
-        if node.name not in self._known:
+        if node.name not in self._known and not self._job.identity.is_new:
             self._known[node.name] = stored.load(
                 self._cache, digest(self._merge_identity, node.name)
             ) or stored.load(self._cache, digest(self._map_identity, node.name))
-        return self._known[node.name]
+        return self._known.get(node.name)
 
     def _answers(self, steps: Sequence[Step]) -> list[Stored]:
         return [answer for step in steps if (answer := self._known.get(step.node.name))]

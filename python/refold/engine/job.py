@@ -27,6 +27,10 @@ class Identity(Protocol):
     def digest(self) -> bytes: ...
 
     @property
+    def is_new(self) -> bool:
+        """Whether it is known that nothing was stored under it before this run."""
+
+    @property
     def reasons(self) -> Sequence[str]:
         """Sentences on why results from before this identity do not serve."""
 

@@ -64,6 +64,7 @@ class TracedIdentity:
             self.reasons = ["--refresh was given"]
         else:
             self._find_version()
+        self.is_new = not self._saved
         self._cache.kept.update((self._key, self.digest))
 
     def _find_version(self) -> None:

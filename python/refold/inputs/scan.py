@@ -63,14 +63,21 @@ class Scanner:
 
     def scan(self, files: Sequence[Found], threads: int) -> list[Source]:
         """One task. It uses up to `threads` threads inside each file."""
+        keys = [self._key(os.fsencode(os.path.join(self._cwd, found.path))) for found in files]
+        self._cache.kept.update(keys)
+        stored = {} if self._options.refresh else self._cache.index.get_many(keys)
         sources: list[Source] = []
         learnt: list[_Entry] = []
         try:
-            for found in files:
+            for key, (path, stamp) in zip(keys, files, strict=True):
                 copy = self._cache.scratch.new_path()
-                record = self._record(found, threads, copy, learnt)
+                usable = key in stored and path not in self._doubted
+                record = _Record.decode(stored[key]) if usable else None
+                if not record or not self._is_unchanged(record, stamp):
+                    record, refs = self._read(path, record, threads, copy, learnt)
+                    learnt.append((key, record.encode(), refs))
                 whole_lines = self._options.complete_lines
-                sources.append(Source(found.path, record.head, record.chunks, whole_lines, copy))
+                sources.append(Source(path, record.head, record.chunks, whole_lines, copy))
         except _core.ChangedError:
             raise InputChangedError(files[len(sources)].path) from None
         if learnt:
@@ -82,16 +89,11 @@ class Scanner:
     def _key(self, *parts: bytes) -> bytes:
         return _core.digest(b"chunks of %d" % self._options.chunk_size, *parts)
 
-    def _record(self, found: Found, threads: int, copy: str, learnt: list[_Entry]) -> _Record:
-        path, codec = found.path, codec_of(found.path)
-        key = self._key(os.fsencode(os.path.join(self._cwd, path)))
-        self._cache.kept.add(key)
-        doubted = self._options.refresh or path in self._doubted
-        stored = None if doubted else self._cache.index.get(key)
-        known = _Record.decode(stored) if stored else None
-        if known and self._is_unchanged(known, found.stamp):
-            return known
-
+    def _read(
+        self, path: str, known: _Record | None, threads: int, copy: str, learnt: list[_Entry]
+    ) -> tuple[_Record, list[bytes]]:
+        """A new record, and the entries that belong to it."""
+        codec = codec_of(path)
         with open_input(path) as file:
             stamp = Stamp.of(file.fileno())
             settled, vouched, refs = stamp.settled(), False, []
@@ -102,9 +104,7 @@ class Scanner:
             else:
                 seen = stamp._replace(size=min(stamp.size, self._sizes.get(path, stamp.size)))
                 chunks, vouched = self._scan_plain(file, seen, known, threads)
-            record = _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks)
-        learnt.append((key, record.encode(), refs))
-        return record
+            return _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks), refs
 
     def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:
         trusted = known.settled and (self._options.append_only or not known.vouched)
