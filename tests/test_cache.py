@@ -67,6 +67,19 @@ def test_damage_is_noticed_and_repaired(project, what, how):
     assert repaired.report.warnings == []
 
 
+@pytest.mark.parametrize("place", [b"\x10\x00\x02", b"CREATE TABLE entries"])
+def test_a_damaged_header_or_schema_is_repaired(project, place):
+    project.write("in", TEXT)
+    project.stream(*JOB)
+    index = project.cache / "v1/index.sqlite"
+    index.write_bytes(index.read_bytes().replace(place, place[:2] + b"\xb3" + place[3:], 1))
+
+    run = project.stream(*JOB, output="other")
+
+    assert (run.output, run.report.incremental) == (counted(TEXT), True)
+    assert "damaged" in run.stderr
+
+
 def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path):
     project.write("in", TEXT)
     project.stream(*JOB)

@@ -282,6 +282,7 @@ def test_globs_lists_and_folders(project):
 
     assert read("b/1,a") == ["b/1", "a/1", "a/2"]
     assert read("{b,a}/[1]") == ["a/1", "b/1"]
+    assert read("a/[^1]") == ["a/2"]
     assert read("b/**") == read("b", "-D", "mapred.input.dir.recursive=true") == ["b/1", "b/sub/3"]
     assert read(f"file://{project.folder}/a/*") == ["a/1", "a/2"]
     assert read("odd[1],{x}") == ["odd[1],{x}"]

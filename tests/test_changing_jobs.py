@@ -110,6 +110,15 @@ def test_a_folder_that_the_job_itself_lists_counts_in_full(job, listing):
     assert words(job.stream(*JOB)) == "found new.list"
 
 
+def test_a_file_beside_a_script_that_has_no_suffix_changes_nothing(project):
+    project.write("in", "a\n")
+    project.write("bin/mapper", f"#!{sys.executable}\nimport json").chmod(0o755)
+    project.stream("-mapper", "bin/mapper")
+    project.write("bin/notes.txt", "")
+
+    assert project.stream("-mapper", "bin/mapper").report.tasks_run == 0
+
+
 def test_a_cache_in_a_folder_that_also_holds_the_project_hides_none_of_it(job):
     job.cache = job.folder.parent
     job.stream(*JOB)
@@ -253,6 +262,20 @@ def test_what_a_job_makes_only_if_it_is_missing_counts(project, making):
     assert words(project.stream(*job)) == "new"
 
 
+@pytest.mark.parametrize("reading", ["cat <> table", ": >> table; cat table"])
+def test_a_file_that_is_opened_so_as_to_create_it_counts(project, reading):
+    job = script(project, reading)
+    assert words(project.stream(*job)) == ""
+    project.write("table", "filled")
+
+    assert words(project.stream(*job)) == "filled"
+
+
+def test_a_job_that_looks_for_its_own_last_output_gets_it(project):
+    job = script(project, "echo $(($(cat out/part-00000 2> /dev/null) + 1))")
+    assert [words(project.stream(*job)) for _ in range(3)] == ["1", "2", "3"]
+
+
 def test_a_job_that_rewrites_what_it_reads_runs_without_reuse(project):
     job = script(project, "n=$(cat count); echo $((n + 1)) > count; cat")
     project.write("count", "0")
@@ -302,6 +325,25 @@ def test_shipped_files_are_found_by_their_short_names_and_traced(project):
     assert "lists/v1.txt changed" in run("v1").reasons
     assert not (project / "words").exists()
     assert not os.access(project / "src/job.sh", os.X_OK)
+
+
+def test_shipped_scripts_import_each_other_list_their_folder_and_leave_their_files(project):
+    project.write("in", "a\n")
+    project.write("../m.py", "import glob, util; print(util.NAME, *glob.glob('*.lst'))")
+    project.write("b/util.py", "NAME = 'util'")
+    project.write("c/stop.lst", "")
+    project.write("../log.sh", "cat; echo rejected >> rejects")
+    shipped = ("-file", "../m.py", "b/util.py", "c/stop.lst")
+
+    runs = [project.stream(*shipped, "-mapper", python("m.py")) for _ in range(2)]
+    logged = project.stream(*shipped, "-mapper", "../log.sh")
+
+    assert [(words(run), run.report.tasks_run) for run in runs] == [
+        ("util stop.lst", 1),
+        ("util stop.lst", 0),
+    ]
+    assert (project / "rejects").read_text() == "rejected\n"
+    assert "the job wrote rejects" in logged.stderr
 
 
 def test_without_tracing_named_and_declared_files_count_and_refold_says_so(job):

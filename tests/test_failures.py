@@ -154,9 +154,7 @@ def test_an_output_never_replaces_its_own_input(project):
     project.write("in", "a\n")
     project.stream(*MAP_ONLY)
     assert "holds the job's own input" in project.failure(*MAP_ONLY, input="out", status=2)
-    assert "cannot write the output in: Not a directory" in project.failure(
-        *MAP_ONLY, "-output", "in"
-    )
+    assert "cannot write the output in: Not a directory" in project.failure(*MAP_ONLY, output="in")
 
 
 @pytest.mark.parametrize(
@@ -186,6 +184,8 @@ def test_an_output_never_replaces_its_own_input(project):
         ("-input hdfs://namenode/logs", "not a local path"),
         ("--depends nowhere", "nowhere"),
         ("--split-size big", "--split-size"),
+        ("-mapper sort", "-mapper is given twice"),
+        ("--report out/figures.json", "--report is inside"),
         ("-j 0", "--jobs"),
         ("-nonsense", "-nonsense"),
     ],

@@ -55,7 +55,7 @@ for number, line in enumerate(sys.stdin.buffer):
     "arguments.py": """
 import os, sys
 print(sys.argv[1:], os.environ["my_setting"], os.environ["GIVEN"], open("alias").read())
-print(os.environ["mapreduce_job_reduces"])
+print(os.environ["mapreduce_job_reduces"], os.environ["mapred_least_count"])
 """,
 }
 
@@ -196,11 +196,16 @@ JOBS = {
         lambda: {"a": b"", "b": b""},
         ["-mapper", "echo ran", "-reducer", "wc -l", "-numReduceTasks", "4"],
     ),
+    "whole files": (
+        books,
+        ["-D", f"mapred.min.split.size={2**40}", "-mapper", "wc -l"],
+    ),
     "lazy output": (lambda: {"a": b"one\n"}, [*CAT, *THREE, "-lazyOutput"]),
     "arguments and environment": (
         lambda: {"a": b""},
         [
-            *("-D", "my.setting=a b", "-files", "in/../union.py#alias", "-cmdenv", "GIVEN=x=y"),
+            *define({"my.setting": "a b", "mapred.least.count": 5}),
+            *("-files", "in/../union.py#alias", "-cmdenv", "GIVEN=x=y"),
             *("-mapper", python("arguments.py") + r""" a  'b "c' "d'e"f $HOME * | \n '' 'open"""),
         ],
     ),

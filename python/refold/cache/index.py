@@ -57,7 +57,11 @@ class Index:
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:
-            return self._db.execute(sql, parameters).fetchall()
+            try:
+                return self._db.execute(sql, parameters).fetchall()
+            except UnicodeDecodeError:
+                # SQLite's complaint about a damaged schema quotes the damage.
+                raise sqlite3.DatabaseError("malformed database schema") from None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

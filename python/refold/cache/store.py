@@ -65,6 +65,8 @@ class Cache:
         self.kept: set[bytes] = set()
 
         self._make_folders()
+        if not os.access(self.root, os.W_OK):
+            raise PermissionError(0, "It is read-only", self.root)
         had_results = os.path.exists(self._results)
         self.index = Index(os.path.join(self.root, "index.sqlite"), self._note_damage)
         if self.index.is_new and had_results:

@@ -41,18 +41,19 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add = parser.add_argument_group("Hadoop Streaming's flags").add_argument
     several = functools.partial(add, action="extend", nargs="+", default=[], metavar="PATH")
     pairs = functools.partial(add, action="append", default=[], metavar="NAME=VALUE")
+    once = functools.partial(add, action=_Once)
     several("-input", dest="inputs", required=True, help="files, folders or globs")
-    add("-output", metavar="DIR", required=True, help="gets part-00000... and _SUCCESS")
-    add("-mapper", metavar="CMD", required=True, help="a command; it gets no shell")
-    add("-combiner", metavar="CMD", help="may run any number of times on a key's values")
-    add("-reducer", metavar="CMD", help="a command, NONE or aggregate (default: identity)")
-    add("-numReduceTasks", dest="reduces", metavar="N", help="part files (default: 1)")
+    once("-output", metavar="DIR", required=True, help="gets part-00000... and _SUCCESS")
+    once("-mapper", metavar="CMD", required=True, help="a command; it gets no shell")
+    once("-combiner", metavar="CMD", help="may run any number of times on a key's values")
+    once("-reducer", metavar="CMD", help="a command, NONE or aggregate (default: identity)")
+    once("-numReduceTasks", dest="reduces", metavar="N", help="part files (default: 1)")
     several("-files", "-file", "-cacheFile", dest="files", help="ship as PATH or PATH#NAME")
     pairs("-cmdenv", dest="variables", help="an environment variable for the commands")
     pairs("-D", "-jobconf", dest="properties", help="a Hadoop property")
-    add("-partitioner", metavar="CLASS", help="KeyFieldBasedPartitioner")
-    add("-inputformat", dest="input_format", metavar="CLASS", help="CombineTextInputFormat")
-    add("-outputformat", dest="output_format", help=argparse.SUPPRESS)
+    once("-partitioner", metavar="CLASS", help="KeyFieldBasedPartitioner")
+    once("-inputformat", dest="input_format", metavar="CLASS", help="CombineTextInputFormat")
+    once("-outputformat", dest="output_format", help=argparse.SUPPRESS)
     add("-lazyOutput", dest="lazy_output", action="store_true", help="write no empty parts")
     add("-help", "-info", action="help", help=argparse.SUPPRESS)
     add(*_IGNORED, dest="ignored", help=argparse.SUPPRESS)
@@ -61,6 +62,17 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         add(flag, type=functools.partial(_refuse, flag), help=argparse.SUPPRESS)
     job.add_options(parser)
     job.add_tracing_options(parser)
+
+
+class _Once(argparse.Action):
+    """Hadoop takes the first of two values, and most commands the last."""
+
+    def __call__(
+        self, _: object, seen: argparse.Namespace, value: object, flag: object = None
+    ) -> None:
+        if getattr(seen, self.dest) not in (None, value):
+            raise UsageError(f"{flag} is given twice, with different values")
+        setattr(seen, self.dest, value)
 
 
 def _refuse(flag: str, value: str) -> None:

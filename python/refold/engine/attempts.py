@@ -76,7 +76,7 @@ def temporary_cache(report: Report, parent: str | None = None) -> Iterator[Cache
 
 def _is_damage(error: sqlite3.Error) -> bool:
     """Anything but a fault of the index's surroundings."""
-    surroundings = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "NOMEM")
+    surroundings = ("FULL", "IOERR", "CANTOPEN", "PERM", "BUSY", "LOCKED", "NOMEM")
     name = getattr(error, "sqlite_errorname", "")
     return not name.removeprefix("SQLITE_").startswith(surroundings)
 

@@ -90,6 +90,10 @@ class _Evaluation:
         return [answer for step in steps if (answer := self._known.get(step.node.name))]
 
     def _sizing(self, root: Node, opened: set[bytes]) -> Sizing:
+        if self._job.min_split > 1:
+            # Measuring would part files, and so would sharing a split among idle workers.
+            limit = self._options.split_size or sizing.guess(root.size).limit
+            return Sizing(max(limit, self._job.min_split))
         key = digest(b"sizing", self._map_identity)
         self._cache.kept.add(key)
         known = self._cache.load(key)

@@ -74,6 +74,10 @@ class Job(Protocol):
         """Whether one split may hold several files."""
 
     @property
+    def min_split(self) -> int:
+        """A file of up to this many bytes must not be parted."""
+
+    @property
     def batch_size(self) -> int:
         """`map` gets splits together up to this many bytes. With 0 it gets one at a time."""
 

@@ -33,6 +33,7 @@ class Run:
         self._executor = executor
         self._cache, self._report = attempt.cache, attempt.report
         self._last = self._cache.load(name) or {}
+        self.is_first = not self._last
         self._record: dict[str, Any] = {}
 
     def each(self, tasks: Sequence[Callable[[], T]]) -> list[T]:

@@ -33,7 +33,8 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
         (path, uses, before), is_file = access, access.was_file
         if (path + "/").startswith(temporary) or _is_bookkeeping(path):
             continue
-        if files.is_own(path) and not (is_file and uses & _core.READ):
+        # Coming across refold's output is nothing. Reading it, or looking for it, is.
+        if files.is_own(path) and before and not (is_file and uses & _core.READ):
             continue
         # Asking whether a log exists before writing to it does not make it an input.
         examined = uses & _core.EXAMINED and not uses & _core.WRITTEN

@@ -85,8 +85,10 @@ class Files:
             names = [f"{name} {self.state(aspect, os.path.join(path, name))}" for name in names]
         elif aspect == Aspect.MODULES:
             modules = [name for name in names if _is_importable(path, name)]
-            # A folder with no modules was more likely listed by the job than by an import.
-            names = modules if modules or real == self._cwd else names
+            # A folder with no code in it was more likely listed by the job than by an import.
+            programs = (os.path.join(path, name) for name in names)
+            if modules or real == self._cwd or any(map(_is_program, programs)):
+                names = modules
         return _core.digest(*map(os.fsencode, names))[:16].hex()
 
     def _content(self, path: str, stamp: Stamp, settled: bool) -> str:
@@ -98,6 +100,10 @@ class Files:
             if settled:
                 self._cache.index.put(key, b"%b\n%b" % (stamp.encode(), content))
         return content[:16].hex()
+
+
+def _is_program(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
 
 
 def _is_importable(folder: str, name: str) -> bool:

@@ -39,9 +39,9 @@ class Selection(NamedTuple):
         if os.path.lexists(pattern):
             paths = [pattern]
         else:
-            matches = {
-                path for p in _alternatives(pattern) for path in glob.glob(p, recursive=True)
-            }
+            # Hadoop and bash negate a class with ^, which Python would take as a member.
+            spelt = _alternatives(pattern.replace("[^", "[!"))
+            matches = {path for p in spelt for path in glob.glob(p, recursive=True)}
             paths = sorted((path for path in matches if self._wanted(path)), key=os.fsencode)
             if not paths:
                 problem = "matches no file" if set(pattern) & set("*?[{") else "does not exist"

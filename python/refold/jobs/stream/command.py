@@ -98,9 +98,7 @@ class Command:
             counted = counters.read(
                 stderr, surroundings.reporter_prefix, attempt.report.progress.relay
             )
-        if seen is not None:
-            seen = [a._replace(path=origin) for a in seen if (origin := workplace.origin(a.path))]
-        self._identity.note(seen)
+        self._identity.note(None if seen is None else list(workplace.as_users(seen)))
         return collected, counted
 
     def _launch(

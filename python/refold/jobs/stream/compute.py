@@ -26,13 +26,21 @@ _MANY_SMALL_FILES = 32
 
 @contextlib.contextmanager
 def computation(prepared: Prepared, name: bytes) -> Iterator["Computation"]:
-    # The commands are killed first, so that the executor's tasks end at once.
-    with (
-        contextlib.closing(LocalExecutor(prepared.attempt.options.jobs)) as executor,
-        contextlib.closing(Launcher(prepared.traced)) as launcher,
-    ):
-        prepared.workplace.prepare()
-        yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
+    prepared.workplace.prepare()
+    try:
+        # The commands are killed first, so that the executor's tasks end at once.
+        with (
+            contextlib.closing(LocalExecutor(prepared.attempt.options.jobs)) as executor,
+            contextlib.closing(Launcher(prepared.traced)) as launcher,
+        ):
+            yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
+    finally:
+        written = {path for identity in prepared.identities for path in identity.written}
+        if written := written.union(prepared.workplace.bring_back()):
+            prepared.attempt.report.warn(
+                f"the job wrote {text.some(sorted(written))}. "
+                "Splits that are reused will not write there."
+            )
 
 
 class Computation:
@@ -49,9 +57,7 @@ class Computation:
         combiner = None
         if "combiner" in argv:
             combiner = Command("combiner", argv["combiner"], identity, self._site)
-        self._job = StreamJob(
-            self._settings.map, identity, mapper, combiner, run.attempt.cache.scratch
-        )
+        self._job = StreamJob(self._settings, identity, mapper, combiner, run.attempt.cache.scratch)
 
     def compute(self, files: Sequence[Found], sizes: Mapping[str, int]) -> None:
         job, run = self._job, self.run
@@ -67,11 +73,6 @@ class Computation:
         self._report.counters = counters_of([*results, *reduced])
         for identity in self._prepared.identities:
             identity.save()
-            if identity.written:
-                self._report.warn(
-                    f"the job wrote {text.some(sorted(identity.written))}. "
-                    "Splits that are reused will not write there."
-                )
 
     def _reduce(self, results: Sequence[Result]) -> list[Result]:
         """Set up the parts, and give the results of the reducers that are commands."""
@@ -106,9 +107,10 @@ class Computation:
         if not self._settings.map.sees_paths or not (report.tasks_run or report.would_run_tasks):
             return
         small = sum(8 * source.size < report.split_limit for source in self.sources)
+        if self.run.changes.renamed or (self.run.is_first and not self._job.identity.is_new):
+            report.explain("a mapper can see its file's path, so a file at another path is new")
         if self.run.changes.renamed:
             cost = "renamed files are computed again"
-            report.explain("a mapper can see its file's path, so a renamed file is a new one")
         elif min(small, report.tasks_run + report.would_run_tasks) >= _MANY_SMALL_FILES:
             cost = f"{small:,} small files each need a task"
         else:

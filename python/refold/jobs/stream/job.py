@@ -13,7 +13,7 @@ from refold.inputs.tree import Node
 from refold.jobs.stream import counters
 from refold.jobs.stream.command import Command, task_variables
 from refold.jobs.stream.counters import Counters
-from refold.jobs.stream.settings import MapSide
+from refold.jobs.stream.settings import Settings
 from refold.shuffle import runs
 from refold.shuffle.runs import Run
 
@@ -26,13 +26,15 @@ class StreamJob:
 
     def __init__(
         self,
-        side: MapSide,
+        settings: Settings,
         identity: Identity,
         mapper: Command,
         combiner: Command | None,
         scratch: Scratch,
     ) -> None:
+        side = settings.map
         self.identity = identity
+        self.min_split = settings.min_split
         self.merges = side.aggregate or combiner is not None
         self.shares_splits = not side.sees_paths
         self.records = _core.Records(side.comparator, scratch.path)

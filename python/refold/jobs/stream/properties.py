@@ -13,6 +13,7 @@ _RENAMED = {
     "mapred.output.value.groupfn.class": "mapreduce.job.output.group.comparator.class",
     "mapred.textoutputformat.separator": "mapreduce.output.textoutputformat.separator",
     "mapred.input.dir.recursive": "mapreduce.input.fileinputformat.input.dir.recursive",
+    "mapred.min.split.size": "mapreduce.input.fileinputformat.split.minsize",
     "mapred.input.pathFilter.class": "mapreduce.input.pathFilter.class",
     "mapred.output.compress": "mapreduce.output.fileoutputformat.compress",
     "mapred.linerecordreader.maxlength": "mapreduce.input.linerecordreader.line.maxlength",
@@ -61,7 +62,30 @@ _REFUSED = {
     "tmpfiles": None,
 }
 _ENVIRONMENT = ("mapred.child.env", "mapreduce.map.env", "mapreduce.reduce.env")
-_CLUSTER = ("mapreduce.", "mapred.", "yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.")
+# A property tunes a cluster if its name starts with one of the first, or starts with `mapred` and
+# holds one of the second. Any other may mean something to the job's own code.
+_CLUSTER = ("yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.")
+_TUNING = (
+    *("acl", "attempts", "buffer", "compress", "cpu", "java.opts", "job.maps", "job.name"),
+    *("job.tags", "jobhistory", "jvm", "log.level", "map.tasks", "memory", "percent", "priority"),
+    *(
+        "queue",
+        "running",
+        "shuffle",
+        "slowstart",
+        "sort",
+        "speculative",
+        "split",
+        "timeout",
+        "uber",
+    ),
+)
+
+
+def _is_tuning(name: str) -> bool:
+    if name.startswith(("mapred.", "mapreduce.")):
+        return any(word in name for word in _TUNING)
+    return name.startswith(_CLUSTER)
 
 
 class Properties:
@@ -92,8 +116,8 @@ class Properties:
             raise UsageError(f"-D {name} must not be empty")
         return value.encode(errors="surrogateescape")
 
-    def number(self, name: str, default: int) -> int:
-        return whole_number(self.text(name, str(default)), f"-D {name}")
+    def number(self, name: str, default: int, most: int = 1_000_000) -> int:
+        return whole_number(self.text(name, str(default)), f"-D {name}", most)
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.text(name, str(default)).strip().lower()
@@ -102,7 +126,7 @@ class Properties:
         return value == "true"
 
     def environment(self) -> dict[str, str]:
-        """What commands see of the properties: those obeyed so far, and the user's own.
+        """What commands see of the properties: those obeyed so far, and any unknown ones.
 
         Tuning properties are left out, so that changing one costs nothing.
         """
@@ -110,12 +134,12 @@ class Properties:
         return {
             "".join(c if c.isascii() and c.isalnum() else "_" for c in spelt): self._values[name]
             for spelt, name in sorted(names.items())
-            if name in self._values and (name in self._obeyed or not name.startswith(_CLUSTER))
+            if name in self._values and (name in self._obeyed or not _is_tuning(name))
         }
 
 
-def whole_number(value: str, setting: str, most: int = 1_000_000) -> int:
+def whole_number(value: str, setting: str, most: int) -> int:
     digits = value.strip()
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 10 and int(digits) <= most):
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 20 and int(digits) <= most):
         raise UsageError(f"{setting} must be a whole number from 0 to {most:,}, not {value!r}")
     return int(digits)

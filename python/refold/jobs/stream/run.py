@@ -25,6 +25,8 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     own += [os.path.realpath(options.report)] if options.report else []
     prepare = functools.partial(Prepared, settings, tracing, tuple(own))
 
+    if options.report and os.path.dirname(own[-1]) == output.path:
+        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
     files = _inputs(settings, output, tuple(own))
     present = output.files()
     if not files:

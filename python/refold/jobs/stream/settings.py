@@ -78,6 +78,8 @@ class ReduceSide(NamedTuple):
 class Settings(NamedTuple):
     inputs: tuple[str, ...]
     recursive: bool
+    # Hadoop promises a mapper all of a file up to this size.
+    min_split: int
     output: str
     lazy_output: bool
     surroundings: Surroundings
@@ -92,10 +94,13 @@ def settings(flags: Flags) -> Settings:
     reduce = _reduce_side(flags, properties)
     map_side = _map_side(flags, properties, reduce)
     recursive = properties.flag(RECURSIVE, False)
+    min_split = properties.number("mapreduce.input.fileinputformat.split.minsize", 0, 2**63 - 1)
     surroundings = _surroundings(flags, properties)
     inputs = tuple(_local(path) for given in flags.inputs for path in _split_list(given))
     output = _local(flags.output)
-    return Settings(inputs, recursive, output, flags.lazy_output, surroundings, map_side, reduce)
+    return Settings(
+        inputs, recursive, min_split, output, flags.lazy_output, surroundings, map_side, reduce
+    )
 
 
 def _map_side(flags: Flags, properties: Properties, reduce: ReduceSide) -> MapSide:

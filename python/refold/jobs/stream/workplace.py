@@ -1,45 +1,77 @@
 """The folder in which commands run, and how their programs are found there.
 
 As in Hadoop's local mode, that is the working folder, with shipped files under their short names.
-If that adds names, commands run in a folder of links instead, and the user's own is left alone.
+If that adds names, commands run in a folder of links instead, so that the user's own gains
+no names but those that the commands make.
 """
 
 import os
-from collections.abc import Sequence
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 
+from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.identity.accesses import first_line, shebang
+from refold.identity.accesses import Access, first_line, shebang
 from refold.jobs.stream.settings import Argv
+
+# Interpreters follow a link to a script and look for its modules there, so scripts are copied.
+_LARGEST_COPY = 1 << 20
 
 
 class Workplace:
     def __init__(self, shipped: Sequence[tuple[str, str]], scratch: str) -> None:
         for _, path in shipped:
-            if not os.path.exists(path):
-                raise RefoldError(f"the shipped file {path} does not exist")
+            if not os.access(path, os.R_OK):
+                raise RefoldError(f"the shipped file {path} does not exist or cannot be read")
         self._cwd = os.getcwd()
         self._scratch = scratch
         self._shipped = {name: os.path.abspath(path) for name, path in shipped}
+        # For each stand-in that is no link, the stamp of what it stands for.
+        self._stamps: dict[str, Stamp] = {}
         adds_names = any(os.path.abspath(name) != path for name, path in self._shipped.items())
         self.folder = os.path.join(scratch, "workplace") if adds_names else None
         self.temporary = os.path.join(scratch, "tmp")
 
     def prepare(self) -> None:
         os.makedirs(self.temporary)
-        if self.folder:
-            os.mkdir(self.folder)
-            for name in {*os.listdir(), *self._shipped}:
-                os.symlink(self._locate(name), os.path.join(self.folder, name))
+        if not self.folder:
+            return
+        os.mkdir(self.folder)
+        self._stamps[self.folder] = Stamp.of(self._cwd)
+        for name in {*os.listdir(), *self._shipped}:
+            source, stand_in = self._locate(name), os.path.join(self.folder, name)
+            stamp = Stamp.of(source) if name in self._shipped else None
+            if stamp and stat.S_ISREG(stamp.mode) and stamp.size <= _LARGEST_COPY:
+                self._stamps[stand_in] = stamp
+                shutil.copy(source, stand_in)
+            else:
+                os.symlink(source, stand_in)
+
+    def bring_back(self) -> list[str]:
+        """Move what commands made in the folder of links to the working folder, and name it."""
+        made = []
+        for entry in list(os.scandir(self.folder)) if self.folder else ():
+            if not entry.is_symlink() and entry.name not in self._shipped:
+                try:
+                    made.append(shutil.move(entry.path, entry.name))
+                except OSError as error:
+                    raise RefoldError(f"cannot keep the job's {entry.name}: {error}") from None
+        return made
 
     def _locate(self, relative: str) -> str:
         first, slash, rest = relative.removeprefix("./").partition("/")
         return (self._shipped.get(first) or os.path.join(self._cwd, first)) + slash + rest
 
-    def origin(self, path: str) -> str | None:
-        """The user's file that a traced path stands for; None for the run's temporary files."""
-        if self.folder and (path + "/").startswith(self.folder + "/"):
-            return self._locate(path[len(self.folder) + 1 :]).rstrip("/")
-        return None if (path + "/").startswith(self._scratch + "/") else path
+    def as_users(self, accesses: Iterable[Access]) -> Iterator[Access]:
+        """The same accesses in terms of the user's files, less the run's temporary ones."""
+        for access in accesses:
+            path, uses, stamp = access
+            if self.folder and (path + "/").startswith(self.folder + "/"):
+                origin = self._locate(path[len(self.folder) + 1 :]).rstrip("/") or "/"
+                yield Access(origin, uses, self._stamps.get(path, stamp))
+            elif not (path + "/").startswith(self._scratch + "/"):
+                yield access
 
     def resolve(self, role: str, argv: Argv, search_path: str) -> tuple[Argv, str]:
         """The arguments to start, and the user's file that the first of `argv` names.
@@ -47,6 +79,8 @@ class Workplace:
         Like Hadoop, this looks in the working folder before PATH. Hadoop also makes a program
         there executable; refold starts its interpreter instead, and leaves the file as it is.
         """
+        if self.folder:
+            argv = tuple(os.path.join(self._cwd, a) if a.startswith("../") else a for a in argv)
         name = argv[0]
         here = name if os.path.isabs(name) else self._locate(name)
         if os.path.isfile(here):

@@ -39,7 +39,7 @@ impl Log {
         };
         // What a command reads back of its own work is no input to it, unless it first asked whether
         // the file was there: then it may well use one that it did not make.
-        let own = (*uses | added) & CREATED != 0;
+        let own = *uses & CREATED != 0;
         let asked = *uses & EXAMINED != 0;
         let ignored = if asked { EXAMINED } else { EXAMINED | READ | EXECUTED };
         *uses |= if own { added & !ignored } else { added };
@@ -57,13 +57,16 @@ fn opened(flags: i32, existed: bool) -> u8 {
     if has(libc::O_PATH) || has(libc::O_TMPFILE) {
         return EXAMINED;
     }
-    if has(libc::O_TRUNC) || (has(libc::O_CREAT) && !existed) {
+    let creates = has(libc::O_CREAT) && !existed;
+    if has(libc::O_TRUNC) || (creates && has(libc::O_EXCL)) {
         return WRITTEN | CREATED;
     }
+    // "Create it unless it is there" asks whether it is there.
+    let created = if creates { EXAMINED | WRITTEN | CREATED } else { 0 };
     match flags & libc::O_ACCMODE {
-        libc::O_RDONLY => READ,
-        libc::O_WRONLY => WRITTEN,
-        _ => READ | WRITTEN,
+        libc::O_RDONLY => created | READ,
+        libc::O_WRONLY => created | WRITTEN,
+        _ => created | READ | WRITTEN,
     }
 }
 
