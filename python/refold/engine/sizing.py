@@ -17,6 +17,7 @@ _TRIALS = (256 << 10, 2 << 20, 16 << 20)
 _UNMEASURED = 4 << 20
 # A first task also loads and hashes the job's files, so a shorter one says little.
 _WARM_UP_SECONDS = 1.0
+_SLOW_START_UP = 0.25
 
 
 class Sizing(NamedTuple):
@@ -77,7 +78,7 @@ def measure(
         opened.update(parent.name for parent in above)
         measured.add(node.name)
         seconds = time_map(node)
-        start_up = sizing.start_up or _typical(time_start_up)
+        start_up = _start_up(time_start_up, sizing.start_up)
         # Work that is lost in the noise is taken to be just at its edge.
         per_byte = max(seconds - start_up, start_up / 4) / node.size
         ceiling = _ceiling(root.size, start_up)
@@ -88,10 +89,11 @@ def measure(
     return sizing
 
 
-def _typical(time: Callable[[], float]) -> float:
-    """The median of three timings, if they are cheap."""
-    first = time()
-    return first if first > _WARM_UP_SECONDS / 4 else sorted([first, time(), time()])[1]
+def _start_up(time: Callable[[], float], known: float) -> float:
+    """A slow start-up is timed once. A quick one is noisy, and drifts with the machine's load, so
+    it is timed twice beside each split that it is compared with."""
+    first = known if known > _SLOW_START_UP else time()
+    return first if first > _SLOW_START_UP else min(first, time())
 
 
 def _path_to_split(root: Node, limit: int, shares_splits: bool, avoid: set[bytes]) -> list[Node]:

@@ -93,10 +93,19 @@ pub struct RunWriter {
 
 impl RunWriter {
     pub fn create(path: &Path) -> Result<Self> {
+        Self::at_level(path, 1)
+    }
+
+    /// For a run that is read once and at once, and so is hardly worth compressing.
+    pub(super) fn create_fleeting(path: &Path) -> Result<Self> {
+        Self::at_level(path, -1000)
+    }
+
+    fn at_level(path: &Path, level: i32) -> Result<Self> {
         let mut file = File::create(path)?;
         file.write_all(&MAGIC)?;
         let [block, key, packed] = Default::default();
-        let (compressor, totals) = (Compressor::new(1)?, Totals::default());
+        let (compressor, totals) = (Compressor::new(level)?, Totals::default());
         Ok(Self { file, compressor, block, key, packed, totals })
     }
 
@@ -127,7 +136,9 @@ impl RunWriter {
     }
 
     fn move_to(&mut self, key: &[u8]) -> Result<()> {
-        if self.totals.keys == 0 || self.key != key {
+        // `memcmp` on two empty slices touches unmapped memory under a mask, which is very slow.
+        let same = if key.is_empty() { self.key.is_empty() } else { self.key == key };
+        if self.totals.keys == 0 || !same {
             debug_assert!(self.key.as_slice() <= key);
             self.close_entry()?;
             key.clone_into(&mut self.key);

@@ -32,8 +32,10 @@ pub fn sift(
     settled: &Path,
     contested: &Path,
 ) -> Result<Option<(Totals, Totals)>> {
-    let mut out =
-        Outputs { settled: RunWriter::create(settled)?, contested: RunWriter::create(contested)? };
+    let mut out = Outputs {
+        settled: RunWriter::create_fleeting(settled)?,
+        contested: RunWriter::create_fleeting(contested)?,
+    };
     let complete = match earlier {
         Some(earlier) => sift_changes(runs, earlier, &mut out)?,
         None => for_each_key(runs, runs.len(), |key, group, _| out.write(key, group))?,

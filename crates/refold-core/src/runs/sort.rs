@@ -41,7 +41,7 @@ impl Sorter {
             scratch: scratch.to_owned(),
             budget,
             hasher: RandomState::default(),
-            table: HashTable::new(),
+            table: HashTable::with_capacity(1 << 15),
             groups: Vec::new(),
             keys: Vec::new(),
             log: Vec::new(),
