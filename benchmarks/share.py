@@ -34,10 +34,10 @@ def measure(text: bytes, _more: bytes) -> list[Row]:
         last = max(share for share, part in zip(shares, reused, strict=True) if part >= 0.1)
         at = shares.index(last)
         measured = (
-            f"{times[at]:.1f} s at {last:g}% of the lines, {times[at + 1]:.1f} s at "
-            f"{shares[at + 1]:g}%; a first run took {first:.1f} s"
+            f"between {last:g}% of the lines ({times[at]:.1f} s) and {shares[at + 1]:g}% "
+            f"({times[at + 1]:.1f} s); the first run took {first:.1f} s"
         )
-        rows.append(Row(f"where under a tenth is reused, {pattern}", measured))
+        rows.append(Row(f"reuse falls under a tenth, {pattern}", measured))
     _plot(curves, first, baseline)
     return rows
 
@@ -62,6 +62,6 @@ def _plot(curves: dict[str, list[float]], first: float, baseline: float) -> None
             axes.legend(loc="lower right")
         else:
             axes.set_xscale("symlog", linthresh=1e-5, linscale=0.7)
-            axes.set_xticks([0, 1e-4, 1e-2, 1, 100])
+            axes.set(xticks=[0, 1e-4, 1e-2, 1, 100], xlim=(-3e-6, 200))
         axes.xaxis.set_major_formatter("{x:g}%")
     figure.savefig(ROOT / "docs" / "share-changed.png", dpi=100)

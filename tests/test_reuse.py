@@ -45,14 +45,16 @@ def test_merges_after_an_edit_hand_the_combiner_only_the_changed_keys(project):
     text = TEXT[:2_000_000].rpartition(b"\n")[0] + b"\n"
     project.write("in", text)
     project.stream(*job)
-    project.write("in", b"w1 w2\n" + text)
+    words = [f"w{n:x}" for n in range(100)]
+    line = " ".join(words).encode() + b"\n"
+    project.write("in", line + text)
 
     run = project.stream(*job, "-q")
 
-    assert run.output == counted(b"w1 w2", text)
-    mapped = len((b"w1 w2\n" + text)[: run.report.computed_bytes].split())
+    assert run.output == counted(line, text)
+    mapped = len((line + text)[: run.report.computed_bytes].split())
     merged = run.stderr.splitlines()[mapped:]
-    assert {line.split()[0] for line in merged} == {"w1", "w2"}
+    assert {record.split()[0] for record in merged} == set(words)
 
 
 def test_the_combiner_stays_out_of_the_tree_when_keys_do_not_repeat(project):

@@ -13,6 +13,8 @@ from refold.engine.job import EarlierMerge
 _FEWEST_RUNS, _MOST_RUNS = 3, 64
 # A merge pays if it leaves at most this share of the keys, and of the bytes.
 _PAYS = 0.85
+# Values that are a smaller share of a merge than this are not worth starting the combiner for.
+_NEGLIGIBLE = 0.0005
 
 
 class Run(NamedTuple):
@@ -40,7 +42,7 @@ def merge(
     if not _FEWEST_RUNS <= len(results) <= _MOST_RUNS:
         return None
     runs = [Run.of(result) for result in results]
-    base = None
+    size, base = sum(run.size for run in runs), None
     if earlier:
         base = earlier.start, earlier.end, [r.path for r in earlier.removed], earlier.merged.path
     paths = settled, contested = [scratch.new_path(), scratch.new_path()]
@@ -48,11 +50,11 @@ def merge(
         sifted = _core.sift_runs([run.path for run in runs], base, settled, contested)
         if not sifted or sifted[0][0] + sifted[1][0] > _PAYS * sum(run.keys for run in runs):
             return None
-        if sifted[1][0]:
+        if sifted[1][1] > _NEGLIGIBLE * size:
             paths.append(combine(Run(contested, *sifted[1])).path)
         out = scratch.new_path()
         merged = Run(out, *_core.merge_runs([settled, paths[-1]], scratch.path, out))
-        if merged.size > _PAYS * sum(run.size for run in runs):
+        if merged.size > _PAYS * size:
             paths.append(out)
             return None
         return merged
