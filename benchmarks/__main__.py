@@ -33,8 +33,9 @@ def main() -> None:
         print(f"\n{name}", flush=True)
         figures = table(BENCHMARKS[name](text, more))
         print(figures, flush=True)
+        # Only once: an empty block would match a second time, up to the next end.
         block = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(block, figures + "\n", PAGE.read_text()))
+        PAGE.write_text(re.sub(block, figures + "\n", PAGE.read_text(), count=1))
 
 
 main()
