@@ -82,12 +82,15 @@ class Run:
 
         if report.tasks_run or report.merges_run or report.would_run_tasks:
             reasons = [*(() if same_job else job.identity.reasons), *self.changes.reasons()]
-            paths = text.some(list(self._record["files"]))
-            new = f"the job has not finished on {paths} in this folder before"
-            report.explain(
-                *reasons or ["some results were not in the cache" if self._last else new]
-            )
+            report.explain(*reasons or [self._why_else()])
         return [result for part in answer for result in part.results]
+
+    def _why_else(self) -> str:
+        """Why results were missing, when neither the job nor its input is known to have changed."""
+        if not self.is_first:
+            return "some results were not in the cache"
+        paths = text.some(list(self._record["files"]))
+        return f"the job has not finished on {paths} in this folder before"
 
     def finish(
         self, identity: Identity, steps: Mapping[bytes, Callable[[], Result]]

@@ -65,21 +65,11 @@ _ENVIRONMENT = ("mapred.child.env", "mapreduce.map.env", "mapreduce.reduce.env")
 # A property tunes a cluster if its name starts with one of the first, or starts with `mapred` and
 # holds one of the second. Any other may mean something to the job's own code.
 _CLUSTER = ("yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.")
-_TUNING = (
-    *("acl", "attempts", "buffer", "compress", "cpu", "java.opts", "job.maps", "job.name"),
-    *("job.tags", "jobhistory", "jvm", "log.level", "map.tasks", "memory", "percent", "priority"),
-    *(
-        "queue",
-        "running",
-        "shuffle",
-        "slowstart",
-        "sort",
-        "speculative",
-        "split",
-        "timeout",
-        "uber",
-    ),
-)
+_TUNING = """
+    acl attempts buffer compress cpu java.opts job.maps job.name job.tags jobhistory jvm log.level
+    map.tasks memory percent priority queue running shuffle slowstart sort speculative split
+    timeout uber
+""".split()  # noqa: SIM905
 
 
 def _is_tuning(name: str) -> bool:

@@ -21,13 +21,10 @@ def run_stream(settings: Settings, tracing: Tracing, options: Options, report: R
 
 def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     options, output = attempt.options, Output(settings.output)
-    own = [output.path, attempt.cache.own_folder()]
-    own += [os.path.realpath(options.report)] if options.report else []
-    prepare = functools.partial(Prepared, settings, tracing, tuple(own))
+    own = _own_paths(output, attempt)
+    prepare = functools.partial(Prepared, settings, tracing, own)
 
-    if options.report and os.path.dirname(own[-1]) == output.path:
-        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
-    files = _inputs(settings, output, tuple(own))
+    files = _inputs(settings, output, own)
     present = output.files()
     if not files:
         attempt.report.warn(f"there are no files in {', '.join(settings.inputs)}")
@@ -52,6 +49,17 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
             work.write(folder)
         record.save(output.files())
         work.run.commit()
+
+
+def _own_paths(output: Output, attempt: Attempt) -> tuple[str, ...]:
+    """The real paths of all that this run writes."""
+    own = (output.path, attempt.cache.own_folder())
+    if not attempt.options.report:
+        return own
+    report = os.path.realpath(attempt.options.report)
+    if os.path.dirname(report) == output.path:
+        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
+    return (*own, report)
 
 
 def _inputs(settings: Settings, output: Output, own: tuple[str, ...]) -> list[Found]:
