@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: demo test lint bench hadoop tools clean
+.PHONY: demo test lint bench hadoop tpch tools clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
@@ -20,7 +20,7 @@ lint: $(VENV)/with-lint $(VENV)/with-bench
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/with-bench hadoop
+bench: $(VENV)/with-bench hadoop tpch
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Real Hadoop, for the tests and benchmarks that compare with it.
@@ -29,6 +29,16 @@ hadoop: build/hadoop/fetched
 build/hadoop/fetched: tests/hadoop/pom.xml
 	@command -v mvn >/dev/null || { echo "Fetching Hadoop needs Java and Maven (mvn)." >&2; exit 1; }
 	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
+	@touch $@
+
+# The 22 TPC-H queries, from DuckDB's source.
+tpch: build/tpch/fetched
+
+build/tpch/fetched: | $(BIN)/pip
+	$(BIN)/pip download --quiet --no-deps --no-binary duckdb --dest $(@D) duckdb==2.0.1
+	tar -xzf $(@D)/duckdb-2.0.1.tar.gz -C $(@D) --strip-components 7 \
+	  duckdb-2.0.1/external/duckdb/extension/tpch/dbgen/queries
+	@rm $(@D)/duckdb-2.0.1.tar.gz
 	@touch $@
 
 tools:

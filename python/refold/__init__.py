@@ -3,6 +3,21 @@
 The public interface is the `refold` command and the names in `__all__`. Submodules are private.
 """
 
-from refold._core import VERSION as __version__  # noqa: N811
+from typing import TYPE_CHECKING
 
-__all__ = ["__version__"]
+from refold._core import VERSION as __version__  # noqa: N811
+from refold.errors import RefoldError
+
+if TYPE_CHECKING:
+    from refold.api import sql
+
+__all__ = ["RefoldError", "__version__", "sql"]
+
+
+def __getattr__(name: str) -> object:
+    """The command imports this package too, and has no use for its functions."""
+    if name not in __all__:
+        raise AttributeError(f"module 'refold' has no attribute {name!r}")
+    from refold import api
+
+    return getattr(api, name)

@@ -89,6 +89,60 @@ class Records:
     def aggregate(self, runs: Sequence[str], out: str) -> _Totals: ...
     def report_aggregates(self, runs: Sequence[str], separator: bytes, out: str) -> _Totals: ...
 
+# Tables. A span is a piece's offset, size and chunks, and a layout is a `tables.layout.Layout`.
+
+TEXT_FORM: str
+MOST_FORMS: int
+MOST_JSON_PLACES: int
+
+_Piece: TypeAlias = tuple[int, int, bytes]
+# The line, the kind of fault, and the number of fields where that is the fault.
+_Problem: TypeAlias = tuple[int, str, int] | None
+# Each form with the line and the value in which it first appears.
+_Forms: TypeAlias = list[tuple[str, int, str]]
+# Parent, key, the counts of values, objects and arrays, literals, and the forms of strings.
+_Place: TypeAlias = tuple[int, str | None, list[int], list[str], _Forms]
+
+def mark_records(
+    file: IO[bytes], chunks: bytes, layout: object, earlier: bytes
+) -> tuple[bytes, bytes]:
+    """The chunks with the ends of CSV records for line ends, and a memo to pass as `earlier`."""
+
+def survey_csv(
+    file: IO[bytes], span: _Piece, layout: object, values: tuple[Sequence[str], bool, str]
+) -> tuple[int, list[bool], list[_Forms], _Problem]:
+    """Lines, flags (records, multiline, quoted, other quotes), and the forms of each column.
+
+    `values` are the strings for NULL, whether they count in quotes, and the decimal separator.
+    """
+
+class CsvColumns:
+    @staticmethod
+    def of(types: Sequence[str], values: tuple[list[str], bool, str]) -> CsvColumns | None: ...
+    def add(
+        self, file: IO[bytes], span: _Piece, layout: object, places: Sequence[int | None]
+    ) -> bool: ...
+    def finish(self) -> Batch: ...
+
+class Batch:
+    def stream(self) -> object: ...
+    def __len__(self) -> int: ...
+
+def project_csv(
+    file: IO[bytes],
+    span: _Piece,
+    layout: object,
+    columns: Sequence[int | None],
+    null: str,
+    out: IO[bytes],
+) -> _Problem: ...
+def copy_lines(file: IO[bytes], span: _Piece, out: IO[bytes]) -> _Problem: ...
+def survey_json(file: IO[bytes], span: _Piece) -> tuple[int, list[_Place], _Problem]: ...
+def write_arrow(stream: object, path: str) -> int:
+    """Consume a capsule of Arrow's C stream interface, and give the number of rows."""
+
+def read_arrow(paths: Sequence[str], rows: int) -> object: ...
+
 # Tracing. The constants are the bits of an access's uses.
 
 EXAMINED: int

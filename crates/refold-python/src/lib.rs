@@ -4,6 +4,7 @@
 mod runs;
 mod scan;
 mod streaming;
+mod tables;
 mod trace;
 
 use std::fs::File;
@@ -75,5 +76,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     scan::register(module)?;
     runs::register(module)?;
     streaming::register(module)?;
+    tables::register(module)?;
     trace::register(module)
 }

@@ -6,6 +6,9 @@ import itertools
 import os
 import shutil
 
+# An output is written in such a folder beside its place, and then moved there.
+STAGING_PREFIX = ".refold-staging-"
+
 
 class Scratch:
     """A new folder in `parent`, locked for as long as it is in use.

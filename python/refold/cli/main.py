@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from refold import __version__
-from refold.cli import stream
+from refold.cli import sql, stream
 from refold.errors import RefoldError, UsageError
 
 
@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"refold {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    sql.register(commands.add_parser)
     stream.register(commands.add_parser)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

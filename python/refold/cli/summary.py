@@ -41,7 +41,7 @@ def print_forecast(report: Report) -> None:
         line += "; no earlier run tells how long that takes"
     elif report.would_take_seconds:
         line += f", taking about {text.duration(report.would_take_seconds)}"
-    lines = [line, *(f"  because {reason}" for reason in report.reasons)]
+    lines = [*report.plan, line, *(f"  because {reason}" for reason in report.reasons)]
     lines += [f"note: {note}" for note in report.notes]
     # File names need not be UTF-8.
     print("\n".join(lines).encode(errors="backslashreplace").decode())

@@ -94,6 +94,8 @@ class _Evaluation:
             # Measuring would part files, and so would sharing a split among idle workers.
             limit = self._options.split_size or sizing.guess(root.size).limit
             return Sizing(max(limit, self._job.min_split))
+        if self._job.split_limit:
+            return Sizing(self._options.split_size or self._job.split_limit)
         key = digest(b"sizing", self._map_identity)
         self._cache.kept.add(key)
         known = self._cache.load(key)

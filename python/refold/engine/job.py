@@ -78,6 +78,10 @@ class Job(Protocol):
         """A file of up to this many bytes must not be parted."""
 
     @property
+    def split_limit(self) -> int:
+        """The most bytes in a split, if the job knows its own costs. With 0 they are measured."""
+
+    @property
     def batch_size(self) -> int:
         """`map` gets splits together up to this many bytes. With 0 it gets one at a time."""
 

@@ -44,6 +44,7 @@ class Report:
         self.input_warnings: list[str] = []
         self.files_left: list[str] = []
         self.counters: dict[str, dict[str, int]] = {}
+        self.plan: list[str] = []
         self.would_run_tasks = 0
         self.would_compute_bytes = 0
         self.would_take_seconds: float | None = 0.0

@@ -1,6 +1,7 @@
 """What a front end calls: scan the input, evaluate a job, finish, and leave a record of it."""
 
 import functools
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
 from refold.engine.evaluate import evaluate
 from refold.engine.job import Identity, Job
+from refold.engine.report import Report
 from refold.executors.base import Executor, T
 from refold.inputs.paths import Found
 from refold.inputs.scan import Scanner
@@ -24,7 +26,10 @@ _FILES_IN_A_TASK = 500
 
 
 class Run:
-    """One attempt at the job that `name` stands for, from one night to the next."""
+    """One attempt at the job that `name` stands for, from one night to the next.
+
+    A job with several inputs or steps gives each a label, by which the next run knows it again.
+    """
 
     def __init__(self, name: bytes, attempt: Attempt, executor: Executor) -> None:
         self.attempt = attempt
@@ -35,6 +40,24 @@ class Run:
         self._last = self._cache.load(name) or {}
         self.is_first = not self._last
         self._record: dict[str, Any] = {}
+        self._counted: set[str] = set()
+
+    def recall(self, label: str) -> Any:
+        """What the job's last run passed to `remember`, if anything."""
+        return None if self.attempt.options.refresh else self._last.get(f"own {label}")
+
+    def remember(self, label: str, value: object) -> None:
+        self._record[f"own {label}"] = value
+
+    def memo(self, question: object, answer: Callable[[], T]) -> T:
+        """A small answer that depends on `question` alone. It comes back as JSON would give it."""
+        key = digest(b"memo", ascii(question).encode())
+        self._cache.kept.add(key)
+        known: list[T] | None = None if self.attempt.options.refresh else self._cache.load(key)
+        if known is None:
+            known = json.loads(json.dumps([answer()]))
+            self._cache.save(key, known)
+        return known[0]
 
     def each(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """Run `tasks` side by side, and give their values in order."""
@@ -48,7 +71,9 @@ class Run:
         self._executor.drain()
         return [values[index] for index in range(len(tasks))]
 
-    def scan(self, files: Sequence[Found], sizes: Mapping[str, int]) -> list[Source]:
+    def scan(
+        self, files: Sequence[Found], sizes: Mapping[str, int], label: str = ""
+    ) -> list[Source]:
         scanner = Scanner(self._cache, self.attempt.options, self.attempt.doubted, sizes)
         large = [found for found in files if _is_large(found)]
         small = _share_out([found for found in files if not _is_large(found)])
@@ -60,36 +85,60 @@ class Run:
         queues = {True: iter(alone), False: (source for batch in shared for source in batch)}
         sources = [next(queues[_is_large(found)]) for found in files]
 
-        self._report.input_bytes += sum(source.size for source in sources)
-        self._record["files"] = now = changes.contents(sources)
-        self.changes = Changes.between(self._last.get("files", now), now)
-        self._report.files_left += self.changes.left
+        self.count_input([(source.path, source.size) for source in sources])
+        now = changes.contents(sources)
+        self.changes = Changes.between(self._last.get(f"files{label}", now), now)
+        if f"files{label}" not in self._record:
+            self._report.files_left += self.changes.left
+        self._record[f"files{label}"] = now
         if twins := changes.twins(now):
             self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
         if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
             self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
         return sources
 
-    def evaluate(self, root: Node | None, job: Job) -> list[Result]:
+    def count_input(self, sizes: Sequence[tuple[str, int]]) -> None:
+        """Add these files to the size of the input, unless an earlier call has."""
+        self._report.input_bytes += sum(size for path, size in sizes if path not in self._counted)
+        self._counted.update(path for path, _ in sizes)
+
+    def evaluate(
+        self, root: Node | None, job: Job, label: str = "", why: Changes | None = None
+    ) -> list[Result]:
+        """`why` are the changes below `root`, if those of the last scan are not."""
         report = self._report
-        self._record["identity"] = identity = job.identity.digest.hex()
-        same_job = self._last.get("identity") == identity
-        last_root = self._last.get("root") if same_job else None
+        before = report.tasks_run, report.merges_run, report.would_run_tasks
+        self._record[f"identity{label}"] = identity = job.identity.digest.hex()
+        same_job = self._last.get(f"identity{label}") == identity
+        last_root = self._last.get(f"root{label}") if same_job else None
         last_root = bytes.fromhex(last_root) if last_root else None
         answer = evaluate(root, job, self.attempt, self._executor, last_root) if root else []
         self._cache.kept.update(part.key for part in answer)
-        self._record["root"] = answer[0].key.hex() if len(answer) == 1 else None
+        self._record[f"root{label}"] = answer[0].key.hex() if len(answer) == 1 else None
 
-        if report.tasks_run or report.merges_run or report.would_run_tasks:
-            reasons = [*(() if same_job else job.identity.reasons), *self.changes.reasons()]
+        if (report.tasks_run, report.merges_run, report.would_run_tasks) != before:
+            reasons = [
+                *(() if same_job else job.identity.reasons),
+                *(why or self.changes).reasons(),
+            ]
             report.explain(*reasons or [self._why_else()])
+        return [result for part in answer for result in part.results]
+
+    def survey(self, root: Node, job: Job) -> list[Result]:
+        """Evaluate a job that only describes the input. Like the scan, it runs in a dry run too,
+        and does not count as computing."""
+        options = self.attempt.options._replace(dry_run=False)
+        aside = self.attempt._replace(options=options, report=Report(self._report.progress))
+        answer = evaluate(root, job, aside, self._executor, None)
+        self._cache.kept.update(part.key for part in answer)
+        self._report.seconds_from_scratch += aside.report.seconds_from_scratch
         return [result for part in answer for result in part.results]
 
     def _why_else(self) -> str:
         """Why results were missing, when neither the job nor its input is known to have changed."""
         if not self.is_first:
             return "some results were not in the cache"
-        paths = text.some(list(self._record["files"]))
+        paths = text.some(sorted(self._counted))
         return f"the job has not finished on {paths} in this folder before"
 
     def finish(

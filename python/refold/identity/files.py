@@ -11,12 +11,11 @@ import stat
 from collections.abc import Collection
 
 from refold import _core
+from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
 
 MISSING = errno.errorcode[errno.ENOENT]
-# Output in the making stands beside its place under such a name.
-STAGING_PREFIX = ".refold-staging-"
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
 
 

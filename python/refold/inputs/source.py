@@ -42,15 +42,24 @@ class Source:
         self, path: str, head: bytes, chunks: bytes, complete_lines: bool, copy: str
     ) -> None:
         self.path = path
-        self.chunks = chunks
-        self.tree = _core.Tree.of_lines(chunks, complete_lines)
-        self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
+        self._complete_lines = complete_lines
+        self.regroup(chunks)
         self._codec = codec_of(path)
         # What the file seems to be, if that is not the text that its name promises.
         self.disguise = None if self._codec else _disguise(head)
         self._copy = copy
         self._holders = 0
         self._lock = threading.Lock()
+
+    def regroup(self, chunks: bytes) -> None:
+        """Build the tree over the file's chunks, whose tails say where records end."""
+        self.chunks = chunks
+        self.tree = _core.Tree.of_lines(chunks, self._complete_lines)
+        self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
+
+    def keep_copy(self) -> None:
+        """If the scan left a copy, let it serve every job of this run."""
+        self._holders += bool(self._codec and os.path.exists(self._copy))
 
     def hold(self) -> None:
         self._holders += 1
@@ -106,6 +115,9 @@ class Piece(NamedTuple):
     def chunks(self) -> bytes:
         width = _core.ENCODED_CHUNK_SIZE
         return self.source.chunks[self.first_chunk * width : self.end_chunk * width]
+
+    def span(self) -> tuple[int, int, bytes]:
+        return self.offset, self.size, self.chunks()
 
     def describe(self) -> str:
         """The file and the lines. This reads the file, so it is for error messages."""

@@ -63,11 +63,15 @@ def _group(nodes: Sequence[Node]) -> Node:
     if len(nodes) == 1:
         return nodes[0]
     size = sum(node.size for node in nodes)
-    first, last, piece = nodes[0].piece, nodes[-1].piece, None
-    if first and last and first.source is last.source:
-        piece = first._replace(size=size, end_chunk=last.end_chunk)
     name = _core.digest(b"group", *(node.name for node in nodes))
+    piece = _spanning(nodes[0], nodes[-1], size)
     return Node(name, nodes[0].mark, size, piece, lambda: nodes, is_group=True)
+
+
+def _spanning(first: Node, last: Node, size: int) -> Piece | None:
+    if first.piece and last.piece and first.piece.source is last.piece.source:
+        return first.piece._replace(size=size, end_chunk=last.piece.end_chunk)
+    return None
 
 
 def file_tree(source: Source, context: bytes) -> Node:
@@ -88,13 +92,14 @@ def _file_node(source: Source, context: bytes, index: int) -> Node:
 
 
 def tree_over(leaves: Sequence[Node]) -> Node | None:
-    """One tree over other trees, in their order."""
+    """One tree over other trees, or over the parts of one file, in their order."""
     tree = _core.Tree.of_leaves([(leaf.name, leaf.mark, leaf.size) for leaf in leaves])
 
     def node(index: int) -> Node:
-        digest, mark, (start, end), (first, _), children = tree.node(index)
+        digest, mark, (start, end), (first, stop), children = tree.node(index)
         if children[0] == children[1]:
             return leaves[first]
-        return Node(digest, mark, end - start, None, lambda: [node(i) for i in range(*children)])
+        piece = _spanning(leaves[first], leaves[stop - 1], end - start)
+        return Node(digest, mark, end - start, piece, lambda: [node(i) for i in range(*children)])
 
     return node(tree.root) if leaves else None

@@ -22,6 +22,7 @@ class StreamJob:
     """A result is one sorted run with every partition's keys."""
 
     merge_identity = b""
+    split_limit = 0
     batch_size = 0
 
     def __init__(

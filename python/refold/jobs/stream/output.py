@@ -5,9 +5,8 @@ import os
 from collections.abc import Iterator
 
 from refold import _core, text
-from refold.cache.scratch import Scratch
+from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.errors import RefoldError
-from refold.identity.files import STAGING_PREFIX
 
 # It lists the files that refold wrote. Hadoop's input formats and the shell's `*` pass over it.
 _MANIFEST = ".refold"

@@ -1,0 +1,55 @@
+//! Finds the chunks that end inside a record, so that the tree fuses them with the next.
+//!
+//! Cost: one pass over each chunk that was not seen before in the same state.
+
+use std::fs::File;
+
+use foldhash::HashMap;
+
+use super::Layout;
+use super::machine::State;
+use crate::Result;
+use crate::chunk::Chunk;
+use crate::scan::read_chunks;
+
+/// A chunk's digest, its state at entry and at exit, and its tail.
+const MEMO_LEN: usize = 38;
+
+/// Sets the `tail` of each of a file's chunks to the bytes after its last record. Gives a memo,
+/// which as `earlier` spares a later call with the same quoting the chunks that both have.
+pub fn mark_records(
+    file: &File,
+    chunks: &mut [Chunk],
+    layout: &Layout,
+    earlier: &[u8],
+) -> Result<Vec<u8>> {
+    let known: HashMap<_, _> =
+        earlier.as_chunks::<MEMO_LEN>().0.iter().map(|memo| (&memo[..33], memo)).collect();
+    let (mut memos, mut state, mut offset) = (Vec::new(), State::FieldStart, 0);
+    for chunk in chunks {
+        let start = memos.len();
+        memos.extend(chunk.digest);
+        // Titles need not obey the quoting, and a chunk with some of them is never looked up.
+        let skipped = (layout.preamble as u64).saturating_sub(offset).min(chunk.len.into());
+        memos.push(if skipped > 0 { u8::MAX } else { state as u8 });
+        let memo = known.get(&memos[start..]).filter(|_| skipped == 0);
+        if let Some((memo, &exit)) = memo.and_then(|m| Some((m, State::ALL.get(m[33] as usize)?))) {
+            (state, chunk.tail) = (exit, u32::from_le_bytes(std::array::from_fn(|i| memo[34 + i])));
+        } else {
+            let mut end = 0;
+            read_chunks(file, offset, &[*chunk], |bytes| {
+                let mut at = skipped as usize;
+                while at < bytes.len() {
+                    at = state.end_field(layout, bytes, at, &mut false) + 1;
+                    end = if bytes.get(at - 1) == Some(&b'\n') { at } else { end };
+                }
+                Ok(())
+            })?;
+            chunk.tail = chunk.len - end as u32;
+        }
+        memos.push(state as u8);
+        memos.extend(chunk.tail.to_le_bytes());
+        offset += u64::from(chunk.len);
+    }
+    Ok(memos)
+}

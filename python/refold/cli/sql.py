@@ -1,0 +1,89 @@
+"""`refold sql`."""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable
+
+from refold.cli import job
+from refold.errors import UsageError
+from refold.jobs.sql import request
+from refold.jobs.sql.request import Request
+
+_EXAMPLES = """examples:
+  refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
+  refold sql "select status, count(*) from read_access_log('access.log*') group by all"
+  refold sql -f daily.sql --param day=2026-03-01 -o report.parquet
+"""
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "sql",
+        help="run a DuckDB query over files",
+        usage="%(prog)s (QUERY | -f FILE) [-o FILE] [options]",
+        description="Run DuckDB's SQL over files, and compute only what changed since last time.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_run)
+    source = parser.add_mutually_exclusive_group(required=True).add_argument
+    source("query", metavar="QUERY", nargs="?", help="one statement, or several parted by ;")
+    source("-f", "--file", metavar="FILE", help="read them from a file; - is standard input")
+    source("--macros", action="store_true", help="print read_lines and read_access_log, for DuckDB")
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="write the result there, not to standard output")
+    add(
+        "--format",
+        choices=request.FORMATS,
+        help="default: by the ending of -o, else table on a terminal and csv in a pipe",
+    )
+    add("--param", metavar="NAME=VALUE", action="append", default=[], help="the value of $NAME")
+    job.add_options(parser)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    if arguments.macros:
+        print(request.macros(), end="")
+        return
+    from refold.jobs.sql.run import run_sql
+
+    output = None if arguments.output == "-" else arguments.output
+    on_terminal = not output and sys.stdout.isatty()
+    kind = arguments.format or (output and request.format_of(output))
+    if kind == "parquet" and on_terminal:
+        raise UsageError("Parquet is not text. Name a file with -o.")
+    asked = Request(
+        _script(arguments),
+        _parameters(arguments.param),
+        None if arguments.file == "-" else arguments.file,
+        output,
+        kind or ("table" if on_terminal else "csv"),
+        os.get_terminal_size().columns or 80 if on_terminal else None,
+    )
+    job.run_job(arguments, functools.partial(run_sql, asked, sys.stdout.buffer))
+
+
+def _script(arguments: argparse.Namespace) -> str:
+    try:
+        if arguments.file is None:
+            return os.fsencode(arguments.query).decode()
+        with open(0 if arguments.file == "-" else arguments.file, encoding="utf-8-sig") as file:
+            return file.read()
+    except OSError as error:
+        raise UsageError(f"cannot read {arguments.file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{arguments.file or 'the query'} is not UTF-8 text") from None
+
+
+def _parameters(given: list[str]) -> dict[str, str]:
+    parameters: dict[str, str] = {}
+    for pair in given:
+        name, equals, value = pair.removeprefix("$").partition("=")
+        if not equals or not name:
+            raise UsageError(f"--param takes NAME=VALUE, not {pair!r}")
+        if parameters.setdefault(name, value) != value:
+            raise UsageError(f"--param {name} is given twice, with different values")
+    return parameters

@@ -1,0 +1,1 @@
+"""`refold sql`: DuckDB parses, computes and formats; refold cuts the query into steps."""

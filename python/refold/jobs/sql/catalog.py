@@ -1,0 +1,48 @@
+"""What the script has defined so far.
+
+DuckDB reads a view's files as it creates the view. So definitions that read files are deferred:
+they are put into the queries that use them, and DuckDB gets them only if it must go on alone.
+"""
+
+from refold.jobs.sql import expand, plain, request, statements
+from refold.jobs.sql.expand import Expanded
+from refold.jobs.sql.statements import Kind, Statement
+from refold.jobs.sql.tables.opening import Tables
+from refold.jobs.sql.work import Work
+
+_BUILT_IN = {"read_lines", "read_access_log"}
+
+
+class Catalog:
+    def __init__(self, script: list[Statement], work: Work) -> None:
+        self._main = work.database.main
+        self.deferred: dict[str, Statement] = {}
+        # What DuckDB has.
+        self.made: set[str] = set()
+        # With another database in use, a definition may outlive the script.
+        self.is_private = not any(s.tokens[0].word in ("attach", "use") for s in script)
+        if any(statement.calls() & _BUILT_IN for statement in script):
+            for macro in statements.split(self._main.raw, request.macros()):
+                self.deferred[macro.name] = macro
+
+    def expand(self, sql: str) -> Expanded:
+        return expand.expand(sql, self.deferred, self.made, self._main)
+
+    def may_defer(self, statement: Statement) -> bool:
+        name = statement.name
+        is_new = name not in self.made and (name not in self.deferred or replaces(statement))
+        is_simple = "." not in name and not statement.part("guard")
+        return self.is_private and is_simple and (is_new or name in _BUILT_IN - self.made)
+
+    def hand_over(self, names: set[str], tables: Tables) -> None:
+        """Have DuckDB create the deferred definitions among `names`, and those that they use."""
+        for name in [name for name in self.deferred if name in names]:
+            if statement := self.deferred.pop(name, None):
+                self.hand_over(statement.words(), tables)
+                typed = None if statement.kind is Kind.TABLE_MACRO else tables
+                self._main.rows(plain.with_all_rows(statement, typed, self._main))
+                self.made.add(name)
+
+
+def replaces(statement: Statement) -> bool:
+    return [token.word for token in statement.tokens[1:3]] == ["or", "replace"]

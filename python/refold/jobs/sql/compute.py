@@ -1,0 +1,81 @@
+"""Runs a script on the engine, to files or to a relation."""
+
+import contextlib
+import functools
+import sqlite3
+from collections.abc import Iterator
+
+import duckdb
+
+from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.report import Report
+from refold.engine.run import Run
+from refold.errors import InputChangedError, RefoldError
+from refold.executors.local import LocalExecutor
+from refold.jobs.sql import syntax
+from refold.jobs.sql.database import Database
+from refold.jobs.sql.output import Output
+from refold.jobs.sql.record import ScriptRecord
+from refold.jobs.sql.request import Request
+from refold.jobs.sql.run import job_name, own_paths
+from refold.jobs.sql.script import Script, failed
+from refold.jobs.sql.work import Work
+from refold.options import Options
+
+
+def to_files(request: Request, attempt: Attempt, record: ScriptRecord) -> list[str]:
+    """Write the output file, or give the files that hold what is to be printed."""
+    with _work(request, attempt) as work, contextlib.closing(Output(request, work)) as output:
+        script = Script(request.script, work, output.write)
+        output.expect(sum(statement.gives_rows for statement in script.statements))
+        _run(script)
+        if not attempt.options.dry_run:
+            written = output.publish()
+            if script.is_repeatable:
+                record.save(script.read, [*script.written, *written], output.printed)
+            work.run.commit()
+        return output.printed
+
+
+def to_relation(
+    request: Request, options: Options, report: Report
+) -> duckdb.DuckDBPyRelation | None:
+    """The last result. It lies in DuckDB's memory, and needs neither the files nor the cache."""
+    relations: list[duckdb.DuckDBPyRelation] = []
+
+    def keep(work: Work, sql: str) -> None:
+        main = work.database.main
+        relations[:] = [main.relation(main.materialise(sql, f"{syntax.RESERVED}value"))]
+
+    def attempt_once(attempt: Attempt) -> None:
+        with _work(request, attempt) as work:
+            _run(Script(request.script, work, functools.partial(keep, work)))
+            if not options.dry_run:
+                work.run.commit()
+
+    attempt_until_done(attempt_once, options, report)
+    return relations[0] if relations else None
+
+
+@contextlib.contextmanager
+def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
+    executor = LocalExecutor(attempt.options.jobs)
+    database = Database(executor.workers, request.parameters)
+    try:
+        yield Work(Run(job_name(request), attempt, executor), database, own_paths(request, attempt))
+    except duckdb.Error as error:
+        raise failed(error) from None
+    finally:
+        executor.close()
+        database.close_workers()
+
+
+def _run(script: Script) -> None:
+    try:
+        script.run()
+    except (InputChangedError, OSError, sqlite3.Error) as error:
+        if script.has_effects:
+            raise RefoldError(
+                f"{error}\nThe script is not started again, since it has already changed data."
+            ) from None
+        raise

@@ -1,0 +1,243 @@
+"""Cuts a query into steps, each over one stretch, and the query that runs on their results.
+
+Every stretch becomes a step that keeps its filtered rows, in the columns that are needed. Where
+one is all that a query reads, its step may go on to group those rows or keep the top ones.
+Whatever is not understood stays where it is, and runs last.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import duckdb
+
+from refold.jobs.sql import expand, syntax
+from refold.jobs.sql.cut import demand, filters, top
+from refold.jobs.sql.cut.demand import Demand
+from refold.jobs.sql.cut.groups import Groups
+from refold.jobs.sql.cut.step import PARTS, Shape, Step
+from refold.jobs.sql.cut.stretch import Stretch, is_row_wise, is_stretch, mentions, select_aliases
+from refold.jobs.sql.database import Columns, Connection
+from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.syntax import Tree
+from refold.jobs.sql.tables.table import Table
+
+
+class Cut(NamedTuple):
+    # By their stubs in `last`.
+    steps: Mapping[str, Step]
+    last: str
+
+
+class Cutter:
+    """`keeps_groups` says whether a step of partial aggregates is worth having."""
+
+    def __init__(
+        self,
+        tables: Mapping[str, Table],
+        functions: Functions,
+        connection: Connection,
+        parameters: Mapping[str, object],
+        keeps_groups: Callable[[Step, Groups], bool],
+    ) -> None:
+        self._tables, self._functions, self._connection = tables, functions, connection
+        self._parameters, self._keeps_groups = parameters, keeps_groups
+        self._empty = {stub: table.empty(table.columns) for stub, table in tables.items()}
+        self._steps: dict[str, Step] = {}
+        self._finals: dict[str, str] = {}
+        self._aggregates = itertools.count()
+        self._table_names: set[str] = set()
+
+    def cut(self, query: Tree, is_volatile: bool) -> Cut:
+        query = syntax.copy(query)
+        sources = [node for node in syntax.walk(query) if "column_name_alias" in node]
+        names = (node["alias"] or _default_alias(node) for node in sources)
+        self._table_names = {name.lower() for name in names}
+        self._inline_ctes(query, is_volatile)
+        self._query(query, None)
+        return Cut(self._steps, syntax.fill(self._connection.render(query), self._finals))
+
+    def _inline_ctes(self, tree: Tree, is_volatile: bool) -> None:
+        """A CTE is worked out once. Copies of it agree only if it is a stretch."""
+        for query in filter(syntax.is_query, syntax.walk(tree)):
+            for entry in list(query["cte_map"]["map"]):
+                body, uses = entry["value"]["query_node"], expand.uses_of(entry["key"], query)
+                self._inline_ctes(body, is_volatile)
+                is_lone = len(uses) == 1 and not is_volatile and body["type"] == "SELECT_NODE"
+                if is_row_wise(body, self._functions) or (is_lone and _reads_files(body)):
+                    query["cte_map"]["map"].remove(entry)
+                    for use in uses:
+                        expand.inline(use, syntax.copy(body), entry["value"]["aliases"])
+
+    def _query(self, query: Tree, wanted: Demand) -> None:
+        if query["type"] != "SELECT_NODE":
+            self._below(list(syntax.children(query)))
+        elif wanted is not None or not self._whole_query(query):
+            self._select(query, wanted)
+
+    def _below(self, parts: list[Tree]) -> None:
+        """Cut the queries and the file tables in `parts`, with nothing known of their use."""
+        for node in parts:
+            if syntax.is_query(node):
+                self._query(node, None)
+            elif node.get("subquery_type") == "EXISTS":
+                self._query(node["subquery"]["node"], frozenset())
+            elif syntax.stub_of(node, "t"):
+                query = syntax.select([syntax.star()], syntax.table(node["table_name"], "t"))
+                stub = self._add(self._step(Shape.ROWS, query))
+                node.update(table_name=stub, qualified_name={"path": [stub]})
+            elif node.get("show_type") != "DESCRIBE":
+                self._below(list(syntax.children(node)))
+
+    def _whole_query(self, query: Tree) -> bool:
+        """A query that is a stretch itself works out its select list for each split too."""
+        if not is_row_wise(query, self._functions):
+            return False
+        if all(item["class"] in ("COLUMN_REF", "STAR") for item in query["select_list"]):
+            return False
+        try:
+            step = self._step(Shape.ROWS, query)
+        except duckdb.BinderException:
+            return False
+        names = [syntax.stub("k", index) for index in range(len(step.columns))]
+        pairs = zip(names, step.columns, strict=True)
+        items = [syntax.column(stub, alias=name) for stub, (name, _) in pairs]
+        stub = self._add(_renamed(step, names))
+        syntax.replace(query, syntax.select(items, syntax.table(stub)))
+        return True
+
+    def _select(self, query: Tree, wanted: Demand) -> None:
+        leaves = filters.leaves(query)
+        stretches = {i: one for i, leaf in enumerate(leaves) if (one := self._stretch(leaf.source))}
+        is_alone = len(leaves) == 1
+        aliases = select_aliases(query) if is_alone else {}
+        conditions = {}
+        for index, stretch in stretches.items():
+            hidden = _merged_columns(query, stretch) if index else set()
+            conditions[index] = filters.take(leaves[index], stretch, aliases, hidden)
+            # From here on the query has the step's results in the place of the stretch.
+            stretches[index] = stretch._replace(source=dict(stretch.source))
+            syntax.replace(leaves[index].source, syntax.table("", stretch.alias))
+
+        others = [leaf.source for index, leaf in enumerate(leaves) if index not in stretches]
+        subqueries = [source for source in others if source["type"] == "SUBQUERY"]
+        bodies = [source.pop("subquery") for source in subqueries]
+        self._below(list(syntax.children(query)))
+        for source, body in zip(subqueries, bodies, strict=True):
+            source["subquery"] = body
+        for source in subqueries:
+            needed = self._demand(query, source, wanted)
+            self._query(source["subquery"]["node"], None if source["column_name_alias"] else needed)
+
+        is_whole = is_alone and not query["where_clause"] and not query["sample"]
+        for index, stretch in stretches.items():
+            if is_whole and self._groups(query, stretch, conditions[index]):
+                return
+            source = leaves[index].source
+            names = demand.chosen(stretch.columns.values(), self._demand(query, source, wanted))
+            limits = top.modifiers(query, stretch, self._parameters) if is_whole else []
+            stub = self._rows(stretch, names, conditions[index], limits)
+            syntax.replace(source, syntax.table(stub, stretch.alias))
+
+    def _demand(self, query: Tree, source: Tree, wanted: Demand) -> Demand:
+        body = source.pop("subquery", None)
+        needed = demand.of_source(query, source, mentions(query), wanted)
+        if body:
+            source["subquery"] = body
+        return needed
+
+    def _stretch(self, source: Tree) -> Stretch | None:
+        if not is_stretch(source, self._functions):
+            return None
+        stub = syntax.stub_of(source, "t")
+        if stub and not source["column_name_alias"]:
+            names = list(self._tables[stub].columns)
+        else:
+            try:
+                sql = self._connection.render(syntax.select([syntax.star()], source))
+                names = [
+                    name for name, _ in self._connection.describe(syntax.fill(sql, self._empty))
+                ]
+            except duckdb.BinderException:
+                return None  # It refers to a column outside it.
+        columns = {name.lower(): name for name in names}
+        if len(columns) < len(names):
+            return None
+        return Stretch(source, columns, self._functions, self._table_names)
+
+    def _rows(
+        self, stretch: Stretch, names: list[str], conditions: list[Tree], limits: list[Tree]
+    ) -> str:
+        nothing = syntax.constant("BOOLEAN", "true") | {"alias": syntax.RESERVED}
+        items = [syntax.column(name) for name in names] or [nothing]
+        query = syntax.select(items, stretch.source, conditions) | {"modifiers": limits}
+        step = self._step(Shape.TOP if limits else Shape.ROWS, query)
+        if limits:
+            merge = syntax.select([syntax.star()], syntax.table(PARTS, stretch.alias))
+            step = step._replace(merge=self._connection.render(merge | {"modifiers": limits}))
+        return self._add(step)
+
+    def _groups(self, query: Tree, stretch: Stretch, conditions: list[Tree]) -> bool:
+        groups = Groups.of(
+            query,
+            stretch,
+            lambda item: expand.name_of(item, self._connection),
+            lambda: syntax.stub("a", next(self._aggregates)),
+        )
+        if not groups:
+            return False
+        positions = range(len(groups.keys))
+        split = syntax.select([*groups.keys, *groups.partials], stretch.source, conditions)
+        split["group_expressions"] = [syntax.constant("INTEGER", str(i + 1)) for i in positions]
+        split["group_sets"] = [list(positions)] if positions else []
+        step = _renamed(self._step(Shape.GROUPS, split), groups.names())
+        keys = groups.names()[: len(positions)]
+        merge = f"SELECT {', '.join([*keys, *groups.merges])} FROM {PARTS}"
+        step = step._replace(merge=merge + f" GROUP BY {', '.join(keys)}" * bool(keys))
+        if not self._keeps_groups(step, groups):
+            return False
+        self._finals |= groups.finals
+        query.update(groups.last, from_table=syntax.table(self._add(step)))
+        return True
+
+    def _step(self, shape: Shape, query: Tree) -> Step:
+        """Its tables are numbered afresh, so that it is the same step in any statement."""
+        query, stubs = syntax.copy(query), dict[str, str]()
+        for node in syntax.walk(query):
+            if original := syntax.stub_of(node, "t"):
+                stub = syntax.stub("t", len(stubs))
+                stubs[stub] = original
+                node.update(table_name=stub, qualified_name={"path": [stub]})
+        columns = {stub: self._tables[original].columns for stub, original in stubs.items()}
+        tables = {
+            stub: (stubs[stub], used) for stub, used in demand.of_tables(query, None, columns)
+        }
+        sql = self._connection.render(query)
+        empty = {stub: self._tables[own].empty(used) for stub, (own, used) in tables.items()}
+        return Step(shape, query, sql, self._connection.describe(syntax.fill(sql, empty)), tables)
+
+    def _add(self, step: Step) -> str:
+        stub = syntax.stub("r", len(self._steps))
+        self._steps[stub] = step
+        return stub
+
+
+def _renamed(step: Step, names: Sequence[str]) -> Step:
+    columns: Columns = [(name, kind) for name, (_, kind) in zip(names, step.columns, strict=True)]
+    return step._replace(columns=columns)
+
+
+def _reads_files(query: Tree) -> bool:
+    return any(syntax.stub_of(node, "t") for node in syntax.walk(query))
+
+
+def _default_alias(source: Tree) -> str:
+    return str(source.get("table_name") or syntax.function_name(source.get("function", {})))
+
+
+def _merged_columns(query: Tree, stretch: Stretch) -> set[str]:
+    """The columns that USING or NATURAL may make one with those of a table further left."""
+    joins = list(syntax.own_level(query["from_table"]))
+    if any(join.get("ref_type") == "NATURAL" for join in joins):
+        return set(stretch.columns)
+    return {name.lower() for join in joins for name in join.get("using_columns", ())}

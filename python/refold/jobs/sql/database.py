@@ -1,0 +1,203 @@
+"""DuckDB: one connection for the script, and one for each task that is running."""
+
+import contextlib
+import json
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
+
+import duckdb
+
+# Only through this class does DuckDB learn the number of rows, by which it orders joins.
+from duckdb._sources import ArrowScanSource
+
+from refold.jobs.sql import syntax
+from refold.jobs.sql.syntax import Tree, UnsupportedError
+
+# Names with their types.
+Columns = Sequence[tuple[str, str]]
+
+STATE = "AGGREGATE_STATE"
+VERSION = duckdb.__version__
+
+_CONFIGURATION = {
+    "autoinstall_known_extensions": False,
+    # One path holds another split for each task.
+    "enable_external_file_cache": False,
+    # A table's name must never find one of refold's variables.
+    "python_enable_replacements": False,
+}
+# These change how fast an answer comes, and not the answer.
+_TUNING = ("thread", "memory", "temp_directory", "progress", "profil", "logg", "secret", "s3_")
+_CLOCK = (
+    *("now", "get_current_timestamp", "transaction_timestamp", "today", "current_date"),
+    *("get_current_time", "current_localtime", "current_localtimestamp"),
+)
+
+
+class Connection:
+    def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
+        self.raw = raw
+        self._parameters = parameters
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.raw.execute(sql, values or self.bound(sql)).fetchall()
+
+    def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
+        relation = self.raw.sql(sql, params=self.bound(sql))
+        assert relation is not None
+        return relation
+
+    def bound(self, sql: str) -> dict[str, object] | None:
+        """The user's parameters that `sql` names. DuckDB refuses any others."""
+        if not self._parameters or "$" not in sql:
+            return None
+        names = {n.lower() for s in self.raw.extract_statements(sql) for n in s.named_parameters}
+        return {name: value for name, value in self._parameters.items() if name.lower() in names}
+
+    def describe(self, sql: str) -> Columns:
+        """An aggregate's state is given with its fields."""
+        relation = self.relation(sql)
+        types = [f"{t} {t.children}" if str(t) == STATE else str(t) for t in relation.types]
+        return list(zip(relation.columns, types, strict=True))
+
+    def materialise(self, sql: str, name: str) -> str:
+        """Run the query into a temporary table, and give a query that reads it back."""
+        names = [syntax.identifier(name) for name, _ in self.describe(sql)]
+        plain = [f"c{index}" for index in range(len(names))]
+        self.rows(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM ({sql}\n) AS t({', '.join(plain)})")
+        items = (f"{column} AS {name}" for column, name in zip(plain, names, strict=True))
+        return f"SELECT {', '.join(items)} FROM {name}"
+
+    def attach(self, name: str, rows: int, stream: Callable[[], object]) -> None:
+        """`stream` gives the table's rows as an Arrow capsule, as often as it is called."""
+        self.raw.register(name, _Source(rows, stream))
+
+    def parse(self, sql: str) -> Tree | None:
+        """None unless `sql` is one query that DuckDB can give as a tree."""
+        [(text,)] = self.rows("SELECT json_serialize_sql($1)", sql)
+        statements = json.loads(text, object_hook=_without_places).get("statements", ())
+        return statements[0]["node"] if len(statements) == 1 else None
+
+    def render(self, query: Tree) -> str:
+        statements = json.dumps({"error": False, "statements": [{"node": query}]})
+        return str(self.rows("SELECT json_deserialize_sql($1)", statements)[0][0])
+
+
+class _Source(ArrowScanSource):
+    schema_is_stable = True
+
+    def __init__(self, rows: int, stream: Callable[[], object]) -> None:
+        # A cycle would keep each split in memory until the next collection.
+        super().__init__(weakref.proxy(self))
+        self._rows, self._stream = rows, stream
+
+    def rows(self) -> int:
+        return self._rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._stream()
+
+
+def _without_places(node: Tree) -> Tree:
+    for key in ("query_location", "query_location_length", "named_param_map", "is_implicit"):
+        node.pop(key, None)
+    return node
+
+
+class Worker(NamedTuple):
+    connection: Connection
+    # A task writes its split here for DuckDB to read. Filling a new one would be slower.
+    feed: IO[bytes]
+
+
+def path_of(file: IO[bytes]) -> str:
+    return f"/dev/fd/{file.fileno()}"
+
+
+class Database:
+    def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
+        raw = duckdb.connect(config={**_CONFIGURATION, "threads": threads})
+        self.parameters = parameters
+        self.main = Connection(raw, parameters)
+        self.main.rows("SET enable_progress_bar = false")
+        self._idle: list[Worker] = []
+        self._defaults: dict[str, str] | None = None
+        self._changed: dict[str, str] | None = {}
+        self._macros: list[str] = []
+
+    @contextlib.contextmanager
+    def worker(self) -> Iterator[Worker]:
+        """It has the script's settings and macros, and none of its tables."""
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = self._new_worker()
+        try:
+            yield worker
+        finally:
+            self._idle.append(worker)
+
+    def _new_worker(self) -> Worker:
+        connection = Connection(self.main.raw.cursor(), self.parameters)
+        connection.rows("SET enable_progress_bar = false")
+        if changed := self._changed_settings():
+            own = _settings(connection)
+            for name in [name for name in changed if own.get(name) != changed[name]]:
+                connection.rows(f"SET {syntax.identifier(name)} = {syntax.literal(changed[name])}")
+        for definition in self._macros:
+            # One that fails here is not of the pure kind that tasks call.
+            with contextlib.suppress(duckdb.Error):
+                connection.rows(definition)
+        if hasattr(os, "memfd_create"):
+            return Worker(connection, open(os.memfd_create("split"), "r+b", buffering=0))
+        return Worker(connection, tempfile.TemporaryFile(buffering=0))
+
+    def share_macro(self, definition: str) -> None:
+        self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
+        self.close_workers()
+
+    def expect_settings(self) -> None:
+        """Call this before a statement that may change a setting."""
+        self._defaults = self._defaults or _settings(self.main)
+        self._changed = None
+        self.close_workers()
+
+    def _changed_settings(self) -> dict[str, str]:
+        if self._changed is None:
+            now, before = _settings(self.main), self._defaults or {}
+            self._changed = {name: v for name, v in now.items() if v != before.get(name, v)}
+        return self._changed
+
+    def settings(self) -> list[object]:
+        """All that a step's results depend on, beside the step."""
+        changed = self._changed_settings()
+        if arrow := [name for name in changed if name.startswith(("arrow_", "produce_arrow"))]:
+            raise UnsupportedError(f"the setting {arrow[0]} changes how results would be stored")
+        zone = self.main.rows("SELECT current_setting('TimeZone'), current_setting('Calendar')")
+        others = [item for item in changed.items() if not any(w in item[0] for w in _TUNING)]
+        return [VERSION, zone, sorted(others)]
+
+    def stop_clock(self) -> None:
+        """Give `now()` and its kin one value from here on. A transaction would too, but there
+        any statement that fails, such as a trial of refold's, would fail the script."""
+        readings = ", ".join(f'"{name}"()::VARCHAR, typeof("{name}"())' for name in _CLOCK)
+        [row] = self.main.rows(f"SELECT {readings}")
+        for name, value, kind in zip(_CLOCK, row[::2], row[1::2], strict=True):
+            self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {syntax.literal(value)}::{kind}')
+
+    def close_workers(self) -> None:
+        while self._idle:
+            connection, feed = self._idle.pop()
+            connection.raw.close()
+            feed.close()
+
+
+def _settings(connection: Connection) -> dict[str, str]:
+    return dict(connection.rows("SELECT name, value FROM duckdb_settings()"))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

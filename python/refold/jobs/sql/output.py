@@ -1,0 +1,131 @@
+"""Writes results in the format that the user asked for. A file appears whole or not at all."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from refold.cache.scratch import STAGING_PREFIX, Scratch
+from refold.errors import RefoldError, UsageError
+from refold.jobs.sql import syntax
+from refold.jobs.sql.request import Request
+from refold.jobs.sql.work import Work
+
+_COPY_OPTIONS = {
+    "csv": "FORMAT csv, HEADER",
+    "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    "json": "FORMAT json, ARRAY",
+    "jsonl": "FORMAT json",
+    "parquet": "FORMAT parquet",
+}
+# A terminal gets the first and the last half of this many rows.
+_ROWS_SHOWN = 100
+_MARKUP = re.compile(r"[\\|`*\[\]<>&~]|\b_|_\b")
+
+
+class Output:
+    def __init__(self, request: Request, work: Work) -> None:
+        self._request, self._work, self._main = request, work, work.database.main
+        # Files that hold what goes to standard output.
+        self.printed: list[str] = []
+        self._staging: Scratch | None = None
+        self._staged: str | None = None
+
+    def expect(self, results: int) -> None:
+        """Refuse what cannot be written, before any work is done."""
+        request = self._request
+        if request.output and not results:
+            raise UsageError(f"the script has no query whose result could go to {request.output}")
+        if results > 1 and (request.output or request.format == "parquet"):
+            raise UsageError(
+                f"the script has {results} results, and a file holds one. Use COPY (…) TO for each."
+            )
+        if request.output and not self._work.options.dry_run:
+            target = os.path.realpath(request.output)
+            with self._errors():
+                if os.path.isdir(target):
+                    raise IsADirectoryError(0, "It is a folder")
+                folder = self._work.new_path() if _is_device(target) else os.path.dirname(target)
+                os.makedirs(folder, exist_ok=True)
+                self._staging = Scratch(folder, STAGING_PREFIX)
+            # DuckDB compresses by the name's ending.
+            ending = re.search(r"(\.gz|\.zst)?$", request.output)
+            self._staged = self._staging.new_path() + (ending[0] if ending else "")
+
+    def write(self, sql: str) -> None:
+        path, kind = self._staged or self._work.new_path(), self._request.format
+        if kind in _COPY_OPTIONS:
+            source = self._exact(sql) if kind == "parquet" else sql
+            self._main.rows(f"COPY ({source}\n) TO {syntax.literal(path)} ({_COPY_OPTIONS[kind]})")
+        else:
+            kept = self._main.materialise(sql, f"{syntax.RESERVED}shown")
+            with self._errors(), open(path, "w", encoding="utf-8") as file:
+                if kind == "markdown":
+                    file.writelines(self._markdown(kept))
+                else:
+                    self._table(kept, file)
+        if not self._staged:
+            self.printed.append(path)
+
+    def _exact(self, sql: str) -> str:
+        """Parquet would hold a HUGEINT, the type of an integer sum, as a rounded DOUBLE."""
+        columns = self._main.describe(f"FROM ({sql}\n)")
+        wide = [syntax.identifier(name) for name, kind in columns if kind == "HUGEINT"]
+        casts = ", ".join(f"CAST({name} AS DECIMAL(38, 0)) AS {name}" for name in wide)
+        return f"SELECT * REPLACE ({casts}) FROM ({sql}\n)" if wide else sql
+
+    def _table(self, sql: str, file: IO[str]) -> None:
+        width = self._request.width
+        rows = _ROWS_SHOWN if width else self._main.rows(f"SELECT count(*) FROM ({sql})")[0][0]
+        with contextlib.redirect_stdout(file):
+            wide = width or 1_000_000
+            self._main.relation(sql).show(max_width=wide, max_rows=max(rows, 1), null_value="NULL")
+
+    def _markdown(self, sql: str) -> Iterator[str]:
+        columns = self._main.describe(sql)
+        yield _markdown_row([name for name, _ in columns])
+        is_number = re.compile(r"U?[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)").fullmatch
+        yield (
+            "|" + "".join(" ---: |" if is_number(kind) else " --- |" for _, kind in columns) + "\n"
+        )
+        texts = self._main.relation(f"SELECT COLUMNS(*)::VARCHAR FROM ({sql})")
+        yield from map(_markdown_row, texts.iter_rows())
+
+    def publish(self) -> list[str]:
+        """Put the output file in its place, and give its path."""
+        if not self._staged or not self._request.output:
+            return []
+        target = os.path.realpath(self._request.output)
+        with self._errors():
+            if _is_device(target):
+                with open(self._staged, "rb") as staged, open(self._request.output, "wb") as device:
+                    shutil.copyfileobj(staged, device)
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(target, self._staged)
+                os.replace(self._staged, target)
+        return [target]
+
+    def close(self) -> None:
+        if self._staging:
+            self._staging.close()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._request.output:
+                raise
+            raise RefoldError(f"cannot write {self._request.output}: {error.strerror}") from None
+
+
+def _is_device(path: str) -> bool:
+    return not os.path.isfile(path) and (os.path.exists(path) or path.startswith("/proc/"))
+
+
+def _markdown_row(cells: Sequence[str | None]) -> str:
+    texts = (_MARKUP.sub(r"\\\g<0>", cell or "") for cell in cells)
+    return "| " + " | ".join(re.sub(r"\r\n?|\n", "<br>", text) for text in texts) + " |\n"

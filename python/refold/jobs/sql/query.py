@@ -1,0 +1,168 @@
+"""One query: opens its file tables, runs its steps, and gives the SQL that finishes it."""
+
+import functools
+from collections.abc import Mapping
+
+import duckdb
+
+from refold.jobs.sql import explain, payoff, results, syntax
+from refold.jobs.sql.cut.cutter import Cut, Cutter
+from refold.jobs.sql.cut.groups import Groups
+from refold.jobs.sql.cut.step import Step
+from refold.jobs.sql.cut.stretch import mentions
+from refold.jobs.sql.database import Columns, first_line
+from refold.jobs.sql.expand import Expanded
+from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.step_job import StepJob, over_nothing
+from refold.jobs.sql.syntax import Tree, UnsupportedError
+from refold.jobs.sql.tables.opening import Tables, Unsplit
+from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.work import Work
+
+
+class Query:
+    """`label` tells it from the script's other queries."""
+
+    def __init__(self, expanded: Expanded, functions: Functions, work: Work, label: str) -> None:
+        self._functions, self._work, self._label = functions, work, label
+        self._main = work.database.main
+        self.opened = Tables(work)
+        self._all = {stub: self.opened.open(one) for stub, one in expanded.references.items()}
+        self._tables = {stub: t for stub, t in self._all.items() if isinstance(t, Table)}
+        self.tree = expanded.tree
+        self._sql = self._main.render(self.tree)
+        self._most_groups: str | None = None
+
+    def plain(self) -> str:
+        """SQL with which DuckDB does it all, with the types of all rows."""
+        return syntax.fill(self._sql, {stub: table.whole() for stub, table in self._all.items()})
+
+    def from_scratch(self, tree: Tree) -> str:
+        """SQL for `tree` that rests on nothing refold found out."""
+        readers = {stub: t.reference.detecting(t.paths) for stub, t in self._all.items()}
+        return syntax.fill(self._main.render(tree), readers)
+
+    def hints(self) -> list[str]:
+        names = mentions(self.tree)
+        hints = [
+            hint
+            for table in self._tables.values()
+            for hint in table.hint(name for name in table.columns if name.lower() in names)
+        ]
+        return list(dict.fromkeys([*hints, *self.opened.reasons()]))
+
+    def incremental(self, is_volatile: bool, is_output: bool) -> str:
+        """SQL that gives the answer from the steps' results. In a dry run it gives no rows.
+
+        Raises `UnsupportedError` or DuckDB's error if plain DuckDB is to decide.
+        """
+        tree = syntax.copy(self.tree)
+        self._take_in_unsplit(tree)
+        _offer_filenames(tree, self._tables)
+        empty = {stub: table.empty(table.columns) for stub, table in self._tables.items()}
+        columns = self._main.describe(syntax.fill(self._main.render(tree), empty))
+        try:
+            cut = self._cut(tree, is_volatile, columns, empty, with_groups=True)
+        except (duckdb.BinderException, UnsupportedError):
+            cut = self._cut(tree, is_volatile, columns, empty, with_groups=False)
+
+        tables = self._tables.values()
+        churns = {table: payoff.Churn(table, self._work, self._label) for table in tables}
+        if not self._work.options.complete_lines:
+            reason = churns[max(tables, key=lambda table: table.size)].reason()
+            if is_output and len(cut.steps) == 1:
+                reason = reason or self._most_groups or payoff.is_a_copy(tree, cut, self._tables)
+            if reason:
+                raise UnsupportedError(reason)
+        if self._work.options.dry_run:
+            self._work.report.plan += explain.cut(cut, self._tables)
+        parts = {stub: self._run(stub, step, churns) for stub, step in cut.steps.items()}
+        return syntax.fill(cut.last, parts | empty)
+
+    def _take_in_unsplit(self, tree: Tree) -> None:
+        """Read the tables that only DuckDB can, if the others are most of the input."""
+        unsplit = {stub: t for stub, t in self._all.items() if isinstance(t, Unsplit)}
+        size = sum(table.size for table in unsplit.values())
+        is_known = all(table.files for table in unsplit.values())
+        if unsplit and (not is_known or size >= sum(t.size for t in self._tables.values())):
+            raise UnsupportedError(next(iter(unsplit.values())).reason)
+        for node in syntax.walk(tree):
+            if table := unsplit.get(syntax.stub_of(node, "t") or ""):
+                name = node["table_name"].replace("_t", "_u")
+                self._main.rows(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM {table.whole()}")
+                node.update(table_name=name, qualified_name={"path": [name]})
+                self._work.report.explain(table.reason)
+                self._work.report.computed_bytes += table.size
+
+    def _cut(
+        self,
+        tree: Tree,
+        is_volatile: bool,
+        columns: Columns,
+        empty: Mapping[str, str],
+        with_groups: bool,
+    ) -> Cut:
+        keeps = self._keeps_groups if with_groups else lambda step, groups: False
+        database = self._work.database
+        with database.worker() as (connection, _):
+            cutter = Cutter(self._tables, self._functions, connection, database.parameters, keeps)
+            cut = cutter.cut(tree, is_volatile)
+        for step in cut.steps.values():
+            if kind := results.unstorable(step.columns):
+                raise UnsupportedError(f"values of the type {kind} cannot be stored")
+        parts = {stub: self._no_rows(step) for stub, step in cut.steps.items()}
+        if self._main.describe(syntax.fill(cut.last, {**parts, **empty})) != columns:
+            raise UnsupportedError("cut into steps, the query would give other columns")
+        return cut
+
+    def _keeps_groups(self, step: Step, groups: Groups) -> bool:
+        if results.unstorable(step.columns):
+            return False
+        stub = max(step.tables, key=lambda stub: self._tables[step.tables[stub][0]].size)
+        table = self._tables[step.tables[stub][0]]
+        if not groups.keys or table.size < payoff.SMALL_TABLE:
+            return True
+        counting = step.tree | {"select_list": [*groups.keys, syntax.count_star()]}
+        sql = f"SELECT #{len(groups.keys) + 1} FROM ({self._main.render(counting)})"
+        count = payoff.count_groups(self._job(step._replace(sql=sql), stub, " groups"))
+        if count and count > payoff.MANY_GROUPS and len(groups.keys) == groups.group_count:
+            self._most_groups = payoff.too_many_groups(count, table)
+        return count is None
+
+    def _job(self, step: Step, stub: str, label: str) -> StepJob:
+        return StepJob(step, stub, self._tables, self._functions, self._work, self._label + label)
+
+    def _no_rows(self, step: Step) -> str:
+        return results.renamed(over_nothing(step, self._tables), step.columns)
+
+    def _run(self, name: str, step: Step, churns: Mapping[Table, payoff.Churn]) -> str:
+        """Evaluate a step, and give a subquery for its results."""
+        report, found = self._work.report, []
+        for stub in step.tables:
+            job, before = self._job(step, stub, f" {name} {stub}"), report.computed_bytes
+            try:
+                found += job.evaluate()
+            except (duckdb.Error, UnsupportedError) as error:
+                problem = f"a split of {job.table.name} failed on its own ({first_line(error)})"
+                raise UnsupportedError(problem) from None
+            churns[job.table].note(job, report.computed_bytes - before)
+        if self._work.options.dry_run:
+            return self._no_rows(step)
+        attached = f"{name}_rows"
+        results.attach(self._main, attached, found)
+        return results.typed(attached, step.columns, over_nothing(step, self._tables))
+
+
+def _offer_filenames(tree: Tree, tables: Mapping[str, Table]) -> None:
+    """`filename` may be named without the option, but is then not among the columns of `*`."""
+    if "filename" not in mentions(tree):
+        return
+    offer = functools.cache(lambda table: table.offer_filename())
+    selects = [node for node in syntax.walk(tree) if "select_list" in node]
+    for query in selects:
+        stub = syntax.stub_of(query["from_table"], "t")
+        if stub and len(set(tables.values())) == 1 and offer(tables[stub]):
+            for star in [
+                n for n in syntax.own_level(query["select_list"]) if syntax.is_a(n, "STAR")
+            ]:
+                star["exclude_list"].append("filename")

@@ -1,0 +1,64 @@
+"""The run record of a script. Without DuckDB, only the last run can tell which files it reads."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+
+from refold._core import VERSION, digest
+from refold.cache.stamp import Stamp
+from refold.cache.store import Result
+from refold.engine.attempts import Attempt
+from refold.engine.record import RunRecord
+from refold.inputs.paths import Found
+from refold.jobs.sql import listing
+from refold.jobs.sql.request import Request
+
+# Larger printed output is not worth a copy in the cache.
+_LARGEST_KEPT = 64 << 20
+
+
+class ScriptRecord:
+    def __init__(self, attempt: Attempt, job: bytes, request: Request, own: Sequence[str]) -> None:
+        engine = importlib.util.find_spec("_duckdb")
+        installed = [Stamp.if_any(path) for path in (engine and engine.origin, __file__) if path]
+        zone = [os.environ.get(name) for name in ("TZ", "LC_ALL", "LANG", "HOME")]
+        self._request = request, VERSION, installed, zone, Stamp.if_any("/etc/localtime")
+        self._attempt, self._job, self._own = attempt, job, own
+        self._key = digest(b"script", job, ascii(self._request).encode())
+
+    def serve(self) -> list[Result] | None:
+        """If nothing has changed, what the run printed."""
+        cache = self._attempt.cache
+        if not (last := cache.load(self._key)):
+            return None
+        printed = [cache.fetch(bytes.fromhex(name), {}) for name in last["printed"]]
+        record = self._record(listing.matches(last["patterns"], self._own))
+        return (
+            list(filter(None, printed)) if all(printed) and record.serve(last["written"]) else None
+        )
+
+    def save(
+        self,
+        read: Sequence[tuple[Sequence[str], Sequence[Found]]],
+        written: Sequence[str],
+        printed: Sequence[str],
+    ) -> None:
+        cache = self._attempt.cache
+        patterns = sorted({pattern for patterns, _ in read for pattern in patterns})
+        files = listing.matches(patterns, self._own)
+        seen = {(os.path.abspath(path), stamp) for _, found in read for path, stamp in found}
+        if seen != {(os.path.abspath(path), stamp) for path, stamp in files}:
+            return
+        if sum(map(os.path.getsize, printed)) > _LARGEST_KEPT:
+            return
+        results = [Result.of(path, {}) for path in printed]
+        for result in results:
+            cache.add(result)
+        names = [result.digest for result in results]
+        last = {"patterns": patterns, "written": written, "printed": [n.hex() for n in names]}
+        cache.save(self._key, last, names)
+        cache.kept.add(self._key)
+        self._record(files).save(written)
+
+    def _record(self, files: Sequence[Found]) -> RunRecord:
+        return RunRecord(self._attempt, self._job, self._request, files, ())

@@ -1,0 +1,244 @@
+"""Runs a script's statements in order: with stored results where it can, else on DuckDB alone."""
+
+import fnmatch
+import os
+from collections.abc import Callable, Sequence
+
+import duckdb
+
+from refold.errors import InputChangedError, RefoldError, UsageError
+from refold.inputs.paths import Found
+from refold.jobs.sql import explain, plain, statements, syntax
+from refold.jobs.sql.catalog import Catalog, replaces
+from refold.jobs.sql.cut.stretch import is_row_wise
+from refold.jobs.sql.database import first_line
+from refold.jobs.sql.expand import Expanded
+from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.query import Query
+from refold.jobs.sql.statements import Kind, Statement
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables.opening import Tables
+from refold.jobs.sql.tables.reference import READERS
+from refold.jobs.sql.work import Work
+
+_WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
+_FILE_FUNCTIONS = {*READERS, "read_lines", "read_access_log"}
+
+
+class Script:
+    """`give` gets the SQL of each result, and runs it."""
+
+    def __init__(self, text: str, work: Work, give: Callable[[str], None]) -> None:
+        self._work, self._give = work, give
+        self._main, self._report = work.database.main, work.report
+        self.statements = _split(text, work)
+        self._functions = Functions(work)
+        self._catalog = Catalog(self.statements, work)
+        self._is_volatile = any(map(self._functions.is_volatile, self.statements))
+        self._has_steps = False
+        # What a run record needs: each table's patterns with their files, and the files written.
+        self.read: list[tuple[Sequence[str], Sequence[Found]]] = []
+        self.written: list[str] = []
+        # Whether those are all that the script's effects depend on, and all that they are.
+        self.is_repeatable = not self._is_volatile
+        # Whether it has changed something that running it again would change again.
+        self.has_effects = False
+
+    def run(self) -> None:
+        if self._is_volatile and (len(self.statements) > 1 or self._work.options.check):
+            self._work.database.stop_clock()
+        for index, statement in enumerate(self.statements):
+            self._statement(index, statement)
+        if not self._has_steps:
+            self._report.incremental = False
+            self._report.reasons = self._report.reasons or ["the query reads no file table"]
+
+    def _statement(self, index: int, statement: Statement) -> None:
+        kind, catalog = statement.kind, self._catalog
+        reads_more = self._functions.table_functions(statement) - _FILE_FUNCTIONS
+        if reads_more or kind is Kind.OTHER:
+            self.is_repeatable = False
+        if kind is Kind.COPY:
+            self._note_target(statement)
+        try:
+            if reads_more - {"glob", "read_text", "read_blob"} or "show" in statement.words():
+                # It may ask the catalog for anything.
+                return self._alone(statement, None, set(catalog.deferred))
+            if kind is Kind.TABLE_MACRO and self._defers_macro(statement):
+                catalog.deferred[statement.name] = statement
+                return None
+            if kind not in (*_WITH_QUERIES, Kind.VIEW):
+                return self._alone(statement, None)
+            expanded = catalog.expand(statement.part("query") or f"FROM {statement.part('name')}")
+        except (UnsupportedError, RecursionError) as error:
+            is_deep = isinstance(error, RecursionError)
+            return self._alone(statement, "it is nested too deeply" if is_deep else str(error))
+
+        if expanded.strangers:
+            self.is_repeatable = False
+        if not expanded.references:
+            return self._alone(statement, None)
+        if catalog.may_defer(statement) and (kind is Kind.VIEW or self._is_lazy(index, expanded)):
+            catalog.deferred[statement.name] = statement
+            return None
+        if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
+            return self._alone(statement, None)
+        return self._query(statement, Query(expanded, self._functions, self._work, f" {index}"))
+
+    def _defers_macro(self, macro: Statement) -> bool:
+        reads_files = macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
+        return bool(reads_files) and self._catalog.may_defer(macro)
+
+    def _is_lazy(self, index: int, expanded: Expanded) -> bool:
+        """A table that only loads files can be a view of them, if nothing changes either."""
+        statement, later = self.statements[index], self.statements[index + 1 :]
+        patterns = [p for one in expanded.references.values() for p in one.patterns]
+        targets = [_target(s) for s in later if s.kind is Kind.COPY]
+        return (
+            statement.kind is Kind.TABLE
+            and is_row_wise(expanded.tree, self._functions)
+            and any(statement.name in s.words() for s in later)
+            and not any(s.kind in (Kind.SETTING, Kind.INSERT, Kind.OTHER) for s in later)
+            and not any(replaces(s) and s.name in statement.words() for s in later)
+            and not any("rowid" in s.words() for s in later)
+            and all(target and not _matches(target, patterns) for target in targets)
+        )
+
+    def _note_target(self, statement: Statement) -> None:
+        target = _target(statement)
+        many = {"partition_by", "per_thread_output", "file_size_bytes", "append"}
+        if not target or statement.words() & many or target.startswith("/dev/") or "://" in target:
+            self.is_repeatable = False
+        else:
+            self.written.append(os.path.abspath(os.path.expanduser(target)))
+
+    def _query(self, statement: Statement, query: Query) -> None:
+        self.read += query.opened.listed()
+        try:
+            is_output = statement.kind in (Kind.QUERY, Kind.COPY)
+            sql = query.incremental(self._is_volatile, is_output)
+            self._finish(statement, query, sql)
+            self._has_steps = True
+            return
+        except (UnsupportedError, duckdb.Error, RecursionError) as error:
+            if isinstance(error, duckdb.FatalException | duckdb.InterruptException):
+                raise
+            failure = error
+        try:
+            self._go_alone(query.opened, first_line(failure), statement)
+            self._finish(statement, query, query.plain())
+        except duckdb.Error as error:
+            # Within the user's own transaction, only the first error says anything.
+            cause = failure if isinstance(error, duckdb.TransactionException) else error
+            raise failed(cause, query.hints()) from None
+        self._confirm(query.opened)
+
+    def _finish(self, statement: Statement, query: Query, sql: str) -> None:
+        if self._work.options.check and not self._work.options.dry_run:
+            from refold.jobs.sql.check import checked
+
+            sql = checked(sql, query, self._functions, self._work)
+        if statement.kind is Kind.COPY and "name" in statement.spans:
+            self._execute(statement, statement.with_part("name", f"({sql})"))
+        else:
+            self._execute(statement, statement.with_part("query", sql))
+
+    def _alone(
+        self, statement: Statement, reason: str | None, also: set[str] | None = None
+    ) -> None:
+        """Run a statement as it is, but for the types of its file tables."""
+        catalog, tables = self._catalog, Tables(self._work)
+        if statement.kind in (Kind.SETTING, Kind.OTHER):
+            self._work.database.expect_settings()
+        is_definition = statement.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
+        is_definition |= statement.tokens[0].word == "prepare"
+        try:
+            catalog.hand_over(statement.words() | (also or set()), tables)
+            sql = plain.with_all_rows(statement, None if is_definition else tables, self._main)
+            if is_definition and sql != statement.text:
+                # Its files are read where it is used, and refold does not see that.
+                self.is_repeatable = False
+            if tables.listed():
+                # A later query may read the files again, through a view that was handed over.
+                self.read += tables.listed()
+                self._go_alone(tables, reason or "refold does not cut such a statement", statement)
+            self.is_repeatable &= reason is None
+            self._execute(statement, sql)
+        except duckdb.Error as error:
+            raise failed(error, tables.reasons()) from None
+        self._confirm(tables)
+        if statement.kind is Kind.MACRO:
+            self._functions.define(statement)
+            self._work.database.share_macro(statement.text[statement.spans["name"][0] :])
+
+    def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
+        report, options = self._report, self._work.options
+        report.explain(reason, *tables.reasons())
+        if reason not in report.notes and not options.dry_run:
+            report.notes.append(reason)
+        self.is_repeatable &= tables.are_local()
+        if options.complete_lines:
+            report.warn("DuckDB reads these files on its own, so --complete-lines has no effect")
+        if options.dry_run:
+            report.plan += explain.plain(statement.text)
+            report.foresee(0, tables.size(), None)
+        else:
+            report.computed_bytes += tables.size()
+
+    def _confirm(self, tables: Tables) -> None:
+        """Types that were found before DuckDB read a file may not fit what it has read."""
+        if not self.has_effects and (path := tables.outdated(set(self.written))):
+            raise InputChangedError(path)
+
+    def _execute(self, statement: Statement, sql: str) -> None:
+        kind = statement.kind
+        if self._work.options.dry_run:
+            if kind is Kind.TABLE:
+                rewritten = statements.split(self._main.raw, sql)[0]
+                sql = rewritten.with_part("query", f"FROM ({rewritten.part('query')}) LIMIT 0")
+            elif kind in (Kind.QUERY, Kind.COPY, Kind.INSERT, Kind.OTHER):
+                return
+        if kind is Kind.QUERY:
+            self._give(sql)
+        elif statement.gives_rows:
+            self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
+            self._give(f"FROM {syntax.RESERVED}given")
+        else:
+            self._main.rows(sql)
+            self.has_effects |= not self._catalog.is_private or "append" in statement.words()
+            if kind not in (Kind.COPY, Kind.INSERT):
+                self._catalog.made.add(statement.name)
+
+
+def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
+    """DuckDB's message, without its quotation from a query that refold wrote."""
+    message = str(error).partition("\n\nLINE ")[0].partition("\n\n  file = ")[0].rstrip()
+    return RefoldError("\n".join([message, *hints]))
+
+
+def _split(text: str, work: Work) -> list[Statement]:
+    if syntax.RESERVED in text.lower():
+        raise UsageError(f"names that start with {syntax.RESERVED} are refold's own")
+    raw = work.database.main.raw
+    try:
+        script = statements.split(raw, text)
+        named = {n.lower() for s in raw.extract_statements(text) for n in s.named_parameters}
+    except duckdb.Error as error:
+        raise RefoldError(str(error)) from None
+    if not script:
+        raise UsageError("there is no query")
+    given = {name.lower() for name in work.database.parameters}
+    if "prepare" not in {s.tokens[0].word for s in script} and (lacking := named - given):
+        raise UsageError(f"the query needs ${min(lacking)}. Add --param {min(lacking)}=VALUE.")
+    if unused := given - named:
+        raise UsageError(f"the query has no parameter ${min(unused)}")
+    return script
+
+
+def _target(copy: Statement) -> str | None:
+    tokens = statements.tokenize(copy.text[copy.spans["target"][0] :])
+    return tokens[0].string
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatch(os.path.abspath(path), os.path.abspath(p)) for p in patterns)

@@ -1,0 +1,131 @@
+"""Parts a script into statements, and finds the query inside each.
+
+DuckDB gives a tree for queries only, so what stands around one is read as tokens.
+"""
+
+import enum
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import duckdb
+
+# Each token is one word of its statement's outline: keywords and names are spelt out, a quoted
+# name is `"`, a string is `'`, and what stands in brackets is left out.
+_NAME = r'(?P<name>[\w"]+ (?:\. [\w"]+ )*)'
+_CREATE = r"create (?:or replace )?(?:temp |temporary )?"
+_NEW_NAME = rf"(?P<guard>if not exists )?{_NAME}(?P<list>\( \) )?"
+
+
+class Kind(enum.Enum):
+    QUERY = r"(?P<query>.*)"
+    TABLE = rf"{_CREATE}table {_NEW_NAME}as (?P<query>.*)"
+    VIEW = rf"{_CREATE}view {_NEW_NAME}as (?P<query>.*)"
+    TABLE_MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as table (?P<query>.*)"
+    MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as (?P<query>.*)"
+    COPY = rf"copy (?:\( (?P<query>)\) |{_NAME})to (?P<target>\S+ ).*"
+    INSERT = r"insert .*?(?P<query>\b(?:select|from|with) .*)"
+    SETTING = r"(?:set|reset) .*"
+    OTHER = r".*"
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    # A name or a keyword, without quotes and in lower case.
+    word: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def string(self) -> str | None:
+        """The content of a string or of a quoted name."""
+        quote = self.text[0]
+        return self.text[1:-1].replace(2 * quote, quote) if quote in "'\"" else None
+
+
+class Statement(NamedTuple):
+    text: str
+    kind: Kind
+    tokens: Sequence[Token]
+    gives_rows: bool
+    # The text of each part that the kind's pattern names, as a span.
+    spans: dict[str, tuple[int, int]]
+
+    def part(self, name: str) -> str:
+        start, end = self.spans.get(name, (0, 0))
+        return self.text[start:end]
+
+    def with_part(self, name: str, new: str) -> str:
+        start, end = self.spans[name]
+        return self.text[:start] + new + self.text[end:]
+
+    @property
+    def name(self) -> str:
+        """What it creates or copies, in lower case."""
+        return "".join(token.word or token.text for token in tokenize(self.part("name")))
+
+    def words(self) -> set[str]:
+        return {token.word for token in self.tokens}
+
+    def calls(self) -> set[str]:
+        return {a.word for a, b in itertools.pairwise(self.tokens) if b.text == "("}
+
+
+def tokenize(text: str) -> list[Token]:
+    """Without comments."""
+    data, tokens, at = text.encode(), [], 0
+    starts = [*duckdb.tokenize(text), (len(data), None)]
+    at = len(data[: starts[0][0]].decode())
+    for (start, kind), (end, _) in itertools.pairwise(starts):
+        spaced = data[start:end].decode()
+        spelt, name = spaced.rstrip(), kind.name if kind else ""
+        if name != "comment" and spelt:
+            word = spelt.strip('"').lower() if name in ("keyword", "identifier") else ""
+            tokens.append(Token(spelt, at, word))
+        at += len(spaced)
+    return tokens
+
+
+def closing(tokens: Sequence[Token], opening: int) -> int:
+    """The index of the bracket that closes the one at `opening`."""
+    depth = 0
+    for index in range(opening, len(tokens)):
+        depth += (tokens[index].text == "(") - (tokens[index].text == ")")
+        if not depth:
+            break
+    return index
+
+
+def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]:
+    return [_read(s.query, s.type.name) for s in connection.extract_statements(script)]
+
+
+def _read(given: str, category: str) -> Statement:
+    kept = [token for token in tokenize(given) if token.text != ";"]
+    text = given[kept[0].start : kept[-1].end]
+    tokens = [token._replace(start=token.start - kept[0].start) for token in kept]
+
+    outer, index = [], 0
+    while index < len(tokens):
+        outer.append(tokens[index])
+        index = max(index + 1, closing(tokens, index))
+    words = [token.text[0] if token.string is not None else token.text.lower() for token in outer]
+    outline = "".join(f"{word} " for word in words)
+    # The token that starts at each place in the outline.
+    places = itertools.accumulate((len(word) + 1 for word in words), initial=0)
+    token_at = {place: index for index, place in enumerate(places)}
+
+    is_pivot = category == "MULTI" and tokens[0].word not in ("create", "copy", "insert")
+    kinds = [Kind.QUERY] if category == "SELECT" or is_pivot else list(Kind)[1:]
+    kind, match = next((k, m) for k in kinds if (m := re.fullmatch(k.value, outline, re.DOTALL)))
+    spans = {}
+    for name in [name for name, value in match.groupdict().items() if value is not None]:
+        first, end = (token_at[place] for place in match.span(name))
+        inner = outer[first - 1].end, outer[first].start
+        spans[name] = (outer[first].start, outer[end - 1].end) if end > first else inner
+    gives_rows = kind is Kind.QUERY or category in ("PRAGMA", "EXPLAIN", "CALL", "EXECUTE")
+    return Statement(text, kind, tokens, gives_rows, spans)

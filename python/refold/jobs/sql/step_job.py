@@ -1,0 +1,104 @@
+"""One step over one table, as the engine's job."""
+
+from collections.abc import Mapping, Sequence
+
+from refold._core import digest
+from refold.cache.store import Result
+from refold.engine.job import EarlierMerge, Split
+from refold.jobs.sql import results, syntax
+from refold.jobs.sql.cut.step import PARTS, Step
+from refold.jobs.sql.database import Worker
+from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.job import TableJob
+from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.work import Work
+
+# Below this many results, a merge's start-up costs more than it saves the last step.
+_FEWEST_MERGED = 8
+# A merge of more rows than this goes on only while merges keep less than this share of them.
+_MANY_ROWS, _SHRINKS_TO = 50_000, 0.6
+
+_REASONS = {
+    "query": "the part of the query that reads {} changed",
+    "columns": "the columns, types or options of {} changed",
+    "settings": "a setting, the time zone or DuckDB's version changed",
+    "parameters": "a parameter in the part of the query that reads {} changed",
+    "macros": "a macro in the part of the query that reads {} changed",
+}
+
+
+def over_nothing(step: Step, tables: Mapping[str, Table], but: str = "") -> str:
+    """The step's query with all its tables empty, `but` one."""
+    empty = {stub: tables[own].empty(used) for stub, (own, used) in step.tables.items()}
+    return syntax.fill(step.sql, {stub: sql for stub, sql in empty.items() if stub != but})
+
+
+class StepJob(TableJob):
+    """`stub` says which of the step's tables has its turn."""
+
+    def __init__(
+        self,
+        step: Step,
+        stub: str,
+        tables: Mapping[str, Table],
+        functions: Functions,
+        work: Work,
+        label: str,
+    ) -> None:
+        own, self._used = step.tables[stub]
+        self.table = table = tables[own]
+        self.label = label + table.label
+        self.root = table.tree(self._used)
+        self.merges = step.merge is not None
+        self._step, self._stub, self._shrinks = step, stub, True
+        self._sql, self._empty = over_nothing(step, tables, stub), over_nothing(step, tables)
+
+        parts = {
+            "query": self._sql,
+            "columns": table.identity(self._used),
+            "settings": work.database.settings(),
+            "parameters": sorted((work.database.main.bound(step.sql) or {}).items()),
+            "macros": functions.definitions(step.tree),
+        }
+        self.marks = {name: digest(ascii(part).encode())[:8].hex() for name, part in parts.items()}
+        before = work.run.recall(f"step{self.label}") or self.marks
+        changed = [name for name, mark in self.marks.items() if before[name] != mark]
+        reasons = [_REASONS[name].format(table.name) for name in changed]
+        super().__init__(work, parts, table.size, table.shares_splits(self._used), reasons)
+
+    def evaluate(self) -> list[Result]:
+        self.work.run.remember(f"step{self.label}", self.marks)
+        return self.work.run.evaluate(self.root, self, self.label, self.table.changes)
+
+    def query(self, split: Split, worker: Worker) -> str:
+        return syntax.fill(self._sql, {self._stub: self.table.read(split, self._used, worker)})
+
+    def map(self, splits: Sequence[Split]) -> list[Result]:
+        return [self._map(split) for split in splits]
+
+    def _map(self, split: Split) -> Result:
+        with self.work.database.worker() as worker:
+            try:
+                sql = self.query(split, worker)
+                return results.write(
+                    worker.connection, sql, self._step.columns, self.work.new_path()
+                )
+            finally:
+                self.table.confirm(split)
+
+    def merge(self, parts: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
+        rows, step = results.count_rows(parts), self._step
+        if (
+            not step.merge
+            or len(parts) < _FEWEST_MERGED
+            or (rows > _MANY_ROWS and not self._shrinks)
+        ):
+            return None
+        name = syntax.RESERVED + "parts"
+        sql = syntax.fill(step.merge, {PARTS: results.typed(name, step.columns, self._empty)})
+        with self.work.database.worker() as (connection, _):
+            results.attach(connection, name, parts)
+            merged = results.write(connection, sql, step.columns, self.work.new_path())
+        if rows > _MANY_ROWS and merged.notes["rows"] > _SHRINKS_TO * rows:
+            self._shrinks = False
+        return merged

@@ -1,0 +1,178 @@
+"""DuckDB's parse trees, as `json_serialize_sql` gives them, and SQL text.
+
+A *stub* is a name such as `__refold_t0` that holds the place of a table or an expression in a
+tree. Once the tree is text, `fill` puts SQL in its place.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+Tree = dict[str, Any]
+
+RESERVED = "__refold_"
+_STUB = re.compile(RESERVED + r"[a-z]\d+")
+
+
+class UnsupportedError(Exception):
+    """refold cannot help here, so DuckDB goes on alone. The message says why."""
+
+
+def stub(kind: str, number: int) -> str:
+    return f"{RESERVED}{kind}{number}"
+
+
+def fill(sql: str, parts: Mapping[str, str]) -> str:
+    return _STUB.sub(lambda match: parts.get(match[0], match[0]), sql)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(value: object) -> str:
+    match value:
+        case None:
+            return "NULL"
+        case bool() | int() | float():
+            return repr(value)
+        case str():
+            return " || chr(0) || ".join(f"'{s}'" for s in value.replace("'", "''").split("\0"))
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case dict():
+            return "{" + ", ".join(f"{identifier(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    return literal(str(value))
+
+
+def call(function: str, first: object, options: Mapping[str, object]) -> str:
+    named = (f"{identifier(name)} := {literal(value)}" for name, value in options.items())
+    return f"{function}({', '.join([literal(first), *named])})"
+
+
+def children(tree: Tree | list[Any]) -> Iterator[Tree]:
+    for value in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(value, dict):
+            yield value
+        elif isinstance(value, list):
+            yield from children(value)
+
+
+def walk(tree: Tree | list[Any], enter: Callable[[Tree], bool] = bool) -> Iterator[Tree]:
+    """Every node in reading order, and what is below those that `enter` accepts.
+
+    A node may be changed when it is yielded.
+    """
+    pending = [tree] if isinstance(tree, dict) else list(children(tree))[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if enter(node):
+            pending += list(children(node))[::-1]
+
+
+def own_level(tree: Tree | list[Any]) -> Iterator[Tree]:
+    """The nodes of expressions, without those of their subqueries."""
+    return walk(tree, lambda node: not is_query(node))
+
+
+def copy(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: copy(value) for key, value in tree.items()}
+    return [copy(item) for item in tree] if isinstance(tree, list) else tree
+
+
+def replace(node: Tree, new: Tree) -> None:
+    """Make `node` into `new`, wherever it stands."""
+    content = dict(new)
+    node.clear()
+    node.update(content)
+
+
+def is_query(node: Tree) -> bool:
+    return "cte_map" in node
+
+
+def is_a(node: Tree, kind: str) -> bool:
+    """Whether `node` is an expression of that class."""
+    return node.get("class") == kind
+
+
+def table_path(node: Tree) -> list[str]:
+    """The parts of a table's name, or none if `node` is anything else."""
+    return list(node["qualified_name"]["path"]) if node.get("type") == "BASE_TABLE" else []
+
+
+def stub_of(node: Tree, kind: str) -> str | None:
+    path = table_path(node)
+    return path[0] if path and path[0].startswith(RESERVED + kind) else None
+
+
+def function_name(node: Tree) -> str:
+    return str(node["function_name"]).lower() if is_a(node, "FUNCTION") else ""
+
+
+def arguments(function: Tree) -> list[Tree]:
+    return [argument["expression"] for argument in function["arguments"]]
+
+
+def operands(expression: Tree | None, conjunction: str) -> list[Tree]:
+    """What `AND` or `OR` joins at the top of `expression`."""
+    if expression and expression["type"] == f"CONJUNCTION_{conjunction}":
+        return [part for child in expression["children"] for part in operands(child, conjunction)]
+    return [expression] if expression else []
+
+
+def joined(parts: Sequence[Tree], conjunction: str) -> Tree | None:
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return {"class": "CONJUNCTION", "type": f"CONJUNCTION_{conjunction}", "children": list(parts)}
+
+
+def column(*names: str, alias: str = "") -> Tree:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": alias, "column_names": [*names]}
+
+
+def constant(kind: str, text: str) -> Tree:
+    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "literal": {"kind": kind, "text": text}}
+
+
+def integer(expression: Tree) -> int | None:
+    value = expression["literal"] if is_a(expression, "CONSTANT") else {}
+    return int(value["text"]) if value.get("kind") == "INTEGER" else None
+
+
+def star() -> Tree:
+    return {"class": "STAR", "type": "STAR", "relation_name": "", "exclude_list": []}
+
+
+def count_star() -> Tree:
+    names = {"function_name": "count_star", "qualified_name": {"path": ["count_star"]}}
+    unordered = {"order_bys": {"type": "ORDER_MODIFIER", "orders": []}}
+    return {"class": "FUNCTION", "type": "FUNCTION", "arguments": [], **names, **unordered}
+
+
+def table(name: str, alias: str = "") -> Tree:
+    names = {"table_name": name, "qualified_name": {"path": [name]}, "column_name_alias": []}
+    return {"type": "BASE_TABLE", "alias": alias, "sample": None, **names}
+
+
+def subquery(query: Tree, alias: str = "", columns: Iterable[str] = ()) -> Tree:
+    names = {"alias": alias, "column_name_alias": list(columns)}
+    return {"type": "SUBQUERY", "sample": None, "subquery": {"node": query}, **names}
+
+
+def select(items: Sequence[Tree], source: Tree | None = None, where: Sequence[Tree] = ()) -> Tree:
+    return {
+        "type": "SELECT_NODE",
+        "modifiers": [],
+        "cte_map": {"map": []},
+        "select_list": list(items),
+        "from_table": source or {"type": "EMPTY"},
+        "where_clause": joined(where, "AND"),
+        "group_expressions": [],
+        "group_sets": [],
+        "aggregate_handling": "STANDARD_HANDLING",
+        "having": None,
+        "sample": None,
+        "qualify": None,
+    }

@@ -1,0 +1,1 @@
+"""File tables: their files, their types, and how DuckDB gets to read one split."""

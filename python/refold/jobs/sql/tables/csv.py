@@ -1,0 +1,256 @@
+"""CSV and TSV tables."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, ClassVar
+
+from refold import _core
+from refold.engine.job import Split
+from refold.errors import RefoldError
+from refold.inputs.source import Piece, Source
+from refold.jobs.sql import syntax
+from refold.jobs.sql.database import Worker
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables import csv_split, csv_types, layout, survey
+from refold.jobs.sql.tables.csv_types import Sample
+from refold.jobs.sql.tables.layout import Layout
+from refold.jobs.sql.tables.survey import Finding, Problem
+from refold.jobs.sql.tables.table import Table, context_of
+
+SYNONYMS = {
+    **dict.fromkeys(("sep", "separator", "delimiter"), "delim"),
+    **dict.fromkeys(("dtypes", "column_types"), "types"),
+    "column_names": "names",
+    "null": "nullstr",
+    "date_format": "dateformat",
+    "timestamp_format": "timestampformat",
+    "maximum_line_size": "max_line_size",
+}
+_ON_VALUES = ("nullstr", "allow_quoted_nulls", "decimal_separator", "max_line_size")
+_ON_FORMATS = ("dateformat", "timestampformat")
+_ON_SPEED = ("sample_size", "files_to_sniff", "buffer_size", "parallel")
+_UNDETECTED = {"delim": ",", "quote": '"', "escape": '"', "header": False, "skip": 0, "comment": ""}
+# Forms tell apart the dates that such a format does.
+_NUMERIC_FORMAT = re.compile(
+    r"%-?[dmyY]([-/. ])%-?[dmyY]\1%-?[dmyY]([ T]%-?[HI]:%M\W*(%[Sfpz]\W*)*Z?)?"
+)
+_FLAGS = ("has records", "multiline", "quoted", "other quotes")
+
+
+class CsvTable(Table):
+    OPTIONS: ClassVar = {
+        **dict.fromkeys((*_ON_VALUES, *_ON_FORMATS, *_ON_SPEED, *_UNDETECTED)),
+        **dict.fromkeys(("columns", "names", "types", "all_varchar", "normalize_names")),
+        **dict.fromkeys(("auto_detect", "new_line", "null_padding", "ignore_errors")),
+        "strict_mode": (True,),
+        "encoding": ("utf-8", "UTF-8"),
+        "compression": ("auto", "auto_detect"),
+    }
+
+    def _detect(self) -> dict[str, str]:
+        given = self._options(*_ON_SPEED, "compression")
+        if not given.pop("auto_detect", True):
+            if "columns" not in given:
+                raise UnsupportedError("auto_detect is off, and no columns are given")
+            given = _UNDETECTED | given
+        for name in _ON_FORMATS if "columns" not in given else ():
+            if name in given and not _NUMERIC_FORMAT.fullmatch(given[name]):
+                raise UnsupportedError(f"types under {name}={given[name]!r} need columns=")
+        self._given = given
+        nulls = given.get("nullstr", "")
+        self._nulls: list[str] = nulls if isinstance(nulls, list) else [nulls]
+        quoted_nulls = bool(given.get("allow_quoted_nulls", True))
+        self._values = self._nulls, quoted_nulls, given.get("decimal_separator", ".")
+        if remembered := self.work.run.recall(self._memory):
+            try:
+                return self._detect_with(remembered["layouts"], remembered["heads"])
+            except (UnsupportedError, RefoldError):
+                pass  # The rows may have outgrown a layout that their header kept.
+        return self._detect_with([], {})
+
+    @property
+    def _memory(self) -> str:
+        return f"layouts{self.label} {self._given}"
+
+    def _detect_with(self, layouts: list[Any], heads: dict[str, int]) -> dict[str, str]:
+        known = [Layout.of(fields) for fields in layouts]
+        names = [self._head_name(source) for source in self.sources]
+        by_head = {name: known[heads[name]] for name in names if name in heads}
+        for name, source in zip(names, self.sources, strict=True):
+            if name not in by_head:
+                head = layout.read_head(source, self.work.options.chunk_size)
+                main = self.work.database.main
+                by_head[name] = layout.detect(source, head, known, self._given, main)
+                known += [by_head[name]] * (by_head[name] not in known)
+        self._layouts = [by_head[name] for name in names]
+
+        self._findings = self._survey()
+        samples = {ascii(sample): sample for sample in map(_sample, self._findings)}
+        if not (named := [sample for sample in samples.values() if sample.layout.names]):
+            raise UnsupportedError("it is empty")
+        by_name = bool(self.reference.options.get("union_by_name"))
+        columns, formats = csv_types.detect(named, self._given, by_name, self.work)
+        self._formats = formats | {n: self._given[n] for n in _ON_FORMATS if n in self._given}
+        for sample in named:
+            lacking = set(map(str.lower, columns)) - set(map(str.lower, sample.layout.names))
+            if lacking and sample.has_records and not by_name:
+                raise UnsupportedError(f"one of its files has no column {min(lacking)}")
+        self._warn_of_doubts(columns)
+
+        used = {one: index for index, one in enumerate(dict.fromkeys(self._layouts))}
+        heads = {name: used[one] for name, one in by_head.items()}
+        self.work.run.remember(self._memory, {"layouts": list(used), "heads": heads})
+        return columns
+
+    def _head_name(self, source: Source) -> str:
+        # With padding, the longest row decides the layout.
+        is_short = source.size < 4 * self.work.options.chunk_size
+        whole = self._given.get("null_padding") or (is_short and self.work.options.complete_lines)
+        return (source.digest if whole else source.chunks)[:12].hex()
+
+    def _survey(self) -> list[Finding]:
+        """Every line end is first taken to end a record, which saves most files a pass."""
+        surveyor = _Surveyor(self._values)
+        pairs = list(zip(self.sources, self._layouts, strict=True))
+        # The shortest chunks have a quarter of the usual size.
+        smallest = self.work.options.chunk_size // 4
+        self._mark_records([pair for pair in pairs if pair[1].preamble > smallest])
+        findings, problem = survey.survey(self, surveyor, surveyor.values)
+        if problem or any(finding["multiline"] for finding in findings):
+            self._mark_records(pairs)
+            findings, problem = survey.survey(self, surveyor, surveyor.values)
+
+        for finding in findings if "quote" not in self._given else ():
+            outranked = not finding["quoted"] or Layout.of(finding["layout"]).quote != '"'
+            if finding["other quotes"] and outranked:
+                path = self.paths[finding["file"]]
+                raise UnsupportedError(
+                    f"it is not clear whether ' is a quote in {path}; set quote="
+                )
+        if problem:
+            raise self._refusal(problem)
+        return findings
+
+    def _mark_records(self, pairs: Sequence[tuple[Source, Layout]]) -> None:
+        self.work.run.each([functools.partial(self._mark, *pair) for pair in pairs])
+
+    def _mark(self, source: Source, one: Layout) -> None:
+        cache = self.work.run.attempt.cache
+        if len(source.chunks) > _core.ENCODED_CHUNK_SIZE or self.work.options.complete_lines:
+            key = _core.digest(b"records", ascii((source.path, one.quoting())).encode())
+            earlier = b"" if self.work.options.refresh else cache.index.get(key) or b""
+            with source.open() as file:
+                chunks, memo = _core.mark_records(file, source.chunks, one, earlier)
+            if memo != earlier:
+                cache.index.put(key, memo)
+            cache.kept.add(key)
+            source.regroup(chunks)
+
+    def _refusal(self, problem: Problem) -> Exception:
+        where, one = problem.describe(self.paths), self._layouts[problem.file]
+        if problem.fault != "fields" or one.pad or self._starts_with_hash(problem):
+            return UnsupportedError(where)
+        # DuckDB would often read such a file as one column, or skip the rows above this one.
+        return RefoldError(
+            f"{where}, where the other rows have {len(one.names)}.\n"
+            "Correct it, or use read_csv with ignore_errors=true to leave such rows out, or with "
+            "null_padding=true to fill them up."
+        )
+
+    def _starts_with_hash(self, problem: Problem) -> bool:
+        with (
+            self.sources[problem.file].open() as file,
+            open(file.fileno(), "rb", closefd=False) as f,
+        ):
+            return next((line for n, line in enumerate(f) if n == problem.line), b"")[:1] == b"#"
+
+    def _warn_of_doubts(self, columns: dict[str, str]) -> None:
+        warn = self.work.report.warn_of_input
+        for name, kind in columns.items():
+            option = f"{kind.lower()}format"
+            pattern = "" if option in self._given else self._formats.get(option, "")
+            forms = [form for _, forms in self._forms(name) for form in forms] if pattern else []
+            dates = [re.split(r"\D+", form.strip())[:3] for form in forms]
+            is_certain = pattern.startswith(("%d", "%m")) and any("13" in d[:2] for d in dates)
+            if forms and not pattern.startswith("%Y") and not is_certain:
+                warn(
+                    f"the order of day, month and year in {name} of {self.name} is a guess: "
+                    f"{pattern}. Give read_csv a {option} to say which it is."
+                )
+        for one, path in dict(zip(self._layouts, self.paths, strict=True)).items():
+            unnamed = sum(bool(re.fullmatch(r"column\d+", name)) for name in one.names)
+            if one.header and unnamed > max(1, len(one.names) // 2) and "skip" not in self._given:
+                warn(
+                    f"the header of {path} is mostly empty. If it is a title, give read_csv skip=1."
+                )
+
+    def _forms(self, name: str) -> list[tuple[Finding, survey.Forms]]:
+        return [
+            (finding, forms)
+            for finding in self._findings
+            for own, forms in zip(
+                Layout.of(finding["layout"]).names, finding["columns"], strict=False
+            )
+            if own == name
+        ]
+
+    def hint(self, names: Iterable[str]) -> list[str]:
+        hints = []
+        for name in [name for name in names if self.stored.get(name) == "VARCHAR"]:
+            found = self._forms(name)
+            odd = [(finding, forms) for finding, forms in found if _core.TEXT_FORM in forms]
+            if odd and any(re.search(r"\d", form) for _, forms in found for form in forms):
+                finding, forms = odd[0]
+                line, example = forms[_core.TEXT_FORM]
+                hints.append(
+                    f"The column {name} is text because of {example!r} in "
+                    f"{self.paths[finding['file']]}, line {line + 1}. If that stands for a missing "
+                    f"value, use read_csv(..., nullstr={syntax.literal([*self._nulls, example])})."
+                )
+        return hints
+
+    def _context(self, index: int) -> object:
+        return self._layouts[index]
+
+    def _may_share(self) -> bool:
+        return len({one[:3] for one in self._layouts if one.names}) == 1
+
+    def _reading(self) -> dict[str, object]:
+        return {n: self._given[n] for n in _ON_VALUES if n in self._given} | self._formats
+
+    def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
+        columns = {name: self.stored[name] for name in names}
+        return csv_split.read(split, columns, self._values, self._reading(), worker)
+
+    def _known_options(self) -> dict[str, object] | None:
+        layouts = {one._replace(lead="") for one in self._layouts if one.names}
+        if len(layouts) > 1 or any(one.pad for one in layouts):
+            return None
+        [one] = layouts
+        types = {} if "columns" in self._given else {"types": self.stored}
+        return {**one.options(), **self._formats, **types, "header": one.header, "sample_size": 1}
+
+
+def _sample(finding: Finding) -> Sample:
+    columns = [csv_types.column_sample(forms) for forms in finding["columns"]]
+    return Sample(Layout.of(finding["layout"]), finding["has records"], columns)
+
+
+class _Surveyor:
+    def __init__(self, values: tuple[list[str], bool, str]) -> None:
+        self.values = values
+
+    def look(self, file: IO[bytes], piece: Piece) -> tuple[Finding, tuple[int, str, int] | None]:
+        one = Layout.of(context_of(piece))
+        lines, flags, columns, problem = _core.survey_csv(file, piece.span(), one, self.values)
+        finding = {"layout": one, "lines": lines, "columns": list(map(survey.forms_of, columns))}
+        return finding | dict(zip(_FLAGS, flags, strict=True)), problem
+
+    def add(self, finding: Finding, later: Finding) -> None:
+        finding.update((flag, finding[flag] or later[flag]) for flag in _FLAGS)
+        for forms, more in zip(finding["columns"], later["columns"], strict=True):
+            survey.add_forms(forms, more, finding["lines"])
+
+    def signature(self, finding: Finding) -> object:
+        return _sample(finding), [finding[flag] for flag in _FLAGS]

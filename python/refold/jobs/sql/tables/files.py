@@ -1,0 +1,87 @@
+"""The files that a table's patterns match, and the columns that come from their paths."""
+
+import os
+import stat
+import urllib.parse
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from refold.cache.stamp import Stamp
+from refold.errors import RefoldError, UsageError
+from refold.inputs.paths import Found, unreadable
+from refold.jobs.sql import syntax
+from refold.jobs.sql.database import Connection
+from refold.jobs.sql.listing import is_own
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.work import Work
+
+_HIVE_OPTIONS = ("hive_partitioning", "hive_types", "hive_types_autocast")
+MULTI_FILE_OPTIONS = {"filename", "union_by_name", *_HIVE_OPTIONS}
+
+
+def list_files(patterns: Sequence[str], work: Work) -> list[Found]:
+    """In DuckDB's order, and spelt as it spells them."""
+    if other := next((p for p in patterns if "://" in p or not _may_match_files(p)), None):
+        raise UnsupportedError(f"{other} is not a local file")
+    files = []
+    for pattern in patterns:
+        paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]
+        if paths == [pattern] and is_own(pattern, work.own):
+            raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+        if not (paths := [path for path in paths if not is_own(path, work.own)]):
+            problem = "matches no file" if set(pattern) & set("*?[") else "does not exist"
+            raise RefoldError(f"the input {pattern} {problem}")
+        for path in paths:
+            try:
+                files.append(Found(path, Stamp.of(path)))
+            except OSError as error:
+                raise unreadable(path, error) from None
+    return files
+
+
+def _may_match_files(pattern: str) -> bool:
+    stamp = Stamp.if_any(os.path.expanduser(pattern))
+    return not stamp or stat.S_ISREG(stamp.mode)
+
+
+class PathColumns:
+    """Hive partitions, and the file's name."""
+
+    def __init__(self, paths: list[str], options: Mapping[str, Any], connection: Connection):
+        given = options.get("filename", False)
+        self._filename = given if isinstance(given, str) else "filename" if given else None
+        self._hive: dict[str, str] = {}
+        hive = {name: options[name] for name in _HIVE_OPTIONS if name in options}
+        if any(hive.values()) or any("=" in os.path.dirname(path) for path in paths):
+            # With its columns given, DuckDB looks at the paths alone.
+            blind = {"columns": {syntax.RESERVED: "VARCHAR"}, "auto_detect": False, **hive}
+            self._hive = dict(connection.describe(f"FROM {syntax.call('read_csv', paths, blind)}"))
+            del self._hive[syntax.RESERVED]
+
+    def added_to(self, columns: Mapping[str, str]) -> dict[str, str]:
+        """A partition takes the place of a column of its name."""
+        if self._filename and self._filename.lower() in map(str.lower, columns):
+            raise UnsupportedError(f"the files have a column named {self._filename}")
+        spelt = {name.lower(): name for name in columns}
+        self._hive = {spelt.get(name.lower(), name): kind for name, kind in self._hive.items()}
+        return {**columns, **({self._filename: "VARCHAR"} if self._filename else {}), **self._hive}
+
+    def offer_filename(self) -> None:
+        """DuckDB gives `filename` to a query that names it, also without the option."""
+        self._filename = self._filename or "filename"
+
+    def values(self, path: str, names: Sequence[str]) -> dict[str, str]:
+        """SQL for those of the columns `names` that come from `path`."""
+        return {
+            name: syntax.literal(path) if name == self._filename else self._partition(path, name)
+            for name in names
+            if name == self._filename or name in self._hive
+        }
+
+    def _partition(self, path: str, name: str) -> str:
+        pairs = (part.split("=") for part in path.replace("\\", "/").split("/")[:-1])
+        text = next(pair[1] for pair in pairs if len(pair) == 2 and pair[0].lower() == name.lower())
+        kind = self._hive[name]
+        is_null = kind != "VARCHAR" and text.lower() in ("", "null")
+        value = None if is_null or text == "__HIVE_DEFAULT_PARTITION__" else text
+        return f"CAST({syntax.literal(value and urllib.parse.unquote(value))} AS {kind})"

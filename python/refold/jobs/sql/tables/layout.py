@@ -1,0 +1,152 @@
+"""How a CSV file's bytes make records: its dialect, its titles and its header.
+
+DuckDB guesses a layout from the top of a file, and the survey holds it against every record.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import duckdb
+
+from refold import _core
+from refold.errors import RefoldError
+from refold.inputs.source import Source
+from refold.jobs.sql import syntax
+from refold.jobs.sql.database import Connection, first_line, path_of
+from refold.jobs.sql.syntax import UnsupportedError
+
+_LONGEST_LEAD = 4 << 20
+_SNIFFED = """Delimiter, Quote, Escape, Comment, NewLineDelimiter, SkipRows, HasHeader, Columns,
+              DateFormat, TimestampFormat"""
+
+
+class Layout(NamedTuple):
+    delimiter: str = ","
+    # These are empty where there is none.
+    quote: str = ""
+    escape: str = ""
+    comment: str = ""
+    crlf: bool = False
+    skip: int = 0
+    header: bool = False
+    # There are none in an empty file.
+    names: tuple[str, ...] = ()
+    # The text before the first record.
+    lead: str = ""
+    pad: bool = False
+    drop: bool = False
+
+    @classmethod
+    def of(cls, fields: list[Any]) -> "Layout":
+        layout = cls(*fields)
+        return layout._replace(names=tuple(layout.names))
+
+    @property
+    def preamble(self) -> int:
+        return len(self.lead.encode())
+
+    def quoting(self) -> dict[str, object]:
+        return {"delim": self.delimiter, "quote": self.quote, "escape": self.escape}
+
+    def options(self) -> dict[str, object]:
+        return self.quoting() | {"comment": self.comment, "skip": self.skip}
+
+
+class Sniffed(NamedTuple):
+    layout: Layout
+    types: list[str]
+    date_format: str | None
+    timestamp_format: str | None
+
+
+def sniff(connection: Connection, path: str, options: Mapping[str, object]) -> Sniffed:
+    [row] = connection.rows(f"SELECT {_SNIFFED} FROM {syntax.call('sniff_csv', path, options)}")
+    *marks, line_end, skip, header, columns, date_format, timestamp_format = row
+    delimiter, quote, escape, comment = ("" if m in ("(empty)", "\0") else m for m in marks)
+    if line_end == "\\r" or len(delimiter.encode()) != 1:
+        raise UnsupportedError("its delimiter is not one byte, or its lines end in a lone CR")
+    names = tuple(column["name"] for column in columns)
+    layout = Layout(delimiter, quote, escape, comment, line_end == "\\r\\n", skip, header, names)
+    return Sniffed(layout, [column["type"] for column in columns], date_format, timestamp_format)
+
+
+def read_head(source: Source, chunk_size: int) -> bytes:
+    """The file's first chunk."""
+    first = source.chunks[: _core.ENCODED_CHUNK_SIZE]
+    size = min(source.size, int.from_bytes(first[32:36], "little"))
+    with source.open() as file:
+        head = file.read(size)
+        if size < source.size and _core.scan_plain(file, size, chunk_size, b"", 1) != first:
+            raise _core.ChangedError
+    return head
+
+
+def detect(
+    source: Source,
+    head: bytes,
+    known: Iterable[Layout],
+    options: Mapping[str, Any],
+    connection: Connection,
+) -> Layout:
+    """A file that starts with the header of a `known` layout is taken to have that layout."""
+    if not head.removeprefix(b"\xef\xbb\xbf").strip() and len(head) == source.size:
+        return Layout(lead=head.decode())
+    if source.disguise:
+        raise RefoldError(f"{source.path} seems to be {source.disguise}. CSV must be UTF-8 text.")
+    for layout in known:
+        is_alike = layout.header and not layout.pad and layout.lead.endswith("\n")
+        if is_alike and head.startswith(layout.lead.encode()):
+            return layout
+    with source.open() as file:
+        layout = _likeliest(connection, path_of(file), {**options, "sample_size": 1})
+        file.seek(0)
+        lead = _lead(file.read(min(source.size, _LONGEST_LEAD)), layout)
+    # The top of a file may have no quotes, or no quote inside them, where the rest has.
+    quote = layout.quote or ("" if "quote" in options else '"')
+    escape = layout.escape or ("" if "escape" in options else quote)
+    pad, drop = bool(options.get("null_padding")), bool(options.get("ignore_errors"))
+    return layout._replace(quote=quote, escape=escape, lead=lead, pad=pad, drop=drop)
+
+
+def _likeliest(connection: Connection, path: str, options: Mapping[str, object]) -> Layout:
+    """One malformed row makes DuckDB read a file as a single column, or skip all rows above it.
+
+    The layout of most rows is taken then, under which the survey finds that row.
+    """
+    strict: Layout | None = None
+    failure = ""
+    try:
+        strict = sniff(connection, path, options).layout
+        if not strict.skip and (len(strict.names) > 1 or not re.search("[,;|\t]", strict.names[0])):
+            return strict
+    except duckdb.Error as error:
+        failure = first_line(error).replace(path, "it")
+    lenient = strict
+    with contextlib.suppress(duckdb.Error):
+        lenient = sniff(connection, path, {**options, "ignore_errors": True}).layout
+    if strict and lenient and (len(lenient.names) < 2 or len(lenient.names) == len(strict.names)):
+        return strict
+    if not lenient:
+        raise UnsupportedError(f"DuckDB finds no dialect at its top: {failure}")
+    return lenient
+
+
+def _lead(top: bytes, layout: Layout) -> str:
+    at = 3 * top.startswith(b"\xef\xbb\xbf")
+    comment = re.escape(layout.comment.encode()) + rb"[^\n]*\n|" if layout.comment else b""
+    at = _after(rb"(?:(?:%b)*[^\n]*\n){0,%d}" % (comment[:-1] or b"(?!)", layout.skip), top, at)
+    if layout.header:
+        quote = re.escape(layout.quote.encode())
+        quoted = rb"%b[^%b]*%b|" % (quote, quote, quote) if quote else b""
+        at = _after(rb"(?:%b\r?\n)*+(?:%b[^\n])*+\n?" % (comment, quoted), top, at)
+    try:
+        return top[:at].decode()
+    except UnicodeDecodeError:
+        raise UnsupportedError("its header is not UTF-8") from None
+
+
+def _after(pattern: bytes, text: bytes, at: int) -> int:
+    match = re.compile(pattern).match(text, at)
+    return match.end() if match else at

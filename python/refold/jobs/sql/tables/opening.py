@@ -1,0 +1,93 @@
+"""From a reference to a table of its format, or to the reason why DuckDB must read it alone."""
+
+import os
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+import duckdb
+
+from refold import text
+from refold.cache.stamp import Stamp
+from refold.inputs.paths import Found
+from refold.jobs.sql.database import first_line
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables.csv import SYNONYMS, CsvTable
+from refold.jobs.sql.tables.files import list_files
+from refold.jobs.sql.tables.json import JsonTable
+from refold.jobs.sql.tables.lines import LinesTable, is_lines
+from refold.jobs.sql.tables.parquet import ParquetTable
+from refold.jobs.sql.tables.reference import Reference
+from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.work import Work
+
+_FORMATS: dict[str, type[Table]] = {"csv": CsvTable, "json": JsonTable, "parquet": ParquetTable}
+
+
+class Unsplit(NamedTuple):
+    """A file table that only DuckDB can read."""
+
+    reference: Reference
+    # There are none if they are not local files.
+    files: Sequence[Found]
+    reason: str
+    trusts_types: bool = False
+
+    @property
+    def paths(self) -> list[str]:
+        return [found.path for found in self.files] or self.reference.patterns
+
+    @property
+    def size(self) -> int:
+        return sum(found.stamp.size for found in self.files)
+
+    def whole(self) -> str:
+        return self.reference.detecting(self.paths)
+
+
+class Tables:
+    """The file tables of one statement. One that is named twice is opened once."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._opened: dict[str, Table | Unsplit] = {}
+
+    def open(self, reference: Reference) -> Table | Unsplit:
+        if (key := ascii(reference)) not in self._opened:
+            self._opened[key] = _open(reference, self._work)
+        return self._opened[key]
+
+    def listed(self) -> list[tuple[Sequence[str], Sequence[Found]]]:
+        return [(table.reference.patterns, table.files) for table in self._opened.values()]
+
+    def are_local(self) -> bool:
+        return all(table.files for table in self._opened.values())
+
+    def size(self) -> int:
+        return sum(table.size for table in self._opened.values())
+
+    def reasons(self) -> list[str]:
+        return [table.reason for table in self._opened.values() if isinstance(table, Unsplit)]
+
+    def outdated(self, written: Set[str]) -> str | None:
+        """A file that has changed since its types were found, other than those `written`."""
+        for table in self._opened.values():
+            for path, stamp in table.files if table.trusts_types else ():
+                if Stamp.if_any(path) != stamp and os.path.abspath(path) not in written:
+                    return path
+        return None
+
+
+def _open(reference: Reference, work: Work) -> Table | Unsplit:
+    kind = _FORMATS[reference.format]
+    if kind is CsvTable:
+        options = {SYNONYMS.get(name, name): value for name, value in reference.options.items()}
+        reference = reference._replace(options=options)
+        kind = LinesTable if is_lines(reference) else kind
+    files: list[Found] = []
+    try:
+        files = list_files(reference.patterns, work)
+        return kind(reference, files, work)
+    except (UnsupportedError, duckdb.Error) as error:
+        work.run.count_input([(path, stamp.size) for path, stamp in files])
+        name = text.some(reference.patterns, most=2)
+        return Unsplit(reference, files, f"DuckDB reads {name} on its own: {first_line(error)}")

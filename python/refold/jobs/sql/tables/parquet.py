@@ -1,0 +1,127 @@
+"""Parquet tables. A leaf is a row group, named by the bytes of its columns.
+
+A piece's `offset` is its first row, and its chunks are its row groups.
+"""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.engine.job import Split
+from refold.errors import InputChangedError
+from refold.inputs.source import Piece, Source, open_input
+from refold.inputs.tree import Node, tree_over
+from refold.jobs.sql import syntax
+from refold.jobs.sql.database import VERSION, Worker
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables.table import Table, context_of
+
+_BLOCK = 1 << 20
+_GROUPS = """
+    SELECT any_value(row_group_num_rows), list([
+               least(nullif(dictionary_page_offset, 0), nullif(data_page_offset, 0),
+                     1::BIGINT << 62),
+               total_compressed_size] ORDER BY column_id), list(compression ORDER BY column_id)
+    FROM parquet_metadata($1) GROUP BY row_group_id ORDER BY row_group_id"""
+_SCHEMA = "SELECT COLUMNS(* EXCLUDE file_name)::VARCHAR FROM parquet_schema($1)"
+
+
+class ParquetTable(Table):
+    OPTIONS: ClassVar = {"binary_as_string": None}
+
+    def _detect(self) -> dict[str, str]:
+        main = self.work.database.main
+        self._stamps = {path: stamp for path, stamp in self.files if stamp.settled()}
+        described = self.work.run.each([functools.partial(self._describe, s) for s in self.sources])
+        self._described = dict(zip(self.sources, described, strict=True))
+        # One file of each schema has all that decides the table's.
+        kinds = {
+            str(file["schema"]): source.path for source, file in reversed(self._described.items())
+        }
+        by_name = bool(self.reference.options.get("union_by_name"))
+        options = {**self._options(), "union_by_name": by_name, "hive_partitioning": False}
+        first_of_each = set(kinds.values())
+        paths = [path for path in self.paths if path in first_of_each]
+        columns = dict(main.describe(f"FROM {syntax.call('read_parquet', paths, options)}"))
+        for source, file in self._described.items():
+            lacking = set(map(str.lower, columns)) - set(file["names"])
+            if lacking and not by_name:
+                raise UnsupportedError(f"{source.path} has no column {min(lacking)}")
+            if "file_row_number" in file["names"]:
+                raise UnsupportedError(f"{source.path} has a column named file_row_number")
+        return columns
+
+    def _describe(self, source: Source) -> dict[str, Any]:
+        def describe() -> dict[str, Any]:
+            with self.work.database.worker() as (connection, _), open_input(source.path) as file:
+                reader = syntax.call("read_parquet", source.path, {"hive_partitioning": False})
+                columns = connection.describe(f"FROM {reader}")
+                schema = ascii((columns, connection.rows(_SCHEMA, source.path))).encode()
+                groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, source.path)]
+            self._confirm(source)
+            names = [name.lower() for name, _ in columns]
+            return {"schema": _core.digest(schema).hex(), "names": names, "groups": groups}
+
+        return self.work.run.memo(("parquet", VERSION, source.digest), describe)
+
+    def _confirm(self, source: Source) -> None:
+        """DuckDB reads the file itself, so its content is checked afterwards."""
+        if Stamp.if_any(source.path) != self._stamps.get(source.path, False):
+            with source.open() as file:
+                stamp = Stamp.of(file.fileno())
+                settled, size = stamp.settled(), self.work.options.chunk_size
+                if _core.scan_plain(file, stamp.size, size, source.chunks, 1) != source.chunks:
+                    raise InputChangedError(source.path)
+            if settled:
+                self._stamps[source.path] = stamp
+
+    def _context(self, index: int) -> object:
+        file = self._described[self.sources[index]]
+        return file["schema"], file["names"]
+
+    def _may_share(self) -> bool:
+        return False
+
+    def _file_tree(self, source: Source, context: bytes) -> Node:
+        leaves, row = [], 0
+        for index, (digest, rows, size) in enumerate(self._described[source]["groups"]):
+            name = _core.digest(b"row group", context, bytes.fromhex(digest))
+            piece = Piece(source, context, row, size, index, index + 1)
+            leaves.append(Node(name, int(digest[:16], 16), size, piece, tuple))
+            row += rows
+        nothing = Piece(source, context, 0, 0, 0, 0)
+        return tree_over(leaves) or Node(_core.digest(b"no rows", context), 0, 0, nothing, tuple)
+
+    def _reading(self) -> object:
+        return self._options()
+
+    def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
+        [piece] = split
+        groups = self._described[piece.source]["groups"][piece.first_chunk : piece.end_chunk]
+        end = piece.offset + sum(rows for _, rows, _ in groups)
+        _, present = context_of(piece)
+        values = {n: syntax.identifier(n) if n.lower() in present else "NULL" for n in names}
+        items = [
+            f"CAST({v} AS {self.stored[n]}) AS {syntax.identifier(n)}" for n, v in values.items()
+        ]
+        options = {**self._options(), "hive_partitioning": False, "file_row_number": True}
+        return (
+            f"(SELECT {', '.join(items) or 'NULL'} "
+            f"FROM {syntax.call('read_parquet', piece.source.path, options)} "
+            f"WHERE file_row_number >= {piece.offset} AND file_row_number < {end})"
+        )
+
+    def confirm(self, split: Split) -> None:
+        self._confirm(split[0].source)
+
+
+def _group(file: int, rows: int, spans: list[list[int]], codecs: list[str]) -> tuple[str, int, int]:
+    """A row group's digest, rows and bytes."""
+    parts = [ascii((rows, [size for _, size in spans], codecs)).encode()]
+    for start, size in spans:
+        for at in range(start, start + size, _BLOCK):
+            parts.append(_core.digest(os.pread(file, min(_BLOCK, start + size - at), at)))
+    return _core.digest(*parts).hex(), rows, sum(size for _, size in spans)

@@ -1,0 +1,26 @@
+"""What every part of one run of a script needs."""
+
+from typing import NamedTuple
+
+from refold.engine.report import Report
+from refold.engine.run import Run
+from refold.jobs.sql.database import Database
+from refold.options import Options
+
+
+class Work(NamedTuple):
+    run: Run
+    database: Database
+    # The real paths that this run writes, which globs pass over.
+    own: tuple[str, ...]
+
+    @property
+    def options(self) -> Options:
+        return self.run.attempt.options
+
+    @property
+    def report(self) -> Report:
+        return self.run.attempt.report
+
+    def new_path(self) -> str:
+        return self.run.attempt.cache.scratch.new_path()
