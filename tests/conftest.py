@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from desk import Desk
 from project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -13,6 +14,13 @@ settings.load_profile("seeded")
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project", tmp_path / "cache")
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    desk = Desk(tmp_path / "project", tmp_path / "cache")
+    monkeypatch.chdir(desk.folder)
+    return desk
 
 
 @pytest.fixture(scope="session")

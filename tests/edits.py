@@ -1,6 +1,9 @@
 """Seeded text, and seeded edits to a set of files. Every front end's property tests use these."""
 
+import csv
 import gzip
+import io
+import json
 import random
 
 
@@ -19,6 +22,9 @@ def prose(size, seed=0):
 
 class Corpus:
     """Files in a folder, and their contents as a run from scratch would read them."""
+
+    # The bytes in one element of a file's content.
+    unit = 1
 
     def __init__(self, folder, seed, sizes):
         self.folder = folder
@@ -46,12 +52,12 @@ class Corpus:
 
     def overwrite(self, name, text):
         at = self._place(text)
-        self._put(name, text[:at] + b"z" + text[at + 1 :])
+        self._put(name, text[:at] + self._odd_one() + text[at + 1 :])
         return 1
 
     def delete_lines(self, name, text):
         at = self._place(text)
-        self._put(name, text[:at] + text[at + self._rng.choice([50, 200_000]) :])
+        self._put(name, text[:at] + text[at + self._rng.choice([50, 200_000]) // self.unit + 1 :])
         return 0
 
     def append(self, name, text):
@@ -84,8 +90,15 @@ class Corpus:
 
     def _put(self, name, text):
         self.files[name] = text
-        (self.folder / name).write_bytes(gzip.compress(text, 1) if name.endswith(".gz") else text)
+        data = self._encode(text)
+        (self.folder / name).write_bytes(gzip.compress(data, 1) if name.endswith(".gz") else data)
         return len(text)
+
+    def _encode(self, text):
+        return text
+
+    def _odd_one(self):
+        return b"z"
 
     def _place(self, text):
         return self._rng.randint(0, len(text))
@@ -95,3 +108,31 @@ class Corpus:
 
     def _new_name(self):
         return f"{self._rng.getrandbits(40):x}.txt"
+
+
+class Records(Corpus):
+    """The same edits to a table, a row at a time. `make_row(rng)` gives a dict."""
+
+    unit = 400
+
+    def __init__(self, folder, seed, sizes, make_row, ending):
+        self._make_row, self._ending = make_row, ending
+        self._names = list(make_row(random.Random(0)))
+        super().__init__(folder, seed, sizes)
+
+    def _text(self, size):
+        return [self._make_row(self._rng) for _ in range(-(-size // self.unit))]
+
+    def _odd_one(self):
+        return self._text(1)
+
+    def _encode(self, rows):
+        if self._ending == "jsonl":
+            return "".join(json.dumps(row) + "\n" for row in rows).encode()
+        writer = csv.DictWriter(out := io.StringIO(), self._names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return out.getvalue().encode()
+
+    def _new_name(self):
+        return super()._new_name().replace("txt", self._ending)

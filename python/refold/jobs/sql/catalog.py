@@ -40,7 +40,7 @@ class Catalog:
             if statement := self.deferred.pop(name, None):
                 self.hand_over(statement.words(), tables)
                 typed = None if statement.kind is Kind.TABLE_MACRO else tables
-                self._main.rows(plain.with_all_rows(statement, typed, self._main))
+                self._main.execute(plain.with_all_rows(statement, typed, self._main))
                 self.made.add(name)
 
 

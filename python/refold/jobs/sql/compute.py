@@ -66,6 +66,7 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
     except duckdb.Error as error:
         raise failed(error) from None
     finally:
+        database.interrupt()
         executor.close()
         database.close_workers()
 

@@ -6,6 +6,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import IO, Any, NamedTuple
 
 import duckdb
@@ -22,10 +23,13 @@ Columns = Sequence[tuple[str, str]]
 STATE = "AGGREGATE_STATE"
 VERSION = duckdb.__version__
 
-_CONFIGURATION = {
+_CONFIGURATION: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     # One path holds another split for each task.
     "enable_external_file_cache": False,
+    # This one has a reader parse `x::INT` or `x::VARCHAR` from the text, which gives other values
+    # than a cast of the column does, and only in some plans.
+    "disabled_optimizers": "type_pushdown",
     # A table's name must never find one of refold's variables.
     "python_enable_replacements": False,
 }
@@ -44,6 +48,17 @@ class Connection:
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(sql, values or self.bound(sql)).fetchall()
+
+    def execute(self, sql: str) -> None:
+        """For a statement that may take long. DuckDB does not look for signals while it works."""
+        with ThreadPoolExecutor(1) as thread:
+            done = thread.submit(self.rows, sql)
+            try:
+                done.result()
+            finally:
+                while not done.done():
+                    self.raw.interrupt()
+                    wait([done], timeout=0.05)
 
     def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
         relation = self.raw.sql(sql, params=self.bound(sql))
@@ -67,7 +82,9 @@ class Connection:
         """Run the query into a temporary table, and give a query that reads it back."""
         names = [syntax.identifier(name) for name, _ in self.describe(sql)]
         plain = [f"c{index}" for index in range(len(names))]
-        self.rows(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM ({sql}\n) AS t({', '.join(plain)})")
+        self.execute(
+            f"CREATE OR REPLACE TEMP TABLE {name} AS FROM ({sql}\n) AS t({', '.join(plain)})"
+        )
         items = (f"{column} AS {name}" for column, name in zip(plain, names, strict=True))
         return f"SELECT {', '.join(items)} FROM {name}"
 
@@ -124,6 +141,7 @@ class Database:
         self.main = Connection(raw, parameters)
         self.main.rows("SET enable_progress_bar = false")
         self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
         self._defaults: dict[str, str] | None = None
         self._changed: dict[str, str] | None = {}
         self._macros: list[str] = []
@@ -135,9 +153,11 @@ class Database:
             worker = self._idle.pop()
         except IndexError:
             worker = self._new_worker()
+        self._busy.add(worker)
         try:
             yield worker
         finally:
+            self._busy.remove(worker)
             self._idle.append(worker)
 
     def _new_worker(self) -> Worker:
@@ -187,6 +207,10 @@ class Database:
         [row] = self.main.rows(f"SELECT {readings}")
         for name, value, kind in zip(_CLOCK, row[::2], row[1::2], strict=True):
             self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {syntax.literal(value)}::{kind}')
+
+    def interrupt(self) -> None:
+        for connection, _ in self._busy.copy():
+            connection.raw.interrupt()
 
     def close_workers(self) -> None:
         while self._idle:

@@ -58,7 +58,9 @@ class Output:
         path, kind = self._staged or self._work.new_path(), self._request.format
         if kind in _COPY_OPTIONS:
             source = self._exact(sql) if kind == "parquet" else sql
-            self._main.rows(f"COPY ({source}\n) TO {syntax.literal(path)} ({_COPY_OPTIONS[kind]})")
+            self._main.execute(
+                f"COPY ({source}\n) TO {syntax.literal(path)} ({_COPY_OPTIONS[kind]})"
+            )
         else:
             kept = self._main.materialise(sql, f"{syntax.RESERVED}shown")
             with self._errors(), open(path, "w", encoding="utf-8") as file:

@@ -39,7 +39,7 @@ class Query:
 
     def from_scratch(self, tree: Tree) -> str:
         """SQL for `tree` that rests on nothing refold found out."""
-        readers = {stub: t.reference.detecting(t.paths) for stub, t in self._all.items()}
+        readers = {stub: table.from_scratch() for stub, table in self._all.items()}
         return syntax.fill(self._main.render(tree), readers)
 
     def hints(self) -> list[str]:
@@ -89,7 +89,7 @@ class Query:
         for node in syntax.walk(tree):
             if table := unsplit.get(syntax.stub_of(node, "t") or ""):
                 name = node["table_name"].replace("_t", "_u")
-                self._main.rows(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM {table.whole()}")
+                self._main.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM {table.whole()}")
                 node.update(table_name=name, qualified_name={"path": [name]})
                 self._work.report.explain(table.reason)
                 self._work.report.computed_bytes += table.size

@@ -18,7 +18,7 @@ from refold.jobs.sql.query import Query
 from refold.jobs.sql.statements import Kind, Statement
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.opening import Tables
-from refold.jobs.sql.tables.reference import READERS
+from refold.jobs.sql.tables.reference import READERS, reader_of
 from refold.jobs.sql.work import Work
 
 _WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
@@ -86,7 +86,8 @@ class Script:
         return self._query(statement, Query(expanded, self._functions, self._work, f" {index}"))
 
     def _defers_macro(self, macro: Statement) -> bool:
-        reads_files = macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
+        has_path = any(reader_of(token.string or "") for token in macro.tokens)
+        reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
         return bool(reads_files) and self._catalog.may_defer(macro)
 
     def _is_lazy(self, index: int, expanded: Expanded) -> bool:
@@ -204,7 +205,7 @@ class Script:
             self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
             self._give(f"FROM {syntax.RESERVED}given")
         else:
-            self._main.rows(sql)
+            self._main.execute(sql)
             self.has_effects |= not self._catalog.is_private or "append" in statement.words()
             if kind not in (Kind.COPY, Kind.INSERT):
                 self._catalog.made.add(statement.name)

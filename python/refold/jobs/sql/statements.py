@@ -77,7 +77,7 @@ class Statement(NamedTuple):
 
 def tokenize(text: str) -> list[Token]:
     """Without comments."""
-    data, tokens, at = text.encode(), [], 0
+    data, tokens = text.encode(), []
     starts = [*duckdb.tokenize(text), (len(data), None)]
     at = len(data[: starts[0][0]].decode())
     for (start, kind), (end, _) in itertools.pairwise(starts):
@@ -112,7 +112,7 @@ def _read(given: str, category: str) -> Statement:
     outer, index = [], 0
     while index < len(tokens):
         outer.append(tokens[index])
-        index = max(index + 1, closing(tokens, index))
+        index = closing(tokens, index) if tokens[index].text == "(" else index + 1
     words = [token.text[0] if token.string is not None else token.text.lower() for token in outer]
     outline = "".join(f"{word} " for word in words)
     # The token that starts at each place in the outline.

@@ -92,7 +92,7 @@ class Groups:
         if query["group_expressions"]:
             last["group_expressions"] = columns
 
-        names = [name_of(item) for item in items]
+        names = [name_of(self._as_spelt(item)) for item in items]
         for item, name in zip(items, names, strict=True):
             self._rewrite(item, frozenset())
             item["alias"] = name
@@ -111,6 +111,11 @@ class Groups:
         for clause in filter(None, (last["having"], last["qualify"])):
             self._rewrite(clause, hiding)
         _require(self.keys or self.partials)
+
+    def _as_spelt(self, item: Tree) -> Tree:
+        """A column's name in the answer has the letter case that it has in its table."""
+        own = syntax.is_a(item, "COLUMN_REF") and self._stretch.own_column(item["column_names"])
+        return syntax.column(*own, alias=item["alias"]) if own else item
 
     def _meaning(self, key: Tree, items: list[Tree]) -> Tree:
         position = syntax.integer(key)

@@ -90,7 +90,7 @@ class CsvTable(Table):
         if not (named := [sample for sample in samples.values() if sample.layout.names]):
             raise UnsupportedError("it is empty")
         by_name = bool(self.reference.options.get("union_by_name"))
-        columns, formats = csv_types.detect(named, self._given, by_name, self.work)
+        columns, formats, self._widened = csv_types.detect(named, self._given, by_name, self.work)
         self._formats = formats | {n: self._given[n] for n in _ON_FORMATS if n in self._given}
         for sample in named:
             lacking = set(map(str.lower, columns)) - set(map(str.lower, sample.layout.names))
@@ -196,19 +196,29 @@ class CsvTable(Table):
         ]
 
     def hint(self, names: Iterable[str]) -> list[str]:
-        hints = []
-        for name in [name for name in names if self.stored.get(name) == "VARCHAR"]:
-            found = self._forms(name)
-            odd = [(finding, forms) for finding, forms in found if _core.TEXT_FORM in forms]
-            if odd and any(re.search(r"\d", form) for _, forms in found for form in forms):
-                finding, forms = odd[0]
-                line, example = forms[_core.TEXT_FORM]
-                hints.append(
-                    f"The column {name} is text because of {example!r} in "
-                    f"{self.paths[finding['file']]}, line {line + 1}. If that stands for a missing "
-                    f"value, use read_csv(..., nullstr={syntax.literal([*self._nulls, example])})."
-                )
-        return hints
+        return [
+            hint for n in names if self.stored.get(n) == "VARCHAR" and (hint := self._why_text(n))
+        ]
+
+    def _why_text(self, name: str) -> str | None:
+        """Names the odd value in a column that holds numbers or dates."""
+        seen = [
+            (form, f"{example!r} in {self.paths[finding['file']]}, line {line + 1}", example)
+            for finding, forms in self._forms(name)
+            for form, (line, example) in forms.items()
+        ]
+        numeric = [one for one in seen if re.search(r"\d", one[0])]
+        odd = [one for one in seen if one not in numeric or re.match(r"[-+ ]?0\d+$|\+", one[0])]
+        if not numeric or len(seen) < 2 or "all_varchar" in self._given:
+            return None
+        form, where, example = (odd or seen[-1:])[0]
+        remedy = (
+            f"To choose its type, use read_csv(..., types={{{syntax.literal(name)}: '...'}})."
+            if re.search(r"\d", form)
+            else "If that stands for a missing value, use "
+            f"read_csv(..., nullstr={syntax.literal([*self._nulls, example])})."
+        )
+        return f"The column {name} is text because of {where}. {remedy}"
 
     def _context(self, index: int) -> object:
         return self._layouts[index]
@@ -222,6 +232,11 @@ class CsvTable(Table):
     def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
         columns = {name: self.stored[name] for name in names}
         return csv_split.read(split, columns, self._values, self._reading(), worker)
+
+    def from_scratch(self) -> str:
+        types = {name: self.stored[name] for name in self._widened}
+        options = {"types": types} | self.reference.options if types else self.reference.options
+        return self.reference._replace(options=options).detecting(self.paths)
 
     def _known_options(self) -> dict[str, object] | None:
         layouts = {one._replace(lead="") for one in self._layouts if one.names}

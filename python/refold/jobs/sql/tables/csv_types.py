@@ -20,6 +20,8 @@ from refold.jobs.sql.work import Work
 
 ISO_DATE = "2000-01-01"
 MOMENT = re.compile(r" ?\d+(:|[-/. \\]\d+[-/. \\]\d)")
+# These are dates too, unless a number comes before them.
+_INFINITY = re.compile(r" ?[-+]?inf")
 # DuckDB picks date formats from this many rows, and treats those after them by other rules.
 _FIRST_ROWS = 2048
 
@@ -39,20 +41,23 @@ class Types(NamedTuple):
     columns: dict[str, str]
     # The options `dateformat` and `timestampformat`, where they are needed.
     formats: dict[str, str]
+    # The columns in which DuckDB's own choice would lose something.
+    widened: list[str]
 
 
 def column_sample(forms: Forms) -> _Column:
     """Order is kept only where it can matter, so that most files have the same sample."""
     if _core.TEXT_FORM in forms:
         return [_core.TEXT_FORM], []
-    if list(forms) == [ISO_DATE] or not any(map(MOMENT.match, forms)):
+    may_be_dates = any(MOMENT.match(form) or _INFINITY.match(form) for form in forms)
+    if list(forms) == [ISO_DATE] or not may_be_dates:
         return _widest_first(list(forms)), []
     early = [form for form, (line, _) in forms.items() if line < _FIRST_ROWS]
     return early, sorted(forms.keys() - early)
 
 
 def _widest_first(forms: Sequence[str]) -> list[str]:
-    return sorted(forms, key=lambda form: (-len(form), form))
+    return sorted(forms, key=lambda form: (bool(_INFINITY.match(form)), -len(form), form))
 
 
 def detect(
@@ -71,6 +76,7 @@ class _Detector:
     def __init__(self, options: Mapping[str, Any], by_name: bool, work: Work) -> None:
         self._options = {**options, "sample_size": -1}
         self._by_name = by_name
+        self._widened: list[str] = []
         self._work, self._main = work, work.database.main
         nulls = options.get("nullstr", "")
         self._nulls = nulls if isinstance(nulls, list) else [nulls]
@@ -87,6 +93,7 @@ class _Detector:
             for name, kind, forms in zip(one.layout.names, one.types, sample.columns, strict=True):
                 if not (seen := [*forms[0], *forms[1]]) or name not in columns:
                     continue
+                self._widened += [name] * (_wider(columns[name], kind) != columns[name])
                 columns[name] = _wider(columns[name], kind)
                 if len(seen) > _core.MOST_FORMS and kind != "VARCHAR":
                     raise UnsupportedError(f"the column {name} has too many forms of value")
@@ -94,7 +101,9 @@ class _Detector:
                     formats[kind].add(one.date_format if kind == "DATE" else one.timestamp_format)
                     values[kind] += seen
         chosen = {f"{k.lower()}format": self._one_format(formats[k], values[k]) for k in formats}
-        return Types(columns, {name: value for name, value in chosen.items() if value})
+        return Types(
+            columns, {name: value for name, value in chosen.items() if value}, self._widened
+        )
 
     def _of_file(self, sample: Sample, path: str) -> Sniffed:
         layout = sample.layout
@@ -115,7 +124,11 @@ class _Detector:
         if columns == sample.columns:
             return found
         widest = sniff(self._main, self._write(sample._replace(columns=columns)), options)
-        return found._replace(types=list(map(_wider, found.types, widest.types)))
+        types = list(map(_wider, found.types, widest.types))
+        self._widened += [
+            n for n, a, b in zip(layout.names, types, found.types, strict=True) if a != b
+        ]
+        return found._replace(types=types)
 
     def _of_all(self, samples: Sequence[Sample], paths: list[str]) -> dict[str, str]:
         """DuckDB matches the files' columns, and objects as it would to the real ones."""
@@ -156,6 +169,8 @@ class _Detector:
     def _field(self, form: str | None, layout: Layout) -> str:
         if form is None:
             return str(self._nulls[0])
+        if form in self._nulls and not self._options.get("allow_quoted_nulls", True):
+            return layout.quote + form + layout.quote
         if form in self._nulls:
             raise UnsupportedError(f"its nullstr {form!r} looks like other values")
         # Any of these makes a value text.

@@ -62,7 +62,9 @@ class Sniffed(NamedTuple):
 
 
 def sniff(connection: Connection, path: str, options: Mapping[str, object]) -> Sniffed:
-    [row] = connection.rows(f"SELECT {_SNIFFED} FROM {syntax.call('sniff_csv', path, options)}")
+    # As read_csv does, it takes the user's word where its own guess differs.
+    sniffer = syntax.call("sniff_csv", path, {**options, "force_match": False})
+    [row] = connection.rows(f"SELECT {_SNIFFED} FROM {sniffer}")
     *marks, line_end, skip, header, columns, date_format, timestamp_format = row
     delimiter, quote, escape, comment = ("" if m in ("(empty)", "\0") else m for m in marks)
     if line_end == "\\r" or len(delimiter.encode()) != 1:

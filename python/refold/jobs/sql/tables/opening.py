@@ -43,6 +43,9 @@ class Unsplit(NamedTuple):
     def whole(self) -> str:
         return self.reference.detecting(self.paths)
 
+    def from_scratch(self) -> str:
+        return self.whole()
+
 
 class Tables:
     """The file tables of one statement. One that is named twice is opened once."""

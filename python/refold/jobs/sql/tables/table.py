@@ -74,8 +74,12 @@ class Table(abc.ABC):
         known = None if self.work.run.attempt.doubted else self._known_options()
         self.trusts_types = known is not None
         if known is None:
-            return self.reference.detecting(self.paths)
+            return self.from_scratch()
         return syntax.call(self.reference.function, self.paths, self.reference.options | known)
+
+    def from_scratch(self) -> str:
+        """SQL with which DuckDB detects the types for itself."""
+        return self.reference.detecting(self.paths)
 
     def _known_options(self) -> dict[str, object] | None:
         """Options that spare DuckDB its own detection, if any do."""

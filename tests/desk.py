@@ -1,0 +1,116 @@
+"""A user's folder for `refold sql`, and DuckDB's own answers to hold against refold's."""
+
+import json
+import math
+import re
+import subprocess
+from types import SimpleNamespace
+
+import duckdb
+import pytest
+
+from project import REFOLD, Project
+from refold import RefoldError
+from refold.engine.report import Report
+from refold.jobs.sql.compute import to_relation
+from refold.jobs.sql.request import Request, macros
+from refold.options import Options
+
+TINY = {"chunk_size": 1024, "split_size": 4096}
+
+_EVERY_ROW = {"csv": "files_to_sniff", "json": "maximum_sample_files"}
+_PATH = r"(?i)\b(from|join) ('[^']*\.(?:[ct]sv|(json)l?)[^']*')"
+
+
+def connect():
+    config = {"autoinstall_known_extensions": False, "disabled_optimizers": "type_pushdown"}
+    connection = duckdb.connect(config=config)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def from_every_row(script):
+    """`script`, with DuckDB told to detect types from every row of every file."""
+    script = re.sub(_PATH, lambda m: f"{m[1]} read_{m[3] or 'csv'}({m[2]})", script)
+    return re.sub(
+        r"read_(csv|json)\(('[^']*'|\[[^]]*\])",
+        lambda m: f"{m[0]}, sample_size=-1, {_EVERY_ROW[m[1]]}=-1",
+        script,
+    )
+
+
+def answer(relation):
+    columns = list(zip(relation.columns, map(str, relation.types), strict=True))
+    return SimpleNamespace(columns=columns, rows=relation.fetchall())
+
+
+def from_scratch(script, params=None, connection=None):
+    connection = connection or connect()
+    *before, last = connection.extract_statements(macros() + from_every_row(script))
+    for statement in before:
+        connection.execute(statement.query)
+    return answer(connection.sql(last.query, params=params))
+
+
+def assert_same(ours, theirs, ordered=False):
+    assert ours.columns == theirs.columns
+    mine, fresh = (a.rows if ordered else sorted(a.rows, key=_rounded) for a in (ours, theirs))
+    assert len(mine) == len(fresh)
+    for row, other in zip(mine, fresh, strict=True):
+        assert row == other or all(map(_is_close, row, other)), f"{row} is not {other}"
+
+
+def _rounded(row):
+    exact = [repr(value) for value in row if not isinstance(value, float)]
+    return exact, [f"{value + 0.0:.6g}" for value in row if isinstance(value, float)]
+
+
+def _is_close(ours, theirs):
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return repr(ours) == repr(theirs) or math.isclose(ours, theirs, abs_tol=1e-7)
+    return ours == theirs
+
+
+class _Silent:
+    begin = advance = warn = relay = staticmethod(lambda _: None)
+
+
+class Desk(Project):
+    def sql(self, script, params=None, **options):
+        """Run in this process, which is quick, and allows chunks of any size."""
+        report = Report(_Silent())
+        options = Options(cache_dir=str(self.cache), **options)
+        value = to_relation(Request(script, params or {}), options, report)
+        run = answer(value) if value is not None else SimpleNamespace()
+        run.report, run.reasons = report, " ".join(report.reasons)
+        return run
+
+    def agrees(self, script, params=None, ordered=False, incremental=True, **options):
+        """Run, and compare with DuckDB. Falling back on DuckDB would pass that, so it is told."""
+        run = self.sql(script, params, **options)
+        assert_same(run, from_scratch(script, params), ordered)
+        assert incremental is None or run.report.incremental == incremental, run.reasons
+        return run
+
+    def error(self, script, **options):
+        with pytest.raises(RefoldError) as caught:
+            self.sql(script, **options)
+        return str(caught.value)
+
+    def command(self, *arguments, status=0, stdin=None, **variables):
+        report = self.cache.with_name("report.json")
+        done = subprocess.run(
+            [REFOLD, "sql", "--cache-dir", self.cache, "--report", report, *arguments],
+            cwd=self.folder,
+            env=self.environment | variables,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        if status == 0:
+            done.report = SimpleNamespace(**json.loads(report.read_text()))
+            done.reasons = " ".join(done.report.reasons)
+        return done

@@ -1,0 +1,223 @@
+"""`refold sql` as a command: its output, its options and its failures."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+
+from desk import connect
+from project import REFOLD
+
+QUERY = "SELECT name, sum(n) AS n FROM 'in/*.csv' GROUP BY name ORDER BY name"
+ANSWER = "name,n\na|b,1\nc,5\n"
+
+
+@pytest.fixture(autouse=True)
+def _table(desk):
+    desk.write("in/t.csv", "name,n\na|b,1\nc,2\nc,3\n")
+
+
+def settled(desk, *arguments):
+    """A file that was written a moment ago is not yet trusted by its times."""
+    time.sleep(0.05)
+    return desk.command(*arguments)
+
+
+def test_a_pipe_gets_csv_and_standard_error_one_line(desk):
+    run = desk.command(QUERY)
+
+    assert run.stdout == ANSWER
+    assert run.stderr.startswith("reused 0% of 21 B, computed 21 B")
+    assert run.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        ("tsv", "name\tn\na|b\t1\nc\t5\n"),
+        ("jsonl", '{"name":"a|b","n":1}\n{"name":"c","n":5}\n'),
+        ("markdown", "| name | n |\n| --- | ---: |\n| a\\|b | 1 |\n| c | 5 |\n"),
+    ],
+)
+def test_formats(desk, format, expected):
+    assert desk.command(QUERY, "--format", format).stdout == expected
+
+
+def test_the_format_follows_the_ending_of_the_output(desk):
+    for name in ("out.json", "out.parquet", "out.txt"):
+        assert desk.command(QUERY, "-o", name).stdout == ""
+
+    assert json.loads((desk / "out.json").read_text())[1] == {"name": "c", "n": 5}
+    assert connect().execute("FROM 'out.parquet'").fetchall() == [("a|b", 1), ("c", 5)]
+    assert "│ a|b " in (desk / "out.txt").read_text()
+
+
+def test_with_nothing_changed_duckdb_is_not_even_loaded(desk):
+    settled(desk, QUERY)
+
+    run = desk.command(QUERY, PYTHONPROFILEIMPORTTIME="1")
+
+    assert (run.stdout, run.report.scanned_bytes) == (ANSWER, 0)
+    assert "duckdb" not in run.stderr
+    desk.write("in/u.csv", "name,n\nc,1\n")
+    assert desk.command(QUERY).stdout.endswith("c,6\n")
+
+
+@pytest.mark.parametrize("arguments", [(QUERY, "-o", "o.csv"), (f"COPY ({QUERY}) TO 'o.csv'",)])
+def test_an_output_that_was_changed_or_removed_is_written_again(desk, arguments):
+    settled(desk, *arguments)
+    for damage in (lambda: desk.write("o.csv", "other"), (desk / "o.csv").unlink):
+        damage()
+        settled(desk, *arguments)
+        assert (desk / "o.csv").read_text() == ANSWER
+
+
+def test_a_glob_does_not_read_the_runs_own_output(desk):
+    for _ in range(2):
+        desk.command(QUERY, "-o", "in/out.csv", "--refresh")
+
+    assert (desk / "in/out.csv").read_text() == ANSWER
+
+
+def test_a_failure_leaves_the_old_output(desk):
+    desk.command(QUERY, "-o", "out/o.csv")
+    desk.append("in/t.csv", b"c,many\n")
+
+    run = desk.command(QUERY, "-o", "out/o.csv", status=1)
+
+    assert "'many' in in/t.csv, line 5" in run.stderr
+    assert os.listdir(desk / "out") == ["o.csv"]
+    assert (desk / "out/o.csv").read_text() == ANSWER
+
+
+def test_a_script_from_standard_input_with_parameters(desk):
+    script = "SELECT count(*) AS c FROM 'in/t.csv' WHERE n >= $least AND name <> $but; -- end"
+
+    run = desk.command("-f", "-", "--param", "least=2", "--param", "but=';--", stdin=script)
+
+    assert run.stdout == "c\n2\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["SELECT $a"], "--param a=VALUE"),
+        (["SELECT 1", "--param", "a=1"], "no parameter $a"),
+        (["SELECT 1", "--param", "a"], "NAME=VALUE"),
+        (["-f", "none.sql"], "none.sql"),
+        ([" -- nothing"], "no query"),
+        (["SELECT 1; SELECT 2", "-o", "o.csv"], "2 results"),
+        (["FROM 'in/t.csv'", "-o", "in/t.csv"], "both an input and an output"),
+    ],
+)
+def test_wrong_usage(desk, arguments, complaint):
+    assert complaint in desk.command(*arguments, status=2).stderr
+
+
+def test_a_dry_run_shows_the_steps_and_does_nothing(desk):
+    run = desk.command(f"COPY ({QUERY}) TO 'o.csv'", "--dry-run")
+
+    for part in ("for each split of in/*.csv", "merges them", "last, on the results", "21 B"):
+        assert part in run.stdout
+    assert "__refold" not in run.stdout
+    assert not (desk / "o.csv").exists()
+    assert desk.command(QUERY).report.tasks_run == 1
+
+
+def test_the_macros_run_in_plain_duckdb(desk):
+    printed = subprocess.check_output([REFOLD, "sql", "--macros"], text=True)
+
+    query = "SELECT count(*), count(ip) FROM read_access_log('in/t.csv')"
+    assert connect().execute(printed + query).fetchall() == [(4, 0)]
+
+
+def test_check_finds_an_edit_that_append_only_was_told_not_to_look_for(desk):
+    rows = "name,n\n" + "".join(f"c,{n}\n" for n in range(100_000))
+    desk.write("in/t.csv", rows)
+    assert "same answer" in desk.command(QUERY, "--append-only", "--check").stderr
+
+    with open(desk / "in/t.csv", "r+") as file:
+        file.write(rows.replace("c,50000\n", "c,50001\n") + "c,0\n")
+    run = desk.command(QUERY, "--append-only", "--check", status=1)
+
+    assert "found a difference" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT n % 7 AS k, sum(n / 3), list(n), any_value(name) FROM 'in/t.csv' GROUP BY k",
+        "SELECT n % 7 AS k, name FROM 'in/t.csv' ORDER BY k LIMIT 5",
+        "SELECT DISTINCT n % 1000 FROM 'in/t.csv' LIMIT 5",
+        "SELECT now(), random(), n FROM 'in/t.csv'",
+    ],
+)
+def test_check_accepts_what_sql_leaves_open(desk, query):
+    desk.write("in/t.csv", "name,n\n" + "".join(f"c{n},{n}\n" for n in range(50_000)))
+
+    assert "same answer" in desk.command(query, "--check", "--split-size", "1").stderr
+
+
+def test_a_damaged_result_is_noticed_and_computed_again(desk):
+    desk.command(QUERY)
+    for result in desk.cache.glob("*/results/*/*"):
+        result.write_bytes(result.read_bytes()[:-9] + b"\1" * 9)
+
+    run = desk.command(QUERY)
+
+    assert (run.stdout, run.report.tasks_run) == (ANSWER, 1)
+    assert "damaged" in run.stderr
+
+
+def test_a_copy_of_a_table_is_not_stored(desk):
+    run = desk.command("SELECT * FROM 'in/t.csv'")
+
+    assert run.stdout == (desk / "in/t.csv").read_text()
+    assert "stores nothing" in run.stderr
+
+
+def test_millions_of_groups_are_not_stored(desk):
+    connect().execute("COPY (SELECT i AS name, 1 AS n FROM range(2500000) t(i)) TO 'in/t.csv'")
+
+    run = desk.sql(
+        "SELECT name, sum(n) FROM 'in/t.csv' GROUP BY name HAVING name = 7 OR sum(n) > 1"
+    )
+
+    assert run.rows == [(7, 1)]
+    assert "million groups" in run.reasons
+
+
+def test_an_export_that_is_shuffled_each_night_stops_being_stored_until_it_settles(desk):
+    rows = [f"name {n % 5},{n}\n" for n in range(400_000)]
+    stored = []
+    for night in range(6):
+        if night < 4:
+            random.Random(night).shuffle(rows)
+        desk.write("in/t.csv", "name,n\n" + "".join(rows))
+        run = desk.sql(QUERY)
+        assert sum(n for _, n in run.rows) == sum(range(400_000))
+        stored.append(run.report.incremental)
+        assert run.report.incremental or "shuffled" in run.reasons
+
+    assert stored == [True, True, False, False, True, True]
+    assert run.report.computed_bytes == 0
+
+
+@pytest.mark.parametrize("source", ["'in/t.csv'", "range(3) t(n)"])
+def test_an_interrupt_stops_a_long_query(desk, source):
+    query = f"SELECT sum(hash(i + n)) FROM {source}, range(99999999999) r(i)"
+    command = [REFOLD, "sql", "--cache-dir", desk.cache, query, "-o", "out/o.csv"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not (desk / "out").exists():
+            time.sleep(0.05)
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(20) == 130, process.stderr.read()
+        finally:
+            process.kill()
+    assert os.listdir(desk / "out") == []

@@ -1,0 +1,88 @@
+"""Forty real revisions of a file of football results, replayed under a dozen queries.
+
+REFOLD_FOOTBALL names a folder with `results.csv` of martj42/international_results at commit
+6b6f8e9, and its next revisions as `changes/01.diff` to `changes/40.diff`.
+"""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from desk import assert_same, connect, from_every_row, from_scratch
+
+DATA = Path(os.environ.get("REFOLD_FOOTBALL", "football")).resolve()
+VIEWS = """
+    CREATE VIEW raw AS FROM 'results.csv';
+    CREATE VIEW games AS FROM read_csv('results.csv', nullstr='NA', types={'away_score': 'INT'});
+"""
+QUERIES = [
+    "SELECT count(*), max(date), max(home_score) FROM raw",
+    "SELECT away_score, count(*) FROM raw WHERE date > '2020-01-01' GROUP BY ALL ORDER BY ALL",
+    "SELECT home_team, sum(home_score), avg(away_score) FROM games GROUP BY 1 ORDER BY 1",
+    """SELECT year(date) // 10, neutral, count(DISTINCT city) FROM games
+       GROUP BY CUBE (1, 2) ORDER BY ALL""",
+    "SELECT * FROM games ORDER BY home_score + away_score DESC, date, home_team LIMIT 10",
+    "SELECT * FROM games WHERE home_score IS NULL OR date >= '2026-06-01'",
+    "SELECT DISTINCT tournament FROM raw WHERE date >= '2024-01-01' ORDER BY 1",
+    "SELECT tournament, median(home_score) FROM games GROUP BY ALL HAVING count(*) > 99 ORDER BY 1",
+    """SELECT team, sum(goals) FILTER (WHERE goals > 0) FROM (
+           SELECT home_team AS team, home_score AS goals FROM games
+           UNION ALL SELECT away_team, away_score FROM games) GROUP BY team ORDER BY team""",
+    """SELECT home_team, date FROM games WHERE tournament = 'FIFA World Cup'
+       QUALIFY rank() OVER (PARTITION BY home_team ORDER BY date DESC) = 1 ORDER BY ALL""",
+    """SELECT a.home_team, count(b.date) FROM games a LEFT JOIN games b
+       ON a.home_team = b.away_team AND b.date > '2026-01-01' WHERE a.date > '2026-05-01'
+       GROUP BY ALL ORDER BY ALL""",
+    """SELECT country, count(*) FROM games
+       WHERE home_score > (SELECT avg(home_score) FROM games) GROUP BY ALL ORDER BY ALL""",
+]
+
+
+def patch(results, revision):
+    subprocess.run(["patch", "-s", results, DATA / f"changes/{revision:02}.diff"], check=True)
+
+
+@pytest.fixture
+def results(desk, require):
+    require("the football results in REFOLD_FOOTBALL", (DATA / "results.csv").exists())
+    require("patch")
+    return shutil.copyfile(DATA / "results.csv", desk / "results.csv")
+
+
+@pytest.mark.parametrize("queries", [QUERIES[:2], QUERIES[2:7], QUERIES[7:]], ids=["raw", "a", "b"])
+def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
+    computed = read = 0
+    for revision in range(41):
+        if revision:
+            patch(results, revision)
+        loaded = connect()
+        for load in VIEWS.replace("VIEW", "TABLE").strip().splitlines():
+            if any(load.split()[2] in query for query in queries):
+                loaded.execute(from_every_row(load))
+        for query in queries:
+            run = desk.sql(VIEWS + query)
+
+            assert_same(run, from_scratch(query, connection=loaded), ordered=True)
+            assert run.report.incremental, run.reasons
+            computed += run.report.computed_bytes * bool(revision)
+            read += run.report.input_bytes * bool(revision)
+    assert computed < 0.2 * read
+
+
+def test_a_sum_of_scores_fails_with_the_line_of_the_first_na(desk, results):
+    message = desk.error("SELECT sum(home_score) FROM 'results.csv'")
+
+    assert "'NA' in results.csv, line 49380" in message
+    assert "nullstr=['', 'NA']" in message
+
+
+def test_a_score_typed_as_00_is_named_too(desk, results):
+    for revision in (1, 2, 3):
+        patch(results, revision)
+
+    message = desk.error("SELECT sum(away_score) FROM read_csv('results.csv', nullstr='NA')")
+
+    assert "'00' in results.csv, line 49407" in message

@@ -1,0 +1,177 @@
+"""What is reused when a query, its script or its parameters change."""
+
+import time
+
+import pytest
+
+import refold
+from desk import TINY
+
+
+@pytest.fixture(autouse=True)
+def _tables(desk):
+    desk.write("big.csv", "id,k,n\n" + "".join(f"{i},{i % 9},{i % 100}\n" for i in range(5000)))
+    desk.write("small.csv", "k,name\n" + "".join(f"{k},n{k % 4}\n" for k in range(8)))
+
+
+def test_each_table_of_a_join_is_cached_in_its_own_right(desk):
+    query = "SELECT name, sum(n) FROM 'big.csv' b LEFT JOIN 'small.csv' s USING (k) GROUP BY ALL"
+    desk.agrees(query, **TINY)
+
+    desk.append("small.csv", b"8,late\n")
+    run = desk.agrees(query, **TINY)
+    assert run.report.computed_bytes == (desk / "small.csv").stat().st_size
+    assert "small.csv" in run.reasons
+
+    desk.append("big.csv", b"5000,8,7\n")
+    run = desk.agrees(query, **TINY)
+    assert run.report.computed_bytes <= 2 * TINY["split_size"]
+    assert "small.csv" not in run.reasons
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        "select  K, SUM(n) as total -- by key\n from 'big.csv' where n > 5 group by k",
+        "SELECT k, -sum(n) FROM 'big.csv' WHERE n > 5 GROUP BY k HAVING k > 2 ORDER BY 2 LIMIT 3",
+    ],
+)
+def test_the_layout_and_the_last_step_are_not_part_of_a_split(desk, edited):
+    desk.sql("SELECT k, sum(n) AS total FROM 'big.csv' WHERE n > 5 GROUP BY k")
+
+    assert desk.agrees(edited).report.computed_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("SELECT sum(n) FROM 'big.csv' WHERE n > {}", "query"),
+        ("CREATE VIEW v AS FROM 'big.csv' WHERE n > {}; SELECT sum(n) FROM v", "query"),
+        (
+            "CREATE MACRO f(x) AS x*{}; CREATE MACRO g(x) AS f(x); FROM 'big.csv' SELECT sum(g(n))",
+            "macro",
+        ),
+        (
+            "CREATE MACRO m(x) AS TABLE FROM 'big.csv' WHERE n > x; SELECT sum(n) FROM m({})",
+            "query",
+        ),
+        ("SET TimeZone = 'Etc/GMT+{}'; SELECT max(hour(to_timestamp(n))) FROM 'big.csv'", "zone"),
+        ("SET integer_division = {} = 1; SELECT sum(n / 7)::INT FROM 'big.csv'", "setting"),
+    ],
+)
+def test_a_change_to_what_a_split_runs_is_seen(desk, script, reason):
+    def run(value):
+        desk.write("q.sql", script.format(value))
+        return desk.command("-f", "q.sql", "--check")
+
+    first, second = run(1), run(2)
+
+    assert first.stdout.splitlines()[1] != second.stdout.splitlines()[1]
+    assert second.report.incremental
+    assert reason in second.reasons
+    assert run(1).report.computed_bytes == 0
+
+
+def test_a_parameter_is_a_value_and_part_of_the_identity(desk):
+    query = "SELECT count(*) FROM 'small.csv' WHERE name = $name"
+
+    assert desk.agrees(query, {"name": "n1"}).rows == [(2,)]
+    assert desk.agrees(query, {"name": "x' OR true --"}).rows == [(0,)]
+    assert desk.agrees(query, {"name": "n1"}).report.computed_bytes == 0
+
+
+def test_a_parameter_may_name_the_files(desk):
+    assert desk.sql("SELECT count(*) FROM read_csv($f)", {"f": "small.csv"}).rows == [(8,)]
+
+
+def test_tables_and_copies_of_a_script_reuse_too(desk):
+    script = """
+        CREATE TABLE b AS FROM 'big.csv';
+        CREATE TABLE totals AS SELECT k, sum(n) AS n FROM b GROUP BY k;
+        COPY (SELECT max(id) AS most FROM b) TO 'most.txt';
+        DELETE FROM totals WHERE k > 1;
+        FROM totals ORDER BY k"""
+    desk.sql(script.replace("DELETE FROM totals WHERE k > 1;", ""), **TINY)
+    desk.append("big.csv", b"7000,1,1\n")
+
+    run = desk.sql(script.replace("DELETE FROM totals WHERE k > 1;", ""), **TINY)
+
+    assert (desk / "most.txt").read_text() == "most\n7000\n"
+    assert run.report.computed_bytes <= 4 * TINY["split_size"]
+    assert desk.agrees(script, incremental=None).rows == run.rows[:2]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id, sum(n) OVER (ORDER BY id) FROM 'big.csv' WHERE k = 1",
+        "SELECT id, row_number() OVER () FROM 'big.csv' WHERE k = 1",
+        "SELECT k, mode(n // 80 + k), median(n), count(DISTINCT n) FROM 'big.csv' GROUP BY k",
+        "SELECT k, (SELECT max(n) FROM 'big.csv' b WHERE b.k = s.k) AS m FROM 'small.csv' s",
+        "SELECT count(*) FROM 'big.csv' WHERE random() < 2",
+        "SELECT k FROM 'big.csv' EXCEPT SELECT k FROM 'small.csv'",
+        "SELECT k, max(to_days(n::INT) + to_microseconds(id)) FROM 'big.csv' GROUP BY k",
+        "FROM (PIVOT (SELECT k, n FROM 'big.csv') ON k IN (1, 2) USING sum(n))",
+        """WITH RECURSIVE r(k) AS (SELECT 0::BIGINT UNION SELECT b.k + 1 FROM 'big.csv' b, r
+           WHERE b.k = r.k) FROM r""",
+    ],
+)
+def test_what_cannot_be_split_runs_on_cached_columns(desk, query):
+    desk.agrees(query, **TINY)
+    desk.append("big.csv", b"5000,1,99\n")
+
+    assert desk.agrees(query, **TINY).report.computed_bytes <= 2 * TINY["split_size"]
+
+
+def test_what_refold_does_not_understand_runs_on_duckdb_with_a_reason(desk):
+    desk.append("big.csv", b"1,1,1\n" * 25_000 + b"1,1,0.5\n")
+
+    run = desk.sql("PIVOT (SELECT k, n FROM 'big.csv' WHERE k = 1) ON k USING min(n % 1 - 1)")
+
+    assert run.columns == [("1", "DOUBLE")]
+    assert not run.report.incremental
+    assert "parse tree" in run.reasons
+
+
+def test_an_error_that_only_a_split_meets_is_not_the_querys(desk):
+    desk.write("odd.csv", "k,v\n1,5\n2,x\n")
+    query = "SELECT v FROM (SELECT v::INT AS v, k FROM 'odd.csv') WHERE k IN (SELECT 1)"
+
+    assert desk.sql(query.replace("IN (SELECT 1)", "= 1")).rows == [(5,)]
+    assert "Could not convert" in desk.error("SELECT sum(v::INT) FROM 'odd.csv'")
+
+
+@pytest.mark.parametrize("clock", ["now()", "current_timestamp", "ago(INTERVAL 0 DAY)", "f()"])
+def test_a_result_that_read_the_clock_is_never_served_again(desk, clock):
+    script = f"""CREATE MACRO f() AS now();
+        SELECT count(DISTINCT t) AS n, max(t) FROM (SELECT epoch_us({clock}) AS t FROM 'big.csv')"""
+    seen = []
+    for _ in range(2):
+        before = time.time() * 1e6
+        count, when = desk.command(script, "--split-size", "4kB").stdout.split()[-1].split(",")
+        seen.append((count, int(when) > before))
+    assert seen == [("1", True)] * 2
+
+
+def test_now_has_one_value_for_a_whole_script(desk):
+    script = """CREATE TABLE a AS SELECT now() AS t, count(*) FROM 'big.csv';
+                SELECT t = now() AND t = current_timestamp AND t = ago(INTERVAL 0 DAY) FROM a"""
+
+    assert desk.sql(script).rows == [(True,)]
+
+
+def test_the_python_function_gives_a_relation_and_figures(desk):
+    def run():
+        query = "SELECT k, count(*) AS c FROM 'big.csv' WHERE k < $k GROUP BY k ORDER BY k"
+        return refold.sql(query, params={"k": 2}, cache_dir=desk.cache, jobs=1)
+
+    first, second = run(), run()
+
+    assert first.value.fetchall() == second.value.fetchall() == [(0, 556), (1, 556)]
+    assert first.value.columns == ["k", "c"]
+    assert (first.report.computed_bytes, second.report.computed_bytes) == (
+        first.report.input_bytes,
+        0,
+    )
+    with pytest.raises(refold.RefoldError, match="nope"):
+        refold.sql("SELECT nope FROM 'big.csv'", cache_dir=desk.cache)
