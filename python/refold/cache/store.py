@@ -12,18 +12,20 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core
 from refold.cache.index import Index
 from refold.cache.scratch import Scratch
+from refold.cache.stamp import Stamp
 
 # Every format in the cache has this version. Raise it with any change to one, or to what a task
 # gives for the same input.
 FORMAT = "v1"
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# refold's cache. It is safe to delete.\n"
 _BLOCK = 4096
+_WORTH_THREADS = 8 << 20
 
 
 class Result(NamedTuple):
@@ -116,21 +118,34 @@ class Cache:
         os.replace(link, path)
         self._pinned[result.digest] = result.path
 
-    def fetch(self, digest: bytes, notes: dict[str, Any]) -> Result | None:
-        if digest not in self._pinned:
-            path = self.scratch.new_path()
-            try:
-                _link(self.result_path(digest), path)
-                intact = _core.digest_file(path) == digest
-            except (FileNotFoundError, PermissionError):
-                intact = False
-            if not intact:
-                # With no row it was evicted, which is no fault.
-                if self.index.query("SELECT 1 FROM results WHERE digest = ?", digest):
-                    self._note_damage()
-                return None
-            self._pinned[digest] = path
-        return Result(digest, self._pinned[digest], notes)
+    def fetch(self, listed: Sequence[tuple[str, dict[str, Any]]]) -> list[Result] | None:
+        """The results with these digests in hex and these notes, if all are intact."""
+        named = [(bytes.fromhex(digest), notes) for digest, notes in listed]
+        wanted = {digest for digest, _ in named} - self._pinned.keys()
+        if len(wanted) < 2 or sum(map(self._size, wanted)) < _WORTH_THREADS:
+            intact = all(map(self._pin, wanted))
+        else:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(os.cpu_count()) as threads:
+                intact = all(threads.map(self._pin, wanted))
+        return [Result(d, self._pinned[d], notes) for d, notes in named] if intact else None
+
+    def _size(self, digest: bytes) -> int:
+        stamp = Stamp.if_any(self.result_path(digest))
+        return stamp.size if stamp else 0
+
+    def _pin(self, digest: bytes) -> bool:
+        path = self.scratch.new_path()
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            _link(self.result_path(digest), path)
+            if _core.digest_file(path) == digest:
+                self._pinned[digest] = path
+                return True
+        # With no row it was evicted, which is no fault.
+        if self.index.query("SELECT 1 FROM results WHERE digest = ?", digest):
+            self._note_damage()
+        return False
 
     def close(self) -> None:
         self.scratch.close()

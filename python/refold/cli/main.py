@@ -35,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
         return 130
+    finally:
+        # Python would spend some 30 ms on a last collection as it exits.
+        gc.freeze()
     return 0
 
 

@@ -42,6 +42,6 @@ def print_forecast(report: Report) -> None:
     elif report.would_take_seconds:
         line += f", taking about {text.duration(report.would_take_seconds)}"
     lines = [*report.plan, line, *(f"  because {reason}" for reason in report.reasons)]
-    lines += [f"note: {note}" for note in report.notes]
+    lines += [f"note: {note}" for note in report.notes if note not in report.reasons]
     # File names need not be UTF-8.
     print("\n".join(lines).encode(errors="backslashreplace").decode())

@@ -49,7 +49,7 @@ class _Evaluation:
         sizes = self._sizing(root, opened)
         steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, job.choose, opened))
         job.identity.confirm()
-        if sizes.start_up and not self._options.split_size:
+        if (sizes.start_up or job.split_limit) and not self._options.split_size:
             steps = spread(steps, self._executor.workers, sizes.worth_halving())
 
         # Equal stretches of the input have one name, and are computed once.

@@ -62,6 +62,11 @@ class Report:
     def explain(self, *reasons: str) -> None:
         self.reasons += [reason for reason in reasons if reason not in self.reasons]
 
+    def note_reason(self, reason: str) -> None:
+        """A reason that the user should see without asking."""
+        self.explain(reason)
+        self.notes += [reason] * (reason not in self.notes)
+
     def count_task(self, size: int) -> None:
         self.tasks_run += 1
         self.computed_bytes += size

@@ -1,13 +1,15 @@
 """What a front end calls: scan the input, evaluate a job, finish, and leave a record of it."""
 
+import contextlib
 import functools
 import json
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from refold import text
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.store import Cache, Result
 from refold.engine import changes, stored
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
@@ -15,6 +17,7 @@ from refold.engine.evaluate import evaluate
 from refold.engine.job import Identity, Job
 from refold.engine.report import Report
 from refold.executors.base import Executor, T
+from refold.executors.local import available_cores
 from refold.inputs.paths import Found
 from refold.inputs.scan import Scanner
 from refold.inputs.source import Source, codec_of
@@ -124,6 +127,13 @@ class Run:
             report.explain(*reasons or [self._why_else()])
         return [result for part in answer for result in part.results]
 
+    def evaluate_once(self, root: Node, job: Job) -> list[Result]:
+        """Store nothing: the results last as long as this run."""
+        folder = self._cache.scratch.new_path()
+        with contextlib.closing(Cache(folder, self._report.warn)) as cache:
+            answer = evaluate(root, job, self.attempt._replace(cache=cache), self._executor, None)
+        return [result for part in answer for result in part.results]
+
     def survey(self, root: Node, job: Job) -> list[Result]:
         """Evaluate a job that only describes the input. Like the scan, it runs in a dry run too,
         and does not count as computing."""
@@ -182,6 +192,26 @@ class Run:
         with self._cache.index.transaction():
             self._cache.save(self._name, self._record, self._cache.kept)
             self._cache.index.mark_used(self._name)
+
+
+@contextlib.contextmanager
+def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
+    """Scan the large ones among `files` meanwhile, so that the job finds their records."""
+    scanner = Scanner(attempt.cache, attempt.options, frozenset(), {})
+    is_trusting = not (attempt.options.refresh or attempt.doubted)
+    large = [f for f in files if is_trusting and f.stamp.settled() and _is_large(f)]
+
+    def scan() -> None:
+        # The job's own scan meets the same fault, if it still reads that file.
+        with contextlib.suppress(Exception):
+            scanner.scan(large, attempt.options.jobs or available_cores())
+
+    (thread := threading.Thread(target=scan)).start()
+    try:
+        yield
+    finally:
+        thread.join()
+        attempt.report.scanned_bytes += scanner.scanned_bytes
 
 
 def _is_large(found: Found) -> bool:

@@ -31,6 +31,8 @@ class Sizing(NamedTuple):
 
     def worth_halving(self) -> int:
         """The size from which each half of a split takes longer than its start-up."""
+        if not self.start_up:
+            return _UNMEASURED
         return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
 
     def for_input(self, size: int) -> "Sizing":

@@ -20,17 +20,8 @@ class Stored(NamedTuple):
 def load(cache: Cache, key: bytes) -> Stored | None:
     """None unless the entry and all of its results are intact."""
     entry = cache.load(key)
-    results = None if entry is None else _fetch(cache, entry["results"])
+    results = None if entry is None else cache.fetch(entry["results"])
     return None if results is None else Stored(key, results, entry["tasks"], entry["seconds"])
-
-
-def _fetch(cache: Cache, listed: Sequence[Any]) -> list[Result] | None:
-    results = []
-    for digest, notes in listed:
-        if (result := cache.fetch(bytes.fromhex(digest), notes)) is None:
-            return None
-        results.append(result)
-    return results
 
 
 def save_new(
@@ -91,7 +82,7 @@ class ReplacedMerges:
         entry = max(entries, key=lambda entry: sum(_shared_ends(entry["inputs"], new)))
         head, tail = _shared_ends(entry["inputs"], new)
         removed = entry["inputs"][head : len(entry["inputs"]) - tail]
-        fetched = _fetch(self._cache, [*removed, *entry["results"]])
+        fetched = self._cache.fetch([*removed, *entry["results"]])
         if fetched is None:
             return None
         return EarlierMerge(head, len(new) - tail, fetched[:-1], fetched[-1])

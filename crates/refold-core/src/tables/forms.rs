@@ -75,6 +75,9 @@ impl Forms {
             let marks = (len, digits, bytes[4], bytes[7]) == (10, 0b11_0110_1111, b'-', b'-');
             return marks & (bytes[0] != b'0') & (pair(8).wrapping_sub(1) < days);
         }
+        if !self.has_decimal && digits == all {
+            return self.has_integer & ((bytes[0] != b'0') | (len == 1));
+        }
         let sign = u32::from(bytes[0] == b'-');
         let others = all ^ digits ^ sign;
         let points = lanes.simd_eq(u8x16::splat(point)).to_bitmask() & all;

@@ -1,4 +1,4 @@
-"""Tells where stored results cannot pay for themselves. Each function gives the reason, if so."""
+"""Tells where stored results cannot pay for themselves."""
 
 from collections.abc import Mapping, Sequence
 
@@ -79,18 +79,21 @@ class Churn:
 
     def __init__(self, table: Table, work: Work, label: str) -> None:
         self._table, self._run, self._label = table, work.run, f"churn{label}{table.label}"
+        self.is_on = self._goes_on()
+        if self.is_on:
+            work.report.note_reason(
+                f"nearly all of {table.name} changes from run to run, as when its rows are "
+                f"shuffled or each has a new timestamp, {_STORES_NOTHING} until that ends"
+            )
 
-    def reason(self) -> str | None:
+    def _goes_on(self) -> bool:
         if not (before := self._run.recall(self._label)):
-            return None
+            return False
         splits = self._splits()
         if sum(splits.get(name, 0) for name in before) > _KEPT_SHARE * self._table.size:
-            return None
+            return False
         self._run.remember(self._label, list(splits))
-        return (
-            f"nearly all of {self._table.name} changes from run to run, as when its rows are "
-            f"shuffled or each has a new timestamp, {_STORES_NOTHING} until that ends"
-        )
+        return True
 
     def note(self, job: StepJob, computed: int) -> None:
         changes, size = self._table.changes, self._table.size

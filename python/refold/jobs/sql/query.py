@@ -32,6 +32,8 @@ class Query:
         self.tree = expanded.tree
         self._sql = self._main.render(self.tree)
         self._most_groups: str | None = None
+        # Whether `incremental` keeps any results.
+        self.stores = False
 
     def plain(self) -> str:
         """SQL with which DuckDB does it all, with the types of all rows."""
@@ -66,14 +68,13 @@ class Query:
         except (duckdb.BinderException, UnsupportedError):
             cut = self._cut(tree, is_volatile, columns, empty, with_groups=False)
 
-        tables = self._tables.values()
-        churns = {table: payoff.Churn(table, self._work, self._label) for table in tables}
-        if not self._work.options.complete_lines:
-            reason = churns[max(tables, key=lambda table: table.size)].reason()
-            if is_output and len(cut.steps) == 1:
-                reason = reason or self._most_groups or payoff.is_a_copy(tree, cut, self._tables)
-            if reason:
-                raise UnsupportedError(reason)
+        is_lone = is_output and len(cut.steps) == 1 and not self._work.options.complete_lines
+        if is_lone and (reason := self._most_groups or payoff.is_a_copy(tree, cut, self._tables)):
+            raise UnsupportedError(reason)
+        churns = {
+            table: payoff.Churn(table, self._work, self._label) for table in self._tables.values()
+        }
+        self.stores = not all(churn.is_on for churn in churns.values())
         if self._work.options.dry_run:
             self._work.report.plan += explain.cut(cut, self._tables)
         parts = {stub: self._run(stub, step, churns) for stub, step in cut.steps.items()}
@@ -141,7 +142,7 @@ class Query:
         for stub in step.tables:
             job, before = self._job(step, stub, f" {name} {stub}"), report.computed_bytes
             try:
-                found += job.evaluate()
+                found += job.evaluate(keep=not churns[job.table].is_on)
             except (duckdb.Error, UnsupportedError) as error:
                 problem = f"a split of {job.table.name} failed on its own ({first_line(error)})"
                 raise UnsupportedError(problem) from None

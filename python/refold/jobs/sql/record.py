@@ -25,17 +25,18 @@ class ScriptRecord:
         self._request = request, VERSION, installed, zone, Stamp.if_any("/etc/localtime")
         self._attempt, self._job, self._own = attempt, job, own
         self._key = digest(b"script", job, ascii(self._request).encode())
+        # The files that the last run's patterns match now, once `serve` has looked.
+        self.files: Sequence[Found] = ()
 
     def serve(self) -> list[Result] | None:
         """If nothing has changed, what the run printed."""
         cache = self._attempt.cache
         if not (last := cache.load(self._key)):
             return None
-        printed = [cache.fetch(bytes.fromhex(name), {}) for name in last["printed"]]
-        record = self._record(listing.matches(last["patterns"], self._own))
-        return (
-            list(filter(None, printed)) if all(printed) and record.serve(last["written"]) else None
-        )
+        self.files = listing.matches(last["patterns"], self._own)
+        if (printed := cache.fetch([(name, {}) for name in last["printed"]])) is None:
+            return None
+        return printed if self._record(self.files).serve(last["written"]) else None
 
     def save(
         self,

@@ -35,7 +35,10 @@ def _attempt(request: Request, stdout: IO[bytes], attempt: Attempt) -> None:
         return _print([result.path for result in results], stdout)
 
     # A run with nothing to do never pays for importing DuckDB.
-    from refold.jobs.sql.compute import to_files
+    from refold.engine.run import scanning_ahead
+
+    with scanning_ahead(record.files, attempt):
+        from refold.jobs.sql.compute import to_files
 
     return _print(to_files(request, attempt, record), stdout)
 

@@ -119,7 +119,7 @@ class Script:
             is_output = statement.kind in (Kind.QUERY, Kind.COPY)
             sql = query.incremental(self._is_volatile, is_output)
             self._finish(statement, query, sql)
-            self._has_steps = True
+            self._has_steps |= query.stores
             return
         except (UnsupportedError, duckdb.Error, RecursionError) as error:
             if isinstance(error, duckdb.FatalException | duckdb.InterruptException):
@@ -174,9 +174,8 @@ class Script:
 
     def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
         report, options = self._report, self._work.options
-        report.explain(reason, *tables.reasons())
-        if reason not in report.notes and not options.dry_run:
-            report.notes.append(reason)
+        report.note_reason(reason)
+        report.explain(*tables.reasons())
         self.is_repeatable &= tables.are_local()
         if options.complete_lines:
             report.warn("DuckDB reads these files on its own, so --complete-lines has no effect")

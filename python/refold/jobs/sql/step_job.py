@@ -66,7 +66,9 @@ class StepJob(TableJob):
         reasons = [_REASONS[name].format(table.name) for name in changed]
         super().__init__(work, parts, table.size, table.shares_splits(self._used), reasons)
 
-    def evaluate(self) -> list[Result]:
+    def evaluate(self, keep: bool) -> list[Result]:
+        if not keep:
+            return self.work.run.evaluate_once(self.root, self)
         self.work.run.remember(f"step{self.label}", self.marks)
         return self.work.run.evaluate(self.root, self, self.label, self.table.changes)
 

@@ -86,10 +86,7 @@ impl Builder {
             Self::Boolean(to) => column.read(values::boolean, |value| to.append_option(value)),
             Self::Date(to) => column.read(values::date, |value| to.append_option(value)),
             Self::Timestamp(to) => column.read(values::timestamp, |value| to.append_option(value)),
-            Self::Text(to) => column.each(|text| {
-                to.append_option(text);
-                Some(())
-            }),
+            Self::Text(to) => column.copy(to),
         }
     }
 
@@ -115,28 +112,46 @@ struct Column<'a> {
 }
 
 impl Column<'_> {
-    #[inline(always)]
+    #[inline(never)]
     fn read<T>(
         &self,
         parse: impl Fn(&[u8]) -> Option<T>,
         mut add: impl FnMut(Option<T>),
     ) -> Option<()> {
-        self.each(|text| {
-            add(if let Some(text) = text { Some(parse(text)?) } else { None });
-            Some(())
-        })
-    }
-
-    /// Hands `visit` each value's text, or `None` for NULL.
-    #[inline(always)]
-    fn each(&self, mut visit: impl FnMut(Option<&[u8]>) -> Option<()>) -> Option<()> {
-        let (quote, mut spare) = (self.layout.quote.filter(|_| self.fields.quoted), Vec::new());
-        for record in self.fields.records() {
-            let span = self.place.and_then(|place| record.span(place, place));
-            let text =
-                span.map(|s| values::text(&self.block[s], quote, self.layout.escape, &mut spare));
-            visit(text.filter(|&(text, quoted)| !self.values.is_null(text, quoted)).map(|t| t.0))?;
+        // Then a field that parses is neither NULL nor in quotes, and most fields do.
+        let is_clear = self.values.nulls.iter().all(|null| parse(null).is_none());
+        let mut spare = Vec::new();
+        for field in self.fields() {
+            match field.filter(|_| is_clear).and_then(&parse) {
+                Some(value) => add(Some(value)),
+                None => add(match field.and_then(|field| self.text(field, &mut spare)) {
+                    Some(text) => Some(parse(text)?),
+                    None => None,
+                }),
+            }
         }
         Some(())
+    }
+
+    #[inline(never)]
+    fn copy(&self, to: &mut LargeBinaryBuilder) -> Option<()> {
+        let mut spare = Vec::new();
+        for field in self.fields() {
+            to.append_option(field.and_then(|field| self.text(field, &mut spare)));
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let (block, place) = (self.block, self.place);
+        self.fields.records().map(move |record| Some(&block[record.span(place?, place?)?]))
+    }
+
+    /// `None` stands for NULL.
+    #[inline(always)]
+    fn text<'a>(&self, field: &'a [u8], spare: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        let (text, is_quoted) = values::text(field, self.layout.quote, self.layout.escape, spare);
+        (!self.values.is_null(text, is_quoted)).then_some(text)
     }
 }

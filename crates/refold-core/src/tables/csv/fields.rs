@@ -182,17 +182,17 @@ fn mask(bytes: &[u8; 64], byte: u8) -> u64 {
     bits
 }
 
-/// Writing eight at a time, needed or not, saves a mispredicted branch for each word.
+/// Writing twelve at a time, needed or not, saves a mispredicted branch for each word.
 #[inline(always)]
 fn push_positions(positions: &mut Vec<u32>, base: u32, mut bits: u64) {
     let len = positions.len() + bits.count_ones() as usize;
     while bits != 0 {
-        let mut eight = [base; 8];
-        for position in &mut eight {
+        let mut twelve = [base; 12];
+        for position in &mut twelve {
             *position += bits.trailing_zeros();
             bits &= bits.wrapping_sub(1);
         }
-        positions.extend_from_slice(&eight);
+        positions.extend_from_slice(&twelve);
     }
     positions.truncate(len);
 }

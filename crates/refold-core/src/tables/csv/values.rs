@@ -60,14 +60,16 @@ pub(super) fn double(text: &[u8], point: u8) -> Option<f64> {
     let exact = || {
         let bare = text.strip_prefix(b"-").unwrap_or(text);
         // Both numbers are exact as doubles, so their quotient is rounded correctly.
-        (bare.len() <= TENS.len()).then_some(())?;
-        let size = match bare.iter().position(|&byte| byte == point) {
-            Some(at) => {
-                let scale = TENS[bare.len() - at - 1];
-                (digits(&bare[..at])? as f64 * scale + digits(&bare[at + 1..])? as f64) / scale
+        (bare.len() <= TENS.len() && bare.last()?.is_ascii_digit()).then_some(())?;
+        let (mut number, mut places) = (0, 0);
+        for (at, &byte) in bare.iter().enumerate() {
+            match byte.wrapping_sub(b'0') {
+                digit @ ..10 => number = number * 10 + i64::from(digit),
+                _ if byte == point && places == 0 => places = bare.len() - at - 1,
+                _ => return None,
             }
-            None => digits(bare)? as f64,
-        };
+        }
+        let size = number as f64 / TENS[places];
         Some(if bare.len() < text.len() { -size } else { size })
     };
     exact().or_else(|| {
