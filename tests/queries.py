@@ -52,7 +52,7 @@ AGGREGATES = [
     *("string_agg(g, '' ORDER BY id, g)", "max(n, 3)", "histogram(g)", "sum(n) / count(*)"),
     *("count(DISTINCT g) FILTER (WHERE n < 0)", "max(x) - min(x)", "list(DISTINCT g ORDER BY g)"),
 ]
-JOINS = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]
+JOINS = ["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]
 
 
 def query(rng, sales, shops):
@@ -122,8 +122,18 @@ def _join(rng, sales, shops):
     where = _where(rng, CONDITIONS[:5], SHOP_CONDITIONS, BOTH_CONDITIONS)
     if on == "USING (k)" and rng.random() < 0.5:
         where = rng.choice([" WHERE k > 20", " WHERE k IS NULL"])
-    items, by = rng.choice([("g, w, count(*), sum(n)", " GROUP BY ALL"), ("id, name", "")])
-    return f"SELECT {items} FROM {sides[0]} {rng.choice(JOINS)} {sides[1]} {on}{where}{by}", False
+    source = f"{sides[0]} {rng.choice(JOINS)} {sides[1]} {on}{where}"
+    key = rng.choice(["g, w", "a.k, name", "b.k", "b.w + a.n", "k" if "USING" in on else "s"])
+    totals = rng.choice(
+        ["count(*), sum(n)", "avg(x * w), count(DISTINCT b.k)", "max(name), min(d)"]
+    )
+    shapes = [
+        f"SELECT id, name FROM {source}",
+        f"SELECT {totals} FROM {source}",
+        f"SELECT {key}, {totals} FROM {source} GROUP BY {rng.choice(['ALL', f'ROLLUP ({key})'])}",
+        f"SELECT name, sum(y) FROM (SELECT name, n * w AS y FROM {source}) GROUP BY name",
+    ]
+    return rng.choice(shapes), False
 
 
 def _subquery(rng, sales, shops):

@@ -29,6 +29,22 @@ def test_each_table_of_a_join_is_cached_in_its_own_right(desk):
     assert "small.csv" not in run.reasons
 
 
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "ANTI JOIN"])
+def test_an_edit_to_the_large_table_joins_only_its_neighbourhood(desk, join):
+    rows = [f"{i},{i % 9},{i % 100}\n" for i in range(60_000)]
+    query = f"SELECT b.k, avg(n) FROM 'big.csv' b {join} 'small.csv' s ON b.k = s.k GROUP BY ALL"
+    desk.write("big.csv", "id,k,n\n" + "".join(rows))
+    assert desk.agrees(query, **TINY).report.merges_run > 50
+
+    rows[30_000] = "0,8,9999\n"
+    desk.write("big.csv", "id,k,n\n" + "".join(rows))
+    assert 1 <= desk.agrees(query, **TINY).report.merges_run <= 8
+
+    desk.append("small.csv", b"8,late\n")
+    assert desk.agrees(query, **TINY).report.tasks_run == 1
+    assert desk.agrees(query.replace("avg(n)", "max(n)"), **TINY).report.tasks_run == 0
+
+
 @pytest.mark.parametrize(
     "edited",
     [

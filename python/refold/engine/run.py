@@ -124,7 +124,7 @@ class Run:
                 *(() if same_job else job.identity.reasons),
                 *(why or self.changes).reasons(),
             ]
-            report.explain(*reasons or [self._why_else()])
+            report.explain(*reasons or report.reasons or [self._why_else()])
         return [result for part in answer for result in part.results]
 
     def evaluate_once(self, root: Node, job: Job) -> list[Result]:

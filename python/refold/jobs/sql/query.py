@@ -5,15 +5,17 @@ from collections.abc import Mapping
 
 import duckdb
 
+from refold.cache.store import Result
 from refold.jobs.sql import explain, payoff, results, syntax
 from refold.jobs.sql.cut.cutter import Cut, Cutter
 from refold.jobs.sql.cut.groups import Groups
-from refold.jobs.sql.cut.step import Step
+from refold.jobs.sql.cut.step import Step, over_nothing
 from refold.jobs.sql.cut.stretch import mentions
 from refold.jobs.sql.database import Columns, first_line
 from refold.jobs.sql.expand import Expanded
 from refold.jobs.sql.functions import Functions
-from refold.jobs.sql.step_job import StepJob, over_nothing
+from refold.jobs.sql.join_job import JoinJob
+from refold.jobs.sql.step_job import StepJob
 from refold.jobs.sql.syntax import Tree, UnsupportedError
 from refold.jobs.sql.tables.opening import Tables, Unsplit
 from refold.jobs.sql.tables.table import Table
@@ -71,13 +73,13 @@ class Query:
         is_lone = is_output and len(cut.steps) == 1 and not self._work.options.complete_lines
         if is_lone and (reason := self._most_groups or payoff.is_a_copy(tree, cut, self._tables)):
             raise UnsupportedError(reason)
-        churns = {
+        self._churns = {
             table: payoff.Churn(table, self._work, self._label) for table in self._tables.values()
         }
-        self.stores = not all(churn.is_on for churn in churns.values())
+        self.stores = not all(churn.is_on for churn in self._churns.values())
         if self._work.options.dry_run:
             self._work.report.plan += explain.cut(cut, self._tables)
-        parts = {stub: self._run(stub, step, churns) for stub, step in cut.steps.items()}
+        parts = {stub: self._run(stub, step) for stub, step in cut.steps.items()}
         return syntax.fill(cut.last, parts | empty)
 
     def _take_in_unsplit(self, tree: Tree) -> None:
@@ -117,8 +119,10 @@ class Query:
         return cut
 
     def _keeps_groups(self, step: Step, groups: Groups) -> bool:
-        if results.unstorable(step.columns):
+        if any(results.unstorable(one.columns) for one in [step, *step.inputs.values()]):
             return False
+        if step.inputs:
+            return True
         stub = max(step.tables, key=lambda stub: self._tables[step.tables[stub][0]].size)
         table = self._tables[step.tables[stub][0]]
         if not groups.keys or table.size < payoff.SMALL_TABLE:
@@ -136,22 +140,35 @@ class Query:
     def _no_rows(self, step: Step) -> str:
         return results.renamed(over_nothing(step, self._tables), step.columns)
 
-    def _run(self, name: str, step: Step, churns: Mapping[Table, payoff.Churn]) -> str:
+    def _run(self, name: str, step: Step) -> str:
         """Evaluate a step, and give a subquery for its results."""
-        report, found = self._work.report, []
-        for stub in step.tables:
-            job, before = self._job(step, stub, f" {name} {stub}"), report.computed_bytes
-            try:
-                found += job.evaluate(keep=not churns[job.table].is_on)
-            except (duckdb.Error, UnsupportedError) as error:
-                problem = f"a split of {job.table.name} failed on its own ({first_line(error)})"
-                raise UnsupportedError(problem) from None
-            churns[job.table].note(job, report.computed_bytes - before)
+        found = self._results(name, step)
         if self._work.options.dry_run:
             return self._no_rows(step)
-        attached = f"{name}_rows"
-        results.attach(self._main, attached, found)
-        return results.typed(attached, step.columns, over_nothing(step, self._tables))
+        return results.attach(
+            self._main, name, found, step.columns, over_nothing(step, self._tables)
+        )
+
+    def _results(self, name: str, step: Step) -> list[Result]:
+        if not step.inputs:
+            jobs = (self._job(step, stub, f" {name} {stub}") for stub in step.tables)
+            return [result for job in jobs for result in self._evaluate(job)]
+        _, *others = step.inputs
+        sides = {stub: self._results(stub, step.inputs[stub]) for stub in others}
+        label = f"{self._label} {name}"
+        return self._evaluate(
+            JoinJob(step, sides, self._tables, self._functions, self._work, label)
+        )
+
+    def _evaluate(self, job: StepJob) -> list[Result]:
+        churn, before = self._churns[job.table], self._work.report.computed_bytes
+        try:
+            found = job.evaluate(keep=not churn.is_on)
+        except (duckdb.Error, UnsupportedError) as error:
+            problem = f"a split of {job.table.name} failed on its own ({first_line(error)})"
+            raise UnsupportedError(problem) from None
+        churn.note(job, self._work.report.computed_bytes - before)
+        return found
 
 
 def _offer_filenames(tree: Tree, tables: Mapping[str, Table]) -> None:

@@ -36,16 +36,16 @@ def write(connection: Connection, sql: str, columns: Columns, path: str) -> Resu
     return Result.of(path, {"rows": rows})
 
 
-def attach(connection: Connection, name: str, results: Sequence[Result]) -> None:
-    paths, rows = [result.path for result in results], count_rows(results)
-    connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))
-
-
-def typed(name: str, columns: Columns, empty: str) -> str:
-    """A subquery for the results attached as `name`.
+def attach(
+    connection: Connection, stub: str, results: Sequence[Result], columns: Columns, empty: str = ""
+) -> str:
+    """A subquery for `results`. It holds until others are attached for the same stub.
 
     A state's type has no name in SQL, so it is taken from `empty`, the step's query over no rows.
     """
+    name, rows = stub.replace(syntax.RESERVED, syntax.RESERVED + "rows_"), count_rows(results)
+    paths = [result.path for result in results]
+    connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))
     items = []
     for index, (column, kind) in enumerate(columns):
         value = f"CAST(c{index} AS {kind})"
@@ -54,6 +54,11 @@ def typed(name: str, columns: Columns, empty: str) -> str:
             value = f"cast_to_type(c{index}, ({model}))"
         items.append(f"{value} AS {syntax.identifier(column)}")
     return f"(SELECT {', '.join(items)} FROM {name})"
+
+
+def no_rows(columns: Columns) -> str:
+    items = [f"CAST(NULL AS {kind}) AS {syntax.identifier(name)}" for name, kind in columns]
+    return f"(SELECT {', '.join(items) or f'NULL AS {syntax.RESERVED}'} WHERE false)"
 
 
 def renamed(sql: str, columns: Columns) -> str:

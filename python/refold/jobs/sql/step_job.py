@@ -6,7 +6,7 @@ from refold._core import digest
 from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Split
 from refold.jobs.sql import results, syntax
-from refold.jobs.sql.cut.step import PARTS, Step
+from refold.jobs.sql.cut.step import PARTS, Step, over_nothing
 from refold.jobs.sql.database import Worker
 from refold.jobs.sql.functions import Functions
 from refold.jobs.sql.job import TableJob
@@ -27,12 +27,6 @@ _REASONS = {
 }
 
 
-def over_nothing(step: Step, tables: Mapping[str, Table], but: str = "") -> str:
-    """The step's query with all its tables empty, `but` one."""
-    empty = {stub: tables[own].empty(used) for stub, (own, used) in step.tables.items()}
-    return syntax.fill(step.sql, {stub: sql for stub, sql in empty.items() if stub != but})
-
-
 class StepJob(TableJob):
     """`stub` says which of the step's tables has its turn."""
 
@@ -51,7 +45,7 @@ class StepJob(TableJob):
         self.root = table.tree(self._used)
         self.merges = step.merge is not None
         self._step, self._stub, self._shrinks = step, stub, True
-        self._sql, self._empty = over_nothing(step, tables, stub), over_nothing(step, tables)
+        self._sql, self._tables = over_nothing(step, tables, stub), tables
 
         parts = {
             "query": self._sql,
@@ -89,18 +83,23 @@ class StepJob(TableJob):
                 self.table.confirm(split)
 
     def merge(self, parts: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        rows, step = results.count_rows(parts), self._step
-        if (
-            not step.merge
-            or len(parts) < _FEWEST_MERGED
-            or (rows > _MANY_ROWS and not self._shrinks)
-        ):
-            return None
-        name = syntax.RESERVED + "parts"
-        sql = syntax.fill(step.merge, {PARTS: results.typed(name, step.columns, self._empty)})
+        return self._merge(self._step, parts) if self._is_worth(parts) else None
+
+    def _is_worth(self, parts: Sequence[Result]) -> bool:
+        is_cheap = self._shrinks or results.count_rows(parts) <= _MANY_ROWS
+        return len(parts) >= _FEWEST_MERGED and is_cheap
+
+    def _merge(self, step: Step, parts: Sequence[Result]) -> Result:
+        assert step.merge
         with self.work.database.worker() as (connection, _):
-            results.attach(connection, name, parts)
+            empty = over_nothing(step, self._tables)
+            source = results.attach(connection, PARTS, parts, step.columns, empty)
+            sql = syntax.fill(step.merge, {PARTS: source})
             merged = results.write(connection, sql, step.columns, self.work.new_path())
+        self._note_sizes(parts, merged)
+        return merged
+
+    def _note_sizes(self, parts: Sequence[Result], merged: Result) -> None:
+        rows = results.count_rows(parts)
         if rows > _MANY_ROWS and merged.notes["rows"] > _SHRINKS_TO * rows:
             self._shrinks = False
-        return merged

@@ -5,17 +5,18 @@ one is all that a query reads, its step may go on to group those rows or keep th
 Whatever is not understood stays where it is, and runs last.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import duckdb
 
-from refold.jobs.sql import expand, syntax
-from refold.jobs.sql.cut import demand, filters, top
+from refold.jobs.sql import expand, results, syntax
+from refold.jobs.sql.cut import demand, filters, joins, top
 from refold.jobs.sql.cut.demand import Demand
 from refold.jobs.sql.cut.groups import Groups
-from refold.jobs.sql.cut.step import PARTS, Shape, Step
+from refold.jobs.sql.cut.step import PARTS, Shape, Step, over_nothing
 from refold.jobs.sql.cut.stretch import Stretch, is_row_wise, is_stretch, mentions, select_aliases
 from refold.jobs.sql.database import Columns, Connection
 from refold.jobs.sql.functions import Functions
@@ -45,7 +46,7 @@ class Cutter:
         self._empty = {stub: table.empty(table.columns) for stub, table in tables.items()}
         self._steps: dict[str, Step] = {}
         self._finals: dict[str, str] = {}
-        self._aggregates = itertools.count()
+        self._numbers, self._aggregates = itertools.count(), itertools.count()
         self._table_names: set[str] = set()
 
     def cut(self, query: Tree, is_volatile: bool) -> Cut:
@@ -138,6 +139,7 @@ class Cutter:
             limits = top.modifiers(query, stretch, self._parameters) if is_whole else []
             stub = self._rows(stretch, names, conditions[index], limits)
             syntax.replace(source, syntax.table(stub, stretch.alias))
+        self._join(query)
 
     def _demand(self, query: Tree, source: Tree, wanted: Demand) -> Demand:
         body = source.pop("subquery", None)
@@ -147,8 +149,9 @@ class Cutter:
         return needed
 
     def _stretch(self, source: Tree) -> Stretch | None:
-        if not is_stretch(source, self._functions):
-            return None
+        return self._scope(source) if is_stretch(source, self._functions) else None
+
+    def _scope(self, source: Tree) -> Stretch | None:
         stub = syntax.stub_of(source, "t")
         if stub and not source["column_name_alias"]:
             names = list(self._tables[stub].columns)
@@ -177,7 +180,28 @@ class Cutter:
             step = step._replace(merge=self._connection.render(merge | {"modifiers": limits}))
         return self._add(step)
 
-    def _groups(self, query: Tree, stretch: Stretch, conditions: list[Tree]) -> bool:
+    def _join(self, query: Tree) -> None:
+        """Let the largest table drive, if `query` groups a join of steps and that table may."""
+        rows = {stub: step for stub, step in self._steps.items() if step.shape is Shape.ROWS}
+        found = joins.inputs(query, rows.keys(), self._functions) or {}
+        stubs = sorted(found, key=lambda stub: -self._size(rows[stub]))
+        if len(stubs) < 2 or not found[stubs[0]] or len(rows[stubs[0]].tables) > 1:
+            return
+        self._empty |= {stub: results.no_rows(rows[stub].columns) for stub in stubs}
+        members = [self._scope(leaf.source) for leaf in filters.leaves(query)]
+        if all(members):
+            scope = joins.JoinedStretch.over(query["from_table"], list(filter(None, members)))
+            conditions = syntax.operands(query["where_clause"], "AND")
+            # It may refer to a column outside it, or to an alias in its WHERE.
+            with contextlib.suppress(duckdb.BinderException):
+                self._groups(query, scope, conditions, {stub: rows[stub] for stub in stubs})
+
+    def _size(self, step: Step) -> int:
+        return sum(self._tables[own].size for own, _ in step.tables.values())
+
+    def _groups(
+        self, query: Tree, stretch: Stretch, conditions: list[Tree], inputs: Mapping[str, Step] = {}
+    ) -> bool:
         groups = Groups.of(
             query,
             stretch,
@@ -190,17 +214,19 @@ class Cutter:
         split = syntax.select([*groups.keys, *groups.partials], stretch.source, conditions)
         split["group_expressions"] = [syntax.constant("INTEGER", str(i + 1)) for i in positions]
         split["group_sets"] = [list(positions)] if positions else []
-        step = _renamed(self._step(Shape.GROUPS, split), groups.names())
+        step = _renamed(self._step(Shape.GROUPS, split, inputs), groups.names())
         keys = groups.names()[: len(positions)]
         merge = f"SELECT {', '.join([*keys, *groups.merges])} FROM {PARTS}"
         step = step._replace(merge=merge + f" GROUP BY {', '.join(keys)}" * bool(keys))
         if not self._keeps_groups(step, groups):
             return False
         self._finals |= groups.finals
-        query.update(groups.last, from_table=syntax.table(self._add(step)))
+        for stub in inputs:
+            del self._steps[stub]
+        query.update(groups.last, from_table=syntax.table(self._add(step)), where_clause=None)
         return True
 
-    def _step(self, shape: Shape, query: Tree) -> Step:
+    def _step(self, shape: Shape, query: Tree, inputs: Mapping[str, Step] = {}) -> Step:
         """Its tables are numbered afresh, so that it is the same step in any statement."""
         query, stubs = syntax.copy(query), dict[str, str]()
         for node in syntax.walk(query):
@@ -209,15 +235,13 @@ class Cutter:
                 stubs[stub] = original
                 node.update(table_name=stub, qualified_name={"path": [stub]})
         columns = {stub: self._tables[original].columns for stub, original in stubs.items()}
-        tables = {
-            stub: (stubs[stub], used) for stub, used in demand.of_tables(query, None, columns)
-        }
-        sql = self._connection.render(query)
-        empty = {stub: self._tables[own].empty(used) for stub, (own, used) in tables.items()}
-        return Step(shape, query, sql, self._connection.describe(syntax.fill(sql, empty)), tables)
+        demands = () if inputs else demand.of_tables(query, None, columns)
+        tables = {stub: (stubs[stub], used) for stub, used in demands}
+        step = Step(shape, query, self._connection.render(query), (), tables, inputs=inputs)
+        return step._replace(columns=self._connection.describe(over_nothing(step, self._tables)))
 
     def _add(self, step: Step) -> str:
-        stub = syntax.stub("r", len(self._steps))
+        stub = syntax.stub("r", next(self._numbers))
         self._steps[stub] = step
         return stub
 

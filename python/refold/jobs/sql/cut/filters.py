@@ -33,13 +33,17 @@ def _leaves(source: Tree, conditions: Sequence[tuple[Tree, str]]) -> Iterator[Le
     if source["type"] != "JOIN":
         yield Leaf(source, conditions)
         return
-    is_plain = source["ref_type"] in ("REGULAR", "CROSS", "NATURAL") and not source["sample"]
-    above, own = _SIDES.get(source["join_type"] if is_plain else "", ((), ()))
+    above, own = free_sides(source)
     # A join with an alias hides the names of its tables.
     above = () if source["alias"] else above
     for side in ("left", "right"):
         allowed = [*conditions] * (side in above) + [(source, "condition")] * (side in own)
         yield from _leaves(source[side], allowed)
+
+
+def free_sides(join: Tree) -> tuple[Sequence[str], Sequence[str]]:
+    is_plain = join["ref_type"] in ("REGULAR", "CROSS", "NATURAL") and not join["sample"]
+    return _SIDES.get(join["join_type"] if is_plain else "", ((), ()))
 
 
 def take(leaf: Leaf, stretch: Stretch, aliases: Mapping[str, Tree], hidden: Set[str]) -> list[Tree]:

@@ -143,7 +143,7 @@ class Groups:
         stretch, groups = self._stretch, self.keys[: self.group_count]
         if syntax.is_query(node):
             # A subquery may refer to the groups, under names that are about to go.
-            _require(not mentions(node) & {*stretch.columns, stretch.alias.lower()})
+            _require(not mentions(node) & stretch.names())
         elif stretch.functions.nature(syntax.function_name(node)) == Nature.AGGREGATE:
             syntax.replace(node, self._aggregate(node) | {"alias": node["alias"]})
         elif "class" in node and (local := stretch.localise(node)) in groups:

@@ -22,15 +22,19 @@ def is_stretch(source: Tree, functions: Functions) -> bool:
 
 
 def is_row_wise(query: Tree, functions: Functions) -> bool:
-    if query["modifiers"] or query["cte_map"]["map"]:
-        return False
-    if query["type"] == "SET_OPERATION_NODE":
-        is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
-        return is_union and all(is_row_wise(child, functions) for child in query["children"])
+    if query["type"] != "SET_OPERATION_NODE":
+        return keeps_rows_apart(query, functions) and is_stretch(query["from_table"], functions)
+    is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
+    is_bare = not (query["modifiers"] or query["cte_map"]["map"])
+    return is_union and is_bare and all(is_row_wise(one, functions) for one in query["children"])
+
+
+def keeps_rows_apart(query: Tree, functions: Functions) -> bool:
+    """Whether it is a SELECT that looks at one row of its FROM clause at a time."""
     return (
         query["type"] == "SELECT_NODE"
+        and not (query["modifiers"] or query["cte_map"]["map"])
         and not (is_grouped(query) or query["sample"] or query["qualify"])
-        and is_stretch(query["from_table"], functions)
         and functions.natures(query["select_list"]) <= {Nature.UNNEST}
         and not functions.natures(syntax.operands(query["where_clause"], "AND"))
     )
@@ -53,6 +57,10 @@ class Stretch(NamedTuple):
     @property
     def alias(self) -> str:
         return str(self.source["alias"])
+
+    def names(self) -> set[str]:
+        """All by which a subquery could refer to it."""
+        return {*self.columns, self.alias.lower()}
 
     def localise(
         self, expression: Tree, aliases: Mapping[str, Tree] = {}, hidden: Set[str] = frozenset()

@@ -10,7 +10,7 @@ from refold.engine.job import Split
 from refold.inputs.paths import Found
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
-from refold.jobs.sql import syntax
+from refold.jobs.sql import results, syntax
 from refold.jobs.sql.database import Worker, path_of
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.files import MULTI_FILE_OPTIONS, PathColumns
@@ -138,8 +138,7 @@ class Table(abc.ABC):
 
     def empty(self, names: Iterable[str]) -> str:
         """A subquery with these columns and no rows."""
-        items = [f"CAST(NULL AS {self.columns[n]}) AS {syntax.identifier(n)}" for n in names]
-        return f"(SELECT {', '.join(items) or f'NULL AS {syntax.RESERVED}'} WHERE false)"
+        return results.no_rows([(name, self.columns[name]) for name in names])
 
     def _options(self, *without: str) -> dict[str, Any]:
         """The user's options that concern a single file."""
