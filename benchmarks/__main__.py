@@ -3,15 +3,30 @@
 import re
 import shutil
 import sys
+from collections.abc import Callable
 
-from benchmarks import corpus, large, reruns, scan, share
+from benchmarks import corpus, large, reruns, scan, share, sql_formats, sql_no_gain, tpch
 from benchmarks.harness import ROOT, WORK, Row
 
+
+def on_text(measure: Callable[[bytes, bytes], list[Row]]) -> Callable[[], list[Row]]:
+    def run() -> list[Row]:
+        if missing := [tool for tool in ("parallel", "b3sum", "java") if not shutil.which(tool)]:
+            sys.exit(f"This benchmark needs {', '.join(missing)} on PATH.")
+        return measure(*corpus.load(WORK))
+
+    return run
+
+
 BENCHMARKS = {
-    "reruns": reruns.measure,
-    "scan": scan.measure,
-    "share": share.measure,
-    "large": large.measure,
+    "q1": tpch.measure_q1,
+    "tpch": tpch.measure_all,
+    "formats": sql_formats.measure,
+    "no-gain": sql_no_gain.measure,
+    "reruns": on_text(reruns.measure),
+    "scan": on_text(scan.measure),
+    "share": on_text(share.measure),
+    "large": on_text(large.measure),
 }
 PAGE = ROOT / "docs" / "benchmarks.md"
 
@@ -25,13 +40,10 @@ def table(rows: list[Row]) -> str:
 def main() -> None:
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"No benchmark is called {unknown.pop()}. There are {', '.join(BENCHMARKS)}.")
-    if missing := [tool for tool in ("parallel", "b3sum", "java") if not shutil.which(tool)]:
-        sys.exit(f"The benchmarks need {', '.join(missing)} on PATH.")
     WORK.mkdir(parents=True, exist_ok=True)
-    text, more = corpus.load(WORK)
     for name in sys.argv[1:] or BENCHMARKS:
         print(f"\n{name}", flush=True)
-        figures = table(BENCHMARKS[name](text, more))
+        figures = table(BENCHMARKS[name]())
         print(figures, flush=True)
         # Only once: an empty block would match a second time, up to the next end.
         block = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"

@@ -8,9 +8,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,17 +43,27 @@ class Timed(NamedTuple):
 def timed(command: Sequence[str], watch_memory: bool = False) -> Timed:
     # Writing out the file that was just made is no part of the job.
     os.sync()
-    peak, start = 0, time.perf_counter()
+    peaks, start = [0], time.perf_counter()
     with subprocess.Popen(
         command, cwd=WORK, env=_ENVIRONMENT, stdout=subprocess.DEVNULL
     ) as process:
-        while watch_memory and process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *(1024 * int(kb) for kb in re.findall(r"VmHWM:\s*(\d+)", status))])
-            time.sleep(0.05)
+        if watch_memory:
+            threading.Thread(target=_watch, args=(process.pid, peaks)).start()
     if process.returncode:
         sys.exit(f"{shlex.join(command)} failed")
-    return Timed(time.perf_counter() - start, peak)
+    return Timed(time.perf_counter() - start, max(peaks))
+
+
+def _watch(pid: int, peaks: list[int]) -> None:
+    with contextlib.suppress(OSError):
+        while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            peaks.append(1024 * int(found[1]))
+            time.sleep(0.05)
+
+
+def spread(ratios: Sequence[float], form: str) -> str:
+    """The median, and the range."""
+    return f"{median(ratios):{form}}× ({min(ratios):{form}} to {max(ratios):{form}})"
 
 
 def refold(combiner: bool = True, watch_memory: bool = False) -> Timed:

@@ -36,16 +36,14 @@ def measure(text: bytes, more: bytes) -> list[Row]:
         Row("Hadoop in local mode", f"{hadoop:.0f} s, {hadoop / first:.1f}× refold's first run"),
         Row(
             "first run",
-            f"{first:.1f} s, {_spread(ratios, '.2f')} the baseline's time",
+            f"{first:.1f} s, {harness.spread(ratios, '.2f')} the baseline's time",
             "at most 1×",
             median(ratios) <= 1,
         ),
     ]
     for case, (_, target) in edits.items():
         gains = [whole / part for whole, part in zip(firsts, reruns[case], strict=True)]
-        measured = (
-            f"{median(reruns[case]):.2f} s, {_spread(gains, '.1f')} faster than the first run"
-        )
+        measured = f"{median(reruns[case]):.2f} s, {harness.spread(gains, '.1f')} faster than the first run"
         rows.append(Row(case, measured, f"{target}×", median(gains) >= target))
     share = cache_size / len(text)
     return [
@@ -58,7 +56,3 @@ def measure(text: bytes, more: bytes) -> list[Row]:
             share < 0.25,
         ),
     ]
-
-
-def _spread(ratios: list[float], form: str) -> str:
-    return f"{median(ratios):{form}}× ({min(ratios):{form}} to {max(ratios):{form}})"

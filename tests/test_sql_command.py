@@ -67,6 +67,30 @@ def test_with_nothing_changed_duckdb_is_not_even_loaded(desk):
     assert desk.command(QUERY).stdout.endswith("c,6\n")
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "FROM histogram('b.csv', k)",
+        "CREATE MACRO m() AS TABLE FROM b.csv; FROM m()",
+        "CREATE MACRO m() AS (SELECT max(k) FROM b.csv); SELECT m(), n FROM 'in/t.csv'",
+        "CREATE SCHEMA s; CREATE VIEW s.v AS FROM b.csv; FROM s.v",
+        "SELECT content FROM read_text('b.csv')",
+    ],
+)
+def test_a_file_that_only_duckdb_reads_is_read_every_time(desk, script):
+    desk.write("b.csv", "k\n1\n")
+    before = settled(desk, script).stdout
+    desk.write("b.csv", "k\n5\n")
+
+    assert desk.command(script).stdout != before
+
+
+def test_a_script_that_writes_into_its_own_glob_runs_again(desk):
+    script = "COPY (SELECT 's' AS name, sum(n) AS n FROM 'in/*.csv') TO 'in/u.csv'; FROM 'in/u.csv'"
+
+    assert [settled(desk, script).stdout.split()[1] for _ in range(2)] == ["s,6", "s,12"]
+
+
 @pytest.mark.parametrize("arguments", [(QUERY, "-o", "o.csv"), (f"COPY ({QUERY}) TO 'o.csv'",)])
 def test_an_output_that_was_changed_or_removed_is_written_again(desk, arguments):
     settled(desk, *arguments)
@@ -103,6 +127,16 @@ def test_a_script_from_standard_input_with_parameters(desk):
 
 
 @pytest.mark.parametrize(
+    ("condition", "value", "count"),
+    [("n > $v", "1.5", 2), ("n * $v = 6", "2", 1), ("name = $v", "12", 0), ("n = $v", "3", 1)],
+)
+def test_a_parameter_that_looks_like_a_number_serves_as_one(desk, condition, value, count):
+    run = desk.command(f"SELECT count(*) FROM 'in/t.csv' WHERE {condition}", f"--param=v={value}")
+
+    assert run.stdout.split()[1] == str(count)
+
+
+@pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         (["SELECT $a"], "--param a=VALUE"),
@@ -126,6 +160,19 @@ def test_a_dry_run_shows_the_steps_and_does_nothing(desk):
     assert "__refold" not in run.stdout
     assert not (desk / "o.csv").exists()
     assert desk.command(QUERY).report.tasks_run == 1
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"COPY ({QUERY}) TO 'o.csv'; SELECT sum(n) FROM 'o.csv'",
+        f"ATTACH 'o.db'; CREATE TABLE o.u AS {QUERY}; FROM o.u",
+        f"CREATE SCHEMA s; CREATE TABLE s.u AS {QUERY}; FROM s.u",
+    ],
+)
+def test_a_dry_run_of_a_script_that_reads_what_it_writes(desk, script):
+    assert "for each split of in/*.csv" in desk.command(script, "--dry-run").stdout
+    assert os.listdir(desk.folder) == ["in"]
 
 
 def test_the_macros_run_in_plain_duckdb(desk):
@@ -154,12 +201,29 @@ def test_check_finds_an_edit_that_append_only_was_told_not_to_look_for(desk):
         "SELECT n % 7 AS k, name FROM 'in/t.csv' ORDER BY k LIMIT 5",
         "SELECT DISTINCT n % 1000 FROM 'in/t.csv' LIMIT 5",
         "SELECT now(), random(), n FROM 'in/t.csv'",
+        "CREATE MACRO r() AS random(); SELECT r(), n FROM 'in/t.csv' WHERE n < 9",
+        "SELECT stddev(1e9 + n % 7 / 3) FROM 'in/t.csv'",
     ],
 )
 def test_check_accepts_what_sql_leaves_open(desk, query):
     desk.write("in/t.csv", "name,n\n" + "".join(f"c{n},{n}\n" for n in range(50_000)))
 
     assert "same answer" in desk.command(query, "--check", "--split-size", "1").stderr
+
+
+def test_check_says_that_it_cannot_judge_with_an_unfinished_line(desk):
+    desk.append("in/t.csv", b"c,1")
+
+    run = desk.command(QUERY, "--check", "--complete-lines")
+
+    assert run.stdout == ANSWER
+    assert "cannot judge" in run.stderr
+
+
+def test_parquet_output_keeps_large_sums_exact(desk):
+    desk.command("SELECT {'s': sum(n) + 9007199254740993} FROM 'in/t.csv'", "-o", "o.parquet")
+
+    assert connect().execute("SELECT #1 FROM 'o.parquet'").fetchall() == [({"s": 2**53 + 7},)]
 
 
 def test_a_damaged_result_is_noticed_and_computed_again(desk):

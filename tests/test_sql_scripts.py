@@ -88,12 +88,71 @@ def test_a_change_to_what_a_split_runs_is_seen(desk, script, reason):
     assert run(1).report.computed_bytes == 0
 
 
+def test_a_type_of_the_users_is_not_kept_under_its_name(desk):
+    script = "CREATE TYPE m AS DECIMAL(9, {}); SELECT sum((n / 8)::m::DOUBLE) FROM 'big.csv'"
+
+    assert desk.agrees(script.format(0)).rows != desk.agrees(script.format(3)).rows
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """CREATE MACRO f(x) AS x + 1; CREATE MACRO g(x) AS f(x);
+           CREATE TABLE u AS SELECT g(k) AS z FROM 'small.csv';
+           CREATE OR REPLACE MACRO f(x) AS x + 100; FROM u""",
+        """CREATE VIEW v AS FROM 'small.csv'; CREATE VIEW w AS FROM v; CREATE TABLE u AS FROM w;
+           CREATE OR REPLACE VIEW v AS FROM 'big.csv'; FROM u""",
+        """CREATE SCHEMA s; CREATE TABLE s.u AS SELECT 1; CREATE VIEW u AS FROM 'small.csv';
+           SET search_path = 's'; FROM u""",
+        """CREATE VIEW u AS FROM 'small.csv';
+           BEGIN; CREATE OR REPLACE VIEW u AS FROM 'big.csv'; ROLLBACK; FROM u""",
+        """CREATE TEMP VIEW u AS FROM 'small.csv';
+           CREATE OR REPLACE VIEW u AS FROM 'big.csv'; FROM u""",
+        "CREATE TEMP MACRO f(x) AS 2 * x; CREATE MACRO f(x) AS x; SELECT sum(f(k)) FROM 'big.csv'",
+        """CREATE MACRO m(n) AS TABLE SELECT list_transform([k], lambda n: n + 1) AS l
+           FROM 'small.csv'; FROM m(1)""",
+        """SELECT id, (WITH t AS (SELECT k FROM 'small.csv' WHERE k < id)
+           SELECT (SELECT count(*) FROM t) FROM (SELECT 0 AS id)) z FROM 'big.csv' WHERE id < 4""",
+        "SELECT a.to_json() FROM 'big.csv' a WHERE a.id < 3",
+    ],
+)
+def test_a_name_means_what_it_does_to_duckdb(desk, script):
+    desk.agrees(script, incremental=None)
+
+
+def test_the_catalog_has_the_scripts_views_and_none_of_refolds(desk):
+    script = """CREATE VIEW u AS FROM 'small.csv'; CREATE TABLE t AS SELECT count(*) FROM u;
+                SELECT table_name FROM information_schema.tables ORDER BY 1"""
+
+    assert desk.command(script).stdout.split() == ["table_name", "t", "u"]
+
+
 def test_a_parameter_is_a_value_and_part_of_the_identity(desk):
     query = "SELECT count(*) FROM 'small.csv' WHERE name = $name"
 
     assert desk.agrees(query, {"name": "n1"}).rows == [(2,)]
     assert desk.agrees(query, {"name": "x' OR true --"}).rows == [(0,)]
     assert desk.agrees(query, {"name": "n1"}).report.computed_bytes == 0
+
+
+def test_a_parameter_is_known_by_all_of_its_value(desk):
+    class Elided(list):
+        def __repr__(self):
+            return "[...]"
+
+    query = "SELECT count(*) FROM 'big.csv' WHERE list_contains($ids, id)"
+
+    assert [desk.sql(query, {"ids": Elided(range(n))}).rows for n in (3, 4)] == [[(3,)], [(4,)]]
+    with pytest.raises(refold.RefoldError, match="SQL has no type"):
+        desk.sql(query, {"ids": object()})
+
+
+def test_a_result_does_not_hold_an_attached_file(desk):
+    script = "ATTACH 'd.db'; CREATE OR REPLACE TABLE d.t AS FROM 'small.csv'; FROM d.t"
+
+    runs = [refold.sql(script, cache_dir=desk.cache) for _ in range(2)]
+
+    assert [len(run.value.fetchall()) for run in runs] == [8, 8]
 
 
 def test_a_parameter_may_name_the_files(desk):
@@ -125,6 +184,7 @@ def test_tables_and_copies_of_a_script_reuse_too(desk):
         "SELECT k, mode(n // 80 + k), median(n), count(DISTINCT n) FROM 'big.csv' GROUP BY k",
         "SELECT k, (SELECT max(n) FROM 'big.csv' b WHERE b.k = s.k) AS m FROM 'small.csv' s",
         "SELECT count(*) FROM 'big.csv' WHERE random() < 2",
+        "SELECT count(l) AS show FROM 'big.csv' JOIN (VALUES (1, 'x')) v(k, l) USING (k)",
         "SELECT k FROM 'big.csv' EXCEPT SELECT k FROM 'small.csv'",
         "SELECT k, max(to_days(n::INT) + to_microseconds(id)) FROM 'big.csv' GROUP BY k",
         "FROM (PIVOT (SELECT k, n FROM 'big.csv') ON k IN (1, 2) USING sum(n))",

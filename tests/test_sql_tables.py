@@ -113,12 +113,39 @@ def test_a_value_that_is_not_of_the_given_type_is_named_by_its_line(desk):
         ("a,b\n1\n2,y\n", "null_padding=true, header=true"),
         ("A a,B\n1,x\n", "normalize_names=true"),
         ("a,b\n1,x\n", "filename=true"),
+        ("a,b\n1,x\n", "types={a: double}"),
+        ('a,b\n1,x\n2,y,,\n3,z,""\n4,w,more\n', "ignore_errors=true"),
+        ("a,b\n1,x\n2,y,NA\n3,z,\n", "ignore_errors=true, nullstr='NA'"),
     ],
 )
 def test_options_of_read_csv(desk, content, options):
     desk.write("t.csv", content)
 
     desk.agrees(f"FROM read_csv('t.csv', {options}) LIMIT 9", ordered=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "table"),
+    [
+        ("a,b\n1,x\n# note\n2,y\n", "'t.csv'"),
+        ("id;price, eur\n" + "1;1,5\n" * 3000 + "1;2\n", "'t.csv'"),
+        ('a,b\n1,""\n2,x\n', "read_csv('t.csv', allow_quoted_nulls='false')"),
+        ('{"a":1,"b":"x"}\n{"a":None,"b":"y"}\n', "read_json('t.csv', ignore_errors=true)"),
+    ],
+    ids=["a comment", "a late delimiter", "a switch as text", "bad JSON"],
+)
+def test_what_only_duckdb_can_tell_is_left_to_it(desk, content, table):
+    desk.write("t.csv", content)
+
+    desk.agrees(f"FROM {table} LIMIT 5000", ordered=True, incremental=False)
+
+
+def test_a_file_name_that_was_not_asked_for_stays_out_of_stars(desk):
+    desk.write("t.csv", "a,b\n1,2\n")
+
+    desk.agrees("SELECT filename, * FROM 't.csv' WHERE a = 1")
+    desk.agrees("SELECT filename, t FROM 't.csv' t", incremental=None)
+    desk.agrees("FROM (SELECT filename FROM 't.csv') a, 't.csv' b", incremental=None)
 
 
 def test_an_option_that_refold_does_not_follow_is_left_to_duckdb(desk):

@@ -89,6 +89,27 @@ def test_a_late_json_key_becomes_a_column(desk):
     assert run.rows == [(2.5, {"c": None, "d": [1]}, "late")]
 
 
+@pytest.mark.parametrize("keys", [9, 10, 11, 300])
+def test_sparse_json_keys_are_a_map_where_duckdb_says_so(desk, keys):
+    desk.write("t.jsonl", "".join(f'{{"m": {{"k{i % keys}": {i}}}}}\n' for i in range(keys * 10)))
+
+    desk.agrees("SELECT m FROM 't.jsonl'", ordered=True)
+
+
+def test_geojson_has_the_type_that_duckdb_gives_it(desk):
+    desk.write("t.geojsonl", '{"id": 1, "at": {"type": "Point", "coordinates": [1.5, 2.5]}}\n')
+
+    desk.agrees("SELECT typeof(t.at) FROM read_json('t.geojsonl') t", incremental=False)
+
+
+def test_a_file_in_which_day_and_month_could_swap_is_read_like_its_neighbour(desk):
+    desk.write("1.csv", "d,v\n01/02/2020,1\n")
+    desk.write("2.csv", "d,v\n01/13/2020,2\n")
+
+    query = "SELECT month(d) FROM read_csv('*.csv', union_by_name=true)"
+    assert desk.sql(query, check=True).rows == [(1,), (1,)]
+
+
 # Within a family, and between any two but those of dates, the type does not depend on row order.
 NUMBERS = [
     ["0", "-7", "12", "9223372036854775807", "-9223372036854775808", "-0"],

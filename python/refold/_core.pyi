@@ -133,7 +133,7 @@ def project_csv(
     span: _Piece,
     layout: object,
     columns: Sequence[int | None],
-    null: str,
+    values: tuple[list[str], bool, str],
     out: IO[bytes],
 ) -> _Problem: ...
 def copy_lines(file: IO[bytes], span: _Piece, out: IO[bytes]) -> _Problem: ...

@@ -70,6 +70,8 @@ def sql(
     for name, number in (("jobs", jobs), ("split_size", split_size)):
         if number is not None and number < 1:
             raise UsageError(f"{name} must be at least 1, not {number}")
+    if not isinstance(params, Mapping | None):
+        raise UsageError("params maps names to values, such as {'day': 3} for $day")
     folder = None if cache_dir is None else os.fspath(cache_dir)
     flags = append_only, complete_lines, check, refresh, dry_run
     options = Options(folder, jobs, *flags, split_size=split_size)

@@ -169,12 +169,12 @@ fn project_csv(
     span: Span,
     layout: Layout,
     columns: Vec<Option<usize>>,
-    null: &str,
+    values: Values,
     out: &Bound<'_, PyAny>,
 ) -> PyResult<Trouble> {
     let (out, layout) = (duplicate(out)?, layout.into());
     with_piece(file, span, |piece| {
-        buffered(out, |out| csv::project(piece, &layout, &columns, null.as_bytes(), out))
+        buffered(out, |out| csv::project(piece, &layout, &columns, &csv_values(values), out))
     })
 }
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from refold.cli import job
 from refold.errors import UsageError
 from refold.jobs.sql import request
-from refold.jobs.sql.request import Request
+from refold.jobs.sql.request import Request, Typed
 
 _EXAMPLES = """examples:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -84,6 +84,6 @@ def _parameters(given: list[str]) -> dict[str, str]:
         name, equals, value = pair.removeprefix("$").partition("=")
         if not equals or not name:
             raise UsageError(f"--param takes NAME=VALUE, not {pair!r}")
-        if parameters.setdefault(name, value) != value:
+        if parameters.setdefault(name, Typed(value)) != value:
             raise UsageError(f"--param {name} is given twice, with different values")
     return parameters

@@ -27,7 +27,7 @@ class LocalExecutor:
         self.workers = workers or available_cores()
         self._waiting: deque[_Queued] = deque()
         self._running: set[threading.Thread] = set()
-        self._finished: SimpleQueue[tuple[threading.Thread, Exception | Callable[[], None]]]
+        self._finished: SimpleQueue[tuple[threading.Thread, BaseException | Callable[[], None]]]
         self._finished = SimpleQueue()
 
     def submit(
@@ -46,7 +46,7 @@ class LocalExecutor:
                 self._running.add(thread)
             thread, outcome = self._finished.get()
             self._running.remove(thread)
-            if isinstance(outcome, Exception):
+            if isinstance(outcome, BaseException):
                 failure = failure or outcome
             else:
                 outcome()
@@ -59,7 +59,7 @@ class LocalExecutor:
         start = time.perf_counter()
         try:
             value = task()
-        except Exception as error:
+        except BaseException as error:  # A panic in the core is no Exception.
             self._finished.put((threading.current_thread(), error))
         else:
             seconds = time.perf_counter() - start

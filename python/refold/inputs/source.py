@@ -56,6 +56,8 @@ class Source:
         self.chunks = chunks
         self.tree = _core.Tree.of_lines(chunks, self._complete_lines)
         self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
+        # Whether a last line without a line end is left out.
+        self.waiting = self._complete_lines and any(chunks[-4:])
 
     def keep_copy(self) -> None:
         """If the scan left a copy, let it serve every job of this run."""

@@ -19,8 +19,8 @@ class Catalog:
         self.deferred: dict[str, Statement] = {}
         # What DuckDB has.
         self.made: set[str] = set()
-        # With another database in use, a definition may outlive the script.
-        self.is_private = not any(s.tokens[0].word in ("attach", "use") for s in script)
+        # Whether definitions end with the script, and a name keeps its meaning until then.
+        self.is_private = not any(map(_moves_names, script))
         if any(statement.calls() & _BUILT_IN for statement in script):
             for macro in statements.split(self._main.raw, request.macros()):
                 self.deferred[macro.name] = macro
@@ -30,9 +30,13 @@ class Catalog:
 
     def may_defer(self, statement: Statement) -> bool:
         name = statement.name
-        is_new = name not in self.made and (name not in self.deferred or replaces(statement))
-        is_simple = "." not in name and not statement.part("guard")
-        return self.is_private and is_simple and (is_new or name in _BUILT_IN - self.made)
+        old = self.deferred.get(name)
+        is_free = (
+            not old
+            or name in _BUILT_IN
+            or (_replaces(statement) and _is_temp(old) == _is_temp(statement))
+        )
+        return self.is_private and "." not in name and name not in self.made and is_free
 
     def hand_over(self, names: set[str], tables: Tables) -> None:
         """Have DuckDB create the deferred definitions among `names`, and those that they use."""
@@ -44,5 +48,14 @@ class Catalog:
                 self.made.add(name)
 
 
-def replaces(statement: Statement) -> bool:
+def _replaces(statement: Statement) -> bool:
     return [token.word for token in statement.tokens[1:3]] == ["or", "replace"]
+
+
+def _is_temp(statement: Statement) -> bool:
+    return any(token.word in ("temp", "temporary") for token in statement.tokens[1:4])
+
+
+def _moves_names(statement: Statement) -> bool:
+    is_path = statement.kind is Kind.SETTING and statement.words() & {"schema", "search_path"}
+    return bool(is_path) or statement.tokens[0].word in ("attach", "use", "rollback", "abort")

@@ -26,6 +26,8 @@ _OPEN = re.compile(
 _SAME_IN_ONE_RUN = re.compile(
     "(get_)?current_.*|now|today|transaction_timestamp|ag[eo]|getvariable"
 )
+# These subtract large numbers from each other, which magnifies rounding.
+_TOUCHY = re.compile("stddev|var|covar|corr|regr_|sem$|skewness|kurtosis")
 _OURS, _THEIRS = (syntax.RESERVED + name for name in ("ours", "theirs"))
 
 _Row = tuple[Any, ...]
@@ -34,6 +36,11 @@ _Row = tuple[Any, ...]
 def checked(sql: str, query: Query, functions: Functions, work: Work) -> str:
     """Run `sql`, and give a query for its rows. Raises if they are wrong."""
     main, tree = work.database.main, query.tree
+    if query.has_waiting_lines():
+        work.report.warn(
+            "--check cannot judge this answer, as DuckDB would read the unfinished line"
+        )
+        return sql
     ours = main.materialise(sql, _OURS)
     columns = main.describe(ours)
     found = main.describe(main.materialise(query.from_scratch(tree), _THEIRS))
@@ -44,7 +51,8 @@ def checked(sql: str, query: Query, functions: Functions, work: Work) -> str:
     # Stars stand for several columns, so only items before the first can be told by position.
     known = list(itertools.takewhile(lambda item: not _has_star(item), items))
     left_out = {index for index, item in enumerate(known) if _is_open(item, functions)}
-    comparison = _Comparison(work, columns, left_out)
+    is_touchy = any(_TOUCHY.match(syntax.function_name(node)) for node in syntax.walk(tree))
+    comparison = _Comparison(work, columns, left_out, 1e-5 if is_touchy else 1e-9)
     difference = comparison.in_order(_promised_order(tree, known, columns, functions))
     if not difference and (difference := comparison.as_sets(_THEIRS)):
         unlimited = [m for m in tree["modifiers"] if m["type"] != "LIMIT_MODIFIER"]
@@ -68,8 +76,8 @@ def checked(sql: str, query: Query, functions: Functions, work: Work) -> str:
 
 
 class _Comparison:
-    def __init__(self, work: Work, columns: Columns, left_out: set[int]) -> None:
-        self._main = work.database.main
+    def __init__(self, work: Work, columns: Columns, left_out: set[int], rounding: float) -> None:
+        self._main, self._rounding = work.database.main, rounding
         self._inexact = {
             i for i, (_, kind) in enumerate(columns) if re.search("DOUBLE|FLOAT", kind)
         }
@@ -80,16 +88,17 @@ class _Comparison:
         keys = [index for index in keys if index in self._compared]
         pairs = itertools.zip_longest(self._rows(_OURS, keys), self._rows(_THEIRS, keys))
         for number, (ours, theirs) in enumerate(pairs, start=1):
-            if not _are_close(ours, theirs):
+            if not _are_close(ours, theirs, self._rounding):
                 return f"row {number} has {_shown(ours)}, and from scratch {_shown(theirs)}"
         return None
 
     def as_sets(self, other: str, allow_more: bool = False) -> str | None:
         theirs = self._rows(other, self._compared, ordered=True)
         for row in self._rows(_OURS, self._compared, ordered=True):
-            candidates = theirs if allow_more else itertools.islice(theirs, 1)
-            if not any(_are_close(row, candidate) for candidate in candidates):
-                return f"from scratch there is no row {_shown(row)}, or not as many"
+            candidates = theirs if allow_more else [nearest := next(theirs, None)]
+            if not any(_are_close(row, candidate, self._rounding) for candidate in candidates):
+                instead = "" if allow_more else f", but {_shown(nearest)}"
+                return f"from scratch there is no row {_shown(row)}{instead}"
         return None
 
     def _rows(self, table: str, columns: Sequence[int], ordered: bool = False) -> Iterator[_Row]:
@@ -103,12 +112,12 @@ class _Comparison:
 _NUMBER = re.compile(r"(-?\d+\.\d+(?:[eE][-+]?\d+)?|-?\d+[eE][-+]?\d+)")
 
 
-def _are_close(ours: _Row | None, theirs: _Row | None) -> bool:
+def _are_close(ours: _Row | None, theirs: _Row | None, rounding: float) -> bool:
     if ours == theirs or ours is None or theirs is None:
         return ours == theirs
     mine, fresh = _NUMBER.split(repr(ours)), _NUMBER.split(repr(theirs))
     numbers = zip(map(float, mine[1::2]), map(float, fresh[1::2]), strict=False)
-    is_close = all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers)
+    is_close = all(math.isclose(a, b, rel_tol=rounding, abs_tol=1e-9) for a, b in numbers)
     return mine[::2] == fresh[::2] and is_close
 
 
@@ -139,17 +148,23 @@ def _promised_order(
 
 
 def _is_open(tree: Tree, functions: Functions) -> bool:
+    in_macros = [word.lower() for words in functions.definitions(tree) for word in words]
+    if any(_is_random(word, functions) or _OPEN.fullmatch(word) for word in in_macros):
+        return True
     for node in syntax.walk(tree):
         name = syntax.function_name(node)
-        is_random = functions.nature(name) == Nature.VOLATILE and not _SAME_IN_ONE_RUN.fullmatch(
-            name
-        )
-        if is_random or (_OPEN.fullmatch(name) and not node["order_bys"]["orders"]):
+        if _is_random(name, functions) or (
+            _OPEN.fullmatch(name) and not node["order_bys"]["orders"]
+        ):
             return True
         is_choice = node.get("sample") or node.get("distinct_on_targets") or node.get("limit")
         if is_choice or (syntax.is_a(node, "WINDOW") and _numbers_rows(node)):
             return True
     return False
+
+
+def _is_random(name: str, functions: Functions) -> bool:
+    return functions.nature(name) == Nature.VOLATILE and not _SAME_IN_ONE_RUN.fullmatch(name)
 
 
 def _numbers_rows(window: Tree) -> bool:
@@ -183,5 +198,6 @@ def _shown(row: _Row | None) -> str:
 def _failure(difference: str) -> RefoldError:
     return RefoldError(
         f"--check found a difference: {difference}.\n"
-        "If no input changed meanwhile, this is a fault in refold. --refresh drops cached results."
+        "Unless an input changed meanwhile, or rounding explains it, this is a fault in refold. "
+        "--refresh drops cached results."
     )

@@ -49,7 +49,9 @@ def to_relation(
 
     def attempt_once(attempt: Attempt) -> None:
         with _work(request, attempt) as work:
-            _run(Script(request.script, work, functools.partial(keep, work)))
+            _run(script := Script(request.script, work, functools.partial(keep, work)))
+            if any("attach" in statement.words() for statement in script.statements):
+                work.database.release_files()
             if not options.dry_run:
                 work.run.commit()
 

@@ -45,6 +45,7 @@ class Connection:
     def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
         self.raw = raw
         self._parameters = parameters
+        self._attached: set[str] = set()
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(sql, values or self.bound(sql)).fetchall()
@@ -91,11 +92,16 @@ class Connection:
     def attach(self, name: str, rows: int, stream: Callable[[], object]) -> None:
         """`stream` gives the table's rows as an Arrow capsule, as often as it is called."""
         self.raw.register(name, _Source(rows, stream))
+        self._attached.add(name)
+
+    def detach(self) -> None:
+        while self._attached:
+            self.raw.unregister(self._attached.pop())
 
     def parse(self, sql: str) -> Tree | None:
         """None unless `sql` is one query that DuckDB can give as a tree."""
         [(text,)] = self.rows("SELECT json_serialize_sql($1)", sql)
-        statements = json.loads(text, object_hook=_without_places).get("statements", ())
+        statements = json.loads(text, object_hook=_normalised).get("statements", ())
         return statements[0]["node"] if len(statements) == 1 else None
 
     def render(self, query: Tree) -> str:
@@ -118,9 +124,14 @@ class _Source(ArrowScanSource):
         return self._stream()
 
 
-def _without_places(node: Tree) -> Tree:
+def _normalised(node: Tree) -> Tree:
     for key in ("query_location", "query_location_length", "named_param_map", "is_implicit"):
         node.pop(key, None)
+    if node.get("alias") == "valueslist" and node["type"] == "SUBQUERY":
+        # Each time that VALUES is turned into text, it gains this subquery around it.
+        inner = node["subquery"]["node"].get("from_table", {})
+        if inner.get("type") == "EXPRESSION_LIST" and not node["column_name_alias"]:
+            return dict(inner)
     return node
 
 
@@ -137,8 +148,8 @@ def path_of(file: IO[bytes]) -> str:
 class Database:
     def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
         raw = duckdb.connect(config={**_CONFIGURATION, "threads": threads})
-        self.parameters = parameters
-        self.main = Connection(raw, parameters)
+        self.parameters = dict(parameters)
+        self.main = Connection(raw, self.parameters)
         self.main.rows("SET enable_progress_bar = false")
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
@@ -211,6 +222,14 @@ class Database:
     def interrupt(self) -> None:
         for connection, _ in self._busy.copy():
             connection.raw.interrupt()
+
+    def release_files(self) -> None:
+        """Detach the user's databases, which would stay locked for as long as a result lives."""
+        self.main.rows("USE memory")
+        for (name,) in self.main.rows(
+            "SELECT database_name FROM duckdb_databases() WHERE path > ''"
+        ):
+            self.main.rows(f"DETACH {syntax.identifier(name)}")
 
     def close_workers(self) -> None:
         while self._idle:

@@ -8,6 +8,7 @@ import duckdb
 
 from refold.jobs.sql import statements, syntax
 from refold.jobs.sql.database import Connection, first_line
+from refold.jobs.sql.functions import SELF_CONTAINED
 from refold.jobs.sql.statements import Kind, Statement
 from refold.jobs.sql.syntax import Tree, UnsupportedError
 from refold.jobs.sql.tables import reference
@@ -140,6 +141,8 @@ class _Expansion:
             if not found:
                 raise UnsupportedError(f"the arguments of {name} are not paths and options")
             self._file_table(node, found, name)
+        elif name not in SELF_CONTAINED:
+            self.strangers.add(name)
 
     def _arguments(self, macro: Statement, function: Tree) -> dict[str, Tree]:
         # A list of parameters with their defaults reads as the arguments of a call.
@@ -175,6 +178,8 @@ def _substitute(tree: Tree, arguments: Mapping[str, Tree]) -> None:
     items = [item for node in syntax.walk(tree) for item in node.get("select_list", ())]
     if any(not item["alias"] and uses(item) for item in items):
         raise UnsupportedError("a column of a table macro is named after one of its parameters")
+    if any(uses(node["lhs"]) for node in syntax.walk(tree) if syntax.is_a(node, "LAMBDA")):
+        raise UnsupportedError("a lambda in a table macro hides one of its parameters")
     for use in uses(tree):
         if len(use["column_names"]) > 1:
             raise UnsupportedError("a table macro takes a field of one of its parameters")

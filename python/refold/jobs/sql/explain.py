@@ -37,6 +37,10 @@ def plain(statement: str) -> list[str]:
     return ["DuckDB runs this as it is:", _shown(statement)]
 
 
+def unknown(statement: str) -> list[str]:
+    return ["from here on, the script needs what a dry run leaves undone:", _shown(statement)]
+
+
 def _named(sql: str) -> str:
     stub = rf"{syntax.RESERVED}([{''.join(_NAMES)}])(\d+)"
     return re.sub(stub, lambda match: f"{_NAMES[match[1]]}{int(match[2]) + 1}", sql)

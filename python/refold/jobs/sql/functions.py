@@ -25,7 +25,7 @@ CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime",
 # DuckDB's catalog calls these stable. `age` with one argument reads the clock.
 _VOLATILE = {"current_setting", "getvariable", "age", "ago", "in_search_path", "current_schemas"}
 # Table functions that read nothing but their arguments.
-_SELF_CONTAINED = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+SELF_CONTAINED = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _PURE_CLASSES = {
     *("CONSTANT", "PARAMETER", "COLUMN_REF", "STAR", "CAST", "TYPE", "COMPARISON"),
     *("CONJUNCTION", "OPERATOR", "CASE", "BETWEEN", "FUNCTION", "LAMBDA"),
@@ -40,9 +40,10 @@ _CATALOG = """
 class Functions:
     def __init__(self, work: Work) -> None:
         self._main = work.database.main
-        natures, tables = work.run.memo(("functions", VERSION), lambda: _catalog(self._main))
+        natures, tables, types = work.run.memo(("catalog", VERSION), lambda: _catalog(self._main))
+        self._types = set(types)
         self._natures: dict[str, str] = natures
-        self._table_functions = set(tables) - _SELF_CONTAINED
+        self._table_functions = set(tables) - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
 
     def nature(self, name: str) -> str:
@@ -54,9 +55,14 @@ class Functions:
         for node in syntax.own_level(expressions):
             if name := syntax.function_name(node):
                 found.add(self.nature(name))
-            elif not _is_plain(node):
+            elif not _is_plain(node) or self._is_users_type(node):
                 found.add(Nature.VOLATILE)
         return found - {Nature.PURE}
+
+    def _is_users_type(self, node: Tree) -> bool:
+        """What such a name stands for is in no step's identity."""
+        path = node["qualified_name"]["path"] if syntax.is_a(node, "TYPE") else None
+        return path is not None and ".".join(path).lower() not in self._types
 
     def is_volatile(self, statement: Statement) -> bool:
         if statement.words() & {*CLOCK_WORDS, "tablesample"}:
@@ -68,13 +74,15 @@ class Functions:
         """Those that it calls and that may read something."""
         return statement.calls() & self._table_functions
 
-    def define(self, macro: Statement) -> None:
+    def define(self, macro: Statement, is_lasting: bool) -> None:
+        """`is_lasting` says that no rollback or search path gives its name another meaning."""
         name = macro.name.rpartition(".")[2]
         body = self._main.parse(f"SELECT {macro.part('query')}")
-        # Another macro may call the one that this replaces.
-        for other in [name, *(n for n in self._macros if name in self._reached({n}))]:
-            self._natures[other] = Nature.OPAQUE
-        is_simple = body and len(body["select_list"]) == 1 and not macro.part("guard")
+        # Another macro may call the one that this hides or replaces.
+        callers = [other for other in self._macros if name in self._called(self._reached({other}))]
+        self._natures |= dict.fromkeys([name, *callers], Nature.OPAQUE)
+        is_only = is_lasting and name == macro.name and name not in self._macros
+        is_simple = is_only and body and len(body["select_list"]) == 1 and not macro.part("guard")
         if body and is_simple and not self.is_volatile(macro):
             natures = self.natures(body["select_list"])
             self._natures[name] = Nature.OPAQUE if natures else Nature.PURE
@@ -89,8 +97,11 @@ class Functions:
         reached = set[str]()
         while names := (names & self._macros.keys()) - reached:
             reached |= names
-            names = {called for name in names for called in self._macros[name].calls()}
+            names = self._called(names)
         return reached
+
+    def _called(self, macros: set[str]) -> set[str]:
+        return {called for name in macros for called in self._macros[name].calls()}
 
 
 def _is_plain(node: Tree) -> bool:
@@ -99,7 +110,7 @@ def _is_plain(node: Tree) -> bool:
     return node.get("class", "CAST") in _PURE_CLASSES and node.get("type") != "GROUPING_FUNCTION"
 
 
-def _catalog(connection: Connection) -> tuple[dict[str, str], list[str]]:
+def _catalog(connection: Connection) -> tuple[dict[str, str], list[str], list[str]]:
     rows = connection.rows(_CATALOG)
     natures: dict[str, str] = {n: Nature.PURE for n, kind, _, _ in rows if kind == "scalar"}
     natures |= {name: Nature.AGGREGATE for name, kind, _, _ in rows if kind == "aggregate"}
@@ -118,4 +129,5 @@ def _catalog(connection: Connection) -> tuple[dict[str, str], list[str]]:
         impure |= more
     natures |= dict.fromkeys(words.keys() - impure, Nature.PURE)
     tables = {name for name, kind, _, _ in rows if kind in ("table", "table_macro")}
-    return natures, sorted(tables - {"histogram"})
+    types = connection.rows("SELECT lower(type_name) FROM duckdb_types() WHERE internal")
+    return natures, sorted(tables - {"histogram"}), [name for (name,) in types]

@@ -22,6 +22,7 @@ _COPY_OPTIONS = {
 }
 # A terminal gets the first and the last half of this many rows.
 _ROWS_SHOWN = 100
+_WIDE = re.compile(r"""("[^"]*"|'[^']*')|\bHUGEINT\b""")
 _MARKUP = re.compile(r"[\\|`*\[\]<>&~]|\b_|_\b")
 
 
@@ -74,9 +75,14 @@ class Output:
     def _exact(self, sql: str) -> str:
         """Parquet would hold a HUGEINT, the type of an integer sum, as a rounded DOUBLE."""
         columns = self._main.describe(f"FROM ({sql}\n)")
-        wide = [syntax.identifier(name) for name, kind in columns if kind == "HUGEINT"]
-        casts = ", ".join(f"CAST({name} AS DECIMAL(38, 0)) AS {name}" for name in wide)
-        return f"SELECT * REPLACE ({casts}) FROM ({sql}\n)" if wide else sql
+        exact = [
+            (syntax.identifier(n), _WIDE.sub(lambda m: m[1] or "DECIMAL(38, 0)", t), t)
+            for n, t in columns
+        ]
+        casts = ", ".join(
+            f"CAST({name} AS {new}) AS {name}" for name, new, old in exact if new != old
+        )
+        return f"SELECT * REPLACE ({casts}) FROM ({sql}\n)" if casts else sql
 
     def _table(self, sql: str, file: IO[str]) -> None:
         width = self._request.width

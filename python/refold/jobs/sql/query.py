@@ -46,6 +46,10 @@ class Query:
         readers = {stub: table.from_scratch() for stub, table in self._all.items()}
         return syntax.fill(self._main.render(tree), readers)
 
+    def has_waiting_lines(self) -> bool:
+        """Whether `--complete-lines` keeps back the end of a file."""
+        return any(source.waiting for table in self._tables.values() for source in table.sources)
+
     def hints(self) -> list[str]:
         names = mentions(self.tree)
         hints = [
@@ -173,14 +177,16 @@ class Query:
 
 def _offer_filenames(tree: Tree, tables: Mapping[str, Table]) -> None:
     """`filename` may be named without the option, but is then not among the columns of `*`."""
-    if "filename" not in mentions(tree):
+    selects = [n for n in syntax.walk(tree) if syntax.stub_of(n.get("from_table", {}), "t")]
+    aliases = {query["from_table"]["alias"].lower() for query in selects}
+    columns = {".".join(node.get("column_names", ())).lower() for node in syntax.walk(tree)}
+    is_simple = (
+        len(selects) == len(tables) and len(set(tables.values())) == 1 and not aliases & columns
+    )
+    if "filename" not in mentions(tree) or not is_simple:
         return
     offer = functools.cache(lambda table: table.offer_filename())
-    selects = [node for node in syntax.walk(tree) if "select_list" in node]
-    for query in selects:
-        stub = syntax.stub_of(query["from_table"], "t")
-        if stub and len(set(tables.values())) == 1 and offer(tables[stub]):
-            for star in [
-                n for n in syntax.own_level(query["select_list"]) if syntax.is_a(n, "STAR")
-            ]:
-                star["exclude_list"].append("filename")
+    for query in [q for q in selects if offer(tables[q["from_table"]["table_name"]])]:
+        for node in syntax.own_level(query["select_list"]):
+            if syntax.is_a(node, "STAR"):
+                node["exclude_list"].append("filename")

@@ -47,9 +47,11 @@ class ScriptRecord:
         cache = self._attempt.cache
         patterns = sorted({pattern for patterns, _ in read for pattern in patterns})
         files = listing.matches(patterns, self._own)
-        seen = {(os.path.abspath(path), stamp) for _, found in read for path, stamp in found}
-        if seen != {(os.path.abspath(path), stamp) for path, stamp in files}:
-            return
+        # Each table is listed after all, so a file that changes meanwhile shows as a difference.
+        for own_patterns, found in read:
+            now = files if len(read) == 1 else listing.matches(own_patterns, self._own)
+            if _absolute(found) != _absolute(now):
+                return
         if sum(map(os.path.getsize, printed)) > _LARGEST_KEPT:
             return
         results = [Result.of(path, {}) for path in printed]
@@ -63,3 +65,7 @@ class ScriptRecord:
 
     def _record(self, files: Sequence[Found]) -> RunRecord:
         return RunRecord(self._attempt, self._job, self._request, files, ())
+
+
+def _absolute(files: Sequence[Found]) -> set[tuple[str, Stamp]]:
+    return {(os.path.abspath(path), stamp) for path, stamp in files}

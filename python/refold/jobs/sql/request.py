@@ -8,6 +8,10 @@ FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet", "markdown")
 _EXTENSIONS = {"ndjson": "jsonl", "md": "markdown", "txt": "table"} | {f: f for f in FORMATS}
 
 
+class Typed(str):
+    """A parameter's value as typed on a command line, which may be meant as a number."""
+
+
 class Request(NamedTuple):
     script: str
     parameters: Mapping[str, object]

@@ -2,14 +2,15 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Callable, Sequence
 
 import duckdb
 
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.paths import Found
-from refold.jobs.sql import explain, plain, statements, syntax
-from refold.jobs.sql.catalog import Catalog, replaces
+from refold.jobs.sql import explain, parameters, plain, statements, syntax
+from refold.jobs.sql.catalog import Catalog
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
 from refold.jobs.sql.expand import Expanded
@@ -22,6 +23,7 @@ from refold.jobs.sql.tables.reference import READERS, reader_of
 from refold.jobs.sql.work import Work
 
 _WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
+_CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
 _FILE_FUNCTIONS = {*READERS, "read_lines", "read_access_log"}
 
 
@@ -36,6 +38,8 @@ class Script:
         self._catalog = Catalog(self.statements, work)
         self._is_volatile = any(map(self._functions.is_volatile, self.statements))
         self._has_steps = False
+        # Whether a dry run has left out a statement that later ones may need.
+        self._has_skipped = False
         # What a run record needs: each table's patterns with their files, and the files written.
         self.read: list[tuple[Sequence[str], Sequence[Found]]] = []
         self.written: list[str] = []
@@ -48,7 +52,15 @@ class Script:
         if self._is_volatile and (len(self.statements) > 1 or self._work.options.check):
             self._work.database.stop_clock()
         for index, statement in enumerate(self.statements):
-            self._statement(index, statement)
+            try:
+                self._statement(index, statement)
+            except RefoldError:
+                if not self._has_skipped:
+                    raise
+                self._report.plan += explain.unknown(statement.text)
+                self._report.foresee(0, 0, None)
+                break
+            self._main.detach()
         if not self._has_steps:
             self._report.incremental = False
             self._report.reasons = self._report.reasons or ["the query reads no file table"]
@@ -56,12 +68,13 @@ class Script:
     def _statement(self, index: int, statement: Statement) -> None:
         kind, catalog = statement.kind, self._catalog
         reads_more = self._functions.table_functions(statement) - _FILE_FUNCTIONS
-        if reads_more or kind is Kind.OTHER:
+        hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
+        if reads_more or hides_query or kind is Kind.OTHER:
             self.is_repeatable = False
         if kind is Kind.COPY:
             self._note_target(statement)
         try:
-            if reads_more - {"glob", "read_text", "read_blob"} or "show" in statement.words():
+            if reads_more - {"glob", "read_text", "read_blob"} or statement.shows():
                 # It may ask the catalog for anything.
                 return self._alone(statement, None, set(catalog.deferred))
             if kind is Kind.TABLE_MACRO and self._defers_macro(statement):
@@ -76,12 +89,15 @@ class Script:
 
         if expanded.strangers:
             self.is_repeatable = False
+        if any(_CATALOG.match(name) for name in expanded.strangers):
+            return self._alone(statement, None, set(catalog.deferred))
         if not expanded.references:
             return self._alone(statement, None)
         if catalog.may_defer(statement) and (kind is Kind.VIEW or self._is_lazy(index, expanded)):
             catalog.deferred[statement.name] = statement
             return None
         if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
+            self.is_repeatable = False
             return self._alone(statement, None)
         return self._query(statement, Query(expanded, self._functions, self._work, f" {index}"))
 
@@ -94,13 +110,14 @@ class Script:
         """A table that only loads files can be a view of them, if nothing changes either."""
         statement, later = self.statements[index], self.statements[index + 1 :]
         patterns = [p for one in expanded.references.values() for p in one.patterns]
+        used = {word for s in self.statements[: index + 1] for word in s.words()}
         targets = [_target(s) for s in later if s.kind is Kind.COPY]
         return (
             statement.kind is Kind.TABLE
             and is_row_wise(expanded.tree, self._functions)
             and any(statement.name in s.words() for s in later)
             and not any(s.kind in (Kind.SETTING, Kind.INSERT, Kind.OTHER) for s in later)
-            and not any(replaces(s) and s.name in statement.words() for s in later)
+            and not any(s.name in used for s in later if s.name and s.kind is not Kind.COPY)
             and not any("rowid" in s.words() for s in later)
             and all(target and not _matches(target, patterns) for target in targets)
         )
@@ -163,13 +180,15 @@ class Script:
                 # A later query may read the files again, through a view that was handed over.
                 self.read += tables.listed()
                 self._go_alone(tables, reason or "refold does not cut such a statement", statement)
+            elif reason:
+                self._report.explain(reason)
             self.is_repeatable &= reason is None
             self._execute(statement, sql)
         except duckdb.Error as error:
             raise failed(error, tables.reasons()) from None
         self._confirm(tables)
         if statement.kind is Kind.MACRO:
-            self._functions.define(statement)
+            self._functions.define(statement, catalog.is_private)
             self._work.database.share_macro(statement.text[statement.spans["name"][0] :])
 
     def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
@@ -193,11 +212,16 @@ class Script:
     def _execute(self, statement: Statement, sql: str) -> None:
         kind = statement.kind
         if self._work.options.dry_run:
+            if kind is not Kind.SETTING and not self._catalog.is_private:
+                self._has_skipped = True
+                return
             if kind is Kind.TABLE:
                 rewritten = statements.split(self._main.raw, sql)[0]
                 sql = rewritten.with_part("query", f"FROM ({rewritten.part('query')}) LIMIT 0")
             elif kind in (Kind.QUERY, Kind.COPY, Kind.INSERT, Kind.OTHER):
-                return
+                self._has_skipped |= kind is not Kind.QUERY
+                if statement.tokens[0].word != "create" or "secret" in statement.words():
+                    return
         if kind is Kind.QUERY:
             self._give(sql)
         elif statement.gives_rows:
@@ -219,19 +243,13 @@ def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
 def _split(text: str, work: Work) -> list[Statement]:
     if syntax.RESERVED in text.lower():
         raise UsageError(f"names that start with {syntax.RESERVED} are refold's own")
-    raw = work.database.main.raw
     try:
-        script = statements.split(raw, text)
-        named = {n.lower() for s in raw.extract_statements(text) for n in s.named_parameters}
+        script = statements.split(work.database.main.raw, text)
     except duckdb.Error as error:
         raise RefoldError(str(error)) from None
     if not script:
         raise UsageError("there is no query")
-    given = {name.lower() for name in work.database.parameters}
-    if "prepare" not in {s.tokens[0].word for s in script} and (lacking := named - given):
-        raise UsageError(f"the query needs ${min(lacking)}. Add --param {min(lacking)}=VALUE.")
-    if unused := given - named:
-        raise UsageError(f"the query has no parameter ${min(unused)}")
+    work.database.parameters.update(parameters.settled(work.database.parameters, script))
     return script
 
 

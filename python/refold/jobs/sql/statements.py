@@ -6,7 +6,7 @@ DuckDB gives a tree for queries only, so what stands around one is read as token
 import enum
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -71,6 +71,18 @@ class Statement(NamedTuple):
     def words(self) -> set[str]:
         return {token.word for token in self.tokens}
 
+    def parameters(self) -> Iterator[tuple[str, set[str]]]:
+        """The name in each `$name`, in lower case, with the tokens before and after it."""
+        texts = ["", *(token.text.lower() for token in self.tokens), "", ""]
+        for at, text in enumerate(texts):
+            if text == "$":
+                yield texts[at + 1].strip('"'), {texts[at - 1], texts[at + 2]}
+
+    def shows(self) -> bool:
+        """Whether it holds a SHOW."""
+        pairs = itertools.pairwise([Token("(", 0, ""), *self.tokens])
+        return any(a.text == "(" and b.text.lower() == "show" for a, b in pairs)
+
     def calls(self) -> set[str]:
         return {a.word for a, b in itertools.pairwise(self.tokens) if b.text == "("}
 
@@ -128,4 +140,6 @@ def _read(given: str, category: str) -> Statement:
         inner = outer[first - 1].end, outer[first].start
         spans[name] = (outer[first].start, outer[end - 1].end) if end > first else inner
     gives_rows = kind is Kind.QUERY or category in ("PRAGMA", "EXPLAIN", "CALL", "EXECUTE")
+    if "returning" in words:
+        return Statement(text, Kind.OTHER, tokens, True, {})
     return Statement(text, kind, tokens, gives_rows, spans)

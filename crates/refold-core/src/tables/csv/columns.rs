@@ -54,7 +54,7 @@ impl Columns {
     ) -> Result<bool> {
         let mut fields = Fields::default();
         let outcome = piece.blocks(layout.preamble, |block, _| {
-            if let Some(fault) = fields.find(block, layout) {
+            if let Some(fault) = fields.find(block, layout, &self.values) {
                 return Ok(Some(fault));
             }
             self.rows += fields.records().count();
@@ -124,10 +124,12 @@ impl Column<'_> {
         for field in self.fields() {
             match field.filter(|_| is_clear).and_then(&parse) {
                 Some(value) => add(Some(value)),
-                None => add(match field.and_then(|field| self.text(field, &mut spare)) {
-                    Some(text) => Some(parse(text)?),
-                    None => None,
-                }),
+                None => add(
+                    match field.and_then(|field| self.values.text(field, self.layout, &mut spare)) {
+                        Some(text) => Some(parse(text)?),
+                        None => None,
+                    },
+                ),
             }
         }
         Some(())
@@ -137,7 +139,9 @@ impl Column<'_> {
     fn copy(&self, to: &mut LargeBinaryBuilder) -> Option<()> {
         let mut spare = Vec::new();
         for field in self.fields() {
-            to.append_option(field.and_then(|field| self.text(field, &mut spare)));
+            to.append_option(
+                field.and_then(|field| self.values.text(field, self.layout, &mut spare)),
+            );
         }
         Some(())
     }
@@ -146,12 +150,5 @@ impl Column<'_> {
     fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
         let (block, place) = (self.block, self.place);
         self.fields.records().map(move |record| Some(&block[record.span(place?, place?)?]))
-    }
-
-    /// `None` stands for NULL.
-    #[inline(always)]
-    fn text<'a>(&self, field: &'a [u8], spare: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        let (text, is_quoted) = values::text(field, self.layout.quote, self.layout.escape, spare);
-        (!self.values.is_null(text, is_quoted)).then_some(text)
     }
 }

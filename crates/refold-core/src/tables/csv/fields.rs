@@ -10,6 +10,7 @@ use wide::u8x16;
 
 use super::Layout;
 use super::machine::State;
+use super::values::Values;
 use crate::tables::{Fault, Found};
 
 /// Reused from block to block.
@@ -27,16 +28,16 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    pub fn find(&mut self, block: &[u8], layout: &Layout) -> Option<Found> {
+    pub fn find(&mut self, block: &[u8], layout: &Layout, values: &Values) -> Option<Found> {
+        self.reset(layout);
         if let Some(at) = layout.comment.and_then(|comment| memchr::memchr(comment, block)) {
             return Some((at, Fault::Comment));
         }
-        self.reset(layout);
         if find_tidy(self, block, layout).is_some() {
             return None;
         }
         self.reset(layout);
-        self.find_any(block, layout).err()
+        self.find_any(block, layout, values).err()
     }
 
     /// Each record's start, and the ends of its fields.
@@ -52,7 +53,7 @@ impl Fields {
         (self.multiline, self.quoted) = (false, false);
     }
 
-    fn find_any(&mut self, block: &[u8], layout: &Layout) -> Result<(), Found> {
+    fn find_any(&mut self, block: &[u8], layout: &Layout, values: &Values) -> Result<(), Found> {
         let mut at = 0;
         while at < block.len() {
             let (start, first) = (at, self.ends.len());
@@ -72,6 +73,12 @@ impl Fields {
                 self.ends.push((at + field.len()) as u32);
                 at = end + 1;
             }
+            // DuckDB allows further fields, as long as they are NULL.
+            let surplus = self.ends[first..].windows(2).skip(layout.width - 1);
+            let mut surplus = surplus.map(|ends| &block[ends[0] as usize + 1..ends[1] as usize]);
+            if surplus.all(|field| values.text(field, layout, &mut Vec::new()).is_none()) {
+                self.ends.truncate(first + layout.width);
+            }
             self.settle(start, first, layout)?;
         }
         Ok(())
@@ -89,9 +96,7 @@ impl Fields {
         let (count, width) = (self.ends.len() - first, layout.width);
         let last = self.ends[self.ends.len() - 1];
         let is_blank = last as usize == start && width > 1;
-        // DuckDB allows a delimiter at the end of a record.
-        let trails = count == width + 1 && last == self.ends[first + width - 1] + 1;
-        if !is_blank && (count == width || trails || (count < width && layout.pad)) {
+        if !is_blank && (count == width || (count < width && layout.pad)) {
             self.ends.resize(first + width, last);
             self.starts.push(start as u32);
         } else if is_blank || (layout.drop && !layout.pad) {
@@ -223,7 +228,8 @@ mod tests {
             let is_tidy = find_tidy(&mut fast, text.as_bytes(), &layout).is_some();
             prop_assert!(is_tidy || damage.is_some());
             if is_tidy {
-                prop_assert_eq!(slow.find_any(text.as_bytes(), &layout), Ok(()));
+                let values = Values { nulls: vec![], quoted_nulls: true, point: b'.' };
+                prop_assert_eq!(slow.find_any(text.as_bytes(), &layout, &values), Ok(()));
                 prop_assert_eq!(format!("{fast:?}"), format!("{slow:?}"));
             }
         }

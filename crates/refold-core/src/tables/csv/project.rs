@@ -2,20 +2,21 @@
 
 use std::io::Write;
 
-use super::Layout;
 use super::fields::Fields;
+use super::{Layout, Values};
 use crate::Result;
 use crate::tables::{Piece, Problem};
 
 /// Writes the fields of `columns` for each record, as they stand, with a line feed. Where a column
-/// is `None`, or a record has only padding for it, `null` is written.
+/// is `None`, or a record has only padding for it, NULL is written.
 pub fn project(
     piece: &Piece,
     layout: &Layout,
     columns: &[Option<usize>],
-    null: &[u8],
+    values: &Values,
     out: &mut impl Write,
 ) -> Result<Option<Problem>> {
+    let null = values.nulls.first().map_or(&[][..], Vec::as_slice);
     // Neighbouring columns are copied in one step.
     let adjacent = |a: &Option<usize>, b: &Option<usize>| {
         !layout.pad && a.is_some_and(|column| Some(column + 1) == *b)
@@ -24,7 +25,7 @@ pub fn project(
         columns.chunk_by(adjacent).map(|run| run[0].zip(run[run.len() - 1])).collect();
     let (mut fields, mut lines) = (Fields::default(), Vec::new());
     let outcome = piece.blocks(layout.preamble, |block, _| {
-        if let Some(fault) = fields.find(block, layout) {
+        if let Some(fault) = fields.find(block, layout, values) {
             return Ok(Some(fault));
         }
         lines.clear();

@@ -31,7 +31,7 @@ pub fn survey(piece: &Piece, layout: &Layout, values: &Values) -> Result<Survey>
         if let Err(error) = str::from_utf8(block) {
             return Ok(Some((error.valid_up_to(), Fault::Encoding)));
         }
-        let fault = fields.find(block, layout);
+        let fault = fields.find(block, layout, values);
         survey.multiline |= fields.multiline;
         survey.quoted |= fields.quoted;
         survey.has_records |= fields.records().next().is_some();

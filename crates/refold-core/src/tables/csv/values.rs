@@ -1,5 +1,6 @@
 //! Reads the plainest spelling of each common type. `None` leaves a value to DuckDB.
 
+use super::Layout;
 use super::fields::unquote;
 use crate::tables::forms::is_date;
 
@@ -16,26 +17,27 @@ impl Values {
     pub(super) fn is_null(&self, text: &[u8], is_quoted: bool) -> bool {
         (self.quoted_nulls || !is_quoted) && self.nulls.iter().any(|null| null[..] == *text)
     }
-}
 
-/// The text of a field, and whether it was in quotes. `spare` holds it if it had escapes.
-#[inline(always)]
-pub(super) fn text<'a>(
-    field: &'a [u8],
-    quote: Option<u8>,
-    escape: Option<u8>,
-    spare: &'a mut Vec<u8>,
-) -> (&'a [u8], bool) {
-    let Some(inner) = unquote(field, quote).map(|span| &field[span]) else { return (field, false) };
-    if !escape.is_some_and(|escape| inner.contains(&escape)) {
-        return (inner, true);
+    /// A field's text, or `None` for NULL. `spare` holds it if it had escapes.
+    #[inline(always)]
+    pub(super) fn text<'a>(
+        &self,
+        field: &'a [u8],
+        layout: &Layout,
+        spare: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        let inner = unquote(field, layout.quote).map(|span| &field[span]);
+        let mut text = inner.unwrap_or(field);
+        if let Some(escape) = layout.escape.filter(|e| inner.is_some() && text.contains(e)) {
+            spare.clear();
+            let mut bytes = text.iter().copied();
+            while let Some(byte) = bytes.next() {
+                spare.extend(if byte == escape { bytes.next() } else { Some(byte) });
+            }
+            text = spare;
+        }
+        (!self.is_null(text, inner.is_some())).then_some(text)
     }
-    spare.clear();
-    let mut bytes = inner.iter().copied();
-    while let Some(byte) = bytes.next() {
-        spare.extend(if Some(byte) == escape { bytes.next() } else { Some(byte) });
-    }
-    (spare, true)
 }
 
 #[inline(always)]

@@ -54,18 +54,20 @@ class Cutter:
         sources = [node for node in syntax.walk(query) if "column_name_alias" in node]
         names = (node["alias"] or _default_alias(node) for node in sources)
         self._table_names = {name.lower() for name in names}
-        self._inline_ctes(query, is_volatile)
+        self._inline_ctes(query, query, is_volatile)
         self._query(query, None)
         return Cut(self._steps, syntax.fill(self._connection.render(query), self._finals))
 
-    def _inline_ctes(self, tree: Tree, is_volatile: bool) -> None:
+    def _inline_ctes(self, tree: Tree, top: Tree, is_volatile: bool) -> None:
         """A CTE is worked out once. Copies of it agree only if it is a stretch."""
         for query in filter(syntax.is_query, syntax.walk(tree)):
             for entry in list(query["cte_map"]["map"]):
                 body, uses = entry["value"]["query_node"], expand.uses_of(entry["key"], query)
-                self._inline_ctes(body, is_volatile)
+                self._inline_ctes(body, top, is_volatile)
                 is_lone = len(uses) == 1 and not is_volatile and body["type"] == "SELECT_NODE"
-                if is_row_wise(body, self._functions) or (is_lone and _reads_files(body)):
+                may_move = is_row_wise(body, self._functions) or (is_lone and _reads_files(body))
+                # In a new place, a column from a query further out might mean another.
+                if may_move and (query is top or self._scope(syntax.subquery(body, "t"))):
                     query["cte_map"]["map"].remove(entry)
                     for use in uses:
                         expand.inline(use, syntax.copy(body), entry["value"]["aliases"])
@@ -161,8 +163,8 @@ class Cutter:
                 names = [
                     name for name, _ in self._connection.describe(syntax.fill(sql, self._empty))
                 ]
-            except duckdb.BinderException:
-                return None  # It refers to a column outside it.
+            except (duckdb.BinderException, duckdb.CatalogException):
+                return None  # It refers to a column or a table outside it.
         columns = {name.lower(): name for name in names}
         if len(columns) < len(names):
             return None

@@ -21,7 +21,11 @@ def of_source(query: Tree, source: Tree, named: Set[str], wanted: Demand) -> Dem
     alias = source["alias"].lower()
     everything = list(syntax.walk(query, lambda node: node is not source))
     whole_rows = ([name.lower() for name in node.get("column_names", ())] for node in everything)
-    if [alias] in whole_rows or any(map(_goes_by_position, everything)):
+    # `t.to_json()` is `to_json(t)`.
+    methods = (
+        mentions(node | {"arguments": []}) for node in everything if syntax.function_name(node)
+    )
+    if [alias] in whole_rows or {alias} in methods or any(map(_goes_by_position, everything)):
         return None
     plain = [item for item in query["select_list"] if _is_plain_star(item)]
     by_all = [order["expression"] for m in query["modifiers"] for order in m.get("orders", ())]

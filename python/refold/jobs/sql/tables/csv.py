@@ -1,6 +1,7 @@
 """CSV and TSV tables."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import IO, Any, ClassVar
@@ -90,7 +91,7 @@ class CsvTable(Table):
         if not (named := [sample for sample in samples.values() if sample.layout.names]):
             raise UnsupportedError("it is empty")
         by_name = bool(self.reference.options.get("union_by_name"))
-        columns, formats, self._widened = csv_types.detect(named, self._given, by_name, self.work)
+        columns, formats, self._overrides = csv_types.detect(named, self._given, by_name, self.work)
         self._formats = formats | {n: self._given[n] for n in _ON_FORMATS if n in self._given}
         for sample in named:
             lacking = set(map(str.lower, columns)) - set(map(str.lower, sample.layout.names))
@@ -149,7 +150,7 @@ class CsvTable(Table):
 
     def _refusal(self, problem: Problem) -> Exception:
         where, one = problem.describe(self.paths), self._layouts[problem.file]
-        if problem.fault != "fields" or one.pad or self._starts_with_hash(problem):
+        if problem.fault != "fields" or one.pad or self._suggests_other_layout(problem):
             return UnsupportedError(where)
         # DuckDB would often read such a file as one column, or skip the rows above this one.
         return RefoldError(
@@ -158,12 +159,18 @@ class CsvTable(Table):
             "null_padding=true to fill them up."
         )
 
-    def _starts_with_hash(self, problem: Problem) -> bool:
+    def _suggests_other_layout(self, problem: Problem) -> bool:
+        """Whether the line may be a comment, or fits the first line by another delimiter."""
         with (
-            self.sources[problem.file].open() as file,
-            open(file.fileno(), "rb", closefd=False) as f,
+            self.sources[problem.file].open() as raw,
+            open(raw.fileno(), "rb", closefd=False) as file,
         ):
-            return next((line for n, line in enumerate(f) if n == problem.line), b"")[:1] == b"#"
+            first = file.readline()
+            line = next(itertools.islice(itertools.chain([first], file), problem.line, None), b"")
+        others = b"" if "delim" in self._given else b",;|\t"
+        own = self._layouts[problem.file].delimiter.encode()
+        fits = (0 < line.count(d) == first.count(d) for d in others.replace(own, b""))
+        return line.startswith(b"#") or any(fits)
 
     def _warn_of_doubts(self, columns: dict[str, str]) -> None:
         warn = self.work.report.warn_of_input
@@ -234,8 +241,7 @@ class CsvTable(Table):
         return csv_split.read(split, columns, self._values, self._reading(), worker)
 
     def from_scratch(self) -> str:
-        types = {name: self.stored[name] for name in self._widened}
-        options = {"types": types} | self.reference.options if types else self.reference.options
+        options = self._overrides | self.reference.options
         return self.reference._replace(options=options).detecting(self.paths)
 
     def _known_options(self) -> dict[str, object] | None:

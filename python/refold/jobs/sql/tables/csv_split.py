@@ -31,7 +31,7 @@ def read(
     """SQL for a table with `columns`. `options` are those of `read_csv` that concern values."""
     has_format = any(f"{kind.split()[0].lower()}format" in options for kind in columns.values())
     if has_format or (batch := _parse(split, columns, values)) is None:
-        return _as_text(split, columns, values[0][0], options, worker)
+        return _as_text(split, columns, values, options, worker)
     worker.connection.attach(_PARSED, len(batch), batch.stream)
     return f"{_PARSED} AS t({', '.join(map(syntax.identifier, [*columns, syntax.RESERVED]))})"
 
@@ -50,7 +50,7 @@ def _parse(split: Split, columns: Mapping[str, str], values: Values) -> _core.Ba
 def _as_text(
     split: Split,
     columns: Mapping[str, str],
-    null: str,
+    values: Values,
     options: Mapping[str, object],
     worker: Worker,
 ) -> str:
@@ -62,7 +62,9 @@ def _as_text(
 
     def write(file: IO[bytes], piece: Piece) -> object:
         one = layouts[piece.context]
-        return _core.project_csv(file, piece.span(), one, _places(columns, one), null, worker.feed)
+        return _core.project_csv(
+            file, piece.span(), one, _places(columns, one), values, worker.feed
+        )
 
     # After a header, a first value that starts with a byte order mark keeps it.
     path = feed(worker, split, write, first.delimiter.join("c" * len(columns)).encode() + b"\n")

@@ -41,8 +41,8 @@ class Types(NamedTuple):
     columns: dict[str, str]
     # The options `dateformat` and `timestampformat`, where they are needed.
     formats: dict[str, str]
-    # The columns in which DuckDB's own choice would lose something.
-    widened: list[str]
+    # Options for where DuckDB's own choice would lose something, or differ from file to file.
+    overrides: dict[str, Any]
 
 
 def column_sample(forms: Forms) -> _Column:
@@ -101,9 +101,13 @@ class _Detector:
                     formats[kind].add(one.date_format if kind == "DATE" else one.timestamp_format)
                     values[kind] += seen
         chosen = {f"{k.lower()}format": self._one_format(formats[k], values[k]) for k in formats}
-        return Types(
-            columns, {name: value for name, value in chosen.items() if value}, self._widened
-        )
+        needed = {name: value for name, value in chosen.items() if value}
+        overrides: dict[str, Any] = {
+            n: v for n, v in needed.items() if len(formats[n.removesuffix("format").upper()]) > 1
+        }
+        if widened := {name: columns[name] for name in self._widened if name in columns}:
+            overrides["types"] = widened
+        return Types(columns, needed, overrides)
 
     def _of_file(self, sample: Sample, path: str) -> Sniffed:
         layout = sample.layout

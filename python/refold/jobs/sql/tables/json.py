@@ -1,7 +1,9 @@
 """JSON Lines tables. As for CSV, DuckDB detects the types from a few lines that hold every form."""
 
+import functools
 import itertools
 import json
+import operator
 import re
 from collections.abc import Sequence
 from typing import IO, Any, ClassVar
@@ -41,6 +43,8 @@ class JsonTable(Table):
 
     def _detect(self) -> dict[str, str]:
         options = self._options(*_ON_SPEED, "compression")
+        if self.paths[0].lower().endswith((".geojson", ".geojsonl")):
+            raise UnsupportedError("it is GeoJSON")
         findings, problem = survey.survey(self, _Surveyor(), "json")
         if problem:
             raise UnsupportedError(problem.describe(self.paths))
@@ -80,8 +84,9 @@ class JsonTable(Table):
         columns = {name: self.stored[name] for name in names} or {syntax.RESERVED: "VARCHAR"}
         return syntax.call("read_json", path, self._reading() | _typed(columns))
 
-    def _known_options(self) -> dict[str, object]:
-        return _typed(self.stored)
+    def _known_options(self) -> dict[str, object] | None:
+        # The survey takes some lines for JSON that DuckDB would then leave out.
+        return None if self.reference.options.get("ignore_errors") else _typed(self.stored)
 
 
 def _typed(columns: dict[str, str]) -> dict[str, object]:
@@ -115,8 +120,9 @@ def _examples(place: _Place) -> list[str]:
         [f"{json.dumps(key)}:{value}" for value in _examples(below)]
         for key, below in place["members"].items()
     ]
-    present = sum(below["counts"][0] for below in place["members"].values())
-    if present < _SPARSE * objects * len(members):
+    # Added up as DuckDB does, since for ten keys of which each object has one, rounding decides.
+    shares = (below["counts"][0] / objects for below in place["members"].values())
+    if members and functools.reduce(operator.add, shares) / len(members) < _SPARSE:
         singles = [f"{{{member}}}" for member in itertools.chain(*members)]
         return examples + singles + ["{}"] * (len(singles) * round(1 / _SPARSE) // len(members))
     count = max(map(len, members), default=bool(objects))

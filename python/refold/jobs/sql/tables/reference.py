@@ -56,9 +56,11 @@ def of_call(function: Tree, connection: Connection) -> Reference | None:
         name, value = argument["name"], argument["expression"]
         if value["type"] == "COMPARE_EQUAL" and syntax.is_a(value["left"], "COLUMN_REF"):
             name, value = value["left"]["column_names"][0], value["right"]
-        if syntax.is_a(value, "COLUMN_REF"):
-            # In a table function's arguments, "a" is a string.
-            value = syntax.constant("STRING", ".".join(value["column_names"]))
+        # In a table function's arguments, "a" is a string.
+        for node in syntax.own_level(value := syntax.copy(value)):
+            if syntax.is_a(node, "COLUMN_REF"):
+                text = syntax.constant("STRING", ".".join(node["column_names"]))
+                syntax.replace(node, text | {"alias": node["alias"]})
         names.append(name.lower())
         values.append(value)
     if names[:1] != [""] or len(set(names)) < len(names):

@@ -8,7 +8,7 @@ from typing import IO, Any, ClassVar
 from refold import text
 from refold.engine.job import Split
 from refold.inputs.paths import Found
-from refold.inputs.source import Piece, Source
+from refold.inputs.source import Piece, Source, codec_of
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.database import Worker, path_of
@@ -20,6 +20,8 @@ from refold.jobs.sql.work import Work
 # A file that shares a split is computed again when its neighbours change, as they do in every log
 # rotation. So files share only where a task for each would cost far more than their content.
 _MANY_FILES, _TINY_FILE = 256, 64 << 10
+# DuckDB also takes text such as 'false' for these.
+_SWITCHES = {"union_by_name", "auto_detect", "allow_quoted_nulls", "null_padding", "ignore_errors"}
 
 
 class Table(abc.ABC):
@@ -31,6 +33,14 @@ class Table(abc.ABC):
     def __init__(self, reference: Reference, files: Sequence[Found], work: Work) -> None:
         for name, value in reference.options.items():
             allowed = self.OPTIONS.get(name, None if name in MULTI_FILE_OPTIONS else ())
+            if name in _SWITCHES and allowed is None:
+                allowed = True, False
+            elif (
+                name == "compression"
+                and allowed
+                and len(codecs := {codec_of(f.path) for f in files}) == 1
+            ):
+                allowed = *allowed, codecs.pop() or "none"
             if allowed is not None and value not in allowed:
                 raise UnsupportedError(f"refold does not follow its option {name}={value!r}")
         self.reference, self.files, self.work = reference, files, work

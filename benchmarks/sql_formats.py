@@ -1,0 +1,105 @@
+"""Access logs, JSON Lines and Parquet, beside plain DuckDB."""
+
+import gzip
+import os
+
+from benchmarks import harness, tpch
+from benchmarks import sql_harness as sql
+from benchmarks.harness import WORK, Row
+from benchmarks.sql_harness import Pair
+from refold.jobs.sql.request import macros
+
+_ROUNDS = 3
+_DAYS, _LINES_A_DAY = 30, 100_000
+_LOG_REPORT = """
+    SELECT ts::DATE AS day, status, count(*), sum(bytes), count(*) FILTER (user_agent LIKE '%bot%')
+    FROM read_access_log('logs/access.log*') GROUP BY ALL ORDER BY ALL"""
+_LOG_LINES = """
+    SELECT printf(
+        '10.%d.%d.%d - - [%s +0000] "GET /shop/item/%d?page=%d HTTP/1.1" %d %d "%s" "%s"',
+        h % 7, h % 251, h % 241,
+        strftime(TIMESTAMP '2026-03-01' + to_seconds(86400 * i / {lines}), '%d/%b/%Y:%H:%M:%S'),
+        h % 50021, h % 9, [200, 200, 200, 200, 301, 304, 404, 500][(h // 7 % 8 + 1)::INT], h % 90001,
+        'https://shop.example/list/' || h % 397,
+        ['Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0', 'curl/8.14.1',
+         'Mozilla/5.0 (compatible, examplebot/2.1)'][(h % 3 + 1)::INT])
+    FROM (SELECT i, hash(i) AS h FROM range({day} * {lines}, ({day} + 1) * {lines}) t(i))"""
+
+
+def measure() -> list[Row]:
+    tpch.generate()
+    return [*_logs(), *_json_lines(), *_parquet()]
+
+
+def _logs() -> list[Row]:
+    folder = WORK / "logs"
+    harness.remove(folder)
+    folder.mkdir()
+    live = folder / "access.log"
+
+    def rotate(day: int) -> None:
+        for age in range(min(day, _DAYS - 1), 1, -1):
+            os.replace(f"{live}.{age - 1}.gz", f"{live}.{age}.gz")
+        if day:
+            (folder / "access.log.1.gz").write_bytes(gzip.compress(live.read_bytes(), 6))
+        lines = _LOG_LINES.format(day=day, lines=_LINES_A_DAY)
+        sql.prepare(f"COPY ({lines}) TO '{live}' (FORMAT csv, HEADER false, QUOTE '')")
+
+    def next_day(number: int) -> Pair:
+        rotate(_DAYS + number)
+        return sql.pair(_LOG_REPORT, before=macros())
+
+    for day in range(_DAYS):
+        rotate(day)
+    firsts = _first_runs(_LOG_REPORT, macros())
+    pairs = sql.rounds(_ROUNDS, next_day)
+    harness.remove(folder)
+    return [
+        sql.slower("30 days of access logs, first run", firsts),
+        sql.faster("the next day", pairs, 15),
+    ]
+
+
+def _json_lines() -> list[Row]:
+    path, q1 = WORK / "lineitem.jsonl", tpch.query(1, "lineitem.jsonl")
+    sql.prepare(f"COPY (FROM '{tpch.LINEITEM}' LIMIT 6000000) TO '{path}'")
+
+    def edit(number: int) -> Pair:
+        tpch.edit(path, 0.49 + number / 100, rb'.*"l_quantity":')
+        return sql.pair(q1)
+
+    rows = [sql.slower("JSON Lines, first run", _first_runs(q1))]
+    rows.append(sql.faster("one row edited", sql.rounds(_ROUNDS, edit)))
+    path.unlink()
+    return rows
+
+
+def _parquet() -> list[Row]:
+    original, path = WORK / "original.parquet", WORK / "lineitem.parquet"
+    q1 = tpch.query(1, path.name)
+    sql.prepare(f"COPY (FROM '{tpch.LINEITEM}') TO '{original}'")
+
+    def write(added: int) -> None:
+        quantity = f"l_quantity + {added} * (file_row_number = 12000000)::INT AS l_quantity"
+        rows = f"SELECT * REPLACE ({quantity}) FROM '{original}'"
+        # One thread cuts the same row groups each time.
+        sql.prepare(f"SET threads = 1; COPY ({rows}) TO '{path}'")
+
+    def edit(number: int) -> Pair:
+        write(number + 1)
+        return sql.pair(q1)
+
+    write(0)
+    rows = [sql.slower("Parquet, first run", _first_runs(q1))]
+    rows.append(sql.faster("written again with one row edited", sql.rounds(_ROUNDS, edit)))
+    path.unlink()
+    original.unlink()
+    return rows
+
+
+def _first_runs(query: str, before: str = "") -> list[Pair]:
+    def first(_: int) -> Pair:
+        harness.remove(harness.CACHE)
+        return sql.pair(query, before=before)
+
+    return sql.rounds(_ROUNDS, first)

@@ -1,0 +1,82 @@
+"""Queries and inputs for which reuse cannot pay, beside plain DuckDB."""
+
+import sys
+from collections.abc import Callable
+from statistics import median
+
+from benchmarks import harness, tpch
+from benchmarks import sql_harness as sql
+from benchmarks.harness import WORK, Row
+from benchmarks.sql_harness import Pair
+
+_ROUNDS = 3
+_EXPORT = WORK / "export.csv"
+_GROUPS = """SELECT l_partkey, l_suppkey, sum(l_quantity) FROM 'tpch/lineitem.csv'
+             GROUP BY ALL ORDER BY ALL"""
+
+
+def measure() -> list[Row]:
+    tpch.generate()
+    table = f"FROM '{tpch.LINEITEM}'"
+    shuffled = f"{table} ORDER BY hash(l_orderkey, l_linenumber, {{}})"
+    stamped = f"SELECT *, TIMESTAMP '2026-03-01 02:00' + INTERVAL {{}} DAY AS exported {table}"
+    return [
+        *_not_stored("3.2 million groups", _GROUPS),
+        *_not_stored("`SELECT *`", "SELECT * FROM 'tpch/lineitem.csv'"),
+        _nightly("Q1, rows shuffled each night", shuffled.format),
+        _nightly("Q1, a new timestamp in every row", stamped.format),
+        *_cannot_help(),
+    ]
+
+
+def _unstored(query: str) -> Pair:
+    pair = sql.pair(query)
+    if "stores nothing" not in " ".join(harness.report()["notes"]):
+        sys.exit(f"refold does not say that it stores nothing for {query}")
+    return pair
+
+
+def _not_stored(case: str, query: str) -> list[Row]:
+    firsts, edits = [], []
+    for _ in range(_ROUNDS):
+        harness.remove(harness.CACHE)
+        firsts.append(_unstored(query))
+        tpch.edit(tpch.LINEITEM, 0.5)
+        edits.append(Pair(sql.refold(query).seconds, firsts[-1].theirs))
+    return [
+        sql.slower(f"{case}, first run", firsts, 1.25),
+        sql.slower(f"{case}, after an edit", edits, 1.25),
+    ]
+
+
+def _nightly(case: str, rows: Callable[[int], str]) -> Row:
+    """From the third night on, since it takes two to tell."""
+    q1, pairs = tpch.query(1, _EXPORT.name), []
+    for night in range(2 + _ROUNDS):
+        sql.prepare(f"COPY ({rows(night)}) TO '{_EXPORT}'")
+        if night < 2:
+            sql.refold(q1, first=not night)
+        else:
+            pairs.append(_unstored(q1))
+    _EXPORT.unlink()
+    return sql.slower(case, pairs, 1.25)
+
+
+def _cannot_help() -> list[Row]:
+    database = WORK / "orders.duckdb"
+    database.unlink(missing_ok=True)
+    sql.prepare(f"ATTACH '{database}' AS d; CREATE TABLE d.o AS FROM 'tpch/orders.csv'")
+    attached = "ATTACH 'orders.duckdb' AS d; SELECT sum(o_totalprice) FROM d.o"
+    latin = "SELECT sum(s_acctbal) FROM read_csv('tpch/supplier.csv', encoding='latin-1')"
+    rows = []
+    for case, query in [("a table in a DuckDB file", attached), ("6 MB of Latin-1 CSV", latin)]:
+        pairs = []
+        for _ in range(11):
+            # Else the last run's output would be served.
+            (WORK / "ours.csv").unlink(missing_ok=True)
+            pairs.append(sql.pair(query))
+        more = median(ours - theirs for ours, theirs in pairs)
+        measured = f"{more:.2f} s more than DuckDB's {median(p.theirs for p in pairs):.2f} s"
+        rows.append(Row(f"cannot help: {case}", measured, "at most 0.15 s", more <= 0.15))
+    database.unlink()
+    return rows
