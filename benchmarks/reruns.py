@@ -43,7 +43,8 @@ def measure(text: bytes, more: bytes) -> list[Row]:
     ]
     for case, (_, target) in edits.items():
         gains = [whole / part for whole, part in zip(firsts, reruns[case], strict=True)]
-        measured = f"{median(reruns[case]):.2f} s, {harness.spread(gains, '.1f')} faster than the first run"
+        gain = harness.spread(gains, ".1f")
+        measured = f"{median(reruns[case]):.2f} s, {gain} faster than the first run"
         rows.append(Row(case, measured, f"{target}×", median(gains) >= target))
     share = cache_size / len(text)
     return [

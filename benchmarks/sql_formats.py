@@ -19,8 +19,8 @@ _LOG_LINES = """
         '10.%d.%d.%d - - [%s +0000] "GET /shop/item/%d?page=%d HTTP/1.1" %d %d "%s" "%s"',
         h % 7, h % 251, h % 241,
         strftime(TIMESTAMP '2026-03-01' + to_seconds(86400 * i / {lines}), '%d/%b/%Y:%H:%M:%S'),
-        h % 50021, h % 9, [200, 200, 200, 200, 301, 304, 404, 500][(h // 7 % 8 + 1)::INT], h % 90001,
-        'https://shop.example/list/' || h % 397,
+        h % 50021, h % 9, [200, 200, 200, 200, 301, 304, 404, 500][(h // 7 % 8 + 1)::INT],
+        h % 90001, 'https://shop.example/list/' || h % 397,
         ['Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0', 'curl/8.14.1',
          'Mozilla/5.0 (compatible, examplebot/2.1)'][(h % 3 + 1)::INT])
     FROM (SELECT i, hash(i) AS h FROM range({day} * {lines}, ({day} + 1) * {lines}) t(i))"""

@@ -43,6 +43,46 @@ def test_a_file_gives_the_same_however_it_was_saved(desk, saved):
     assert run.report.tasks_run > 5
 
 
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (text() + ",,\n", "nothing but delimiters"),
+        (text() + "Total,,6000\n", "line 3002 seems to be a row of totals"),
+        (text(", "), "delim=', '"),
+        ("Sales,,\n" + text(), "If it is a title"),
+    ],
+    ids=["empty rows", "totals", "spaces", "a padded title"],
+)
+def test_what_duckdb_reads_otherwise_than_a_person_gets_a_warning(desk, content, warning):
+    desk.write("t.csv", content)
+
+    [given] = desk.agrees("SELECT count(*) FROM 't.csv'").report.warnings
+
+    assert warning in given
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.csv", "name,n\na,N/A\nb,2\n", "n is text because of 'N/A' in t.csv, line 2"),
+        ("t.csv", "name;n\na;1\nb;2,5\n", "decimal_separator=','"),
+        ("t.csv", "name,n\n", "has no values"),
+        ("t.csv", "sep=;\n" + text(";"), "skip=1"),
+        ("t.csv", text().replace("1\n", "1\r\n"), "CRLF"),
+        ("t.jsonl", '{"name":"a","n":1}\n{"name":"b","n":"-"}\n', "'-' in t.jsonl, line 2"),
+        ("t.jsonl", '{"name":"a","n":"1"}\n', "n is text because of '1'"),
+    ],
+    ids=["N/A", "decimal comma", "no rows", "sep", "line ends", "JSON", "quoted"],
+)
+def test_a_failure_names_its_cause_in_the_file(desk, name, content, cause):
+    desk.write(name, content)
+
+    message = desk.error(TOTALS.format(f"'{name}'"))
+
+    assert cause in message
+    assert "column name" not in message
+
+
 def test_line_breaks_in_quotes_and_bare_quotes_stay_in_their_fields(desk):
     notes = ['"a\nb,c\n1,2,3\n"', "5'11\"", '"say ""hi"""', '"' + "long\n" * 900 + '"', "plain"]
     rows = [(i, notes[i % 5 if i % 97 == 3 else i % 3], i) for i in range(3000)]

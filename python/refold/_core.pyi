@@ -111,7 +111,7 @@ def mark_records(
 def survey_csv(
     file: IO[bytes], span: _Piece, layout: object, values: tuple[Sequence[str], bool, str]
 ) -> tuple[int, list[bool], list[_Forms], _Problem]:
-    """Lines, flags (records, multiline, quoted, other quotes), and the forms of each column.
+    """Lines, the flags of the core's `Survey` in their order, and the forms of each column.
 
     `values` are the strings for NULL, whether they count in quotes, and the decimal separator.
     """

@@ -116,10 +116,11 @@ fn survey_csv(
     span: Span,
     layout: Layout,
     values: Values,
-) -> PyResult<(u64, [bool; 4], Vec<Sightings>, Trouble)> {
+) -> PyResult<(u64, [bool; 5], Vec<Sightings>, Trouble)> {
     let values = csv_values(values);
     let found = with_piece(file, span, |piece| csv::survey(piece, &layout.into(), &values))?;
-    let flags = [found.has_records, found.multiline, found.quoted, found.other_quotes];
+    let flags =
+        [found.has_records, found.multiline, found.quoted, found.other_quotes, found.empty_rows];
     Ok((found.lines, flags, found.columns.iter().map(sightings).collect(), trouble(found.problem)))
 }
 

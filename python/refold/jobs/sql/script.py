@@ -235,8 +235,8 @@ class Script:
 
 
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
-    """DuckDB's message, without its quotation from a query that refold wrote."""
-    message = str(error).partition("\n\nLINE ")[0].partition("\n\n  file = ")[0].rstrip()
+    """DuckDB's message, without its long lists and its quotation from a query that refold wrote."""
+    message = re.split(r"\n\nLINE |\n\n  file = |\n\tCandidate functions:", str(error))[0].rstrip()
     return RefoldError("\n".join([message, *hints]))
 
 

@@ -3,7 +3,7 @@
 use multiversion::multiversion;
 
 use super::Layout;
-use super::fields::{Fields, unquote};
+use super::fields::{Fields, Record, unquote};
 use super::values::Values;
 use crate::Result;
 use crate::tables::forms::Forms;
@@ -20,6 +20,8 @@ pub struct Survey {
     pub quoted: bool,
     /// Some field is in the other kind. Once there are double quotes, single ones are not sought.
     pub other_quotes: bool,
+    /// Some record is nothing but delimiters.
+    pub empty_rows: bool,
     pub problem: Option<Problem>,
 }
 
@@ -35,6 +37,9 @@ pub fn survey(piece: &Piece, layout: &Layout, values: &Values) -> Result<Survey>
         survey.multiline |= fields.multiline;
         survey.quoted |= fields.quoted;
         survey.has_records |= fields.records().next().is_some();
+        let last = layout.width - 1;
+        let is_empty = |record: Record| record.span(0, last).is_some_and(|all| all.len() == last);
+        survey.empty_rows |= last > 0 && fields.records().any(is_empty);
         if !survey.other_quotes && (!survey.quoted || layout.quote != Some(b'"')) {
             survey.other_quotes = has_other_quotes(block, layout);
         }

@@ -3,17 +3,17 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any, ClassVar
 
 from refold import _core
 from refold.engine.job import Split
 from refold.errors import RefoldError
 from refold.inputs.source import Piece, Source
-from refold.jobs.sql import syntax
 from refold.jobs.sql.database import Worker
 from refold.jobs.sql.syntax import UnsupportedError
-from refold.jobs.sql.tables import csv_split, csv_types, layout, survey
+from refold.jobs.sql.tables import advice, csv_split, csv_types, layout, survey
+from refold.jobs.sql.tables.advice import Seen
 from refold.jobs.sql.tables.csv_types import Sample
 from refold.jobs.sql.tables.layout import Layout
 from refold.jobs.sql.tables.survey import Finding, Problem
@@ -36,7 +36,7 @@ _UNDETECTED = {"delim": ",", "quote": '"', "escape": '"', "header": False, "skip
 _NUMERIC_FORMAT = re.compile(
     r"%-?[dmyY]([-/. ])%-?[dmyY]\1%-?[dmyY]([ T]%-?[HI]:%M\W*(%[Sfpz]\W*)*Z?)?"
 )
-_FLAGS = ("has records", "multiline", "quoted", "other quotes")
+_FLAGS = ("has records", "multiline", "quoted", "other quotes", "empty rows")
 
 
 class CsvTable(Table):
@@ -152,6 +152,9 @@ class CsvTable(Table):
         where, one = problem.describe(self.paths), self._layouts[problem.file]
         if problem.fault != "fields" or one.pad or self._suggests_other_layout(problem):
             return UnsupportedError(where)
+        if self._line(problem.file, 0).lstrip(b"\xef\xbb\xbf").startswith(b"sep="):
+            path = self.paths[problem.file]
+            return RefoldError(f"{path} starts with a line `sep=`. Use read_csv with skip=1.")
         # DuckDB would often read such a file as one column, or skip the rows above this one.
         return RefoldError(
             f"{where}, where the other rows have {len(one.names)}.\n"
@@ -161,71 +164,44 @@ class CsvTable(Table):
 
     def _suggests_other_layout(self, problem: Problem) -> bool:
         """Whether the line may be a comment, or fits the first line by another delimiter."""
-        with (
-            self.sources[problem.file].open() as raw,
-            open(raw.fileno(), "rb", closefd=False) as file,
-        ):
-            first = file.readline()
-            line = next(itertools.islice(itertools.chain([first], file), problem.line, None), b"")
+        first, line = (self._line(problem.file, number) for number in (0, problem.line))
         others = b"" if "delim" in self._given else b",;|\t"
         own = self._layouts[problem.file].delimiter.encode()
         fits = (0 < line.count(d) == first.count(d) for d in others.replace(own, b""))
         return line.startswith(b"#") or any(fits)
 
+    def _line(self, file: int, number: int) -> bytes:
+        with self.sources[file].open() as raw, open(raw.fileno(), "rb", closefd=False) as lines:
+            return next(itertools.islice(lines, number, None), b"")
+
     def _warn_of_doubts(self, columns: dict[str, str]) -> None:
-        warn = self.work.report.warn_of_input
-        for name, kind in columns.items():
-            option = f"{kind.lower()}format"
+        doubts: list[str] = []
+        for name, seen in self._seen().items():
+            option = f"{columns.get(name, '').lower()}format"
             pattern = "" if option in self._given else self._formats.get(option, "")
-            forms = [form for _, forms in self._forms(name) for form in forms] if pattern else []
-            dates = [re.split(r"\D+", form.strip())[:3] for form in forms]
-            is_certain = pattern.startswith(("%d", "%m")) and any("13" in d[:2] for d in dates)
-            if forms and not pattern.startswith("%Y") and not is_certain:
-                warn(
-                    f"the order of day, month and year in {name} of {self.name} is a guess: "
-                    f"{pattern}. Give read_csv a {option} to say which it is."
-                )
+            doubts += advice.on_column(name, seen, pattern, option)
         for one, path in dict(zip(self._layouts, self.paths, strict=True)).items():
-            unnamed = sum(bool(re.fullmatch(r"column\d+", name)) for name in one.names)
-            if one.header and unnamed > max(1, len(one.names) // 2) and "skip" not in self._given:
-                warn(
-                    f"the header of {path} is mostly empty. If it is a title, give read_csv skip=1."
+            doubts += advice.on_layout(one, path, self._given)
+        if empty := [self.paths[found["file"]] for found in self._findings if found["empty rows"]]:
+            doubts.append(f"{empty[0]} has rows of nothing but delimiters, which count as NULLs")
+        for doubt in doubts:
+            self.work.report.warn_of_input(doubt)
+
+    def _seen(self) -> dict[str, list[Seen]]:
+        seen: dict[str, list[Seen]] = {}
+        for finding in self._findings:
+            names, path = Layout.of(finding["layout"]).names, self.paths[finding["file"]]
+            for name, forms in zip(names, finding["columns"], strict=False):
+                seen.setdefault(name, []).extend(
+                    Seen(form, value, f"{path}, line {line + 1}")
+                    for form, (line, value) in forms.items()
                 )
+        return seen
 
-    def _forms(self, name: str) -> list[tuple[Finding, survey.Forms]]:
-        return [
-            (finding, forms)
-            for finding in self._findings
-            for own, forms in zip(
-                Layout.of(finding["layout"]).names, finding["columns"], strict=False
-            )
-            if own == name
-        ]
-
-    def hint(self, names: Iterable[str]) -> list[str]:
-        return [
-            hint for n in names if self.stored.get(n) == "VARCHAR" and (hint := self._why_text(n))
-        ]
-
-    def _why_text(self, name: str) -> str | None:
-        """Names the odd value in a column that holds numbers or dates."""
-        seen = [
-            (form, f"{example!r} in {self.paths[finding['file']]}, line {line + 1}", example)
-            for finding, forms in self._forms(name)
-            for form, (line, example) in forms.items()
-        ]
-        numeric = [one for one in seen if re.search(r"\d", one[0])]
-        odd = [one for one in seen if one not in numeric or re.match(r"[-+ ]?0\d+$|\+", one[0])]
-        if not numeric or len(seen) < 2 or "all_varchar" in self._given:
+    def why_text(self, name: str) -> str | None:
+        if self._given.keys() & {"all_varchar", "columns"}:
             return None
-        form, where, example = (odd or seen[-1:])[0]
-        remedy = (
-            f"To choose its type, use read_csv(..., types={{{syntax.literal(name)}: '...'}})."
-            if re.search(r"\d", form)
-            else "If that stands for a missing value, use "
-            f"read_csv(..., nullstr={syntax.literal([*self._nulls, example])})."
-        )
-        return f"The column {name} is text because of {where}. {remedy}"
+        return advice.why_text(name, self._seen().get(name, ()), self._nulls)
 
     def _context(self, index: int) -> object:
         return self._layouts[index]

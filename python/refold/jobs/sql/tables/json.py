@@ -14,7 +14,7 @@ from refold.inputs.source import Piece
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import VERSION, Worker
 from refold.jobs.sql.syntax import UnsupportedError
-from refold.jobs.sql.tables import survey
+from refold.jobs.sql.tables import advice, survey
 from refold.jobs.sql.tables.csv_types import MOMENT
 from refold.jobs.sql.tables.reference import EVERY_ROW
 from refold.jobs.sql.tables.survey import Finding
@@ -48,7 +48,7 @@ class JsonTable(Table):
         findings, problem = survey.survey(self, _Surveyor(), "json")
         if problem:
             raise UnsupportedError(problem.describe(self.paths))
-        root = findings[0]["root"]
+        root = self._root = findings[0]["root"]
         for finding in findings[1:]:
             _add(root, finding["root"], 0)
         if not root["members"] and "columns" not in options:
@@ -75,6 +75,16 @@ class JsonTable(Table):
         fixed = {"format": "newline_delimited", "hive_partitioning": False, **EVERY_ROW["json"]}
         reader = syntax.call("read_json", path, options | fixed)
         return dict(self.work.database.main.describe(f"FROM {reader}"))
+
+    def why_text(self, name: str) -> str | None:
+        strings = self._root["members"].get(name, {}).get("strings")
+        if not strings or "columns" in self.reference.options:
+            return None
+        seen = [
+            advice.Seen(form, value, self.name + f", line {line + 1}" * (len(self.paths) == 1))
+            for form, (line, value) in strings.items()
+        ]
+        return advice.why_text(name, seen, None)
 
     def _reading(self) -> dict[str, object]:
         return {name: value for name, value in self._options().items() if name in _ON_READING}

@@ -102,7 +102,12 @@ def detect(
         if is_alike and head.startswith(layout.lead.encode()):
             return layout
     with source.open() as file:
-        layout = _likeliest(connection, path_of(file), {**options, "sample_size": 1})
+        try:
+            layout = _likeliest(connection, path_of(file), {**options, "sample_size": 1})
+        except UnsupportedError:
+            if 0 < head.count(b"\r\n") < head.count(b"\n"):
+                raise UnsupportedError("some of its lines end in CRLF, and others in LF") from None
+            raise
         file.seek(0)
         lead = _lead(file.read(min(source.size, _LONGEST_LEAD)), layout)
     # The top of a file may have no quotes, or no quote inside them, where the rest has.

@@ -109,9 +109,9 @@ class Table(abc.ABC):
     def confirm(self, split: Split) -> None:  # noqa: B027
         """Called once DuckDB has read `split`. Raises if that was not what the scan saw."""
 
-    def hint(self, names: Iterable[str]) -> list[str]:
-        """Sentences on those of these columns whose types may come as a surprise."""
-        return []
+    def why_text(self, name: str) -> str | None:
+        """A sentence on why a column is neither a number nor a date."""
+        return None
 
     def offer_filename(self) -> bool:
         """Add the column `filename`, unless there is one."""
