@@ -10,7 +10,7 @@ from benchmarks.sql_harness import Pair
 from refold.jobs.sql.request import macros
 
 _ROUNDS = 3
-_DAYS, _LINES_A_DAY = 30, 100_000
+_DAYS = 30
 _LOG_REPORT = """
     SELECT ts::DATE AS day, status, count(*), sum(bytes), count(*) FILTER (user_agent LIKE '%bot%')
     FROM read_access_log('logs/access.log*') GROUP BY ALL ORDER BY ALL"""
@@ -28,10 +28,10 @@ _LOG_LINES = """
 
 def measure() -> list[Row]:
     tpch.generate()
-    return [*_logs(), *_json_lines(), *_parquet()]
+    return [*_logs(100_000), *_logs(400_000, with_first_runs=False), *_json_lines(), *_parquet()]
 
 
-def _logs() -> list[Row]:
+def _logs(lines_a_day: int, with_first_runs: bool = True) -> list[Row]:
     folder = WORK / "logs"
     harness.remove(folder)
     folder.mkdir()
@@ -42,7 +42,7 @@ def _logs() -> list[Row]:
             os.replace(f"{live}.{age - 1}.gz", f"{live}.{age}.gz")
         if day:
             (folder / "access.log.1.gz").write_bytes(gzip.compress(live.read_bytes(), 6))
-        lines = _LOG_LINES.format(day=day, lines=_LINES_A_DAY)
+        lines = _LOG_LINES.format(day=day, lines=lines_a_day)
         sql.prepare(f"COPY ({lines}) TO '{live}' (FORMAT csv, HEADER false, QUOTE '')")
 
     def next_day(number: int) -> Pair:
@@ -51,13 +51,14 @@ def _logs() -> list[Row]:
 
     for day in range(_DAYS):
         rotate(day)
-    firsts = _first_runs(_LOG_REPORT, macros())
-    pairs = sql.rounds(_ROUNDS, next_day)
+    case, rows = f"{_DAYS} days of access logs, {lines_a_day:,} lines each", []
+    if with_first_runs:
+        rows.append(sql.slower(f"{case}: first run", _first_runs(_LOG_REPORT, macros())))
+    else:
+        sql.refold(_LOG_REPORT, first=True)
+    rows.append(sql.faster(f"{case}: the next day", sql.rounds(_ROUNDS, next_day), 15))
     harness.remove(folder)
-    return [
-        sql.slower("30 days of access logs, first run", firsts),
-        sql.faster("the next day", pairs, 15),
-    ]
+    return rows
 
 
 def _json_lines() -> list[Row]:
@@ -69,7 +70,7 @@ def _json_lines() -> list[Row]:
         return sql.pair(q1)
 
     rows = [sql.slower("JSON Lines, first run", _first_runs(q1))]
-    rows.append(sql.faster("one row edited", sql.rounds(_ROUNDS, edit)))
+    rows.append(sql.faster("JSON Lines, one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
     return rows
 
@@ -91,7 +92,7 @@ def _parquet() -> list[Row]:
 
     write(0)
     rows = [sql.slower("Parquet, first run", _first_runs(q1))]
-    rows.append(sql.faster("written again with one row edited", sql.rounds(_ROUNDS, edit)))
+    rows.append(sql.faster("Parquet, written again with one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
     original.unlink()
     return rows

@@ -240,6 +240,15 @@ def test_a_row_group_of_parquet_is_a_leaf(desk):
     assert desk.agrees(query, split_size=1).report.tasks_run == 1
 
 
+def test_a_parquet_file_that_a_script_writes_twice_is_read_anew(desk):
+    write = "COPY (FROM range({})) TO 't.parquet';"
+    write += "CREATE TABLE {} AS SELECT count(*) FROM 't.parquet';"
+
+    run = desk.sql(write.format(3, "a") + write.format(5, "b") + "FROM a, b")
+
+    assert run.rows == [(3, 5)]
+
+
 def test_json_that_is_not_lines_is_left_to_duckdb(desk):
     desk.write("t.json", '[\n{"a": 1},\n{"a": 2.5}\n]')
 

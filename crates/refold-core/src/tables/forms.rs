@@ -9,6 +9,8 @@
 use foldhash::HashSet;
 use wide::u8x16;
 
+use super::csv::values::timestamp;
+
 pub const TEXT: &[u8] = b"x";
 /// A column with more forms than this is not looked at any further.
 pub const MOST_FORMS: usize = 256;
@@ -39,6 +41,9 @@ pub struct Sighting {
     pub example: Vec<u8>,
 }
 
+/// What parts date and time, the half of the day with midnight apart, and the fraction's digits.
+type TimestampShape = (u8, u32, Option<usize>);
+
 /// The forms of one column, in the order of their first appearance.
 #[derive(Default)]
 pub struct Forms {
@@ -47,6 +52,7 @@ pub struct Forms {
     has_integer: bool,
     has_decimal: bool,
     has_iso_date: bool,
+    timestamps: Vec<(TimestampShape, Vec<u8>)>,
     settled: bool,
     form: Vec<u8>,
 }
@@ -91,7 +97,7 @@ impl Forms {
     /// Notes `text[..len]`.
     #[inline(never)]
     pub fn note(&mut self, text: &[u8], len: usize, point: u8, line: impl FnOnce() -> u64) {
-        if !self.knows(text, len, point) {
+        if !self.knows(text, len, point) && !self.knows_timestamp(&text[..len]) {
             let mut form = std::mem::take(&mut self.form);
             form_of(&text[..len], point, &mut form);
             self.has_integer |= form == b"1";
@@ -100,6 +106,21 @@ impl Forms {
             self.note_form(&form, &text[..len], line);
             self.form = form;
         }
+    }
+
+    /// Whether `value` is an ISO timestamp like one that was here before.
+    fn knows_timestamp(&mut self, value: &[u8]) -> bool {
+        let Some((start, mut rest)) = value.split_at_checked(19) else { return false };
+        if start[0] == b'0' || timestamp(start).is_none() {
+            return false;
+        }
+        let fraction = take_one(&mut rest, b".").map(|_| take_digits(&mut rest).len());
+        let shape = (start[10], number(&start[11..13]).div_ceil(12), fraction);
+        let is_known = self.timestamps.iter().any(|(own, suffix)| *own == shape && suffix == rest);
+        if !is_known && self.timestamps.len() < MOST_FORMS / 4 {
+            self.timestamps.push((shape, rest.to_vec()));
+        }
+        is_known
     }
 
     pub(super) fn note_form(&mut self, form: &[u8], value: &[u8], line: impl FnOnce() -> u64) {
@@ -295,4 +316,33 @@ fn number(digits: &[u8]) -> u32 {
 
 fn push_number(form: &mut Vec<u8>, value: u32, width: usize) {
     form.extend((0..width as u32).rev().map(|place| b'0' + (value / 10u32.pow(place) % 10) as u8));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NUMBER: &str = "-?[019]{0,3}(\\.[05]{0,2})?";
+    const MOMENT: &str =
+        "[012]000-[01][0-3]-[0-3][019]([ T][012][0-4]:[056]0:[056]9(\\.[05]{0,7})?(Z|\\+0[12])?)?";
+
+    proptest! {
+        #[test]
+        fn the_shortcuts_miss_no_form(
+            values in prop_oneof![
+                prop::collection::vec(NUMBER, 1..40),
+                prop::collection::vec(MOMENT, 1..200),
+            ],
+        ) {
+            let (mut quick, mut plain, mut form) = (Forms::default(), Forms::default(), Vec::new());
+            for (line, value) in (0..).zip(&values) {
+                quick.note(format!("{value},{}", "1".repeat(16)).as_bytes(), value.len(), b'.', || line);
+                form_of(value.as_bytes(), b'.', &mut form);
+                plain.note_form(&form, value.as_bytes(), || line);
+            }
+            prop_assert_eq!(quick.seen, plain.seen);
+        }
+    }
 }

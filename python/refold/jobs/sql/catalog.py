@@ -4,6 +4,10 @@ DuckDB reads a view's files as it creates the view. So definitions that read fil
 they are put into the queries that use them, and DuckDB gets them only if it must go on alone.
 """
 
+import fnmatch
+import os
+from collections.abc import Sequence
+
 from refold.jobs.sql import expand, plain, request, statements
 from refold.jobs.sql.expand import Expanded
 from refold.jobs.sql.statements import Kind, Statement
@@ -46,6 +50,25 @@ class Catalog:
                 typed = None if statement.kind is Kind.TABLE_MACRO else tables
                 self._main.execute(plain.with_all_rows(statement, typed, self._main))
                 self.made.add(name)
+
+
+def stays_as_loaded(script: Sequence[Statement], index: int, load: Expanded) -> bool:
+    """Whether the table that the statement at `index` loads is as good as a view of its files."""
+    later = script[index + 1 :]
+    used = {word for statement in script[: index + 1] for word in statement.words()}
+    patterns = [os.path.abspath(p) for one in load.references.values() for p in one.patterns]
+
+    def may_change_it(statement: Statement) -> bool:
+        if statement.kind is Kind.COPY:
+            path = statement.target and os.path.abspath(statement.target)
+            return not path or any(fnmatch.fnmatch(path, pattern) for pattern in patterns)
+        changes = statement.kind in (Kind.SETTING, Kind.INSERT, Kind.OTHER)
+        return changes or statement.name in used - {""}
+
+    words = {word for statement in later for word in statement.words()}
+    return (
+        script[index].name in words and "rowid" not in words and not any(map(may_change_it, later))
+    )
 
 
 def _replaces(statement: Statement) -> bool:

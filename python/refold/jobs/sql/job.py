@@ -8,14 +8,6 @@ from refold.engine.job import Verdict
 from refold.inputs.tree import Node
 from refold.jobs.sql.work import Work
 
-# A task starts in about 3 ms, and parses some 300 kB in each further one.
-_SMALLEST_LIMIT, _LARGEST_LIMIT = 256 << 10, 32 << 20
-
-
-def split_limit(size: int) -> int:
-    """A power of two, so that it seldom moves, of at most a 64th of a table of `size` bytes."""
-    return min(max(1 << (size // 128).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
-
 
 class Identity(NamedTuple):
     """Known in full before any task runs."""
@@ -34,12 +26,17 @@ class TableJob:
     batch_size = 0
 
     def __init__(
-        self, work: Work, parts: object, size: int, shares_splits: bool, reasons: Sequence[str] = ()
+        self,
+        work: Work,
+        parts: object,
+        split_limit: int,
+        shares_splits: bool,
+        reasons: Sequence[str] = (),
     ) -> None:
         self.work = work
         name = digest(b"sql", ascii(parts).encode())
         self.identity = Identity(name, work.options.refresh, reasons)
-        self.split_limit = split_limit(size)
+        self.split_limit = split_limit
         self.shares_splits = shares_splits
 
     def choose(self, node: Node) -> Verdict:

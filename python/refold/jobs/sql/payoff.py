@@ -8,7 +8,6 @@ from refold.inputs.tree import Node
 from refold.jobs.sql import syntax
 from refold.jobs.sql.cut.cutter import Cut
 from refold.jobs.sql.cut.step import Shape
-from refold.jobs.sql.job import split_limit
 from refold.jobs.sql.step_job import StepJob
 from refold.jobs.sql.syntax import Tree
 from refold.jobs.sql.tables.table import Table
@@ -102,7 +101,7 @@ class Churn:
             self._run.remember(self._label, list(self._splits()))
 
     def _splits(self) -> dict[str, int]:
-        rules = Rules(split_limit(self._table.size), False, lambda _: None)
+        rules = Rules(self._table.split_limit(), False, lambda _: None)
         steps = walk(plan(self._table.tree(), rules))
         nodes: list[Node] = [step.node for step in steps if isinstance(step, Map)]
         return {node.name[:6].hex(): node.size for node in nodes}

@@ -1,12 +1,12 @@
 """One query: opens its file tables, runs its steps, and gives the SQL that finishes it."""
 
 import functools
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 import duckdb
 
 from refold.cache.store import Result
-from refold.jobs.sql import explain, payoff, results, syntax
+from refold.jobs.sql import explain, hints, payoff, results, syntax
 from refold.jobs.sql.cut.cutter import Cut, Cutter
 from refold.jobs.sql.cut.groups import Groups
 from refold.jobs.sql.cut.step import Step, over_nothing
@@ -52,30 +52,10 @@ class Query:
 
     def hints(self) -> list[str]:
         """What may explain why DuckDB refuses the query."""
-        names = mentions(self.tree)
-        texts = {
-            (table, name): table.why_text(name)
-            for table in self._tables.values()
-            for name, kind in table.stored.items()
-            if kind in ("VARCHAR", "JSON") and name.lower() in names
-        }
-        other = self._complaint(texts.keys())
-        hints = [
-            why for one, why in texts.items() if self._complaint(texts.keys() - {one}) != other
+        return [
+            *hints.on_text(self._sql, mentions(self.tree), self._tables, self._main),
+            *self.opened.reasons(),
         ]
-        return [*filter(None, hints), *self.opened.reasons()]
-
-    def _complaint(self, untyped: Set[tuple[Table, str]]) -> str | None:
-        """DuckDB's objection to the query, if those columns could have any type."""
-        empty = {}
-        for stub, table in self._tables.items():
-            types = table.columns | {name: '"NULL"' for own, name in untyped if own is table}
-            empty[stub] = results.no_rows(list(types.items()))
-        try:
-            self._main.describe(syntax.fill(self._sql, empty))
-        except duckdb.Error as error:
-            return first_line(error)
-        return None
 
     def incremental(self, is_volatile: bool, is_output: bool) -> str:
         """SQL that gives the answer from the steps' results. In a dry run it gives no rows.

@@ -1,6 +1,5 @@
 """Runs a script's statements in order: with stored results where it can, else on DuckDB alone."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -10,10 +9,9 @@ import duckdb
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.paths import Found
 from refold.jobs.sql import explain, parameters, plain, statements, syntax
-from refold.jobs.sql.catalog import Catalog
+from refold.jobs.sql.catalog import Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
-from refold.jobs.sql.expand import Expanded
 from refold.jobs.sql.functions import Functions
 from refold.jobs.sql.query import Query
 from refold.jobs.sql.statements import Kind, Statement
@@ -93,7 +91,9 @@ class Script:
             return self._alone(statement, None, set(catalog.deferred))
         if not expanded.references:
             return self._alone(statement, None)
-        if catalog.may_defer(statement) and (kind is Kind.VIEW or self._is_lazy(index, expanded)):
+        is_load = kind is Kind.TABLE and is_row_wise(expanded.tree, self._functions)
+        is_lazy = is_load and stays_as_loaded(self.statements, index, expanded)
+        if catalog.may_defer(statement) and (kind is Kind.VIEW or is_lazy):
             catalog.deferred[statement.name] = statement
             return None
         if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
@@ -106,24 +106,8 @@ class Script:
         reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
         return bool(reads_files) and self._catalog.may_defer(macro)
 
-    def _is_lazy(self, index: int, expanded: Expanded) -> bool:
-        """A table that only loads files can be a view of them, if nothing changes either."""
-        statement, later = self.statements[index], self.statements[index + 1 :]
-        patterns = [p for one in expanded.references.values() for p in one.patterns]
-        used = {word for s in self.statements[: index + 1] for word in s.words()}
-        targets = [_target(s) for s in later if s.kind is Kind.COPY]
-        return (
-            statement.kind is Kind.TABLE
-            and is_row_wise(expanded.tree, self._functions)
-            and any(statement.name in s.words() for s in later)
-            and not any(s.kind in (Kind.SETTING, Kind.INSERT, Kind.OTHER) for s in later)
-            and not any(s.name in used for s in later if s.name and s.kind is not Kind.COPY)
-            and not any("rowid" in s.words() for s in later)
-            and all(target and not _matches(target, patterns) for target in targets)
-        )
-
     def _note_target(self, statement: Statement) -> None:
-        target = _target(statement)
+        target = statement.target
         many = {"partition_by", "per_thread_output", "file_size_bytes", "append"}
         if not target or statement.words() & many or target.startswith("/dev/") or "://" in target:
             self.is_repeatable = False
@@ -251,12 +235,3 @@ def _split(text: str, work: Work) -> list[Statement]:
         raise UsageError("there is no query")
     work.database.parameters.update(parameters.settled(work.database.parameters, script))
     return script
-
-
-def _target(copy: Statement) -> str | None:
-    tokens = statements.tokenize(copy.text[copy.spans["target"][0] :])
-    return tokens[0].string
-
-
-def _matches(path: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatch(os.path.abspath(path), os.path.abspath(p)) for p in patterns)

@@ -68,6 +68,11 @@ class Statement(NamedTuple):
         """What it creates or copies, in lower case."""
         return "".join(token.word or token.text for token in tokenize(self.part("name")))
 
+    @property
+    def target(self) -> str | None:
+        """The path to which a COPY writes, if it is spelt out."""
+        return tokenize(self.text[self.spans["target"][0] :])[0].string
+
     def words(self) -> set[str]:
         return {token.word for token in self.tokens}
 

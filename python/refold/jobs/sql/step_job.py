@@ -58,7 +58,7 @@ class StepJob(TableJob):
         before = work.run.recall(f"step{self.label}") or self.marks
         changed = [name for name, mark in self.marks.items() if before[name] != mark]
         reasons = [_REASONS[name].format(table.name) for name in changed]
-        super().__init__(work, parts, table.size, table.shares_splits(self._used), reasons)
+        super().__init__(work, parts, table.split_limit(), table.shares_splits(self._used), reasons)
 
     def evaluate(self, keep: bool) -> list[Result]:
         if not keep:

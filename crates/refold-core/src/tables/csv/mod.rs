@@ -6,7 +6,7 @@ mod fields;
 mod machine;
 mod project;
 mod survey;
-mod values;
+pub(super) mod values;
 
 pub use boundaries::mark_records;
 pub use columns::Columns;

@@ -98,7 +98,7 @@ pub(super) fn date(text: &[u8]) -> Option<i32> {
 }
 
 /// Microseconds since 1970, of `2000-12-31 23:59:59.999999` with or without the fraction.
-pub(super) fn timestamp(text: &[u8]) -> Option<i64> {
+pub fn timestamp(text: &[u8]) -> Option<i64> {
     let (day, [b' ' | b'T', time @ ..]) = text.split_at_checked(10)? else { return None };
     let [_, _, b':', _, _, b':', _, _, rest @ ..] = time else { return None };
     let (hour, minute, second) = (digits(&time[..2])?, digits(&time[3..5])?, digits(&time[6..8])?);

@@ -78,6 +78,10 @@ class ParquetTable(Table):
             if settled:
                 self._stamps[source.path] = stamp
 
+    def split_limit(self) -> int:
+        """Each task parses the file's footer, which takes as long as a row group does."""
+        return 8 * super().split_limit()
+
     def _context(self, index: int) -> object:
         file = self._described[self.sources[index]]
         return file["schema"], file["names"]

@@ -79,7 +79,9 @@ class _SurveyJob(TableJob):
     merges = True
 
     def __init__(self, table: Table, surveyor: Surveyor, identity: object) -> None:
-        super().__init__(table.work, ("survey", identity), table.size, table.shares_splits())
+        super().__init__(
+            table.work, ("survey", identity), table.split_limit(), table.shares_splits()
+        )
         self._surveyor = surveyor
 
     def map(self, splits: Sequence[Split]) -> list[Result]:

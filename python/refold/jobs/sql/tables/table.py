@@ -20,6 +20,8 @@ from refold.jobs.sql.work import Work
 # A file that shares a split is computed again when its neighbours change, as they do in every log
 # rotation. So files share only where a task for each would cost far more than their content.
 _MANY_FILES, _TINY_FILE = 256, 64 << 10
+# A task starts in about 3 ms, and parses some 300 kB in each further one.
+_SMALLEST_LIMIT, _LARGEST_LIMIT = 256 << 10, 32 << 20
 # DuckDB also takes text such as 'false' for these.
 _SWITCHES = {"union_by_name", "auto_detect", "allow_quoted_nulls", "null_padding", "ignore_errors"}
 
@@ -63,6 +65,10 @@ class Table(abc.ABC):
     @property
     def size(self) -> int:
         return sum(source.size for source in self.sources)
+
+    def split_limit(self) -> int:
+        """A power of two, so that it seldom moves, of at most a 64th of the table."""
+        return min(max(1 << (self.size // 128).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
 
     @abc.abstractmethod
     def _detect(self) -> dict[str, str]:
