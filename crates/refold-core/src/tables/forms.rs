@@ -116,7 +116,8 @@ impl Forms {
         }
         let fraction = take_one(&mut rest, b".").map(|_| take_digits(&mut rest).len());
         let shape = (start[10], number(&start[11..13]).div_ceil(12), fraction);
-        let is_known = self.timestamps.iter().any(|(own, suffix)| *own == shape && suffix == rest);
+        let is_known =
+            self.timestamps.iter().any(|(own, suffix)| *own == shape && is_same(suffix, rest));
         if !is_known && self.timestamps.len() < MOST_FORMS / 4 {
             self.timestamps.push((shape, rest.to_vec()));
         }
@@ -296,6 +297,12 @@ pub(super) fn is_date(year: u32, month: u32, day: u32) -> bool {
     let days =
         DAYS.get(month as usize).map_or(0, |&days| u32::from(days) + u32::from(leap && month == 2));
     (1..=days).contains(&day)
+}
+
+/// With AVX-512, `memcmp` is slow on an empty vector, whose address is not mapped.
+#[inline(always)]
+pub(super) fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
 }
 
 fn take_one(rest: &mut &[u8], among: &[u8]) -> Option<u8> {

@@ -2,7 +2,7 @@
 
 use super::Layout;
 use super::fields::unquote;
-use crate::tables::forms::is_date;
+use crate::tables::forms::{is_date, is_same};
 
 /// How fields are read as values.
 pub struct Values {
@@ -15,7 +15,7 @@ pub struct Values {
 impl Values {
     #[inline(always)]
     pub(super) fn is_null(&self, text: &[u8], is_quoted: bool) -> bool {
-        (self.quoted_nulls || !is_quoted) && self.nulls.iter().any(|null| null[..] == *text)
+        (self.quoted_nulls || !is_quoted) && self.nulls.iter().any(|null| is_same(null, text))
     }
 
     /// A field's text, or `None` for NULL. `spare` holds it if it had escapes.
