@@ -84,7 +84,7 @@ def _aggregates(rng):
 
 
 def _rows(rng, sales, _):
-    items = rng.choice(["id, s", "n + k AS total, lower(s), d", "* EXCLUDE (x)"])
+    items = rng.choice(["id, s", "n + k AS total, lower(s), d", "* EXCLUDE (x), -x"])
     is_scan = "UNION" not in sales and "DISTINCT" not in sales
     limit = rng.choice(["", " LIMIT 7", " LIMIT 5 OFFSET 300"]) if is_scan else ""
     return f"SELECT {items} FROM {sales}{_where(rng)}{limit}", is_scan

@@ -209,6 +209,14 @@ def test_what_refold_does_not_understand_runs_on_duckdb_with_a_reason(desk):
     assert "parse tree" in run.reasons
 
 
+def test_a_long_union_reuses_and_a_deep_query_runs(desk):
+    union = " UNION ALL ".join(f"FROM 'small.csv' WHERE k = {k}" for k in range(40))
+    assert desk.agrees(f"SELECT count(*) FROM ({union})").rows == [(8,)]
+
+    run = desk.agrees("FROM " + "(FROM " * 150 + "'small.csv'" + ")" * 150, incremental=False)
+    assert "nested too deeply" in run.reasons
+
+
 def test_an_error_that_only_a_split_meets_is_not_the_querys(desk):
     desk.write("odd.csv", "k,v\n1,5\n2,x\n")
     query = "SELECT v FROM (SELECT v::INT AS v, k FROM 'odd.csv') WHERE k IN (SELECT 1)"

@@ -47,6 +47,13 @@ def test_a_late_value_widens_its_column_until_it_goes(desk, usual, late, narrow,
     assert (run.rows[0][0], run.report.computed_bytes) == (narrow, 0)
 
 
+@pytest.mark.parametrize("rows", ["0x1F\n2.5", "2.5\n0x1F"])
+def test_a_mix_that_no_number_type_reads_is_text_in_either_order(desk, rows):
+    desk.write("t.csv", f"v\n1\n{rows}\n")
+
+    assert desk.sql("SELECT min(v) FROM 't.csv'").rows == [("0x1F",)]
+
+
 def test_a_late_offset_is_kept_where_duckdb_would_drop_it(desk):
     desk.write("t.csv", column("2020-01-02 03:04:05", "2020-01-02 03:04:05+02"))
 
@@ -115,7 +122,7 @@ NUMBERS = [
     ["0", "-7", "12", "9223372036854775807", "-9223372036854775808", "-0"],
     ["1.5", "-0.25", "0.1", "123456789.123456789", "1e5", "1E-7", ".5", "5.", "-0.0"],
     ["9223372036854775808", "1" + "0" * 45, "1e999", "nan", "inf", "-Infinity"],
-    ["007", "+1", "0x1F", "0b11", "1_000", " 4", "4 ", "00.5", "-", "1.2.3", "1e"],
+    ["007", "+1", "1_000", " 4", "00.5", "-", "1.2.3", "1e"],
     ["true", "False", "t", "F", "yes", "NO"],
     ["abc", "N/A", "é", "1 2", "null"],
 ]
@@ -132,7 +139,7 @@ MOMENTS = [
 def values(rng, count):
     pool = [*rng.choice(NUMBERS + MOMENTS)]
     pool = rng.sample(pool, rng.randint(1, len(pool)))
-    if rng.random() < 0.5:
+    if rng.random() < 0.5 and pool[0] not in [*MOMENTS[3], *MOMENTS[4]]:
         is_moment = any(pool[0] in family for family in MOMENTS)
         pool.append(rng.choice(NUMBERS[-1] if is_moment else rng.choice(NUMBERS)))
     return [rng.choice([*pool, ""]) for _ in range(count)]

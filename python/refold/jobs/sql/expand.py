@@ -28,7 +28,10 @@ def expand(
 ) -> Expanded:
     """`deferred` are definitions that DuckDB has not seen, and `made` the names that it has."""
     expansion = _Expansion(deferred, made, connection)
-    tree = expansion.query(sql)
+    try:
+        connection.render(tree := expansion.query(sql))
+    except duckdb.SerializationException:
+        raise UnsupportedError("it is nested too deeply") from None
     present = {syntax.stub_of(node, "t") for node in syntax.walk(tree)}
     references = {stub: one for stub, one in expansion.references.items() if stub in present}
     return Expanded(tree, references, expansion.strangers)

@@ -11,6 +11,9 @@ from refold.jobs.sql import syntax
 from refold.jobs.sql.functions import Functions, Nature
 from refold.jobs.sql.syntax import Tree
 
+# Each table of a union has its turn at the whole union's query. With more, each gets its own step.
+_MOST_TABLES = 16
+
 
 def is_stretch(source: Tree, functions: Functions) -> bool:
     """Whether `source` has the shape of one. It may still refer to columns outside it."""
@@ -26,7 +29,13 @@ def is_row_wise(query: Tree, functions: Functions) -> bool:
         return keeps_rows_apart(query, functions) and is_stretch(query["from_table"], functions)
     is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
     is_bare = not (query["modifiers"] or query["cte_map"]["map"])
-    return is_union and is_bare and all(is_row_wise(one, functions) for one in query["children"])
+    is_small = sum(bool(syntax.stub_of(node, "t")) for node in syntax.walk(query)) <= _MOST_TABLES
+    return (
+        is_union
+        and is_bare
+        and is_small
+        and all(is_row_wise(one, functions) for one in query["children"])
+    )
 
 
 def keeps_rows_apart(query: Tree, functions: Functions) -> bool:

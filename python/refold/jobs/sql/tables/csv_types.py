@@ -57,7 +57,9 @@ def column_sample(forms: Forms) -> _Column:
 
 
 def _widest_first(forms: Sequence[str]) -> list[str]:
-    return sorted(forms, key=lambda form: (bool(_INFINITY.match(form)), -len(form), form))
+    """After `0x1F` DuckDB would go on to DOUBLE, which cannot read it."""
+    last = {form for form in forms if _INFINITY.match(form) or re.match("(?i) ?0[xb]", form)}
+    return sorted(forms, key=lambda form: (form in last, -len(form), form))
 
 
 def detect(
