@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import gc
 import resource
 import signal
@@ -19,8 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"refold {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    sql.register(commands.add_parser)
-    stream.register(commands.add_parser)
+    add_parser = functools.partial(
+        commands.add_parser,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    sql.register(add_parser)
+    stream.register(add_parser)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files()

@@ -25,8 +25,6 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="%(prog)s (QUERY | -f FILE) [-o FILE] [options]",
         description="Run DuckDB's SQL over files, and compute only what changed since last time.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.set_defaults(run=_run)
     source = parser.add_mutually_exclusive_group(required=True).add_argument

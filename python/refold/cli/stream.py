@@ -34,8 +34,6 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="%(prog)s -input PATH... -output DIR -mapper CMD [options]",
         description="Run a Hadoop Streaming job, and compute only what changed since last time.",
         epilog=_EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.set_defaults(run=_run)
     add = parser.add_argument_group("Hadoop Streaming's flags").add_argument

@@ -14,7 +14,7 @@ from refold.jobs.sql.statements import Kind, Statement
 from refold.jobs.sql.tables.opening import Tables
 from refold.jobs.sql.work import Work
 
-_BUILT_IN = {"read_lines", "read_access_log"}
+BUILT_IN = {"read_lines", "read_access_log"}
 
 
 class Catalog:
@@ -25,7 +25,7 @@ class Catalog:
         self.made: set[str] = set()
         # Whether definitions end with the script, and a name keeps its meaning until then.
         self.is_private = not any(map(_moves_names, script))
-        if any(statement.calls() & _BUILT_IN for statement in script):
+        if any(statement.calls() & BUILT_IN for statement in script):
             for macro in statements.split(self._main.raw, request.macros()):
                 self.deferred[macro.name] = macro
 
@@ -37,7 +37,7 @@ class Catalog:
         old = self.deferred.get(name)
         is_free = (
             not old
-            or name in _BUILT_IN
+            or name in BUILT_IN
             or (_replaces(statement) and _is_temp(old) == _is_temp(statement))
         )
         return self.is_private and "." not in name and name not in self.made and is_free

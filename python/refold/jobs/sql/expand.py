@@ -17,6 +17,7 @@ from refold.jobs.sql.tables.reference import READERS, Reference
 
 class Expanded(NamedTuple):
     tree: Tree
+    sql: str
     # By stub.
     references: dict[str, Reference]
     # Names that are neither file tables nor the script's own, and may be anything.
@@ -29,12 +30,13 @@ def expand(
     """`deferred` are definitions that DuckDB has not seen, and `made` the names that it has."""
     expansion = _Expansion(deferred, made, connection)
     try:
-        connection.render(tree := expansion.query(sql))
+        tree = expansion.query(sql)
+        rendered = connection.render(tree)
     except duckdb.SerializationException:
         raise UnsupportedError("it is nested too deeply") from None
     present = {syntax.stub_of(node, "t") for node in syntax.walk(tree)}
     references = {stub: one for stub, one in expansion.references.items() if stub in present}
-    return Expanded(tree, references, expansion.strangers)
+    return Expanded(tree, rendered, references, expansion.strangers)
 
 
 def name_of(expression: Tree, connection: Connection) -> str:

@@ -31,8 +31,7 @@ class Query:
         self.opened = Tables(work)
         self._all = {stub: self.opened.open(one) for stub, one in expanded.references.items()}
         self._tables = {stub: t for stub, t in self._all.items() if isinstance(t, Table)}
-        self.tree = expanded.tree
-        self._sql = self._main.render(self.tree)
+        self.tree, self._sql = expanded.tree, expanded.sql
         self._most_groups: str | None = None
         # Whether `incremental` keeps any results.
         self.stores = False

@@ -9,7 +9,7 @@ import duckdb
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.paths import Found
 from refold.jobs.sql import explain, parameters, plain, statements, syntax
-from refold.jobs.sql.catalog import Catalog, stays_as_loaded
+from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
 from refold.jobs.sql.functions import Functions
@@ -22,7 +22,7 @@ from refold.jobs.sql.work import Work
 
 _WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
-_FILE_FUNCTIONS = {*READERS, "read_lines", "read_access_log"}
+_FILE_FUNCTIONS = {*READERS, *BUILT_IN}
 
 
 class Script:
