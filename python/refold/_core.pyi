@@ -1,6 +1,6 @@
 """The Rust core. Lists of chunks are `bytes`, `ENCODED_CHUNK_SIZE` to a chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, TypeAlias, final
 
 VERSION: str
@@ -36,6 +36,16 @@ def scan_compressed(file: IO[bytes], format: str, chunk_size: int, copy: str, ro
 def decompress(file: IO[bytes], format: str, copy: str) -> None: ...
 
 _Span: TypeAlias = tuple[int, int]
+# A piece's offset, size and chunks.
+_Piece: TypeAlias = tuple[int, int, bytes]
+
+def read_span(file: IO[bytes], span: _Piece) -> bytes: ...
+def feed_span(file: IO[bytes], span: _Piece, start: int, pipe: IO[bytes]) -> int | None:
+    """Write the span's bytes from the file's offset `start` on, and give the last of them."""
+
+def drain(pipe: IO[bytes], file: IO[bytes]) -> None: ...
+def new_stretches(earlier: bytes, chunks: bytes) -> list[_Span]:
+    """The start and end of each run of `chunks` that `earlier` lacks."""
 
 @final
 class Tree:
@@ -89,13 +99,12 @@ class Records:
     def aggregate(self, runs: Sequence[str], out: str) -> _Totals: ...
     def report_aggregates(self, runs: Sequence[str], separator: bytes, out: str) -> _Totals: ...
 
-# Tables. A span is a piece's offset, size and chunks, and a layout is a `tables.layout.Layout`.
+# Tables. A layout has the fields of a `tables.layout.Layout`.
 
 TEXT_FORM: str
 MOST_FORMS: int
 MOST_JSON_PLACES: int
 
-_Piece: TypeAlias = tuple[int, int, bytes]
 # The line, the kind of fault, and the number of fields where that is the fault.
 _Problem: TypeAlias = tuple[int, str, int] | None
 # Each form with the line and the value in which it first appears.
@@ -143,6 +152,54 @@ def write_arrow(stream: object, path: str) -> int:
 
 def read_arrow(paths: Sequence[str], rows: int) -> object: ...
 
+# Answers for each line. The core's `answers` module documents each method.
+
+LONGEST_LINE: int
+
+# Whole records, the offset to start at, and the number of their first line.
+_Block: TypeAlias = tuple[bytes, int, int]
+
+def encode_answer(question: bytes, answer: bytes) -> bytes: ...
+
+@final
+class Shape:
+    @staticmethod
+    def lines(delimiter: int | None) -> Shape: ...
+    @staticmethod
+    def csv_field(delimiter: int, width: int, field: int, into: int, json: bool) -> Shape: ...
+    @staticmethod
+    def json_field(field: str, into: str, json: bool) -> Shape: ...
+    def whole(self, bytes: bytes, most: int) -> tuple[int, int]:
+        """The size and the number of the whole records that `bytes` start with."""
+    def refusal(self, answers: Sequence[bytes]) -> tuple[int, str] | None:
+        """The first answer that no record can take, and why."""
+
+@final
+class AnswerIndex:
+    def attach(self, file: IO[bytes]) -> int: ...
+    def count(self) -> int: ...
+    def used(self) -> tuple[int, int]:
+        """The number and the size of the distinct entries that were given out."""
+    def load(
+        self, log: int, start: int, is_stale: Callable[[bytes], object] | None
+    ) -> tuple[int, bool]:
+        """Where the last intact entry ends, and whether the log is damaged."""
+    def append(self, log: int, questions: Sequence[bytes], answers: Sequence[bytes]) -> None: ...
+    def current(
+        self, log: int, start: int, only_used: bool, visit: Callable[[bytes, bytes], object]
+    ) -> None: ...
+    def get(self, question: bytes) -> bytes | None: ...
+    def missing(
+        self, shape: Shape, given: _Block, most: int
+    ) -> tuple[list[tuple[bytes, _Span, int]], int, int]:
+        """Questions with their records' spans and lines, where it stopped, the records passed."""
+    def forget_asked(self) -> None: ...
+    def render(
+        self, shape: Shape, given: _Block, threads: int
+    ) -> tuple[bytes, int, int, list[int], bool]:
+        """The output, where it stopped, the records passed, the offsets of those that lack the
+        field, and whether it stopped for want of an answer."""
+
 # Tracing. The constants are the bits of an access's uses.
 
 EXAMINED: int
@@ -157,5 +214,10 @@ CREATED: int
 class Tracer:
     def attach(self) -> None:
         """Trace every process that the calling thread starts. This cannot be undone."""
-    def accesses(self) -> list[tuple[str, int, tuple[int, int, int, int, int] | None]] | None:
-        """Each path with its uses and its stamp before the first; None if some went unseen."""
+    def accesses(
+        self, only_recent: bool
+    ) -> list[tuple[str, int, tuple[int, int, int, int, int] | None]] | None:
+        """Each path with its uses and its stamp before the first; None if some went unseen.
+
+        `only_recent` leaves out those that were not used since the last call with it.
+        """

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import time
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -75,9 +74,9 @@ def sql(
     folder = None if cache_dir is None else os.fspath(cache_dir)
     flags = append_only, complete_lines, check, refresh, dry_run
     options = Options(folder, jobs, *flags, split_size=split_size)
-    start, report = time.perf_counter(), Report(_Unwatched())
+    report = Report(_Unwatched(), f"refold.sql({query!r})")
     value = to_relation(Request(query, dict(params or {})), options, report)
-    report.seconds = time.perf_counter() - start
+    report.stop_clock()
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=2)
     figures = {field.name: getattr(report, field.name) for field in dataclasses.fields(Figures)}
@@ -85,7 +84,7 @@ def sql(
 
 
 class _Unwatched:
-    def begin(self, size: int) -> None: ...
+    def begin(self, size: int | None) -> None: ...
 
     def advance(self, size: int) -> None: ...
 

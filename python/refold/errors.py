@@ -9,6 +9,14 @@ class UsageError(RefoldError):
     """The arguments are wrong."""
 
 
+class TooManyNewError(RefoldError):
+    """More lines would be sent than `--max-new` allows."""
+
+
+class ReaderGoneError(Exception):
+    """Nobody reads the output any more. The run stops quietly."""
+
+
 class InputChangedError(RefoldError):
     """An input is not what the scan saw. The run starts again."""
 

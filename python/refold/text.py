@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from refold.errors import UsageError
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def parse_size(text: str, setting: str) -> int:
@@ -22,6 +23,18 @@ def parse_size(text: str, setting: str) -> int:
     return size
 
 
+def parse_duration(text: str, setting: str) -> float:
+    """Read `7d`, `12h`, `30m`, `45s` or `2w` as seconds."""
+    spelt = text.strip().lower()
+    try:
+        seconds = float(spelt[:-1]) * _SECONDS[spelt[-1:]]
+    except (ValueError, KeyError):
+        seconds = -1
+    if not seconds >= 0:
+        raise UsageError(f"{setting} must be a time such as 7d, 12h or 30m, not {text!r}")
+    return seconds
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
@@ -34,6 +47,23 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.{2 if seconds < 1 else 1}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def ago(seconds: float) -> str:
+    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length:
+            return f"{counted(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+def excerpt(line: bytes) -> str:
+    """The start of a line, in quotes."""
+    return repr(line[:200].decode(errors="replace").rstrip("\n"))
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would act on or could not encode."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def counted(count: int, noun: str) -> str:

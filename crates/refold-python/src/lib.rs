@@ -1,6 +1,7 @@
 //! `refold._core`: conversions between Python and `refold-core`, and no logic.
 //! Whatever touches bulk data releases the GIL. `python/refold/_core.pyi` documents each name.
 
+mod answers;
 mod runs;
 mod scan;
 mod streaming;
@@ -73,6 +74,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(digest, module)?)?;
     module.add_function(wrap_pyfunction!(digest_file, module)?)?;
     module.add_function(wrap_pyfunction!(exchange, module)?)?;
+    answers::register(module)?;
     scan::register(module)?;
     runs::register(module)?;
     streaming::register(module)?;

@@ -1,12 +1,15 @@
 //! Scanning and trees. Lists of chunks cross the boundary encoded, as `bytes`.
 
 use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use refold_core::chunk::{Chunk, Chunker, Isa};
 use refold_core::digest::Digest;
+use refold_core::paced::{PIPE_SIZE, Paced};
 use refold_core::scan::{self, Codec};
 use refold_core::tree;
 
@@ -71,6 +74,44 @@ fn decompress(file: &Bound<'_, PyAny>, format: &str, copy: PathBuf) -> PyResult<
     detached(py, || scan::decompress(&file, codec, &mut File::create(copy)?))
 }
 
+/// Offset, size and chunks.
+pub type Span = (u64, u64, PyBackedBytes);
+
+#[pyfunction]
+fn read_span(file: &Bound<'_, PyAny>, span: Span) -> PyResult<Vec<u8>> {
+    let (offset, size, chunks) = span;
+    let (py, file, mut out) = (file.py(), duplicate(file)?, Vec::with_capacity(size as usize));
+    let wanted = offset..offset + size;
+    detached(py, || scan::copy_chunks(&file, offset, &Chunk::decode(&chunks)?, wanted, &mut out))?;
+    Ok(out)
+}
+
+#[pyfunction]
+fn feed_span(
+    file: &Bound<'_, PyAny>,
+    span: Span,
+    start: u64,
+    pipe: &Bound<'_, PyAny>,
+) -> PyResult<Option<u8>> {
+    let (offset, size, chunks) = span;
+    let (py, file, mut pipe) = (file.py(), duplicate(file)?, Paced::new(duplicate(pipe)?));
+    let wanted = start.min(offset + size)..offset + size;
+    detached(py, || scan::copy_chunks(&file, offset, &Chunk::decode(&chunks)?, wanted, &mut pipe))
+}
+
+#[pyfunction]
+fn drain(pipe: &Bound<'_, PyAny>, file: &Bound<'_, PyAny>) -> PyResult<()> {
+    let (py, pipe, mut file) = (pipe.py(), Paced::new(duplicate(pipe)?), duplicate(file)?);
+    detached(py, || {
+        Ok(io::copy(&mut BufReader::with_capacity(PIPE_SIZE, pipe), &mut file).map(drop)?)
+    })
+}
+
+#[pyfunction]
+fn new_stretches(py: Python<'_>, earlier: &[u8], chunks: &[u8]) -> PyResult<Vec<(u64, u64)>> {
+    detached(py, || Ok(scan::new_stretches(&Chunk::decode(earlier)?, &Chunk::decode(chunks)?)))
+}
+
 /// Digest, mark, and the bounds of its bytes, its items and its children.
 type NodeFields = (Digest, u64, (u64, u64), (usize, usize), (usize, usize));
 
@@ -110,5 +151,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(scan_appended, module)?)?;
     module.add_function(wrap_pyfunction!(scan_compressed, module)?)?;
     module.add_function(wrap_pyfunction!(decompress, module)?)?;
+    module.add_function(wrap_pyfunction!(read_span, module)?)?;
+    module.add_function(wrap_pyfunction!(feed_span, module)?)?;
+    module.add_function(wrap_pyfunction!(drain, module)?)?;
+    module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
     module.add_class::<Tree>()
 }

@@ -6,7 +6,6 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyCapsule;
 use refold_core::Result;
 use refold_core::chunk::Chunk;
@@ -14,12 +13,11 @@ use refold_core::tables::arrow::{self, FFI_ArrowArrayStream, RecordBatchStreamRe
 use refold_core::tables::forms::{self, Forms};
 use refold_core::tables::{Fault, Piece, Problem, csv, json};
 
+use crate::scan::Span;
 use crate::{detached, duplicate, raise};
 
 const STREAM: &CStr = c"arrow_array_stream";
 
-/// Offset, size and chunks.
-type Span = (u64, u64, PyBackedBytes);
 /// Line, kind of fault, and the number of fields where that is the fault.
 type Trouble = Option<(u64, &'static str, usize)>;
 /// The texts that mean NULL, whether they do in quotes, and the decimal separator.

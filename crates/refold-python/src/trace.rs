@@ -21,8 +21,8 @@ impl Tracer {
         self.0.attach().map_err(raise)
     }
 
-    fn accesses(&self) -> Option<Vec<(OsString, u8, Option<Stamp>)>> {
-        let accesses = self.0.accesses()?.into_iter();
+    fn accesses(&self, only_recent: bool) -> Option<Vec<(OsString, u8, Option<Stamp>)>> {
+        let accesses = self.0.accesses(only_recent)?.into_iter();
         Some(accesses.map(|access| (access.path.into(), access.uses, access.stamp)).collect())
     }
 }

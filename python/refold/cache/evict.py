@@ -7,12 +7,20 @@ next edit needs.
 Cost: one sum while the cache is under its cap, else one walk over what is live.
 """
 
-import contextlib
 import os
 
 from refold import text
+from refold._core import digest
 from refold.cache.index import Index
 from refold.cache.store import Cache
+
+# The entry that tells of the last run of any job. It is always live.
+LAST_RUN = digest(b"last run")
+
+
+def about(job: bytes) -> bytes:
+    """The key of the entry that describes a job, and lives as long as it does."""
+    return digest(b"about", job)
 
 
 def configured_cap() -> int:
@@ -21,39 +29,41 @@ def configured_cap() -> int:
 
 def evict(cache: Cache, cap: int) -> bool:
     """Bring the cache under `cap`, and say whether the latest job is still in it."""
+    return cache.index.used_bytes() <= cap or prune(cache, cap)
+
+
+def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
+    """Remove all that is dead, and the jobs that are too old or too many. Is one left?"""
     index = cache.index
-    if index.used_bytes() <= cap:
-        return True
     with index.transaction():
-        shares = _shares(index)
-        live = {key for _, share in shares for key in share}
+        index.query("DELETE FROM jobs WHERE used < ?", unused_since)
+        jobs = shares(index)
+        live = {LAST_RUN, *(key for _, share in jobs for key in share)}
         stored = index.query("SELECT key FROM entries UNION SELECT digest FROM results")
         _remove(cache, [key for (key,) in stored if key not in live])
-        while shares and index.used_bytes() > cap:
-            job, share = shares.pop()
+        while jobs and index.used_bytes() > cap:
+            job, share = jobs.pop()
             index.query("DELETE FROM jobs WHERE key = ?", job)
             _remove(cache, share)
-    return bool(shares)
+    return bool(jobs)
 
 
-def _shares(index: Index) -> list[tuple[bytes, list[bytes]]]:
+def shares(index: Index) -> list[tuple[bytes, list[bytes]]]:
     """Each job, newest first, with what it reaches that no newer job does."""
-    shares, seen = [], set()
+    jobs, seen = [], set()
     for (job,) in index.query("SELECT key FROM jobs ORDER BY used DESC"):
-        share, pending = [], [job]
+        share, pending = [], [job, about(job)]
         while pending:
             if (key := pending.pop()) not in seen:
                 seen.add(key)
                 share.append(key)
                 pending += index.refs(key)
-        shares.append((job, share))
-    return shares
+        jobs.append((job, share))
+    return jobs
 
 
 def _remove(cache: Cache, keys: list[bytes]) -> None:
     for key in keys:
         cache.index.query("DELETE FROM entries WHERE key = ?", key)
         if cache.index.query("SELECT 1 FROM results WHERE digest = ?", key):
-            cache.index.query("DELETE FROM results WHERE digest = ?", key)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(cache.result_path(key))
+            cache.remove(key)

@@ -22,6 +22,16 @@ _SCHEMA = """
 """
 
 
+def is_damage(error: sqlite3.Error) -> bool:
+    """Anything but a fault of the index's surroundings.
+
+    READONLY is not among those: `Cache` has found the folder writable, so the header is at fault.
+    """
+    surroundings = ("FULL", "IOERR", "CANTOPEN", "PERM", "BUSY", "LOCKED", "NOMEM")
+    name = getattr(error, "sqlite_errorname", "")
+    return not name.removeprefix("SQLITE_").startswith(surroundings)
+
+
 class Index:
     """Safe to share between threads, and to open in several processes."""
 

@@ -18,8 +18,8 @@ class Scratch:
 
     def __init__(self, parent: str, prefix: str) -> None:
         for name in os.listdir(parent):
-            if name.startswith(prefix):
-                _remove_if_abandoned(os.path.join(parent, name))
+            if name.startswith(prefix) and len(name) == len(prefix) + 16:
+                remove_if_abandoned(os.path.join(parent, name))
         self._names = itertools.count()
         while True:
             self.path = os.path.join(parent, prefix + os.urandom(8).hex())
@@ -41,7 +41,8 @@ class Scratch:
         os.close(self._lock)
 
 
-def _remove_if_abandoned(path: str) -> None:
+def remove_if_abandoned(path: str) -> None:
+    """Remove a folder, unless someone holds a lock on it."""
     with contextlib.suppress(OSError):
         lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

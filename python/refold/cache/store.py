@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from refold import _core
 from refold.cache.index import Index
-from refold.cache.scratch import Scratch
+from refold.cache.scratch import Scratch, remove_if_abandoned
 from refold.cache.stamp import Stamp
 
 # Every format in the cache has this version. Raise it with any change to one, or to what a task
@@ -62,6 +62,7 @@ class Cache:
         self.root = os.path.join(self.folder, FORMAT)
         self._warn = warn
         self._results = os.path.join(self.root, "results")
+        self._answers = os.path.join(self.root, "answers")
         self._pinned: dict[bytes, str] = {}
         # The entries that this run relies on, which its job's record keeps live.
         self.kept: set[bytes] = set()
@@ -69,11 +70,11 @@ class Cache:
         self._make_folders()
         if not os.access(self.root, os.W_OK):
             raise PermissionError(0, "It is read-only", self.root)
-        had_results = os.path.exists(self._results)
+        had_results = os.path.exists(self._results) or os.path.exists(self._answers)
         self.index = Index(os.path.join(self.root, "index.sqlite"), self._note_damage)
         if self.index.is_new and had_results:
             self._note_damage()
-            shutil.rmtree(self._results, ignore_errors=True)
+            self.remove_strays()
         self.scratch = Scratch(self.root, "run-")
 
     def _make_folders(self) -> None:
@@ -106,12 +107,36 @@ class Cache:
         name = digest.hex()
         return os.path.join(self._results, name[0], name)
 
+    def answers_path(self, name: bytes) -> str:
+        return os.path.join(self._answers, name.hex())
+
+    def count(self, name: bytes, size: int) -> None:
+        """Let eviction know of a result, or of a folder of answers."""
+        blocks = -(-size // _BLOCK)
+        self.index.query("INSERT OR REPLACE INTO results VALUES (?, ?)", name, blocks * _BLOCK)
+
+    def remove(self, name: bytes) -> None:
+        """A result, or a folder of answers that no run has open."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.result_path(name))
+        remove_if_abandoned(self.answers_path(name))
+        if not os.path.exists(self.answers_path(name)):
+            self.index.query("DELETE FROM results WHERE digest = ?", name)
+
+    def remove_strays(self) -> None:
+        """The results and answers that the index does not know of."""
+        import glob
+
+        for pattern in (os.path.join("results", "?", ""), os.path.join("answers", "")):
+            for path in glob.glob(pattern + 64 * "[0-9a-f]", root_dir=self.root):
+                name = bytes.fromhex(os.path.basename(path))
+                if not self.index.query("SELECT 1 FROM results WHERE digest = ?", name):
+                    self.remove(name)
+
     def add(self, result: Result) -> None:
         """Keep a result that a task wrote in the scratch folder."""
         # The row comes first, so that a crash leaves no file that eviction does not know of.
-        blocks = -(-os.path.getsize(result.path) // _BLOCK)
-        sql = "INSERT OR REPLACE INTO results VALUES (?, ?)"
-        self.index.query(sql, result.digest, blocks * _BLOCK)
+        self.count(result.digest, os.path.getsize(result.path))
         path, link = self.result_path(result.digest), self.scratch.new_path()
         os.makedirs(os.path.dirname(path), exist_ok=True)
         _link(result.path, link)

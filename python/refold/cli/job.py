@@ -3,26 +3,50 @@
 import argparse
 import contextlib
 import json
-import time
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 
 from refold import text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
+from refold.engine.output import Sink
 from refold.engine.report import Report
+from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
 from refold.options import Options, Tracing
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("options of every job").add_argument
+def add_cache_option(add: Callable[..., object]) -> None:
     add(
         "--cache-dir", metavar="DIR", help="default: REFOLD_CACHE_DIR, else the user's cache folder"
     )
+
+
+def add_actions(
+    parser: argparse.ArgumentParser, actions: Mapping[str, tuple[str, str]]
+) -> dict[str, argparse.ArgumentParser]:
+    """`actions` gives each name a meaning and an example."""
+    parser.epilog = "examples:" + "".join(f"\n  {example}" for _, example in actions.values())
+    add = parser.add_subparsers(title="actions", metavar="ACTION", required=True).add_parser
+    return {
+        name: add(
+            name,
+            help=meaning,
+            description=f"{meaning.capitalize()}.",
+            epilog=f"example:\n  {example}",
+        )
+        for name, (meaning, example) in actions.items()
+    }
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("options of every job").add_argument
+    add_cache_option(add)
     add("-j", "--jobs", metavar="N", type=int, help="parallel tasks (default: the cores available)")
     for flag, meaning in {
         "--append-only": "you vouch that inputs only grow or are replaced; read only their ends",
         "--complete-lines": "leave a last line that has no line end for the next run",
+        "--watch": "stay running, and run again when an input or the job's code changes",
         "--check": "also run from scratch with other splits, and fail on a difference",
         "--refresh": "ignore cached results and replace them",
         "--dry-run": "say what would be computed, why, and about how long it would take",
@@ -49,13 +73,46 @@ def tracing(arguments: argparse.Namespace) -> Tracing:
     return Tracing(not arguments.no_trace, *map(tuple, lists))
 
 
-def run_job(arguments: argparse.Namespace, job: Callable[[Options, Report], None]) -> None:
-    start = time.perf_counter()
+def standard_output() -> Sink:
+    return Sink(sys.stdout.buffer, "to standard output")
+
+
+def warn(message: str) -> None:
+    print(f"refold: warning: {message}", file=sys.stderr)
+
+
+def run_job(
+    arguments: argparse.Namespace,
+    job: Callable[[Options, Report], None],
+    prints_as_it_goes: bool = False,
+) -> None:
+    # A bar would be drawn through the output.
+    has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = _options(arguments)
-    with contextlib.closing(Terminal(arguments.quiet)) as terminal:
-        report = Report(terminal)
+    if not arguments.watch:
+        return _run_once(arguments, job, has_bar, options, Watched(is_on=False))
+    from refold.cli.watch import watch
+
+    def run(watched: Watched) -> None:
+        nonlocal options
+        watched.ignore(filter(None, (options.report, getattr(arguments, "output", None))))
+        _run_once(arguments, job, has_bar, options, watched)
+        options = options._replace(refresh=False)
+
+    return watch(run, arguments.quiet)
+
+
+def _run_once(
+    arguments: argparse.Namespace,
+    job: Callable[[Options, Report], None],
+    has_bar: bool,
+    options: Options,
+    watched: Watched,
+) -> None:
+    with contextlib.closing(Terminal(has_bar)) as terminal:
+        report = Report(terminal, arguments.title, watched)
         job(options, report)
-    report.seconds = time.perf_counter() - start
+    report.stop_clock()
     if options.report:
         _write_report(options.report, report)
     if options.dry_run:

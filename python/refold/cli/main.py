@@ -2,42 +2,70 @@
 
 import argparse
 import contextlib
-import functools
 import gc
+import io
+import os
 import resource
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from refold import __version__
-from refold.cli import sql, stream
-from refold.errors import RefoldError, UsageError
+from refold.cli import cache, completion, keys, map, sql, stream, why
+from refold.errors import ReaderGoneError, RefoldError, TooManyNewError, UsageError
+
+_EXAMPLE = """example:
+  refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
+
+`refold COMMAND --help` has more.
+"""
+_STATUSES = {UsageError: 2, TooManyNewError: 3}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        raw = argparse.RawDescriptionHelpFormatter
+        super().__init__(formatter_class=raw, allow_abbrev=False, **settings)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    description = "Run the same job again, and pay only for what changed."
+    parser = _Parser(prog="refold", description=description, epilog=_EXAMPLE)
+    parser.add_argument("--version", action="version", version=f"refold {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (sql, map, stream, why, cache, keys):
+        module.register(commands.add_parser)
+    completion.register(commands.add_parser, parser)
+
+    given = argparse.Namespace(title=shlex.join(["refold", *argv]))
+    if argv[:1] != ["map"]:
+        return parser.parse_args(argv, given)
+    # argparse would drop a `--` among the command's own arguments.
+    end = argv.index("--") if "--" in argv else len(argv)
+    given.command = argv[end + 1 :]
+    return commands.choices["map"].parse_intermixed_args(argv[1:end], given)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="refold", description="Run the same job again, and pay only for what changed."
-    )
-    parser.add_argument("--version", action="version", version=f"refold {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    add_parser = functools.partial(
-        commands.add_parser,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    sql.register(add_parser)
-    stream.register(add_parser)
-
+    # File names need not be UTF-8.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_open_files()
     # A run makes a few objects for each input file, and hardly any cycles.
     gc.set_threshold(500_000)
     try:
-        arguments = parser.parse_args(argv)
+        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         arguments.run(arguments)
+        sys.stdout.flush()
+    except (ReaderGoneError, BrokenPipeError):
+        # The reader has what it wanted. Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except RefoldError as error:
         print(f"refold: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        return _STATUSES.get(type(error), 1)
     except KeyboardInterrupt:
         print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
         return 130

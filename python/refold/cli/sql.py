@@ -1,15 +1,16 @@
 """`refold sql`."""
 
 import argparse
-import functools
 import os
 import sys
 from collections.abc import Callable
 
-from refold.cli import job
+from refold.cli import job, tables
+from refold.engine.report import Report
 from refold.errors import UsageError
 from refold.jobs.sql import request
 from refold.jobs.sql.request import Request, Typed
+from refold.options import Options
 
 _EXAMPLES = """examples:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -53,15 +54,24 @@ def _run(arguments: argparse.Namespace) -> None:
     kind = arguments.format or (output and request.format_of(output))
     if kind == "parquet" and on_terminal:
         raise UsageError("Parquet is not text. Name a file with -o.")
-    asked = Request(
-        _script(arguments),
-        _parameters(arguments.param),
-        None if arguments.file == "-" else arguments.file,
-        output,
-        kind or ("table" if on_terminal else "csv"),
-        os.get_terminal_size().columns or 80 if on_terminal else None,
-    )
-    job.run_job(arguments, functools.partial(run_sql, asked, sys.stdout.buffer))
+    if arguments.watch and arguments.file == "-":
+        raise UsageError("--watch needs the query in a file or an argument")
+    parameters, stdout = _parameters(arguments.param), job.standard_output()
+
+    def run(options: Options, report: Report) -> None:
+        if arguments.file:
+            report.watched.add_file(arguments.file)
+        asked = Request(
+            _script(arguments),
+            parameters,
+            None if arguments.file == "-" else arguments.file,
+            output,
+            kind or ("table" if on_terminal else "csv"),
+            tables.width() if on_terminal else None,
+        )
+        run_sql(asked, stdout, options, report)
+
+    job.run_job(arguments, run)
 
 
 def _script(arguments: argparse.Namespace) -> str:

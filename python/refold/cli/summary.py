@@ -18,12 +18,17 @@ def print_summary(report: Report) -> None:
 
 
 def _closing_line(report: Report) -> str:
-    size, computed = report.input_bytes, report.computed_bytes
+    if report.input_lines is None:
+        size, computed = report.input_bytes, report.computed_bytes
+        work = f"{text.size(size)}, computed {text.size(computed)}"
+    else:
+        size, computed = report.input_lines, report.sent_lines
+        work = f"{text.counted(size, 'line')}, computed {computed:,}"
     # Rounded down, so that only a run that computed nothing says 100%.
     share = math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100
-    line = f"reused {share:g}% of {text.size(size)}, computed {text.size(computed)}"
+    line = f"reused {share:g}% of {work}"
     line += f", {text.duration(report.seconds)}"
-    if report.tasks_reused and report.seconds_from_scratch > report.seconds:
+    if (report.tasks_reused or report.input_lines) and report.seconds_from_scratch > report.seconds:
         line += f" ({text.duration(report.seconds_from_scratch)} from scratch)"
     if report.files_left:
         left = text.counted(len(report.files_left), "file")
@@ -32,9 +37,10 @@ def _closing_line(report: Report) -> str:
 
 
 def print_forecast(report: Report) -> None:
-    line = (
-        f"would compute {text.size(report.would_compute_bytes)} of {text.size(report.input_bytes)}"
-    )
+    line = "would "
+    if report.would_send_lines is not None:
+        line += f"send {text.counted(report.would_send_lines, 'new line')}, and "
+    line += f"compute {text.size(report.would_compute_bytes)} of {text.size(report.input_bytes)}"
     if report.would_run_tasks:
         line += f" in about {text.counted(report.would_run_tasks, 'task')}"
     if report.would_take_seconds is None:
@@ -43,5 +49,4 @@ def print_forecast(report: Report) -> None:
         line += f", taking about {text.duration(report.would_take_seconds)}"
     lines = [*report.plan, line, *(f"  because {reason}" for reason in report.reasons)]
     lines += [f"note: {note}" for note in report.notes if note not in report.reasons]
-    # File names need not be UTF-8.
-    print("\n".join(lines).encode(errors="backslashreplace").decode())
+    print(*lines, sep="\n", flush=True)

@@ -11,18 +11,18 @@ _BAR_AFTER_SECONDS = 0.5
 
 
 class Terminal:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, has_bar: bool) -> None:
         self._lock = threading.Lock()
         self._total: int | None = None
-        self._done = 0
+        self._has_begun, self._done = False, 0
         self._bar: Progress | None = None
         self._timer = threading.Timer(_BAR_AFTER_SECONDS, self._show_bar)
-        if not quiet and sys.stderr.isatty():
+        if has_bar and sys.stderr.isatty():
             self._timer.start()
 
-    def begin(self, size: int) -> None:
+    def begin(self, size: int | None) -> None:
         with self._lock:
-            self._total, self._done = size, 0
+            self._has_begun, self._total, self._done = True, size, 0
             self._update_bar()
 
     def advance(self, size: int) -> None:
@@ -70,7 +70,7 @@ class Terminal:
             bar.start()
 
     def _update_bar(self) -> None:
-        if self._bar and self._total is not None:
-            stage = "computing" if self._done < self._total else "finishing"
+        if self._bar and self._has_begun:
+            stage = "computing" if self._total is None or self._done < self._total else "finishing"
             task = self._bar.task_ids[0]
             self._bar.update(task, description=stage, total=self._total, completed=self._done)

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from refold import text
 from refold.cache import evict, store
+from refold.cache.index import is_damage
 from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
+from refold.engine import history
 from refold.engine.report import Report
-from refold.errors import IdentityLostError, InputChangedError, RefoldError
+from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
 from refold.options import Options
 
 _SCANS = 4
@@ -40,7 +42,7 @@ def attempt_until_done(work: Callable[[Attempt], None], options: Options, report
             return
         except sqlite3.Error as error:
             problem = str(error)
-            if last_try or not _is_damage(error):
+            if last_try or not is_damage(error):
                 break
             report.warn(f"the cache's index in {folder} was damaged ({error}), and is rebuilt")
             with contextlib.suppress(OSError):
@@ -74,28 +76,25 @@ def temporary_cache(report: Report, parent: str | None = None) -> Iterator[Cache
         yield cache
 
 
-def _is_damage(error: sqlite3.Error) -> bool:
-    """Anything but a fault of the index's surroundings.
-
-    READONLY is not among those: `Cache` has found the folder writable, so the header is at fault.
-    """
-    surroundings = ("FULL", "IOERR", "CANTOPEN", "PERM", "BUSY", "LOCKED", "NOMEM")
-    name = getattr(error, "sqlite_errorname", "")
-    return not name.removeprefix("SQLITE_").startswith(surroundings)
-
-
 def _attempt_within_cap(work: Callable[[Attempt], None], first: Attempt, cap: int) -> None:
     try:
         _attempt(work, first)
-    except RefoldError:
+    except RefoldError as error:
+        _leave_history(first, error)
         # A job that fails every night must not fill the disk either.
         evict.evict(first.cache, cap)
         raise
+    _leave_history(first, None)
     if not first.options.dry_run and not evict.evict(first.cache, cap):
         first.report.warn(
             f"this job's results do not fit in the cache's cap of {text.size(cap)}, so the next "
             "run starts from scratch. Raise REFOLD_CACHE_SIZE."
         )
+
+
+def _leave_history(attempt: Attempt, error: RefoldError | None) -> None:
+    if not attempt.options.dry_run and not isinstance(error, UsageError):
+        history.save(attempt.cache, attempt.report, error)
 
 
 def _attempt(work: Callable[[Attempt], None], attempt: Attempt) -> None:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from refold import text
 from refold.inputs.source import CODECS, Source
 
-# For each path, the start of its content's digest.
+# For each path, the name of its content.
 Contents = Mapping[str, str]
 
 
 def contents(sources: Sequence[Source]) -> Contents:
-    return {source.path: source.digest[:8].hex() for source in sources}
+    return {source.path: source.content for source in sources}
 
 
 class Changes(NamedTuple):

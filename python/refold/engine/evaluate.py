@@ -5,7 +5,7 @@ Memory is bounded by the plan and by the running tasks, since results are handle
 """
 
 import functools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from refold._core import digest
@@ -13,25 +13,38 @@ from refold.cache.store import Result
 from refold.engine import sizing, stored
 from refold.engine.attempts import Attempt
 from refold.engine.job import Job, Split
-from refold.engine.plan import Map, Merge, Reuse, Rules, Step, plan, spread, walk
+from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, Step, plan, spread, walk
 from refold.engine.sizing import Sizing
 from refold.engine.stored import ReplacedMerges, Stored
 from refold.executors.base import Executor
 from refold.inputs.tree import Node
 
+# It gets each node's results in input order, as soon as those before it are there.
+Deliver = Callable[[Node, Sequence[Result]], None]
+
 
 def evaluate(
-    root: Node, job: Job, attempt: Attempt, executor: Executor, last_root: bytes | None
+    root: Node,
+    job: Job,
+    attempt: Attempt,
+    executor: Executor,
+    last_root: bytes | None = None,
+    deliver: Deliver | None = None,
+    arrived: Arrived | None = None,
 ) -> list[Stored]:
-    """The results for `root`, in input order; none in a dry run.
+    """The results for `root`, or for what has `arrived` of it, in input order; none in a dry run.
 
     `last_root` is the key of what the job's last run gave. It only makes merges faster.
     """
-    return _Evaluation(job, attempt, executor).run(root, last_root)
+    return _Evaluation(job, attempt, executor, deliver).run(root, last_root, arrived)
 
 
 class _Evaluation:
-    def __init__(self, job: Job, attempt: Attempt, executor: Executor) -> None:
+    def __init__(
+        self, job: Job, attempt: Attempt, executor: Executor, deliver: Deliver | None
+    ) -> None:
+        self._deliver = deliver
+        self._undelivered: deque[Node] = deque()
         self._job = job
         self._executor = executor
         self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
@@ -42,12 +55,13 @@ class _Evaluation:
         self._waiting: defaultdict[bytes, list[Merge]] = defaultdict(list)
         self._replaced = ReplacedMerges(self._cache, None, frozenset())
 
-    def run(self, root: Node, last_root: bytes | None) -> list[Stored]:
+    def run(self, root: Node, last_root: bytes | None, arrived: Arrived | None) -> list[Stored]:
         job, report = self._job, self._report
         tasks_before, opened = report.tasks_run, set[bytes]()
         report.progress.begin(root.size)
-        sizes = self._sizing(root, opened)
-        steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, job.choose, opened))
+        sizes = self._sizing(root, opened, arrived)
+        choose = arrived.chooser(root, sizes.limit) if arrived else job.choose
+        steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, choose, opened))
         job.identity.confirm()
         if (sizes.start_up or job.split_limit) and not self._options.split_size:
             steps = spread(steps, self._executor.workers, sizes.worth_halving())
@@ -60,6 +74,7 @@ class _Evaluation:
         if self._options.dry_run:
             seconds = sizes.seconds(len(splits), size) if splits else 0.0
             workers = max(1, min(self._executor.workers, len(splits)))
+            self._note_computed(splits)
             report.foresee(len(splits), size, None if seconds is None else seconds / workers)
             return []
 
@@ -67,6 +82,9 @@ class _Evaluation:
         if job.merges:
             reused = {step.stored.key for step in distinct if isinstance(step, Reuse)}
             self._replaced = ReplacedMerges(self._cache, last_root, reused)
+        if self._deliver:
+            self._undelivered += (step.node for step in walk(steps) if not isinstance(step, Merge))
+            self._deliver_ready()
         for batch in _batches(splits, job.batch_size):
             self._submit_map(batch)
         for merge in [step for step in distinct if isinstance(step, Merge)]:
@@ -89,7 +107,7 @@ class _Evaluation:
     def _answers(self, steps: Sequence[Step]) -> list[Stored]:
         return [answer for step in steps if (answer := self._known.get(step.node.name))]
 
-    def _sizing(self, root: Node, opened: set[bytes]) -> Sizing:
+    def _sizing(self, root: Node, opened: set[bytes], arrived: Arrived | None) -> Sizing:
         if self._job.min_split > 1:
             # Measuring would part files, and so would sharing a split among idle workers.
             limit = self._options.split_size or sizing.guess(root.size).limit
@@ -99,14 +117,17 @@ class _Evaluation:
         key = digest(b"sizing", self._map_identity)
         self._cache.kept.add(key)
         known = self._cache.load(key)
+        # How much of a pipe has arrived is a matter of timing, which must not move the limit.
+        size = max(root.size, sizing.LONG_PIPE) if arrived else root.size
         if known:
-            sizes = Sizing(*known).for_input(root.size)
+            sizes = Sizing(*known) if arrived else Sizing(*known).for_input(size)
         elif self._options.dry_run or self._options.split_size or self._lookup(root):
-            sizes = sizing.guess(root.size)
+            sizes = sizing.guess(size)
         else:
             time_start_up = functools.partial(self._time, self._job.start_up)
             shares = self._job.shares_splits
-            sizes = sizing.measure(root, shares, self._time_map, time_start_up, opened)
+            trial = arrived.largest_closed(root) if arrived else root
+            sizes = sizing.measure(trial, size, shares, self._time_map, time_start_up, opened)
         if sizes.start_up and list(sizes) != known:
             self._cache.save(key, sizes)
         return sizes._replace(limit=self._options.split_size or sizes.limit)
@@ -132,6 +153,7 @@ class _Evaluation:
         def store(results: Sequence[Result], seconds: float) -> None:
             for source in sources:
                 source.release()
+            self._note_computed(nodes)
             for node, result in zip(nodes, results, strict=True):
                 self._report.count_task(node.size)
                 key = digest(self._map_identity, node.name)
@@ -143,6 +165,18 @@ class _Evaluation:
         self._known[node.name] = answer
         for merge in self._waiting.pop(node.name, ()):
             self._merge_when_ready(merge)
+        self._deliver_ready()
+
+    def _deliver_ready(self) -> None:
+        waiting = self._undelivered
+        while self._deliver and waiting and (answer := self._known.get(waiting[0].name)):
+            self._deliver(waiting.popleft(), answer.results)
+
+    def _note_computed(self, nodes: Sequence[Node]) -> None:
+        pieces = (piece for node in nodes for piece in node.pieces())
+        self._report.trail.computed += [
+            (p.source.path, p.offset, p.offset + p.size) for p in pieces
+        ]
 
     def _merge_when_ready(self, merge: Merge) -> None:
         for step in merge.steps:

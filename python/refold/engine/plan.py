@@ -45,6 +45,35 @@ class Rules(NamedTuple):
         return node.size <= self.limit and (self.shares_splits or node.piece is not None)
 
 
+class Arrived(NamedTuple):
+    """The part of a pipe that comes after the `done` bytes, and that more input cannot regroup.
+
+    Only the nodes on the tree's right edge can still grow, so the splits are those of a file.
+    """
+
+    done: int
+    has_ended: bool
+
+    def chooser(self, root: Node, limit: int) -> Callable[[Node], Verdict]:
+        def choose(node: Node) -> Verdict:
+            assert node.piece
+            start, end = node.piece.offset, node.piece.offset + node.size
+            if end <= self.done:
+                return Verdict.SKIP
+            if end == root.size and not self.has_ended:
+                return Verdict.DESCEND if node.size > limit and node.halves() else Verdict.SKIP
+            return Verdict.DESCEND if start < self.done else Verdict.USE
+
+        return choose
+
+    def largest_closed(self, root: Node) -> Node:
+        closed, edge = [], root
+        while halves := edge.halves():
+            closed.append(halves[0])
+            edge = halves[1]
+        return max(closed, key=lambda node: node.size, default=root)
+
+
 def plan(node: Node, rules: Rules) -> list[Step]:
     """The steps that give the results for `node`. If all of it is wanted there is just one."""
     verdict = rules.choose(node)

@@ -12,7 +12,10 @@ from refold.engine.attempts import Attempt
 from refold.engine.job import Identity
 from refold.inputs.paths import Found
 
-_REPLAYED = ("input_bytes", "split_limit", "seconds_from_scratch", "counters", "input_warnings")
+_REPLAYED = (
+    *("input_bytes", "input_lines", "split_limit", "seconds_from_scratch"),
+    *("counters", "input_warnings"),
+)
 
 
 class RunRecord:
@@ -44,6 +47,7 @@ class RunRecord:
         for warning in report.input_warnings:
             report.warn(warning)
         if not options.dry_run:
+            report.trail.job = self._job
             cache.index.mark_used(self._job)
         return True
 

@@ -1,13 +1,17 @@
 """A run's figures, and what it has to say to the user."""
 
-from typing import Protocol
+import time
+from typing import NamedTuple, Protocol
+
+from refold.cache.stamp import Stamp
+from refold.engine.watched import Watched
 
 
 class Progress(Protocol):
     """Whoever watches a run. Calls may come from any thread."""
 
-    def begin(self, size: int) -> None:
-        """So many bytes are about to be computed."""
+    def begin(self, size: int | None) -> None:
+        """So many bytes are about to be computed, if that is known."""
 
     def advance(self, size: int) -> None: ...
 
@@ -17,11 +21,34 @@ class Progress(Protocol):
         """The job's own code wrote this to standard error."""
 
 
+class Seen(NamedTuple):
+    """An input, with the names of its content in the job's last run and in this one."""
+
+    size: int
+    stamp: Stamp | None
+    before: str | None
+    now: str
+
+
+class Trail:
+    """What a run leaves for `refold why`, beside its figures."""
+
+    def __init__(self) -> None:
+        self.job: bytes | None = None
+        self.inputs: dict[str, Seen] = {}
+        # Each a path, a start and an end.
+        self.computed: list[tuple[str, int, int]] = []
+
+
 class Report:
     """`docs/options.md` describes each field. Work counts over all attempts."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, title: str = "", watched: Watched | None = None) -> None:
         self.progress = progress
+        self.title = title
+        self.watched = watched or Watched(is_on=False)
+        self.started = time.perf_counter()
+        self.sent_lines = 0
         self.scanned_bytes = 0
         self.computed_bytes = 0
         self.tasks_run = 0
@@ -33,7 +60,9 @@ class Report:
 
     def restart(self) -> None:
         """Forget what an attempt that was given up had found."""
+        self.trail = Trail()
         self.input_bytes = 0
+        self.input_lines: int | None = None
         self.tasks_reused = 0
         self.finishes_reused = 0
         self.split_limit = 0
@@ -47,6 +76,7 @@ class Report:
         self.plan: list[str] = []
         self.would_run_tasks = 0
         self.would_compute_bytes = 0
+        self.would_send_lines: int | None = None
         self.would_take_seconds: float | None = 0.0
 
     def warn(self, message: str) -> None:
@@ -79,6 +109,9 @@ class Report:
         before = self.would_take_seconds
         self.would_take_seconds = None if before is None or seconds is None else before + seconds
 
+    def stop_clock(self) -> None:
+        self.seconds = time.perf_counter() - self.started
+
     def as_dict(self) -> dict[str, object]:
-        private = ("progress", "input_warnings")
+        private = ("progress", "title", "watched", "started", "trail", "input_warnings")
         return {name: value for name, value in vars(self).items() if name not in private}

@@ -13,9 +13,10 @@ from refold.cache.store import Cache, Result
 from refold.engine import changes, stored
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
-from refold.engine.evaluate import evaluate
+from refold.engine.evaluate import Deliver, evaluate
 from refold.engine.job import Identity, Job
-from refold.engine.report import Report
+from refold.engine.plan import Arrived
+from refold.engine.report import Report, Seen
 from refold.executors.base import Executor, T
 from refold.executors.local import available_cores
 from refold.inputs.paths import Found
@@ -42,6 +43,7 @@ class Run:
         self._cache, self._report = attempt.cache, attempt.report
         self._last = self._cache.load(name) or {}
         self.is_first = not self._last
+        self._report.trail.job = name
         self._record: dict[str, Any] = {}
         self._counted: set[str] = set()
 
@@ -90,7 +92,12 @@ class Run:
 
         self.count_input([(source.path, source.size) for source in sources])
         now = changes.contents(sources)
-        self.changes = Changes.between(self._last.get(f"files{label}", now), now)
+        before = self._last.get(f"files{label}", {})
+        self.changes = Changes.between(before or now, now)
+        self._report.trail.inputs |= {
+            source.path: Seen(source.size, found.stamp, before.get(source.path), source.content)
+            for source, found in zip(sources, files, strict=True)
+        }
         if f"files{label}" not in self._record:
             self._report.files_left += self.changes.left
         self._record[f"files{label}"] = now
@@ -106,43 +113,63 @@ class Run:
         self._counted.update(path for path, _ in sizes)
 
     def evaluate(
-        self, root: Node | None, job: Job, label: str = "", why: Changes | None = None
+        self,
+        root: Node | None,
+        job: Job,
+        label: str = "",
+        why: Changes | None = None,
+        deliver: Deliver | None = None,
+        arrived: Arrived | None = None,
     ) -> list[Result]:
         """`why` are the changes below `root`, if those of the last scan are not."""
-        report = self._report
+        report, answer = self._report, []
         before = report.tasks_run, report.merges_run, report.would_run_tasks
-        self._record[f"identity{label}"] = identity = job.identity.digest.hex()
-        same_job = self._last.get(f"identity{label}") == identity
-        last_root = self._last.get(f"root{label}") if same_job else None
+        last_root = self._last.get(f"root{label}") if self.is_same(job.identity, label) else None
         last_root = bytes.fromhex(last_root) if last_root else None
-        answer = evaluate(root, job, self.attempt, self._executor, last_root) if root else []
+        if root:
+            answer = evaluate(root, job, self.attempt, self._executor, last_root, deliver, arrived)
         self._cache.kept.update(part.key for part in answer)
         self._record[f"root{label}"] = answer[0].key.hex() if len(answer) == 1 else None
-
         if (report.tasks_run, report.merges_run, report.would_run_tasks) != before:
-            reasons = [
-                *(() if same_job else job.identity.reasons),
-                *(why or self.changes).reasons(),
-            ]
-            report.explain(*reasons or report.reasons or [self._why_else()])
+            self.explain(job.identity, label, why)
         return [result for part in answer for result in part.results]
+
+    def is_same(self, identity: Identity, label: str = "") -> bool:
+        """Whether the last run had this identity. The next one will know that this one had."""
+        self._record[f"identity{label}"] = name = identity.digest.hex()
+        return bool(self._last.get(f"identity{label}") == name)
+
+    def explain(self, identity: Identity, label: str = "", why: Changes | None = None) -> None:
+        """Say why something had to be computed."""
+        reasons = [] if self.is_same(identity, label) else [*identity.reasons]
+        reasons += (why or self.changes).reasons()
+        self._report.explain(*reasons or self._report.reasons or [self._why_else()])
+
+    def foresee(self, root: Node, job: Job) -> list[tuple[str, int, int]]:
+        """The path, start and end of each stretch that `evaluate` would compute."""
+        aside = self._aside(dry_run=True)
+        evaluate(root, job, aside, self._executor)
+        return aside.report.trail.computed
 
     def evaluate_once(self, root: Node, job: Job) -> list[Result]:
         """Store nothing: the results last as long as this run."""
         folder = self._cache.scratch.new_path()
         with contextlib.closing(Cache(folder, self._report.warn)) as cache:
-            answer = evaluate(root, job, self.attempt._replace(cache=cache), self._executor, None)
+            answer = evaluate(root, job, self.attempt._replace(cache=cache), self._executor)
         return [result for part in answer for result in part.results]
 
     def survey(self, root: Node, job: Job) -> list[Result]:
         """Evaluate a job that only describes the input. Like the scan, it runs in a dry run too,
         and does not count as computing."""
-        options = self.attempt.options._replace(dry_run=False)
-        aside = self.attempt._replace(options=options, report=Report(self._report.progress))
-        answer = evaluate(root, job, aside, self._executor, None)
+        aside = self._aside(dry_run=False)
+        answer = evaluate(root, job, aside, self._executor)
         self._cache.kept.update(part.key for part in answer)
         self._report.seconds_from_scratch += aside.report.seconds_from_scratch
         return [result for part in answer for result in part.results]
+
+    def _aside(self, dry_run: bool) -> Attempt:
+        options = self.attempt.options._replace(dry_run=dry_run)
+        return self.attempt._replace(options=options, report=Report(self._report.progress))
 
     def _why_else(self) -> str:
         """Why results were missing, when neither the job nor its input is known to have changed."""
@@ -186,6 +213,13 @@ class Run:
             self._report.explain(*self.changes.reasons())
         if self.attempt.options.dry_run and self._report.reasons:
             self._report.foresee(0, 0, self._last.get("finish seconds"))
+
+    def keep(self) -> None:
+        """Make live what the run has touched so far, in case it never gets to `commit`."""
+        with self._cache.index.transaction():
+            refs = {*self._cache.index.refs(self._name), *self._cache.kept}
+            self._cache.save(self._name, self._last, refs)
+            self._cache.index.mark_used(self._name)
 
     def commit(self) -> None:
         """Make this the job's latest run. What only earlier ones needed is now dead."""

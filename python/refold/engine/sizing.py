@@ -15,6 +15,8 @@ _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 _SMALL_INPUT = 256 << 10
 _TRIALS = (256 << 10, 2 << 20, 16 << 20)
 _UNMEASURED = 4 << 20
+# What a pipe that has not ended is taken to hold.
+LONG_PIPE = 64 << 20
 # A first task also loads and hashes the job's files, so a shorter one says little.
 _WARM_UP_SECONDS = 1.0
 _SLOW_START_UP = 0.25
@@ -61,19 +63,20 @@ def _ideal(start_up: float, seconds_per_byte: float) -> int:
 
 def measure(
     root: Node,
+    size: int,
     shares_splits: bool,
     time_map: Callable[[Node], float],
     time_start_up: Callable[[], float],
     opened: set[bytes],
 ) -> Sizing:
-    """Map ever larger splits until their work stands out from start-up.
+    """Map ever larger splits of `root`, in an input of `size`, until work outweighs start-up.
 
     Adds the nodes above those splits to `opened`.
     """
-    sizing = guess(root.size)
+    sizing = guess(size)
     measured: set[bytes] = set()
     for trial in _TRIALS if root.size > _SMALL_INPUT else ():
-        limit = min(trial, _ceiling(root.size, sizing.start_up))
+        limit = min(trial, _ceiling(size, sizing.start_up))
         *above, node = _path_to_split(root, limit, shares_splits, opened | measured)
         if node.name in measured or node.size < limit // 16:
             break
@@ -83,7 +86,7 @@ def measure(
         start_up = _start_up(time_start_up, sizing.start_up)
         # Work that is lost in the noise is taken to be just at its edge.
         per_byte = max(seconds - start_up, start_up / 4) / node.size
-        ceiling = _ceiling(root.size, start_up)
+        ceiling = _ceiling(size, start_up)
         sizing = Sizing(min(_ideal(start_up, per_byte), ceiling), start_up, per_byte)
         warm = len(measured) > 1 or seconds > start_up + _WARM_UP_SECONDS
         if warm and (seconds > 2 * start_up or limit == ceiling):

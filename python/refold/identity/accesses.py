@@ -53,6 +53,12 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
             yield from ((Aspect.FILE, files.portable(p)) for p in _interpreters(path))
 
 
+def lasting(accesses: Sequence[Access]) -> list[Access]:
+    """Of a task that still runs, less what it writes, since that may prove to be temporary."""
+    made = tuple(a.path + "/" for a in accesses if a.uses & _core.CREATED and a.stamp is None)
+    return [a for a in accesses if not (a.uses & _core.WRITTEN or a.path.startswith(made))]
+
+
 def _is_bookkeeping(path: str) -> bool:
     """What Python and the JVM keep for themselves."""
     return "/__pycache__" in path or path.startswith("/tmp/hsperfdata_")

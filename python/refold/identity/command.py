@@ -1,9 +1,9 @@
 """The identity of commands: their arguments, the environment, and the files that they use."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from refold import _core
+from refold import _core, text
 from refold.engine.attempts import Attempt
 from refold.errors import UsageError
 from refold.identity import environment
@@ -22,7 +22,8 @@ class Commands:
                 raise UsageError(f"--depends {path} does not exist")
         self._tracing = tracing
         self._attempt = attempt
-        self._files = Files(attempt.cache, own)
+        self.files = Files(attempt.cache, own, attempt.report.watched)
+        self._identities: list[TracedIdentity] = []
         self._environment = environment.fingerprint(os.environ, tracing)
         self.traced = tracing.enabled
         if tracing.enabled and (obstacle := _obstacle_to_tracing()):
@@ -36,20 +37,34 @@ class Commands:
         self, role: str, argvs: Sequence[Sequence[str]], settings: object, shipped: Sequence[str]
     ) -> TracedIdentity:
         """One identity for commands that work together. `settings` is all else that they see."""
-        portable = self._files.portable
+        portable = self.files.portable
         depends = [portable(path) for path in self._tracing.depends]
         declared = [(Aspect.TREE, path) for path in depends]
         if not self.traced:
-            words = [word for argv in argvs for word in argv]
-            named = words + [word.partition("=")[2] for word in words]
-            declared += [(Aspect.FILE, portable(word)) for word in named if word]
+            declared += [(Aspect.FILE, path) for argv in argvs for path in self.named(argv)]
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
         # The program was looked up, and is known by its content wherever the project stands.
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
         description = (role, spelt, settings, depends, self.traced)
-        return TracedIdentity(
-            role, description, self._environment, declared, self._files, self._attempt
+        identity = TracedIdentity(
+            role, description, self._environment, declared, self.files, self._attempt
         )
+        self._identities.append(identity)
+        return identity
+
+    def named(self, argv: Sequence[str]) -> list[str]:
+        """The portable paths that arguments may name."""
+        words = [*argv, *(word.partition("=")[2] for word in argv)]
+        return [self.files.portable(word) for word in words if word]
+
+    def warn_of_written(self, more: Iterable[str] = ()) -> None:
+        report = self._attempt.report
+        if written := {*more, *(path for one in self._identities for path in one.written)}:
+            report.watched.ignore(written)
+            report.warn(
+                f"the job wrote {text.some(sorted(written))}. "
+                "What is reused will not write there again."
+            )
 
 
 def _obstacle_to_tracing() -> str | None:

@@ -14,6 +14,7 @@ from refold import _core
 from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
+from refold.engine.watched import Watched
 
 MISSING = errno.errorcode[errno.ENOENT]
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
@@ -32,10 +33,17 @@ class Aspect(enum.StrEnum):
 
 
 class Files:
-    """`own` are the real paths of refold's outputs, which no listing includes."""
+    """`own` are the real paths of refold's outputs, which no listing includes.
 
-    def __init__(self, cache: Cache, own: Collection[str]) -> None:
+    Without a cache no file is read, and a stamp stands for its content.
+    """
+
+    def __init__(
+        self, cache: Cache | None, own: Collection[str], watched: Watched | None = None
+    ) -> None:
         self._cache = cache
+        self._watched = watched
+        self._glances = Files(None, own) if watched and watched.is_on else None
         self._cwd = os.getcwd()
         self._prefix = os.path.join(self._cwd, "")
         self._own = own
@@ -51,6 +59,8 @@ class Files:
         return self._prefix.startswith(os.path.join(path, ""))
 
     def state(self, aspect: str, path: str) -> str:
+        if self._watched and (glances := self._glances):
+            self._watched.add(path, lambda: [(path, glances.state(aspect, path))], aspect)
         try:
             stamp = Stamp.of(path)
             known = self._states.get((aspect, path))
@@ -91,6 +101,8 @@ class Files:
         return _core.digest(*map(os.fsencode, names))[:16].hex()
 
     def _content(self, path: str, stamp: Stamp, settled: bool) -> str:
+        if not self._cache:
+            return stamp.encode().decode()
         key = _core.digest(b"content", os.fsencode(os.path.join(self._cwd, path)))
         self._cache.kept.add(key)
         known_stamp, _, content = (self._cache.index.get(key) or b"").partition(b"\n")

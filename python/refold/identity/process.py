@@ -27,6 +27,38 @@ class Ended(NamedTuple, Generic[T]):
     accesses: Sequence[Access] | None
 
 
+class Started(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    tracer: _core.Tracer | None
+
+    def pipes(self) -> tuple[IO[bytes], IO[bytes]]:
+        """Its standard input and output."""
+        assert self.process.stdin
+        assert self.process.stdout
+        return self.process.stdin, self.process.stdout
+
+    def accesses(self, only_recent: bool = False) -> Sequence[Access] | None:
+        seen = self.tracer.accesses(only_recent) if self.tracer else []
+        return None if seen is None else [Access(*access) for access in seen]
+
+    def run(self, feed: Callable[[IO[bytes]], None], collect: Callable[[IO[bytes]], T]) -> Ended[T]:
+        """Run it to its end. Feeding and collecting overlap, so neither can block it."""
+        with self.process as process:
+            stdin, stdout = self.pipes()
+            resize(stdin, _core.PIPE_SIZE)
+            resize(stdout, _core.PIPE_SIZE)
+            feeding = Aside(lambda: _feed(feed, stdin))
+            try:
+                collected = collect(stdout)
+            except BaseException:
+                process.kill()
+                stdout.close()
+                raise
+            finally:
+                feeding.value()
+        return Ended(process.returncode, collected, self.accesses())
+
+
 class Launcher:
     def __init__(self, traced: bool) -> None:
         self._traced = traced
@@ -40,19 +72,18 @@ class Launcher:
         )
 
     def close(self) -> None:
-        os.killpg(self._watchdog.pid, signal.SIGKILL)
-        self._watchdog.communicate()
+        """Kill every command. None can be started afterwards."""
+        if self._watchdog.returncode is None:
+            os.killpg(self._watchdog.pid, signal.SIGKILL)
+            self._watchdog.communicate()
 
-    def run(
+    def start(
         self,
         argv: Sequence[str],
         environment: Mapping[str, str],
         folder: str | None,
-        stderr: IO[bytes],
-        feed: Callable[[IO[bytes]], None],
-        collect: Callable[[IO[bytes]], T],
-    ) -> Ended[T]:
-        """Run a command to its end. Feeding and collecting overlap, so neither can block it."""
+        stderr: IO[bytes] | int,
+    ) -> Started:
         tracer = _core.Tracer() if self._traced else None
 
         def start() -> "subprocess.Popen[bytes]":
@@ -64,29 +95,27 @@ class Launcher:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                env=environment,
+                # Python trusts a .pyc while its source has the same size and the same second of
+                # mtime. One written by a task could hide a quick edit from the next run's tasks.
+                env={**environment, "PYTHONDONTWRITEBYTECODE": "1"},
                 cwd=folder,
                 process_group=self._watchdog.pid,
             )
 
         # The tracer stays on the thread that attaches it, so that thread is a disposable one.
-        with Aside(start).value() as process:
-            stdin, stdout = process.stdin, process.stdout
-            assert stdin
-            assert stdout
-            _widen(stdin, stdout)
-            feeding = Aside(lambda: _feed(feed, stdin))
-            try:
-                collected = collect(stdout)
-            except BaseException:
-                process.kill()
-                stdout.close()
-                raise
-            finally:
-                feeding.value()
-        seen = tracer.accesses() if tracer else []
-        accesses = None if seen is None else [Access(*access) for access in seen]
-        return Ended(process.returncode, collected, accesses)
+        return Started(Aside(start).value(), tracer)
+
+
+def ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+def why_not_started(error: OSError) -> str:
+    """For a program that exists."""
+    missing = isinstance(error, FileNotFoundError)
+    return "its interpreter does not exist" if missing else error.strerror or str(error)
 
 
 def _feed(feed: Callable[[IO[bytes]], None], stdin: IO[bytes]) -> None:
@@ -95,8 +124,7 @@ def _feed(feed: Callable[[IO[bytes]], None], stdin: IO[bytes]) -> None:
         feed(stdin)
 
 
-def _widen(*pipes: IO[bytes]) -> None:
-    """Fewer context switches, where the system has the call and the user's quota allows."""
+def resize(pipe: IO[bytes], size: int) -> None:
+    """Where the system has the call, and the user's quota allows."""
     with contextlib.suppress(AttributeError, OSError):
-        for pipe in pipes:
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _core.PIPE_SIZE)
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, size)

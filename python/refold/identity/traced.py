@@ -8,6 +8,7 @@ Invariant: a dependency is saved before any result that may rest on it, and a ve
 dependencies. One set serves all tasks, and is validated once a run.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -117,6 +118,19 @@ class TracedIdentity:
         self._require_unchanged(self._declared)
         self.save(found)
         self._noted.update(access for access in fresh if not access.uses & WRITTEN)
+
+    def note_failure(self, seen: Sequence[Access] | None) -> None:
+        """Nothing rests on a task that failed, but a change to its files may mend it."""
+        if self._attempt.report.watched.is_on:
+            self.written.update(accesses.left_written(seen or (), self._files))
+            for access in seen or ():
+                with contextlib.suppress(IdentityLostError):
+                    for aspect, path in accesses.dependencies([access], self._files):
+                        self._files.state(aspect, path)
+
+    def files_used(self) -> set[_Dependency]:
+        with self._lock:
+            return self._dependencies | self._declared
 
     def save(self, found: Iterable[_Dependency] = ()) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 A file's record is its stamp, how far that stamp can be trusted, and its chunks.
 """
 
+import json
 import os
 import shutil
 import threading
@@ -14,7 +15,8 @@ from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
 from refold.inputs.paths import Found
-from refold.inputs.source import Source, codec_of, open_input
+from refold.inputs.source import Source, codec_of, content_of, open_input
+from refold.inputs.stretches import Stretch, coarsened
 from refold.options import Options
 
 # Decompressed copies up to this total are kept from the scan for the tasks.
@@ -44,6 +46,16 @@ class _Record(NamedTuple):
         *numbers, head = fields.decode().split(" ")
         *stamp, settled, vouched = map(int, numbers)
         return cls(Stamp(*stamp), bool(settled), bool(vouched), bytes.fromhex(head), chunks)
+
+
+def edits(cache: Cache, before: str, now: str) -> list[Stretch] | None:
+    """Where one content of a file differs from another, if a scan has compared the two."""
+    stretches = cache.load(_edits_key(before, now))
+    return None if stretches is None else [(start, end) for start, end in stretches]
+
+
+def _edits_key(before: str, now: str) -> bytes:
+    return _core.digest(b"edits", before.encode(), now.encode())
 
 
 class Scanner:
@@ -104,6 +116,10 @@ class Scanner:
             else:
                 seen = stamp._replace(size=min(stamp.size, self._sizes.get(path, stamp.size)))
                 chunks, vouched = self._scan_plain(file, seen, known, threads)
+            if known and known.chunks != chunks and len(chunks) > _core.ENCODED_CHUNK_SIZE:
+                refs.append(key := _edits_key(content_of(known.chunks), content_of(chunks)))
+                stretches = coarsened(_core.new_stretches(known.chunks, chunks))
+                learnt.append((key, json.dumps(stretches).encode(), []))
             return _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks), refs
 
     def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:

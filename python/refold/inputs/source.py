@@ -1,13 +1,17 @@
 """A scanned file, and pieces of it that a task can read."""
 
+import bisect
 import contextlib
 import errno
+import functools
+import itertools
 import os
 import threading
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from refold import _core
+from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
 from refold.inputs.paths import unreadable
 
@@ -25,10 +29,15 @@ def codec_of(path: str) -> str | None:
     return CODECS.get(extension)
 
 
-def _disguise(head: bytes) -> str | None:
+def disguise_of(head: bytes) -> str | None:
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in head:
         return "UTF-16"
     return "compressed" if head.startswith((b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd")) else None
+
+
+def content_of(chunks: bytes) -> str:
+    """A short name for one version of a file."""
+    return _core.digest(chunks)[:8].hex()
 
 
 class Source:
@@ -42,11 +51,12 @@ class Source:
         self, path: str, head: bytes, chunks: bytes, complete_lines: bool, copy: str
     ) -> None:
         self.path = path
+        self.content = content_of(chunks)
         self._complete_lines = complete_lines
         self.regroup(chunks)
         self._codec = codec_of(path)
         # What the file seems to be, if that is not the text that its name promises.
-        self.disguise = None if self._codec else _disguise(head)
+        self.disguise = None if self._codec else disguise_of(head)
         self._copy = copy
         self._holders = 0
         self._lock = threading.Lock()
@@ -58,6 +68,18 @@ class Source:
         self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
         # Whether a last line without a line end is left out.
         self.waiting = self._complete_lines and any(chunks[-4:])
+
+    def mark_records(self, layout: object, quoting: object, cache: Cache, refresh: bool) -> None:
+        """Let CSV records take the place of lines. `quoting` is what their ends depend on."""
+        if len(self.chunks) > _core.ENCODED_CHUNK_SIZE or self._complete_lines:
+            key = _core.digest(b"records", ascii((self.path, quoting)).encode())
+            earlier = b"" if refresh else cache.index.get(key) or b""
+            with self.open() as file:
+                chunks, memo = _core.mark_records(file, self.chunks, layout, earlier)
+            if memo != earlier:
+                cache.index.put(key, memo)
+            cache.kept.add(key)
+            self.regroup(chunks)
 
     def keep_copy(self) -> None:
         """If the scan left a copy, let it serve every job of this run."""
@@ -76,16 +98,35 @@ class Source:
     def open(self) -> Iterator[IO[bytes]]:
         """The uncompressed content, for the core's functions that check it against its chunks."""
         try:
-            with open_input(self._decompressed(self._codec) if self._codec else self.path) as file:
+            with open_input(self._location()) as file:
                 yield file
         except (_core.ChangedError, _core.InvalidError):
             raise InputChangedError(self.path) from None
 
-    def _decompressed(self, codec: str) -> str:
+    def read(self, offset: int, size: int) -> bytes:
+        """At least `size` checked bytes from `offset` on, or as many as there are."""
+        if offset >= self.size:
+            return b""
+        first = bisect.bisect_right(self._starts, offset) - 1
+        end = min(bisect.bisect_left(self._starts, offset + size), len(self._starts) - 1)
+        start, stop = self._starts[first], min(self._starts[end], self.size)
+        with self.open() as file:
+            piece = Piece(self, b"", start, stop - start, first, end)
+            return _core.read_span(file, piece.span())[offset - start :]
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        at = range(32, len(self.chunks), _core.ENCODED_CHUNK_SIZE)
+        lengths = (int.from_bytes(self.chunks[i : i + 4], "little") for i in at)
+        return [0, *itertools.accumulate(lengths)]
+
+    def _location(self) -> str:
+        if not self._codec:
+            return self.path
         with self._lock:
             if not os.path.exists(self._copy):
                 with open_input(self.path) as file:
-                    _core.decompress(file, codec, self._copy + ".part")
+                    _core.decompress(file, self._codec, self._copy + ".part")
                 os.rename(self._copy + ".part", self._copy)
         return self._copy
 
@@ -126,14 +167,14 @@ class Piece(NamedTuple):
         if not self.size:
             return f"{self.source.path} (empty)"
         with self.source.open() as file:
-            first = 1 + _count_lines(file, self.offset)
-            last = first + _count_lines(file, self.size - 1)
+            first = 1 + count_lines(file, self.offset)
+            last = first + count_lines(file, self.size - 1)
         return f"{self.source.path}, " + (
             f"lines {first}-{last}" if last > first else f"line {first}"
         )
 
 
-def _count_lines(file: IO[bytes], size: int) -> int:
+def count_lines(file: IO[bytes], size: int) -> int:
     lines = 0
     while block := file.read(min(size, 1 << 20)):
         lines += block.count(b"\n")

@@ -2,11 +2,13 @@
 //!
 //! Files are read with `pread` into small buffers, never mapped: logs get truncated under a reader.
 
+mod compare;
 mod compressed;
 mod cutter;
 mod plain;
 mod read;
 
+pub use compare::new_stretches;
 pub use compressed::{Codec, decompress, scan_compressed};
 pub use plain::{scan, scan_appended};
-pub use read::read_chunks;
+pub use read::{copy_chunks, read_chunks};

@@ -1,7 +1,7 @@
 //! Reads chunks back, and lets no byte through that differs from what the scan saw.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 
 use crate::chunk::Chunk;
@@ -28,4 +28,22 @@ pub fn read_chunks(
         offset += u64::from(chunk.len);
     }
     Ok(())
+}
+
+/// Writes the bytes `wanted` of the `chunks` that start at `offset`. Gives the last one written.
+pub fn copy_chunks(
+    file: &File,
+    offset: u64,
+    chunks: &[Chunk],
+    wanted: std::ops::Range<u64>,
+    out: &mut impl Write,
+) -> Result<Option<u8>> {
+    let (mut at, mut last) = (offset, None);
+    read_chunks(file, offset, chunks, |bytes| {
+        let within = |place: u64| place.saturating_sub(at).min(bytes.len() as u64) as usize;
+        let part = &bytes[within(wanted.start)..within(wanted.end)];
+        (at, last) = (at + bytes.len() as u64, part.last().copied().or(last));
+        Ok(out.write_all(part)?)
+    })?;
+    Ok(last)
 }

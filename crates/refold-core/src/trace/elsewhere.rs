@@ -15,7 +15,7 @@ impl Tracer {
         Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux on x86-64 or ARM64"))
     }
 
-    pub fn accesses(&self) -> Option<Vec<Access>> {
+    pub fn accesses(&self, _only_recent: bool) -> Option<Vec<Access>> {
         None
     }
 }

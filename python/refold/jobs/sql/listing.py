@@ -1,11 +1,13 @@
 """Lists a table's files without DuckDB, for a run that may have nothing to do."""
 
+import functools
 import glob
 import os
 import stat
 from collections.abc import Iterable, Sequence
 
 from refold.cache.stamp import Stamp
+from refold.engine.watched import Watched
 from refold.inputs.paths import Found
 
 
@@ -16,6 +18,11 @@ def is_own(path: str, own: Sequence[str]) -> bool:
         return False
     real = os.path.realpath(path)
     return any(real == mine or real.startswith(mine + os.sep) for mine in own)
+
+
+def watch(patterns: Iterable[str], own: Sequence[str], watched: Watched) -> None:
+    for pattern in patterns:
+        watched.add(pattern, functools.partial(matches, [pattern], own))
 
 
 def matches(patterns: Iterable[str], own: Sequence[str]) -> list[Found]:

@@ -1,14 +1,12 @@
 """Writes results in the format that the user asked for. A file appears whole or not at all."""
 
 import contextlib
-import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from refold.cache.scratch import STAGING_PREFIX, Scratch
-from refold.errors import RefoldError, UsageError
+from refold.engine.output import StagedFile
+from refold.errors import UsageError
 from refold.jobs.sql import syntax
 from refold.jobs.sql.request import Request
 from refold.jobs.sql.work import Work
@@ -31,8 +29,7 @@ class Output:
         self._request, self._work, self._main = request, work, work.database.main
         # Files that hold what goes to standard output.
         self.printed: list[str] = []
-        self._staging: Scratch | None = None
-        self._staged: str | None = None
+        self._staged: StagedFile | None = None
 
     def expect(self, results: int) -> None:
         """Refuse what cannot be written, before any work is done."""
@@ -44,19 +41,13 @@ class Output:
                 f"the script has {results} results, and a file holds one. Use COPY (…) TO for each."
             )
         if request.output and not self._work.options.dry_run:
-            target = os.path.realpath(request.output)
-            with self._errors():
-                if os.path.isdir(target):
-                    raise IsADirectoryError(0, "It is a folder")
-                folder = self._work.new_path() if _is_device(target) else os.path.dirname(target)
-                os.makedirs(folder, exist_ok=True)
-                self._staging = Scratch(folder, STAGING_PREFIX)
             # DuckDB compresses by the name's ending.
             ending = re.search(r"(\.gz|\.zst)?$", request.output)
-            self._staged = self._staging.new_path() + (ending[0] if ending else "")
+            self._staged = StagedFile(request.output, ending[0] if ending else "")
 
     def write(self, sql: str) -> None:
-        path, kind = self._staged or self._work.new_path(), self._request.format
+        path = self._staged.path if self._staged else self._work.new_path()
+        kind = self._request.format
         if kind in _COPY_OPTIONS:
             source = self._exact(sql) if kind == "parquet" else sql
             self._main.execute(
@@ -64,7 +55,8 @@ class Output:
             )
         else:
             kept = self._main.materialise(sql, f"{syntax.RESERVED}shown")
-            with self._errors(), open(path, "w", encoding="utf-8") as file:
+            errors = self._staged.errors() if self._staged else contextlib.nullcontext()
+            with errors, open(path, "w", encoding="utf-8") as file:
                 if kind == "markdown":
                     file.writelines(self._markdown(kept))
                 else:
@@ -103,35 +95,11 @@ class Output:
 
     def publish(self) -> list[str]:
         """Put the output file in its place, and give its path."""
-        if not self._staged or not self._request.output:
-            return []
-        target = os.path.realpath(self._request.output)
-        with self._errors():
-            if _is_device(target):
-                with open(self._staged, "rb") as staged, open(self._request.output, "wb") as device:
-                    shutil.copyfileobj(staged, device)
-            else:
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copymode(target, self._staged)
-                os.replace(self._staged, target)
-        return [target]
+        return [self._staged.publish()] if self._staged else []
 
     def close(self) -> None:
-        if self._staging:
-            self._staging.close()
-
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not self._request.output:
-                raise
-            raise RefoldError(f"cannot write {self._request.output}: {error.strerror}") from None
-
-
-def _is_device(path: str) -> bool:
-    return not os.path.isfile(path) and (os.path.exists(path) or path.startswith("/proc/"))
+        if self._staged:
+            self._staged.close()
 
 
 def _markdown_row(cells: Sequence[str | None]) -> str:

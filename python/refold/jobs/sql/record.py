@@ -33,6 +33,7 @@ class ScriptRecord:
         cache = self._attempt.cache
         if not (last := cache.load(self._key)):
             return None
+        listing.watch(last["patterns"], self._own, self._attempt.report.watched)
         self.files = listing.matches(last["patterns"], self._own)
         if (printed := cache.fetch([(name, {}) for name in last["printed"]])) is None:
             return None

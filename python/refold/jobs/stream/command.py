@@ -1,14 +1,13 @@
 """Runs a mapper, a combiner or a reducer once, as Hadoop would."""
 
 import os
-import signal
 from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, TypeVar
 
 from refold import _core
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
-from refold.identity.process import Ended, Launcher
+from refold.identity.process import Ended, Launcher, ending, why_not_started
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
@@ -60,13 +59,7 @@ class Command:
         self._argv = argv
         self._identity = identity
         self._site = site
-        self._given = {
-            "TMPDIR": site.workplace.temporary,
-            # Python trusts a .pyc while its source has the same size and the same second of
-            # mtime. One written by a task could hide a quick edit from the next run's tasks.
-            "PYTHONDONTWRITEBYTECODE": "1",
-            **dict(site.surroundings.variables),
-        }
+        self._given = {"TMPDIR": site.workplace.temporary, **dict(site.surroundings.variables)}
         self._inherited = dict(os.environ)
 
     def start_up(self, variables: Mapping[str, str]) -> None:
@@ -91,14 +84,16 @@ class Command:
             except _core.InvalidError as error:
                 raise RefoldError(f"the {self._role} failed on {subject()}: {error}") from None
             stderr.seek(0)
+            seen = None if seen is None else list(workplace.as_users(seen))
             # The output of a command that was killed is cut short, whatever the settings say.
             if status < 0 or (status and surroundings.exit_is_failure):
+                self._identity.note_failure(seen)
                 said = counters.tail(stderr, surroundings.reporter_prefix)
                 raise RefoldError(self._failure(status, subject(), said))
             counted = counters.read(
                 stderr, surroundings.reporter_prefix, attempt.report.progress.relay
             )
-        self._identity.note(None if seen is None else list(workplace.as_users(seen)))
+        self._identity.note(seen)
         return collected, counted
 
     def _launch(
@@ -111,19 +106,15 @@ class Command:
         launcher, folder = self._site.launcher, self._site.workplace.folder
         environment = {**self._inherited, **variables, **self._given}
         try:
-            return launcher.run(self._argv, environment, folder, stderr, feed, collect)
+            return launcher.start(self._argv, environment, folder, stderr).run(feed, collect)
         except OSError as error:
             if error.filename != self._argv[0]:
                 raise
-            missing = isinstance(error, FileNotFoundError)
-            cause = "its interpreter does not exist" if missing else error.strerror
+            cause = why_not_started(error)
             raise RefoldError(f"cannot start the {self._role} {self._argv[0]}: {cause}") from None
 
     def _failure(self, status: int, subject: str, said: str) -> str:
-        if status < 0:
-            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        else:
-            how = f"exited with status {status}"
+        how = ending(status)
         message = f"the {self._role} {how} on {subject}\ncommand: {' '.join(self._argv)}"
         if said:
             return f"{message}\nits standard error ends:{said}"

@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from refold import text
 from refold.cache.store import Result
 from refold.engine.run import Run
 from refold.executors.local import LocalExecutor
@@ -35,12 +34,7 @@ def computation(prepared: Prepared, name: bytes) -> Iterator["Computation"]:
         ):
             yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
     finally:
-        written = {path for identity in prepared.identities for path in identity.written}
-        if written := written.union(prepared.workplace.bring_back()):
-            prepared.attempt.report.warn(
-                f"the job wrote {text.some(sorted(written))}. "
-                "Splits that are reused will not write there."
-            )
+        prepared.commands.warn_of_written(prepared.workplace.bring_back())
 
 
 class Computation:

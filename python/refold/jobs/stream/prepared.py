@@ -17,9 +17,11 @@ class Prepared:
         self.settings = settings
         self.attempt = attempt
         surroundings, side = settings.surroundings, settings.map
+        for _, path in surroundings.shipped:
+            attempt.report.watched.add_file(path)
         self.workplace = Workplace(surroundings.shipped, attempt.cache.scratch.new_path())
-        self._commands = Commands(tracing, own, attempt)
-        self.traced = self._commands.traced
+        self.commands = Commands(tracing, own, attempt)
+        self.traced = self.commands.traced
         # By role, the arguments to start.
         self.argv: dict[str, Argv] = {}
 
@@ -36,8 +38,9 @@ class Prepared:
         named = []
         for role, argv in given.items():
             if argv:
+                self.attempt.report.watched.add_file(argv[0])
                 self.argv[role], program = self.workplace.resolve(role, argv, search_path)
                 named.append((program, *argv[1:]))
         shipped = [path for _, path in surroundings.shipped]
         role = " or ".join(role for role, argv in given.items() if argv)
-        return self._commands.identity(role, named, (side, surroundings), shipped)
+        return self.commands.identity(role, named, (side, surroundings), shipped)

@@ -7,6 +7,7 @@ from refold._core import digest
 from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
+from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Found, Selection, SubfolderError
 from refold.jobs.stream.output import Output
@@ -24,7 +25,7 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     own = _own_paths(output, attempt)
     prepare = functools.partial(Prepared, settings, tracing, own)
 
-    files = _inputs(settings, output, own)
+    files = _inputs(settings, output, own, attempt.report.watched)
     present = output.files()
     if not files:
         attempt.report.warn(f"there are no files in {', '.join(settings.inputs)}")
@@ -62,11 +63,13 @@ def _own_paths(output: Output, attempt: Attempt) -> tuple[str, ...]:
     return (*own, report)
 
 
-def _inputs(settings: Settings, output: Output, own: tuple[str, ...]) -> list[Found]:
+def _inputs(
+    settings: Settings, output: Output, own: tuple[str, ...], watched: Watched
+) -> list[Found]:
     if output.path == os.getcwd():
         raise UsageError("-output is the working folder. Name a folder of its own.")
     try:
-        files = Selection(settings.inputs, settings.recursive, (".", "_"), own).files()
+        files = watched.select(Selection(settings.inputs, settings.recursive, (".", "_"), own))
     except SubfolderError as error:
         raise RefoldError(f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true.") from None
     if output.path in map(os.path.realpath, {os.path.dirname(found.path) for found in files}):

@@ -3,6 +3,7 @@
 //! Cost: one pass over each chunk that was not seen before in the same state.
 
 use std::fs::File;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
@@ -39,6 +40,13 @@ pub fn mark_records(
             let mut end = 0;
             read_chunks(file, offset, &[*chunk], |bytes| {
                 let mut at = skipped as usize;
+                let has_quotes = layout.quote.is_some_and(|q| memchr::memchr(q, bytes).is_some());
+                if !has_quotes
+                    && !matches!(state, State::Quoted | State::Escaped)
+                    && let Some(last) = memchr::memrchr(b'\n', &bytes[at..])
+                {
+                    (state, at, end) = (State::FieldStart, at + last + 1, at + last + 1);
+                }
                 while at < bytes.len() {
                     at = state.end_field(layout, bytes, at, &mut false) + 1;
                     end = if bytes.get(at - 1) == Some(&b'\n') { at } else { end };
@@ -52,4 +60,25 @@ pub fn mark_records(
         offset += u64::from(chunk.len);
     }
     Ok(memos)
+}
+
+/// The line feed that ends the record at `start`, in CSV that doubles its `"`. Hands `visit` the
+/// span of each field, and sets `broken` if text follows a closing quote.
+pub fn record_end(
+    delimiter: u8,
+    bytes: &[u8],
+    mut start: usize,
+    broken: &mut bool,
+    mut visit: impl FnMut(Range<usize>),
+) -> Option<usize> {
+    let layout = Layout { delimiter, quote: Some(b'"'), escape: Some(b'"'), ..Layout::default() };
+    loop {
+        let end = State::FieldStart.end_field(&layout, bytes, start, broken);
+        let is_last = *bytes.get(end)? == b'\n';
+        visit(start..end);
+        if is_last {
+            return Some(end);
+        }
+        start = end + 1;
+    }
 }

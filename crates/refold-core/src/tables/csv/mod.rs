@@ -8,14 +8,14 @@ mod project;
 mod survey;
 pub(super) mod values;
 
-pub use boundaries::mark_records;
+pub use boundaries::{mark_records, record_end};
 pub use columns::Columns;
 pub use project::project;
 pub use survey::{Survey, survey};
 pub use values::Values;
 
 /// How a file's bytes make records.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     pub delimiter: u8,
     pub quote: Option<u8>,

@@ -13,6 +13,7 @@ use crate::trace::{Access, Stamp};
 pub(super) struct Log {
     paths: HashMap<PathBuf, (u8, Option<Stamp>)>,
     threads: HashMap<u32, Importing>,
+    recent: HashSet<PathBuf>,
     pub incomplete: bool,
 }
 
@@ -27,6 +28,7 @@ impl Log {
         if is_not_a_file(path) {
             return;
         }
+        self.recent.insert(path.clone());
         let (uses, stamp) = self.paths.entry(path.clone()).or_insert_with(|| (0, stamp(path)));
         let added = match event {
             Event::Examine(_) => EXAMINED,
@@ -45,10 +47,15 @@ impl Log {
         *uses |= if own { added & !ignored } else { added };
     }
 
-    pub fn accesses(&self) -> Vec<Access> {
-        let access =
-            |(path, &(uses, stamp)): (&PathBuf, _)| Access { path: path.clone(), uses, stamp };
-        self.paths.iter().map(access).collect()
+    pub fn accesses(&mut self, only_recent: bool) -> Vec<Access> {
+        let access = |path: PathBuf| {
+            let (uses, stamp) = self.paths[&path];
+            Access { path, uses, stamp }
+        };
+        if only_recent {
+            return self.recent.drain().map(access).collect();
+        }
+        self.paths.keys().cloned().map(access).collect()
     }
 }
 

@@ -42,9 +42,10 @@ impl Tracer {
         self.handover.send(listener).map_err(|_| io::Error::other("a tracer attaches only once"))
     }
 
-    /// The paths used so far, or `None` if some call could not be observed.
-    pub fn accesses(&self) -> Option<Vec<Access>> {
-        let log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
-        (!log.incomplete).then(|| log.accesses())
+    /// The paths used so far, or `None` if some call could not be observed. `only_recent` leaves
+    /// out those that were not used since the last call with it.
+    pub fn accesses(&self, only_recent: bool) -> Option<Vec<Access>> {
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        (!log.incomplete).then(|| log.accesses(only_recent))
     }
 }

@@ -137,16 +137,9 @@ class CsvTable(Table):
         self.work.run.each([functools.partial(self._mark, *pair) for pair in pairs])
 
     def _mark(self, source: Source, one: Layout) -> None:
-        cache = self.work.run.attempt.cache
-        if len(source.chunks) > _core.ENCODED_CHUNK_SIZE or self.work.options.complete_lines:
-            key = _core.digest(b"records", ascii((source.path, one.quoting())).encode())
-            earlier = b"" if self.work.options.refresh else cache.index.get(key) or b""
-            with source.open() as file:
-                chunks, memo = _core.mark_records(file, source.chunks, one, earlier)
-            if memo != earlier:
-                cache.index.put(key, memo)
-            cache.kept.add(key)
-            source.regroup(chunks)
+        source.mark_records(
+            one, one.quoting(), self.work.run.attempt.cache, self.work.options.refresh
+        )
 
     def _refusal(self, problem: Problem) -> Exception:
         where, one = problem.describe(self.paths), self._layouts[problem.file]

@@ -11,7 +11,7 @@ from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Found, unreadable
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import Connection
-from refold.jobs.sql.listing import is_own
+from refold.jobs.sql.listing import is_own, watch
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.work import Work
 
@@ -23,6 +23,7 @@ def list_files(patterns: Sequence[str], work: Work) -> list[Found]:
     """In DuckDB's order, and spelt as it spells them."""
     if other := next((p for p in patterns if "://" in p or not _may_match_files(p)), None):
         raise UnsupportedError(f"{other} is not a local file")
+    watch(patterns, work.own, work.report.watched)
     files = []
     for pattern in patterns:
         paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]

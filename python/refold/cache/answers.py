@@ -1,0 +1,259 @@
+"""A folder that holds a job's answer for each distinct question, in the cache or under a key.
+
+One log holds the settled answers. A process's answers go to a pending log of their own as they
+arrive, and from there to the settled one, unless they are withdrawn. A pending log whose writer
+has died counts as settled.
+
+Invariant: the settled log only grows or is replaced whole, so reading it needs no lock.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.errors import RefoldError
+
+VERSION = 1
+_KIND = b"refold answers "
+_HEAD = b"%b%d\n" % (_KIND, VERSION)
+_LOG, _ABOUT, _PENDING = "answers", "about.json", "pending-"
+_SYNC_SECONDS = 1.0
+
+Visit = Callable[[bytes, bytes], object]
+
+
+def read_about(folder: str) -> dict[str, Any]:
+    """It is empty if it is missing or damaged, which loses no answer."""
+    try:
+        with open(os.path.join(folder, _ABOUT), "rb") as file:
+            about = json.load(file)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return about if isinstance(about, dict) else {}
+
+
+class Answers:
+    """`is_durable` syncs to disk. A stored answer that `is_stale` counts as missing.
+
+    Nothing is written, and the folder need not exist, until there is something to keep.
+    """
+
+    def __init__(
+        self, folder: str, is_durable: bool, is_stale: Callable[[bytes], object] | None = None
+    ) -> None:
+        self.folder = folder
+        self.about = read_about(folder)
+        self.index = _core.AnswerIndex()
+        self.is_durable = is_durable
+        self.is_damaged = False
+        self._is_stale = is_stale
+        self._path = os.path.join(folder, _LOG)
+        self._logs: list[int] = []
+        # The settled log's number and inode, and how far it has been read.
+        self._log, self._inode, self._end = -1, -1, 0
+        self._abandoned: dict[str, int] = {}
+        self._in_use: int | None = None
+        self._lock = threading.RLock()
+        with contextlib.suppress(FileNotFoundError):
+            self._hold()
+            self.catch_up()
+
+    def _hold(self) -> None:
+        """The folder is not removed while a run holds it."""
+        if self._in_use is None:
+            self._in_use = os.open(self.folder, os.O_RDONLY)
+            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+
+    def close(self) -> None:
+        if self._in_use is not None:
+            os.close(self._in_use)
+            self._in_use = None
+
+    def size(self) -> int:
+        stamps = map(Stamp.if_any, (os.path.join(self.folder, name) for name in self._names()))
+        return sum(stamp.size for stamp in stamps if stamp)
+
+    def _names(self) -> list[str]:
+        return sorted(os.listdir(self.folder)) if os.path.isdir(self.folder) else []
+
+    def catch_up(self) -> None:
+        """Take in what other runs have settled or left behind."""
+        with self._lock:
+            with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
+                if (inode := Stamp.of(file.fileno()).inode) != self._inode:
+                    self._log, self._inode, self._end = self._attach(file), inode, len(_HEAD)
+                self._end = self._load(self._log, self._end)
+            for name in self._names():
+                if name.startswith(_PENDING) and name not in self._abandoned:
+                    self._load_if_abandoned(name)
+
+    def _load_if_abandoned(self, name: str) -> None:
+        with (
+            contextlib.suppress(FileNotFoundError, BlockingIOError),
+            open(os.path.join(self.folder, name), "rb") as file,
+        ):
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            try:
+                # Its writer makes it under the folder's lock, and locks it before it writes.
+                if file.read(1):
+                    self._abandoned[name] = self._load(self._attach(file), len(_HEAD))
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+    def _attach(self, file: IO[bytes]) -> int:
+        head = os.pread(file.fileno(), len(_HEAD), 0)
+        if not _HEAD.startswith(head):
+            if self.is_durable and head.startswith(_KIND):
+                raise RefoldError(f"{file.name} was written by a newer refold. Upgrade to read it.")
+            self.is_damaged = True
+        self._logs.append(self.index.attach(file))
+        return self._logs[-1]
+
+    def _load(self, log: int, start: int) -> int:
+        end, is_damaged = self.index.load(log, start, self._is_stale)
+        self.is_damaged |= is_damaged
+        return end
+
+    def each(self, visit: Visit, only_used: bool = False) -> None:
+        """Hand `visit` each question with its latest answer."""
+        for log in self._logs:
+            self.index.current(log, len(_HEAD), only_used, visit)
+
+    def lock_file(self, name: str) -> IO[bytes]:
+        os.makedirs(os.path.dirname(self.folder), mode=0o700, exist_ok=True)
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        self._hold()
+        return open(os.path.join(self.folder, name), "ab")
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock, self.lock_file("lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.catch_up()
+            for name, end in list(self._abandoned.items()):
+                self._settle(os.path.join(self.folder, name), end)
+                del self._abandoned[name]
+            yield
+
+    def begin(self) -> "Pending":
+        with self._changing():
+            # Names sort by age, so that of two that are left behind the later one counts.
+            name = f"{_PENDING}{time.time_ns():020}-{os.urandom(4).hex()}"
+            file = open(os.path.join(self.folder, name), "x+b", buffering=0)  # noqa: SIM115
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(_HEAD)
+            self._sync_folder()
+            return Pending(self, file, self._attach(file))
+
+    def settle(self, path: str, end: int) -> None:
+        """Move the entries of a pending log, up to `end`, to the settled one."""
+        with self._changing():
+            self._settle(path, end)
+
+    def _settle(self, path: str, end: int) -> None:
+        if not os.path.exists(path):
+            return
+        with open(path, "rb") as pending, open(self._path, "ab") as log:
+            # What follows the last intact entry is what a crash left of an earlier move.
+            is_new = log.tell() < len(_HEAD)
+            log.truncate(0 if is_new else self._end)
+            log.write(_HEAD * is_new)
+            pending.seek(len(_HEAD))
+            while block := pending.read(max(0, min(1 << 20, end - pending.tell()))):
+                log.write(block)
+            self.sync(log)
+        self._sync_folder()
+        os.unlink(path)
+        # The index knows those entries already.
+        with open(self._path, "rb") as log:
+            if (stamp := Stamp.of(log.fileno())).inode != self._inode:
+                self._log, self._inode = self._attach(log), stamp.inode
+            self._end = stamp.size
+
+    def compact(self, only_used: bool) -> None:
+        """Write the settled log again, without damage and without the answers it has replaced."""
+        with self._changing(), self._replacing(_LOG) as file:
+            file.write(_HEAD)
+            self.each(lambda *pair: file.write(_core.encode_answer(*pair)), only_used)
+
+    def adopt(self, other: "Answers") -> None:
+        """Add all the answers of another folder."""
+        with contextlib.closing(self.begin()) as pending:
+            other.each(lambda question, answer: pending.add([question], [answer]))
+
+    def describe(self, **fields: object) -> None:
+        with self._changing(), self._replacing(_ABOUT) as file:
+            self.about = {**read_about(self.folder), "format": VERSION, **fields}
+            file.write(json.dumps(self.about, indent=1).encode())
+
+    @contextlib.contextmanager
+    def _replacing(self, name: str) -> Iterator[IO[bytes]]:
+        path = os.path.join(self.folder, name)
+        with open(path + ".new", "wb") as file:
+            yield file
+            self.sync(file)
+        os.replace(path + ".new", path)
+        self._sync_folder()
+
+    def sync(self, file: IO[bytes]) -> None:
+        file.flush()
+        if self.is_durable:
+            os.fsync(file.fileno())
+
+    def _sync_folder(self) -> None:
+        if self.is_durable and self._in_use is not None:
+            os.fsync(self._in_use)
+
+
+class Pending:
+    """One process's answers. The run that adds them can look them up at once."""
+
+    def __init__(self, answers: Answers, file: IO[bytes], log: int) -> None:
+        self._answers, self._file, self._log = answers, file, log
+        self._path = file.name
+        self._end = self._before_last = len(_HEAD)
+        self._synced = time.monotonic()
+        self.is_kept = True
+
+    def add(self, questions: Sequence[bytes], answers: Sequence[bytes]) -> None:
+        self._answers.index.append(self._log, questions, answers)
+        self._end = self._file.tell()
+        self._before_last = self._end - len(_core.encode_answer(questions[-1], answers[-1]))
+        if time.monotonic() > self._synced + _SYNC_SECONDS:
+            self._answers.sync(self._file)
+            self._synced = time.monotonic()
+
+    def each(self, visit: Visit) -> None:
+        self._answers.index.current(self._log, len(_HEAD), False, visit)
+
+    def drop_last(self) -> None:
+        self._end = self._before_last
+        self._file.truncate(self._end)
+
+    def disown(self) -> None:
+        """From now on these answers serve this run alone."""
+        if self.is_kept:
+            self.is_kept = False
+            os.unlink(self._path)
+
+    def withdraw(self) -> None:
+        self.disown()
+        self._file.truncate(0)
+
+    def close(self) -> None:
+        """Settle the answers. If that fails they stay where they are, which is as good."""
+        with self._file:
+            try:
+                if self.is_kept:
+                    with contextlib.suppress(OSError):
+                        self._answers.settle(self._path, self._end)
+            finally:
+                # The index has a copy of the descriptor, which would hold the lock.
+                fcntl.flock(self._file, fcntl.LOCK_UN)

@@ -1,0 +1,100 @@
+"""What `refold cache` does. Each step is safe beside a running job."""
+
+import contextlib
+import math
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from refold import _core
+from refold.cache import evict, store
+from refold.cache.answers import Answers
+from refold.cache.index import is_damage
+from refold.cache.store import Cache
+from refold.errors import RefoldError
+
+
+@contextlib.contextmanager
+def opened(folder: str | None, warn: Callable[[str], None]) -> Iterator[Cache | None]:
+    """None where there is no cache. A damaged index is begun anew."""
+    folder = folder or store.default_folder()
+    if not os.path.exists(os.path.join(folder, store.FORMAT, "index.sqlite")):
+        yield None
+        return
+    try:
+        with contextlib.closing(_sound(folder, warn)) as cache:
+            yield cache
+    except (OSError, sqlite3.Error) as error:
+        raise RefoldError(f"cannot use the cache in {folder}: {error}") from None
+
+
+def _sound(folder: str, warn: Callable[[str], None]) -> Cache:
+    try:
+        with contextlib.ExitStack() as stack:
+            cache = stack.enter_context(contextlib.closing(Cache(folder, warn)))
+            if cache.index.query("PRAGMA quick_check(1)") == [("ok",)]:
+                stack.pop_all()
+                return cache
+    except sqlite3.Error as error:
+        if not is_damage(error):
+            raise
+    warn(f"the cache's index in {folder} was damaged, and is rebuilt")
+    store.discard_index(folder)
+    return Cache(folder, warn)
+
+
+def jobs(cache: Cache) -> list[dict[str, Any]]:
+    """The newest first. What several jobs share counts for the newest of them."""
+    index = cache.index
+    sizes = dict(index.query("SELECT key, length(value) + length(refs) FROM entries"))
+    sizes |= index.query("SELECT digest, size FROM results")
+    used = dict(index.query("SELECT key, used FROM jobs"))
+    unknown = {"job": "(unknown)", "folder": None, "runs": 0, "seconds_saved": 0.0}
+    return [
+        (cache.load(evict.about(job)) or unknown)
+        | {"size": sum(sizes.get(key) or 0 for key in share), "last_used": used.get(job, 0.0)}
+        for job, share in evict.shares(index)
+    ]
+
+
+def prune(cache: Cache, cap: int, unused_since: float) -> None:
+    evict.prune(cache, cap, unused_since)
+    cache.remove_strays()
+
+
+def clear(cache: Cache) -> None:
+    prune(cache, 0, math.inf)
+    cache.index.query("DELETE FROM entries")
+
+
+def verify(cache: Cache) -> tuple[int, int]:
+    """Check every entry and result, and remove the damaged. Gives the counts of both."""
+    index = cache.index
+    keys = [key for (key,) in index.query("SELECT key FROM entries")]
+    damaged = 0
+    for key in keys:
+        if index.get(key) is None:
+            damaged += len(index.query("DELETE FROM entries WHERE key = ? RETURNING 1", key))
+    names = [name for (name,) in index.query("SELECT digest FROM results")]
+    for name in names:
+        if os.path.isdir(folder := cache.answers_path(name)):
+            damaged += _mend(folder)
+        elif not _is_intact(cache, name):
+            damaged += len(index.query("SELECT 1 FROM results WHERE digest = ?", name))
+            cache.remove(name)
+    return len(keys) + len(names), damaged
+
+
+def _mend(folder: str) -> bool:
+    with contextlib.closing(Answers(folder, is_durable=False)) as answers:
+        if answers.is_damaged:
+            answers.compact(only_used=False)
+        return answers.is_damaged
+
+
+def _is_intact(cache: Cache, name: bytes) -> bool:
+    try:
+        return _core.digest_file(cache.result_path(name)) == name
+    except (FileNotFoundError, PermissionError):
+        return False

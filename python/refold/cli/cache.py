@@ -1,0 +1,86 @@
+"""`refold cache`."""
+
+import argparse
+import time
+from collections.abc import Callable
+from typing import Any
+
+from refold import text
+from refold.cache import evict, store
+from refold.cli import job, tables
+from refold.errors import RefoldError
+
+_ACTIONS = {
+    "info": ("show each job's size, last use and time saved", "refold cache info"),
+    "prune": ("remove what no job's latest run uses", "refold cache prune --unused-for 7d"),
+    "verify": ("check everything, and remove what is damaged", "refold cache verify"),
+    "clear": ("remove all results, but none kept under a key", "refold cache clear"),
+}
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    description = "Look after the cache. REFOLD_CACHE_SIZE is its cap, such as 20GB (default 10GB)."
+    parser = add_parser("cache", help="look after the cache", description=description)
+    for name, action in job.add_actions(parser, _ACTIONS).items():
+        action.set_defaults(run=_run, action=name, unused_for=None)
+        action.add_argument("--json", action="store_true", help="print JSON")
+        job.add_cache_option(action.add_argument)
+        if name == "prune":
+            meaning = "also remove jobs that have not run for so long, such as 7d or 12h"
+            action.add_argument("--unused-for", metavar="TIME", help=meaning)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from refold.cache import upkeep
+
+    action, cap, since = arguments.action, evict.configured_cap(), 0.0
+    if arguments.unused_for is not None:
+        since = time.time() - text.parse_duration(arguments.unused_for, "--unused-for")
+    told: dict[str, Any] = {"folder": arguments.cache_dir or store.default_folder(), "cap": cap}
+    before, checked, damaged, jobs = 0, 0, 0, []
+    problems: list[str] = []
+    with upkeep.opened(arguments.cache_dir, problems.append) as cache:
+        was_damaged = bool(problems)
+        if cache:
+            before = cache.index.used_bytes()
+            if action == "prune":
+                upkeep.prune(cache, cap, since)
+            elif action == "clear":
+                upkeep.clear(cache)
+            elif action == "verify":
+                checked, damaged = upkeep.verify(cache)
+            jobs = upkeep.jobs(cache)
+        told |= {"size": (size := cache.index.used_bytes() if cache else 0), "jobs": jobs}
+    damaged += was_damaged
+    told |= {"freed": max(0, before - size)} if action in ("prune", "clear") else {}
+    told |= {"checked": checked, "damaged": damaged} if action == "verify" else {}
+    if problems and action != "verify":
+        job.warn(problems[0])
+    if arguments.json:
+        tables.print_json(told)
+    else:
+        _print(action, told)
+    if action == "verify" and damaged:
+        raise RefoldError("the cache was damaged. What was removed is computed again when needed.")
+
+
+def _print(action: str, told: dict[str, Any]) -> None:
+    if "freed" in told:
+        print(f"freed {text.size(told['freed'])}")
+    if "checked" in told:
+        print(f"checked {text.counted(told['checked'], 'item')}; {told['damaged']:,} damaged")
+    held = f"{text.size(told['size'])} of {text.size(told['cap'])}"
+    print(f"{text.printable(told['folder'])}: {held}, {text.counted(len(told['jobs']), 'job')}")
+    if action == "info" and told["jobs"]:
+        rows = [
+            (
+                text.size(one["size"]),
+                text.ago(time.time() - one["last_used"]),
+                f"{one['runs']:,}",
+                text.duration(one["seconds_saved"]),
+                one["job"].removeprefix("refold "),
+            )
+            for one in told["jobs"]
+        ]
+        print()
+        tables.print_table(("size", "last used", "runs", "saved", "job"), rows, right=[0, 2, 3])

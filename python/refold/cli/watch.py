@@ -1,0 +1,100 @@
+"""`--watch`: runs a job, waits until something that it read has changed, and runs it again.
+
+Events from the file system only say when to look. What has changed is decided by stamps, and
+since events go missing on network drives and in new folders, it also looks every so often.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+
+import watchfiles
+
+from refold import text
+from refold.engine.watched import States, Watched
+from refold.errors import RefoldError, UsageError
+
+# A lone change is taken up once files have been still for the first time. Changes that keep coming
+# wait for the second, but no longer than the third.
+_STILL, _STILL_IN_BURST, _LONGEST_WAIT = 0.008, 0.3, 2.0
+_LOOK_SECONDS = 1.0
+# Looking takes at most this share of the time.
+_LOOKING_SHARE = 0.02
+_MOST_FOLDERS = 2000
+
+
+def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
+    last: tuple[Watched, States] | None = None
+    while True:
+        watched = Watched(is_on=True)
+        try:
+            run(watched)
+        except RefoldError as error:
+            if isinstance(error, UsageError) and not last:
+                raise
+            print(f"refold: {error}", file=sys.stderr)
+            if last:
+                watched.inherit(*last)
+        if not last and not is_quiet:
+            print("watching for changes; Ctrl-C stops", file=sys.stderr)
+        last = watched, _await_change(watched)
+        if not is_quiet:
+            changed = text.some([text.printable(p) for p in watched.changed(last[1])], most=3)
+            print(f"{time.strftime('%H:%M:%S')} {changed} changed", file=sys.stderr)
+
+
+def _await_change(watched: Watched) -> States:
+    idle_since = time.monotonic()
+    with contextlib.closing(_looks(watched)) as looks:
+        for now in looks:
+            if watched.changed(now):
+                is_burst = time.monotonic() < idle_since + _STILL_IN_BURST
+                now = _settled(watched, now, _STILL_IN_BURST if is_burst else _STILL)
+                if watched.changed(now):
+                    return now
+    raise KeyboardInterrupt
+
+
+def _settled(watched: Watched, states: States, still: float) -> States:
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while True:
+        time.sleep(still)
+        before, states = states, watched.look()
+        if states == before or time.monotonic() > deadline:
+            return states
+        still = _STILL_IN_BURST
+
+
+def _looks(watched: Watched) -> Generator[States, None, None]:
+    yield watched.look()
+    due = 0.0
+    for has_events in _events(watched):
+        if has_events or time.monotonic() >= due:
+            start = time.monotonic()
+            yield watched.look()
+            due = time.monotonic() + max(_LOOK_SECONDS, (time.monotonic() - start) / _LOOKING_SHARE)
+
+
+def _events(watched: Watched) -> Iterator[bool]:
+    """True when a folder has had an event, and otherwise False every so often."""
+    # Those near the working folder come first, since installed packages seldom change.
+    here = os.getcwd()
+    folders = sorted(watched.folders(), key=lambda folder: not folder.startswith(here))
+    # It fails on a folder that has just gone, and when the system's watches are used up.
+    with contextlib.suppress(OSError, RuntimeError):
+        changes = watchfiles.watch(
+            *folders[:_MOST_FOLDERS],
+            watch_filter=None,
+            debounce=0,
+            step=5,
+            rust_timeout=50,
+            yield_on_timeout=True,
+            recursive=False,
+            ignore_permission_denied=True,
+        )
+        yield from map(bool, changes)
+    while True:
+        time.sleep(0.05)
+        yield False

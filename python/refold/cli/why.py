@@ -1,0 +1,87 @@
+"""`refold why`."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refold import text
+from refold.cli import job, tables
+from refold.errors import RefoldError
+
+_EXAMPLE = """example:
+  refold sql -f daily.sql -o report.csv && refold why
+"""
+_STRIP = 40
+_FILES_SHOWN = 20
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "why",
+        help="say what the last run computed, and why",
+        description="Say what the last run computed and why, and show where its input changed.",
+        epilog=_EXAMPLE,
+    )
+    parser.set_defaults(run=_run)
+    parser.add_argument("--json", action="store_true", help="print it all as JSON")
+    job.add_cache_option(parser.add_argument)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from refold.cache.upkeep import opened
+    from refold.engine.account import last_run
+
+    with opened(arguments.cache_dir, job.warn) as cache:
+        run = cache and last_run(cache)
+    if not run:
+        raise RefoldError("no run is on record. A run with --cache-dir needs it here too.")
+    if arguments.json:
+        return tables.print_json(run)
+    print(text.printable(run["job"]))
+    print(f"ran {text.ago(time.time() - run['ended'])} in {text.printable(run['folder'])}\n")
+    print(*_figures(run), sep="\n")
+    if reasons := [*run["reasons"], *run["changes"]]:
+        print(*(f"  because {text.printable(reason)}" for reason in reasons), sep="\n")
+    return _print_strips(run["files"][:_FILES_SHOWN], run["input_files"])
+
+
+def _figures(run: dict[str, Any]) -> list[str]:
+    size, computed = run["input_bytes"], run["computed_bytes"]
+    line = f"computed {text.size(computed) if computed else 'nothing'} of {text.size(size)}"
+    if run["input_lines"] is not None:
+        line += f", sent {run['sent_lines']:,} of {text.counted(run['input_lines'], 'line')}"
+    line += f", in {text.duration(run['seconds'])}"
+    if run["seconds_saved"]:
+        line += f"; saved about {text.duration(run['seconds_saved'])}"
+    if run["error"]:
+        return [f"failed: {text.printable(run['error'].splitlines()[0])}", line]
+    is_idle = not (computed or run["reasons"] or run["changes"] or run["files"])
+    return [line, *["  because neither the input nor the job had changed"] * is_idle]
+
+
+def _print_strips(files: Sequence[dict[str, Any]], count: int) -> None:
+    if not files:
+        return
+    marks = "█▒·" if "utf" in sys.stdout.encoding.lower() else "#+."
+    cells = max(10, min(_STRIP, (tables.width() or 200) - 40))
+    rows = [
+        (_strip(file, cells, marks), text.size(file["size"]), file["state"], file["path"])
+        for file in files
+    ]
+    print()
+    legend = "{} changed  {} computed  {} reused".format(*marks)
+    tables.print_table((legend, "size", "state", "file"), rows, right=[1])
+    if count > len(files):
+        print(f"and {text.counted(count - len(files), 'more file')}")
+
+
+def _strip(file: dict[str, Any], cells: int, marks: str) -> str:
+    strip = [marks[2]] * cells
+    for mark, stretches in ((marks[1], file["computed"]), (marks[0], file["changed"] or ())):
+        for start, end in (stretch["bytes"] for stretch in stretches):
+            size = max(file["size"], end, 1)
+            first, last = cells * start // size, min(cells, -(-cells * end // size))
+            strip[first:last] = mark * (last - first)
+    return "".join(strip)

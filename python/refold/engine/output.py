@@ -1,0 +1,91 @@
+"""Where a job's output goes: a stream that its reader may leave, or a file that appears whole."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from typing import IO
+
+from refold.cache.scratch import STAGING_PREFIX, Scratch
+from refold.errors import ReaderGoneError, RefoldError
+
+
+class Sink:
+    """`name` follows "cannot write"."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(self._file.fileno(), rest) :]
+        except BrokenPipeError:
+            raise ReaderGoneError from None
+        except OSError as error:
+            raise RefoldError(f"cannot write {self._name}: {error.strerror}") from None
+        self.size += len(data)
+
+    def copy(self, path: str, start: int = 0) -> None:
+        with open(path, "rb", buffering=0) as file:
+            file.seek(start)
+            while block := file.read(256 << 10):
+                self.write(block)
+
+
+class StagedFile:
+    """It is written at `path`, which has the `ending`, and `publish` puts it in its place."""
+
+    def __init__(self, given: str, ending: str = "") -> None:
+        import tempfile
+
+        self._given, self._target = given, os.path.realpath(given)
+        with self.errors():
+            if os.path.isdir(self._target):
+                raise IsADirectoryError(0, "It is a folder")
+            folder = tempfile.gettempdir() if is_device(given) else os.path.dirname(self._target)
+            os.makedirs(folder, exist_ok=True)
+            self._staging = Scratch(folder, STAGING_PREFIX)
+        self.path = self._staging.new_path() + ending
+
+    def publish(self) -> str:
+        """Gives the real path."""
+        with self.errors():
+            if is_device(self._given):
+                with open(self.path, "rb") as staged, open(self._given, "wb") as device:
+                    shutil.copyfileobj(staged, device)
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(self._target, self.path)
+                os.replace(self.path, self._target)
+        return self._target
+
+    def close(self) -> None:
+        self._staging.close()
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RefoldError(f"cannot write {self._given}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def writing(path: str | None, stdout: Sink) -> Iterator[Sink]:
+    """A file that takes the place of `path` if the block ends well. Without one, `stdout`."""
+    if path is None:
+        yield stdout
+        return
+    with contextlib.closing(StagedFile(path)) as staged, contextlib.ExitStack() as stack:
+        with staged.errors():
+            file = stack.enter_context(open(staged.path, "wb"))
+        yield Sink(file, path)
+        staged.publish()
+
+
+def is_device(path: str) -> bool:
+    real = os.path.realpath(path)
+    return not os.path.isfile(real) and (os.path.exists(real) or real.startswith("/proc/"))

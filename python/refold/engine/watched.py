@@ -1,0 +1,81 @@
+"""What a run has read, so that `--watch` can tell when to run again.
+
+Each thing is glanced at before the run reads it, so a change during the run counts too.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+
+from refold.cache.stamp import Stamp
+from refold.errors import RefoldError
+from refold.inputs.paths import Found, Selection
+
+# It gives paths, each with a state that any change alters.
+Glance = Callable[[], Iterable[tuple[str, object]]]
+# By name and aspect, each path's state.
+States = dict[tuple[str, str], dict[str, object]]
+
+
+class Watched:
+    def __init__(self, is_on: bool) -> None:
+        self.is_on = is_on
+        self._glances: dict[tuple[str, str], Glance] = {}
+        self._first: States = {}
+        self._ignored: set[str] = set()
+        self._lock = threading.Lock()
+
+    def add(self, name: str, glance: Glance, aspect: str = "") -> None:
+        """`name` is a path or a glob."""
+        with self._lock:
+            if self.is_on and (name, aspect) not in self._glances:
+                self._glances[name, aspect] = glance
+                self._first[name, aspect] = _states(name, glance)
+
+    def add_file(self, path: str) -> None:
+        self.add(path, lambda: [(path, Stamp.if_any(path))], "stamp")
+
+    def select(self, selection: Selection) -> list[Found]:
+        """Its files, which are watched from here on."""
+        for pattern in selection.patterns:
+            self.add(pattern, selection._replace(patterns=(pattern,)).files)
+        return selection.files()
+
+    def ignore(self, paths: Iterable[str]) -> None:
+        """The job itself writes these files, or writes in these folders."""
+        self._ignored.update(os.path.join(os.path.abspath(path), "") for path in paths)
+
+    def inherit(self, earlier: "Watched", states: States) -> None:
+        """A run that failed may not have come to all that the job reads."""
+        self._glances = earlier._glances | self._glances
+        self._first = states | self._first
+        self._ignored |= earlier._ignored
+
+    def look(self) -> States:
+        return {key: _states(key[0], glance) for key, glance in self._glances.items()}
+
+    def changed(self, now: States) -> list[str]:
+        """The paths whose states are not those that the run saw."""
+        paths = {
+            path
+            for key, first in self._first.items()
+            if first != now[key]
+            for path in first.keys() | now[key].keys()
+            if first.get(path) != now[key].get(path)
+        }
+        ignored = tuple(self._ignored)
+        return sorted(p for p in paths if not (os.path.abspath(p) + os.sep).startswith(ignored))
+
+    def folders(self) -> set[str]:
+        """Those in which a change is likely to show."""
+        names = {name for name, _ in self._first}
+        paths = names.union(*self._first.values())
+        near = {os.path.dirname(path) for path in paths} | names
+        return {os.path.abspath(path) for path in near if os.path.isdir(path or ".")}
+
+
+def _states(name: str, glance: Glance) -> dict[str, object]:
+    try:
+        return dict(glance())
+    except RefoldError as error:
+        return {name: str(error)}

@@ -1,0 +1,106 @@
+"""Standard input and other pipes, which are copied to a file as they are needed.
+
+Tasks read their splits from that copy as from any file, and a run that starts again still has it.
+"""
+
+import os
+import stat
+import threading
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.errors import RefoldError
+from refold.inputs.source import Source
+
+STANDARD_INPUT = "-"
+# The copy stays at most this far ahead of its readers, so a writer that never ends is held back.
+_READ_AHEAD = 64 << 20
+
+
+def is_pipe(path: str) -> bool:
+    stamp = Stamp.if_any(path)
+    is_special = stamp and not (stat.S_ISREG(stamp.mode) or stat.S_ISDIR(stamp.mode))
+    return path == STANDARD_INPUT or bool(is_special)
+
+
+class Copy(Source):
+    """Bytes that lie in `copy`, and that the user knows as `name`."""
+
+    def __init__(self, name: str, copy: str, chunks: bytes, complete_lines: bool) -> None:
+        super().__init__("", b"", chunks, complete_lines, copy)
+        self.path = name
+
+    def _location(self) -> str:
+        return self._copy
+
+
+class Pipe:
+    """Nothing is read before it is asked for."""
+
+    def __init__(self, given: str, copy: str) -> None:
+        self.path = "standard input" if given == STANDARD_INPUT else given
+        self.size = 0
+        self.has_ended = False
+        self._given, self._copy = given, copy
+        self._wanted = 0
+        self._failure: OSError | None = None
+        self._chunks: dict[int, bytes] = {}
+        self._moved = threading.Condition()
+        with open(copy, "wb"):
+            threading.Thread(target=self._fill, daemon=True).start()
+
+    def _fill(self) -> None:
+        try:
+            self._await_room()
+            source = 0 if self._given == STANDARD_INPUT else os.open(self._given, os.O_RDONLY)
+            with open(self._copy, "ab") as copy:
+                while block := os.read(source, 1 << 20):
+                    copy.write(block)
+                    copy.flush()
+                    with self._moved:
+                        self.size += len(block)
+                        self._moved.notify_all()
+                    self._await_room()
+        except OSError as error:
+            self._failure = error
+        with self._moved:
+            self.has_ended = True
+            self._moved.notify_all()
+
+    def _await_room(self) -> None:
+        with self._moved:
+            self._moved.wait_for(lambda: self._wanted and self.size < self._wanted + _READ_AHEAD)
+
+    def wait(self, size: int, seconds: float | None = None) -> bool:
+        """Until `size` bytes have come or the pipe has ended. False if that takes too long."""
+        with self._moved:
+            self._wanted = max(self._wanted, size)
+            self._moved.notify_all()
+            came = self._moved.wait_for(lambda: self.size >= size or self.has_ended, seconds)
+        if self._failure:
+            place = os.path.dirname(os.path.dirname(self._copy))
+            raise RefoldError(
+                f"cannot copy {self.path} to {place}: {self._failure.strerror}\n"
+                "TMPDIR names the folder for that copy."
+            )
+        return came
+
+    def read(self, offset: int, size: int) -> bytes:
+        """What has come from `offset` on, up to `size` bytes. It is empty only at the end."""
+        self.wait(offset + 1)
+        with open(self._copy, "rb") as copy:
+            return os.pread(copy.fileno(), max(0, min(size, self.size - offset)), offset)
+
+    def source(self, chunk_size: int, complete_lines: bool, threads: int) -> tuple[Source, bool]:
+        """The whole records that have come, and whether those are all."""
+        with self._moved:
+            size, has_ended = self.size, self.has_ended
+        with open(self._copy, "rb") as copy:
+            known = self._chunks.get(chunk_size, b"")
+            grown = _core.scan_appended(copy, size, chunk_size, known, threads)
+            chunks = grown[0] if grown else _core.scan_plain(copy, size, chunk_size, b"", threads)
+        self._chunks[chunk_size] = chunks
+        if not has_ended:
+            # The last chunk was cut by the end of the copy, and will be another.
+            chunks = chunks[: -_core.ENCODED_CHUNK_SIZE]
+        return Copy(self.path, self._copy, chunks, complete_lines or not has_ended), has_ended

@@ -1,0 +1,1 @@
+"""`refold map`: a command that treats each record on its own."""

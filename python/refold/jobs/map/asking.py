@@ -1,0 +1,223 @@
+"""Goes ahead of the printer, finds the questions that have no answer, and gets them answered.
+
+It never waits for the printer, so a command may hold back its output for as long as it likes.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO
+
+from refold.jobs.map.backlog import Backlog
+from refold.jobs.map.command import Command
+from refold.jobs.map.conversation import Conversation, Site
+from refold.jobs.map.keeping import InCache, Pace
+from refold.jobs.map.pairing import Question, header_question
+from refold.jobs.map.probe import probe
+from refold.jobs.map.records import Block, Records
+
+_AT_A_TIME = 4096
+# Processes that are stopped early get this long to answer what they hold.
+_GRACE_SECONDS = 1.0
+_MOST_STRETCHES = 100_000
+
+
+def new_questions(
+    block: Block, start: int, keeping: InCache, computed: list[tuple[str, int, int]]
+) -> Iterator[list[Question]]:
+    """Each is given once. Adds the stretches of their records to `computed`."""
+    while start < len(block.data):
+        with block.errors():
+            index, shape = keeping.answers.index, block.head.shape
+            found, start, _ = index.missing(shape, block.from_(start), _AT_A_TIME)
+        if found:
+            spans = [span for _, span, _ in found]
+            if len(spans) == _AT_A_TIME or len(computed) > _MOST_STRETCHES:
+                spans = [(spans[0][0], spans[-1][1])]
+            computed += [(block.path, block.offset + a, block.offset + b) for a, b in spans]
+            yield [Question(question, block.path, line) for question, _, line in found]
+
+
+class Asking:
+    """It starts at the offset `start` of `block`, or with no block at the top."""
+
+    def __init__(
+        self,
+        command: Command,
+        keeping: InCache,
+        records: Records,
+        workers: int,
+        at: tuple[Block, int] | None,
+    ) -> None:
+        self._report = command.attempt.report
+        self._records, self._workers, self._at = records, workers, at
+        self._site = Site(
+            command, keeping, records.head, self._count, self._notify, threading.Event()
+        )
+        self._backlog = Backlog(workers)
+        self._moved = threading.Condition()
+        self._processes: list[threading.Thread] = []
+        self._failure: BaseException | None = None
+        self._is_stopped = self._is_probing = False
+        self._running = 0
+        # It rises whenever there may be more to print.
+        self.progress = 0
+        # The time of all processes together, and of the first.
+        self.seconds = self._probe_seconds = 0.0
+        self._has_header: bool | None = None
+        self._spawn(self._run)
+
+    @property
+    def is_over(self) -> bool:
+        return not self._running or (self._is_stopped and not self._is_busy())
+
+    def pace(self) -> Pace:
+        """Each process is taken to start, and to answer its first line, as the probe did."""
+        starts = 1 + len(self._processes)
+        lines, seconds = (
+            self._report.sent_lines - starts,
+            self.seconds - starts * self._probe_seconds,
+        )
+        return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
+
+    def _is_busy(self) -> bool:
+        return self._is_probing or any(process.is_alive() for process in self._processes)
+
+    def wait(self, seen: int) -> None:
+        with self._moved:
+            while self.progress == seen and not self.is_over:
+                self._moved.wait(0.1)
+
+    def finish(self) -> None:
+        """Wait for the verdict on every process, and raise the first failure."""
+        while not self.is_over:
+            self.wait(self.progress)
+        if self._failure:
+            raise self._failure
+
+    def stop(self, is_graceful: bool) -> None:
+        self._give_up()
+        deadline = time.monotonic() + _GRACE_SECONDS * is_graceful
+        while self._is_busy() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._site.killing.set()
+        self._site.command.kill()
+        while self._is_busy():
+            time.sleep(0.005)
+
+    def _give_up(self) -> None:
+        with self._moved:
+            self._is_stopped = True
+            self._backlog.close(drop=True)
+
+    def _spawn(self, work: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:  # A panic in the core is no Exception.
+                self._failure = self._failure or error
+                self._give_up()
+            with self._moved:
+                self._running -= 1
+                self._notify()
+
+        with self._moved:
+            self._running += 1
+            (thread := threading.Thread(target=run, daemon=True)).start()
+        return thread
+
+    def _notify(self) -> None:
+        with self._moved:
+            self.progress += 1
+            self._moved.notify_all()
+
+    def _count(self, questions: Sequence[Question]) -> None:
+        with self._moved:
+            self._report.sent_lines += len(questions)
+            self._report.computed_bytes += sum(len(question.text) + 1 for question in questions)
+
+    def _run(self) -> None:
+        site = self._site
+        with site.keeping.errors():
+            turn = site.keeping.answers.lock_file("turn")
+        with turn:
+            self._take(turn)
+            for questions in self._questions(turn):
+                if self._is_stopped:
+                    break
+                if self._has_header is None:
+                    self._probe(questions.pop(0))
+                self._backlog.put(questions)
+                self._add_processes()
+            index = site.keeping.answers.index
+            if site.header and index.get(header_question(site.head).text) is None:
+                self._probe(None)
+            self._backlog.close()
+            for process in self._processes:
+                process.join()
+
+    def _questions(self, turn: IO[bytes]) -> Iterator[list[Question]]:
+        @contextlib.contextmanager
+        def idle() -> Iterator[None]:
+            # The run that writes this one's input may be waiting for the turn.
+            fcntl.flock(turn, fcntl.LOCK_UN)
+            yield
+            self._take(turn)
+
+        first = [self._at] if self._at else []
+        rest = self._records.blocks(self._at[0] if self._at else None, idle)
+        for block, start in itertools.chain(first, ((block, 0) for block in rest)):
+            if self._is_stopped:
+                return
+            keeping, computed = self._site.keeping, self._report.trail.computed
+            for questions in new_questions(block, start, keeping, computed):
+                # A run from scratch asks in another order, so that `--check` sees if that matters.
+                yield questions[::-1] if self._site.command.attempt.unstable else questions
+
+    def _take(self, turn: IO[bytes]) -> None:
+        """Two runs that asked at once would pay twice for the lines that they share."""
+        for tries in itertools.count():
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if self._is_stopped:
+                return
+            if tries == 20:
+                self._report.warn("waiting for another run of this command, to share its answers")
+            time.sleep(0.05)
+        if not self._is_stopped:
+            self._site.keeping.prepare()
+        self._notify()
+
+    def _probe(self, question: Question | None) -> None:
+        with self._moved:
+            if self._is_stopped:
+                return
+            self._is_probing = True
+            self._report.tasks_run += 1
+        start = time.monotonic()
+        try:
+            self._has_header = probe(self._site, question)
+        except BaseException as error:
+            self._failure = self._failure or error
+            raise
+        finally:
+            self.seconds = self._probe_seconds = time.monotonic() - start
+            self._is_probing = False
+
+    def _add_processes(self) -> None:
+        with self._moved:
+            wanted = 0 if self._is_stopped else min(self._workers, len(self._backlog))
+            while len(self._processes) < wanted:
+                self._report.tasks_run += 1
+                self._processes.append(self._spawn(self._converse))
+
+    def _converse(self) -> None:
+        start, patience = time.monotonic(), min(max(self._probe_seconds, 0.05), 1.0)
+        conversation = Conversation(self._site, self._backlog, bool(self._has_header), patience)
+        conversation.run()
+        with self._moved:
+            self.seconds += time.monotonic() - start - conversation.idle_seconds

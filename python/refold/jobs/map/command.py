@@ -1,0 +1,117 @@
+"""The user's command: its identity, how it is started, and what is said when it fails."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO
+
+from refold.engine.attempts import Attempt
+from refold.errors import RefoldError
+from refold.identity.accesses import Access
+from refold.identity.aside import Aside
+from refold.identity.command import Commands
+from refold.identity.process import Ended, Launcher, Started, ending, why_not_started
+from refold.jobs.map.request import Request
+from refold.options import Tracing
+
+
+class Command:
+    def __init__(
+        self, request: Request, tracing: Tracing, own: tuple[str, ...], attempt: Attempt
+    ) -> None:
+        self.request, self.attempt = request, attempt
+        self.commands = Commands(tracing, own, attempt)
+        # False once what it depends on has moved under it.
+        self.is_steady = True
+        self._environment = dict(os.environ)
+        if request.each_line:
+            self._environment["PYTHONUNBUFFERED"] = "1"
+        self._launcher: Launcher | None = None
+        name, *arguments = request.command
+        attempt.report.watched.add_file(name)
+        program = name if os.sep in name else shutil.which(name)
+        # Under a key the answers may all be there, also on a machine that lacks the program.
+        if not request.key and not (program and os.path.exists(program)):
+            raise RefoldError(_not_found(name))
+        # A link is not followed: Python finds its environment by the path that it was started with.
+        argv = [os.path.abspath(program or name), *arguments]
+        self.identity = self.commands.identity("command", [argv], ("map", request.each_line), ())
+        self._program = program
+
+    def prepare(self) -> None:
+        self._launcher = Launcher(self.commands.traced)
+
+    def kill(self) -> None:
+        if self._launcher:
+            self._launcher.close()
+
+    @contextmanager
+    def started(self, is_silent: bool = False) -> Iterator[Started]:
+        """Its standard error is passed on as it comes, unless it `is_silent`."""
+        assert self._launcher
+        argv, stderr = self.request.command, subprocess.DEVNULL if is_silent else subprocess.PIPE
+        try:
+            started = self._launcher.start(argv, self._environment, None, stderr)
+        except OSError as error:
+            if not self._program or not os.path.exists(self._program):
+                raise RefoldError(_not_found(argv[0])) from None
+            raise RefoldError(f"cannot start {argv[0]}: {why_not_started(error)}") from None
+        if is_silent:
+            yield started
+            return
+        assert started.process.stderr
+        own = open(os.dup(started.process.stderr.fileno()), "rb", buffering=0)  # noqa: SIM115
+        relaying = Aside(lambda: self._relay(own))
+        yield started
+        relaying.value()
+
+    def _relay(self, stderr: IO[bytes]) -> None:
+        relay, rest = self.attempt.report.progress.relay, b""
+        with stderr:
+            while block := stderr.read(1 << 16):
+                lines, ended, rest = (rest + block).rpartition(b"\n")
+                if ended:
+                    relay(lines + ended)
+                if len(rest) > 1 << 16:
+                    relay(rest)
+                    rest = b""
+        if rest:
+            relay(rest)
+
+    def run(self, given: bytes, is_silent: bool = False) -> Ended[bytes]:
+        def feed(pipe: IO[bytes]) -> None:
+            write_all(pipe, given)
+
+        with self.started(is_silent) as started:
+            return started.run(feed, lambda output: output.read())
+
+    def has_failed(self, status: int) -> bool:
+        return status != 0 and status not in self.request.allowed_exits
+
+    def failure(self, status: int, subject: str, seen: Sequence[Access] | None = ()) -> str:
+        self.identity.note_failure(seen)
+        message = f"the command {ending(status)} on {subject}"
+        message += f"\ncommand: {shlex.join(self.request.command)}"
+        if status == 1 and not self.request.each_line:
+            message += "\nIf that is no failure, as when grep finds nothing, add --allow-exit 1."
+        return message
+
+
+Prepare = Callable[[Attempt], Command]
+
+
+def write_all(pipe: IO[bytes], data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[pipe.write(rest) :]
+
+
+def _not_found(name: str) -> str:
+    where = "does not exist" if os.sep in name else "is not on PATH"
+    hint = (
+        f"Write ./{name}." if os.path.isfile(name) else "For pipes and variables use sh -c '...'."
+    )
+    return f"the command {name} {where}.\nIt gets no shell. {hint}"

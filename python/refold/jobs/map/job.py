@@ -1,0 +1,63 @@
+"""The command as the engine's job: one process for each split, whose output is the result."""
+
+from collections.abc import Sequence
+from typing import IO
+
+from refold import _core, text
+from refold.cache.store import Result
+from refold.engine.job import EarlierMerge, Split, Verdict
+from refold.errors import RefoldError
+from refold.inputs.tree import Node
+from refold.jobs.map.command import Command, write_all
+from refold.jobs.map.head import Head
+
+
+def context_of(head: Head) -> bytes:
+    return b"%d %b" % (head.start, head.header)
+
+
+class MapJob:
+    merge_identity = b""
+    merges = False
+    min_split = 0
+    split_limit = 0
+    batch_size = 0
+
+    def __init__(self, command: Command, shares_splits: bool) -> None:
+        self.identity = command.identity
+        self.shares_splits = shares_splits
+        self._command = command
+
+    def choose(self, node: Node) -> Verdict:
+        return Verdict.USE
+
+    def start_up(self) -> None:
+        self._command.run(b"", is_silent=True)
+
+    def map(self, splits: Sequence[Split]) -> list[Result]:
+        return [self._map(split) for split in splits]
+
+    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> None:
+        return None
+
+    def _map(self, split: Split) -> Result:
+        command, path = self._command, self._command.attempt.cache.scratch.new_path()
+        is_open = False
+
+        def feed(pipe: IO[bytes]) -> None:
+            nonlocal is_open
+            write_all(pipe, split[0].context.partition(b" ")[2])
+            for piece in split:
+                write_all(pipe, b"\n" * is_open)
+                start = int(piece.context.partition(b" ")[0])
+                with piece.source.open() as file:
+                    is_open = _core.feed_span(file, piece.span(), start, pipe) not in (None, 10)
+
+        with open(path, "wb") as result, command.started() as started:
+            status, _, seen = started.run(feed, lambda pipe: _core.drain(pipe, result))
+        if command.has_failed(status):
+            subject = text.some([piece.describe() for piece in split], most=10)
+            raise RefoldError(command.failure(status, subject, seen))
+        self.identity.note(seen)
+        # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
+        return Result.of(path, {"status": status, "is open": is_open})

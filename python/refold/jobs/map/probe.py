@@ -1,0 +1,62 @@
+"""The first question goes to a process of its own, which then gets the end of its input.
+
+So a banner or a trailer on standard output shows before it can shift any answer, at the cost of
+one more start. With one line there is nothing else that a failure could lose.
+"""
+
+import contextlib
+
+from refold import text
+from refold.cache.answers import Visit
+from refold.errors import RefoldError
+from refold.jobs.map.conversation import ONE_FOR_ONE, Site
+from refold.jobs.map.pairing import Pairing, Question, header_question
+
+
+def probe(site: Site, question: Question | None) -> bool:
+    """Keep the answers to `question` and to the header. Gives whether the output has a header."""
+    asked = [question] if question else []
+    site.on_sent(asked)
+    status, output, seen = site.command.run(site.header + b"".join(q.text + b"\n" for q in asked))
+    if site.command.has_failed(status):
+        subject = question.describe() if question else "the header"
+        said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
+        raise RefoldError(site.command.failure(status, subject, seen) + said)
+
+    header = [header_question(site.head)] if site.header else []
+    pairing, questions, answers = _pair(site, [*header, *asked], output)
+    has_header = bool(header) and not pairing.in_flight
+    # One line may also be the header of a command that has dropped the record.
+    if header and not has_header and not site.command.run(site.header, is_silent=True).collected:
+        pairing, questions, answers = _pair(site, asked, output)
+    if pairing.surplus or pairing.in_flight or pairing.fault:
+
+        def each(visit: Visit) -> None:
+            for pair in zip(questions, answers, strict=True):
+                visit(*pair)
+
+        lines = output.splitlines()
+        got = f"{'the header and ' * bool(header)}one line"
+        shown = "".join(f"\n  {text.excerpt(line)}" for line in lines[:5])
+        miscount = f"the command got {got} and gave {text.counted(len(lines), 'line')}:{shown}"
+        where = f"\nThat line was {question.describe()}" if question else ""
+        problem = pairing.fault or f"{miscount}{where}\n{ONE_FOR_ONE}"
+        raise RefoldError(f"{problem}\n{site.set_aside(pairing, each)}")
+
+    if header and not has_header:
+        questions, answers = [header[0].text, *questions], [b"", *answers]
+    with site.keeping.errors():
+        site.keeping.note(seen, None, is_final=True)
+        with contextlib.closing(site.keeping.answers.begin()) as pending:
+            pending.add(questions, answers)
+    site.on_answers()
+    return has_header
+
+
+def _pair(
+    site: Site, asked: list[Question], output: bytes
+) -> tuple[Pairing, list[bytes], list[bytes]]:
+    pairing = Pairing(site.head.shape)
+    pairing.in_flight += asked
+    ended = output if output.endswith(b"\n") or not output else output + b"\n"
+    return pairing, *pairing.take(ended)

@@ -1,0 +1,19 @@
+"""What the user asks of `refold map`. `docs/map.md` describes each field."""
+
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    inputs: tuple[str, ...]
+    command: tuple[str, ...]
+    output: str | None = None
+    each_line: bool = False
+    header: bool = False
+    allowed_exits: tuple[int, ...] = ()
+    key: str | None = None
+    field: str | None = None
+    into: str | None = None
+    json: bool = False
+    max_new: int | None = None
+    limit: int | None = None
+    retry_matching: str | None = None

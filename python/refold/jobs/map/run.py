@@ -1,0 +1,127 @@
+"""One run of `refold map`, from a request to its output."""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from collections.abc import Sequence
+
+from refold import text
+from refold._core import digest
+from refold.cache.scratch import Scratch
+from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.output import Sink, is_device, writing
+from refold.engine.record import RunRecord
+from refold.engine.report import Report
+from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
+from refold.inputs.paths import Found, Selection, SubfolderError
+from refold.inputs.pipes import Pipe, is_pipe
+from refold.jobs.map.command import Command
+from refold.jobs.map.request import Request
+from refold.keys.folders import data_folder
+from refold.options import Options, Tracing
+
+
+def run_map(
+    request: Request, tracing: Tracing, stdout: Sink, options: Options, report: Report
+) -> None:
+    with contextlib.ExitStack() as stack:
+        pipes = {}
+        if named := [path for path in request.inputs if is_pipe(path)]:
+            if report.watched.is_on:
+                raise UsageError("--watch needs files. A pipe can be read only once.")
+            if len(set(named)) < len(named):
+                raise UsageError("a pipe is named twice, and can be read only once")
+            try:
+                copies = Scratch(tempfile.gettempdir(), "refold-pipes-")
+                stack.callback(copies.close)
+                pipes = {path: Pipe(path, copies.new_path()) for path in named}
+            except OSError as error:
+                raise RefoldError(f"cannot use the temporary folder: {error}") from None
+        attempt_until_done(_Attempts(request, tracing, pipes, stdout).next, options, report)
+
+
+class _Attempts:
+    """Output that has been printed cannot be taken back, nor can a payment."""
+
+    def __init__(
+        self, request: Request, tracing: Tracing, pipes: dict[str, Pipe], stdout: Sink
+    ) -> None:
+        self._request, self._tracing, self._pipes, self._stdout = request, tracing, pipes, stdout
+        self._printed_before = stdout.size
+        self._is_done = False
+
+    def next(self, attempt: Attempt) -> None:
+        report = attempt.report
+        try:
+            if not self._is_done:
+                self._attempt(attempt)
+        except (InputChangedError, IdentityLostError) as error:
+            if self._stdout.size == self._printed_before:
+                raise
+            cause = f"{error.path} changed" if isinstance(error, InputChangedError) else error
+            raise RefoldError(
+                f"{cause}, after part of the output was printed.\n"
+                "Run it again. With -o FILE refold does that by itself."
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            has_paid = report.sent_lines and not self._request.key
+            if self._is_done or not (has_paid or self._stdout.size > self._printed_before):
+                raise
+            raise RefoldError(
+                f"cannot use the cache in {attempt.cache.folder}: {error}\n"
+                "Make room and run it again. What had finished is kept."
+            ) from None
+
+    def _attempt(self, attempt: Attempt) -> None:
+        request, options = self._request, attempt.options
+        written = filter(None, (request.output, options.report))
+        own = (attempt.cache.own_folder(), data_folder(), *map(os.path.realpath, written))
+        given = self._inputs(own, attempt)
+        command = Command(request, self._tracing, own, attempt)
+        kind = request.each_line, request.header, request.key, request.field, request.limit is None
+        name = digest(b"map", ascii((os.getcwd(), request.inputs, request.command, kind)).encode())
+
+        files = [found for found in given if isinstance(found, Found)]
+        record = RunRecord(attempt, name, request, files, [command.identity])
+        # Other runs and `refold keys` change the answers under a key.
+        is_repeatable = not (self._pipes or request.key or request.retry_matching)
+        outputs = [request.output] if request.output and not is_device(request.output) else []
+        if is_repeatable and outputs and record.serve(outputs):
+            return
+
+        # A run with nothing to do never pays for importing the engine.
+        from refold.jobs.map.compute import Computation
+
+        with contextlib.closing(Computation(command, name)) as work:
+            work.open(given)
+            if options.dry_run:
+                work.foresee()
+                return
+            with writing(request.output, self._stdout) as sink:
+                work.write(sink, lambda fresh: Command(_plain(request), self._tracing, own, fresh))
+            self._is_done = True
+            if is_repeatable and outputs and command.is_steady:
+                record.save(outputs)
+            work.run.commit()
+
+    def _inputs(self, own: tuple[str, ...], attempt: Attempt) -> Sequence[Found | Pipe]:
+        given: list[Found | Pipe] = []
+        for pattern in self._request.inputs:
+            if pattern in self._pipes:
+                given.append(self._pipes[pattern])
+                continue
+            try:
+                found = attempt.report.watched.select(Selection((pattern,), own=own))
+            except SubfolderError as error:
+                raise RefoldError(f"{error}\nFor subfolders too, name '{pattern}/**'.") from None
+            if [path for path, _ in found] == [pattern] and os.path.realpath(pattern) in own:
+                raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+            given += found
+        if not given:
+            attempt.report.warn(f"there are no files in {text.some(self._request.inputs)}")
+        return given
+
+
+def _plain(request: Request) -> Request:
+    return request._replace(key=None, retry_matching=None)
