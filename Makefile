@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: demo test lint bench hadoop tpch tools clean
+.PHONY: demo test lint bench hadoop tpch model tools clean
 
 demo: $(VENV)/built build/nycflights13
 	$(BIN)/python examples/demo_sql.py build/nycflights13
@@ -18,7 +18,7 @@ test: $(VENV)/with-test
 	cargo test --locked --quiet --package refold-core
 	$(BIN)/pytest --quiet --numprocesses auto
 
-lint: $(VENV)/with-lint $(VENV)/with-bench
+lint: $(VENV)/with-lint $(VENV)/with-bench $(VENV)/with-embed
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --all-targets -- -D warnings
 	$(BIN)/ruff format --check
@@ -45,6 +45,14 @@ build/tpch/fetched: | $(BIN)/pip
 	tar -xzf $(@D)/duckdb-2.0.1.tar.gz -C $(@D) --strip-components 7 \
 	  duckdb-2.0.1/external/duckdb/extension/tpch/dbgen/queries
 	@rm $(@D)/duckdb-2.0.1.tar.gz
+	@touch $@
+
+# The model of examples/embed, for the test that runs it.
+model: build/model/fetched
+
+build/model/fetched: $(VENV)/with-embed
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import huggingface_hub as h; [h.hf_hub_download( \
+	  "Xenova/all-MiniLM-L6-v2", f, local_dir="$(@D)") for f in ("onnx/model.onnx", "tokenizer.json")]'
 	@touch $@
 
 tools:

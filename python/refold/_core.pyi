@@ -43,7 +43,9 @@ def read_span(file: IO[bytes], span: _Piece) -> bytes: ...
 def feed_span(file: IO[bytes], span: _Piece, start: int, pipe: IO[bytes]) -> int | None:
     """Write the span's bytes from the file's offset `start` on, and give the last of them."""
 
-def drain(pipe: IO[bytes], file: IO[bytes]) -> None: ...
+def copy(source: IO[bytes], target: IO[bytes]) -> int:
+    """The rest of `source`, within the kernel where it can. Gives the number of bytes."""
+
 def new_stretches(earlier: bytes, chunks: bytes) -> list[_Span]:
     """The start and end of each run of `chunks` that `earlier` lacks."""
 
@@ -191,8 +193,8 @@ class AnswerIndex:
     def get(self, question: bytes) -> bytes | None: ...
     def missing(
         self, shape: Shape, given: _Block, most: int
-    ) -> tuple[list[tuple[bytes, _Span, int]], int, int]:
-        """Questions with their records' spans and lines, where it stopped, the records passed."""
+    ) -> tuple[list[tuple[bytes, _Span, int]], int]:
+        """Questions with their records' spans and lines, and where it stopped."""
     def forget_asked(self) -> None: ...
     def render(
         self, shape: Shape, given: _Block, threads: int

@@ -23,5 +23,6 @@ class Tracing(NamedTuple):
 
     enabled: bool = True
     depends: tuple[str, ...] = ()
+    ignore_paths: tuple[str, ...] = ()
     ignore_env: tuple[str, ...] = ()
     only_env: tuple[str, ...] = ()

@@ -135,12 +135,11 @@ impl AnswerIndex {
         shape: &Shape,
         given: Block,
         most: usize,
-    ) -> PyResult<(Questions, usize, usize)> {
+    ) -> PyResult<(Questions, usize)> {
         let mut questions = Vec::new();
         let ask = |question: &[u8], span, line| questions.push((question.to_vec(), span, line));
-        let (end, records) =
-            detached(py, || self.lock().missing(&shape.0, block(&given), most, ask))?;
-        Ok((questions, end, records))
+        let end = detached(py, || self.lock().missing(&shape.0, block(&given), most, ask))?;
+        Ok((questions, end))
     }
 
     fn forget_asked(&self, py: Python<'_>) {

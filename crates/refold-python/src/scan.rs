@@ -1,7 +1,6 @@
 //! Scanning and trees. Lists of chunks cross the boundary encoded, as `bytes`.
 
 use std::fs::File;
-use std::io::{self, BufReader};
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyIndexError, PyValueError};
@@ -9,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use refold_core::chunk::{Chunk, Chunker, Isa};
 use refold_core::digest::Digest;
-use refold_core::paced::{PIPE_SIZE, Paced};
+use refold_core::paced::Paced;
 use refold_core::scan::{self, Codec};
 use refold_core::tree;
 
@@ -100,11 +99,9 @@ fn feed_span(
 }
 
 #[pyfunction]
-fn drain(pipe: &Bound<'_, PyAny>, file: &Bound<'_, PyAny>) -> PyResult<()> {
-    let (py, pipe, mut file) = (pipe.py(), Paced::new(duplicate(pipe)?), duplicate(file)?);
-    detached(py, || {
-        Ok(io::copy(&mut BufReader::with_capacity(PIPE_SIZE, pipe), &mut file).map(drop)?)
-    })
+fn copy(source: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let (py, mut source, mut target) = (source.py(), duplicate(source)?, duplicate(target)?);
+    detached(py, || Ok(std::io::copy(&mut source, &mut target)?))
 }
 
 #[pyfunction]
@@ -153,7 +150,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(decompress, module)?)?;
     module.add_function(wrap_pyfunction!(read_span, module)?)?;
     module.add_function(wrap_pyfunction!(feed_span, module)?)?;
-    module.add_function(wrap_pyfunction!(drain, module)?)?;
+    module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
     module.add_class::<Tree>()
 }

@@ -61,6 +61,7 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the commands depend on").add_argument
     for flag, value, meaning in (
         ("--depends", "PATH", "compute again when this file or folder changes"),
+        ("--ignore-path", "PATH", "a file or folder that does not affect the answer"),
         ("--ignore-env", "PATTERN", "environment variables that do not affect the answer"),
         ("--only-env", "NAME", "no other environment variable affects the answer"),
     ):
@@ -69,7 +70,7 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
 
 
 def tracing(arguments: argparse.Namespace) -> Tracing:
-    lists = arguments.depends, arguments.ignore_env, arguments.only_env
+    lists = arguments.depends, arguments.ignore_path, arguments.ignore_env, arguments.only_env
     return Tracing(not arguments.no_trace, *map(tuple, lists))
 
 
@@ -85,7 +86,9 @@ def run_job(
     arguments: argparse.Namespace,
     job: Callable[[Options, Report], None],
     prints_as_it_goes: bool = False,
+    when_idle: Callable[[Options], None] = lambda _: None,
 ) -> None:
+    """Under `--watch`, `when_idle` can prepare for the next run."""
     # A bar would be drawn through the output.
     has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = _options(arguments)
@@ -98,6 +101,7 @@ def run_job(
         watched.ignore(filter(None, (options.report, getattr(arguments, "output", None))))
         _run_once(arguments, job, has_bar, options, watched)
         options = options._replace(refresh=False)
+        when_idle(options)
 
     return watch(run, arguments.quiet)
 

@@ -47,7 +47,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.macros:
         print(request.macros(), end="")
         return
-    from refold.jobs.sql.run import run_sql
+    from refold.jobs.sql.run import keep_warm, run_sql
 
     output = None if arguments.output == "-" else arguments.output
     on_terminal = not output and sys.stdout.isatty()
@@ -71,7 +71,7 @@ def _run(arguments: argparse.Namespace) -> None:
         )
         run_sql(asked, stdout, options, report)
 
-    job.run_job(arguments, run)
+    job.run_job(arguments, run, when_idle=keep_warm)
 
 
 def _script(arguments: argparse.Namespace) -> str:

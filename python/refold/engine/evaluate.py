@@ -61,7 +61,10 @@ class _Evaluation:
         report.progress.begin(root.size)
         sizes = self._sizing(root, opened, arrived)
         choose = arrived.chooser(root, sizes.limit) if arrived else job.choose
-        steps = plan(root, Rules(sizes.limit, job.shares_splits, self._lookup, choose, opened))
+        may_part = self._options.append_only and job.min_split <= 1
+        end_limit = sizes.worth_halving() if may_part else None
+        rules = Rules(sizes.limit, job.shares_splits, self._lookup, choose, opened, end_limit)
+        steps = plan(root, rules)
         job.identity.confirm()
         if (sizes.start_up or job.split_limit) and not self._options.split_size:
             steps = spread(steps, self._executor.workers, sizes.worth_halving())

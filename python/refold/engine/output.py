@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from typing import IO
 
+from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.errors import ReaderGoneError, RefoldError
 
@@ -19,20 +20,24 @@ class Sink:
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        try:
+        with self._errors():
             while rest:
                 rest = rest[os.write(self._file.fileno(), rest) :]
+        self.size += len(data)
+
+    def copy(self, path: str, start: int = 0) -> None:
+        with open(path, "rb", buffering=0) as file, self._errors():
+            file.seek(start)
+            self.size += _core.copy(file, self._file)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except BrokenPipeError:
             raise ReaderGoneError from None
         except OSError as error:
             raise RefoldError(f"cannot write {self._name}: {error.strerror}") from None
-        self.size += len(data)
-
-    def copy(self, path: str, start: int = 0) -> None:
-        with open(path, "rb", buffering=0) as file:
-            file.seek(start)
-            while block := file.read(256 << 10):
-                self.write(block)
 
 
 class StagedFile:

@@ -40,6 +40,8 @@ class Rules(NamedTuple):
     choose: Callable[[Node], Verdict] = lambda _: Verdict.USE
     # The names of nodes that are known to have a result somewhere below them.
     opened: Set[bytes] = frozenset()
+    # If files are expected to grow, the limit for the split that ends one.
+    end_limit: int | None = None
 
     def fits(self, node: Node) -> bool:
         return node.size <= self.limit and (self.shares_splits or node.piece is not None)
@@ -82,7 +84,7 @@ def plan(node: Node, rules: Rules) -> list[Step]:
     if verdict is Verdict.USE:
         if stored := rules.lookup(node):
             return [Reuse(node, stored)]
-        if rules.fits(node) and not _holds_a_result(node, rules):
+        if rules.fits(node) and not _holds_a_result(node, rules) and not _will_grow(node, rules):
             return [Map(node)]
     if not (halves := node.halves()):
         return [Map(node)]
@@ -118,9 +120,21 @@ def spread(steps: Sequence[Step], workers: int, smallest: int) -> list[Step]:
     return [rebuilt(step) for step in steps] if halved else list(steps)
 
 
+def _will_grow(node: Node, rules: Rules) -> bool:
+    """An append renames the split that ends the file, so that one is kept small."""
+    piece, limit = node.piece, rules.end_limit
+    return bool(piece and limit and node.size > limit and piece.ends_file())
+
+
 def _holds_a_result(node: Node, rules: Rules) -> bool:
     if node.name in rules.opened:
         return True
+    if node.piece and rules.end_limit and node.size > rules.end_limit:
+        # What was computed while the file ended in this node starts where the node does.
+        while halves := node.halves():
+            if rules.lookup(node := halves[0]):
+                return True
+        return False
     # A file that was computed stays so when rotation gives it new neighbours. Within a file the
     # search would cost a lookup for every chunk, and save less than one task.
     return node.piece is None and any(

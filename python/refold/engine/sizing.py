@@ -10,6 +10,8 @@ from typing import NamedTuple
 from refold.inputs.tree import Node
 
 _START_UP_SHARE = 0.125
+# Storing a result and handing out the next task cost about this much, however quick the start.
+_LEAST_START_UP = 0.008
 _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 # Up to this size an input is one split, and nothing is measured.
 _SMALL_INPUT = 256 << 10
@@ -57,7 +59,7 @@ def _ceiling(size: int, start_up: float) -> int:
 
 def _ideal(start_up: float, seconds_per_byte: float) -> int:
     # Splits average half of the limit.
-    size = 2 * start_up * (1 / _START_UP_SHARE - 1) / seconds_per_byte
+    size = 2 * max(start_up, _LEAST_START_UP) * (1 / _START_UP_SHARE - 1) / seconds_per_byte
     return int(min(max(size, _SMALLEST), _LARGEST))
 
 

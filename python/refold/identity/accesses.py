@@ -1,6 +1,7 @@
 """From all that a task touched to what it depends on, and what it left behind."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from refold.identity.files import Aspect, Files
 
 # The kernel follows this many `#!` lines.
 _INTERPRETERS = 4
+# That of Python, of the JVM, and of the telemetry in ONNX Runtime.
+_BOOKKEEPING = re.compile(r"/__pycache__|^/tmp/hsperfdata_|/Microsoft/DeveloperTools(/|$)")
 
 
 class Access(NamedTuple):
@@ -31,7 +34,7 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
     temporary = tuple(path + "/" for path in made if not os.path.lexists(path))
     for access in accesses:
         (path, uses, before), is_file = access, access.was_file
-        if (path + "/").startswith(temporary) or _is_bookkeeping(path):
+        if (path + "/").startswith(temporary):
             continue
         # Coming across refold's output is nothing. Reading it, or looking for it, is.
         if files.is_own(path) and before and not (is_file and uses & _core.READ):
@@ -59,9 +62,15 @@ def lasting(accesses: Sequence[Access]) -> list[Access]:
     return [a for a in accesses if not (a.uses & _core.WRITTEN or a.path.startswith(made))]
 
 
-def _is_bookkeeping(path: str) -> bool:
-    """What Python and the JVM keep for themselves."""
-    return "/__pycache__" in path or path.startswith("/tmp/hsperfdata_")
+def relevant(accesses: Sequence[Access], ignored: Sequence[str]) -> list[Access]:
+    """Less those to the `ignored` paths, and to what runtimes keep for themselves."""
+    below = tuple(path + "/" for path in ignored)
+    return [
+        access
+        for access in accesses
+        if not _BOOKKEEPING.search(access.path)
+        and not (below and (os.path.normpath(access.path) + "/").startswith(below))
+    ]
 
 
 def _require_as_before(path: str, before: tuple[int, ...] | None, name: str) -> None:
@@ -74,10 +83,7 @@ def left_written(accesses: Sequence[Access], files: Files) -> list[str]:
     return [
         files.portable(path)
         for path, uses, before in accesses
-        if uses & _core.WRITTEN
-        and not _is_bookkeeping(path)
-        and os.path.isfile(path)
-        and Stamp.if_any(path) != before
+        if uses & _core.WRITTEN and os.path.isfile(path) and Stamp.if_any(path) != before
     ]
 
 

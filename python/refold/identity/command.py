@@ -45,9 +45,10 @@ class Commands:
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
         # The program was looked up, and is known by its content wherever the project stands.
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
-        description = (role, spelt, settings, depends, self.traced)
+        ignored = [os.path.abspath(path) for path in self._tracing.ignore_paths]
+        description = (role, spelt, settings, depends, self.traced, *map(portable, ignored))
         identity = TracedIdentity(
-            role, description, self._environment, declared, self.files, self._attempt
+            role, description, self._environment, declared, ignored, self.files, self._attempt
         )
         self._identities.append(identity)
         return identity

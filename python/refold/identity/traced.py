@@ -30,7 +30,10 @@ _Dependency = tuple[str, str, str]
 
 
 class TracedIdentity:
-    """`description` is all that is known beforehand; `declared` are files that count regardless."""
+    """`description` is all that is known beforehand.
+
+    `declared` are files that count regardless, and what lies at an `ignored` path never does.
+    """
 
     def __init__(
         self,
@@ -38,10 +41,12 @@ class TracedIdentity:
         description: object,
         environment: Mapping[str, str],
         declared: Iterable[tuple[str, str]],
+        ignored: Sequence[str],
         files: Files,
         attempt: Attempt,
     ) -> None:
         self._role = role
+        self._ignored = ignored
         self._environment = environment
         self._files = files
         self._attempt = attempt
@@ -110,6 +115,7 @@ class TracedIdentity:
             raise IdentityLostError(
                 f"the {self._role} runs a program that cannot be traced (see --no-trace)"
             )
+        seen = accesses.relevant(seen, self._ignored)
         self.written.update(accesses.left_written(seen, self._files))
         # A task mostly repeats what others did. Only a file can change between its use and now.
         fresh = [access for access in seen if access not in self._noted or access.was_file]
@@ -122,8 +128,9 @@ class TracedIdentity:
     def note_failure(self, seen: Sequence[Access] | None) -> None:
         """Nothing rests on a task that failed, but a change to its files may mend it."""
         if self._attempt.report.watched.is_on:
-            self.written.update(accesses.left_written(seen or (), self._files))
-            for access in seen or ():
+            seen = accesses.relevant(seen or (), self._ignored)
+            self.written.update(accesses.left_written(seen, self._files))
+            for access in seen:
                 with contextlib.suppress(IdentityLostError):
                     for aspect, path in accesses.dependencies([access], self._files):
                         self._files.state(aspect, path)

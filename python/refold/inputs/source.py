@@ -159,6 +159,9 @@ class Piece(NamedTuple):
         width = _core.ENCODED_CHUNK_SIZE
         return self.source.chunks[self.first_chunk * width : self.end_chunk * width]
 
+    def ends_file(self) -> bool:
+        return self.offset + self.size == self.source.size
+
     def span(self) -> tuple[int, int, bytes]:
         return self.offset, self.size, self.chunks()
 

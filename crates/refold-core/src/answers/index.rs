@@ -18,6 +18,8 @@ use super::log::{self, Entry, Scanned};
 use super::shape::{Block, Record, Shape};
 use crate::Result;
 
+/// Records are parsed this many ahead of their look-ups, so that the table's cache misses overlap.
+const STEP: usize = 256;
 const MOST_RECORDS: usize = 1 << 19;
 const MOST_BYTES: u64 = 96 << 20;
 /// Copying this much costs about as much as another system call.
@@ -141,42 +143,57 @@ impl Index {
     }
 
     pub fn get(&mut self, question: &[u8]) -> Result<Option<Vec<u8>>> {
-        let hash = self.hash(question);
-        let Some(place) = self.place(hash).filter(|&place| place != Place::ASKED) else {
-            return Ok(None);
-        };
-        let mut answer = Vec::new();
+        let (hash, mut answer) = (self.hash(question), Vec::new());
+        let Some(place) = self.claim(hash) else { return Ok(None) };
         let span = read(&self.logs, &[(place, 0)], |_| question, &mut answer)?[0];
-        self.note_use(hash, question, span);
+        self.note_read(hash, place, question, span);
         Ok(span.map(|_| answer))
     }
 
     /// Hands `ask` each question of the block that has no answer and was not handed out before,
-    /// with its record's span and line. Gives where it stopped, and the records up to there.
+    /// with its record's span and line, until there are about `most`. Gives where it stopped.
     pub fn missing(
         &mut self,
         shape: &Shape,
         block: Block,
         most: usize,
         mut ask: impl FnMut(&[u8], Span, u64),
-    ) -> Result<(usize, usize)> {
-        let (mut end, mut records, mut asked) = (block.start, 0, 0);
+    ) -> Result<usize> {
+        let (mut end, mut asked, mut records) = (block.start, 0, Vec::new());
         let (mut counted_to, mut line) = (0, block.first_line);
         while end < block.bytes.len() && asked < most {
-            let record = shape.record(block, end)?;
-            if let Some(question) = &record.question {
-                let hash = self.hash(question);
-                if self.place(hash).is_none() {
+            end = self.parse(shape, Block { start: end, ..block }, STEP, &mut records)?;
+            records
+                .retain(|(record, hash)| record.question.is_some() && self.place(*hash).is_none());
+            for (Record { question, start, end, .. }, hash) in records.drain(..) {
+                if let (Some(question), None) = (question, self.place(hash)) {
                     line +=
-                        memchr::memchr_iter(b'\n', &block.bytes[counted_to..end]).count() as u64;
+                        memchr::memchr_iter(b'\n', &block.bytes[counted_to..start]).count() as u64;
                     self.set(hash, Some(Place::ASKED));
-                    ask(question, (end, record.end), line);
-                    (counted_to, asked) = (end, asked + 1);
+                    ask(&question, (start, end), line);
+                    (counted_to, asked) = (start, asked + 1);
                 }
             }
-            (end, records) = (record.end, records + 1);
         }
-        Ok((end, records))
+        Ok(end)
+    }
+
+    /// Adds up to `most` records with the hashes of their questions. Gives where they end.
+    fn parse<'a>(
+        &self,
+        shape: &Shape,
+        block: Block<'a>,
+        most: usize,
+        records: &mut Vec<Hashed<'a>>,
+    ) -> Result<usize> {
+        let (mut end, full) = (block.start, records.len() + most);
+        while end < block.bytes.len() && records.len() < full {
+            let record = shape.record(block, end)?;
+            let hash = record.question.as_deref().map_or(0, |question| self.hash(question));
+            end = record.end;
+            records.push((record, hash));
+        }
+        Ok(end)
     }
 
     /// Forgets which questions were handed out.
@@ -186,7 +203,8 @@ impl Index {
 
     /// The output for a batch of the block's records. It stops before one that has no answer.
     pub fn render(&mut self, shape: &Shape, block: Block, threads: usize) -> Result<Rendered> {
-        let (records, mut wanted, waits) = self.locate(shape, block)?;
+        let mut records = Vec::new();
+        let (mut wanted, waits) = self.locate(shape, block, &mut records)?;
         wanted.sort_unstable();
         let question = |index: usize| records[index].0.question.as_deref().unwrap_or_default();
         let share = wanted.len().div_ceil(threads.max(1)).max(WORTH_A_THREAD);
@@ -207,7 +225,7 @@ impl Index {
         for (&(place, index), (bytes, &span)) in wanted.iter().zip(spans) {
             answers[index] = span.map(|(start, end)| &bytes[start..end]);
             if span.is_none() || !place.is_used() {
-                self.note_use(records[index].1, question(index), span);
+                self.note_read(records[index].1, place, question(index), span);
             }
         }
         let (output, lacking) = (Vec::new(), Vec::new());
@@ -223,47 +241,45 @@ impl Index {
         Ok(done)
     }
 
-    /// A batch of records with their hashes, the places of their answers, and whether it ends
+    /// Fills `records` with a batch. Gives the places of their answers, and whether the batch ends
     /// before a record that has none.
-    #[expect(clippy::type_complexity)]
     fn locate<'a>(
-        &self,
+        &mut self,
         shape: &Shape,
-        block: Block<'a>,
-    ) -> Result<(Vec<(Record<'a>, u64)>, Vec<(Place, usize)>, bool)> {
-        let (mut records, mut wanted, mut room) = (Vec::new(), Vec::new(), 0);
-        let mut end = block.start;
-        while end < block.bytes.len() && records.len() < MOST_RECORDS {
-            // In steps, so that cache misses overlap, and little is parsed beyond a miss.
+        mut block: Block<'a>,
+        records: &mut Vec<Hashed<'a>>,
+    ) -> Result<(Vec<(Place, usize)>, bool)> {
+        let (mut wanted, mut room) = (Vec::new(), 0);
+        while block.start < block.bytes.len() && records.len() < MOST_RECORDS {
+            // The steps start small, so that little is parsed beyond a miss.
             let first = records.len();
-            while end < block.bytes.len() && records.len() <= first + first.min(256) {
-                let record = shape.record(block, end)?;
-                let hash = record.question.as_deref().map_or(0, |question| self.hash(question));
-                end = record.end;
-                records.push((record, hash));
-            }
+            block.start = self.parse(shape, block, first.clamp(1, STEP), records)?;
             for index in first..records.len() {
                 if records[index].0.question.is_some() {
-                    let place = self.place(records[index].1).filter(|&at| at != Place::ASKED);
-                    let Some(place) = place.filter(|_| room < MOST_BYTES) else {
+                    let is_full = room >= MOST_BYTES;
+                    let Some(place) = (!is_full).then(|| self.claim(records[index].1)).flatten()
+                    else {
                         records.truncate(index);
-                        return Ok((records, wanted, place.is_none()));
+                        return Ok((wanted, !is_full));
                     };
                     wanted.push((place, index));
                     room += place.room();
                 }
             }
         }
-        Ok((records, wanted, false))
+        Ok((wanted, false))
+    }
+
+    /// The place of an answer, as it was before this marked it as given out.
+    fn claim(&mut self, hash: u64) -> Option<Place> {
+        let (_, place) = self.places.find_mut(hash, |(known, _)| *known == hash)?;
+        Some(std::mem::replace(place, Place(place.0 | 1))).filter(|&was| was != Place::ASKED)
     }
 
     /// An entry that could not be read is dropped, so that its question is asked again.
-    fn note_use(&mut self, hash: u64, question: &[u8], answer: Option<Span>) {
+    fn note_read(&mut self, hash: u64, place: Place, question: &[u8], answer: Option<Span>) {
         let Some((start, end)) = answer else { return self.set(hash, None) };
-        if let Some((_, place)) = self.places.find_mut(hash, |(known, _)| *known == hash)
-            && !place.is_used()
-        {
-            place.0 |= 1;
+        if !place.is_used() {
             self.used += 1;
             self.used_bytes += (Entry { question, answer: &[] }.size() + end - start) as u64;
         }
@@ -288,6 +304,7 @@ impl Index {
 }
 
 type Span = (usize, usize);
+type Hashed<'a> = (Record<'a>, u64);
 
 /// Adds to `answers` those at the sorted places, and gives the span of each that is intact and
 /// belongs to its record's question.

@@ -32,10 +32,10 @@ def new_questions(
     while start < len(block.data):
         with block.errors():
             index, shape = keeping.answers.index, block.head.shape
-            found, start, _ = index.missing(shape, block.from_(start), _AT_A_TIME)
+            found, start = index.missing(shape, block.from_(start), _AT_A_TIME)
         if found:
             spans = [span for _, span, _ in found]
-            if len(spans) == _AT_A_TIME or len(computed) > _MOST_STRETCHES:
+            if len(spans) >= _AT_A_TIME or len(computed) > _MOST_STRETCHES:
                 spans = [(spans[0][0], spans[-1][1])]
             computed += [(block.path, block.offset + a, block.offset + b) for a, b in spans]
             yield [Question(question, block.path, line) for question, _, line in found]

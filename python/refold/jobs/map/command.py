@@ -49,12 +49,14 @@ class Command:
             self._launcher.close()
 
     @contextmanager
-    def started(self, is_silent: bool = False) -> Iterator[Started]:
+    def started(
+        self, is_silent: bool = False, stdout: IO[bytes] | int = subprocess.PIPE
+    ) -> Iterator[Started]:
         """Its standard error is passed on as it comes, unless it `is_silent`."""
         assert self._launcher
         argv, stderr = self.request.command, subprocess.DEVNULL if is_silent else subprocess.PIPE
         try:
-            started = self._launcher.start(argv, self._environment, None, stderr)
+            started = self._launcher.start(argv, self._environment, None, stderr, stdout)
         except OSError as error:
             if not self._program or not os.path.exists(self._program):
                 raise RefoldError(_not_found(argv[0])) from None

@@ -53,8 +53,8 @@ class MapJob:
                 with piece.source.open() as file:
                     is_open = _core.feed_span(file, piece.span(), start, pipe) not in (None, 10)
 
-        with open(path, "wb") as result, command.started() as started:
-            status, _, seen = started.run(feed, lambda pipe: _core.drain(pipe, result))
+        with open(path, "wb") as result, command.started(stdout=result) as started:
+            status, _, seen = started.feed(feed)
         if command.has_failed(status):
             subject = text.some([piece.describe() for piece in split], most=10)
             raise RefoldError(command.failure(status, subject, seen))

@@ -20,6 +20,7 @@ from refold.jobs.map.command import Command
 from refold.keys import exchange, folders
 from refold.keys.folders import Keyed
 
+_WOULD_KEEP = "--key NAME would keep them, as would --ignore-path for a file that does not matter."
 # An upgrade of the system is not what a user means by a change of code.
 _INSTALLED = re.compile(r"/(usr/(?!src/)|lib|etc/|s?bin/)|.*/lib/python3|.*/site-packages/")
 
@@ -70,6 +71,8 @@ class InCache:
 
     def prepare(self) -> None:
         """Called before the command is started, by the run whose turn it is."""
+        if self._run.attempt.unstable and not self._options.check:
+            self._report.warn(f"this run's answers are not kept. {_WOULD_KEEP}")
         with self.errors():
             self.answers.catch_up()
             self._command.identity.confirm()
@@ -95,9 +98,7 @@ class InCache:
         if not is_costly:
             raise error
         self._command.is_steady = self._report.incremental = False
-        self._report.warn(
-            f"{error}, so this run's answers are not kept. --key NAME would keep them."
-        )
+        self._report.warn(f"{error}, so this run's answers are not kept. " + _WOULD_KEEP)
 
     def finish(self, pace: Pace, is_whole: bool) -> None:
         """`is_whole` says that every record of the input has had its answer."""
@@ -136,7 +137,7 @@ class UnderKey(InCache):
     def _open(self) -> Answers:
         identity = self._command.identity
         answers = self.keyed.open(self._report.warn, self._is_stale)
-        if not answers.about and not answers.size() and not identity.is_new:
+        if "files" not in answers.about and not answers.index.count() and not identity.is_new:
             earlier = Answers(self._cache.answers_path(self._name), is_durable=False)
             with contextlib.closing(earlier), contextlib.suppress(IdentityLostError):
                 identity.confirm()
@@ -176,14 +177,14 @@ class UnderKey(InCache):
         report, key = self._report, self.keyed.key
         if self._options.refresh:
             report.explain("--refresh was given")
-        elif not self.answers.about:
+        elif not self.answers.index.count():
             report.explain(f"the key {key} has no answers for this command yet")
         report.explain(*self._run.changes.reasons())
 
     def prepare(self) -> None:
         with self.errors():
             self.answers.catch_up()
-            self._describe(self.answers)
+            self.answers.describe(**self.keyed._asdict())
             self.answers.begin().close()
 
     def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:

@@ -40,6 +40,9 @@ _CLOCK = (
     *("get_current_time", "current_localtime", "current_localtimestamp"),
 )
 
+# By their threads, databases that nothing has used yet.
+_warm: dict[int, duckdb.DuckDBPyConnection] = {}
+
 
 class Connection:
     def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
@@ -145,9 +148,18 @@ def path_of(file: IO[bytes]) -> str:
     return f"/dev/fd/{file.fileno()}"
 
 
+def keep_warm(threads: int) -> None:
+    """Open the next run's database now. It takes longer than a small rerun's tasks do."""
+    _warm[threads] = _connect(threads)
+
+
+def _connect(threads: int) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={**_CONFIGURATION, "threads": threads})
+
+
 class Database:
     def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
-        raw = duckdb.connect(config={**_CONFIGURATION, "threads": threads})
+        raw = _warm.pop(threads, None) or _connect(threads)
         self.parameters = dict(parameters)
         self.main = Connection(raw, self.parameters)
         self.main.rows("SET enable_progress_bar = false")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Sequence
 
 from refold._core import digest
@@ -15,6 +16,12 @@ from refold.options import Options
 
 def run_sql(request: Request, stdout: Sink, options: Options, report: Report) -> None:
     attempt_until_done(functools.partial(_attempt, request, stdout), options, report)
+
+
+def keep_warm(options: Options) -> None:
+    from refold.jobs.sql import compute
+
+    compute.keep_warm(options)
 
 
 def job_name(request: Request) -> bytes:
@@ -35,7 +42,7 @@ def _attempt(request: Request, stdout: Sink, attempt: Attempt) -> None:
     # A run with nothing to do never pays for importing DuckDB.
     from refold.engine.run import scanning_ahead
 
-    with scanning_ahead(record.files, attempt):
+    with scanning_ahead(() if "duckdb" in sys.modules else record.files, attempt):
         from refold.jobs.sql.compute import to_files
 
     return _print(to_files(request, attempt, record), stdout)
