@@ -5,7 +5,18 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from benchmarks import corpus, large, reruns, scan, share, sql_formats, sql_no_gain, tpch
+from benchmarks import (
+    corpus,
+    large,
+    mapping,
+    reruns,
+    scan,
+    share,
+    sql_formats,
+    sql_no_gain,
+    tpch,
+    watch,
+)
 from benchmarks.harness import ROOT, WORK, Row
 
 
@@ -23,6 +34,8 @@ BENCHMARKS = {
     "tpch": tpch.measure_all,
     "formats": sql_formats.measure,
     "no-gain": sql_no_gain.measure,
+    "watch": watch.measure,
+    "map": mapping.measure,
     "reruns": on_text(reruns.measure),
     "scan": on_text(scan.measure),
     "share": on_text(share.measure),

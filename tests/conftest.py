@@ -1,12 +1,14 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 from hypothesis import settings
 
 from desk import Desk
 from project import Project
+from shell import Shell
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +26,13 @@ def desk(tmp_path, monkeypatch):
     desk = Desk(tmp_path / "project", tmp_path / "cache")
     monkeypatch.chdir(desk.folder)
     return desk
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +53,18 @@ def without_privilege(require):
         return ()
     require("setpriv")
     return ("setpriv", "--bounding-set=-dac_override,-dac_read_search")
+
+
+@pytest.fixture
+def small_disk(require):
+    """A prefix under which a folder is a file system of a given size."""
+    unshare = ("unshare", "--map-root-user", "--mount")
+    require("unshare")
+    require("user namespaces", subprocess.run([*unshare, "true"]).returncode == 0)
+
+    def under(folder, size):
+        folder.mkdir(exist_ok=True)
+        mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
+        return (*unshare, "sh", "-c", mount, folder)
+
+    return under

@@ -186,21 +186,6 @@ def test_a_read_only_cache_costs_a_warning(project, without_privilege):
     assert not run.report.incremental
 
 
-@pytest.fixture
-def small_disk(require):
-    """A prefix under which a folder is a file system of a given size."""
-    unshare = ("unshare", "--map-root-user", "--mount")
-    require("unshare")
-    require("user namespaces", subprocess.run([*unshare, "true"]).returncode == 0)
-
-    def under(folder, size):
-        folder.mkdir(exist_ok=True)
-        mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
-        return (*unshare, "sh", "-c", mount, folder)
-
-    return under
-
-
 @pytest.mark.parametrize("size", ["8k", "120k", "500k"])
 def test_a_full_cache_disk_costs_a_warning(project, small_disk, size):
     project.write("in", TEXT)

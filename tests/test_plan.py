@@ -1,5 +1,7 @@
 """Planning and sizing, on trees that have no files behind them."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from refold._core import digest
 from refold.engine import sizing
 from refold.engine.job import Verdict
-from refold.engine.plan import Map, Merge, Reuse, Rules, plan, spread, walk
+from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, plan, spread, walk
 from refold.engine.stored import Stored
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node, tree_over
@@ -105,22 +107,69 @@ def test_files_get_a_task_each_unless_the_job_shares_splits():
     assert count(Map, steps) == 100
 
 
-@pytest.mark.parametrize(("start_up", "per_byte"), [(0.05, 1e-7), (0.005, 1e-7), (0.05, 1e-6)])
+@pytest.mark.parametrize(("start_up", "per_byte"), [(0.05, 1e-7), (0.01, 1e-7), (0.05, 1e-6)])
 def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, per_byte):
     root = tree(range(10_000))
 
     def time_map(node):
         return start_up + node.size * per_byte
 
-    chosen = sizing.measure(root, True, time_map, lambda: start_up, set())
+    chosen = sizing.measure(root, root.size, True, time_map, lambda: start_up, set())
 
     overhead = count(Map, plan(root, Rules(chosen.limit, True, lambda _: None))) * start_up
     assert 0.08 < overhead / (overhead + root.size * per_byte) < 0.2
 
 
 def test_a_limit_that_a_small_input_held_down_rises_with_the_input():
-    small = sizing.measure(tree(range(40)), True, lambda n: 1 + n.size * 1e-7, lambda: 1, set())
+    small = sizing.measure(
+        tree(range(40)), 40 * LEAF, True, lambda n: 1 + n.size * 1e-7, lambda: 1, set()
+    )
 
     assert small.limit <= 10 * LEAF
     assert small.for_input(80 * LEAF) == small
     assert small.for_input(40_000 * LEAF).limit > 10 * small.limit
+
+
+def file_of(leaves):
+    source = SimpleNamespace(size=leaves * LEAF)
+
+    def leaf(position):
+        name = digest(str(position).encode())
+        piece = Piece(source, b"", position * LEAF, LEAF, position, position + 1)
+        return Node(name, int.from_bytes(name[:8]), LEAF, piece, tuple)
+
+    return tree_over([leaf(position) for position in range(leaves)])
+
+
+def splits(steps):
+    return [step.node for step in walk(steps) if isinstance(step, Map)]
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.integers(1, 100))
+def test_a_pipe_has_the_splits_of_a_file_however_it_arrives(arrivals, leaves):
+    limit, found, size = leaves * LEAF, [], 0
+    for number, more in enumerate(arrivals, start=1):
+        root = file_of(size := size + more)
+        arrived = Arrived(sum(node.size for node in found), number == len(arrivals))
+        found += splits(
+            plan(root, Rules(limit, True, lambda _: None, arrived.chooser(root, limit)))
+        )
+
+    whole = splits(plan(file_of(size), Rules(limit, True, lambda _: None)))
+    assert [node.name for node in found] == [node.name for node in whole]
+
+
+def test_an_append_costs_little_more_than_itself_if_the_end_is_kept_small():
+    def computed(end_limit):
+        known, sizes = {}, []
+        for leaves in range(2000, 2600, 5):
+            steps = plan(
+                file_of(leaves),
+                Rules(400 * LEAF, True, lambda n: known.get(n.name), end_limit=end_limit),
+            )
+            known.update({step.node.name: Stored(b"", [], 1, 0) for step in walk(steps)})
+            sizes.append(sum(node.size for node in splits(steps)) // LEAF)
+        return sizes[1:]
+
+    assert max(computed(20 * LEAF)) <= 5 + 20
+    assert max(computed(None)) > 100

@@ -1,19 +1,10 @@
-"""Forty real revisions of a file of football results, replayed under a dozen queries.
-
-REFOLD_FOOTBALL names a folder with `results.csv` of martj42/international_results at commit
-6b6f8e9, and its next revisions as `changes/01.diff` to `changes/40.diff`.
-"""
-
-import os
-import shutil
-import subprocess
-from pathlib import Path
+"""Forty real revisions of a file of football results, replayed under a dozen queries."""
 
 import pytest
 
 from desk import assert_same, connect, from_every_row, from_scratch
+from football import first_revision, patch
 
-DATA = Path(os.environ.get("REFOLD_FOOTBALL", "football")).resolve()
 VIEWS = """
     CREATE VIEW raw AS FROM 'results.csv';
     CREATE VIEW games AS FROM read_csv('results.csv', nullstr='NA', types={'away_score': 'INT'});
@@ -41,15 +32,9 @@ QUERIES = [
 ]
 
 
-def patch(results, revision):
-    subprocess.run(["patch", "-s", results, DATA / f"changes/{revision:02}.diff"], check=True)
-
-
 @pytest.fixture
 def results(desk, require):
-    require("the football results in REFOLD_FOOTBALL", (DATA / "results.csv").exists())
-    require("patch")
-    return shutil.copyfile(DATA / "results.csv", desk / "results.csv")
+    return first_revision(desk.folder, require)
 
 
 @pytest.mark.parametrize("queries", [QUERIES[:2], QUERIES[2:7], QUERIES[7:]], ids=["raw", "a", "b"])

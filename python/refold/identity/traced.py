@@ -74,14 +74,30 @@ class TracedIdentity:
         self._cache.kept.update((self._key, self.digest))
 
     def _find_version(self) -> None:
-        for name in map(bytes.fromhex, self._cache.load(self._key) or ()):
-            if version := self._cache.load(name):
-                if not (differences := self._differences(version)):
-                    self.digest, self._saved = name, True
-                    self._dependencies = _listed(version)
+        names = map(bytes.fromhex, self._cache.load(self._key) or ())
+        versions = [(name, version) for name in names if (version := self._cache.load(name))]
+        # One that was claimed, and that no task has used yet, holds for any code.
+        for name, version in sorted(versions, key=lambda pair: not pair[1]["dependencies"]):
+            if not (differences := self._differences(version)):
+                self.digest, self._saved = name, True
+                self._dependencies = _listed(version)
+                if self._dependencies:
                     return
-                self.reasons = self.reasons or differences
+                break
+            self.reasons = self.reasons or differences
         self.reasons = self.reasons or [f"this {self._role} has not run with these settings before"]
+
+    def claim(self) -> None:
+        """Publish a new version at once, so that two runs that start together have the same."""
+        options = self._attempt.options
+        if self._saved or self._attempt.unstable or options.refresh or options.dry_run:
+            return
+        with self._cache.index.transaction():
+            self._find_version()
+            if not self._saved:
+                self._cache.save(self.digest, self._begin_version())
+        self._saved, self.is_new = True, False
+        self._cache.kept.add(self.digest)
 
     def _differences(self, version: Any) -> list[str]:
         old, new = version["environment"], self._environment

@@ -1,5 +1,6 @@
 """The user's command: its identity, how it is started, and what is said when it fails."""
 
+import math
 import os
 import shlex
 import shutil
@@ -39,6 +40,8 @@ class Command:
         # A link is not followed: Python finds its environment by the path that it was started with.
         argv = [os.path.abspath(program or name), *arguments]
         self.identity = self.commands.identity("command", [argv], ("map", request.each_line), ())
+        if request.each_line and not request.key:
+            self.identity.claim()
         self._program = program
 
     def prepare(self) -> None:
@@ -83,12 +86,26 @@ class Command:
         if rest:
             relay(rest)
 
-    def run(self, given: bytes, is_silent: bool = False) -> Ended[bytes]:
+    def run(
+        self, given: bytes, is_silent: bool = False, most_lines: float = math.inf
+    ) -> Ended[bytes]:
+        """It is killed if it writes more than `most_lines`."""
+
         def feed(pipe: IO[bytes]) -> None:
             write_all(pipe, given)
 
+        def collect(pipe: IO[bytes]) -> bytes:
+            blocks, lines = [], 0
+            while lines <= most_lines and (block := pipe.read(1 << 16)):
+                blocks.append(block)
+                lines += block.count(b"\n")
+            if lines > most_lines:
+                started.process.kill()
+                pipe.close()
+            return b"".join(blocks)
+
         with self.started(is_silent) as started:
-            return started.run(feed, lambda output: output.read())
+            return started.run(feed, collect)
 
     def has_failed(self, status: int) -> bool:
         return status != 0 and status not in self.request.allowed_exits

@@ -197,7 +197,8 @@ class Conversation:
         pairing = self._pairing
         gave = text.counted(pairing.answered + len(pairing.surplus), "line")
         at_least = "at least " * pairing.is_flooded
-        return f"the command got {text.counted(self._sent, 'line')} and gave {at_least}{gave}.\n{ONE_FOR_ONE}"
+        got = text.counted(self._sent, "line")
+        return f"the command got {got} and gave {at_least}{gave}.\n{ONE_FOR_ONE}"
 
     def _crash(self, status: int, pending: Pending) -> str:
         pairing, command = self._pairing, self._site.command

@@ -12,13 +12,17 @@ from refold.errors import RefoldError
 from refold.jobs.map.conversation import ONE_FOR_ONE, Site
 from refold.jobs.map.pairing import Pairing, Question, header_question
 
+_MOST_SURPLUS = 10_000
+
 
 def probe(site: Site, question: Question | None) -> bool:
     """Keep the answers to `question` and to the header. Gives whether the output has a header."""
     asked = [question] if question else []
     site.on_sent(asked)
-    status, output, seen = site.command.run(site.header + b"".join(q.text + b"\n" for q in asked))
-    if site.command.has_failed(status):
+    given = site.header + b"".join(question.text + b"\n" for question in asked)
+    most = given.count(b"\n") + _MOST_SURPLUS
+    status, output, seen = site.command.run(given, most_lines=most)
+    if site.command.has_failed(status) and output.count(b"\n") <= most:
         subject = question.describe() if question else "the header"
         said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
         raise RefoldError(site.command.failure(status, subject, seen) + said)
