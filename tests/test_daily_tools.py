@@ -129,14 +129,15 @@ def test_clear_removes_only_what_refold_wrote(shell):
     assert shell.map("in", "--each-line", *CAT).report.sent_lines == 100
 
 
-def test_pruning_beside_a_run_costs_it_nothing(shell):
+@pytest.mark.parametrize("action", ["prune", "clear"])
+def test_upkeep_beside_a_run_costs_it_nothing(shell, action):
     command = shell.script("for line in paid(): time.sleep(0.02); out.write(line)")
     process = shell.begin("map", "--each-line", *command)
     process.stdin.write(text := numbered(40))
     process.stdin.flush()
     process.stdout.peek()
 
-    shell.refold("cache", "prune")
+    shell.refold("cache", action)
 
     shell.end(process)
     assert shell.map("--each-line", *command, stdin=text).report.sent_lines == 0

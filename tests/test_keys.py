@@ -51,12 +51,13 @@ def test_the_first_keyed_run_adopts_answers_of_the_same_code_only(shell):
 
     assert shell.map(*KEYED, "--dry-run", *command).report.would_send_lines == 0
     assert shell.json("keys", "list") == []
+    other = shell.map(*KEYED, "--max-new", "0", *command, MODEL="large", status=3)
+    assert "none are adopted: the environment changed: MODEL" in other.errors
     assert "adopted 51 answers" in shell.map(*KEYED, *command).errors
-    shell.script(UPPER.replace("upper", "title"))
-    assert shell.map("in", "--key", "v2", *command).output == TEXT.title()
+    assert shell.map("in", "--key", "v2", "--dry-run", *command).report.would_send_lines == 51
     shutil.rmtree(shell.cache)
     assert shell.map(*KEYED, *command).output == TEXT.upper()
-    assert len(shell.billed()) == 51
+    assert shell.billed() == []
 
 
 @pytest.mark.parametrize("flag", ["--check", "--refresh"])

@@ -1,5 +1,6 @@
 """`refold map --each-line`: never pay twice, and never store a wrong answer."""
 
+import functools
 import json
 import random
 import re
@@ -162,28 +163,88 @@ def test_a_stray_line_is_found_on_the_first_line(shell, body):
     assert shell.map(*EACH, "--key", "k", *shell.script()).output == numbered(1000).upper()
 
 
-@pytest.mark.parametrize(
-    "fault",
-    ["print('retrying')", "continue", "import atexit; atexit.register(os._exit, 5); continue"],
-    ids=["adds", "skips", "skips, and fails at the end"],
-)
-def test_a_wrong_count_withdraws_that_processs_answers(shell, fault):
-    shell.write("in", text := numbered(200))
-    command = shell.script(f"""
+def faulty(shell, fault):
+    """It has the fault at line 20 until the event `fault` is gone, and takes its time."""
+    (shell.events / "fault").touch()
+    shell.write("in", numbered(60))
+    return shell.script(f"""
         for line in paid():
-            if line == b"line 50\\n" and happens("fault"): {fault}
+            time.sleep(0.02)
+            if line == b"line 20\\n" and happens("fault"): {fault}
             out.write(line.upper())
     """)
-    (shell.events / "fault").touch()
+
+
+@pytest.mark.parametrize("fault", ["print('retrying')", "continue"])
+def test_a_wrong_count_is_found_soon_and_withdraws_that_processs_answers(shell, fault):
+    command = faulty(shell, fault)
 
     failed = shell.map(*EACH, "-j", "1", "-o", "out", *command, status=1)
+    (shell.events / "fault").unlink()
+
+    assert len(shell.billed()) < 30
+    assert "The count was right up to in, line 20" in failed.errors
+    assert {"input": "line 19", "output": "LINE 19"} in withdrawn(failed)
+    assert not (shell / "out").exists()
+    assert shell.map(*EACH, *command).output == numbered(60).upper()
+    assert shell.billed() == lines(numbered(59, 1))
+
+
+def test_answers_after_a_skipped_line_do_not_outlive_a_crash(shell):
+    command = faulty(shell, "out.write(next(paid()).upper()); next(paid()); os.abort()")
+
+    failed = shell.map(*EACH, "-j", "1", *command, status=1)
     shell.billed()
     (shell.events / "fault").unlink()
 
-    assert {"input": "line 49", "output": "LINE 49"} in withdrawn(failed)
-    assert not (shell / "out").exists()
+    assert {"input": "line 20", "output": "LINE 21"} in withdrawn(failed)
+    assert shell.map(*EACH, *command).output == numbered(60).upper()
+    assert shell.billed() == lines(numbered(40, 20))
+
+
+@pytest.mark.parametrize(
+    ("given", "lost"),
+    [("[[line] for line in list(paid())]", 3), ("iter(lambda: [*islice(lines, 8)], [])", 5)],
+    ids=["reads all first", "batches"],
+)
+def test_a_crash_after_the_end_of_the_input_loses_no_answer_either(shell, given, lost):
+    shell.write("in", text := numbered(30))
+    command = shell.script(f"""
+        from itertools import islice
+        lines = paid()
+        for batch in {given}:
+            time.sleep(0.02 * len(batch))
+            if b"line 27\\n" in batch and happens("outage"): sys.exit("429")
+            out.write(b"".join(batch).upper())
+    """)
+    (shell.events / "outage").touch()
+
+    failed = shell.map(*EACH, "-j", "1", *command, status=1)
+    shell.billed()
+    (shell.events / "outage").unlink()
+
+    assert f"'line {30 - lost}'" in failed.errors
     assert shell.map(*EACH, *command).output == text.upper()
-    assert shell.billed() == lines(numbered(199, 1))
+    assert len(shell.billed()) == lost
+
+
+def test_a_command_that_buffers_answers_a_live_pipe_and_other_runs_share_that(shell):
+    for number, command in enumerate([("--", "sed", "s/line/LINE/"), shell.script()]):
+        process = shell.begin("map", "--key", f"k{number}", *command)
+        process.stdin.write(numbered(5))
+        process.stdin.flush()
+
+        assert process.stdout.read(35) == numbered(5).upper()
+        asked = functools.partial(shell.map, "--key", f"k{number}", "--dry-run", *command)
+        eventually(lambda asked=asked: not asked(stdin=numbered(5)).report.would_send_lines)
+        assert shell.end(process, stdin=b"line 9\n").output == b"LINE 9\n"
+
+
+@pytest.mark.parametrize("mode", [(), ("--each-line",)])
+def test_a_server_that_the_command_leaves_running_is_not_waited_for(shell, mode):
+    run = shell.map(*mode, "--", "sh", "-c", "sleep 999 >/dev/null & cat", stdin=b"a\nb\n")
+
+    assert run.output == b"a\nb\n"
 
 
 def test_jq_skips_a_bad_line_and_that_shifts_no_stored_answer(shell, require):
@@ -265,6 +326,7 @@ def test_the_guards_start_nothing(shell):
     assert "would send 70 new lines" in shell.map(*EACH, "--dry-run", *command).text
     stopped = shell.map("--each-line", "--max-new", "69", *command, stdin=numbered(100), status=3)
     assert "70 lines would be sent" in stopped.errors
+    assert shell.map(*EACH, "--check", "--dry-run", *command).report.would_send_lines == 170
     assert "170 lines" in shell.map(*EACH, "--check", "--max-new", "99", *command, status=3).errors
     assert (stopped.output, shell.loads()) == (b"", loads)
     assert shell.map(*EACH, "--max-new", "70", *command).report.sent_lines == 70

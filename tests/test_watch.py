@@ -1,5 +1,6 @@
 """`--watch`, for each front end."""
 
+import glob
 import signal
 import time
 
@@ -96,3 +97,31 @@ def test_a_change_during_a_run_gets_another_run(shell):
     shell.append("in", b"b\n")
 
     becomes(shell / "out", "a\nb\n")
+
+
+def test_redirected_output_is_no_input_and_no_file_stays_open(shell):
+    shell.write("in.txt", "0\n")
+    to_file = ("sh", "-c", 'exec "$@" > out.txt', "sh")
+    process = shell.begin("map", "--watch", "--each-line", "*.txt", "--", "cat", under=to_file)
+    printed, counts = "0\n", []
+    for number in range(1, 7):
+        becomes(shell / "out.txt", printed)
+        time.sleep(0.35)
+        counts.append(len(glob.glob(f"/proc/{process.pid}/fd/*")))
+        shell.append("in.txt", b"%d\n" % number)
+        printed += (shell / "in.txt").read_text()
+
+    assert min(counts[-2:]) <= counts[0]
+
+
+def test_it_does_not_pay_for_withdrawn_answers_for_ever(shell):
+    shell.write("in", "a\nbad\nb\n")
+    watching = Watching(shell, "map", "in", "--each-line", "--", "sed", "/bad/d")
+
+    def has_ended():
+        shell.write("in", f"{time.time()}\nbad\nb\n")
+        time.sleep(0.4)
+        return watching.process.poll()
+
+    assert eventually(has_ended) == 1
+    watching.await_text("--watch stops here")

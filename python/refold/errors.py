@@ -13,6 +13,10 @@ class TooManyNewError(RefoldError):
     """More lines would be sent than `--max-new` allows."""
 
 
+class WithdrawnError(RefoldError):
+    """Answers that were paid for could not be kept, and a rerun would pay for them again."""
+
+
 class ReaderGoneError(Exception):
     """Nobody reads the output any more. The run stops quietly."""
 

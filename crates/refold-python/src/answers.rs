@@ -71,6 +71,16 @@ impl AnswerIndex {
         Ok(py.detach(|| self.lock().attach(file)))
     }
 
+    fn detach(&self, py: Python<'_>, log: usize) {
+        py.detach(|| self.lock().detach(log));
+    }
+
+    fn entries(&self, log: usize, start: u64, visit: &Bound<'_, PyAny>) -> PyResult<()> {
+        let file = visit.py().detach(|| self.lock().log(log)?.try_clone())?;
+        log::scan(&file, start, |_, entry| visit.call1((entry.question, entry.answer)).map(drop))
+            .map(drop)
+    }
+
     fn count(&self, py: Python<'_>) -> usize {
         py.detach(|| self.lock().count())
     }

@@ -7,8 +7,10 @@ has died counts as settled.
 Invariant: the settled log only grows or is replaced whole, so reading it needs no lock.
 """
 
+import array
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import threading
@@ -24,8 +26,10 @@ VERSION = 1
 _KIND = b"refold answers "
 _HEAD = b"%b%d\n" % (_KIND, VERSION)
 _LOG, _ABOUT, _PENDING = "answers", "about.json", "pending-"
+_FRAME = len(_core.encode_answer(b"", b""))
 _SYNC_SECONDS = 1.0
 
+IsStale = Callable[[bytes], object]
 Visit = Callable[[bytes, bytes], object]
 
 
@@ -45,9 +49,7 @@ class Answers:
     Nothing is written, and the folder need not exist, until there is something to keep.
     """
 
-    def __init__(
-        self, folder: str, is_durable: bool, is_stale: Callable[[bytes], object] | None = None
-    ) -> None:
+    def __init__(self, folder: str, is_durable: bool, is_stale: IsStale | None = None) -> None:
         self.folder = folder
         self.about = read_about(folder)
         self.index = _core.AnswerIndex()
@@ -58,7 +60,8 @@ class Answers:
         self._logs: list[int] = []
         # The settled log's number and inode, and how far it has been read.
         self._log, self._inode, self._end = -1, -1, 0
-        self._abandoned: dict[str, int] = {}
+        # By name, the number and the end of each pending log whose writer has died.
+        self._abandoned: dict[str, tuple[int, int]] = {}
         self._in_use: int | None = None
         self._lock = threading.RLock()
         with contextlib.suppress(FileNotFoundError):
@@ -72,6 +75,9 @@ class Answers:
             fcntl.flock(self._in_use, fcntl.LOCK_SH)
 
     def close(self) -> None:
+        for log in self._logs:
+            self.index.detach(log)
+        self._logs = []
         if self._in_use is not None:
             os.close(self._in_use)
             self._in_use = None
@@ -86,13 +92,16 @@ class Answers:
     def catch_up(self) -> None:
         """Take in what other runs have settled or left behind."""
         with self._lock:
-            with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
-                if (inode := Stamp.of(file.fileno()).inode) != self._inode:
-                    self._log, self._inode, self._end = self._attach(file), inode, len(_HEAD)
-                self._end = self._load(self._log, self._end)
+            self._read_settled(self._is_stale)
             for name in self._names():
                 if name.startswith(_PENDING) and name not in self._abandoned:
                     self._load_if_abandoned(name)
+
+    def _read_settled(self, is_stale: IsStale | None) -> None:
+        with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
+            if (inode := Stamp.of(file.fileno()).inode) != self._inode:
+                self._log, self._inode, self._end = self._attach(file), inode, len(_HEAD)
+            self._end = self._load(self._log, self._end, is_stale)
 
     def _load_if_abandoned(self, name: str) -> None:
         with (
@@ -103,7 +112,8 @@ class Answers:
             try:
                 # Its writer makes it under the folder's lock, and locks it before it writes.
                 if file.read(1):
-                    self._abandoned[name] = self._load(self._attach(file), len(_HEAD))
+                    log = self._attach(file)
+                    self._abandoned[name] = log, self._load(log, len(_HEAD), self._is_stale)
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)
 
@@ -116,8 +126,8 @@ class Answers:
         self._logs.append(self.index.attach(file))
         return self._logs[-1]
 
-    def _load(self, log: int, start: int) -> int:
-        end, is_damaged = self.index.load(log, start, self._is_stale)
+    def _load(self, log: int, start: int, is_stale: IsStale | None) -> int:
+        end, is_damaged = self.index.load(log, start, is_stale)
         self.is_damaged |= is_damaged
         return end
 
@@ -137,8 +147,8 @@ class Answers:
         with self._lock, self.lock_file("lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self.catch_up()
-            for name, end in list(self._abandoned.items()):
-                self._settle(os.path.join(self.folder, name), end)
+            for name, (log, end) in list(self._abandoned.items()):
+                self._settle(os.path.join(self.folder, name), log, end, self._is_stale)
                 del self._abandoned[name]
             yield
 
@@ -152,14 +162,19 @@ class Answers:
             self._sync_folder()
             return Pending(self, file, self._attach(file))
 
-    def settle(self, path: str, end: int) -> None:
+    def settle(self, path: str, log: int, end: int) -> None:
         """Move the entries of a pending log, up to `end`, to the settled one."""
         with self._changing():
-            self._settle(path, end)
+            self._settle(path, log, end, None)
 
-    def _settle(self, path: str, end: int) -> None:
-        if not os.path.exists(path):
-            return
+    def _settle(self, path: str, log: int, end: int, is_stale: IsStale | None) -> None:
+        if os.path.exists(path):
+            self._move(path, end)
+            self._read_settled(is_stale)
+        self._logs.remove(log)
+        self.index.detach(log)
+
+    def _move(self, path: str, end: int) -> None:
         with open(path, "rb") as pending, open(self._path, "ab") as log:
             # What follows the last intact entry is what a crash left of an earlier move.
             is_new = log.tell() < len(_HEAD)
@@ -171,11 +186,6 @@ class Answers:
             self.sync(log)
         self._sync_folder()
         os.unlink(path)
-        # The index knows those entries already.
-        with open(self._path, "rb") as log:
-            if (stamp := Stamp.of(log.fileno())).inode != self._inode:
-                self._log, self._inode = self._attach(log), stamp.inode
-            self._end = stamp.size
 
     def compact(self, only_used: bool) -> None:
         """Write the settled log again, without damage and without the answers it has replaced."""
@@ -218,24 +228,32 @@ class Pending:
     def __init__(self, answers: Answers, file: IO[bytes], log: int) -> None:
         self._answers, self._file, self._log = answers, file, log
         self._path = file.name
-        self._end = self._before_last = len(_HEAD)
+        # Where each entry starts, and where the last ends.
+        self._starts = array.array("Q", [len(_HEAD)])
         self._synced = time.monotonic()
         self.is_kept = True
 
     def add(self, questions: Sequence[bytes], answers: Sequence[bytes]) -> None:
         self._answers.index.append(self._log, questions, answers)
-        self._end = self._file.tell()
-        self._before_last = self._end - len(_core.encode_answer(questions[-1], answers[-1]))
+        sizes = (
+            _FRAME + len(q) + len(answer) for q, answer in zip(questions, answers, strict=True)
+        )
+        self._starts.extend(itertools.accumulate(sizes, initial=self._starts.pop()))
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             self._answers.sync(self._file)
             self._synced = time.monotonic()
 
-    def each(self, visit: Visit) -> None:
-        self._answers.index.current(self._log, len(_HEAD), False, visit)
+    @property
+    def count(self) -> int:
+        return len(self._starts) - 1
 
-    def drop_last(self) -> None:
-        self._end = self._before_last
-        self._file.truncate(self._end)
+    def each(self, visit: Visit, first: int = 0) -> None:
+        self._answers.index.entries(self._log, self._starts[first], visit)
+
+    def cut(self, count: int) -> None:
+        """Withdraw all but the first answers."""
+        del self._starts[count + 1 :]
+        self._file.truncate(self._starts[-1])
 
     def disown(self) -> None:
         """From now on these answers serve this run alone."""
@@ -243,17 +261,13 @@ class Pending:
             self.is_kept = False
             os.unlink(self._path)
 
-    def withdraw(self) -> None:
-        self.disown()
-        self._file.truncate(0)
-
     def close(self) -> None:
         """Settle the answers. If that fails they stay where they are, which is as good."""
         with self._file:
             try:
                 if self.is_kept:
                     with contextlib.suppress(OSError):
-                        self._answers.settle(self._path, self._end)
+                        self._answers.settle(self._path, self._log, self._starts[-1])
             finally:
                 # The index has a copy of the descriptor, which would hold the lock.
                 fcntl.flock(self._file, fcntl.LOCK_UN)

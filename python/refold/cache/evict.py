@@ -36,12 +36,19 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
     """Remove all that is dead, and the jobs that are too old or too many. Is one left?"""
     index = cache.index
     with index.transaction():
-        index.query("DELETE FROM jobs WHERE used < ?", unused_since)
+        # A job that is paying for answers counts as the newest, and stays.
+        busy = cache.answers_in_use()
+        for (job,) in index.query("SELECT key FROM jobs") if busy else ():
+            if not busy.isdisjoint(index.refs(job)):
+                index.mark_used(job)
         jobs = shares(index)
         live = {LAST_RUN, *(key for _, share in jobs for key in share)}
         stored = index.query("SELECT key FROM entries UNION SELECT digest FROM results")
         _remove(cache, [key for (key,) in stored if key not in live])
-        while jobs and index.used_bytes() > cap:
+        used = dict(index.query("SELECT key, used FROM jobs"))
+        while jobs and busy.isdisjoint(index.refs(jobs[-1][0])):
+            if used[jobs[-1][0]] >= unused_since and index.used_bytes() <= cap:
+                break
             job, share = jobs.pop()
             index.query("DELETE FROM jobs WHERE key = ?", job)
             _remove(cache, share)

@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 import shutil
+from collections.abc import Iterator
 
 # An output is written in such a folder beside its place, and then moved there.
 STAGING_PREFIX = ".refold-staging-"
@@ -43,10 +44,23 @@ class Scratch:
 
 def remove_if_abandoned(path: str) -> None:
     """Remove a folder, unless someone holds a lock on it."""
-    with contextlib.suppress(OSError):
-        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(path)
-        finally:
-            os.close(lock)
+    with contextlib.suppress(OSError), _alone_in(path):
+        shutil.rmtree(path)
+
+
+def is_held(path: str) -> bool:
+    try:
+        with _alone_in(path):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+
+
+@contextlib.contextmanager
+def _alone_in(folder: str) -> Iterator[None]:
+    lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(lock)

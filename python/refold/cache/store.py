@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from refold import _core
 from refold.cache.index import Index
-from refold.cache.scratch import Scratch, remove_if_abandoned
+from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
 from refold.cache.stamp import Stamp
 
 # Every format in the cache has this version. Raise it with any change to one, or to what a task
@@ -110,6 +110,15 @@ class Cache:
     def answers_path(self, name: bytes) -> str:
         return os.path.join(self._answers, name.hex())
 
+    def answers_in_use(self) -> set[bytes]:
+        return {name for name in self._named("answers") if is_held(self.answers_path(name))}
+
+    def _named(self, folder: str) -> list[bytes]:
+        import glob
+
+        paths = glob.glob(os.path.join(folder, 64 * "[0-9a-f]"), root_dir=self.root)
+        return [bytes.fromhex(os.path.basename(path)) for path in paths]
+
     def count(self, name: bytes, size: int) -> None:
         """Let eviction know of a result, or of a folder of answers."""
         blocks = -(-size // _BLOCK)
@@ -125,13 +134,9 @@ class Cache:
 
     def remove_strays(self) -> None:
         """The results and answers that the index does not know of."""
-        import glob
-
-        for pattern in (os.path.join("results", "?", ""), os.path.join("answers", "")):
-            for path in glob.glob(pattern + 64 * "[0-9a-f]", root_dir=self.root):
-                name = bytes.fromhex(os.path.basename(path))
-                if not self.index.query("SELECT 1 FROM results WHERE digest = ?", name):
-                    self.remove(name)
+        for name in [*self._named(os.path.join("results", "?")), *self._named("answers")]:
+            if not self.index.query("SELECT 1 FROM results WHERE digest = ?", name):
+                self.remove(name)
 
     def add(self, result: Result) -> None:
         """Keep a result that a task wrote in the scratch folder."""

@@ -65,7 +65,7 @@ def prune(cache: Cache, cap: int, unused_since: float) -> None:
 
 def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
-    cache.index.query("DELETE FROM entries")
+    cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN)
 
 
 def verify(cache: Cache) -> tuple[int, int]:

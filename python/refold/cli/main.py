@@ -53,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Commands run in the terminal's background. One that prompts there fails, and does not hang.
+    for stop in (signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(stop, signal.SIG_IGN)
     _allow_open_files()
     # A run makes a few objects for each input file, and hardly any cycles.
     gc.set_threshold(500_000)

@@ -12,8 +12,8 @@ from refold.jobs.map.request import Request
 _EXAMPLES = """examples:
   refold map 'logs/*.jsonl' -- jq -c 'select(.status == 500)'
   cut -f 2 shops.tsv | refold map --each-line -- python3 geocode.py
-  refold map reviews.csv --field text --into label --key labels-v1 --max-new 5000 \\
-      -o labelled.csv -- python3 label.py
+  refold map reviews.csv --field text --into label --key labels-v1 \\
+      --max-new 5000 -o labelled.csv -- python3 label.py
 """
 
 

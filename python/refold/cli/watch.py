@@ -5,6 +5,7 @@ since events go missing on network drives and in new folders, it also looks ever
 """
 
 import contextlib
+import gc
 import os
 import sys
 import time
@@ -14,7 +15,7 @@ import watchfiles
 
 from refold import text
 from refold.engine.watched import States, Watched
-from refold.errors import RefoldError, UsageError
+from refold.errors import RefoldError, UsageError, WithdrawnError
 
 # A lone change is taken up once files have been still for the first time. Changes that keep coming
 # wait for the second, but no longer than the third.
@@ -23,15 +24,22 @@ _LOOK_SECONDS = 1.0
 # Looking takes at most this share of the time.
 _LOOKING_SHARE = 0.02
 _MOST_FOLDERS = 2000
+_MOST_WITHDRAWALS = 3
 
 
 def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
     last: tuple[Watched, States] | None = None
+    withdrawals = 0
     while True:
         watched = Watched(is_on=True)
         try:
             run(watched)
+            withdrawals = 0
         except RefoldError as error:
+            withdrawals += isinstance(error, WithdrawnError)
+            if withdrawals == _MOST_WITHDRAWALS:
+                stop = "--watch stops here, since each run pays for those answers again."
+                raise RefoldError(f"{error}\n{stop}") from None
             if isinstance(error, UsageError) and not last:
                 raise
             print(f"refold: {error}", file=sys.stderr)
@@ -39,6 +47,8 @@ def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
                 watched.inherit(*last)
         if not last and not is_quiet:
             print("watching for changes; Ctrl-C stops", file=sys.stderr)
+        # The command line puts off collecting, and a run leaves cycles that hold files open.
+        gc.collect()
         last = watched, _await_change(watched)
         if not is_quiet:
             changed = text.some([text.printable(p) for p in watched.changed(last[1])], most=3)

@@ -8,6 +8,7 @@ from typing import IO
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
+from refold.engine.attempts import Attempt
 from refold.errors import ReaderGoneError, RefoldError
 
 
@@ -89,6 +90,13 @@ def writing(path: str | None, stdout: Sink) -> Iterator[Sink]:
             file = stack.enter_context(open(staged.path, "wb"))
         yield Sink(file, path)
         staged.publish()
+
+
+def own_paths(output: str | None, attempt: Attempt) -> tuple[str, ...]:
+    """The real paths of what a run writes, which no glob may take for input."""
+    redirected = filter(os.path.isfile, ("/dev/stdout", "/dev/stderr"))
+    given = filter(None, (output, attempt.options.report, *redirected))
+    return (attempt.cache.own_folder(), *map(os.path.realpath, given))
 
 
 def is_device(path: str) -> bool:

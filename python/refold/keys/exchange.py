@@ -72,7 +72,7 @@ def import_(
                 added, known = added + len(new), known + len(pairs) - len(new)
         except RefoldError:
             for _, pending in opened.values():
-                pending.withdraw()
+                pending.cut(0)
             raise
     return added, known
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from refold import _core
-from refold.cache.answers import Answers, read_about
+from refold.cache.answers import Answers, IsStale, read_about
 from refold.cache.scratch import remove_if_abandoned
 from refold.errors import RefoldError
 
@@ -45,9 +45,7 @@ class Keyed(NamedTuple):
     def folder(self) -> str:
         return os.path.join(keys_folder(), _core.digest(json.dumps(self).encode())[:16].hex())
 
-    def open(
-        self, warn: Callable[[str], None], is_stale: Callable[[bytes], object] | None = None
-    ) -> Answers:
+    def open(self, warn: Callable[[str], None], is_stale: IsStale | None = None) -> Answers:
         with errors():
             answers = Answers(self.folder, is_durable=True, is_stale=is_stale)
         if answers.is_damaged:

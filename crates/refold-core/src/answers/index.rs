@@ -13,6 +13,7 @@ use std::io::{self, Write};
 
 use foldhash::quality::RandomState;
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry::{Occupied, Vacant};
 
 use super::log::{self, Entry, Scanned};
 use super::shape::{Block, Record, Shape};
@@ -73,7 +74,7 @@ pub struct Rendered {
 
 #[derive(Default)]
 pub struct Index {
-    logs: Vec<File>,
+    logs: Vec<Option<File>>,
     places: HashTable<(u64, Place)>,
     hasher: RandomState,
     /// The number and the size of the distinct entries that were given out.
@@ -84,8 +85,19 @@ pub struct Index {
 impl Index {
     /// Gives the number by which the other methods know that log.
     pub fn attach(&mut self, log: File) -> usize {
-        self.logs.push(log);
-        self.logs.len() - 1
+        let free = self.logs.iter().position(Option::is_none).unwrap_or(self.logs.len());
+        self.logs.resize_with(self.logs.len().max(free + 1), || None);
+        self.logs[free] = Some(log);
+        free
+    }
+
+    /// Closes a log. The answers that are known only from there go missing.
+    pub fn detach(&mut self, log: usize) {
+        self.logs[log] = None;
+    }
+
+    pub fn log(&self, log: usize) -> io::Result<&File> {
+        self.logs[log].as_ref().ok_or_else(|| io::Error::other("the log of answers is closed"))
     }
 
     pub fn count(&self) -> usize {
@@ -102,7 +114,7 @@ impl Index {
     ) -> std::result::Result<Scanned, E> {
         // Apart from the parsing, the table's cache misses overlap.
         let mut found = Vec::new();
-        let scanned = log::scan::<E>(&self.logs[log].try_clone()?, start, |offset, entry| {
+        let scanned = log::scan::<E>(&self.log(log)?.try_clone()?, start, |offset, entry| {
             let place = (!is_stale(entry.answer)?).then(|| Place::new(log, offset, entry.size()));
             found.push((self.hash(entry.question), place));
             if found.len() == 4096 {
@@ -116,9 +128,9 @@ impl Index {
 
     /// Writes entries at the end of a log that nobody else writes, and then takes them in.
     pub fn append(&mut self, log: usize, entries: &[Entry]) -> Result<()> {
-        let (mut bytes, mut offset) = (Vec::new(), self.logs[log].metadata()?.len());
+        let (mut bytes, mut offset) = (Vec::new(), self.log(log)?.metadata()?.len());
         entries.iter().for_each(|entry| entry.encode(&mut bytes));
-        self.logs[log].write_all(&bytes)?;
+        self.log(log)?.write_all(&bytes)?;
         for entry in entries {
             self.set(self.hash(entry.question), Some(Place::new(log, offset, entry.size())));
             offset += entry.size() as u64;
@@ -134,7 +146,7 @@ impl Index {
         start: u64,
         mut visit: impl FnMut(Entry, bool) -> std::result::Result<(), E>,
     ) -> std::result::Result<Scanned, E> {
-        log::scan(&self.logs[log], start, |offset, entry| {
+        log::scan(self.log(log)?, start, |offset, entry| {
             match self.place(self.hash(entry.question)) {
                 Some(at) if (at.log(), at.offset()) == (log, offset) => visit(entry, at.is_used()),
                 _ => Ok(()),
@@ -296,9 +308,13 @@ impl Index {
     fn set(&mut self, hash: u64, place: Option<Place>) {
         let entry = self.places.entry(hash, |(known, _)| *known == hash, |(known, _)| *known);
         match (place, entry) {
-            (Some(place), entry) => drop(entry.insert((hash, place))),
-            (None, hashbrown::hash_table::Entry::Occupied(entry)) => drop(entry.remove()),
-            (None, _) => {}
+            (Some(place), Occupied(mut entry)) => {
+                let (_, known) = entry.get_mut();
+                *known = Place(place.0 | u64::from(*known != Place::ASKED && known.is_used()));
+            }
+            (Some(place), Vacant(entry)) => drop(entry.insert((hash, place))),
+            (None, Occupied(entry)) => drop(entry.remove()),
+            (None, Vacant(_)) => {}
         }
     }
 }
@@ -309,7 +325,7 @@ type Hashed<'a> = (Record<'a>, u64);
 /// Adds to `answers` those at the sorted places, and gives the span of each that is intact and
 /// belongs to its record's question.
 fn read<'a>(
-    logs: &[File],
+    logs: &[Option<File>],
     mut wanted: &[(Place, usize)],
     question: impl Fn(usize) -> &'a [u8],
     answers: &mut Vec<u8>,
@@ -325,7 +341,9 @@ fn read<'a>(
         });
         let (together, rest) = wanted.split_at(near.count());
         buffer.resize(buffer.len().max((end - start) as usize), 0);
-        let size = log::read_at(&logs[first.log()], &mut buffer[..(end - start) as usize], start)?;
+        let room = &mut buffer[..(end - start) as usize];
+        let size =
+            logs[first.log()].as_ref().map_or(Ok(0), |log| log::read_at(log, room, start))?;
         for &(place, index) in together {
             let entry = buffer[..size].get((place.offset() - start) as usize..);
             let entry = entry.and_then(Entry::decode).filter(|e| e.question == question(index));

@@ -134,7 +134,10 @@ impl Shape {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if let Some(refusal) = answer.and_then(|answer| self.refusal(answer)) {
-            return Err(block.fault(record.start, format_args!("its stored answer {refusal}")));
+            return Err(block.fault(
+                record.start,
+                format_args!("its stored answer {refusal}. --retry-matching asks again."),
+            ));
         }
         let (span, is_added) = match &record.slot {
             Slot::Whole => {

@@ -13,15 +13,16 @@ from typing import IO
 
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.command import Command
-from refold.jobs.map.conversation import Conversation, Site
+from refold.jobs.map.conversation import Conversation
 from refold.jobs.map.keeping import InCache, Pace
 from refold.jobs.map.pairing import Question, header_question
 from refold.jobs.map.probe import probe
 from refold.jobs.map.records import Block, Records
+from refold.jobs.map.site import Site
 
 _AT_A_TIME = 4096
-# Processes that are stopped early get this long to answer what they hold.
-_GRACE_SECONDS = 1.0
+# Processes that are stopped early get up to this long to answer what they hold.
+_LONGEST_GRACE = 5.0
 _MOST_STRETCHES = 100_000
 
 
@@ -76,12 +77,16 @@ class Asking:
 
     def pace(self) -> Pace:
         """Each process is taken to start, and to answer its first line, as the probe did."""
-        starts = 1 + len(self._processes)
+        starts = self._report.tasks_run
         lines, seconds = (
             self._report.sent_lines - starts,
             self.seconds - starts * self._probe_seconds,
         )
         return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
+
+    @property
+    def _patience(self) -> float:
+        return max(3 * self._probe_seconds, 1.0)
 
     def _is_busy(self) -> bool:
         return self._is_probing or any(process.is_alive() for process in self._processes)
@@ -98,15 +103,18 @@ class Asking:
         if self._failure:
             raise self._failure
 
-    def stop(self, is_graceful: bool) -> None:
+    def stop(self, is_graceful: bool) -> BaseException | None:
+        """Gives a failure that came first."""
         self._give_up()
-        deadline = time.monotonic() + _GRACE_SECONDS * is_graceful
+        deadline = time.monotonic() + min(self._patience, _LONGEST_GRACE) * is_graceful
         while self._is_busy() and time.monotonic() < deadline:
             time.sleep(0.005)
+        failure = self._failure
         self._site.killing.set()
         self._site.command.kill()
         while self._is_busy():
             time.sleep(0.005)
+        return failure
 
     def _give_up(self) -> None:
         with self._moved:
@@ -212,12 +220,17 @@ class Asking:
         with self._moved:
             wanted = 0 if self._is_stopped else min(self._workers, len(self._backlog))
             while len(self._processes) < wanted:
-                self._report.tasks_run += 1
                 self._processes.append(self._spawn(self._converse))
 
     def _converse(self) -> None:
-        start, patience = time.monotonic(), min(max(self._probe_seconds, 0.05), 1.0)
-        conversation = Conversation(self._site, self._backlog, bool(self._has_header), patience)
-        conversation.run()
-        with self._moved:
-            self.seconds += time.monotonic() - start - conversation.idle_seconds
+        is_suspect = True
+        while self._backlog.await_work():
+            start, has_header = time.monotonic(), bool(self._has_header)
+            one = Conversation(self._site, self._backlog, has_header, self._patience, is_suspect)
+            with self._moved:
+                self._report.tasks_run += 1
+            one.run()
+            # Its count was right after all, so this command just answers late at times.
+            is_suspect &= not one.fell_behind
+            with self._moved:
+                self.seconds += time.monotonic() - start

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
@@ -12,11 +13,12 @@ from typing import IO
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
 from refold.identity.accesses import Access
-from refold.identity.aside import Aside
 from refold.identity.command import Commands
 from refold.identity.process import Ended, Launcher, Started, ending, why_not_started
 from refold.jobs.map.request import Request
 from refold.options import Tracing
+
+_RELAY_SECONDS = 0.2
 
 
 class Command:
@@ -69,9 +71,10 @@ class Command:
             return
         assert started.process.stderr
         own = open(os.dup(started.process.stderr.fileno()), "rb", buffering=0)  # noqa: SIM115
-        relaying = Aside(lambda: self._relay(own))
+        (relaying := threading.Thread(target=self._relay, args=(own,), daemon=True)).start()
         yield started
-        relaying.value()
+        # A server that it has left running may hold that pipe for good.
+        relaying.join(_RELAY_SECONDS)
 
     def _relay(self, stderr: IO[bytes]) -> None:
         relay, rest = self.attempt.report.progress.relay, b""

@@ -58,9 +58,15 @@ class Computation:
         self._stack.close()
         self._command.commands.warn_of_written()
 
-    def foresee(self) -> None:
+    def foresee(self, prepare: Prepare) -> None:
         self._mode.foresee()
         self._count_pipes()
+        if self._attempt.options.check:
+            report = self._attempt.report
+            with self._again(prepare) as second:
+                report.would_send_lines = (report.would_send_lines or 0) + second._mode.count_new()
+            report.foresee(0, 0, None)
+            report.explain("--check computes it all once more")
 
     def write(self, sink: Sink, prepare: Prepare) -> None:
         """`prepare` makes the command for a run from scratch."""
@@ -80,6 +86,7 @@ class Computation:
         self._count_pipes()
         with self._again(prepare) as second:
             second._to_file(theirs)
+            self._attempt.report.sent_lines += second._attempt.report.sent_lines
         check.require_same("the output", ours, theirs, "other lines than the one it answers")
         self._attempt.report.notes.append(check.PASSED)
         sink.copy(ours)

@@ -1,223 +1,149 @@
-"""One process that answers many questions, and the verdict on its answers when it ends.
+"""One process that answers many questions.
 
-It is written to only when it has read all that it was given. So a slow command holds about two
-lines and the other processes share the rest, while one that buffers keeps getting more.
+It is written to only when it has read all that it was given. So a slow command holds one line and
+the other processes share the rest, while one that buffers keeps getting more.
 
-Only counts tell that answers have shifted. A process that dies before it has seen the end of its
-input has crashed, and its answers so far stand. One that ends later with a wrong count or a
-failure may have skipped or added a line anywhere, so all its answers are withdrawn.
+Only counts tell that answers have shifted, and they can be compared without ending the process.
+Each batch is announced by its first byte alone. A process that has taken that byte is done with
+the lines before, and waits for the rest. If it has answered just those lines, it is *level*.
 """
 
 import contextlib
-import fcntl
-import select
-import sys
-import termios
-import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Sequence
 
-from refold import _core, text
-from refold.cache.answers import Pending, Visit
-from refold.errors import RefoldError
-from refold.identity.aside import Aside
-from refold.identity.process import Started, resize
+from refold.identity.process import Started
 from refold.jobs.map.backlog import Backlog
-from refold.jobs.map.command import Command, write_all
-from refold.jobs.map.head import Head
-from refold.jobs.map.keeping import InCache
+from refold.jobs.map.duplex import Duplex
 from refold.jobs.map.pairing import Pairing, Question, header_question
-from refold.keys import exchange
+from refold.jobs.map.site import Site
+from refold.jobs.map.verdict import Tally, judge
 
-# Batches are sized to take about this long.
-_SHORTEST, _LONGEST = 0.01, 0.04
+_BATCH_SECONDS = 0.02
 _LARGEST_BATCH = 4096
-_ONE_PAGE = 4096
-
-ONE_FOR_ONE = (
-    "With --each-line, --key or --field, each line in must give exactly one line out.\n"
-    "Messages belong on standard error."
-)
-
-
-class Site(NamedTuple):
-    """What the processes of one run share."""
-
-    command: Command
-    keeping: InCache
-    head: Head
-    # Called with the questions that are about to be written, and when answers have been added.
-    on_sent: Callable[[Sequence[Question]], None]
-    on_answers: Callable[[], None]
-    # Set when refold itself kills the processes.
-    killing: threading.Event
-
-    @property
-    def header(self) -> bytes:
-        """What each process gets first."""
-        return b"" if self.command.request.field else self.head.header
-
-    def set_aside(self, pairing: Pairing, each: Callable[[Visit], None]) -> str:
-        """Save answers that are not kept, and say where."""
-        rest: list[tuple[bytes | None, bytes | None]] = [(q.text, None) for q in pairing.in_flight]
-        rest += [(None, line) for line in pairing.surplus]
-        try:
-            path = exchange.set_aside(self.keeping.keyed, each, rest)
-        except OSError as error:
-            return f"Its answers are withdrawn, and could not be saved: {error}"
-        return f"Its answers are withdrawn, and saved in {path}"
+# A command that gathers up to this many lines gets them singly, and so is seen to be level.
+_LARGEST_GATHERING = 256
+# A process that kept in step and is now behind so often is ended, to have its count checked.
+_MOST_BEHIND = 3
+# When the input pauses for this long, the answers so far are settled for other runs to use.
+_PAUSE_SECONDS = 0.3
 
 
 class Conversation:
-    """`patience` is how long the end of the input waits for the last answer."""
+    """A process that owes answers, and gives none for `patience` seconds while there is nothing to
+    ask, is ended: it may be holding them back. One that falls behind is, if it `is_suspect`."""
 
-    def __init__(self, site: Site, backlog: Backlog, has_header: bool, patience: float) -> None:
+    def __init__(
+        self, site: Site, backlog: Backlog, has_header: bool, patience: float, is_suspect: bool
+    ) -> None:
         self._site, self._backlog, self._patience = site, backlog, patience
+        self._is_suspect = is_suspect
         self._pairing = Pairing(site.head.shape)
         self._pairing.in_flight += [header_question(site.head)] * has_header
-        self._sent = self._read = int(has_header)
-        self._has_seen_end = False
-        self.idle_seconds = 0.0
-        self._is_silent = threading.Event()
-        self._is_level = threading.Event()
+        self._tally = Tally(sent=int(has_header))
+        self._has_asked = False
+        self._first_read = self._last_heard = time.monotonic()
+
+    @property
+    def fell_behind(self) -> bool:
+        return bool(self._tally.keeps_step) and self._tally.behind >= _MOST_BEHIND
 
     def run(self) -> None:
         site = self._site
         with site.keeping.errors():
-            pending = site.keeping.answers.begin()
-        with contextlib.closing(pending):
-            with site.command.started() as started, started.process as process:
-                stdin, stdout = started.pipes()
-                feeding = Aside(lambda: self._feed(stdin))
-                try:
-                    self._collect(stdout, started, pending)
-                except BaseException:
-                    process.kill()
-                    raise
-                finally:
-                    self._is_silent.set()
-                    self._is_level.set()
-                    stdout.close()
-                    feeding.value()
-            self._judge(process.returncode, started, pending)
+            self._pending = site.keeping.answers.begin()
+        try:
+            with site.command.started() as self._started, self._started.process as process:
+                self._talk(self._started)
+            if not site.command.has_failed(process.returncode):
+                self._keep(*self._pairing.end())
+            seen = self._started.accesses()
+            judge(site, process.returncode, seen, self._pairing, self._tally, self._pending)
+        finally:
+            self._pending.close()
 
-    def _feed(self, pipe: IO[bytes]) -> None:
-        # A pipe of one page can be written to only when it is empty.
-        resize(pipe, _ONE_PAGE)
-        with contextlib.suppress(BrokenPipeError), pipe:
-            self._write(pipe, self._site.header)
-            size = 1
-            while not self._is_silent.is_set():
-                if (batch := self._backlog.take(size, seconds=0.1)) is None:
-                    self._is_level.clear()
-                    if self._pairing.in_flight and not self._is_silent.is_set():
-                        self.idle_seconds = self._patience * (
-                            not self._is_level.wait(self._patience)
-                        )
-                    self._has_seen_end = not self._is_silent.is_set()
-                    return
-                start = time.monotonic()
-                # It comes for the last line only when it is done with the others.
-                for part in filter(None, (batch[:-1], batch[-1:])):
-                    self._send(pipe, part)
-                if (took := time.monotonic() - start) > _LONGEST:
-                    size = max(1, int(size * _LONGEST / took / 2))
-                elif took < _SHORTEST and len(batch) == size:
-                    size = min(2 * size, _LARGEST_BATCH)
+    def _talk(self, started: Started) -> None:
+        duplex = Duplex(*started.pipes(), self._receive)
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                duplex.write(self._site.header)
+                self._feed(duplex)
+                self._tally.has_seen_end = True
+            duplex.finish()
+        except _SurplusError:
+            started.process.kill()
+        except BaseException:
+            started.process.kill()
+            raise
 
-    def _send(self, pipe: IO[bytes], questions: Sequence[Question]) -> None:
-        self._pairing.in_flight += questions
-        self._sent += len(questions)
-        self._site.on_sent(questions)
-        self._write(pipe, b"\n".join([*(question.text for question in questions), b""]))
-        self._read = self._sent
-
-    def _write(self, pipe: IO[bytes], data: bytes) -> None:
-        """Returns when the process has read it all."""
-        write_all(pipe, data)
-        (poll := select.poll()).register(pipe, select.POLLOUT)
-        while not (events := poll.poll(100)):
-            if self._is_silent.is_set():
-                raise BrokenPipeError
-        if events[0][1] & select.POLLERR and _unread(pipe):
-            raise BrokenPipeError
-
-    def _collect(self, pipe: IO[bytes], started: Started, pending: Pending) -> None:
+    def _feed(self, duplex: Duplex) -> None:
         pairing = self._pairing
-        resize(pipe, _core.PIPE_SIZE)
-        while output := pipe.read(1 << 18):
-            self._keep(*pairing.take(output), started, pending)
-            if pairing.surplus or pairing.fault:
-                self._backlog.close(drop=True)
-            if pairing.is_flooded:
-                started.process.kill()
+        while not (pairing.surplus or pairing.fault or (self._is_suspect and self.fell_behind)):
+            batch = self._backlog.take(self._batch_size(), 0 if pairing.in_flight else 0.1)
+            if batch is None:
                 return
-            if not pairing.in_flight:
-                self._is_level.set()
+            # If the last line goes alone, a failure among the others comes before the end.
+            for part in filter(None, (batch[:-1], batch[-1:])):
+                self._send(part, duplex)
+            if not batch:
+                duplex.listen(0.02 if pairing.in_flight else 0)
+                quiet = time.monotonic() - self._last_heard
+                if pairing.in_flight and quiet > self._patience:
+                    return
+                if not (pairing.in_flight or pairing.surplus) and quiet > _PAUSE_SECONDS:
+                    self._settle()
 
-    def _keep(
-        self, questions: list[bytes], answers: list[bytes], started: Started, pending: Pending
-    ) -> None:
+    def _batch_size(self) -> int:
+        pace = self._pairing.answered / max(time.monotonic() - self._first_read, _BATCH_SECONDS)
+        size = max(pace * _BATCH_SECONDS, len(self._pairing.in_flight) / _LARGEST_GATHERING, 1)
+        return min(int(size), _LARGEST_BATCH)
+
+    def _send(self, questions: Sequence[Question], duplex: Duplex) -> None:
+        pairing, tally = self._pairing, self._tally
+        data = b"\n".join([*(question.text for question in questions), b""])
+        # Half a character might be decoded on its own, and a line end is a whole question.
+        announced = int(self._has_asked and data[:1].isascii() and data[:1] not in b"\r\n")
+        if announced:
+            duplex.write(data[:1])
+        if pairing.surplus:
+            raise _SurplusError
+        if announced:
+            tally.compare(pairing)
+        if not pairing.in_flight:
+            self._last_heard = time.monotonic()
+        pairing.in_flight += questions
+        tally.sent += len(questions)
+        self._site.on_sent(questions)
+        duplex.write(data[announced:])
+        tally.read = tally.sent
+        if not self._has_asked:
+            self._has_asked, self._first_read = True, time.monotonic()
+
+    def _receive(self, output: bytes) -> None:
+        self._last_heard = time.monotonic()
+        self._keep(*self._pairing.take(output))
+        if self._pairing.surplus or self._pairing.fault:
+            self._backlog.close(drop=True)
+        if self._pairing.is_flooded:
+            raise _SurplusError
+
+    def _keep(self, questions: list[bytes], answers: list[bytes]) -> None:
         site = self._site
         if answers:
             with site.keeping.errors():
-                site.keeping.note(started.accesses(only_recent=True), pending, is_final=False)
-                pending.add(questions, answers)
+                seen = self._started.accesses(only_recent=True)
+                site.keeping.note(seen, self._pending, is_final=False)
+                self._pending.add(questions, answers)
             if not (self._pairing.fault or self._pairing.surplus):
                 site.on_answers()
 
-    def _judge(self, status: int, started: Started, pending: Pending) -> None:
-        site, pairing = self._site, self._pairing
-        has_failed = site.command.has_failed(status)
-        if not has_failed:
-            self._keep(*pairing.end(), started, pending)
-        is_miscounted = pairing.surplus or (pairing.in_flight and not has_failed)
-        problem = pairing.fault or (self._miscount() if is_miscounted else None)
-        if not problem and status > 0 and has_failed and self._has_seen_end:
-            subject = f"{text.counted(self._sent, 'line')}, having read them all"
-            problem = site.command.failure(status, subject, started.accesses())
-            problem += (
-                f"\nIt gave {text.counted(pairing.answered, 'answer')}, and may have skipped a "
-                "line or answered one with an error. If it did neither,\n`refold keys import` "
-                "takes the file below. If that status is no failure, add --allow-exit."
-            )
-        if problem:
-            saved = site.set_aside(pairing, pending.each)
-            pending.withdraw()
-            raise RefoldError(f"{problem}\n{saved}")
-
-        site.keeping.note(started.accesses(), pending, is_final=True)
-        if not pending.is_kept and pairing.answered:
-            site.command.attempt.report.warn(site.set_aside(pairing, pending.each))
-        if has_failed and not site.killing.is_set():
-            raise RefoldError(self._crash(status, pending))
-
-    def _miscount(self) -> str:
-        pairing = self._pairing
-        gave = text.counted(pairing.answered + len(pairing.surplus), "line")
-        at_least = "at least " * pairing.is_flooded
-        got = text.counted(self._sent, "line")
-        return f"the command got {got} and gave {at_least}{gave}.\n{ONE_FOR_ONE}"
-
-    def _crash(self, status: int, pending: Pending) -> str:
-        pairing, command = self._pairing, self._site.command
-        if pairing.last and status > 0 and pairing.answered >= self._read:
-            # It answered the last line that it read, and failed. That answer is its complaint.
-            question, answer = pairing.last
-            pending.drop_last()
-            message = command.failure(status, question.describe())
-            return f"{message}\nIts last words, {text.excerpt(answer)}, are not kept as an answer."
-        subject = pairing.in_flight[0].describe() if pairing.in_flight else "no line"
-        message = command.failure(status, subject)
-        if pairing.last and pending.is_kept:
-            question, answer = pairing.last
-            message += (
-                f"\nIts answers up to there are kept. The last was {text.excerpt(answer)}, "
-                f"for line {question.line}."
-            )
-        return message
+    def _settle(self) -> None:
+        if self._pending.count and self._pending.is_kept:
+            with self._site.keeping.errors():
+                settled, self._pending = self._pending, self._site.keeping.answers.begin()
+            settled.close()
+            self._tally.settled = self._tally.level = self._pairing.answered
 
 
-def _unread(pipe: IO[bytes]) -> int:
-    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+class _SurplusError(Exception):
+    """The process writes lines that nobody asked for, and is not heard out."""

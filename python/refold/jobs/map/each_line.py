@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from refold import text
 from refold.engine.output import Sink
 from refold.engine.run import Run
-from refold.errors import RefoldError
+from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
 from refold.executors.local import available_cores
 from refold.inputs.source import Source
 from refold.jobs.map import advice
@@ -74,8 +74,10 @@ class EachLine:
             self._end_round()
             is_whole = self._request.limit is None
         except BaseException as error:
-            if self._asking:
-                self._asking.stop(is_graceful=isinstance(error, Exception))
+            failure = self._asking and self._asking.stop(isinstance(error, Exception))
+            if isinstance(error, ReaderGoneError) and isinstance(failure, WithdrawnError):
+                # What the reader got may have been wrong.
+                raise failure from None
             raise
         finally:
             self._keeping.finish(self._pace, is_whole)

@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from refold import text
 from refold._core import digest
 from refold.cache import evict
-from refold.cache.answers import Answers, Pending
+from refold.cache.answers import Answers, IsStale, Pending
 from refold.engine.run import Run
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity import accesses
@@ -46,7 +46,7 @@ class InCache:
         bare = header.rstrip(b"\r\n")
         self.keyed = Keyed(request.key or "", request.command, exchange.text_of(bare) or None)
         self._name = digest(b"answers", command.identity.digest, bare)
-        self._is_stale: Callable[[bytes], object] | None = None
+        self._is_stale: IsStale | None = None
         if self._options.refresh:
             self._is_stale = lambda _: True
         elif request.retry_matching is not None:
@@ -141,7 +141,8 @@ class UnderKey(InCache):
             earlier = Answers(self._cache.answers_path(self._name), is_durable=False)
             with contextlib.closing(earlier), contextlib.suppress(IdentityLostError):
                 identity.confirm()
-                if earlier.index.count():
+                # The next key is a request to compute again.
+                if earlier.index.count() and not earlier.about.get("is_adopted"):
                     answers.close()
                     return self._adopt(earlier)
         self._warn_of_changes(answers)
@@ -155,6 +156,7 @@ class UnderKey(InCache):
         with folders.errors(), contextlib.closing(self.keyed.open(self._report.warn)) as answers:
             answers.adopt(earlier)
             self._describe(answers, pace=earlier.about.get("pace"))
+        earlier.describe(is_adopted=True)
         self._report.notes.append(f"the key {key} has adopted {count} from runs without a key")
         return self.keyed.open(self._report.warn, self._is_stale)
 
@@ -179,6 +181,7 @@ class UnderKey(InCache):
             report.explain("--refresh was given")
         elif not self.answers.index.count():
             report.explain(f"the key {key} has no answers for this command yet")
+            report.explain(*(f"none are adopted: {why}" for why in self._command.identity.reasons))
         report.explain(*self._run.changes.reasons())
 
     def prepare(self) -> None:

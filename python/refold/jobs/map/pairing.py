@@ -26,7 +26,6 @@ def header_question(head: Head) -> Question:
 class Pairing:
     def __init__(self, shape: _core.Shape) -> None:
         self._shape = shape
-        # Another thread adds to this, before it writes.
         self.in_flight: deque[Question] = deque()
         self.answered = 0
         self.last: tuple[Question, bytes] | None = None
@@ -75,11 +74,10 @@ class Pairing:
         return [question.text for question in asked], answers
 
     def _record(self, line: bytes) -> bytes | None:
-        """The answer to a record with line breaks in quotes may have as many."""
+        """The answer to a record with line breaks in quotes may have some, unless it is JSON."""
         self._open_quote.append(line)
         record = b"\n".join(self._open_quote)
-        may_go_on = len(self._open_quote) <= self.in_flight[0].text.lstrip(b"\n").count(b"\n")
-        if may_go_on and not self._shape.whole(record + b"\n", 1)[1]:
+        if not record.startswith((b"{", b"[")) and not self._shape.whole(record + b"\n", 1)[1]:
             return None
         self._open_quote = []
         return record

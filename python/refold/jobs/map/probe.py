@@ -9,8 +9,8 @@ import contextlib
 from refold import text
 from refold.cache.answers import Visit
 from refold.errors import RefoldError
-from refold.jobs.map.conversation import ONE_FOR_ONE, Site
 from refold.jobs.map.pairing import Pairing, Question, header_question
+from refold.jobs.map.site import ONE_FOR_ONE, Site
 
 _MOST_SURPLUS = 10_000
 
@@ -25,6 +25,8 @@ def probe(site: Site, question: Question | None) -> bool:
     if site.command.has_failed(status) and output.count(b"\n") <= most:
         subject = question.describe() if question else "the header"
         said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
+        if status == 1 and site.command.request.command[0].endswith("grep"):
+            said += f"\n{ONE_FOR_ONE}"
         raise RefoldError(site.command.failure(status, subject, seen) + said)
 
     header = [header_question(site.head)] if site.header else []
@@ -42,10 +44,12 @@ def probe(site: Site, question: Question | None) -> bool:
         lines = output.splitlines()
         got = f"{'the header and ' * bool(header)}one line"
         shown = "".join(f"\n  {text.excerpt(line)}" for line in lines[:5])
-        miscount = f"the command got {got} and gave {text.counted(len(lines), 'line')}:{shown}"
+        miscount = f"the command got {got} and gave {text.counted(len(lines), 'line')}{shown}"
         where = f"\nThat line was {question.describe()}" if question else ""
         problem = pairing.fault or f"{miscount}{where}\n{ONE_FOR_ONE}"
-        raise RefoldError(f"{problem}\n{site.set_aside(pairing, each)}")
+        site.command.identity.note_failure(seen)
+        saved = f"\nIts output is {site.set_aside(pairing, each)}" if output else ""
+        raise RefoldError(problem + saved)
 
     if header and not has_header:
         questions, answers = [header[0].text, *questions], [b"", *answers]

@@ -1,6 +1,7 @@
 """One run of `refold map`, from a request to its output."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import tempfile
@@ -10,7 +11,7 @@ from refold import text
 from refold._core import digest
 from refold.cache.scratch import Scratch
 from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import Sink, is_device, writing
+from refold.engine.output import Sink, is_device, own_paths, writing
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
@@ -18,7 +19,7 @@ from refold.inputs.paths import Found, Selection, SubfolderError
 from refold.inputs.pipes import Pipe, is_pipe
 from refold.jobs.map.command import Command
 from refold.jobs.map.request import Request
-from refold.keys.folders import data_folder
+from refold.keys.folders import keys_folder
 from refold.options import Options, Tracing
 
 
@@ -75,8 +76,7 @@ class _Attempts:
 
     def _attempt(self, attempt: Attempt) -> None:
         request, options = self._request, attempt.options
-        written = filter(None, (request.output, options.report))
-        own = (attempt.cache.own_folder(), data_folder(), *map(os.path.realpath, written))
+        own = (*own_paths(request.output, attempt), keys_folder())
         given = self._inputs(own, attempt)
         command = Command(request, self._tracing, own, attempt)
         kind = request.each_line, request.header, request.key, request.field, request.limit is None
@@ -93,13 +93,15 @@ class _Attempts:
         # A run with nothing to do never pays for importing the engine.
         from refold.jobs.map.compute import Computation
 
+        from_scratch = request._replace(key=None, retry_matching=None)
+        prepare = functools.partial(Command, from_scratch, self._tracing, own)
         with contextlib.closing(Computation(command, name)) as work:
             work.open(given)
             if options.dry_run:
-                work.foresee()
+                work.foresee(prepare)
                 return
             with writing(request.output, self._stdout) as sink:
-                work.write(sink, lambda fresh: Command(_plain(request), self._tracing, own, fresh))
+                work.write(sink, prepare)
             self._is_done = True
             if is_repeatable and outputs and command.is_steady:
                 record.save(outputs)
@@ -121,7 +123,3 @@ class _Attempts:
         if not given:
             attempt.report.warn(f"there are no files in {text.some(self._request.inputs)}")
         return given
-
-
-def _plain(request: Request) -> Request:
-    return request._replace(key=None, retry_matching=None)

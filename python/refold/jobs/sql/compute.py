@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import duckdb
 
 from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.output import own_paths
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.errors import InputChangedError, RefoldError
@@ -18,7 +19,7 @@ from refold.jobs.sql.database import keep_warm as warm_database
 from refold.jobs.sql.output import Output
 from refold.jobs.sql.record import ScriptRecord
 from refold.jobs.sql.request import Request
-from refold.jobs.sql.run import job_name, own_paths
+from refold.jobs.sql.run import job_name
 from refold.jobs.sql.script import Script, failed
 from refold.jobs.sql.work import Work
 from refold.options import Options
@@ -69,7 +70,8 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
     executor = LocalExecutor(attempt.options.jobs)
     database = Database(executor.workers, request.parameters)
     try:
-        yield Work(Run(job_name(request), attempt, executor), database, own_paths(request, attempt))
+        run = Run(job_name(request), attempt, executor)
+        yield Work(run, database, own_paths(request.output, attempt))
     except duckdb.Error as error:
         raise failed(error) from None
     finally:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from refold._core import digest
 from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import Sink
+from refold.engine.output import Sink, own_paths
 from refold.engine.report import Report
 from refold.jobs.sql.record import ScriptRecord
 from refold.jobs.sql.request import Request
@@ -28,13 +28,8 @@ def job_name(request: Request) -> bytes:
     return digest(b"sql", ascii((os.getcwd(), request.file or request.script)).encode())
 
 
-def own_paths(request: Request, attempt: Attempt) -> tuple[str, ...]:
-    given = filter(None, (request.output, attempt.options.report))
-    return (attempt.cache.own_folder(), *map(os.path.realpath, given))
-
-
 def _attempt(request: Request, stdout: Sink, attempt: Attempt) -> None:
-    own = own_paths(request, attempt)
+    own = own_paths(request.output, attempt)
     record = ScriptRecord(attempt, job_name(request), request, own)
     if not attempt.options.dry_run and (results := record.serve()) is not None:
         return _print([result.path for result in results], stdout)

@@ -5,6 +5,7 @@ import os
 
 from refold._core import digest
 from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.output import own_paths
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.engine.watched import Watched
@@ -22,7 +23,9 @@ def run_stream(settings: Settings, tracing: Tracing, options: Options, report: R
 
 def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     options, output = attempt.options, Output(settings.output)
-    own = _own_paths(output, attempt)
+    if options.report and os.path.dirname(os.path.realpath(options.report)) == output.path:
+        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
+    own = own_paths(output.path, attempt)
     prepare = functools.partial(Prepared, settings, tracing, own)
 
     files = _inputs(settings, output, own, attempt.report.watched)
@@ -50,17 +53,6 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
             work.write(folder)
         record.save(output.files())
         work.run.commit()
-
-
-def _own_paths(output: Output, attempt: Attempt) -> tuple[str, ...]:
-    """The real paths of all that this run writes."""
-    own = (output.path, attempt.cache.own_folder())
-    if not attempt.options.report:
-        return own
-    report = os.path.realpath(attempt.options.report)
-    if os.path.dirname(report) == output.path:
-        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
-    return (*own, report)
 
 
 def _inputs(

@@ -1,0 +1,42 @@
+"""What the processes of one run of `--each-line` share."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from refold.cache.answers import Visit
+from refold.jobs.map.command import Command
+from refold.jobs.map.head import Head
+from refold.jobs.map.keeping import InCache
+from refold.jobs.map.pairing import Pairing, Question
+from refold.keys import exchange
+
+ONE_FOR_ONE = (
+    "With --each-line, --key or --field, each line in must give exactly one line out.\n"
+    "Messages belong on standard error, and a filter such as grep runs without those options."
+)
+
+
+class Site(NamedTuple):
+    command: Command
+    keeping: InCache
+    head: Head
+    # Called with the questions that are about to be written, and when answers have been added.
+    on_sent: Callable[[Sequence[Question]], None]
+    on_answers: Callable[[], None]
+    # Set when refold itself kills the processes.
+    killing: threading.Event
+
+    @property
+    def header(self) -> bytes:
+        """What each process gets first."""
+        return b"" if self.command.request.field else self.head.header
+
+    def set_aside(self, pairing: Pairing, each: Callable[[Visit], None]) -> str:
+        """Save answers that are not kept. Gives the end of a sentence that says where."""
+        rest: list[tuple[bytes | None, bytes | None]] = [(q.text, None) for q in pairing.in_flight]
+        rest += [(None, line) for line in pairing.surplus]
+        try:
+            return f"withdrawn, and saved in {exchange.set_aside(self.keeping.keyed, each, rest)}"
+        except OSError as error:
+            return f"withdrawn, and could not be saved: {error}"
