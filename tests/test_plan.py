@@ -15,6 +15,7 @@ from refold.inputs.source import Piece
 from refold.inputs.tree import Node, tree_over
 
 LEAF = 64_000
+JOB = SimpleNamespace(shares_splits=True, start_up_share=1 / 8)
 
 
 def tree(contents):
@@ -114,7 +115,7 @@ def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, p
     def time_map(node):
         return start_up + node.size * per_byte
 
-    chosen = sizing.measure(root, root.size, True, time_map, lambda: start_up, set())
+    chosen = sizing.measure(root, root.size, JOB, time_map, lambda: start_up, set())
 
     overhead = count(Map, plan(root, Rules(chosen.limit, True, lambda _: None))) * start_up
     assert 0.08 < overhead / (overhead + root.size * per_byte) < 0.2
@@ -122,12 +123,12 @@ def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, p
 
 def test_a_limit_that_a_small_input_held_down_rises_with_the_input():
     small = sizing.measure(
-        tree(range(40)), 40 * LEAF, True, lambda n: 1 + n.size * 1e-7, lambda: 1, set()
+        tree(range(40)), 40 * LEAF, JOB, lambda n: 1 + n.size * 1e-7, lambda: 1, set()
     )
 
     assert small.limit <= 10 * LEAF
-    assert small.for_input(80 * LEAF) == small
-    assert small.for_input(40_000 * LEAF).limit > 10 * small.limit
+    assert small.for_input(80 * LEAF, 1 / 8) == small
+    assert small.for_input(40_000 * LEAF, 1 / 8).limit > 10 * small.limit
 
 
 def file_of(leaves):

@@ -123,14 +123,14 @@ class _Evaluation:
         # How much of a pipe has arrived is a matter of timing, which must not move the limit.
         size = max(root.size, sizing.LONG_PIPE) if arrived else root.size
         if known:
-            sizes = Sizing(*known) if arrived else Sizing(*known).for_input(size)
+            sizes = Sizing(*known)
+            sizes = sizes if arrived else sizes.for_input(size, self._job.start_up_share)
         elif self._options.dry_run or self._options.split_size or self._lookup(root):
             sizes = sizing.guess(size)
         else:
             time_start_up = functools.partial(self._time, self._job.start_up)
-            shares = self._job.shares_splits
             trial = arrived.largest_closed(root) if arrived else root
-            sizes = sizing.measure(trial, size, shares, self._time_map, time_start_up, opened)
+            sizes = sizing.measure(trial, size, self._job, self._time_map, time_start_up, opened)
         if sizes.start_up and list(sizes) != known:
             self._cache.save(key, sizes)
         return sizes._replace(limit=self._options.split_size or sizes.limit)

@@ -82,6 +82,10 @@ class Job(Protocol):
         """The most bytes in a split, if the job knows its own costs. With 0 they are measured."""
 
     @property
+    def start_up_share(self) -> float:
+        """Where costs are measured, the share of a task's time that its start-up may take."""
+
+    @property
     def batch_size(self) -> int:
         """`map` gets splits together up to this many bytes. With 0 it gets one at a time."""
 

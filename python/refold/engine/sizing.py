@@ -7,9 +7,9 @@ which start-up is a small share of a task. It is measured on real splits, whose 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from refold.engine.job import Job
 from refold.inputs.tree import Node
 
-_START_UP_SHARE = 0.125
 # Storing a result and handing out the next task cost about this much, however quick the start.
 _LEAST_START_UP = 0.008
 _SMALLEST, _LARGEST = 64 << 10, 64 << 20
@@ -39,9 +39,9 @@ class Sizing(NamedTuple):
             return _UNMEASURED
         return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
 
-    def for_input(self, size: int) -> "Sizing":
+    def for_input(self, size: int, share: float) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""
-        ideal = _ideal(self.start_up, self.seconds_per_byte)
+        ideal = _ideal(self.start_up, self.seconds_per_byte, share)
         if size < 128 * self.limit or ideal < 2 * self.limit:
             return self
         return self._replace(limit=min(ideal, size // 16))
@@ -57,16 +57,16 @@ def _ceiling(size: int, start_up: float) -> int:
     return max(size // parts, _SMALL_INPUT)
 
 
-def _ideal(start_up: float, seconds_per_byte: float) -> int:
+def _ideal(start_up: float, seconds_per_byte: float, share: float) -> int:
     # Splits average half of the limit.
-    size = 2 * max(start_up, _LEAST_START_UP) * (1 / _START_UP_SHARE - 1) / seconds_per_byte
+    size = 2 * max(start_up, _LEAST_START_UP) * (1 / share - 1) / seconds_per_byte
     return int(min(max(size, _SMALLEST), _LARGEST))
 
 
 def measure(
     root: Node,
     size: int,
-    shares_splits: bool,
+    job: Job,
     time_map: Callable[[Node], float],
     time_start_up: Callable[[], float],
     opened: set[bytes],
@@ -79,7 +79,7 @@ def measure(
     measured: set[bytes] = set()
     for trial in _TRIALS if root.size > _SMALL_INPUT else ():
         limit = min(trial, _ceiling(size, sizing.start_up))
-        *above, node = _path_to_split(root, limit, shares_splits, opened | measured)
+        *above, node = _path_to_split(root, limit, job.shares_splits, opened | measured)
         if node.name in measured or node.size < limit // 16:
             break
         opened.update(parent.name for parent in above)
@@ -89,7 +89,9 @@ def measure(
         # Work that is lost in the noise is taken to be just at its edge.
         per_byte = max(seconds - start_up, start_up / 4) / node.size
         ceiling = _ceiling(size, start_up)
-        sizing = Sizing(min(_ideal(start_up, per_byte), ceiling), start_up, per_byte)
+        sizing = Sizing(
+            min(_ideal(start_up, per_byte, job.start_up_share), ceiling), start_up, per_byte
+        )
         warm = len(measured) > 1 or seconds > start_up + _WARM_UP_SECONDS
         if warm and (seconds > 2 * start_up or limit == ceiling):
             break

@@ -21,6 +21,8 @@ class MapJob:
     merges = False
     min_split = 0
     split_limit = 0
+    # The plain tool starts only a few processes, and a rerun has all the output to copy anyway.
+    start_up_share = 1 / 40
     batch_size = 0
 
     def __init__(self, command: Command, shares_splits: bool) -> None:

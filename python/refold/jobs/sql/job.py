@@ -23,6 +23,7 @@ class Identity(NamedTuple):
 class TableJob:
     merge_identity = b""
     min_split = 0
+    start_up_share = 0.0
     batch_size = 0
 
     def __init__(

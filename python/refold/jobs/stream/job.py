@@ -23,6 +23,7 @@ class StreamJob:
 
     merge_identity = b""
     split_limit = 0
+    start_up_share = 1 / 8
     batch_size = 0
 
     def __init__(
