@@ -40,7 +40,7 @@ def measure() -> list[Row]:
             if not any(line.startswith(b"watching") for line in watching.stderr or ()):
                 sys.exit("refold sql --watch ended")
             rows.readline()
-            # An append this soon after a run would count as a burst.
+            # It is timed from idleness, as the later rounds are.
             time.sleep(1)
             return [sql.faster("0.1% appended", sql.rounds(9, append), 50)]
         finally:

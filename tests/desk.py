@@ -71,14 +71,14 @@ def _is_close(ours, theirs):
     return ours == theirs
 
 
-class _Silent:
+class Silent:
     begin = advance = warn = relay = staticmethod(lambda _: None)
 
 
 class Desk(Project):
     def sql(self, script, params=None, **options):
         """Run in this process, which is quick, and allows chunks of any size."""
-        report = Report(_Silent())
+        report = Report(Silent())
         options = Options(cache_dir=str(self.cache), **options)
         value = to_relation(Request(script, params or {}), options, report)
         run = answer(value) if value is not None else SimpleNamespace()

@@ -16,7 +16,7 @@ bill = open({bill!r}, "ab", buffering=0)
 out = sys.stdout.buffer
 def paid():
     for line in sys.stdin.buffer:
-        bill.write(line)
+        bill.write(line.removesuffix(b"\\n") + b"\\n")
         yield line
 def happens(name):
     # The tracer passes over such a folder, as it does over an outage or a quota.

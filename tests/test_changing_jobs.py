@@ -243,7 +243,7 @@ def test_temporary_files_do_not_count_and_a_log_is_named(project):
     first = project.stream(*job)
     project.append("run.log", b"more")
 
-    assert "the job wrote run.log. Splits that are reused" in first.stderr
+    assert "the job wrote run.log. What is reused" in first.stderr
     assert project.stream(*job).report.tasks_run == 0
 
 

@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 
+from desk import Silent
 from edits import prose
 from refold.cache import evict
 from refold.engine.output import Sink
@@ -143,10 +144,6 @@ def test_upkeep_beside_a_run_costs_it_nothing(shell, action):
     assert shell.map("--each-line", *command, stdin=text).report.sent_lines == 0
 
 
-class _Silent:
-    begin = advance = warn = relay = staticmethod(lambda _: None)
-
-
 @pytest.mark.parametrize("each_line", [False, True])
 def test_200_runs_stay_under_a_small_cap_and_still_reuse(shell, monkeypatch, each_line):
     monkeypatch.chdir(shell.folder)
@@ -159,7 +156,7 @@ def test_200_runs_stay_under_a_small_cap_and_still_reuse(shell, monkeypatch, eac
         lines[at : at + 50] = [b"%040x\n" % rng.getrandbits(160) for _ in range(50)]
         shell.write("in", text := b"".join(lines))
         with open("out", "wb") as out:
-            request, report = Request(("in",), ("cat",), each_line=each_line), Report(_Silent())
+            request, report = Request(("in",), ("cat",), each_line=each_line), Report(Silent())
             run_map(request, Tracing(), Sink(out, "out"), options, report)
 
         assert (shell / "out").read_bytes() == text

@@ -111,6 +111,7 @@ def test_a_failure_keeps_the_old_output_and_the_other_splits(shell):
     assert "no service" in failed.errors
     assert (shell / "out").read_text() == "old"
     (shell.events / "outage").unlink()
+    shell.refold("cache", "prune")
 
     assert shell.map("in", "-o", "out", *SMALL, *command).report.computed_bytes < len(text) / 2
     assert (shell / "out").read_bytes() == text
@@ -156,12 +157,12 @@ def test_every_task_gets_the_header_and_whole_records(shell, mode, eager):
 
 
 @pytest.mark.parametrize("mode", [SMALL, ("--each-line",)])
-def test_a_command_that_writes_no_header_loses_no_line(shell, mode):
+@pytest.mark.parametrize("for_no_rows", ["", "\n", "no rows\n"])
+def test_a_command_that_writes_no_header_loses_no_line(shell, mode, for_no_rows):
     shell.write("in", b"name\n" + numbered(60_000))
+    command = shell.script(f"print(end='line\\n' * len(list(paid())[1:]) or {for_no_rows!r})")
 
-    run = shell.map("in", "--header", *mode, "--", "sed", "1d; s/ .*//")
-
-    assert run.output == b"line\n" * 60_000
+    assert shell.map("in", "--header", *mode, *command).output == b"line\n" * 60_000
 
 
 @pytest.mark.parametrize("mode", [(), ("--each-line",)])

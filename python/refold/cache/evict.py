@@ -23,6 +23,11 @@ def about(job: bytes) -> bytes:
     return digest(b"about", job)
 
 
+def unfinished(job: bytes) -> bytes:
+    """The key of the entry that keeps live what a run has done so far."""
+    return digest(b"unfinished", job)
+
+
 def configured_cap() -> int:
     return text.parse_size(os.environ.get("REFOLD_CACHE_SIZE") or "10GB", "REFOLD_CACHE_SIZE")
 
@@ -39,20 +44,24 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
         # A job that is paying for answers counts as the newest, and stays.
         busy = cache.answers_in_use()
         for (job,) in index.query("SELECT key FROM jobs") if busy else ():
-            if not busy.isdisjoint(index.refs(job)):
+            if _is_paying(index, job, busy):
                 index.mark_used(job)
         jobs = shares(index)
         live = {LAST_RUN, *(key for _, share in jobs for key in share)}
         stored = index.query("SELECT key FROM entries UNION SELECT digest FROM results")
         _remove(cache, [key for (key,) in stored if key not in live])
         used = dict(index.query("SELECT key, used FROM jobs"))
-        while jobs and busy.isdisjoint(index.refs(jobs[-1][0])):
+        while jobs and not _is_paying(index, jobs[-1][0], busy):
             if used[jobs[-1][0]] >= unused_since and index.used_bytes() <= cap:
                 break
             job, share = jobs.pop()
             index.query("DELETE FROM jobs WHERE key = ?", job)
             _remove(cache, share)
     return bool(jobs)
+
+
+def _is_paying(index: Index, job: bytes, busy: set[bytes]) -> bool:
+    return not busy.isdisjoint(index.refs(unfinished(job)))
 
 
 def shares(index: Index) -> list[tuple[bytes, list[bytes]]]:

@@ -39,13 +39,23 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         module.register(commands.add_parser)
     completion.register(commands.add_parser, parser)
 
-    given = argparse.Namespace(title=shlex.join(["refold", *argv]))
+    given = argparse.Namespace(title=_title(argv))
     if argv[:1] != ["map"]:
         return parser.parse_args(argv, given)
     # argparse would drop a `--` among the command's own arguments.
     end = argv.index("--") if "--" in argv else len(argv)
     given.command = argv[end + 1 :]
     return commands.choices["map"].parse_intermixed_args(argv[1:end], given)
+
+
+def _title(argv: list[str]) -> str:
+    """The command line as the cache keeps it. The values of variables may be secrets."""
+    shown = ["refold"]
+    for word in argv:
+        name, equals, _ = word.partition("=")
+        is_variable = "-cmdenv" in (name, shown[-1]) or (name.isidentifier() and name.isupper())
+        shown.append(f"{name}=..." if equals and is_variable else word)
+    return shlex.join(shown)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

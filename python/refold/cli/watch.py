@@ -17,9 +17,11 @@ from refold import text
 from refold.engine.watched import States, Watched
 from refold.errors import RefoldError, UsageError, WithdrawnError
 
-# A lone change is taken up once files have been still for the first time. Changes that keep coming
-# wait for the second, but no longer than the third.
-_STILL, _STILL_IN_BURST, _LONGEST_WAIT = 0.008, 0.3, 2.0
+# How long files must be still after a lone change, after one during a run, and in a burst.
+_STILL, _STILL_AFTER_RUN, _STILL_IN_BURST = 0.008, 0.05, 0.3
+# A change that comes this soon after the last is part of a burst.
+_BURST = 0.1
+_LONGEST_WAIT = 2.0
 _LOOK_SECONDS = 1.0
 # Looking takes at most this share of the time.
 _LOOKING_SHARE = 0.02
@@ -31,7 +33,7 @@ def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
     last: tuple[Watched, States] | None = None
     withdrawals = 0
     while True:
-        watched = Watched(is_on=True)
+        watched, started = Watched(is_on=True), time.monotonic()
         try:
             run(watched)
             withdrawals = 0
@@ -49,19 +51,19 @@ def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
             print("watching for changes; Ctrl-C stops", file=sys.stderr)
         # The command line puts off collecting, and a run leaves cycles that hold files open.
         gc.collect()
-        last = watched, _await_change(watched)
+        last = watched, _await_change(watched, started)
         if not is_quiet:
             changed = text.some([text.printable(p) for p in watched.changed(last[1])], most=3)
             print(f"{time.strftime('%H:%M:%S')} {changed} changed", file=sys.stderr)
 
 
-def _await_change(watched: Watched) -> States:
-    idle_since = time.monotonic()
+def _await_change(watched: Watched, started: float) -> States:
     with contextlib.closing(_looks(watched)) as looks:
-        for now in looks:
+        for looked, now in enumerate(looks):
             if watched.changed(now):
-                is_burst = time.monotonic() < idle_since + _STILL_IN_BURST
-                now = _settled(watched, now, _STILL_IN_BURST if is_burst else _STILL)
+                still = _STILL if looked else _STILL_AFTER_RUN
+                is_burst = time.monotonic() < started + _BURST
+                now = _settled(watched, now, _STILL_IN_BURST if is_burst else still)
                 if watched.changed(now):
                     return now
     raise KeyboardInterrupt

@@ -71,7 +71,7 @@ def _print_strips(files: Sequence[dict[str, Any]], count: int) -> None:
         for file in files
     ]
     print()
-    legend = "{} changed  {} computed  {} reused".format(*marks)
+    legend = "{} changed  {} computed  {} not computed".format(*marks)
     tables.print_table((legend, "size", "state", "file"), rows, right=[1])
     if count > len(files):
         print(f"and {text.counted(count - len(files), 'more file')}")

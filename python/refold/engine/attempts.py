@@ -15,7 +15,13 @@ from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
 from refold.engine import history
 from refold.engine.report import Report
-from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
+from refold.errors import (
+    IdentityLostError,
+    InputChangedError,
+    ReaderGoneError,
+    RefoldError,
+    UsageError,
+)
 from refold.options import Options
 
 _SCANS = 4
@@ -79,10 +85,12 @@ def temporary_cache(report: Report, parent: str | None = None) -> Iterator[Cache
 def _attempt_within_cap(work: Callable[[Attempt], None], first: Attempt, cap: int) -> None:
     try:
         _attempt(work, first)
-    except RefoldError as error:
-        _leave_history(first, error)
-        # A job that fails every night must not fill the disk either.
-        evict.evict(first.cache, cap)
+    except (RefoldError, ReaderGoneError, KeyboardInterrupt) as error:
+        # Another attempt would be started for an error of the cache's.
+        with contextlib.suppress(sqlite3.Error):
+            _leave_history(first, error)
+            # A job that fails every night must not fill the disk either.
+            evict.evict(first.cache, cap)
         raise
     _leave_history(first, None)
     if not first.options.dry_run and not evict.evict(first.cache, cap):
@@ -92,9 +100,10 @@ def _attempt_within_cap(work: Callable[[Attempt], None], first: Attempt, cap: in
         )
 
 
-def _leave_history(attempt: Attempt, error: RefoldError | None) -> None:
+def _leave_history(attempt: Attempt, error: BaseException | None) -> None:
     if not attempt.options.dry_run and not isinstance(error, UsageError):
-        history.save(attempt.cache, attempt.report, error)
+        failure = None if error is None else str(error) or "it was stopped before its end"
+        history.save(attempt.cache, attempt.report, failure)
 
 
 def _attempt(work: Callable[[Attempt], None], attempt: Attempt) -> None:

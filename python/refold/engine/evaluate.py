@@ -36,7 +36,13 @@ def evaluate(
 
     `last_root` is the key of what the job's last run gave. It only makes merges faster.
     """
-    return _Evaluation(job, attempt, executor, deliver).run(root, last_root, arrived)
+    evaluation = _Evaluation(job, attempt, executor, deliver)
+    try:
+        return evaluation.run(root, last_root, arrived)
+    except BaseException:
+        # No root reaches what has finished, and the next run will resume from it.
+        attempt.cache.kept.update(evaluation.stored_keys())
+        raise
 
 
 class _Evaluation:
@@ -99,6 +105,9 @@ class _Evaluation:
         workers = min(self._executor.workers, sum(s.tasks for s in answer) or 1)
         report.seconds_from_scratch += sum(s.seconds for s in answer) / workers
         return answer
+
+    def stored_keys(self) -> list[bytes]:
+        return [answer.key for answer in self._known.values() if answer]
 
     def _lookup(self, node: Node) -> Stored | None:
         if node.name not in self._known and not self._job.identity.is_new:

@@ -8,20 +8,19 @@ from typing import Any
 from refold.cache import evict
 from refold.cache.store import Cache
 from refold.engine.report import Report, Seen, Trail
-from refold.errors import RefoldError
 from refold.inputs.stretches import Stretch, coarsened
 
 _MOST_FILES = 200
 _LONGEST_TITLE = 500
 
 
-def save(cache: Cache, report: Report, error: RefoldError | None) -> None:
+def save(cache: Cache, report: Report, error: str | None) -> None:
     report.stop_clock()
     reuses = report.incremental and report.computed_bytes < report.input_bytes and not error
     saved = max(0.0, report.seconds_from_scratch - report.seconds) if reuses else 0.0
     job = {"job": report.title[:_LONGEST_TITLE], "folder": os.getcwd()}
     last = report.as_dict() | job
-    last |= {"ended": time.time(), "error": error and str(error), "seconds_saved": saved}
+    last |= {"ended": time.time(), "error": error, "seconds_saved": saved}
     last |= {"input_files": len(report.trail.inputs), "files": _files(cache, report.trail)}
     with cache.index.transaction():
         cache.save(evict.LAST_RUN, last)

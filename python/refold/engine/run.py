@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import json
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from refold import text
 from refold._core import digest
+from refold.cache import evict
 from refold.cache.store import Cache, Result
 from refold.engine import changes, stored
 from refold.engine.attempts import Attempt
@@ -17,6 +19,7 @@ from refold.engine.evaluate import Deliver, evaluate
 from refold.engine.job import Identity, Job
 from refold.engine.plan import Arrived
 from refold.engine.report import Report, Seen
+from refold.errors import ReaderGoneError, RefoldError
 from refold.executors.base import Executor, T
 from refold.executors.local import available_cores
 from refold.inputs.paths import Found
@@ -40,6 +43,7 @@ class Run:
         self.changes = Changes()
         self._name = name
         self._executor = executor
+        self.workers = executor.workers
         self._cache, self._report = attempt.cache, attempt.report
         self._last = self._cache.load(name) or {}
         self.is_first = not self._last
@@ -83,7 +87,7 @@ class Run:
         large = [found for found in files if _is_large(found)]
         small = _share_out([found for found in files if not _is_large(found)])
         try:
-            [alone] = self.each([functools.partial(scanner.scan, large, self._executor.workers)])
+            [alone] = self.each([functools.partial(scanner.scan, large, self.workers)])
             shared = self.each([functools.partial(scanner.scan, batch, 1) for batch in small])
         finally:
             self._report.scanned_bytes += scanner.scanned_bytes
@@ -126,8 +130,16 @@ class Run:
         before = report.tasks_run, report.merges_run, report.would_run_tasks
         last_root = self._last.get(f"root{label}") if self.is_same(job.identity, label) else None
         last_root = bytes.fromhex(last_root) if last_root else None
-        if root:
-            answer = evaluate(root, job, self.attempt, self._executor, last_root, deliver, arrived)
+        try:
+            if root:
+                answer = evaluate(
+                    root, job, self.attempt, self._executor, last_root, deliver, arrived
+                )
+        except (RefoldError, ReaderGoneError, KeyboardInterrupt):
+            self.explain(job.identity, label, why)
+            with contextlib.suppress(sqlite3.Error):
+                self.keep()
+            raise
         self._cache.kept.update(part.key for part in answer)
         self._record[f"root{label}"] = answer[0].key.hex() if len(answer) == 1 else None
         if (report.tasks_run, report.merges_run, report.would_run_tasks) != before:
@@ -200,7 +212,7 @@ class Run:
             self._executor.submit(steps[name], functools.partial(store, name))
         self._executor.drain()
         seconds = sum(step.seconds for step in done.values())
-        seconds /= max(1, min(self._executor.workers, len(steps)))
+        seconds /= max(1, min(self.workers, len(steps)))
         report.seconds_from_scratch += seconds
         self._record |= {"finish": identity.digest.hex(), "finish seconds": seconds}
         return {name: step.results[0] for name, step in done.items()}
@@ -216,10 +228,11 @@ class Run:
 
     def keep(self) -> None:
         """Make live what the run has touched so far, in case it never gets to `commit`."""
-        with self._cache.index.transaction():
-            refs = {*self._cache.index.refs(self._name), *self._cache.kept}
-            self._cache.save(self._name, self._last, refs)
-            self._cache.index.mark_used(self._name)
+        index, unfinished = self._cache.index, evict.unfinished(self._name)
+        with index.transaction():
+            index.put(unfinished, b"", self._cache.kept)
+            self._cache.save(self._name, self._last, {*index.refs(self._name), unfinished})
+            index.mark_used(self._name)
 
     def commit(self) -> None:
         """Make this the job's latest run. What only earlier ones needed is now dead."""

@@ -14,7 +14,7 @@ from typing import IO
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.command import Command
 from refold.jobs.map.conversation import Conversation
-from refold.jobs.map.keeping import InCache, Pace
+from refold.jobs.map.keeping import Keeping, Pace
 from refold.jobs.map.pairing import Question, header_question
 from refold.jobs.map.probe import probe
 from refold.jobs.map.records import Block, Records
@@ -27,7 +27,7 @@ _MOST_STRETCHES = 100_000
 
 
 def new_questions(
-    block: Block, start: int, keeping: InCache, computed: list[tuple[str, int, int]]
+    block: Block, start: int, keeping: Keeping, computed: list[tuple[str, int, int]]
 ) -> Iterator[list[Question]]:
     """Each is given once. Adds the stretches of their records to `computed`."""
     while start < len(block.data):
@@ -48,7 +48,7 @@ class Asking:
     def __init__(
         self,
         command: Command,
-        keeping: InCache,
+        keeping: Keeping,
         records: Records,
         workers: int,
         at: tuple[Block, int] | None,
@@ -61,6 +61,7 @@ class Asking:
         self._backlog = Backlog(workers)
         self._moved = threading.Condition()
         self._processes: list[threading.Thread] = []
+        self._conversations: list[Conversation] = []
         self._failure: BaseException | None = None
         self._is_stopped = self._is_probing = False
         self._running = 0
@@ -78,10 +79,8 @@ class Asking:
     def pace(self) -> Pace:
         """Each process is taken to start, and to answer its first line, as the probe did."""
         starts = self._report.tasks_run
-        lines, seconds = (
-            self._report.sent_lines - starts,
-            self.seconds - starts * self._probe_seconds,
-        )
+        lines = self._report.sent_lines - starts
+        seconds = self.seconds - starts * self._probe_seconds
         return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
 
     @property
@@ -168,11 +167,14 @@ class Asking:
                 process.join()
 
     def _questions(self, turn: IO[bytes]) -> Iterator[list[Question]]:
-        @contextlib.contextmanager
-        def idle() -> Iterator[None]:
+        def idle(has_come: Callable[[], bool]) -> None:
+            while self._backlog or not all(one.is_at_rest for one in self._conversations):
+                if has_come() or self._is_stopped:
+                    return
             # The run that writes this one's input may be waiting for the turn.
             fcntl.flock(turn, fcntl.LOCK_UN)
-            yield
+            while not (has_come() or self._is_stopped):
+                pass
             self._take(turn)
 
         first = [self._at] if self._at else []
@@ -224,13 +226,15 @@ class Asking:
 
     def _converse(self) -> None:
         is_suspect = True
-        while self._backlog.await_work():
+        while first := self._backlog.take(1, None):
             start, has_header = time.monotonic(), bool(self._has_header)
             one = Conversation(self._site, self._backlog, has_header, self._patience, is_suspect)
             with self._moved:
                 self._report.tasks_run += 1
-            one.run()
+                self._conversations.append(one)
+            one.run(first)
             # Its count was right after all, so this command just answers late at times.
             is_suspect &= not one.fell_behind
             with self._moved:
+                self._conversations.remove(one)
                 self.seconds += time.monotonic() - start

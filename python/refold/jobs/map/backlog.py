@@ -26,13 +26,7 @@ class Backlog:
                 self._waiting += questions
             self._moved.notify_all()
 
-    def await_work(self) -> bool:
-        """False if none will ever come."""
-        with self._moved:
-            self._moved.wait_for(lambda: self._waiting or self._is_closed)
-            return bool(self._waiting)
-
-    def take(self, most: int, seconds: float) -> list[Question] | None:
+    def take(self, most: int, seconds: float | None) -> list[Question] | None:
         """Up to a fair share. It is empty if none came in time, and None if none ever will."""
         with self._moved:
             self._moved.wait_for(lambda: self._waiting or self._is_closed, seconds)

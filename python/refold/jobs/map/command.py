@@ -133,7 +133,5 @@ def write_all(pipe: IO[bytes], data: bytes) -> None:
 
 def _not_found(name: str) -> str:
     where = "does not exist" if os.sep in name else "is not on PATH"
-    hint = (
-        f"Write ./{name}." if os.path.isfile(name) else "For pipes and variables use sh -c '...'."
-    )
+    hint = f"Write ./{name}." if os.path.isfile(name) else "For pipes use sh -c '...'."
     return f"the command {name} {where}.\nIt gets no shell. {hint}"

@@ -14,7 +14,7 @@ from refold.errors import TooManyNewError
 from refold.executors.local import LocalExecutor
 from refold.inputs.paths import Found
 from refold.inputs.pipes import Pipe
-from refold.inputs.source import Source
+from refold.inputs.source import Source, disguise_of
 from refold.jobs.map.command import Command, Prepare
 from refold.jobs.map.each_line import EachLine
 from refold.jobs.map.records import Input
@@ -36,7 +36,7 @@ class Mode(Protocol):
 class Computation:
     def __init__(self, command: Command, name: bytes) -> None:
         self._command, self._attempt = command, command.attempt
-        self._stack = contextlib.ExitStack()
+        self._closing = contextlib.ExitStack()
         self._executor = LocalExecutor(self._attempt.options.jobs)
         self.run = Run(name, self._attempt, self._executor)
 
@@ -49,18 +49,18 @@ class Computation:
         self._command.prepare()
         kind = EachLine if self._command.request.each_line else Splits
         self._mode: Mode = kind(self._command, inputs, self.run)
-        self._stack.callback(self._mode.close)
+        self._closing.callback(self._mode.close)
 
     def close(self) -> None:
         # The commands are killed first, so that the executor's tasks end at once.
         self._command.kill()
         self._executor.close()
-        self._stack.close()
+        self._closing.close()
         self._command.commands.warn_of_written()
 
     def foresee(self, prepare: Prepare) -> None:
         self._mode.foresee()
-        self._count_pipes()
+        self._note_pipes()
         if self._attempt.options.check:
             report = self._attempt.report
             with self._again(prepare) as second:
@@ -74,7 +74,7 @@ class Computation:
             return self._write_checked(sink, prepare)
         self._guard(self._mode)
         self._mode.write(sink)
-        return self._count_pipes()
+        return self._note_pipes()
 
     def _write_checked(self, sink: Sink, prepare: Prepare) -> None:
         if self._command.request.max_new is not None:
@@ -83,7 +83,7 @@ class Computation:
         scratch = self._attempt.cache.scratch
         ours, theirs = scratch.new_path(), scratch.new_path()
         self._to_file(ours)
-        self._count_pipes()
+        self._note_pipes()
         with self._again(prepare) as second:
             second._to_file(theirs)
             self._attempt.report.sent_lines += second._attempt.report.sent_lines
@@ -113,8 +113,13 @@ class Computation:
                 f"The command was not started.{because}"
             )
 
-    def _count_pipes(self) -> None:
+    def _note_pipes(self) -> None:
         pipes = [one for one in self._given if isinstance(one, Pipe)]
+        for pipe in pipes:
+            if pipe.size and (disguise := disguise_of(pipe.read(0, 4))):
+                self._attempt.report.warn(
+                    f"{pipe.path} seems to be {disguise}, but the job gets the bytes as they are"
+                )
         if self._command.request.limit is None:
             self.run.count_input([(pipe.path, pipe.size) for pipe in pipes])
         self._attempt.report.trail.inputs |= {p.path: Seen(p.size, None, None, "") for p in pipes}

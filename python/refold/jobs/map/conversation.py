@@ -4,8 +4,8 @@ It is written to only when it has read all that it was given. So a slow command 
 the other processes share the rest, while one that buffers keeps getting more.
 
 Only counts tell that answers have shifted, and they can be compared without ending the process.
-Each batch is announced by its first byte alone. A process that has taken that byte is done with
-the lines before, and waits for the rest. If it has answered just those lines, it is *level*.
+Each batch is announced by its first character. A process that has taken that is done with the
+lines before, and waits for the rest. If it has answered just those lines, it is *level*.
 """
 
 import contextlib
@@ -42,19 +42,21 @@ class Conversation:
         self._pairing.in_flight += [header_question(site.head)] * has_header
         self._tally = Tally(sent=int(has_header))
         self._has_asked = False
+        # Whether it owes nothing, and has settled all that it can.
+        self.is_at_rest = False
         self._first_read = self._last_heard = time.monotonic()
 
     @property
     def fell_behind(self) -> bool:
         return bool(self._tally.keeps_step) and self._tally.behind >= _MOST_BEHIND
 
-    def run(self) -> None:
+    def run(self, first: list[Question]) -> None:
         site = self._site
         with site.keeping.errors():
             self._pending = site.keeping.answers.begin()
         try:
             with site.command.started() as self._started, self._started.process as process:
-                self._talk(self._started)
+                self._talk(self._started, first)
             if not site.command.has_failed(process.returncode):
                 self._keep(*self._pairing.end())
             seen = self._started.accesses()
@@ -62,11 +64,12 @@ class Conversation:
         finally:
             self._pending.close()
 
-    def _talk(self, started: Started) -> None:
+    def _talk(self, started: Started, first: list[Question]) -> None:
         duplex = Duplex(*started.pipes(), self._receive)
         try:
             with contextlib.suppress(BrokenPipeError):
                 duplex.write(self._site.header)
+                self._send(first, duplex)
                 self._feed(duplex)
                 self._tally.has_seen_end = True
             duplex.finish()
@@ -99,12 +102,11 @@ class Conversation:
         return min(int(size), _LARGEST_BATCH)
 
     def _send(self, questions: Sequence[Question], duplex: Duplex) -> None:
-        pairing, tally = self._pairing, self._tally
+        pairing, tally, self.is_at_rest = self._pairing, self._tally, False
         data = b"\n".join([*(question.text for question in questions), b""])
-        # Half a character might be decoded on its own, and a line end is a whole question.
-        announced = int(self._has_asked and data[:1].isascii() and data[:1] not in b"\r\n")
+        announced = _first_character(data) if self._has_asked else 0
         if announced:
-            duplex.write(data[:1])
+            duplex.write(data[:announced])
         if pairing.surplus:
             raise _SurplusError
         if announced:
@@ -114,8 +116,10 @@ class Conversation:
         pairing.in_flight += questions
         tally.sent += len(questions)
         self._site.on_sent(questions)
-        duplex.write(data[announced:])
-        tally.read = tally.sent
+        try:
+            duplex.write(data[announced:])
+        finally:
+            tally.read = tally.sent - data.count(b"\n", announced + duplex.taken)
         if not self._has_asked:
             self._has_asked, self._first_read = True, time.monotonic()
 
@@ -138,11 +142,22 @@ class Conversation:
                 site.on_answers()
 
     def _settle(self) -> None:
-        if self._pending.count and self._pending.is_kept:
+        """Its latest answer stays pending: that may be a message, with the answer still to come."""
+        tally, old = self._tally, self._pending
+        if (sound := tally.level - tally.settled) and old.is_kept:
             with self._site.keeping.errors():
-                settled, self._pending = self._pending, self._site.keeping.answers.begin()
-            settled.close()
-            self._tally.settled = self._tally.level = self._pairing.answered
+                self._pending = new = self._site.keeping.answers.begin()
+                with contextlib.closing(old):
+                    old.each(lambda question, answer: new.add([question], [answer]), first=sound)
+                    old.cut(sound)
+            tally.settled = tally.level
+        self.is_at_rest = True
+
+
+def _first_character(data: bytes) -> int:
+    """Its size. Half of one might be decoded on its own, and a line end is a whole question."""
+    first = data[:4].decode(errors="surrogateescape")[0]
+    return 0 if first in "\r\n" else len(first.encode(errors="surrogateescape"))
 
 
 class _SurplusError(Exception):

@@ -25,6 +25,7 @@ class Duplex:
         resize(stdin, _ONE_PAGE)
         resize(stdout, _core.PIPE_SIZE)
         os.set_blocking(stdin.fileno(), False)
+        self._size, self._rest = 0, memoryview(b"")
         self._output, self._both = select.poll(), select.poll()
         self._output.register(stdout, select.POLLIN)
         self._both.register(stdout, select.POLLIN)
@@ -32,8 +33,9 @@ class Duplex:
 
     def write(self, data: bytes) -> None:
         """Returns when the process has read it all, and what it wrote until then is received."""
-        rest = memoryview(data)
+        self._size, self._rest = len(data), memoryview(data)
         while True:
+            rest = self._rest
             events = dict(self._both.poll())
             is_drained = not rest and events.get(self._stdin.fileno()) and not self._unread()
             if is_drained:
@@ -46,7 +48,12 @@ class Duplex:
                 # Where a pipe cannot be made small, it has room long before it is empty.
                 self.listen(0.001)
             if rest and self._stdin.fileno() in events:
-                rest = rest[self._stdin.write(rest) or 0 :]
+                self._rest = rest[self._stdin.write(rest) or 0 :]
+
+    @property
+    def taken(self) -> int:
+        """How much of the last write the process has read."""
+        return max(0, self._size - len(self._rest) - self._unread())
 
     def listen(self, seconds: float) -> None:
         """Receive what has come, or what comes first in that time."""

@@ -6,14 +6,14 @@ from refold import text
 from refold.engine.output import Sink
 from refold.engine.run import Run
 from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
-from refold.executors.local import available_cores
 from refold.inputs.source import Source
 from refold.jobs.map import advice
 from refold.jobs.map.asking import Asking, new_questions
 from refold.jobs.map.command import Command
-from refold.jobs.map.keeping import Pace, keeping
+from refold.jobs.map.keeping import Keeping, Pace
 from refold.jobs.map.pairing import header_question
 from refold.jobs.map.records import Block, Input, Records
+from refold.jobs.map.under_key import UnderKey
 
 # An answer that was just stored can be missing only through damage or a collision of hashes.
 _MOST_ROUNDS = 4
@@ -23,12 +23,12 @@ class EachLine:
     def __init__(self, command: Command, inputs: Sequence[Input], run: Run) -> None:
         self._command, self._request, self._run = command, command.request, run
         options, self._report = run.attempt.options, run.attempt.report
-        self._workers = options.jobs or available_cores()
+        self._workers = run.workers
         self._has_pipes = not all(isinstance(one, Source) for one in inputs)
         self._records = Records(inputs, self._request, options.complete_lines)
         self._has_own_header = not self._request.field and bool(self._records.head.header)
         header = self._records.head.header if self._has_own_header else b""
-        self._keeping = keeping(command, header, run)
+        self._keeping = (UnderKey if self._request.key else Keeping)(command, header, run)
         self._index = self._keeping.answers.index
         self._asking: Asking | None = None
         self._rounds = 0

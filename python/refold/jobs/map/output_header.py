@@ -4,7 +4,7 @@ A command may write no header, as grep does, or write one only along with a firs
 each first line unseen would lose a record then.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from refold import text
 from refold.cache.store import Result
@@ -34,10 +34,7 @@ class OutputHeader:
             self._first = result
             return 0
         if self._lines is None:
-            if start != _top(self._first, 1) and len(self._headers) == 1 and not self._bare_lines():
-                self._lines = 0
-            else:
-                self._lines = self._bare_lines() or self._memo("with rows", self._lines_with_rows)
+            self._lines = self._count_lines(self._first, start)
         ours, first = _top(result, self._lines), _top(self._first, self._lines)
         if ours.splitlines() != first.splitlines():
             paths = list(self._headers.values())
@@ -48,14 +45,18 @@ class OutputHeader:
             )
         return len(ours)
 
-    def _memo(self, name: str, find: Callable[[], int]) -> int:
-        return self._run.memo(
-            (name, self._command.identity.digest, next(iter(self._headers))), find
-        )
-
-    def _bare_lines(self) -> int:
-        """What the command writes for the header alone is a header."""
-        return self._memo("header", lambda: self._count(next(iter(self._headers))))
+    def _count_lines(self, first: Result, start: bytes) -> int:
+        """`start` is the first line of the second result."""
+        header = next(iter(self._headers))
+        question = self._command.identity.digest, header
+        bare = self._run.memo(("header", question), lambda: self._output(header).hex())
+        lines = (output := bytes.fromhex(bare)).count(b"\n")
+        # For the header alone a command may also write a blank line, or "no rows".
+        if output.strip() and _top(first, lines) == output:
+            return lines
+        if start != _top(first, 1) and len(self._headers) == 1:
+            return 0
+        return self._run.memo(("header with rows", question), self._lines_with_rows)
 
     def _lines_with_rows(self) -> int:
         """Given some records twice, a command writes their output twice, and its header once."""
@@ -73,8 +74,11 @@ class OutputHeader:
         return 0
 
     def _count(self, given: bytes) -> int:
+        return len(self._output(given).splitlines())
+
+    def _output(self, given: bytes) -> bytes:
         status, output, _ = self._command.run(given, is_silent=True)
-        return 0 if self._command.has_failed(status) else len(output.splitlines())
+        return b"" if self._command.has_failed(status) else output
 
 
 def _top(result: Result, lines: int) -> bytes:

@@ -33,7 +33,7 @@ def probe(site: Site, question: Question | None) -> bool:
     pairing, questions, answers = _pair(site, [*header, *asked], output)
     has_header = bool(header) and not pairing.in_flight
     # One line may also be the header of a command that has dropped the record.
-    if header and not has_header and not site.command.run(site.header, is_silent=True).collected:
+    if header and not has_header and not _is_header(site, output):
         pairing, questions, answers = _pair(site, asked, output)
     if pairing.surplus or pairing.in_flight or pairing.fault:
 
@@ -59,6 +59,10 @@ def probe(site: Site, question: Question | None) -> bool:
             pending.add(questions, answers)
     site.on_answers()
     return has_header
+
+
+def _is_header(site: Site, output: bytes) -> bool:
+    return bool(output) and site.command.run(site.header, is_silent=True).collected == output
 
 
 def _pair(

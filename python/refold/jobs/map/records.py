@@ -13,8 +13,8 @@ from refold.jobs.map.head import Head, read_head
 from refold.jobs.map.request import Request
 
 Input = Source | Pipe
-# Entered for as long as a pipe has nothing to give.
-Idle = Callable[[], contextlib.AbstractContextManager[object]]
+# Called when a pipe pauses, with a function that waits a moment and says whether more has come.
+Idle = Callable[[Callable[[], bool]], None]
 
 # Large blocks let look-ups of shuffled lines share their reads.
 _BLOCK = 16 << 20
@@ -66,9 +66,7 @@ class Records:
             head.require_like(self.head, self._inputs[index].path, self._first_path)
         return head
 
-    def blocks(
-        self, after: Block | None = None, idle: Idle = contextlib.nullcontext
-    ) -> Iterator[Block]:
+    def blocks(self, after: Block | None = None, idle: Idle = lambda _: None) -> Iterator[Block]:
         last, total = after, after.total if after else 0
         for index in range(after.input if after else 0, len(self._inputs)):
             if total >= self._limit:
@@ -108,8 +106,7 @@ class Records:
 
 def _read(given: Input, offset: int, idle: Idle) -> bytes:
     if isinstance(given, Pipe) and not given.wait(offset + 1, _IDLE_SECONDS):
-        with idle():
-            given.wait(offset + 1)
+        idle(lambda: given.wait(offset + 1, _IDLE_SECONDS))
     return given.read(offset, _BLOCK)
 
 

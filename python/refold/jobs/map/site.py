@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refold.cache.answers import Visit
 from refold.jobs.map.command import Command
 from refold.jobs.map.head import Head
-from refold.jobs.map.keeping import InCache
+from refold.jobs.map.keeping import Keeping
 from refold.jobs.map.pairing import Pairing, Question
 from refold.keys import exchange
 
@@ -19,7 +19,7 @@ ONE_FOR_ONE = (
 
 class Site(NamedTuple):
     command: Command
-    keeping: InCache
+    keeping: Keeping
     head: Head
     # Called with the questions that are about to be written, and when answers have been added.
     on_sent: Callable[[Sequence[Question]], None]

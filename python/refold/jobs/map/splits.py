@@ -12,7 +12,6 @@ from refold.engine.output import Sink
 from refold.engine.plan import Arrived
 from refold.engine.run import Run
 from refold.errors import RefoldError
-from refold.executors.local import available_cores
 from refold.inputs.pipes import Copy, Pipe
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, file_tree, tree_over
@@ -36,6 +35,8 @@ class Splits:
         # By path, the latest that was seen of each input.
         self._sources: dict[str, Source] = {}
         self._is_line_open = False
+        # The bytes of the current pipe whose output has been printed.
+        self._done = 0
 
     def close(self) -> None:
         pass
@@ -107,7 +108,6 @@ class Splits:
         If it `is_patient`, a pipe is first read to its end.
         """
         for are_pipes, row in itertools.groupby(self._inputs, lambda one: isinstance(one, Pipe)):
-            self._done = 0
             if not are_pipes:
                 yield from self._tree([one for one in row if isinstance(one, Source)], None)
                 continue
@@ -121,9 +121,11 @@ class Splits:
         options, has_ended, seen, self._done = self._options, False, 0, 0
         while not has_ended:
             pipe.wait(seen + 1)
-            pipe.wait(*(sys.maxsize,) if is_patient else (seen + _WINDOW, _WINDOW_SECONDS))
+            if is_patient:
+                pipe.wait(sys.maxsize)
+            pipe.wait(seen + _WINDOW, _WINDOW_SECONDS)
             is_first, seen = not seen, pipe.size
-            threads = options.jobs or available_cores()
+            threads = self._run.workers
             source, has_ended = pipe.source(options.chunk_size, options.complete_lines, threads)
             arrived = None if is_first and has_ended else Arrived(self._done, has_ended)
             yield from self._tree([source], arrived, pipe)

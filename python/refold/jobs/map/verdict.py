@@ -89,7 +89,7 @@ def _cut_back(
     level = tally.level - tally.settled
     if tally.keeps_step and tally.behind:
         sound = level
-    elif status > 0 and sound > level and pairing.answered >= tally.read:
+    elif (status > 0 or tally.keeps_step) and sound > level and pairing.answered >= tally.read:
         pending.cut(sound - 1)
         return question, f"Its last words, {text.excerpt(answer)}, are not kept as an answer."
     elif status > 0 and sound > level and tally.has_seen_end:
