@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from refold import text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
-from refold.engine.output import Sink
+from refold.engine.output import Sink, cannot_write
 from refold.engine.report import Report
 from refold.engine.watched import Watched
-from refold.errors import RefoldError, UsageError
+from refold.errors import UsageError
 from refold.options import Options, Tracing
 
 
@@ -135,8 +135,5 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _write_report(path: str, report: Report) -> None:
-    try:
-        with open(path, "w") as file:
-            print(json.dumps(report.as_dict(), indent=2), file=file)
-    except OSError as error:
-        raise RefoldError(f"cannot write the report {path}: {error.strerror}") from None
+    with cannot_write(f"the report {path}"), open(path, "w") as file:
+        print(json.dumps(report.as_dict(), indent=2), file=file)

@@ -12,6 +12,21 @@ from refold.engine.attempts import Attempt
 from refold.errors import ReaderGoneError, RefoldError
 
 
+@contextlib.contextmanager
+def cannot_write(name: str) -> Iterator[None]:
+    """Gives an `OSError` in the block a message for the user, so that it is not the cache's."""
+    try:
+        yield
+    except OSError as error:
+        raise RefoldError(f"cannot write {name}: {error.strerror}") from None
+
+
+def write_all(file: IO[bytes], data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(file.fileno(), rest) :]
+
+
 class Sink:
     """`name` follows "cannot write"."""
 
@@ -20,10 +35,8 @@ class Sink:
         self.size = 0
 
     def write(self, data: bytes) -> None:
-        rest = memoryview(data)
         with self._errors():
-            while rest:
-                rest = rest[os.write(self._file.fileno(), rest) :]
+            write_all(self._file, data)
         self.size += len(data)
 
     def copy(self, path: str, start: int = 0) -> None:
@@ -33,12 +46,11 @@ class Sink:
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise ReaderGoneError from None
-        except OSError as error:
-            raise RefoldError(f"cannot write {self._name}: {error.strerror}") from None
+        with cannot_write(self._name):
+            try:
+                yield
+            except BrokenPipeError:
+                raise ReaderGoneError from None
 
 
 class StagedFile:
@@ -48,7 +60,7 @@ class StagedFile:
         import tempfile
 
         self._given, self._target = given, os.path.realpath(given)
-        with self.errors():
+        with cannot_write(self._given):
             if os.path.isdir(self._target):
                 raise IsADirectoryError(0, "It is a folder")
             folder = tempfile.gettempdir() if is_device(given) else os.path.dirname(self._target)
@@ -58,7 +70,7 @@ class StagedFile:
 
     def publish(self) -> str:
         """Gives the real path."""
-        with self.errors():
+        with cannot_write(self._given):
             if is_device(self._given):
                 with open(self.path, "rb") as staged, open(self._given, "wb") as device:
                     shutil.copyfileobj(staged, device)
@@ -71,13 +83,6 @@ class StagedFile:
     def close(self) -> None:
         self._staging.close()
 
-    @contextlib.contextmanager
-    def errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RefoldError(f"cannot write {self._given}: {error.strerror}") from None
-
 
 @contextlib.contextmanager
 def writing(path: str | None, stdout: Sink) -> Iterator[Sink]:
@@ -86,7 +91,7 @@ def writing(path: str | None, stdout: Sink) -> Iterator[Sink]:
         yield stdout
         return
     with contextlib.closing(StagedFile(path)) as staged, contextlib.ExitStack() as stack:
-        with staged.errors():
+        with cannot_write(path):
             file = stack.enter_context(open(staged.path, "wb"))
         yield Sink(file, path)
         staged.publish()

@@ -74,18 +74,26 @@ class TracedIdentity:
         self._cache.kept.update((self._key, self.digest))
 
     def _find_version(self) -> None:
-        names = map(bytes.fromhex, self._cache.load(self._key) or ())
-        versions = [(name, version) for name in names if (version := self._cache.load(name))]
-        # One that was claimed, and that no task has used yet, holds for any code.
-        for name, version in sorted(versions, key=lambda pair: not pair[1]["dependencies"]):
-            if not (differences := self._differences(version)):
-                self.digest, self._saved = name, True
-                self._dependencies = _listed(version)
-                if self._dependencies:
-                    return
+        unused = []
+        for name in map(bytes.fromhex, self._cache.load(self._key) or ()):
+            if not (version := self._cache.load(name)):
+                continue
+            if not version["dependencies"]:
+                # No task has used it yet, so it holds for any code, and the others come first.
+                unused.append((name, version))
+            elif self._take_if_it_holds(name, version):
+                return
+        for name, version in unused:
+            if self._take_if_it_holds(name, version):
                 break
-            self.reasons = self.reasons or differences
         self.reasons = self.reasons or [f"this {self._role} has not run with these settings before"]
+
+    def _take_if_it_holds(self, name: bytes, version: Any) -> bool:
+        if differences := self._differences(version):
+            self.reasons = self.reasons or differences
+        else:
+            self.digest, self._saved, self._dependencies = name, True, _listed(version)
+        return not differences
 
     def claim(self) -> None:
         """Publish a new version at once, so that two runs that start together have the same."""

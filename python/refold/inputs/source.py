@@ -114,6 +114,9 @@ class Source:
             piece = Piece(self, b"", start, stop - start, first, end)
             return _core.read_span(file, piece.span())[offset - start :]
 
+    def first_chunk(self) -> bytes:
+        return self.read(0, 1)
+
     @functools.cached_property
     def _starts(self) -> list[int]:
         at = range(32, len(self.chunks), _core.ENCODED_CHUNK_SIZE)

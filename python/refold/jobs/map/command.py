@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from refold.engine.attempts import Attempt
+from refold.engine.output import write_all
 from refold.errors import RefoldError
 from refold.identity.accesses import Access
 from refold.identity.command import Commands
@@ -123,12 +124,6 @@ class Command:
 
 
 Prepare = Callable[[Attempt], Command]
-
-
-def write_all(pipe: IO[bytes], data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[pipe.write(rest) :]
 
 
 def _not_found(name: str) -> str:

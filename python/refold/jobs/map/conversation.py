@@ -12,7 +12,6 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from refold.identity.process import Started
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.duplex import Duplex
 from refold.jobs.map.pairing import Pairing, Question, header_question
@@ -56,7 +55,7 @@ class Conversation:
             self._pending = site.keeping.answers.begin()
         try:
             with site.command.started() as self._started, self._started.process as process:
-                self._talk(self._started, first)
+                self._talk(first)
             if not site.command.has_failed(process.returncode):
                 self._keep(*self._pairing.end())
             seen = self._started.accesses()
@@ -64,7 +63,8 @@ class Conversation:
         finally:
             self._pending.close()
 
-    def _talk(self, started: Started, first: list[Question]) -> None:
+    def _talk(self, first: list[Question]) -> None:
+        started = self._started
         duplex = Duplex(*started.pipes(), self._receive)
         try:
             with contextlib.suppress(BrokenPipeError):

@@ -6,9 +6,10 @@ from typing import IO
 from refold import _core, text
 from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Split, Verdict
+from refold.engine.output import write_all
 from refold.errors import RefoldError
 from refold.inputs.tree import Node
-from refold.jobs.map.command import Command, write_all
+from refold.jobs.map.command import Command
 from refold.jobs.map.head import Head
 
 

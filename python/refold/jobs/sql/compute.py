@@ -12,10 +12,9 @@ from refold.engine.output import own_paths
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.errors import InputChangedError, RefoldError
-from refold.executors.local import LocalExecutor, available_cores
+from refold.executors.local import LocalExecutor
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import Database
-from refold.jobs.sql.database import keep_warm as warm_database
 from refold.jobs.sql.output import Output
 from refold.jobs.sql.record import ScriptRecord
 from refold.jobs.sql.request import Request
@@ -59,10 +58,6 @@ def to_relation(
 
     attempt_until_done(attempt_once, options, report)
     return relations[0] if relations else None
-
-
-def keep_warm(options: Options) -> None:
-    warm_database(options.jobs or available_cores())
 
 
 @contextlib.contextmanager

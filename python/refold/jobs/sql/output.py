@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from refold.engine.output import StagedFile
+from refold.engine.output import StagedFile, cannot_write
 from refold.errors import UsageError
 from refold.jobs.sql import syntax
 from refold.jobs.sql.request import Request
@@ -55,7 +55,11 @@ class Output:
             )
         else:
             kept = self._main.materialise(sql, f"{syntax.RESERVED}shown")
-            errors = self._staged.errors() if self._staged else contextlib.nullcontext()
+            errors = (
+                cannot_write(output)
+                if (output := self._request.output)
+                else contextlib.nullcontext()
+            )
             with errors, open(path, "w", encoding="utf-8") as file:
                 if kind == "markdown":
                     file.writelines(self._markdown(kept))

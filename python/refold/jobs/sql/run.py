@@ -19,9 +19,10 @@ def run_sql(request: Request, stdout: Sink, options: Options, report: Report) ->
 
 
 def keep_warm(options: Options) -> None:
-    from refold.jobs.sql import compute
+    from refold.executors.local import available_cores
+    from refold.jobs.sql import database
 
-    compute.keep_warm(options)
+    database.keep_warm(options.jobs or available_cores())
 
 
 def job_name(request: Request) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from refold import _core, text
 from refold.cache.scratch import STAGING_PREFIX, Scratch
+from refold.engine.output import cannot_write
 from refold.errors import RefoldError
 
 # It lists the files that refold wrote. Hadoop's input formats and the shell's `*` pass over it.
@@ -20,7 +21,7 @@ class Output:
 
     def files(self) -> list[str]:
         """The paths in it. Raises unless refold may replace them all."""
-        with self._errors():
+        with cannot_write(f"the output {self._given}"):
             try:
                 names = sorted(os.listdir(self.path))
             except FileNotFoundError:
@@ -45,7 +46,7 @@ class Output:
     def replacing(self) -> Iterator[str]:
         """An empty folder, which takes the output's place if the block ends well."""
         parent = os.path.dirname(self.path)
-        with self._errors():
+        with cannot_write(f"the output {self._given}"):
             os.makedirs(parent, exist_ok=True)
             with contextlib.closing(Scratch(parent, STAGING_PREFIX)) as staging:
                 folder = staging.new_path()
@@ -70,10 +71,3 @@ class Output:
         except OSError:
             os.rename(self.path, staging.new_path())
             return os.rename(folder, self.path)
-
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RefoldError(f"cannot write the output {self._given}: {error.strerror}") from None

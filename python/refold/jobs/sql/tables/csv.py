@@ -80,7 +80,7 @@ class CsvTable(Table):
         by_head = {name: known[heads[name]] for name in names if name in heads}
         for name, source in zip(names, self.sources, strict=True):
             if name not in by_head:
-                head = layout.read_head(source, self.work.options.chunk_size)
+                head = source.first_chunk()
                 main = self.work.database.main
                 by_head[name] = layout.detect(source, head, known, self._given, main)
                 known += [by_head[name]] * (by_head[name] not in known)

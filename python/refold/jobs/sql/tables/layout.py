@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from refold import _core
 from refold.errors import RefoldError
 from refold.inputs.source import Source
 from refold.jobs.sql import syntax
@@ -72,17 +71,6 @@ def sniff(connection: Connection, path: str, options: Mapping[str, object]) -> S
     names = tuple(column["name"] for column in columns)
     layout = Layout(delimiter, quote, escape, comment, line_end == "\\r\\n", skip, header, names)
     return Sniffed(layout, [column["type"] for column in columns], date_format, timestamp_format)
-
-
-def read_head(source: Source, chunk_size: int) -> bytes:
-    """The file's first chunk."""
-    first = source.chunks[: _core.ENCODED_CHUNK_SIZE]
-    size = min(source.size, int.from_bytes(first[32:36], "little"))
-    with source.open() as file:
-        head = file.read(size)
-        if size < source.size and _core.scan_plain(file, size, chunk_size, b"", 1) != first:
-            raise _core.ChangedError
-    return head
 
 
 def detect(

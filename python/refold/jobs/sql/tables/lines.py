@@ -7,7 +7,6 @@ from refold import _core
 from refold.engine.job import Split
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import Worker
-from refold.jobs.sql.tables.layout import read_head
 from refold.jobs.sql.tables.reference import Reference
 from refold.jobs.sql.tables.table import Table, context_of, feed
 
@@ -27,7 +26,7 @@ class LinesTable(Table):
         names = [source.chunks[:12].hex() for source in self.sources]
         for name, source in zip(names, self.sources, strict=True):
             if name not in known:
-                first, ended, _ = read_head(source, self.work.options.chunk_size).partition(b"\n")
+                first, ended, _ = source.first_chunk().partition(b"\n")
                 known[name] = "\\r\\n" if ended and first.endswith(b"\r") else "\\n"
         self._line_ends: list[str] = [known[name] for name in names]
         self.work.run.remember(f"line ends{self.label}", {name: known[name] for name in names})
