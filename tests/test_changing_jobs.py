@@ -363,3 +363,14 @@ def test_without_tracing_named_and_declared_files_count_and_refold_says_so(job):
     assert "lists changed" in run().reasons
     job.write("mapper.py", "print('edited')")
     assert words(run()) == "edited"
+
+
+@pytest.mark.parametrize(
+    ("flags", "value"), [((), "1"), (("-cmdenv", "PYTHONDONTWRITEBYTECODE=0"), "0")]
+)
+def test_cmdenv_outranks_the_variable_that_refold_sets(project, flags, value):
+    project.write("in", "a\n")
+
+    run = project.stream("-mapper", "printenv PYTHONDONTWRITEBYTECODE", "-reducer", "NONE", *flags)
+
+    assert run.output.split() == [value.encode()]

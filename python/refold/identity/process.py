@@ -18,6 +18,10 @@ T = TypeVar("T")
 # closes that input however refold ends, `kill -9` included.
 _WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU; read _; kill -9 0"]
 
+# Python trusts a .pyc while its source has the same size and the same second of mtime. One written
+# by a task could hide a quick edit from the next run's tasks.
+NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
+
 
 class Ended(NamedTuple, Generic[T]):
     # Negative if a signal ended it.
@@ -104,9 +108,7 @@ class Launcher:
                 stdin=subprocess.PIPE,
                 stdout=stdout,
                 stderr=stderr,
-                # Python trusts a .pyc while its source has the same size and the same second of
-                # mtime. One written by a task could hide a quick edit from the next run's tasks.
-                env={**environment, "PYTHONDONTWRITEBYTECODE": "1"},
+                env=environment,
                 cwd=folder,
                 process_group=self._watchdog.pid,
             )

@@ -15,7 +15,7 @@ from refold.engine.output import write_all
 from refold.errors import RefoldError
 from refold.identity.accesses import Access
 from refold.identity.command import Commands
-from refold.identity.process import Ended, Launcher, Started, ending, why_not_started
+from refold.identity.process import NO_BYTECODE, Ended, Launcher, Started, ending, why_not_started
 from refold.jobs.map.request import Request
 from refold.options import Tracing
 
@@ -30,7 +30,7 @@ class Command:
         self.commands = Commands(tracing, own, attempt)
         # False once what it depends on has moved under it.
         self.is_steady = True
-        self._environment = dict(os.environ)
+        self._environment = {**os.environ, **NO_BYTECODE}
         if request.each_line:
             self._environment["PYTHONUNBUFFERED"] = "1"
         self._launcher: Launcher | None = None

@@ -7,7 +7,7 @@ from typing import IO, NamedTuple, TypeVar
 from refold import _core
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
-from refold.identity.process import Ended, Launcher, ending, why_not_started
+from refold.identity.process import NO_BYTECODE, Ended, Launcher, ending, why_not_started
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
@@ -60,7 +60,7 @@ class Command:
         self._identity = identity
         self._site = site
         self._given = {"TMPDIR": site.workplace.temporary, **dict(site.surroundings.variables)}
-        self._inherited = dict(os.environ)
+        self._inherited = {**os.environ, **NO_BYTECODE}
 
     def start_up(self, variables: Mapping[str, str]) -> None:
         """Run it on no input, to be timed. What it says and how it ends do not matter."""
