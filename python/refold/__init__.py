@@ -1,6 +1,7 @@
 """Run the same job again, and pay only for what changed.
 
-The public interface is the `refold` command and the names in `__all__`. Submodules are private.
+The public interface is the `refold` command, the names in `__all__`, and `refold.spark`. Other
+submodules are private.
 """
 
 from typing import TYPE_CHECKING
@@ -9,9 +10,9 @@ from refold._core import VERSION as __version__  # noqa: N811
 from refold.errors import RefoldError
 
 if TYPE_CHECKING:
-    from refold.api import sql
+    from refold.api import fold, map, sql
 
-__all__ = ["RefoldError", "__version__", "sql"]
+__all__ = ["RefoldError", "__version__", "fold", "map", "sql"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,42 +1,25 @@
 """The functions that `import refold` offers."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
+import re
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
+from refold.engine.figures import Figures, Unwatched
 from refold.engine.report import Report
 from refold.errors import UsageError
-from refold.jobs.sql.request import Request
-from refold.options import Options
+from refold.options import Options, Tracing
 
 if TYPE_CHECKING:
     import duckdb
 
 T = TypeVar("T")
-
-
-@dataclasses.dataclass(frozen=True)
-class Figures:
-    """What a run did. `docs/options.md` describes each field."""
-
-    input_bytes: int
-    scanned_bytes: int
-    computed_bytes: int
-    tasks_run: int
-    tasks_reused: int
-    merges_run: int
-    incremental: bool
-    reasons: list[str]
-    seconds: float
-    seconds_from_scratch: float
-    warnings: list[str]
-    notes: list[str]
-    files_left: list[str]
-    plan: list[str]
-    would_run_tasks: int
-    would_compute_bytes: int
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Iterable[Path]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +32,7 @@ def sql(
     query: str,
     *,
     params: Mapping[str, object] | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
     complete_lines: bool = False,
@@ -65,29 +48,156 @@ def sql(
     `refold sql`. Raises `RefoldError` if the query or its input fails.
     """
     from refold.jobs.sql.compute import to_relation
+    from refold.jobs.sql.request import Request
 
-    for name, number in (("jobs", jobs), ("split_size", split_size)):
-        if number is not None and number < 1:
-            raise UsageError(f"{name} must be at least 1, not {number}")
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
-    folder = None if cache_dir is None else os.fspath(cache_dir)
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = Options(folder, jobs, *flags, split_size=split_size)
-    report = Report(_Unwatched(), f"refold.sql({query!r})")
-    value = to_relation(Request(query, dict(params or {})), options, report)
-    report.stop_clock()
+    options = _options(cache_dir, jobs, flags, split_size)
+    with _reporting(f"refold.sql({query!r})") as report:
+        value = to_relation(Request(query, dict(params or {})), options, report)
+    return Outcome(value, Figures.of(report))
+
+
+def fold(
+    paths: Paths,
+    map: Callable[[bytes], T],
+    merge: Callable[[T, T], T],
+    *,
+    header: bool | int = False,
+    cache_dir: Path | None = None,
+    jobs: int | None = None,
+    append_only: bool = False,
+    complete_lines: bool = False,
+    check: bool = False,
+    refresh: bool = False,
+    dry_run: bool = False,
+    split_size: int | None = None,
+    depends: Paths = (),
+    ignore_path: Paths = (),
+    ignore_env: str | Iterable[str] = (),
+    only_env: str | Iterable[str] = (),
+    no_trace: bool = False,
+) -> Outcome[T]:
+    """Map the splits of some files and merge the results, computing only what has changed.
+
+    `paths` are files, folders or globs. `map` gets whole lines as bytes; with `header=True` it
+    gets whole CSV records, after their file's header. `merge` joins the results of neighbouring
+    splits, and must be associative. In a dry run the value is None.
+
+    An exception in `map` or `merge` is raised here, with a note that names the split. Any other
+    failure is a `RefoldError`. `docs/python.md` says more.
+    """
+    from refold.jobs.fold.run import Request, run_fold
+
+    _require_functions(map=map, merge=merge)
+    _require_at_least(0, header=header)
+    flags = append_only, complete_lines, check, refresh, dry_run
+    options = _options(cache_dir, jobs, flags, split_size)
+    tracing = _tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+    request = Request(_strings(paths), map, merge, header, tracing)
+    with _reporting(f"refold.fold({[*request.patterns]}, {_name(map)})") as report:
+        value = run_fold(request, options, report)
+    return Outcome(value, Figures.of(report))
+
+
+def map(
+    items: Iterable[Any],
+    function: Callable[[list[Any]], Iterable[T]],
+    *,
+    key: str | None = None,
+    batch_size: int = 64,
+    max_new: int | None = None,
+    limit: int | None = None,
+    retry_matching: str | None = None,
+    yes: bool = False,
+    cache_dir: Path | None = None,
+    jobs: int | None = None,
+    check: bool = False,
+    refresh: bool = False,
+    dry_run: bool = False,
+    depends: Paths = (),
+    ignore_path: Paths = (),
+    ignore_env: str | Iterable[str] = (),
+    only_env: str | Iterable[str] = (),
+    no_trace: bool = False,
+) -> Outcome[list[T]]:
+    """One answer for each item, in order. Only items never seen before reach the function.
+
+    `function` gets a list of up to `batch_size` distinct items, and returns as many answers. Under
+    a `key` the answers are kept as data, whatever happens to the function's code. With more than
+    `max_new` new items the function is not called at all. In a dry run the value is None.
+
+    An exception in the function is raised here, and the batches that had finished are kept. Any
+    other failure is a `RefoldError`. `docs/python.md` says more.
+    """
+    from refold.jobs.map.over_items import COMMAND, Call, run_over_items
+    from refold.jobs.map.request import Request
+
+    _require_functions(function=function)
+    _require_at_least(1, batch_size=batch_size)
+    _require_at_least(0, max_new=max_new, limit=limit)
+    if isinstance(items, str | bytes | Mapping) or hasattr(items, "columns"):
+        raise UsageError(
+            f"items must be a list, a Series or another iterable, not a {type(items).__name__}.\n"
+            "Of a table, give one column, or a list of its rows."
+        )
+    if key is not None and not (isinstance(key, str) and key):
+        raise UsageError(f"key must be a name, such as 'labels-v1', not {key!r}")
+    if key and (check or refresh) and not (yes or dry_run):
+        raise UsageError("under a key, check and refresh pay for every item again. Add yes=True.")
+    try:
+        re.compile(retry_matching or "")
+    except re.error as error:
+        raise UsageError(f"retry_matching is no regular expression: {error}") from None
+    request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
+    options = _options(cache_dir, jobs, (False, False, check, refresh, dry_run), None)
+    tracing = _tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+    call = Call(list(itertools.islice(items, limit)), function, batch_size, request, tracing)
+    with _reporting(f"refold.map({_name(function)}, key={key!r})") as report:
+        value: Any = run_over_items(call, options, report)
+    return Outcome(value, Figures.of(report))
+
+
+@contextlib.contextmanager
+def _reporting(title: str) -> Iterator[Report]:
+    yield (report := Report(Unwatched(), title))
     for warning in report.warnings:
-        warnings.warn(warning, stacklevel=2)
-    figures = {field.name: getattr(report, field.name) for field in dataclasses.fields(Figures)}
-    return Outcome(value, Figures(**figures))
+        # Above this frame are `contextlib` and the public function.
+        warnings.warn(warning, stacklevel=4)
 
 
-class _Unwatched:
-    def begin(self, size: int | None) -> None: ...
+def _options(
+    cache_dir: Path | None,
+    jobs: int | None,
+    flags: tuple[bool, bool, bool, bool, bool],
+    split_size: int | None,
+) -> Options:
+    _require_at_least(1, jobs=jobs, split_size=split_size)
+    folder = None if cache_dir is None else os.fspath(cache_dir)
+    return Options(folder, jobs, *flags, split_size=split_size)
 
-    def advance(self, size: int) -> None: ...
 
-    def warn(self, message: str) -> None: ...
+def _tracing(no_trace: bool, *lists: Paths) -> Tracing:
+    return Tracing(not no_trace, *(_strings(one) for one in lists))
 
-    def relay(self, output: bytes) -> None: ...
+
+def _strings(given: Paths) -> tuple[str, ...]:
+    several = [given] if isinstance(given, str | bytes | os.PathLike) else given
+    return tuple(os.path.expanduser(os.fsdecode(one)) for one in several)
+
+
+def _name(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _require_at_least(least: int, **numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not (hasattr(number, "__index__") and number >= least):
+            raise UsageError(f"{name} must be at least {least}, not {number!r}")
+
+
+def _require_functions(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise UsageError(f"{name} must be a function, not {type(function).__name__}")

@@ -17,6 +17,10 @@ class WithdrawnError(RefoldError):
     """Answers that were paid for could not be kept, and a rerun would pay for them again."""
 
 
+class UncopyableError(RefoldError):
+    """A Python function reaches something that no other process can be given."""
+
+
 class ReaderGoneError(Exception):
     """Nobody reads the output any more. The run stops quietly."""
 

@@ -6,7 +6,7 @@ What finished in one attempt is in the cache for the next, so starting again cos
 import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator, Set
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from refold import text
 from refold.cache import evict, store
@@ -24,6 +24,8 @@ from refold.errors import (
 )
 from refold.options import Options
 
+T = TypeVar("T")
+
 _SCANS = 4
 _IDENTITIES = 2
 
@@ -38,37 +40,71 @@ class Attempt(NamedTuple):
     unstable: str | None = None
 
 
-def attempt_until_done(work: Callable[[Attempt], None], options: Options, report: Report) -> None:
-    folder = options.cache_dir or store.default_folder()
-    cap = evict.configured_cap()
-    for last_try in (False, True):
-        try:
-            with contextlib.closing(Cache(folder, report.warn)) as cache:
-                _attempt_within_cap(work, Attempt(options, cache, report), cap)
-            return
-        except sqlite3.Error as error:
-            problem = str(error)
-            if last_try or not is_damage(error):
-                break
-            report.warn(f"the cache's index in {folder} was damaged ({error}), and is rebuilt")
+def attempt_until_done(work: Callable[[Attempt], T], options: Options, report: Report) -> T:
+    def afresh(attempt: Attempt) -> T:
+        report.restart()
+        return work(attempt)
+
+    with contextlib.closing(Attempts(options, report)) as attempts:
+        return attempts.until_done(afresh, is_last=True)
+
+
+class Attempts:
+    """A run's work, in one piece or in several. They share a cache while it can be used."""
+
+    def __init__(self, options: Options, report: Report) -> None:
+        self._options, self._report = options, report
+        self._folder = options.cache_dir or store.default_folder()
+        self._cap = evict.configured_cap()
+        self._closing = contextlib.ExitStack()
+        self._cache: Cache | None = None
+        self._may_rebuild = True
+        # If set, why a temporary cache stands in.
+        self._problem: str | None = None
+
+    def close(self) -> None:
+        self._cache = None
+        self._closing.close()
+
+    def until_done(self, work: Callable[[Attempt], T], is_last: bool) -> T:
+        while not self._problem:
+            try:
+                if not self._cache:
+                    self._cache = Cache(self._folder, self._report.warn)
+                    self._closing.callback(self._cache.close)
+                first = Attempt(self._options, self._cache, self._report)
+                return _attempt_within_cap(work, first, self._cap, is_last)
+            except (OSError, sqlite3.Error) as error:
+                # Front ends give the user's own files their own errors, so this one is the cache's.
+                with contextlib.suppress(OSError, sqlite3.Error):
+                    self.close()
+                self._rebuild_or_give_up(error)
+        return self._without_cache(work)
+
+    def _rebuild_or_give_up(self, error: OSError | sqlite3.Error) -> None:
+        folder, warn = self._folder, self._report.warn
+        if isinstance(error, sqlite3.Error) and self._may_rebuild and is_damage(error):
+            self._may_rebuild = False
+            warn(f"the cache's index in {folder} was damaged ({error}), and is rebuilt")
             with contextlib.suppress(OSError):
                 store.discard_index(folder)
-        except OSError as error:
-            # Front ends give the user's own files their own errors, so this one is the cache's.
-            problem = error.strerror or str(error)
-            break
+        else:
+            self._problem = getattr(error, "strerror", None) or str(error)
+            warn(f"cannot use the cache in {folder} ({self._problem}), so this run keeps nothing")
 
-    report.warn(f"cannot use the cache in {folder} ({problem}), so this run keeps nothing")
-    try:
-        with temporary_cache(report) as cache:
-            _attempt(work, Attempt(options, cache, report))
-    except (OSError, sqlite3.Error) as error:
-        raise RefoldError(
-            f"cannot use the temporary folder either: {error}\n"
-            "Make room, or name other places with --cache-dir and TMPDIR."
-        ) from None
-    report.incremental = False
-    report.reasons = [f"the cache in {folder} cannot be used: {problem}"]
+    def _without_cache(self, work: Callable[[Attempt], T]) -> T:
+        report = self._report
+        try:
+            self._cache = self._cache or self._closing.enter_context(temporary_cache(report))
+            value = _attempt(work, Attempt(self._options, self._cache, report))
+        except (OSError, sqlite3.Error) as error:
+            raise RefoldError(
+                f"cannot use the temporary folder either: {error}\n"
+                "Make room, or name other places with --cache-dir and TMPDIR."
+            ) from None
+        report.incremental = False
+        report.reasons = [f"the cache in {self._folder} cannot be used: {self._problem}"]
+        return value
 
 
 @contextlib.contextmanager
@@ -82,9 +118,9 @@ def temporary_cache(report: Report, parent: str | None = None) -> Iterator[Cache
         yield cache
 
 
-def _attempt_within_cap(work: Callable[[Attempt], None], first: Attempt, cap: int) -> None:
+def _attempt_within_cap(work: Callable[[Attempt], T], first: Attempt, cap: int, is_last: bool) -> T:
     try:
-        _attempt(work, first)
+        value = _attempt(work, first)
     except (RefoldError, ReaderGoneError, KeyboardInterrupt) as error:
         # Another attempt would be started for an error of the cache's.
         with contextlib.suppress(sqlite3.Error):
@@ -92,12 +128,14 @@ def _attempt_within_cap(work: Callable[[Attempt], None], first: Attempt, cap: in
             # A job that fails every night must not fill the disk either.
             evict.evict(first.cache, cap)
         raise
-    _leave_history(first, None)
+    if is_last:
+        _leave_history(first, None)
     if not first.options.dry_run and not evict.evict(first.cache, cap):
         first.report.warn(
             f"this job's results do not fit in the cache's cap of {text.size(cap)}, so the next "
             "run starts from scratch. Raise REFOLD_CACHE_SIZE."
         )
+    return value
 
 
 def _leave_history(attempt: Attempt, error: BaseException | None) -> None:
@@ -106,10 +144,9 @@ def _leave_history(attempt: Attempt, error: BaseException | None) -> None:
         history.save(attempt.cache, attempt.report, failure)
 
 
-def _attempt(work: Callable[[Attempt], None], attempt: Attempt) -> None:
+def _attempt(work: Callable[[Attempt], T], attempt: Attempt) -> T:
     scans = identities = 1
     while True:
-        attempt.report.restart()
         try:
             return work(attempt)
         except InputChangedError as error:

@@ -21,6 +21,8 @@ class Changes(NamedTuple):
     # The content of these stood under another path.
     renamed: Sequence[str] = ()
     left: Sequence[str] = ()
+    # Parts of the job's Python functions.
+    code: Sequence[str] = ()
 
     @classmethod
     def between(cls, before: Contents, now: Contents) -> "Changes":
@@ -37,6 +39,7 @@ class Changes(NamedTuple):
 
     def reasons(self) -> list[str]:
         kinds = (
+            (self.code, "{} changed"),
             (self.edited, "{} changed"),
             (self.new, "{} joined the input"),
             (self.renamed, "{} had another path last time"),

@@ -84,6 +84,7 @@ class _Evaluation:
             seconds = sizes.seconds(len(splits), size) if splits else 0.0
             workers = max(1, min(self._executor.workers, len(splits)))
             self._note_computed(splits)
+            size = sum(_input_bytes(node.pieces()) for node in splits)
             report.foresee(len(splits), size, None if seconds is None else seconds / workers)
             return []
 
@@ -166,8 +167,8 @@ class _Evaluation:
             for source in sources:
                 source.release()
             self._note_computed(nodes)
-            for node, result in zip(nodes, results, strict=True):
-                self._report.count_task(node.size)
+            for node, split, result in zip(nodes, splits, results, strict=True):
+                self._report.count_task(node.size, _input_bytes(split))
                 key = digest(self._map_identity, node.name)
                 self._settle(node, stored.save_new(self._cache, key, result, seconds / len(nodes)))
 
@@ -212,6 +213,10 @@ class _Evaluation:
             self._executor.submit(task, store, urgent=True)
         else:
             store(None, 0.0)
+
+
+def _input_bytes(split: Split) -> int:
+    return sum(piece.size for piece in split)
 
 
 def _batches(nodes: Sequence[Node], limit: int) -> Iterator[list[Node]]:

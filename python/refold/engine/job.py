@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from refold.cache.store import Result
-from refold.inputs.source import Piece
 from refold.inputs.tree import Node
-
-Split = Sequence[Piece]
+from refold.inputs.tree import Split as Split
 
 
 class Verdict(enum.Enum):

@@ -63,6 +63,7 @@ class Report:
         self.trail = Trail()
         self.input_bytes = 0
         self.input_lines: int | None = None
+        self.stages = 0
         self.tasks_reused = 0
         self.finishes_reused = 0
         self.split_limit = 0
@@ -97,9 +98,10 @@ class Report:
         self.explain(reason)
         self.notes += [reason] * (reason not in self.notes)
 
-    def count_task(self, size: int) -> None:
+    def count_task(self, size: int, input_bytes: int) -> None:
+        """`size` also counts the earlier results that it read."""
         self.tasks_run += 1
-        self.computed_bytes += size
+        self.computed_bytes += input_bytes
         self.progress.advance(size)
 
     def foresee(self, tasks: int, size: int, seconds: float | None) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.inputs.paths import Found, Selection
+from refold.inputs.paths import Found, Selection, SubfolderError
 
 # It gives paths, each with a state that any change alters.
 Glance = Callable[[], Iterable[tuple[str, object]]]
@@ -40,6 +40,15 @@ class Watched:
         for pattern in selection.patterns:
             self.add(pattern, selection._replace(patterns=(pattern,)).files)
         return selection.files()
+
+    def select_flat(
+        self, pattern: str, own: tuple[str, ...], hidden: tuple[str, ...] = (".",)
+    ) -> list[Found]:
+        """A folder stands for its files, and must hold no others."""
+        try:
+            return self.select(Selection((pattern,), hidden=hidden, own=own))
+        except SubfolderError as error:
+            raise RefoldError(f"{error}\nFor subfolders too, name '{pattern}/**'.") from None
 
     def ignore(self, paths: Iterable[str]) -> None:
         """The job itself writes these files, or writes in these folders."""

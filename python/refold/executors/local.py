@@ -66,6 +66,12 @@ class LocalExecutor:
             self._finished.put((threading.current_thread(), lambda: then(value, seconds)))
 
     def close(self) -> None:
-        """Wait for the tasks that an interruption left running, since they use the cache."""
+        """Wait for the tasks that an interruption left running, since they use the cache.
+
+        It is then as new.
+        """
         for thread in self._running:
             thread.join()
+        self._waiting.clear()
+        self._running.clear()
+        self._finished = SimpleQueue()

@@ -11,6 +11,8 @@ from refold.cache.stamp import Stamp
 from refold.errors import IdentityLostError
 from refold.identity.files import Aspect, Files
 
+# One more use, beside those that the tracer tells: Python compiled the file as a module.
+IMPORTED = 1 << 8
 # The kernel follows this many `#!` lines.
 _INTERPRETERS = 4
 # That of Python, of the JVM, and of the telemetry in ONNX Runtime.
@@ -44,7 +46,7 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
         opened = uses & (_core.READ | _core.EXECUTED)
         name = files.portable(path)
         if (examined or opened) and not files.holds_working_folder(path):
-            yield Aspect.FILE, name
+            yield Aspect.CODE if uses & IMPORTED else Aspect.FILE, name
             if is_file or before is None:
                 _require_as_before(path, before, name)
         if uses & _core.LISTED:

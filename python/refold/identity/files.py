@@ -25,6 +25,8 @@ class Aspect(enum.StrEnum):
 
     # What it is, and if it is a file, its content.
     FILE = "f"
+    # The same, less the comments and the layout of Python source.
+    CODE = "c"
     NAMES = "n"
     # The names in it that Python could import.
     MODULES = "m"
@@ -77,7 +79,8 @@ class Files:
     def _describe(self, aspect: str, path: str, stamp: Stamp, settled: bool) -> str:
         if not stat.S_ISDIR(stamp.mode):
             link = self.portable(os.readlink(path)) if os.path.islink(path) else ""
-            content = self._content(path, stamp, settled) if stat.S_ISREG(stamp.mode) else ""
+            is_file = stat.S_ISREG(stamp.mode)
+            content = self._content(path, stamp, settled, aspect == Aspect.CODE) if is_file else ""
             return f"{content} {'x' if stamp.mode & 0o111 else '-'} {link}"
         real = os.path.realpath(path)
         if aspect == Aspect.FILE:
@@ -100,17 +103,29 @@ class Files:
                 names = modules
         return _core.digest(*map(os.fsencode, names))[:16].hex()
 
-    def _content(self, path: str, stamp: Stamp, settled: bool) -> str:
+    def _content(self, path: str, stamp: Stamp, settled: bool, as_code: bool) -> str:
         if not self._cache:
             return stamp.encode().decode()
-        key = _core.digest(b"content", os.fsencode(os.path.join(self._cwd, path)))
+        kind, digest = (b"code", _digest_code) if as_code else (b"content", _core.digest_file)
+        key = _core.digest(kind, os.fsencode(os.path.join(self._cwd, path)))
         self._cache.kept.add(key)
         known_stamp, _, content = (self._cache.index.get(key) or b"").partition(b"\n")
         if known_stamp != stamp.encode():
-            content = _core.digest_file(path)
+            content = digest(path)
             if settled:
                 self._cache.index.put(key, b"%b\n%b" % (stamp.encode(), content))
         return content[:16].hex()
+
+
+def _digest_code(path: str) -> bytes:
+    import ast
+
+    with open(path, "rb") as file:
+        source = file.read()
+    try:
+        return _core.digest(ascii(ast.dump(ast.parse(source, path))).encode())
+    except (SyntaxError, ValueError, RecursionError):
+        return _core.digest(source)
 
 
 def _is_program(path: str) -> bool:

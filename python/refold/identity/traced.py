@@ -124,6 +124,10 @@ class TracedIdentity:
                 else:
                     yield f"{path} changed"
 
+    def holds(self) -> bool:
+        """Whether it still serves, in a run that goes on after the user's own code has run."""
+        return not self._attempt.unstable and not any(self._changes(self.files_used()))
+
     def confirm(self) -> None:
         if self._saved:
             with self._lock:

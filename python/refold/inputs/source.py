@@ -81,6 +81,9 @@ class Source:
             cache.kept.add(key)
             self.regroup(chunks)
 
+    def ends_in_mid_line(self) -> bool:
+        return any(self.chunks[-4:]) and not self._complete_lines
+
     def keep_copy(self) -> None:
         """If the scan left a copy, let it serve every job of this run."""
         self._holders += bool(self._codec and os.path.exists(self._copy))
@@ -110,9 +113,7 @@ class Source:
         first = bisect.bisect_right(self._starts, offset) - 1
         end = min(bisect.bisect_left(self._starts, offset + size), len(self._starts) - 1)
         start, stop = self._starts[first], min(self._starts[end], self.size)
-        with self.open() as file:
-            piece = Piece(self, b"", start, stop - start, first, end)
-            return _core.read_span(file, piece.span())[offset - start :]
+        return Piece(self, b"", start, stop - start, first, end).read()[offset - start :]
 
     def first_chunk(self) -> bytes:
         return self.read(0, 1)
@@ -167,6 +168,10 @@ class Piece(NamedTuple):
 
     def span(self) -> tuple[int, int, bytes]:
         return self.offset, self.size, self.chunks()
+
+    def read(self) -> bytes:
+        with self.source.open() as file:
+            return _core.read_span(file, self.span())
 
     def describe(self) -> str:
         """The file and the lines. This reads the file, so it is for error messages."""

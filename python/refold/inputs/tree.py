@@ -8,10 +8,18 @@ names therefore mean that any job gives equal results.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from refold import _core
 from refold.inputs.source import Piece, Source
+
+
+class Split(list[Piece]):
+    """The pieces below the node that has this `name`."""
+
+    def __init__(self, pieces: Iterable[Piece], name: bytes) -> None:
+        super().__init__(pieces)
+        self.name = name
 
 
 class Node:
@@ -53,10 +61,31 @@ class Node:
             at = max(range(1, count), key=lambda i: (children[i].mark, -abs(2 * i - count)))
         return _group(children[:at]), _group(children[at:])
 
-    def pieces(self) -> list[Piece]:
-        if self.piece:
-            return [self.piece]
-        return [piece for child in self._children() for piece in child.pieces()]
+    def pieces(self) -> Split:
+        below = (
+            (piece for child in self._children() for piece in child.pieces())
+            if not self.piece
+            else [self.piece]
+        )
+        return Split(below, self.name)
+
+    def splits(self, limit: int) -> list["Node"]:
+        """The highest nodes of one file's tree that are within `limit`, in order."""
+        halves = self.halves() if self.size > limit else ()
+        return [node for half in halves for node in half.splits(limit)] or [self]
+
+
+class Leaf(Node):
+    """One task's input, which may also come from earlier results. Its `name` must cover it all."""
+
+    __slots__ = ("_pieces",)
+
+    def __init__(self, name: bytes, size: int, pieces: Sequence[Piece]) -> None:
+        super().__init__(name, int.from_bytes(name[:8], "little"), size, None, tuple)
+        self._pieces = pieces
+
+    def pieces(self) -> Split:
+        return Split(self._pieces, self.name)
 
 
 def _group(nodes: Sequence[Node]) -> Node:

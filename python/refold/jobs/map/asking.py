@@ -3,7 +3,6 @@
 It never waits for the printer, so a command may hold back its output for as long as it likes.
 """
 
-import contextlib
 import fcntl
 import itertools
 import threading
@@ -148,9 +147,7 @@ class Asking:
 
     def _run(self) -> None:
         site = self._site
-        with site.keeping.errors():
-            turn = site.keeping.answers.lock_file("turn")
-        with turn:
+        with site.keeping.turn() as turn:
             self._take(turn)
             for questions in self._questions(turn):
                 if self._is_stopped:
@@ -188,18 +185,7 @@ class Asking:
                 yield questions[::-1] if self._site.command.attempt.unstable else questions
 
     def _take(self, turn: IO[bytes]) -> None:
-        """Two runs that asked at once would pay twice for the lines that they share."""
-        for tries in itertools.count():
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if self._is_stopped:
-                return
-            if tries == 20:
-                self._report.warn("waiting for another run of this command, to share its answers")
-            time.sleep(0.05)
-        if not self._is_stopped:
-            self._site.keeping.prepare()
+        self._site.keeping.take(turn, lambda: self._is_stopped)
         self._notify()
 
     def _probe(self, question: Question | None) -> None:

@@ -23,12 +23,15 @@ _RELAY_SECONDS = 0.2
 
 
 class Command:
+    would_keep = (
+        "--key NAME would keep them, as would --ignore-path for a file that does not matter."
+    )
+
     def __init__(
         self, request: Request, tracing: Tracing, own: tuple[str, ...], attempt: Attempt
     ) -> None:
         self.request, self.attempt = request, attempt
         self.commands = Commands(tracing, own, attempt)
-        # False once what it depends on has moved under it.
         self.is_steady = True
         self._environment = {**os.environ, **NO_BYTECODE}
         if request.each_line:

@@ -8,13 +8,9 @@ from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.engine.output import write_all
 from refold.errors import RefoldError
+from refold.inputs.head import context_of
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
-from refold.jobs.map.head import Head
-
-
-def context_of(head: Head) -> bytes:
-    return b"%d %b" % (head.start, head.header)
 
 
 class MapJob:
@@ -49,10 +45,10 @@ class MapJob:
 
         def feed(pipe: IO[bytes]) -> None:
             nonlocal is_open
-            write_all(pipe, split[0].context.partition(b" ")[2])
+            write_all(pipe, context_of(split[0])[1])
             for piece in split:
                 write_all(pipe, b"\n" * is_open)
-                start = int(piece.context.partition(b" ")[0])
+                start, _ = context_of(piece)
                 with piece.source.open() as file:
                     is_open = _core.feed_span(file, piece.span(), start, pipe) not in (None, 10)
 

@@ -1,10 +1,13 @@
-"""Keeps a command's answers in the cache, under its identity."""
+"""Keeps a command's or a function's answers in the cache, under its identity."""
 
 import contextlib
+import fcntl
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, NamedTuple, Protocol
 
 from refold._core import digest
 from refold.cache import evict
@@ -13,11 +16,21 @@ from refold.engine.run import Run
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity import accesses
 from refold.identity.accesses import Access
-from refold.jobs.map.command import Command
+from refold.identity.command import Commands
+from refold.identity.traced import TracedIdentity
+from refold.jobs.map.request import Request
 from refold.keys import exchange
 from refold.keys.folders import Keyed
 
-_WOULD_KEEP = "--key NAME would keep them, as would --ignore-path for a file that does not matter."
+
+class Answerer(Protocol):
+    request: Request
+    commands: Commands
+    identity: TracedIdentity
+    # False once what it depends on has moved under it.
+    is_steady: bool
+    # Advice for when its answers cannot be kept.
+    would_keep: str
 
 
 class Pace(NamedTuple):
@@ -31,7 +44,7 @@ class Pace(NamedTuple):
 
 
 class Keeping:
-    def __init__(self, command: Command, header: bytes, run: Run) -> None:
+    def __init__(self, command: Answerer, header: bytes, run: Run) -> None:
         self._command, self._run, request = command, run, command.request
         self._options, self._cache, self._report, _, _ = run.attempt
         bare = header.rstrip(b"\r\n")
@@ -60,10 +73,27 @@ class Keeping:
     def explain(self) -> None:
         self._run.explain(self._command.identity)
 
-    def prepare(self) -> None:
-        """Called before the command is started, by the run whose turn it is."""
+    def turn(self) -> IO[bytes]:
+        """Two runs that asked at once would pay twice for the lines that they share."""
+        with self.errors():
+            return self.answers.lock_file("turn")
+
+    def take(self, turn: IO[bytes], is_stopped: Callable[[], bool] = bool) -> None:
+        for tries in itertools.count():
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if is_stopped():
+                return
+            if tries == 20:
+                self._report.warn("waiting for another run of this command, to share its answers")
+            time.sleep(0.05)
+        if not is_stopped():
+            self._prepare()
+
+    def _prepare(self) -> None:
         if self._run.attempt.unstable and not self._options.check:
-            self._report.warn(f"this run's answers are not kept. {_WOULD_KEEP}")
+            self._report.warn(f"this run's answers are not kept. {self._command.would_keep}")
         with self.errors():
             self.answers.catch_up()
             self._command.identity.confirm()
@@ -89,7 +119,8 @@ class Keeping:
         if not is_costly:
             raise error
         self._command.is_steady = self._report.incremental = False
-        self._report.warn(f"{error}, so this run's answers are not kept. {_WOULD_KEEP}")
+        advice = self._command.would_keep
+        self._report.warn(f"{error}, so this run's answers are not kept. {advice}")
 
     def finish(self, pace: Pace, is_whole: bool) -> None:
         """`is_whole` says that every record of the input has had its answer."""

@@ -10,8 +10,8 @@ from refold import text
 from refold.cache.store import Result
 from refold.engine.run import Run
 from refold.errors import RefoldError
+from refold.inputs.head import Head
 from refold.jobs.map.command import Command
-from refold.jobs.map.head import Head
 from refold.jobs.map.records import Input, Records
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from refold import _core, text
-from refold.jobs.map.head import Head
+from refold.inputs.head import Head
 
 _MOST_SURPLUS = 1 << 20
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from refold import _core, text
 from refold.errors import RefoldError
+from refold.inputs.head import Head
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
-from refold.jobs.map.head import Head, read_head
 from refold.jobs.map.request import Request
 
 Input = Source | Pipe
@@ -52,7 +52,7 @@ class Records:
     def __init__(self, inputs: Sequence[Input], request: Request, complete_lines: bool) -> None:
         self._inputs, self._request, self._complete_lines = inputs, request, complete_lines
         self._limit = sys.maxsize if request.limit is None else request.limit
-        heads = ((one.path, read_head(one, request)) for one in inputs)
+        heads = ((one.path, request.head_of(one)) for one in inputs)
         nothing = "", Head(_core.Shape.lines(None))
         self._first_path, self.head = next(((p, head) for p, head in heads if head), nothing)
         if request.header or request.field:
@@ -62,7 +62,7 @@ class Records:
                         self._head_of(index)
 
     def _head_of(self, index: int) -> Head | None:
-        if head := read_head(self._inputs[index], self._request):
+        if head := self._request.head_of(self._inputs[index]):
             head.require_like(self.head, self._inputs[index].path, self._first_path)
         return head
 

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from refold.inputs.head import Field, Head, read_head
+from refold.inputs.pipes import Pipe
+from refold.inputs.source import Source
+
 
 class Request(NamedTuple):
     inputs: tuple[str, ...]
@@ -17,3 +21,7 @@ class Request(NamedTuple):
     max_new: int | None = None
     limit: int | None = None
     retry_matching: str | None = None
+
+    def head_of(self, given: Source | Pipe) -> Head | None:
+        field = Field(self.field, self.into, self.json) if self.field and self.into else None
+        return read_head(given, self.header, field)

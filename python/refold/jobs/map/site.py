@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refold.cache.answers import Visit
+from refold.inputs.head import Head
 from refold.jobs.map.command import Command
-from refold.jobs.map.head import Head
 from refold.jobs.map.keeping import Keeping
 from refold.jobs.map.pairing import Pairing, Question
 from refold.keys import exchange

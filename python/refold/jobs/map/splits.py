@@ -3,7 +3,6 @@
 import itertools
 import os
 import sys
-import types
 from collections.abc import Iterator, Sequence
 
 from refold import _core
@@ -17,8 +16,7 @@ from refold.inputs.source import Source
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.map import advice
 from refold.jobs.map.command import Command
-from refold.jobs.map.head import Head, read_head
-from refold.jobs.map.job import MapJob, context_of
+from refold.jobs.map.job import MapJob
 from refold.jobs.map.output_header import OutputHeader
 from refold.jobs.map.records import Input, Records
 
@@ -135,19 +133,12 @@ class Splits:
     ) -> Iterator[tuple[Node, MapJob, Arrived | None]]:
         trees, headers = [], set()
         for source in sources:
-            if source.size and (head := read_head(pipe or source, self._command.request)):
-                self._mark_records(source, head)
+            if source.size and (head := self._command.request.head_of(pipe or source)):
+                head.mark_records(source, self._run.attempt.cache, self._options.refresh)
                 self._sources[source.path] = source
-                trees.append(file_tree(source, context_of(head)))
+                trees.append(file_tree(source, head.context))
                 headers.add(head.header)
                 if self._header:
                     self._header.expect(head, source.path)
         if (root := tree_over(trees)) and root.size:
             yield root, MapJob(self._command, shares_splits=len(headers) == 1), arrived
-
-    def _mark_records(self, source: Source, head: Head) -> None:
-        if head.delimiter:
-            quoting = {"delimiter": chr(head.delimiter), "quote": '"', "escape": '"'}
-            unused = {"comment": "", "names": [], "crlf": False, "pad": False, "drop": False}
-            layout = types.SimpleNamespace(**quoting, **unused, preamble=head.start)
-            source.mark_records(layout, quoting, self._run.attempt.cache, self._options.refresh)

@@ -71,7 +71,7 @@ class UnderKey(Keeping):
             report.explain(*(f"none are adopted: {why}" for why in self._command.identity.reasons))
         report.explain(*self._run.changes.reasons())
 
-    def prepare(self) -> None:
+    def _prepare(self) -> None:
         with self.errors():
             self.answers.catch_up()
             self.answers.describe(**self.keyed._asdict())

@@ -6,12 +6,12 @@ import os
 from refold._core import digest
 from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.output import own_paths
+from refold.engine.parts import Output
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Found, Selection, SubfolderError
-from refold.jobs.stream.output import Output
 from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import RECURSIVE, Settings
 from refold.options import Options, Tracing

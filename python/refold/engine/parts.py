@@ -1,4 +1,4 @@
-"""The output folder, which appears whole or not at all, and never replaces the user's files."""
+"""A folder of part files. It appears whole or not at all, and never replaces the user's files."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ class Output:
         ]:
             raise RefoldError(
                 f"the output folder {self._given} holds files that refold did not write: "
-                f"{text.some(others)}\nMove them, or name another -output."
+                f"{text.some(others)}\nMove them, or name another output."
             )
         return paths
 

@@ -2,19 +2,28 @@
 
 import csv
 import io
+import types
 from typing import NamedTuple
 
 from refold import _core, text
+from refold.cache.store import Cache
 from refold.errors import RefoldError
 from refold.inputs.pipes import Pipe
-from refold.inputs.source import Source, disguise_of
-from refold.jobs.map.request import Request
+from refold.inputs.source import Piece, Source, disguise_of
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _DELIMITERS = b",\t;|"
 _LONGEST = 16 << 20
 # Lines in which a header is looked for, to explain why the first one is none.
 _TITLE_LINES = 20
+
+
+class Field(NamedTuple):
+    """What `--field`, `--into` and `--json` say."""
+
+    name: str
+    into: str
+    json: bool
 
 
 class Head(NamedTuple):
@@ -28,6 +37,19 @@ class Head(NamedTuple):
     # Under `--field`, the header with the new column.
     output_header: bytes = b""
 
+    @property
+    def context(self) -> bytes:
+        """For the file's tree. `context_of` reads it."""
+        return b"%d %b" % (self.start, self.header)
+
+    def mark_records(self, source: Source, cache: Cache, refresh: bool) -> None:
+        """See to it that no split ends within quotes."""
+        if self.delimiter:
+            quoting = {"delimiter": chr(self.delimiter), "quote": '"', "escape": '"'}
+            unused = {"comment": "", "names": [], "crlf": False, "pad": False, "drop": False}
+            layout = types.SimpleNamespace(**quoting, **unused, preamble=self.start)
+            source.mark_records(layout, quoting, cache, refresh)
+
     def require_like(self, first: "Head", path: str, first_path: str) -> None:
         if self.header.rstrip(b"\r\n") != first.header.rstrip(b"\r\n"):
             theirs, ours = (text.excerpt(head.header) for head in (first, self))
@@ -37,23 +59,36 @@ class Head(NamedTuple):
             )
 
 
-def read_head(given: Source | Pipe, request: Request) -> Head | None:
-    """None for an input that holds nothing."""
-    if not (request.header or request.field):
+def context_of(piece: Piece) -> tuple[int, bytes]:
+    """The offset of the first record in its file, and the header."""
+    start, _, header = piece.context.partition(b" ")
+    return int(start), header
+
+
+def read_head(
+    given: Source | Pipe, has_header: bool, field: Field | None = None, above: int = 0
+) -> Head | None:
+    """None for an input that holds nothing. The lines `above` the header become part of it."""
+    if not (has_header or field):
         return Head(_core.Shape.lines(None))
     top = b""
     while True:
         more = given.read(len(top), max(len(top), 1 << 16))
         top += more
-        if head := _head(top, not more, given.path, request):
-            return head
+        *title, rest = top.split(b"\n", above)
+        if len(title) == above and (head := _head(rest, not more, given.path, field)):
+            if not above:
+                return head
+            end = len(top) - len(rest) + head.start
+            whole = top[:end].removeprefix(_BYTE_ORDER_MARK).removesuffix(b"\n") + b"\n"
+            return head._replace(start=end, line=head.line + above, header=whole)
         if not more:
             return None
         if len(top) > _LONGEST:
             raise RefoldError(f"the header of {given.path} does not end in {text.size(_LONGEST)}")
 
 
-def _head(top: bytes, is_all: bool, path: str, request: Request) -> Head | None:
+def _head(top: bytes, is_all: bool, path: str, field: Field | None) -> Head | None:
     if disguise := disguise_of(top[:4]):
         raise RefoldError(
             f"{path} seems to be {disguise}. With a header or fields it must be UTF-8."
@@ -62,8 +97,8 @@ def _head(top: bytes, is_all: bool, path: str, request: Request) -> Head | None:
     rest = top[mark:].lstrip(b"\r\n")
     if not rest.strip():
         return None
-    if request.field and request.into and rest.lstrip().startswith(b"{"):
-        return Head(_core.Shape.json_field(request.field, request.into, request.json), mark)
+    if field and rest.lstrip().startswith(b"{"):
+        return Head(_core.Shape.json_field(*field), mark)
 
     start, rest = len(top) - len(rest), rest + b"\n" * is_all
     candidates = []
@@ -77,14 +112,29 @@ def _head(top: bytes, is_all: bool, path: str, request: Request) -> Head | None:
         if is_all:
             raise RefoldError(f"{path}, line 1: a quote is not closed")
         return None
-    field = request.field
     delimiter, header, names = max(
-        candidates, key=lambda one: (bool(field and _places(field, one[2])), len(one[2]))
+        candidates, key=lambda one: (bool(field and _places(field.name, one[2])), len(one[2]))
     )
     end = min(start + len(header), len(top))
     line = 1 + top[:start].count(b"\n") + header.count(b"\n")
     head = Head(_core.Shape.lines(delimiter), end, line, header, delimiter)
-    return _with_field(head, names, rest, path, request) if field else head
+    return _with_field(head, names, rest, path, field) if field else head
+
+
+def title_lines(source: Source) -> int:
+    """How many lines seem to stand above the header: each a lone cell, over a wider table."""
+    lines = source.first_chunk()[: 1 << 16].decode(errors="replace").split("\n")[: 2 * _TITLE_LINES]
+    for delimiter in map(chr, _DELIMITERS):
+        rows = list(csv.reader((line.replace("\r", "") for line in lines), delimiter=delimiter))
+        filled = [sum(bool(cell.strip("\ufeff ")) for cell in row) for row in rows]
+        above = next((at for at, cells in enumerate(filled) if cells > 1), 0)
+        widths = [len(row) for row in rows[above:-1] if row]
+        is_table = len(widths) > 1 and len(set(widths)) == 1 and filled[above] >= widths[0] - 1
+        if is_table and any(filled[:above]):
+            return above
+        if not above and filled[0] > 1:
+            break
+    return 0
 
 
 def _names(header: bytes, delimiter: int, path: str) -> list[str]:
@@ -106,23 +156,19 @@ def _places(name: str, names: list[str]) -> list[int]:
     return exact or [at for at, other in enumerate(names) if other.strip(' "').casefold() == bare]
 
 
-def _with_field(head: Head, names: list[str], top: bytes, path: str, request: Request) -> Head:
-    assert request.field
-    assert request.into
+def _with_field(head: Head, names: list[str], top: bytes, path: str, field: Field) -> Head:
     assert head.delimiter
-    places = _places(request.field, names)
+    places = _places(field.name, names)
     if len(places) != 1:
-        raise RefoldError(_no_column(request.field, names, bool(places), top, path))
-    into = names.index(request.into) if request.into in names else len(names)
-    if request.into == request.field:
+        raise RefoldError(_no_column(field.name, names, bool(places), top, path))
+    into = names.index(field.into) if field.into in names else len(names)
+    if field.into == field.name:
         into = places[0]
-    shape = _core.Shape.csv_field(head.delimiter, len(names), places[0], into, request.json)
+    shape = _core.Shape.csv_field(head.delimiter, len(names), places[0], into, field.json)
     header = head.header
     if into == len(names):
         bare = header.rstrip(b"\r\n")
-        csv.writer(added := io.StringIO(), delimiter=chr(head.delimiter)).writerow(
-            ["", request.into]
-        )
+        csv.writer(added := io.StringIO(), delimiter=chr(head.delimiter)).writerow(["", field.into])
         name = added.getvalue().removesuffix("\r\n").encode(errors="surrogateescape")
         header = bare + name + header[len(bare) :]
     return head._replace(shape=shape, output_header=header)

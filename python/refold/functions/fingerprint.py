@@ -1,0 +1,248 @@
+"""A digest of a Python value, with the functions, classes, variables and packages that it reaches.
+
+It is a pickle that goes into a hash, less all that differs between processes or that no run can
+observe: the order of sets, which strings are one object, file names and line numbers. Each
+function, class and variable is a part with its own digest, so a run can say what changed.
+
+Invariant: it walks what `Copier` copies. Equal digests mean that a worker gets equal copies.
+"""
+
+import enum
+import functools
+import hashlib
+import sys
+import types
+import typing
+from collections import ChainMap, Counter, deque
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from refold._core import digest
+from refold.errors import UncopyableError
+from refold.functions import copying, origin, reach
+from refold.functions.reach import Binding
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, tuple})
+_NESTED = 0x10
+_CLASS_MACHINERY = frozenset(
+    {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+)
+_SEEDING = frozenset({"seed", "Random", "RandomState", "default_rng"})
+
+# By id, an object that has been met and what stands for it from then on.
+_Seen = MutableMapping[int, tuple[object, object]]
+
+
+class Fingerprint(NamedTuple):
+    digest: bytes
+    # By a label for the user, such as "the function clean".
+    parts: Mapping[str, str]
+    # Of the code alone, without any values.
+    outline: bytes
+    # Whether it seems to draw random numbers without a seed.
+    is_random: bool
+
+
+def fingerprint(value: object, label: str, copies_modules: bool) -> Fingerprint:
+    return _Walk(copies_modules).run(value, label)
+
+
+def changed_parts(before: Mapping[str, str] | None, now: Mapping[str, str]) -> list[str]:
+    return [label for label, part in now.items() if before and before.get(label, part) != part]
+
+
+def sketch(function: object) -> str:
+    """A digest of the user's code that it calls and the plain constants that it reads.
+
+    It is quick and cannot fail, whatever models and connections the function holds.
+    """
+    rules, found, seen = copying.Copier(_sink(len), True), [], set()
+    pending: list[Any] = [function, type(function)]
+    while pending:
+        if isinstance(value := pending.pop(), str | bytes | float):
+            found.append(_constant(value).encode())
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, FunctionType) and rules.is_copied(value):
+                found.append(_code_digest(value.__code__))
+                pending += [*(value.__defaults__ or ()), *(b.value for b in rules.bindings(value))]
+                pending += [
+                    one for cell in value.__closure__ or () for one in copying.contents(cell)
+                ]
+            elif isinstance(value, type) and rules.is_copied(value):
+                pending += vars(value).values()
+            elif isinstance(value, functools.partial):
+                pending += [value.func, *value.args, *value.keywords.values()]
+            elif isinstance(value, types.MethodType):
+                pending.append(value.__func__)
+    return digest(*found)[:16].hex()
+
+
+class _Walk:
+    def __init__(self, copies_modules: bool) -> None:
+        self.rules = copying.Copier(_sink(len), copies_modules)
+        self.seen: _Seen = {}
+        self.has_generator = False
+        self._parts: dict[str, str] = {}
+        self._pending: deque[tuple[str, Callable[[], object]]] = deque()
+        self._labels: dict[object, str] = {}
+        self._uses: Counter[str] = Counter()
+        self._codes: set[CodeType] = set()
+        self._named: set[str] = set()
+
+    def run(self, value: object, label: str) -> Fingerprint:
+        self._pending.append((label, lambda: value))
+        while self._pending:
+            label, describe = self._pending.popleft()
+            try:
+                self._parts[label] = _Hasher(self, label, self.seen).digest(describe()).hex()[:32]
+            except UncopyableError:
+                raise
+            except Exception as error:  # The user's own `__reduce__` may raise anything.
+                raise UncopyableError(f"{label} cannot be copied ({error})") from None
+        names = {name for code in self._codes for name in reach.names_in(code)}
+        return Fingerprint(
+            digest(ascii(sorted(self._parts.items())).encode()),
+            self._parts,
+            digest(ascii(sorted(self._named)).encode(), *sorted(map(_code_digest, self._codes))),
+            (self.has_generator or "random" in names) and not names & _SEEDING,
+        )
+
+    def part(self, key: object, label: str, describe: Callable[[], object]) -> str:
+        """The label of the part for `key`. It is hashed later, so chains of calls do not nest."""
+        if key not in self._labels:
+            self._uses[label] += 1
+            label += f" ({self._uses[label]})" * (self._uses[label] > 1)
+            self._labels[key] = label
+            self._pending.append((label, describe))
+        return self._labels[key]
+
+    def stand_in(self, value: Any) -> object:
+        """For a function, a class or a module. None if it goes by its name."""
+        if isinstance(value, ModuleType):
+            if type(value) is ModuleType and self.rules.is_copied_module(value.__name__):
+                everything = functools.partial(self._bound, reach.everything_in(vars(value)))
+                return self.part(id(value), f"the module {value.__name__}", everything)
+            self._note_version(value.__name__)
+        elif isinstance(value, BuiltinFunctionType) or not self.rules.is_copied(value):
+            self._note_version(module := value.__module__ or "")
+            if origin.is_own(module):
+                self._named.add(f"{module}.{value.__name__}")
+        elif isinstance(value, type):
+            label = f"the class {_qualified(value.__module__, value.__name__)}"
+            return self.part(id(value), label, lambda: _class(value))
+        else:
+            label = f"the function {_qualified(value.__module__, value.__name__)}"
+            label = "a lambda" if value.__name__ == "<lambda>" else label
+            return self.part(id(value), label, lambda: self._function(value))
+        return None
+
+    def _note_version(self, module: str) -> None:
+        if (top := module.partition(".")[0]) not in self._labels:
+            self._labels[top] = top
+            if not origin.is_own(top) and (version := origin.version(top)):
+                self._parts[f"the version of {top}"] = version
+
+    def _function(self, function: FunctionType) -> object:
+        code, fields = function.__code__, copying.fields_of(function)
+        del fields["__module__"], fields["__qualname__"]
+        if home := copying.installed_module(function.__globals__):
+            fields["module"] = home
+        else:
+            self._codes.add(code)
+        cells = [
+            self.part(id(cell), f"the variable {name}", functools.partial(copying.contents, cell))
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ]
+        # A relative import in the function starts from there.
+        package = function.__globals__.get("__package__") or None
+        return code, fields, cells, package, self._bound(self.rules.bindings(function))
+
+    def _bound(self, bindings: Iterable[Binding]) -> list[tuple[str, str]]:
+        return [(binding.name, self._binding(*binding)) for binding in bindings]
+
+    def _binding(self, namespace: reach.Namespace, name: str, value: Any, is_partial: bool) -> str:
+        if is_partial:
+            return str(value.__name__)
+        label = f"the variable {_qualified(namespace.get('__name__'), name)}"
+        return self.part((id(namespace), name), label, lambda: value)
+
+
+class _Hasher(copying.Copier):
+    def __init__(self, walk: _Walk, label: str, seen: _Seen) -> None:
+        self._hash = hashlib.sha256()
+        super().__init__(_sink(self._hash.update), walk.rules.copies_modules)
+        self.is_copied_module = walk.rules.is_copied_module
+        # Pickle's own memo would show which equal strings are one object.
+        self.fast = True
+        self._walk, self._label, self._seen, self._count = walk, label, seen, 0
+
+    def digest(self, value: object) -> bytes:
+        self.dump(value)
+        return self._hash.digest()
+
+    def persistent_id(self, value: Any) -> object:
+        kind = type(value)
+        if kind in _ATOMS:
+            return None
+        if known := self._seen.get(id(value)):
+            return known[1]
+        if kind is CodeType:
+            return _code_digest(value)
+        if kind in (FunctionType, BuiltinFunctionType) or issubclass(kind, type | ModuleType):
+            if label := self._walk.stand_in(value):
+                self._walk.seen[id(value)] = value, label
+            return label
+        if kind is typing.TypeVar:
+            return "type variable", value.__name__
+        self._count += 1
+        self._seen[id(value)] = value, (self._label, self._count)
+        if issubclass(kind, set | frozenset):
+            return kind, self._members(value), getattr(value, "__dict__", None)
+        self._walk.has_generator |= bool(copying.shared_generator(value))
+        return None
+
+    def _members(self, members: Iterable[object]) -> tuple[object, ...]:
+        if {*map(type, members)} in ({str}, {int}, {bytes}):
+            return "sorted", *sorted(members)  # type: ignore[type-var]
+        # No member may see what another has met, since their order is that of the hash seed.
+        label = f"{self._label} {self._count}"
+        hashers = ((_Hasher(self._walk, label, ChainMap({}, self._seen)), one) for one in members)
+        return "hashed", *sorted(hasher.digest(one) for hasher, one in hashers)
+
+
+def _sink(write: Callable[[bytes], object]) -> Any:
+    return types.SimpleNamespace(write=write)
+
+
+def _qualified(module: object, name: str) -> str:
+    is_main = module == "__main__" or module not in sys.modules
+    return name if is_main else f"{module}.{name}"
+
+
+def _class(cls: type) -> object:
+    fields = {name: value for name, value in vars(cls).items() if name not in _CLASS_MACHINERY}
+    # Looking at a class's annotations gives it empty ones.
+    if not fields.get("__annotations__"):
+        fields.pop("__annotations__", None)
+    members = [vars(one) for one in cls.__members__.values()] if issubclass(cls, enum.Enum) else []
+    return type(cls), cls.__bases__, tuple(fields.items()), members
+
+
+@functools.lru_cache(maxsize=4096)
+def _code_digest(code: CodeType) -> bytes:
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    rest = counts, names, code.co_flags & ~_NESTED, _constant(code.co_consts)
+    return digest(code.co_code, code.co_exceptiontable, ascii(rest).encode())
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return f"<{_code_digest(value).hex()}>"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_constant, value))})"
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(_constant, value)))}}}"
+    return hex(value) if type(value) is int else ascii(value)

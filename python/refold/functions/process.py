@@ -1,0 +1,151 @@
+"""The driver's end of one worker: its calls, and the files that it has used."""
+
+import contextlib
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.errors import RefoldError
+from refold.functions import origin, worker
+from refold.functions.parcel import Parcel
+from refold.identity.accesses import IMPORTED, Access
+from refold.identity.process import Launcher, ending, resize
+
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; from refold.functions.worker import serve; serve()"
+)
+_STANDARD_ERROR = 2
+
+
+class DiedError(Exception):
+    """The message says how."""
+
+
+class _Request(pickle.Pickler):
+    """Gathers the parcels that the worker may ask for."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=5)
+        self.parcels: dict[bytes, Parcel] = {}
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Parcel):
+            self._add([value])
+        return NotImplemented
+
+    def _add(self, parcels: Iterable[Parcel]) -> None:
+        for parcel in parcels:
+            if parcel.name not in self.parcels:
+                self.parcels[parcel.name] = parcel
+                self._add(parcel.needs)
+
+
+class Process:
+    """What it touches below `own` is refold's business."""
+
+    def __init__(self, launcher: Launcher, environment: Mapping[str, str], own: str) -> None:
+        path = search_path()
+        argv = [sys.executable, "-P", "-c", _START, *path]
+        try:
+            self._started = launcher.start(argv, environment, None, _STANDARD_ERROR)
+        except OSError as error:
+            raise RefoldError(f"cannot start {sys.executable}: {error.strerror}") from None
+        requests, replies = self._started.pipes()
+        resize(requests, _core.PIPE_SIZE)
+        self._requests: Any = io.BufferedWriter(requests)
+        self._replies: Any = io.BufferedReader(replies)
+        self._own = os.path.join(own, "")
+        self._searched = set(map(os.path.realpath, path))
+        # The folders that Python listed as it started. None until it has.
+        self._listed_at_start: set[str] | None = None
+        self._sources: set[str] = set()
+        # None once something has gone unseen.
+        self._log: list[Access] | None = []
+        self._told: dict[bytes, int] = {}
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self._started.process as process:
+            process.kill()
+            self._replies.close()
+            self._requests.close()
+
+    def call(
+        self,
+        task: Callable[..., object],
+        arguments: Sequence[object],
+        more: Callable[[bytes], bytes],
+    ) -> tuple[bool, Any]:
+        """Whether it ended well, and its value or its failure. `more` gives unlisted parcels."""
+        (request := _Request(file := io.BytesIO())).dump((task, arguments))
+        message = file.getvalue()
+        while True:
+            kind, value, sources = self._exchange(message)
+            if kind != worker.FETCH:
+                self._take_accesses(sources)
+                return kind == worker.DONE, value
+            message = request.parcels[value].read() if value in request.parcels else more(value)
+
+    def _exchange(self, message: bytes) -> Any:
+        try:
+            if self._listed_at_start is None:
+                self._await_start()
+            worker.send(message, self._requests)
+            return pickle.load(self._replies)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise DiedError(ending(self._started.process.wait())) from None
+
+    def _await_start(self) -> None:
+        if worker.READY[1:] not in self._replies:
+            raise EOFError
+        seen = self._started.accesses(only_recent=True) or ()
+        self._listed_at_start = {access.path for access in seen if access.uses & _core.LISTED}
+
+    def _take_accesses(self, sources: Sequence[str]) -> None:
+        seen = self._started.accesses(only_recent=True)
+        if not self._started.tracer:
+            seen = [Access(p, _core.READ, Stamp.if_any(p)) for p in {*sources} - self._sources]
+        self._sources.update(sources)
+        if seen is None or self._log is None:
+            self._log = None
+        else:
+            self._log += (self._as_meant(one) for one in seen if not one.path.startswith(self._own))
+
+    def _as_meant(self, access: Access) -> Access:
+        path, uses, _ = access
+        if path in (self._listed_at_start or ()):
+            uses &= ~_core.LISTED
+        if path in self._searched:
+            uses &= ~_core.SEARCHED
+        return access._replace(uses=uses | IMPORTED * (path in self._sources))
+
+    def news_for(self, identity: bytes) -> Sequence[Access] | None:
+        """A worker may open a file in one task and use it in the next, so each identity is told
+        of all that it has ever used."""
+        if self._log is None:
+            return None
+        start, self._told[identity] = self._told.get(identity, 0), len(self._log)
+        return self._log[start:]
+
+    def has_used_data(self) -> bool:
+        """Whether it has read or written a file that is neither code nor part of the system."""
+        opened = _core.READ | _core.WRITTEN
+        return self._log is None or any(
+            uses & opened and not uses & IMPORTED and not _is_of_the_system(path)
+            for path, uses, _ in self._log
+            if not os.path.isdir(path)
+        )
+
+
+def _is_of_the_system(path: str) -> bool:
+    return origin.is_installed(path) or path.startswith(
+        ("/usr/", "/lib", "/etc/", sys.base_prefix + "/lib/")
+    )
+
+
+def search_path() -> list[str]:
+    return [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]

@@ -1,0 +1,99 @@
+"""What a function's code can reach beyond its arguments, read from its bytecode.
+
+Where that cannot be told, as when a module is passed around, all of the module counts.
+"""
+
+import dis
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+Namespace = dict[str, Any]
+
+_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL"}
+_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
+# Each copy of a module gets its own.
+_MACHINERY = {"__builtins__", "__cached__", "__loader__", "__spec__", "__warningregistry__"}
+
+
+class Binding(NamedTuple):
+    namespace: Namespace
+    name: str
+    value: Any
+    # The value is a module, of which only those names are used that other bindings give.
+    is_partial: bool = False
+
+
+def bindings(
+    function: FunctionType, is_copied: Callable[[str], bool], follows_globals: bool
+) -> list[Binding]:
+    """With `follows_globals`, a call of `globals()` reaches them all."""
+    chains, home = _chains(function.__code__), function.__globals__
+    found = everything_in(home) if follows_globals and ("globals",) in chains else []
+    if "argv" in names_in(function.__code__):
+        found.append(Binding(vars(sys), "argv", sys.argv))
+    for chain in chains:
+        namespace = home
+        for name, following in zip(chain, [*chain[1:], None], strict=True):
+            if name not in namespace or name in _MACHINERY:
+                break
+            value = namespace[name]
+            is_module = type(value) is ModuleType and is_copied(value.__name__)
+            is_partial = is_module and following in vars(value)
+            found.append(Binding(namespace, name, value, is_partial))
+            if not is_partial:
+                break
+            namespace = vars(value)
+    return list({(id(one.namespace), one.name, one.is_partial): one for one in found}.values())
+
+
+def everything_in(namespace: Namespace) -> list[Binding]:
+    left_out = {*_MACHINERY, "__file__", "__path__"}
+    return [Binding(namespace, n, v) for n, v in list(namespace.items()) if n not in left_out]
+
+
+def submodules(module: ModuleType, code: CodeType) -> Iterator[str]:
+    """Those that the code may take from `module` as attributes, which an import has put there."""
+    for name in names_in(code):
+        if (full := f"{module.__name__}.{name}") in sys.modules and name in vars(module):
+            yield full
+            if sys.modules[full].__name__ == full:
+                yield from submodules(sys.modules[full], code)
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Those of its globals, attributes, imports and free variables."""
+    dotted = (name for one in _nested(code) for name in (*one.co_names, *one.co_freevars))
+    return frozenset(part for name in dotted for part in name.split("."))
+
+
+@functools.lru_cache(maxsize=4096)
+def _chains(code: CodeType) -> list[tuple[str, ...]]:
+    """Each global that it loads, with the attributes that it then takes in a row."""
+    chains: list[list[str]] = []
+    # pandas' `query` looks up `@name` among its caller's variables.
+    named = re.compile(r"\w+" if {"eval", "exec"} & names_in(code) else r"@(\w+)")
+    for one in _nested(code):
+        is_open = False
+        for instruction in dis.get_instructions(one):
+            if instruction.opname in _GLOBAL:
+                chains.append([instruction.argval])
+                is_open = True
+            elif is_open and instruction.opname in _ATTRIBUTE:
+                chains[-1].append(instruction.argval)
+            elif instruction.opname != "EXTENDED_ARG":
+                is_open = False
+        texts = (constant for constant in one.co_consts if isinstance(constant, str))
+        chains += ([name] for text in texts for name in named.findall(text))
+    return sorted(set(map(tuple, chains)))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,146 @@
+"""Runs Python tasks in worker processes, under the tracer, and gives them their identities.
+
+Workers are started afresh and never forked: the caller may have threads, and a forked worker
+would have read its files before the tracer could see it.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from refold import _core
+from refold.engine.attempts import Attempt
+from refold.errors import RefoldError
+from refold.executors.local import LocalExecutor, available_cores
+from refold.functions import failure, values
+from refold.functions.process import DiedError, Process, search_path
+from refold.functions.shipment import ship
+from refold.identity.accesses import Access
+from refold.identity.command import Commands
+from refold.identity.process import NO_BYTECODE, Launcher
+from refold.identity.traced import TracedIdentity
+from refold.options import Tracing
+
+T = TypeVar("T")
+
+# Libraries that would each start a thread for every core, in every worker.
+_THREADS = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
+
+
+class Listener(Protocol):
+    """It is told what a task has touched. A `TracedIdentity` is one."""
+
+    @property
+    def digest(self) -> bytes: ...
+
+    def note(self, seen: Sequence[Access] | None) -> None: ...
+
+    def note_failure(self, seen: Sequence[Access] | None) -> None: ...
+
+
+class Workers:
+    """They start when a task needs one. `own` are the real paths of what the run writes."""
+
+    def __init__(
+        self, tracing: Tracing, own: Collection[str], attempt: Attempt, copies_modules: bool
+    ) -> None:
+        self.commands = Commands(tracing, own, attempt)
+        self.surroundings = surroundings()
+        self._cache, self._copies_modules = attempt.cache, copies_modules
+        threads = max(1, available_cores() // (attempt.options.jobs or available_cores()))
+        # Partitions go by the hash of a key, and results may hold the order of a set.
+        self._environment = {**dict.fromkeys(_THREADS, str(threads)), **os.environ, **NO_BYTECODE}
+        self._environment["PYTHONHASHSEED"] = "0"
+        self._launcher: Launcher | None = None
+        self._idle: list[Process] = []
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def identity(self, role: str, code: object) -> TracedIdentity:
+        """`code` is made of fingerprints."""
+        path = [self.commands.files.portable(folder) for folder in search_path()]
+        return self.commands.identity(role, [], (code, sys.version, _core.VERSION, path), ())
+
+    def call(
+        self,
+        identity: Listener | None,
+        subject: Callable[[], str],
+        task: Callable[..., T],
+        *arguments: object,
+    ) -> T:
+        """`task` is a function of refold's. `subject` follows "this was raised"."""
+        process = self._take()
+        try:
+            value: T = self._call(process, identity, subject, task, arguments)
+        except BaseException:
+            process.close()
+            raise
+        with self._lock:
+            self._idle.append(process)
+        return value
+
+    def _call(
+        self,
+        process: Process,
+        identity: Listener | None,
+        subject: Callable[[], str],
+        task: Callable[..., object],
+        arguments: Sequence[object],
+    ) -> Any:
+        try:
+            is_done, value = process.call(task, arguments, self._class)
+        except DiedError as error:
+            raise RefoldError(f"a worker {error} {subject()}") from None
+        if identity:
+            seen = process.news_for(identity.digest)
+            (identity.note if is_done else identity.note_failure)(seen)
+        if not is_done:
+            pickled, chain = value
+            raise failure.from_worker(pickled, chain, subject())
+        return value
+
+    def _take(self) -> Process:
+        with self._lock:
+            if self._is_closed:
+                raise RefoldError("the run was stopped")
+            if self._idle:
+                return self._idle.pop()
+            self._launcher = self._launcher or Launcher(self.commands.traced)
+            return Process(self._launcher, self._environment, self._cache.root)
+
+    def _class(self, name: bytes) -> bytes:
+        if name not in values.CLASSES:
+            raise RefoldError("a stored result names a class that this run lacks. Refresh it.")
+        return ship(values.CLASSES[name], "a class", self._copies_modules).read()
+
+    def retire_used(self) -> None:
+        """Stop those that have used data files, which later identities would depend on too."""
+        for process in [process for process in self._idle if process.has_used_data()]:
+            self._idle.remove(process)
+            process.close()
+
+    @contextlib.contextmanager
+    def serving(self, executor: LocalExecutor) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.close(executor)
+
+    def close(self, executor: LocalExecutor) -> None:
+        """The workers are killed first, so that the executor's tasks end at once."""
+        with self._lock:
+            self._is_closed = True
+            if self._launcher:
+                self._launcher.close()
+        executor.close()
+        while self._idle:
+            self._idle.pop().close()
+        self.commands.warn_of_written()
+
+
+def surroundings() -> object:
+    """What a worker takes over from this process as it starts."""
+    return os.getcwd(), list(sys.path), dict(os.environ)

@@ -1,0 +1,1 @@
+"""`refold.fold`: a map and a merge in Python, over files."""

@@ -1,0 +1,49 @@
+"""From a fold's files to their tree, and from a split to the bytes that `map` gets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refold import text
+from refold.engine.attempts import Attempt
+from refold.errors import RefoldError
+from refold.inputs.head import context_of, read_head, title_lines
+from refold.inputs.source import Piece, Source
+from refold.inputs.tree import Node, file_tree, tree_over
+
+
+class Input(NamedTuple):
+    # None if there is nothing to read.
+    root: Node | None
+    files: Sequence[Node]
+    shares_splits: bool
+
+
+def input_of(sources: Sequence[Source], header: bool | int, attempt: Attempt) -> Input:
+    trees, headers = [], set()
+    for source in sources:
+        if source.size and (head := read_head(source, bool(header), above=max(0, header - 1))):
+            if header is True and (above := title_lines(source)):
+                raise RefoldError(
+                    f"the header of {source.path} seems to have {text.counted(above, 'line')} "
+                    f"above it.\nheader={above + 1} starts each split with all of them, which map "
+                    "must then skip. header=1 takes the first line for the header."
+                )
+            head.mark_records(source, attempt.cache, attempt.options.refresh)
+            trees.append(file_tree(source, head.context))
+            headers.add(head.header)
+        elif source.size and header > 1:
+            raise RefoldError(f"{source.path} has no header in line {header}")
+    # A last line without an end would run into the next file's first.
+    is_joinable = len(headers) == 1 and not any(one.ends_in_mid_line() for one in sources)
+    return Input(tree_over(trees), trees, is_joinable)
+
+
+def data_of(split: Sequence[Piece]) -> bytes:
+    bodies = [piece.read()[max(0, context_of(piece)[0] - piece.offset) :] for piece in split]
+    header = context_of(split[0])[1] if split else b""
+    return b"".join([header, *bodies] if header else bodies)
+
+
+def subject_of(split: Sequence[Piece]) -> str:
+    described = text.some([piece.describe() for piece in split], most=10)
+    return f"by map on {described or 'an input that holds nothing'}"

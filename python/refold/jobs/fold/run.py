@@ -1,0 +1,144 @@
+"""One call of `refold.fold`."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from refold import text
+from refold._core import digest
+from refold.engine import check, sizing
+from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.report import Report
+from refold.engine.run import Run
+from refold.errors import UncopyableError
+from refold.executors.local import LocalExecutor
+from refold.functions import compare, failure, merger, values
+from refold.functions.fingerprint import changed_parts
+from refold.functions.merging import merged
+from refold.functions.shipment import Shipment, ship
+from refold.functions.workers import Workers
+from refold.inputs.paths import Found
+from refold.inputs.source import Piece
+from refold.jobs.fold.input import Input, data_of, input_of, subject_of
+from refold.jobs.fold.job import FoldJob
+from refold.options import Options, Tracing
+
+_CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
+# Below this size, workers are started only as tasks need them.
+_WORTH_ALL_WORKERS = 1 << 20
+
+
+class Request(NamedTuple):
+    patterns: tuple[str, ...]
+    map: Callable[[bytes], Any]
+    merge: Callable[[Any, Any], Any]
+    header: bool | int
+    tracing: Tracing
+
+
+def run_fold(request: Request, options: Options, report: Report) -> Any:
+    with failure.as_raised():
+        return attempt_until_done(_Fold(request).attempt, options, report)
+
+
+class _Fold:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._shipped: list[Shipment] = []
+        # If set, why the functions cannot leave this process.
+        self._obstacle: str | None = None
+        self._sizes: Mapping[str, int] = {}
+        try:
+            self._shipped = [ship(request.map, "map", True), ship(request.merge, "merge", True)]
+        except UncopyableError as error:
+            self._obstacle = str(error)
+        self._parts = {
+            f"{label}{' in merge' * at}": part
+            for at, shipment in enumerate(self._shipped)
+            for label, part in shipment.fingerprint.parts.items()
+        }
+
+    def attempt(self, attempt: Attempt) -> Any:
+        request, report, own = self._request, attempt.report, (attempt.cache.own_folder(),)
+        files = [one for each in request.patterns for one in report.watched.select_flat(each, own)]
+        if not files:
+            report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
+        self._sizes = {}
+        value = self._compute(files, attempt)
+        if attempt.options.check and not attempt.options.dry_run:
+            with check.from_scratch(attempt) as fresh:
+                compare.require_same(value, self._compute(files, fresh), "the value", _CAUSES)
+            report.notes.append(check.PASSED)
+        return value
+
+    def _name(self) -> bytes:
+        """A script may fold the same files several times, and lambdas all have one name."""
+        function = getattr(self._request.map, "__qualname__", "")
+        code = self._parts.get("a lambda") if function.endswith("<lambda>") else None
+        return digest(
+            b"fold", ascii((os.getcwd(), self._request.patterns, function, code)).encode()
+        )
+
+    def _compute(self, files: Sequence[Found], attempt: Attempt) -> Any:
+        with contextlib.closing(LocalExecutor(attempt.options.jobs)) as executor:
+            run = Run(self._name(), attempt, executor)
+            sources = run.scan(files, self._sizes)
+            self._sizes = {source.path: source.size for source in sources}
+            given = input_of(sources, self._request.header, attempt)
+            paths = None
+            if given.root and not self._obstacle:
+                try:
+                    paths = self._in_workers(given, run, executor)
+                except UncopyableError as error:
+                    self._obstacle = str(error)
+            if paths is None:
+                paths = self._in_this_process(given, attempt)
+            if attempt.options.dry_run:
+                return None
+            run.commit()
+        with failure.blaming(lambda: merger.SUBJECT):
+            return merged(self._request.merge, paths)
+
+    def _in_workers(self, given: Input, run: Run, executor: LocalExecutor) -> list[str]:
+        attempt, (map, merge) = run.attempt, self._shipped
+        workers = Workers(self._request.tracing, (attempt.cache.own_folder(),), attempt, True)
+        with workers.serving(executor):
+            job = FoldJob(map, merge, workers, attempt.cache.scratch, given.shares_splits)
+            if code := changed_parts(run.recall("parts"), self._parts):
+                job.identity.reasons = []
+            run.remember("parts", self._parts)
+            if job.identity.is_new and not attempt.options.dry_run:
+                # Otherwise the first split would be timed with the imports, and all be too large.
+                is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
+                run.each([job.start_up] * (run.workers if is_large else 1))
+            results = run.evaluate(given.root, job, why=run.changes._replace(code=code))
+            if not run.is_same(job.merger.identity, "merge") and not (run.is_first or code):
+                attempt.report.explain(*job.merger.identity.reasons)
+            job.merger.identity.confirm()
+            if not attempt.options.dry_run:
+                job.merger.identity.save()
+        return [result.path for result in results]
+
+    def _in_this_process(self, given: Input, attempt: Attempt) -> list[str]:
+        options, report = attempt.options, attempt.report
+        limit = options.split_size or sizing.guess(report.input_bytes).limit
+        splits: list[Sequence[Piece]]
+        splits = [node.pieces() for file in given.files for node in file.splits(limit)] or [()]
+        if self._obstacle:
+            report.incremental, report.split_limit = False, limit
+            report.explain(self._obstacle)
+            report.warn(f"{self._obstacle}, so map runs on one core, and nothing is reused")
+        if options.dry_run:
+            report.foresee(len(splits), report.input_bytes, None)
+            return []
+        paths = [attempt.cache.scratch.new_path() for _ in splits]
+        for split, path in zip(splits, paths, strict=True):
+            data, size = data_of(split), sum(piece.size for piece in split)
+            with failure.blaming(functools.partial(subject_of, split)):
+                stored = values.dumps(self._request.map(data))
+            with open(path, "wb") as file:
+                file.write(stored)
+            report.count_task(size, size)
+        return paths

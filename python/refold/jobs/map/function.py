@@ -1,0 +1,74 @@
+"""The Python function of `refold.map`: its identity, and where it is called.
+
+Without a key it runs in traced workers. Under a key its identity does not matter, so it runs in
+this process, where it can use the clients and models that the caller has loaded.
+"""
+
+import os
+import pickle
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from refold.cache.answers import Pending
+from refold.engine.attempts import Attempt
+from refold.functions import failure
+from refold.functions.shipment import Shipment, ship
+from refold.functions.workers import Workers
+from refold.identity.accesses import Access
+from refold.jobs.map import task
+from refold.jobs.map.keeping import Keeping
+from refold.jobs.map.request import Request
+
+
+class Batch(NamedTuple):
+    # Where its first item stands among all.
+    position: int
+    items: Sequence[object]
+
+    def subject(self) -> str:
+        first = reprlib.repr(self.items[0])
+        return f"on a batch of {len(self.items):,} that starts with item {self.position:,}, {first}"
+
+
+class Function:
+    would_keep = "key= would keep them."
+
+    def __init__(
+        self,
+        function: Callable[[list[Any]], Any],
+        shipment: Shipment | None,
+        request: Request,
+        workers: Workers,
+        attempt: Attempt,
+    ) -> None:
+        self.request, self.commands, self.is_steady = request, workers.commands, True
+        self.identity = workers.identity("function", shipment.name if shipment else os.urandom(16))
+        if not request.key:
+            self.identity.claim()
+        self._function, self._workers = function, workers
+        self._shipment = None if request.key or attempt.unstable else shipment
+        self.is_here = not self._shipment
+
+    def answer(self, batch: Batch, keeping: Keeping, pending: Pending | None) -> list[Any]:
+        if not self._shipment:
+            with failure.blaming(batch.subject):
+                return task.answers_to(self._function, batch.items)
+        listener = _Listener(self.identity.digest, keeping, pending)
+        arguments = self._shipment, ship(batch.items, "an item", True)
+        answers = self._workers.call(listener, batch.subject, task.answer_batch, *arguments)
+        with failure.blaming(batch.subject):
+            return list(pickle.loads(answers))
+
+
+class _Listener(NamedTuple):
+    digest: bytes
+    keeping: Keeping
+    pending: Pending | None
+
+    def note(self, seen: Sequence[Access] | None) -> None:
+        if self.pending:
+            self.keeping.note(seen, self.pending, is_final=True)
+
+    def note_failure(self, seen: Sequence[Access] | None) -> None:
+        pass

@@ -1,0 +1,208 @@
+"""One call of `refold.map`: each distinct item that has no stored answer gets one."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from refold import text
+from refold._core import digest
+from refold.cache.answers import Pending
+from refold.engine import check
+from refold.engine.attempts import Attempt, attempt_until_done
+from refold.engine.report import Report
+from refold.engine.run import Run
+from refold.errors import RefoldError, TooManyNewError, UncopyableError
+from refold.executors.local import LocalExecutor
+from refold.functions import compare, failure
+from refold.functions.fingerprint import changed_parts, sketch
+from refold.functions.shipment import Shipment, ship
+from refold.functions.workers import Workers
+from refold.jobs.map import items
+from refold.jobs.map.function import Batch, Function
+from refold.jobs.map.keeping import Keeping, Pace
+from refold.jobs.map.request import Request
+from refold.jobs.map.under_key import UnderKey
+from refold.keys.folders import Keyed, keys_folder
+from refold.options import Options, Tracing
+
+# What stands for the command in a key's description.
+COMMAND = ("refold.map",)
+
+
+class Call(NamedTuple):
+    items: Sequence[object]
+    function: Callable[[list[Any]], Any]
+    batch_size: int
+    request: Request
+    tracing: Tracing
+
+
+def run_over_items(call: Call, options: Options, report: Report) -> list[Any] | None:
+    questions = [items.question_of(item) for item in call.items]
+
+    def work(attempt: Attempt) -> list[Any] | None:
+        key, shipment = call.request.key, None
+        try:
+            # A key that is in use adopts nothing, and hashing a loaded model takes time.
+            if not (key and os.path.exists(Keyed(key, COMMAND).folder)):
+                shipment = ship(call.function, "the function", True)
+            return _attempt(call, questions, shipment, attempt)
+        except UncopyableError as error:
+            unstable = attempt.unstable if key else str(error)
+            return _attempt(call, questions, None, attempt._replace(unstable=unstable))
+
+    with failure.as_raised():
+        return attempt_until_done(work, options, report)
+
+
+def _attempt(
+    call: Call, questions: Sequence[bytes], shipment: Shipment | None, attempt: Attempt
+) -> list[Any] | None:
+    request, named = call.request, getattr(call.function, "__qualname__", "")
+    workers = Workers(call.tracing, (attempt.cache.own_folder(), keys_folder()), attempt, True)
+    function = Function(call.function, shipment, request, workers, attempt)
+    executor = LocalExecutor(attempt.options.jobs or (1 if function.is_here else None))
+    run = Run(
+        digest(b"items", ascii((os.getcwd(), named, request.key)).encode()), attempt, executor
+    )
+    if shipment:
+        if code := changed_parts(run.recall("parts"), shipment.fingerprint.parts):
+            function.identity.reasons = [f"{text.some(code)} changed"]
+        run.remember("parts", shipment.fingerprint.parts)
+    keeping = (UnderKey if request.key else Keeping)(function, b"", run)
+    with contextlib.closing(keeping.answers):
+        asking = _Asking(call, questions, function, keeping, run)
+        with asking.keeping_open(), workers.serving(executor):
+            answers = asking.answers()
+    if answers is not None:
+        run.commit()
+    return answers
+
+
+class _Asking:
+    def __init__(
+        self, call: Call, questions: Sequence[bytes], function: Function, keeping: Keeping, run: Run
+    ) -> None:
+        self._call, self._questions = call, questions
+        self._function, self._keeping, self._run = function, keeping, run
+        self._options, self._report = run.attempt.options, run.attempt.report
+        self._closing = contextlib.ExitStack()
+        self._lock = threading.Lock()
+        self._pace = Pace()
+        # Where each distinct item first stands.
+        self._first: dict[bytes, int] = {}
+        for position, question in enumerate(questions):
+            self._first.setdefault(question, position)
+
+    def keeping_open(self) -> contextlib.ExitStack:
+        """Until it closes, a batch that was under way when the run was stopped is still kept."""
+        self._closing.callback(lambda: self._keeping.finish(self._pace, is_whole=False))
+        return self._closing
+
+    def answers(self) -> list[Any] | None:
+        report, keeping, most = self._report, self._keeping, self._call.request.max_new
+        report.input_lines, report.input_bytes = len(self._questions), _size(self._questions)
+        self._warn_of_edits()
+        if new := self._new():
+            keeping.explain()
+        count = len(new) + len(self._first) * self._options.check
+        if self._options.dry_run:
+            report.would_send_lines = count
+            report.foresee(0, _size(new), keeping.pace.seconds_for(count) if count else 0.0)
+            return None
+        if most is not None and count > most:
+            because = "".join(f"\n  because {reason}" for reason in report.reasons)
+            raise TooManyNewError(
+                f"{text.counted(count, 'item')} would be sent, and max_new is {most:,}. "
+                f"The function was not called.{because}"
+            )
+        if new:
+            self._ask()
+            report.explain(f"{text.counted(report.sent_lines, 'item')} had no stored answer")
+        pace = max(keeping.pace, self._pace)
+        report.seconds_from_scratch = (pace.seconds_for(len(self._first)) or 0) / self._run.workers
+        answers = [self._stored(question) for question in self._questions]
+        if self._options.check:
+            self._check(answers)
+        return answers
+
+    def _warn_of_edits(self) -> None:
+        key, first = self._call.request.key, self._keeping.answers.about.get("code")
+        self._code = sketch(self._call.function) if key else None
+        if first not in (None, self._code) and not self._options.refresh:
+            self._code = first
+            self._report.warn(
+                f"the function changed since the key {key} was first used. Its answers are reused "
+                "all the same; a new key computes them again."
+            )
+
+    def _new(self) -> list[bytes]:
+        stored = self._keeping.answers.index.get
+        return [question for question in self._first if stored(question) is None]
+
+    def _stored(self, question: bytes) -> Any:
+        if (answer := self._keeping.answers.index.get(question)) is None:
+            raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
+        with failure.blaming(lambda: f"as the answer to item {self._first[question]:,} was read"):
+            return items.value_of(answer)
+
+    def _ask(self) -> None:
+        keeping = self._keeping
+        keeping.take(self._closing.enter_context(keeping.turn()))
+        with keeping.errors():
+            if self._code:
+                keeping.answers.describe(code=self._code)
+            pending = self._closing.enter_context(contextlib.closing(keeping.answers.begin()))
+        self._each_batch(self._new(), self._call.batch_size, functools.partial(self._keep, pending))
+
+    def _each_batch(
+        self, questions: Sequence[bytes], size: int, work: Callable[[Sequence[bytes]], None]
+    ) -> None:
+        starts = range(0, len(questions), size)
+        tasks = [functools.partial(work, questions[start : start + size]) for start in starts]
+        if self._function.is_here and self._run.workers == 1:
+            # On the caller's own thread, where Ctrl-C reaches it.
+            for task in tasks:
+                task()
+        else:
+            self._run.each(tasks)
+
+    def _answer(self, questions: Sequence[bytes], pending: Pending | None) -> list[Any]:
+        given = [self._call.items[self._first[question]] for question in questions]
+        start = time.perf_counter()
+        answers = self._function.answer(
+            Batch(self._first[questions[0]], given), self._keeping, pending
+        )
+        with self._lock:
+            lines, seconds = self._pace
+            self._pace = Pace(lines + len(given), seconds + time.perf_counter() - start)
+            self._report.sent_lines += len(given)
+            self._report.count_task(0, _size(questions))
+        return answers
+
+    def _keep(self, pending: Pending, questions: Sequence[bytes]) -> None:
+        answers = self._answer(questions, pending)
+        with failure.blaming(lambda: "as an answer was stored. Return plain data"):
+            lines = [items.answer_of(answer) for answer in answers]
+        with self._lock, self._keeping.errors():
+            pending.add(questions, lines)
+
+    def _check(self, answers: Sequence[object]) -> None:
+        def compare_batch(questions: Sequence[bytes]) -> None:
+            for question, fresh in zip(questions, self._answer(questions, None), strict=True):
+                at = self._first[question]
+                name = f"the answer to item {at:,}"
+                compare.require_same(answers[at], fresh, name, "the other items of a batch")
+
+        self._each_batch(
+            [*reversed(self._first)], -(-2 * self._call.batch_size // 3), compare_batch
+        )
+        self._report.notes.append(check.PASSED)
+
+
+def _size(questions: Sequence[bytes]) -> int:
+    return sum(map(len, questions)) + len(questions)
