@@ -3,23 +3,21 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from refold import keywords
 from refold.engine.figures import Figures, Unwatched
 from refold.engine.report import Report
 from refold.errors import UsageError
-from refold.options import Options, Tracing
+from refold.keywords import Path, Paths
 
 if TYPE_CHECKING:
     import duckdb
 
 T = TypeVar("T")
-Path: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = Path | Iterable[Path]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +51,7 @@ def sql(
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = _options(cache_dir, jobs, flags, split_size)
+    options = keywords.options(cache_dir, jobs, flags, split_size)
     with _reporting(f"refold.sql({query!r})") as report:
         value = to_relation(Request(query, dict(params or {})), options, report)
     return Outcome(value, Figures.of(report))
@@ -91,11 +89,11 @@ def fold(
     from refold.jobs.fold.run import Request, run_fold
 
     _require_functions(map=map, merge=merge)
-    _require_at_least(0, header=header)
+    keywords.require_at_least(0, header=header)
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = _options(cache_dir, jobs, flags, split_size)
-    tracing = _tracing(no_trace, depends, ignore_path, ignore_env, only_env)
-    request = Request(_strings(paths), map, merge, header, tracing)
+    options = keywords.options(cache_dir, jobs, flags, split_size)
+    tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+    request = Request(keywords.strings(paths), map, merge, header, tracing)
     with _reporting(f"refold.fold({[*request.patterns]}, {_name(map)})") as report:
         value = run_fold(request, options, report)
     return Outcome(value, Figures.of(report))
@@ -135,8 +133,8 @@ def map(
     from refold.jobs.map.request import Request
 
     _require_functions(function=function)
-    _require_at_least(1, batch_size=batch_size)
-    _require_at_least(0, max_new=max_new, limit=limit)
+    keywords.require_at_least(1, batch_size=batch_size)
+    keywords.require_at_least(0, max_new=max_new, limit=limit)
     if isinstance(items, str | bytes | Mapping) or hasattr(items, "columns"):
         raise UsageError(
             f"items must be a list, a Series or another iterable, not a {type(items).__name__}.\n"
@@ -151,8 +149,8 @@ def map(
     except re.error as error:
         raise UsageError(f"retry_matching is no regular expression: {error}") from None
     request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
-    options = _options(cache_dir, jobs, (False, False, check, refresh, dry_run), None)
-    tracing = _tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+    options = keywords.options(cache_dir, jobs, (False, False, check, refresh, dry_run), None)
+    tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     call = Call(list(itertools.islice(items, limit)), function, batch_size, request, tracing)
     with _reporting(f"refold.map({_name(function)}, key={key!r})") as report:
         value: Any = run_over_items(call, options, report)
@@ -167,34 +165,8 @@ def _reporting(title: str) -> Iterator[Report]:
         warnings.warn(warning, stacklevel=4)
 
 
-def _options(
-    cache_dir: Path | None,
-    jobs: int | None,
-    flags: tuple[bool, bool, bool, bool, bool],
-    split_size: int | None,
-) -> Options:
-    _require_at_least(1, jobs=jobs, split_size=split_size)
-    folder = None if cache_dir is None else os.fspath(cache_dir)
-    return Options(folder, jobs, *flags, split_size=split_size)
-
-
-def _tracing(no_trace: bool, *lists: Paths) -> Tracing:
-    return Tracing(not no_trace, *(_strings(one) for one in lists))
-
-
-def _strings(given: Paths) -> tuple[str, ...]:
-    several = [given] if isinstance(given, str | bytes | os.PathLike) else given
-    return tuple(os.path.expanduser(os.fsdecode(one)) for one in several)
-
-
 def _name(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _require_at_least(least: int, **numbers: int | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and not (hasattr(number, "__index__") and number >= least):
-            raise UsageError(f"{name} must be at least {least}, not {number!r}")
 
 
 def _require_functions(**functions: object) -> None:

@@ -17,6 +17,14 @@ class WithdrawnError(RefoldError):
     """Answers that were paid for could not be kept, and a rerun would pay for them again."""
 
 
+class ScriptExitError(RefoldError):
+    """The user's script chose its own exit status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class UncopyableError(RefoldError):
     """A Python function reaches something that no other process can be given."""
 

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from refold import __version__
-from refold.cli import cache, completion, keys, map, sql, stream, why
-from refold.errors import ReaderGoneError, RefoldError, TooManyNewError, UsageError
+from refold.cli import cache, completion, keys, map, spark, sql, stream, why
+from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
 
 _EXAMPLE = """example:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -35,7 +35,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="refold", description=description, epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=f"refold {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (sql, map, stream, why, cache, keys):
+    for module in (sql, map, stream, spark, why, cache, keys):
         module.register(commands.add_parser)
     completion.register(commands.add_parser, parser)
 
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except RefoldError as error:
         print(f"refold: {error}", file=sys.stderr)
-        return _STATUSES.get(type(error), 1)
+        return error.status if isinstance(error, ScriptExitError) else _STATUSES.get(type(error), 1)
     except KeyboardInterrupt:
         print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
         return 130

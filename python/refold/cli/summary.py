@@ -18,7 +18,11 @@ def print_summary(report: Report) -> None:
 
 
 def _closing_line(report: Report) -> str:
-    if report.input_lines is None:
+    if report.stages:
+        size, computed = report.tasks_run + report.tasks_reused, report.tasks_run
+        stages = text.counted(report.stages, "stage")
+        work = f"{text.counted(size, 'task')} in {stages}, computed {computed:,}"
+    elif report.input_lines is None:
         size, computed = report.input_bytes, report.computed_bytes
         work = f"{text.size(size)}, computed {text.size(computed)}"
     else:

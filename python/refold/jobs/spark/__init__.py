@@ -1,0 +1,1 @@
+"""PySpark's RDD interface, as stages of the engine."""

@@ -1,0 +1,74 @@
+"""The few actions that all of an RDD's are made of. Each runs within `Session.act`."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refold.cache.store import Result
+from refold.engine.output import Sink as FileSink
+from refold.engine.parts import Output
+from refold.functions import failure, merger
+from refold.functions.merging import merged
+from refold.jobs.spark.datasets import Dataset
+from refold.jobs.spark.parts import Sink, flat, shaped_like, shipped
+from refold.jobs.spark.session import Session
+from refold.jobs.spark.worker import flows, sinks, steps
+
+_GROWTH = 4
+
+
+def count_partitions(dataset: Dataset, session: Session) -> int:
+    return len(session.resolve(dataset))
+
+
+def stored(dataset: Dataset, session: Session) -> list[flows.Stored]:
+    results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_records))
+    return [flows.Stored(result.path) for result in results]
+
+
+def collect(dataset: Dataset, session: Session) -> list[Any]:
+    return _records(stored(dataset, session))
+
+
+def _records(files: Sequence[flows.Stored]) -> list[Any]:
+    with failure.blaming(lambda: "as the records were read"):
+        return list(flows.Chain(files).records())
+
+
+def take(count: int, dataset: Dataset, session: Session) -> list[Any]:
+    """From ever more parts, until there are enough."""
+    parts, records, at_once = iter(flat(session.resolve(dataset))), list[Any](), 1
+    while len(records) < count and (some := list(itertools.islice(parts, at_once))):
+        results = session.stage(some, Sink(sinks.to_records))
+        records += _records([flows.Stored(result.path) for result in results])
+        at_once *= _GROWTH
+    return records[:count]
+
+
+def reduce(function: Callable[[Any, Any], Any], dataset: Dataset, session: Session) -> list[Any]:
+    """Each part has one record or none, and so has the value."""
+    merge = functools.partial(steps.either, function)
+    results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_list), shipped(merge))
+    with failure.blaming(lambda: merger.SUBJECT):
+        return list(merged(merge, [result.path for result in results])) if results else []
+
+
+def foreach(dataset: Dataset, session: Session) -> None:
+    session.each(flat(session.resolve(dataset)))
+
+
+def lines(ending: str, dataset: Dataset, session: Session) -> list[list[Result]]:
+    """Each partition's text, in pieces."""
+    partitions = session.resolve(dataset)
+    return shaped_like(partitions, session.stage(flat(partitions), Sink(sinks.to_lines, (ending,))))
+
+
+def write(partitions: Sequence[Sequence[Result]], ending: str, output: Output) -> None:
+    with output.replacing() as folder:
+        for number, results in enumerate(partitions):
+            with open(os.path.join(folder, f"part-{number:05}{ending}"), "wb") as file:
+                sink = FileSink(file, output.path)
+                for result in results:
+                    sink.copy(result.path)

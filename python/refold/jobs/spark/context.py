@@ -1,0 +1,200 @@
+"""PySpark's SparkContext."""
+
+import atexit
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+
+from refold import keywords
+from refold._core import digest
+from refold.engine.figures import Figures, Unwatched
+from refold.engine.report import Report
+from refold.errors import RefoldError
+from refold.executors.local import available_cores
+from refold.jobs.spark import datasets, files, pyspark
+from refold.jobs.spark.base import partition_count
+from refold.jobs.spark.conf import EXECUTOR_VARIABLE, SparkConf
+from refold.jobs.spark.driver import Driver
+from refold.jobs.spark.parts import shipped
+from refold.jobs.spark.rdd import RDD, union_of
+from refold.jobs.spark.unsupported import no_method
+from refold.jobs.spark.worker import shared
+from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
+from refold.keywords import Path, Paths
+
+T = TypeVar("T")
+
+_LOCAL = re.compile(r"local(?:\[(\d+)(?:,\d+)?\])?")
+
+
+class SparkContext:
+    """The arguments after the star are the options of `refold spark`, and `report` its figures."""
+
+    version = pyspark.VERSION
+    _active: ClassVar["SparkContext | None"] = None
+    # Under `refold spark` it serves all the script's contexts, with the command's options.
+    _given: ClassVar[Driver | None] = None
+
+    def __init__(
+        self,
+        master: str | None = None,
+        appName: str | None = None,
+        sparkHome: str | None = None,
+        pyFiles: Iterable[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        batchSize: int = 0,
+        serializer: object = None,
+        conf: SparkConf | None = None,
+        *,
+        cache_dir: Path | None = None,
+        jobs: int | None = None,
+        append_only: bool = False,
+        complete_lines: bool = False,
+        check: bool = False,
+        refresh: bool = False,
+        split_size: int | None = None,
+        depends: Paths = (),
+        ignore_path: Paths = (),
+        ignore_env: str | Iterable[str] = (),
+        only_env: str | Iterable[str] = (),
+        no_trace: bool = False,
+    ) -> None:
+        self._conf = SparkConf().setAll(conf.getAll() if conf else ())
+        self.master = master or self._conf.get("spark.master") or "local[*]"
+        self.appName = appName or self._conf.get("spark.app.name") or os.path.basename(sys.argv[0])
+        self._conf.setMaster(self.master).setAppName(self.appName)
+        self._conf.setExecutorEnv(pairs=(environment or {}).items())
+        local = _LOCAL.fullmatch(self.master.replace(" ", ""))
+        threads = int(local[1] or 1) if local else available_cores()
+        self.defaultParallelism = self._partitions_wanted() or threads
+        self.defaultMinPartitions = min(self.defaultParallelism, 2)
+        for key, value in self._conf.getAll():
+            if key.startswith(EXECUTOR_VARIABLE):
+                os.environ[key.removeprefix(EXECUTOR_VARIABLE)] = value
+        for path in pyFiles or ():
+            self.addPyFile(path)
+
+        self._own: Driver | None = None
+        self._is_stopped = False
+        if not SparkContext._given:
+            flags = append_only, complete_lines, check, refresh, False
+            options = keywords.options(cache_dir, jobs, flags, split_size)
+            tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+            name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
+            report = Report(_Warning(), f"SparkContext(appName={self.appName!r})")
+            self._own = Driver(name, options, tracing, report)
+            atexit.register(self.stop)
+        self._serving = self._own or SparkContext._given
+        SparkContext._active = self
+
+    @classmethod
+    def getOrCreate(cls, conf: SparkConf | None = None) -> "SparkContext":
+        return SparkContext._active or cls(conf=conf)
+
+    @property
+    def report(self) -> Figures:
+        """What all its actions have done so far."""
+        assert self._serving
+        return Figures.of(self._serving.report)
+
+    def _driver(self) -> Driver:
+        if self._is_stopped or not self._serving:
+            raise RefoldError("this SparkContext has been stopped")
+        return self._serving
+
+    def _partitions_wanted(self) -> int | None:
+        return (
+            partition_count(int(given))
+            if (given := self._conf.get("spark.default.parallelism"))
+            else None
+        )
+
+    def stop(self) -> None:
+        self._close(is_finished=True)
+
+    def _close(self, is_finished: bool) -> None:
+        if SparkContext._active is self:
+            SparkContext._active = None
+        own, self._own, self._is_stopped = self._own, None, True
+        if own:
+            atexit.unregister(self.stop)
+            own.close(is_finished)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._close(is_finished=kind is None)
+
+    def textFile(
+        self, name: Path, minPartitions: int | None = None, use_unicode: bool = True
+    ) -> RDD[Any]:
+        return RDD(self, files.TextFiles(files.patterns_in(name), minPartitions, use_unicode))
+
+    def wholeTextFiles(
+        self, path: Path, minPartitions: int | None = None, use_unicode: bool = True
+    ) -> RDD[Any]:
+        return RDD(self, files.WholeFiles(files.patterns_in(path), use_unicode))
+
+    def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
+        count = partition_count(numSlices) or self.defaultParallelism
+        return RDD(self, datasets.Parallelized(c, count))
+
+    def range(
+        self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None
+    ) -> RDD[int]:
+        bounds = (0, start) if end is None else (start, end)
+        return self.parallelize(range(*bounds, step), numSlices)
+
+    def emptyRDD(self) -> RDD[Any]:
+        return RDD(self, datasets.Union())
+
+    def union(self, rdds: Sequence[RDD[T]]) -> RDD[T]:
+        return union_of(rdds)
+
+    def broadcast(self, value: T) -> Broadcast[T]:
+        made = Broadcast[T](shipped(value, "a broadcast"))
+        made.value = value
+        return made
+
+    def accumulator(
+        self, value: T, accum_param: AccumulatorParam[T] | None = None
+    ) -> Accumulator[T]:
+        if accum_param is None and not isinstance(value, int | float | complex):
+            raise TypeError(f"an accumulator of {type(value).__name__} needs an AccumulatorParam")
+        return self._driver().accumulator(value, accum_param or shared.Adding())
+
+    def addFile(self, path: Path, recursive: bool = False) -> None:
+        if not os.path.exists(local := files.local_path(path)):
+            raise RefoldError(f"cannot add {local}: it does not exist")
+        shared.add_file(local)
+
+    def addPyFile(self, path: Path) -> None:
+        self.addFile(path)
+        local = os.path.abspath(files.local_path(path))
+        if (entry := os.path.dirname(local) if local.endswith(".py") else local) not in sys.path:
+            sys.path.insert(1, entry)
+
+    def getConf(self) -> SparkConf:
+        return SparkConf().setAll(self._conf.getAll())
+
+    def _ignore(self, *_: object, **__: object) -> None:
+        """It has no meaning without a cluster."""
+
+    setLogLevel = setCheckpointDir = setJobGroup = setJobDescription = setLocalProperty = _ignore
+
+    def __reduce__(self) -> NoReturn:
+        raise RefoldError("it is a SparkContext, which only the driver can use")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_method("SparkContext", name)
+
+
+class _Warning(Unwatched):
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=1)

@@ -1,0 +1,181 @@
+"""The lineage of an RDD. Each dataset makes its partitions out of those of its parents."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from refold.errors import RefoldError
+from refold.functions import values
+from refold.jobs.spark.parts import (
+    Part,
+    Partitions,
+    Sink,
+    chained,
+    derived,
+    flat,
+    shaped_like,
+    shipped,
+    sliced,
+    stored,
+)
+from refold.jobs.spark.session import Session
+from refold.jobs.spark.worker import flows, sinks
+
+
+class Dataset:
+    # Whether it is computed once for all the script's actions.
+    is_kept = False
+
+    def __init__(self, *parents: "Dataset") -> None:
+        self.parents = parents
+        # The number of its partitions, if the script has chosen that.
+        self.fixed: int | None = parents[0].fixed if parents else None
+        # Whether its records depend on where partitions end, or on chance.
+        self.sees_partitions: bool = any(parent.sees_partitions for parent in parents)
+        self.is_random: bool = any(parent.is_random for parent in parents)
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        raise NotImplementedError
+
+
+class Step(NamedTuple):
+    apply: Callable[[int, Iterator[Any]], Iterable[Any]]
+    # It must get a whole partition at once, and its position is then that of the partition.
+    is_whole: bool = False
+    uses_position: bool = False
+
+
+class Piped(Dataset):
+    """Its steps are frozen with their variables as they are when it is made."""
+
+    def __init__(self, parent: Dataset, steps: Sequence[Step]) -> None:
+        super().__init__(parent)
+        self._program = shipped(tuple(step.apply for step in steps))
+        is_random = self._program.fingerprint.is_random
+        self._chance = os.urandom(16) if is_random else None
+        self._is_whole = any(step.is_whole for step in steps)
+        self._uses_position = is_random or any(step.uses_position for step in steps)
+        self.sees_partitions |= self._is_whole or self._uses_position
+        self.is_random |= is_random
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        given = [[chained(partition)] for partition in parents[0]] if self._is_whole else parents[0]
+        parts = [self._piped(part, at * self._uses_position) for at, part in enumerate(flat(given))]
+        return shaped_like(given, parts)
+
+    def _piped(self, part: Part, position: int) -> Part:
+        flow = flows.Piped(part.flow, self._program, position)
+        return derived(flow, [part], self._program, position, self._chance)
+
+
+class Parallelized(Dataset):
+    def __init__(self, items: Iterable[Any], count: int) -> None:
+        super().__init__()
+        self.fixed = count
+        self._partitions = []
+        for one in _slices(items if isinstance(items, range) else list(items), count):
+            data = shipped(one, "the data of parallelize")
+            self._partitions.append([Part(data.name, len(one), flows.Shipped(data))])
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        return self._partitions
+
+
+def _slices(items: Sequence[Any], count: int) -> Iterator[Sequence[Any]]:
+    """PySpark shares out a list in batches, and a range in single numbers."""
+    batch = 1 if isinstance(items, range) else max(1, min(len(items) // count, 1024))
+    batches = -(-len(items) // batch)
+    ends = [batches * at // count * batch for at in range(count + 1)]
+    return (items[start:end] for start, end in itertools.pairwise(ends))
+
+
+class Cached(Dataset):
+    is_kept = True
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        results = session.stage(flat(parents[0]), Sink(sinks.to_records))
+        return shaped_like(parents[0], [stored(result) for result in results])
+
+
+class Union(Dataset):
+    def __init__(self, *parents: Dataset) -> None:
+        super().__init__(*parents)
+        counts = [parent.fixed for parent in parents]
+        self.fixed = None if None in counts else sum(filter(None, counts))
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        return [partition for parent in parents for partition in parent]
+
+
+class Coalesced(Dataset):
+    def __init__(self, parent: Dataset, count: int) -> None:
+        super().__init__(parent)
+        self.fixed = self._count = min(count, parent.fixed or count)
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        return [flat(row) for row in _rows(parents[0], min(self._count, len(parents[0])))]
+
+
+class Repartitioned(Dataset):
+    """Records keep their order, where Spark's would be in none."""
+
+    def __init__(self, parent: Dataset, count: int) -> None:
+        super().__init__(Cached(parent))
+        self.fixed = self._count = count
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        parts = [part for part in flat(parents[0]) if part.size]
+        total = sum(part.size for part in parts)
+        if len(parts) < 4 * self._count and self._count > 1:
+            # Each partition gets about four slices, so they come out of about one size.
+            counts = (-(-4 * self._count * part.size // total) for part in parts)
+            parts = flat([sliced(part, count) for part, count in zip(parts, counts, strict=True)])
+        return _rows(parts, self._count)
+
+
+def _rows(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
+    return [items[len(items) * at // count : len(items) * (at + 1) // count] for at in range(count)]
+
+
+class Numbered(Dataset):
+    """`zipWithIndex`, or `zipWithUniqueId` if it `interleaves`."""
+
+    def __init__(self, parent: Dataset, interleaves: bool) -> None:
+        super().__init__(parent)
+        self._interleaves = interleaves
+        self.sees_partitions |= interleaves
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        given, parts, start = parents[0], [], 0
+        results = session.stage(flat(given), Sink(sinks.to_count), counts=False)
+        step = len(given) if self._interleaves else 1
+        for at, row in enumerate(shaped_like(given, results)):
+            start = at if self._interleaves else start
+            for part, result in zip(given[at], row, strict=True):
+                parts.append(derived(flows.Numbered(part.flow, start, step), [part], start, step))
+                start += step * values.load(result.path)
+        return shaped_like(given, parts)
+
+
+class Zipped(Dataset):
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        if len(parents[0]) != len(parents[1]):
+            raise RefoldError(
+                f"zip needs as many partitions on both sides, and has {len(parents[0])} and "
+                f"{len(parents[1])}.\nJoin on the numbers of zipWithIndex instead."
+            )
+        pairs = zip(map(chained, parents[0]), map(chained, parents[1]), strict=True)
+        return [[derived(flows.Zipped(a.flow, b.flow), [a, b])] for a, b in pairs]
+
+
+class Product(Dataset):
+    def __init__(self, left: Dataset, right: Dataset) -> None:
+        super().__init__(Cached(left), Cached(right))
+        self.fixed = left.fixed and right.fixed and left.fixed * right.fixed
+
+    def resolve(self, session: Session, *parents: Partitions) -> Partitions:
+        return [
+            [derived(flows.Product(a.flow, b.flow), [a, b]) for a, b in itertools.product(*both)]
+            for both in itertools.product(*parents)
+        ]

@@ -1,0 +1,131 @@
+"""An RDD's transformations of keys and values."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from refold.jobs.spark.base import Base, Function, partition_count
+from refold.jobs.spark.parts import shipped
+from refold.jobs.spark.shuffles import ByKey, Gathering, Ordered
+from refold.jobs.spark.worker import flows, steps
+from refold.jobs.spark.worker.keys import portable_hash
+
+if TYPE_CHECKING:
+    from refold.jobs.spark.rdd import RDD
+
+
+class Pairs(Base):
+    def mapValues(self, f: Function) -> "RDD[Any]":
+        return self._then(steps.values_mapped, f)
+
+    def flatMapValues(self, f: Function) -> "RDD[Any]":
+        return self._then(steps.values_flat_mapped, f)
+
+    def _shuffled(
+        self,
+        others: Sequence[Base],
+        gathering: Gathering,
+        count: int | None,
+        function: Function,
+        may_part: bool = True,
+    ) -> "RDD[Any]":
+        parents = [one._dataset() for one in (self, *others)]
+        count = partition_count(count) or self.context._partitions_wanted()
+        if function is not portable_hash or not may_part:
+            count = count or parents[0].fixed or self.context.defaultParallelism
+        return self._over(ByKey(parents, gathering, count, function, may_part))
+
+    def partitionBy(
+        self, numPartitions: int | None, partitionFunc: Function = portable_hash
+    ) -> "RDD[Any]":
+        return self._shuffled([], Gathering(flows.AsSent), numPartitions, partitionFunc, False)
+
+    def combineByKey(
+        self,
+        createCombiner: Function | None,
+        mergeValue: Function,
+        mergeCombiners: Function,
+        numPartitions: int | None = None,
+        partitionFunc: Function = portable_hash,
+    ) -> "RDD[Any]":
+        gathering = Gathering(flows.Combined, (shipped(mergeCombiners),))
+        combined = self._then(steps.combined, createCombiner, mergeValue)
+        return combined._shuffled([], gathering, numPartitions, partitionFunc)
+
+    def reduceByKey(
+        self,
+        func: Function,
+        numPartitions: int | None = None,
+        partitionFunc: Function = portable_hash,
+    ) -> "RDD[Any]":
+        return self.combineByKey(None, func, func, numPartitions, partitionFunc)
+
+    def aggregateByKey(
+        self,
+        zeroValue: object,
+        seqFunc: Function,
+        combFunc: Function,
+        numPartitions: int | None = None,
+        partitionFunc: Function = portable_hash,
+    ) -> "RDD[Any]":
+        first = functools.partial(steps.from_zero, zeroValue, seqFunc)
+        return self.combineByKey(first, seqFunc, combFunc, numPartitions, partitionFunc)
+
+    def foldByKey(
+        self,
+        zeroValue: object,
+        func: Function,
+        numPartitions: int | None = None,
+        partitionFunc: Function = portable_hash,
+    ) -> "RDD[Any]":
+        return self.aggregateByKey(zeroValue, func, func, numPartitions, partitionFunc)
+
+    def _grouped(
+        self, others: Sequence[Base], count: int | None, function: Function = portable_hash
+    ) -> "RDD[Any]":
+        return self._shuffled(others, Gathering(flows.Grouped), count, function)
+
+    def groupByKey(
+        self, numPartitions: int | None = None, partitionFunc: Function = portable_hash
+    ) -> "RDD[Any]":
+        return self._grouped([], numPartitions, partitionFunc)._then(steps.groups)
+
+    def cogroup(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.cogroups)
+
+    def groupWith(self, other: Base, *others: Base) -> "RDD[Any]":
+        return self._grouped([other, *others], None)._then(steps.cogroups)
+
+    def join(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.joined, False, False)
+
+    def leftOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.joined, True, False)
+
+    def rightOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.joined, False, True)
+
+    def fullOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.joined, True, True)
+
+    def subtractByKey(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+        return self._grouped([other], numPartitions)._then(steps.only_on_left)
+
+    def sortByKey(
+        self,
+        ascending: bool = True,
+        numPartitions: int | None = None,
+        keyfunc: Function = steps.same,
+    ) -> "RDD[Any]":
+        count = partition_count(numPartitions) or self.context._partitions_wanted()
+        return self._over(Ordered(self._dataset(), keyfunc, bool(ascending), count))
+
+    def repartitionAndSortWithinPartitions(
+        self,
+        numPartitions: int | None = None,
+        partitionFunc: Function = portable_hash,
+        ascending: bool = True,
+        keyfunc: Function = steps.same,
+    ) -> "RDD[Any]":
+        gathering = Gathering(flows.Sorted, (shipped((keyfunc, bool(ascending))),))
+        return self._shuffled([], gathering, numPartitions, partitionFunc, False)

@@ -1,0 +1,88 @@
+"""One run of `refold spark`: the script runs in this process, as its driver."""
+
+import contextlib
+import itertools
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+
+from refold._core import digest
+from refold.engine.report import Report
+from refold.errors import RefoldError, ScriptExitError, UsageError
+from refold.functions import origin
+from refold.jobs.spark import pyspark
+from refold.jobs.spark.context import SparkContext
+from refold.jobs.spark.driver import Driver
+from refold.jobs.spark.session import WouldCompute
+from refold.options import Options, Tracing
+
+
+def run_script(argv: Sequence[str], tracing: Tracing, options: Options, report: Report) -> None:
+    report.watched.add_file(argv[0])
+    if not os.path.isfile(argv[0]):
+        raise UsageError(f"the script {argv[0]} does not exist, or is not a file")
+    pyspark.stand_in()
+    name = digest(b"spark", ascii((os.getcwd(), list(argv))).encode())
+    SparkContext._given = driver = Driver(name, options, tracing, report)
+    is_finished = False
+    try:
+        with _as_main(argv, report):
+            _run(os.path.abspath(argv[0]))
+        is_finished = True
+    except WouldCompute:
+        report.notes.append("the script stops at its first stage with work to do; more may follow")
+    finally:
+        SparkContext._given = SparkContext._active = None
+        driver.close(is_finished)
+    sys.stdout.flush()
+
+
+def _run(path: str) -> None:
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int) and leaving.code:
+            raise ScriptExitError(
+                f"the script exited with status {leaving.code}", leaving.code
+            ) from None
+        if leaving.code:
+            raise RefoldError(str(leaving.code)) from None
+    except BrokenPipeError:
+        raise
+    except RefoldError as error:
+        places = [f"\n  at {one.filename}, line {one.lineno}" for one in _own_frames(error)]
+        raise RefoldError(f"{error}{''.join(places[-1:])}") from None
+    except Exception as error:
+        shown = traceback.TracebackException.from_exception(error)
+        shown.stack[:] = _own_frames(error)
+        raise RefoldError(f"the script failed:\n{''.join(shown.format()).strip()}") from None
+
+
+def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those above the script's first and from its last call of refold on are left out."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    frames = [frame for frame in frames if "runpy" not in frame.filename]
+    return [*itertools.takewhile(lambda frame: not origin.is_refold(frame.filename), frames)]
+
+
+@contextlib.contextmanager
+def _as_main(argv: Sequence[str], report: Report) -> Iterator[None]:
+    """Under `--watch` the next run must find the process as this one did."""
+    before = sys.argv, [*sys.path], {*sys.modules}, os.getcwd(), {**os.environ}
+    sys.argv = list(argv)
+    sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(argv[0]))]
+    # A .pyc can hide an edit that is made within a second.
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.argv, sys.path[:], modules, folder, variables = before
+        if report.watched.is_on:
+            os.chdir(folder)
+            os.environ.clear()
+            os.environ.update(variables)
+            for name in [name for name in {*sys.modules} - modules if origin.is_own(name)]:
+                if file := getattr(sys.modules.pop(name), "__file__", None):
+                    report.watched.add_file(file)

@@ -1,0 +1,230 @@
+"""One script's run. It resolves datasets, stage by stage, and keeps the workers between actions."""
+
+import base64
+import contextlib
+import functools
+import pickle
+import sqlite3
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from refold.cache.store import Result
+from refold.engine.attempts import Attempt, Attempts
+from refold.engine.changes import Changes
+from refold.engine.report import Report
+from refold.engine.run import Run
+from refold.errors import RefoldError
+from refold.executors.local import LocalExecutor
+from refold.functions import failure
+from refold.functions.fingerprint import changed_parts
+from refold.functions.shipment import Shipment
+from refold.functions.workers import Workers, surroundings
+from refold.identity.traced import TracedIdentity
+from refold.inputs.paths import Found
+from refold.inputs.source import Source
+from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
+from refold.jobs.spark.stage import Stage, run_task
+from refold.jobs.spark.worker import sinks
+from refold.options import Options, Tracing
+
+if TYPE_CHECKING:
+    from refold.jobs.spark.datasets import Dataset
+
+T = TypeVar("T")
+
+RANDOM = "a function draws random numbers without a seed, so it is computed in every run"
+# Those of a stage that are remembered, to tell the user what has changed.
+_MOST_PROGRAMS = 8
+
+
+class WouldCompute(BaseException):
+    """A dry run has come to a stage with work to do, past which the script cannot go."""
+
+
+class Session:
+    def __init__(self, name: bytes, options: Options, tracing: Tracing, report: Report) -> None:
+        self.options, self.tracing, self.report = options, tracing, report
+        self._name = name
+        self._attempts = Attempts(options, report)
+        self._executor = LocalExecutor(options.jobs)
+        self._lock = threading.RLock()
+        self._run: Run | None = None
+        self._workers: Workers | None = None
+        self._identities: dict[object, TracedIdentity] = {}
+        self._scans: dict[object, tuple[list[Found], list[Source]]] = {}
+        self._changes = Changes()
+        self._occurrences: Counter[str] = Counter()
+        # Shuffles and cached datasets. Those of an action count once it has ended well.
+        self._kept: weakref.WeakKeyDictionary[Dataset, Partitions] = weakref.WeakKeyDictionary()
+        self._keeping: dict[Dataset, Partitions] = {}
+        self._added: list[str] = []
+
+    @property
+    def run(self) -> Run:
+        """During an action."""
+        assert self._run
+        return self._run
+
+    def act(self, action: Callable[["Session"], T]) -> tuple[T, list[dict[int, Any]]]:
+        """Its value, and what each of its tasks added to the accumulators."""
+
+        def work(attempt: Attempt) -> T:
+            self._begin(attempt)
+            try:
+                value = action(self)
+            except BaseException:
+                self._dismiss_workers()
+                self._scans.clear()
+                raise
+            if not self.options.dry_run:
+                self.run.keep()
+            return value
+
+        with self._lock, failure.as_raised():
+            value = self._attempts.until_done(work, is_last=False)
+            self._kept.update(self._keeping)
+            return value, [pickle.loads(base64.b64decode(added)) for added in self._added]
+
+    def close(self, is_finished: bool) -> None:
+        """Only a script that `is_finished` lets go of what its earlier runs needed."""
+
+        def commit(attempt: Attempt) -> None:
+            self._begin(attempt)
+            self.run.commit()
+
+        with self._lock, contextlib.closing(self._attempts):
+            self._dismiss_workers()
+            if is_finished and self._run and not self.options.dry_run:
+                self._attempts.until_done(commit, is_last=True)
+
+    def _begin(self, attempt: Attempt) -> None:
+        self._keeping, self._added = {}, []
+        if not self._run or self._run.attempt.cache is not attempt.cache:
+            self._run, self.report.input_bytes = Run(self._name, attempt, self._executor), 0
+            self._dismiss_workers()
+            self._kept.clear()
+            self._scans.clear()
+        if self._workers and (
+            self._workers.surroundings != surroundings() or self._run.attempt.unstable
+        ):
+            self._dismiss_workers()
+        self._run.attempt = attempt
+
+    def _dismiss_workers(self) -> None:
+        if self._workers:
+            self._workers.close(self._executor)
+        self._executor.close()
+        self._workers = None
+        self._identities.clear()
+
+    def _hired(self) -> Workers:
+        attempt = self.run.attempt
+        own = (attempt.cache.own_folder(),)
+        self._workers = self._workers or Workers(self.tracing, own, attempt, copies_modules=False)
+        return self._workers
+
+    def sources(self, patterns: Sequence[str]) -> list[Source]:
+        """As in Spark, each action reads the files as they then are."""
+        own, select = (self.run.attempt.cache.own_folder(),), self.report.watched.select_flat
+        files = [found for pattern in patterns for found in select(pattern, own, (".", "_"))]
+        label = f" {','.join(patterns)}"
+        if label in self._scans and self._scans[label][0] == files:
+            return self._scans[label][1]
+        sources = self.run.scan(files, {}, label)
+        self._changes = Changes(
+            *(
+                [*dict.fromkeys([*a, *b])]
+                for a, b in zip(self._changes, self.run.changes, strict=True)
+            )
+        )
+        if all(found.stamp.settled() for found in files):
+            self._scans[label] = files, sources
+        return sources
+
+    def resolve(self, dataset: "Dataset") -> Partitions:
+        """Runs the stages that it needs. A loop makes long lineages, so this does not recurse."""
+        known: dict[Dataset, Partitions] = {}
+        pending = [dataset]
+        while pending:
+            last = pending[-1]
+            if last in self._keeping or last in self._kept:
+                known[last] = self._keeping[last] if last in self._keeping else self._kept[last]
+            elif missing := [parent for parent in last.parents if parent not in known]:
+                pending += reversed(missing)
+                continue
+            elif last not in known:
+                known[last] = last.resolve(self, *(known[parent] for parent in last.parents))
+                if last.is_kept:
+                    self._keeping[last] = known[last]
+            pending.pop()
+        return known[dataset]
+
+    def stage(
+        self, parts: Sequence[Part], sink: Sink, merge: Shipment | None = None, counts: bool = True
+    ) -> list[Result]:
+        """A result for each part, or with `merge` fewer. `counts` is for the accumulators."""
+        if not parts:
+            return []
+        run, report, workers = self.run, self.report, self._hired()
+        programs = [program for part in parts for program in part.programs]
+        programs = [*dict.fromkeys([*programs, *shipments_in([*sink.settings, merge])])]
+        if any(program.fingerprint.is_random for program in programs):
+            report.incremental = False
+            report.note_reason(RANDOM)
+        identity = self._identity(sorted({program.fingerprint.outline for program in programs}))
+        stage = Stage(parts, sink, merge, identity, workers, run.attempt.cache.scratch)
+        label, why = self._label_and_changes(sink, programs, identity)
+        report.stages += 1
+        results = run.evaluate(stage.root, stage, label, why)
+        if self.options.dry_run:
+            if report.would_run_tasks or not stage.root:
+                raise WouldCompute
+            results = run.survey(stage.root, stage)
+        identity.is_new = False
+        workers.retire_used()
+        self._added += [one.notes["added"] for one in results if counts and one.notes]
+        return results
+
+    def _identity(self, outlines: Sequence[bytes]) -> TracedIdentity:
+        """The stages of a loop share one, unless the script changes a file that they read."""
+        known = self._identities.get(key := tuple(outlines))
+        if not (known and known.holds()):
+            self._identities[key] = self._hired().identity("stage", key)
+        return self._identities[key]
+
+    def _label_and_changes(
+        self, sink: Sink, programs: Sequence[Shipment], identity: TracedIdentity
+    ) -> tuple[str, Changes]:
+        self._occurrences[sink.write.__name__] += 1
+        label = f" {sink.write.__name__} {self._occurrences[sink.write.__name__]}"
+        now = [program.fingerprint.parts for program in programs[:_MOST_PROGRAMS]]
+        pairs = zip(self.run.recall(label) or (), now, strict=False)
+        code = [*dict.fromkeys(name for pair in pairs for name in changed_parts(*pair))]
+        self.run.remember(label, now)
+        if code:
+            identity.reasons = []
+        return label, self._changes._replace(code=code)
+
+    def each(self, parts: Sequence[Part]) -> None:
+        """For their effects, so every part runs and nothing is stored."""
+        report, sink, workers = self.report, Sink(sinks.to_nowhere), self._hired()
+        sizes = [sum(piece.size for piece in part.pieces) for part in parts]
+        report.stages += 1
+        report.explain("foreach is never skipped")
+        if self.options.dry_run:
+            report.foresee(len(parts), sum(sizes), None)
+            raise WouldCompute
+        tasks = [functools.partial(run_task, part, sink, "", workers, None) for part in parts]
+        try:
+            self._added += [notes["added"] for notes in self.run.each(tasks) if notes]
+        except (RefoldError, OSError, sqlite3.Error) as error:
+            if isinstance(error, failure.FunctionError):
+                raise
+            # Another attempt would repeat the effects.
+            raise RefoldError(f"foreach stopped partway: {error}") from None
+        for size in sizes:
+            report.count_task(0, size)
+        workers.retire_used()

@@ -1,0 +1,181 @@
+"""Where a task's records come from. The driver nests these, and a worker runs them."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from refold.functions import values
+from refold.functions.parcel import Parcel
+from refold.functions.shipment import Shipment
+from refold.jobs.spark.worker import buckets, gather
+from refold.jobs.spark.worker.gather import Room, Side
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class Flow(Protocol):
+    def records(self) -> Iterable[Any]: ...
+
+
+class Lines(NamedTuple):
+    """As Hadoop reads them: a line ends in LF, CR or both."""
+
+    data: Parcel
+    starts_file: bool
+    as_text: bool
+
+    def records(self) -> Iterable[Any]:
+        data = self.data.read()
+        data = data.removeprefix(_BYTE_ORDER_MARK) if self.starts_file else data
+        if not self.as_text:
+            return data.splitlines()
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = data.decode(errors="replace").split("\n")
+        if not lines[-1]:
+            lines.pop()
+        return lines
+
+
+class WholeFiles(NamedTuple):
+    files: Sequence[tuple[str, Parcel]]
+    as_text: bool
+
+    def records(self) -> Iterable[Any]:
+        for path, parcel in self.files:
+            text = parcel.read().decode(errors="replace")
+            yield (path, text) if self.as_text else (path.encode(), text.encode())
+
+
+class Shipped(NamedTuple):
+    items: Shipment
+
+    def records(self) -> Iterable[Any]:
+        items: Iterable[Any] = self.items.load()
+        return items
+
+
+class Stored(NamedTuple):
+    path: str
+
+    def records(self) -> Iterable[Any]:
+        return itertools.chain.from_iterable(self._batches())
+
+    def _batches(self) -> Iterator[list[Any]]:
+        with open(self.path, "rb") as file:
+            yield from values.read_batches(file, os.fstat(file.fileno()).st_size)
+
+
+class Piped(NamedTuple):
+    """The `program` is a row of steps, each of which gets the `position` and the records."""
+
+    flow: Flow
+    program: Shipment
+    position: int
+
+    def records(self) -> Iterable[Any]:
+        records = self.flow.records()
+        for step in self.program.load():
+            records = step(self.position, iter(records))
+        return records
+
+
+class Chain(NamedTuple):
+    flows: Sequence[Flow]
+
+    def records(self) -> Iterable[Any]:
+        return itertools.chain.from_iterable(flow.records() for flow in self.flows)
+
+
+class Slice(NamedTuple):
+    flow: Flow
+    number: int
+    of: int
+
+    def records(self) -> Iterable[Any]:
+        count = sum(1 for _ in self.flow.records())
+        start, end = (count * at // self.of for at in (self.number, self.number + 1))
+        return itertools.islice(self.flow.records(), start, end)
+
+
+class Numbered(NamedTuple):
+    flow: Flow
+    start: int
+    step: int
+
+    def records(self) -> Iterable[Any]:
+        return zip(self.flow.records(), itertools.count(self.start, self.step))
+
+
+class Zipped(NamedTuple):
+    left: Flow
+    right: Flow
+
+    def records(self) -> Iterable[Any]:
+        return zip(self.left.records(), self.right.records(), strict=True)
+
+
+class Product(NamedTuple):
+    left: Flow
+    right: Flow
+
+    def records(self) -> Iterable[Any]:
+        return itertools.product(self.left.records(), self.right.records())
+
+
+class Range(NamedTuple):
+    """Some of the `total` buckets, in the shuffle files of each side.
+
+    They are taken one at a time, so the order of records does not depend on where ranges end.
+    """
+
+    paths: Sequence[Sequence[str]]
+    total: int
+    start: int
+    end: int
+    room: Room
+
+    def sides(self) -> Iterator[list[Side]]:
+        for at in range(self.start, self.end):
+            yield [self._side(paths, at) for paths in self.paths]
+
+    def _side(self, paths: Sequence[str], at: int) -> Side:
+        files = (buckets.opened(path, self.total) for path in paths)
+        return Side([(file, o[at], o[at + 1]) for file, o in files if o[at] < o[at + 1]])
+
+
+class AsSent(NamedTuple):
+    range: Range
+
+    def records(self) -> Iterable[Any]:
+        return ((key, value) for (side,) in self.range.sides() for key, value in side)
+
+
+class Combined(NamedTuple):
+    merge: Shipment
+    range: Range
+
+    def records(self) -> Iterable[Any]:
+        merge, room = self.merge.load(), self.range.room
+        totals = (gather.combined(side, merge, room) for (side,) in self.range.sides())
+        return itertools.chain.from_iterable(totals)
+
+
+class Grouped(NamedTuple):
+    range: Range
+
+    def records(self) -> Iterable[Any]:
+        groups = (gather.grouped(sides, self.range.room) for sides in self.range.sides())
+        return itertools.chain.from_iterable(groups)
+
+
+class Sorted(NamedTuple):
+    # A function of the key, and whether it ascends.
+    order: Shipment
+    range: Range
+
+    def records(self) -> Iterable[Any]:
+        (function, ascending), room = self.order.load(), self.range.room
+        runs = (gather.ordered(side, function, ascending, room) for (side,) in self.range.sides())
+        return itertools.chain.from_iterable(runs)

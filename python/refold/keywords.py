@@ -1,0 +1,37 @@
+"""From the keyword arguments of the Python functions to the options that they mirror."""
+
+import os
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from refold.errors import UsageError
+from refold.options import Options, Tracing
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Iterable[Path]
+
+
+def options(
+    cache_dir: Path | None,
+    jobs: int | None,
+    flags: tuple[bool, bool, bool, bool, bool],
+    split_size: int | None,
+) -> Options:
+    require_at_least(1, jobs=jobs, split_size=split_size)
+    folder = None if cache_dir is None else os.fspath(cache_dir)
+    return Options(folder, jobs, *flags, split_size=split_size)
+
+
+def tracing(no_trace: bool, *lists: Paths) -> Tracing:
+    return Tracing(not no_trace, *(strings(one) for one in lists))
+
+
+def strings(given: Paths) -> tuple[str, ...]:
+    several = [given] if isinstance(given, str | bytes | os.PathLike) else given
+    return tuple(os.path.expanduser(os.fsdecode(one)) for one in several)
+
+
+def require_at_least(least: int, **numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not (hasattr(number, "__index__") and number >= least):
+            raise UsageError(f"{name} must be at least {least}, not {number!r}")
