@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: demo test lint bench hadoop tpch model tools clean
+.PHONY: demo test lint bench hadoop pyspark tpch model tools clean
 
 demo: $(VENV)/built build/nycflights13
 	$(BIN)/python examples/demo_sql.py build/nycflights13
@@ -26,7 +26,7 @@ lint: $(VENV)/with-lint $(VENV)/with-bench $(VENV)/with-embed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/with-bench hadoop tpch
+bench: $(VENV)/with-bench hadoop pyspark tpch
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Real Hadoop, for the tests and benchmarks that compare with it.
@@ -36,6 +36,9 @@ build/hadoop/fetched: tests/hadoop/pom.xml
 	@command -v mvn >/dev/null || { echo "Fetching Hadoop needs Java and Maven (mvn)." >&2; exit 1; }
 	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
 	@touch $@
+
+# Real PySpark, likewise.
+pyspark: $(VENV)/with-pyspark
 
 # The 22 TPC-H queries, from DuckDB's source.
 tpch: build/tpch/fetched

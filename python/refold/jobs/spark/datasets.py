@@ -101,8 +101,8 @@ class Cached(Dataset):
 class Union(Dataset):
     def __init__(self, *parents: Dataset) -> None:
         super().__init__(*parents)
-        counts = [parent.fixed for parent in parents]
-        self.fixed = None if None in counts else sum(filter(None, counts))
+        # With their sum, a loop of unions and shuffles would double its partitions in each round.
+        self.fixed = None
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         return [partition for parent in parents for partition in parent]

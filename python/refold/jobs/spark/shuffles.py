@@ -44,7 +44,7 @@ class _Shuffled(Dataset):
     def __init__(self, parents: Sequence[Dataset], gathering: Gathering, count: int | None) -> None:
         super().__init__(*parents)
         counts = [parent.fixed for parent in parents]
-        self.fixed = count or (None if None in counts else max(1, *filter(None, counts), 1))
+        self.fixed = count or (None if None in counts else max(filter(None, counts)))
         self._gathering = gathering
 
     def _exchange(
