@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 from benchmarks import (
     corpus,
+    fold,
     large,
     mapping,
     reruns,
     scan,
     share,
+    spark,
     sql_formats,
     sql_no_gain,
     tpch,
@@ -20,9 +22,9 @@ from benchmarks import (
 from benchmarks.harness import ROOT, WORK, Row
 
 
-def on_text(measure: Callable[[bytes, bytes], list[Row]]) -> Callable[[], list[Row]]:
+def on_text(measure: Callable[[bytes, bytes], list[Row]], *tools: str) -> Callable[[], list[Row]]:
     def run() -> list[Row]:
-        if missing := [tool for tool in ("parallel", "b3sum", "java") if not shutil.which(tool)]:
+        if missing := [tool for tool in tools if not shutil.which(tool)]:
             sys.exit(f"This benchmark needs {', '.join(missing)} on PATH.")
         return measure(*corpus.load(WORK))
 
@@ -36,9 +38,13 @@ BENCHMARKS = {
     "no-gain": sql_no_gain.measure,
     "watch": watch.measure,
     "map": mapping.measure,
-    "reruns": on_text(reruns.measure),
-    "scan": on_text(scan.measure),
-    "share": on_text(share.measure),
+    "fold": on_text(fold.measure),
+    "nearest": fold.measure_nearest,
+    "spark": on_text(spark.measure, "java"),
+    "spilling": spark.measure_spilling,
+    "reruns": on_text(reruns.measure, "parallel", "java"),
+    "scan": on_text(scan.measure, "b3sum"),
+    "share": on_text(share.measure, "parallel"),
     "large": on_text(large.measure),
 }
 PAGE = ROOT / "docs" / "benchmarks.md"

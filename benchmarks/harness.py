@@ -36,29 +36,38 @@ class Row(NamedTuple):
 
 class Timed(NamedTuple):
     seconds: float
-    # Of the process itself, without its children. 0 unless it was asked for.
+    # Of the process itself, or with `watch_family` of all its processes. 0 unless asked for.
     peak_bytes: int
 
 
-def timed(command: Sequence[str], watch_memory: bool = False) -> Timed:
+def timed(command: Sequence[str], watch_memory: bool = False, watch_family: bool = False) -> Timed:
     # Writing out the file that was just made is no part of the job.
     os.sync()
     peaks, start = [0], time.perf_counter()
     with subprocess.Popen(
         command, cwd=WORK, env=_ENVIRONMENT, stdout=subprocess.DEVNULL
     ) as process:
-        if watch_memory:
-            threading.Thread(target=_watch, args=(process.pid, peaks)).start()
+        if watch_memory or watch_family:
+            threading.Thread(target=_watch, args=(process.pid, peaks, watch_family)).start()
     if process.returncode:
         sys.exit(f"{shlex.join(command)} failed")
     return Timed(time.perf_counter() - start, max(peaks))
 
 
-def _watch(pid: int, peaks: list[int]) -> None:
+def _watch(pid: int, peaks: list[int], with_family: bool) -> None:
+    while peak := _peak(pid, with_family):
+        peaks.append(peak)
+        time.sleep(0.05)
+
+
+def _peak(pid: int, with_family: bool) -> int:
+    """The sum of each process's own peak, though they may have had them at different times."""
     with contextlib.suppress(OSError):
-        while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
-            peaks.append(1024 * int(found[1]))
-            time.sleep(0.05)
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            lists = Path(f"/proc/{pid}/task").glob("*/children") if with_family else ()
+            children = [int(child) for one in lists for child in one.read_text().split()]
+            return 1024 * int(found[1]) + sum(_peak(child, True) for child in children)
+    return 0
 
 
 def spread(ratios: Sequence[float], form: str) -> str:

@@ -12,15 +12,16 @@ _VARIABLES = {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "PYSPARK_PYTHON": sys.executable,
     "PYTHONHASHSEED": "0",
-    "PYSPARK_SUBMIT_ARGS": "--master local[2] --conf spark.ui.enabled=false pyspark-shell",
     # The JVM lives for seconds.
     "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
 }
 
 
-def run(shell, *argv):
+def run(shell, *argv, settings=()):
     """What the script prints."""
+    flags = "".join(f" --conf {one}" for one in ("spark.ui.enabled=false", *settings))
     environment = shell.environment | _VARIABLES
+    environment["PYSPARK_SUBMIT_ARGS"] = f"--master local[2]{flags} pyspark-shell"
     done = subprocess.run(
         [sys.executable, *argv],
         cwd=shell.folder,

@@ -133,7 +133,7 @@ def late_binding():
 def persisted():
     rdd = few.map(abs).setName("kept").persist(StorageLevel.DISK_ONLY)
     during = rdd.name(), rdd.is_cached, rdd.sum(), rdd.unpersist().is_cached, rdd.sum()
-    first, second = few.map(str), few.map(float)
+    first, second = few.map(str).cache(), few.map(float)
     first.checkpoint()
     second.localCheckpoint()
     return during, first.collect(), second.collect()
@@ -257,7 +257,9 @@ CASES = {
     "groupBy": lambda: grouped(numbers.groupBy(lambda n: (n % 2, n % 3 or None))),
     "sortBy": lambda: numbers.zipWithIndex().sortBy(lambda pair: (-pair[0], pair[1])).collect(),
     "sortBy on a file": lambda: hash(tuple(lines.sortBy(str.upper, False).collect())),
-    "sortByKey": lambda: sums.sortByKey(False, 2, keyfunc=ord).keys().collect(),
+    "sortByKey": lambda: (
+        sums.sortByKey(False, 1, keyfunc=lambda key: ord(key) % 3 + ord(key) / 999).keys().collect()
+    ),
     "partitionBy": lambda: [
         by_partition(pairs.partitionBy(3)),
         few.keyBy(abs).partitionBy(2, lambda n: n // 5).glom().collect(),

@@ -27,7 +27,9 @@ def both(shell, require):
 
     def both(name, *arguments):
         script = pyspark_peer.HOME / "examples" / "src" / "main" / "python" / f"{name}.py"
-        theirs = pyspark_peer.run(shell, script, *arguments)
+        # Otherwise each join in a loop adds to Spark's partitions, and it takes many minutes.
+        settings = ["spark.default.parallelism=2"]
+        theirs = pyspark_peer.run(shell, script, *arguments, settings=settings)
         return shell.refold("spark", script, *arguments).text, theirs
 
     return both
