@@ -49,10 +49,7 @@ open("theirs.txt", "w").write(repr(show(value)))
 
 def measure(text: bytes, _more: bytes) -> list[Row]:
     INPUT.write_bytes(text)
-    return [
-        sql.slower(name, sql.rounds(5, lambda _, job=job: _pair(job)), 1.1)
-        for name, job in _JOBS.items()
-    ]
+    return [sql.slower(name, [_pair(job) for _ in range(5)], 1.1) for name, job in _JOBS.items()]
 
 
 def _pair(job: str) -> Pair:

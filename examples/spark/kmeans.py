@@ -7,7 +7,7 @@ Each line has one point's coordinates, with commas between them. The first K are
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -16,7 +16,7 @@ from pyspark import SparkContext
 Array = numpy.ndarray[Any, Any]
 
 
-def parse(lines: Iterator[str]) -> Iterator[Array]:
+def parse(lines: Iterable[str]) -> Iterator[Array]:
     if rows := list(lines):
         yield numpy.loadtxt(rows, delimiter=",", ndmin=2)
 
