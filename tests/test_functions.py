@@ -1,0 +1,145 @@
+"""When a Python function is the same, and when it is not."""
+
+import pytest
+
+from scripts import shown
+
+JOB = """
+import dataclasses, enum, functools, re
+import refold, helper, scale
+
+STOP = {"a", "b", "c", ("d", None), frozenset({"e", "f"})}
+OFFSET = 1000
+UNUSED = 1
+WORD = re.compile("w+")
+
+class Mode(enum.Enum):
+    LOW = 0
+    HIGH = 10
+
+@dataclasses.dataclass
+class Weigher:
+    unit: int
+    extra = 0
+    def weigh(self, data):
+        return self.unit * len(data) + self.extra
+
+@functools.cache
+def bonus():
+    return int(open("bonus.txt").read())
+
+def deep(times=2):
+    return times * OFFSET
+
+def make(factor):
+    weigher = Weigher(unit=3)
+    def map(data):
+        import late
+        own = len(STOP) + deep() + Mode.HIGH.value + len(WORD.findall(data.decode()))
+        others = helper.used() + late.VALUE + scale.of(1) + bonus()
+        return factor * (weigher.weigh(data) + own + others)
+    return map
+
+map = make(7)
+run = refold.fold("text", map, lambda a, b: a + b)
+assert run.value == map(open("text", "rb").read())
+show(run)
+"""
+
+FILES = {
+    "job": JOB,
+    "text": "w x w\n",
+    "bonus.txt": "5",
+    "helper.py": "LEVEL = 20\ndef used(): return LEVEL + 1\ndef unused(): return 2\n",
+    "late.py": "VALUE = 30\n",
+    "site-packages/scale/__init__.py": "def of(n): return n * 40\n",
+    "site-packages/scale-1.0.dist-info/METADATA": "",
+}
+
+
+@pytest.fixture
+def run(shell):
+    for name, content in FILES.items():
+        shell.write(name, content)
+
+    def run(name="job", old="", new="", **variables):
+        assert old in (content := (shell / name).read_text())
+        shell.write(name, content.replace(old, new))
+        # Python itself would miss an edit within the second of a .pyc.
+        variables |= {"PYTHONPATH": "site-packages", "PYTHONDONTWRITEBYTECODE": "1"}
+        return shown(shell, (shell / "job").read_text(), **variables)
+
+    return run
+
+
+def test_what_does_not_count(shell, run):
+    run(PYTHONHASHSEED="1")
+    deep = "def deep(times=2):\n    return times * OFFSET\n"
+    edits = [
+        ("job", "import refold", "\n\n# A comment.\nimport refold"),
+        ("job", "return times * OFFSET", "return (times  # Wrapped.\n   * OFFSET)"),
+        ("job", "return (times  # Wrapped.\n   * OFFSET)", "return times * OFFSET"),
+        ("job", "UNUSED = 1\n", "UNUSED = 2\n" + deep),
+        ("job", '"a", "b", "c"', '"c", "a", "b"'),
+        ("helper.py", "def unused(): return 2", "# Another.\ndef unused(): return 3"),
+    ]
+    for seed, edit in enumerate(edits, start=2):
+        shell.write(f"notes{seed}.py", "")
+        again = run(*edit, PYTHONHASHSEED=str(seed))
+        assert again.report.tasks_run == 0, (edit, again.reasons)
+
+
+def test_what_counts(run):
+    last = run()
+    for name, old, new, reason in [
+        ("job", "OFFSET = 1000", "OFFSET = 2000", "the variable OFFSET"),
+        ("job", "times * OFFSET", "times + OFFSET", "the function deep"),
+        ("job", "times=2", "times=3", "the function deep"),
+        ("job", "make(7)", "make(8)", "the variable factor"),
+        ("job", "unit=3", "unit=4", "the variable weigher"),
+        ("job", "extra = 0", "extra = 1", "the class Weigher"),
+        ("job", "+ self.extra", "- self.extra", "the function weigh"),
+        ("job", "HIGH = 10", "HIGH = 11", "the class Mode"),
+        ("job", '"a", "b"', '"a"', "the variable STOP"),
+        ("job", '"w+"', '"x+"', "the variable WORD"),
+        ("helper.py", "LEVEL + 1", "LEVEL + 2", "the function helper.used"),
+        ("helper.py", "LEVEL = 20", "LEVEL = 21", "the variable helper.LEVEL"),
+        ("late.py", "30", "31", "late.py"),
+        ("bonus.txt", "5", "6", "bonus.txt"),
+        ("site-packages/scale/__init__.py", "40", "41", "scale/__init__.py"),
+    ]:
+        last, before = run(name, old, new), last
+        assert last.value != before.value, new
+        assert reason in last.reasons, new
+
+
+def test_a_packages_version_and_the_environment_count(shell, run):
+    run()
+    (shell / "site-packages/scale-1.0.dist-info").rename(
+        shell / "site-packages/scale-1.1.dist-info"
+    )
+    assert "the version of scale" in run().reasons
+    assert "REGION" in run(REGION="north").reasons
+
+
+def test_a_module_counts_as_it_is_in_memory(shell):
+    shell.write("text", "a\n")
+    shell.write("settings.py", "LEVEL = 1\ndef level(_): return LEVEL\n")
+    source = """
+        import refold, settings, sys
+        settings.LEVEL = %d
+        show(refold.fold("text", settings.level, max))
+    """
+    assert [shown(shell, source % level).value for level in (2, 3, 2)] == [2, 3, 2]
+
+
+def test_a_large_array_counts_to_its_last_element(shell):
+    shell.write("text", "a\n")
+    source = """
+        import numpy, refold
+        table = numpy.zeros((2000, 500))[:, ::2]
+        table[-1, -1] = %d
+        show(refold.fold("text", lambda _: int(table.sum()), max))
+    """
+    runs = [shown(shell, source % last) for last in (1, 2, 1)]
+    assert [(run.value, run.report.tasks_run) for run in runs] == [(1, 1), (2, 1), (1, 0)]

@@ -1,0 +1,153 @@
+"""`refold.map`."""
+
+import datetime
+import decimal
+import random
+import warnings
+
+import numpy
+import pandas
+import pytest
+
+import refold
+from scripts import shown
+
+
+@pytest.fixture(autouse=True)
+def folders(shell, monkeypatch):
+    monkeypatch.chdir(shell.folder)
+    monkeypatch.setenv("REFOLD_CACHE_DIR", str(shell.cache))
+    monkeypatch.setenv("REFOLD_DATA_DIR", str(shell.data))
+
+
+class Paid:
+    """Under a key it runs in this process, so it can keep the bill."""
+
+    def __init__(self, answer=str):
+        self.answer, self.batches = answer, []
+
+    def __call__(self, batch):
+        self.batches.append(batch)
+        return [self.answer(item) for item in batch]
+
+    def billed(self):
+        items, self.batches = [item for batch in self.batches for item in batch], []
+        return items
+
+
+@pytest.mark.parametrize("key", [None, "v1"])
+def test_random_edits(key):
+    rng, items, seen = random.Random(0), [], set()
+    for _ in range(8):
+        at = rng.randint(0, len(items))
+        items[at : at + rng.randrange(100)] = (f"t{rng.randrange(2000)}" for _ in range(200))
+        run = refold.map(iter(items), lambda batch: [text[::-1] for text in batch], key=key)
+
+        assert run.value == [text[::-1] for text in items]
+        assert run.report.sent_lines == len(set(items) - seen) > 0
+        seen.update(items)
+
+
+def test_batches_hold_distinct_new_items_of_a_series_in_order():
+    paid, texts = Paid(str.upper), pandas.Series(list("abcabdefg"), index=range(50, 59))
+    assert refold.map(texts, paid, key="k", batch_size=2, limit=4).value == list("ABCA")
+    assert refold.map(texts, paid, key="k", batch_size=3).value == list("ABCABDEFG")
+    assert paid.batches == [["a", "b"], ["c"], ["d", "e", "f"], ["g"]]
+
+
+VALUES = [
+    *(1, 1.0, True, "1", b"1", "=1", "", None, "a\nb", "é\udc80", [1], (1,), {1}, {1: 2}),
+    *({"1": 2}, {"$": ["bytes", ""]}, 10**30, float("inf"), decimal.Decimal("1.10")),
+    *(datetime.date(2026, 3, 1), numpy.float32(1), pandas.Timestamp(0), numpy.eye(2)),
+]
+
+
+@pytest.mark.parametrize("key", [None, "v1"])
+def test_items_and_answers_keep_their_types(key):
+    for sent in (len(VALUES), 0):
+        run = refold.map(VALUES, list, key=key)
+        assert (ascii(run.value), run.report.sent_lines) == (ascii(VALUES), sent)
+
+
+def test_answers_stored_in_format_1_are_found(shell):
+    shell.write(
+        "answers.jsonl",
+        r"""{"refold_answers": 1, "key": "k", "command": ["refold.map"], "header": null}
+{"input": "plain", "output": "=[1,2.5,null]"}
+{"input": "={\"$\":[\"tuple\",[1,\"a\\n\"]]}", "output": "={\"$\":[\"bytes\",\"AP8=\"]}"}
+{"input": "={\"$\":[\"object\",[\"date\",\"2026-03-01\"]]}", "output": "text"}
+""",
+    )
+    shell.refold("keys", "import", "answers.jsonl")
+    run = refold.map(["plain", (1, "a\n"), datetime.date(2026, 3, 1)], Paid(), key="k", max_new=0)
+    assert run.value == [[1, 2.5, None], b"\0\xff", "text"]
+
+
+def test_an_edit_computes_again_unless_there_is_a_key(shell):
+    source = "import refold\nshow(refold.map([1, 2], lambda ns: [n * %d for n in ns], key=%r))"
+    assert shown(shell, source % (2, None)).value == shown(shell, source % (2, "k")).value == [2, 4]
+    assert shown(shell, source % (3, None)).value == [3, 6]
+
+    shell.refold("cache", "clear")
+    kept = shown(shell, source % (3, "k"))
+    assert kept.value == [2, 4]
+    assert "the function changed since the key k was first used" in kept.errors
+    assert "refold.map" in shell.refold("keys", "list").text
+
+
+def test_a_file_that_the_function_opens_counts(shell):
+    def scale(batch):
+        with open("factor") as file:
+            factor = int(file.read())
+        return [item * factor for item in batch]
+
+    for factor, sent in [(2, 2), (2, 0), (3, 2)]:
+        shell.write("factor", str(factor))
+        run = refold.map([1, 2], scale)
+        assert (run.value, run.report.sent_lines) == ([factor, 2 * factor], sent)
+
+
+def test_the_guards_on_spending():
+    paid = Paid()
+    with pytest.raises(refold.RefoldError, match="10 items would be sent, and max_new is 9"):
+        refold.map(range(10), paid, key="k", max_new=9)
+    assert refold.map(range(10), paid, key="k", dry_run=True).report.would_send_lines == 10
+    with pytest.raises(refold.RefoldError, match="yes=True"):
+        refold.map(range(10), paid, key="k", refresh=True)
+    assert paid.billed() == []
+
+    refold.map(range(10), paid, key="k", max_new=10)
+    refold.map(range(10), paid, key="k", retry_matching="[37]")
+    assert paid.billed() == [*range(10), 3, 7]
+
+
+def test_batches_that_finished_before_a_failure_are_kept():
+    paid = Paid(lambda n: 1 // (n - 7))
+    with pytest.raises(ZeroDivisionError) as caught:
+        refold.map(range(10), paid, key="k", batch_size=3)
+    assert "starts with item 6" in caught.value.__notes__[0]
+
+    with warnings.catch_warnings(action="ignore"):
+        refold.map(range(10), mended := Paid(), key="k")
+    assert mended.billed() == [6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("key", [None, "v1"])
+@pytest.mark.parametrize(
+    ("function", "message"), [(lambda b: b[1:], "1 answer for 2 items"), ("".join, "returned str")]
+)
+def test_a_wrong_count_of_answers_is_refused_and_not_kept(key, function, message):
+    for _ in range(2):
+        with pytest.raises(refold.RefoldError, match=message):
+            refold.map(["a", "b"], function, key=key)
+
+
+def test_check_finds_an_answer_that_depends_on_its_batch():
+    with pytest.raises(refold.RefoldError, match="difference"):
+        refold.map(range(10), lambda batch: [n / max(batch) for n in batch], check=True)
+
+
+@pytest.mark.parametrize("items", ["text", {"a": 1}, pandas.DataFrame({"a": [1]})])
+def test_what_would_iterate_as_something_else_is_refused(items):
+    with pytest.raises(refold.RefoldError, match="items must be a list"):
+        refold.map(items, list)
