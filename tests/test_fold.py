@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import re
 import sqlite3
 import traceback
 from collections import Counter
@@ -94,6 +95,14 @@ def test_nothing_is_computed_twice_and_the_value_is_the_callers_to_change(desk, 
     assert (again.report.tasks_run, again.report.merges_run) == (0, 0)
 
 
+def test_large_results_that_do_not_shrink_are_not_copied_at_each_level(desk, fold):
+    desk.write("text", text := prose(6_000_000))
+    for _ in range(2):
+        run = fold("text", lambda data: [data * 4], add)
+        assert b"".join(one[: len(one) // 4] for one in run.value) == text
+        assert run.report.merges_run < 6 < 40 < len(run.value)
+
+
 def test_an_edit_to_merge_keeps_the_map_results(desk, fold):
     desk.write("text", text := prose(2_000_000))
     assert fold("text", len, add).value == len(text)
@@ -134,8 +143,7 @@ def test_an_exception_has_its_traceback_and_its_split_and_the_rest_is_kept(desk,
         fold("numbers", total, add, jobs=1)
     shown = "".join(traceback.format_exception(caught.value))
     assert "in parse\n    return int(line)" in shown
-    assert "by map on numbers" in shown
-    assert f"{len(lines) + 7:,}" in shown
+    assert re.search(r"by map on numbers, lines 39\d{4}-400001", shown)
 
     desk.write("numbers", lines + "12\n")
     run = fold("numbers", total, add)

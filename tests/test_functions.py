@@ -63,7 +63,8 @@ def run(shell):
         shell.write(name, content)
 
     def run(name="job", old="", new="", **variables):
-        assert old in (content := (shell / name).read_text())
+        content = (shell / name).read_text()
+        assert old in content
         shell.write(name, content.replace(old, new))
         # Python itself would miss an edit within the second of a .pyc.
         variables |= {"PYTHONPATH": "site-packages", "PYTHONDONTWRITEBYTECODE": "1"}

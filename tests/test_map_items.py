@@ -3,7 +3,6 @@
 import datetime
 import decimal
 import random
-import warnings
 
 import numpy
 import pandas
@@ -127,8 +126,7 @@ def test_batches_that_finished_before_a_failure_are_kept():
         refold.map(range(10), paid, key="k", batch_size=3)
     assert "starts with item 6" in caught.value.__notes__[0]
 
-    with warnings.catch_warnings(action="ignore"):
-        refold.map(range(10), mended := Paid(), key="k")
+    refold.map(range(10), mended := Paid(), key="k")
     assert mended.billed() == [6, 7, 8, 9]
 
 

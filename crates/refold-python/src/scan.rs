@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
 use refold_core::chunk::{Chunk, Chunker, Isa};
 use refold_core::digest::Digest;
 use refold_core::paced::Paced;
@@ -77,12 +78,16 @@ fn decompress(file: &Bound<'_, PyAny>, format: &str, copy: PathBuf) -> PyResult<
 pub type Span = (u64, u64, PyBackedBytes);
 
 #[pyfunction]
-fn read_span(file: &Bound<'_, PyAny>, span: Span) -> PyResult<Vec<u8>> {
+fn read_span<'py>(file: &Bound<'py, PyAny>, span: Span) -> PyResult<Bound<'py, PyBytes>> {
     let (offset, size, chunks) = span;
-    let (py, file, mut out) = (file.py(), duplicate(file)?, Vec::with_capacity(size as usize));
-    let wanted = offset..offset + size;
-    detached(py, || scan::copy_chunks(&file, offset, &Chunk::decode(&chunks)?, wanted, &mut out))?;
-    Ok(out)
+    let (py, file, wanted) = (file.py(), duplicate(file)?, offset..offset + size);
+    PyBytes::new_with(py, size as usize, |mut out| {
+        detached(py, || {
+            scan::copy_chunks(&file, offset, &Chunk::decode(&chunks)?, wanted, &mut out)
+        })?;
+        assert!(out.is_empty(), "the chunks do not cover the span");
+        Ok(())
+    })
 }
 
 #[pyfunction]

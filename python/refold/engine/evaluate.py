@@ -19,7 +19,7 @@ from refold.engine.stored import ReplacedMerges, Stored
 from refold.executors.base import Executor
 from refold.inputs.tree import Node
 
-# It gets each node's results in input order, as soon as those before it are there.
+# It gets the answer's results in input order, each as soon as no merge can replace it.
 Deliver = Callable[[Node, Sequence[Result]], None]
 
 
@@ -50,7 +50,9 @@ class _Evaluation:
         self, job: Job, attempt: Attempt, executor: Executor, deliver: Deliver | None
     ) -> None:
         self._deliver = deliver
-        self._undelivered: deque[Node] = deque()
+        self._undelivered: deque[Step] = deque()
+        # The names of the nodes whose merge was given to the job.
+        self._offered: set[bytes] = set()
         self._job = job
         self._executor = executor
         self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
@@ -93,7 +95,7 @@ class _Evaluation:
             reused = {step.stored.key for step in distinct if isinstance(step, Reuse)}
             self._replaced = ReplacedMerges(self._cache, last_root, reused)
         if self._deliver:
-            self._undelivered += (step.node for step in walk(steps) if not isinstance(step, Merge))
+            self._undelivered += steps
             self._deliver_ready()
         for batch in _batches(splits, job.batch_size):
             self._submit_map(batch)
@@ -182,8 +184,15 @@ class _Evaluation:
 
     def _deliver_ready(self) -> None:
         waiting = self._undelivered
-        while self._deliver and waiting and (answer := self._known.get(waiting[0].name)):
-            self._deliver(waiting.popleft(), answer.results)
+        while self._deliver and waiting:
+            step, name = waiting[0], waiting[0].node.name
+            if isinstance(step, Merge) and not (self._job.merges or name in self._offered):
+                waiting.popleft()
+                waiting.extendleft(reversed(step.steps))
+            elif answer := self._known.get(name):
+                self._deliver(waiting.popleft().node, answer.results)
+            else:
+                break
 
     def _note_computed(self, nodes: Sequence[Node]) -> None:
         pieces = (piece for node in nodes for piece in node.pieces())
@@ -209,6 +218,7 @@ class _Evaluation:
             self._settle(merge.node, answer)
 
         if self._job.merges:
+            self._offered.add(merge.node.name)
             task = functools.partial(self._job.merge, results, self._replaced.like(results))
             self._executor.submit(task, store, urgent=True)
         else:

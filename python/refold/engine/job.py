@@ -65,7 +65,7 @@ class Job(Protocol):
 
     @property
     def merges(self) -> bool:
-        """If not, the answer is the list of every split's result."""
+        """If not, the answer is the list of every split's result. It may turn false in mid-run."""
 
     @property
     def shares_splits(self) -> bool:

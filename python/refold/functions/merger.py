@@ -1,7 +1,7 @@
 """The `merge` of an engine's job whose results are Python values."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refold.cache.scratch import Scratch
 from refold.functions import merging
@@ -11,26 +11,40 @@ from refold.identity.traced import TracedIdentity
 
 SUBJECT = "in a merge of the splits' results"
 _LARGE = 1 << 20
-_HARDLY_SMALLER = 0.8
+_SECOND_TRY, _GROWTH = 48, 6
+# A try that may be in vain takes at most this share of all results.
+_MOST_TRIED = 1 / 4
 
 
 class Merger:
+    """`expected` gives about the number of splits."""
+
     def __init__(
-        self, merge: Shipment, identity: TracedIdentity, workers: Workers, scratch: Scratch
+        self,
+        merge: Shipment,
+        identity: TracedIdentity,
+        workers: Workers,
+        scratch: Scratch,
+        expected: Callable[[], int],
     ) -> None:
         self.identity = identity
         self._merge, self._workers, self._scratch = merge, workers, scratch
-        self._only_concatenates = False
+        self._expected = expected
+        self._fewest = 0
+
+    def may_merge(self) -> bool:
+        return self._fewest <= self._expected() * _MOST_TRIED
 
     def merge(self, paths: Sequence[str]) -> str | None:
-        """None once merges are seen not to shrink: each level would be one more copy of it all."""
-        if self._only_concatenates:
+        """Large results that do not shrink would be copied at each level. So after such a merge,
+        only one of many more results is tried, where keys may at last repeat."""
+        if len(paths) < self._fewest or not self.may_merge():
             return None
         out = self._scratch.new_path()
         self._workers.call(
             self.identity, lambda: SUBJECT, merging.merge_task, self._merge, paths, out
         )
-        before = sum(map(os.path.getsize, paths))
-        if len(paths) > 3 and os.path.getsize(out) > max(_LARGE, before * _HARDLY_SMALLER):
-            self._only_concatenates = True
+        sizes = list(map(os.path.getsize, paths))
+        if os.path.getsize(out) > max(_LARGE, sum(sizes) / 2, max(sizes) * 1.5):
+            self._fewest = max(self._fewest, _SECOND_TRY, len(paths) * _GROWTH)
         return out

@@ -6,19 +6,37 @@ from typing import Any
 from refold.functions import values
 from refold.functions.shipment import Shipment
 
-# As many as a node has children, twice over for those that only grouped splits.
-_IN_A_ROW = 32
+
+class Merging:
+    """A merge that updates its left side costs about the size of its right, so that side stays
+    small. Any other may copy both, so it gets sides of one size, and never takes quadratic time."""
+
+    def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
+        self._merge = merge
+        # Values, with the number of results in each. One that is updated in place counts as one.
+        self._stack: list[tuple[Any, int]] = []
+
+    def add(self, path: str) -> None:
+        self._stack.append((values.load(path), 1))
+        while len(self._stack) > 1 and self._stack[-2][1] <= self._stack[-1][1]:
+            self._merge_last()
+
+    def value(self) -> Any:
+        while len(self._stack) > 1:
+            self._merge_last()
+        return self._stack[0][0]
+
+    def _merge_last(self) -> None:
+        (right, more), (left, count) = self._stack.pop(), self._stack.pop()
+        value = self._merge(left, right)
+        self._stack.append((value, 1 if value is left else count + more))
 
 
 def merged(merge: Callable[[Any, Any], Any], paths: Sequence[str]) -> Any:
-    """Long rows go by halves, since a merge that concatenates would take quadratic time."""
-    if len(paths) > _IN_A_ROW:
-        half = len(paths) // 2
-        return merge(merged(merge, paths[:half]), merged(merge, paths[half:]))
-    value = values.load(paths[0])
-    for path in paths[1:]:
-        value = merge(value, values.load(path))
-    return value
+    merging = Merging(merge)
+    for path in paths:
+        merging.add(path)
+    return merging.value()
 
 
 def merge_task(merge: Shipment, paths: Sequence[str], out: str) -> None:

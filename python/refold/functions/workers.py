@@ -47,6 +47,7 @@ class Workers:
     def __init__(
         self, tracing: Tracing, own: Collection[str], attempt: Attempt, copies_modules: bool
     ) -> None:
+        tracing = tracing._replace(ignore_env=(*tracing.ignore_env, "PYTHONHASHSEED"))
         self.commands = Commands(tracing, own, attempt)
         self.surroundings = surroundings()
         self._cache, self._copies_modules = attempt.cache, copies_modules

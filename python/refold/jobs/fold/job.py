@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from refold.cache.scratch import Scratch
 from refold.cache.store import Result
+from refold.engine.attempts import Attempt
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.functions.merger import Merger
 from refold.functions.parcel import Parcel
@@ -16,7 +16,6 @@ from refold.jobs.fold.input import data_of, subject_of
 
 
 class FoldJob:
-    merges = True
     min_split = 0
     split_limit = 0
     # Each result is stored and merged, which a plain loop over large blocks hardly pays for.
@@ -24,15 +23,21 @@ class FoldJob:
     batch_size = 0
 
     def __init__(
-        self, map: Shipment, merge: Shipment, workers: Workers, scratch: Scratch, shares: bool
+        self, map: Shipment, merge: Shipment, workers: Workers, attempt: Attempt, shares: bool
     ) -> None:
+        def splits() -> int:
+            return 2 * attempt.report.input_bytes // (attempt.report.split_limit or 1)
+
         self.shares_splits = shares
-        self._map, self._workers, self._scratch = map, workers, scratch
+        self._map, self._workers, self._scratch = map, workers, attempt.cache.scratch
         self.identity = workers.identity("map function", map.name)
-        self.merger = Merger(
-            merge, workers.identity("merge function", merge.name), workers, scratch
-        )
-        self.merge_identity = self.merger.identity.digest
+        merging = workers.identity("merge function", merge.name)
+        self.merger = Merger(merge, merging, workers, self._scratch, splits)
+        self.merge_identity = merging.digest
+
+    @property
+    def merges(self) -> bool:
+        return self.merger.may_merge()
 
     def choose(self, node: Node) -> Verdict:
         return Verdict.USE

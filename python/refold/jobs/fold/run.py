@@ -23,6 +23,7 @@ from refold.inputs.paths import Found
 from refold.inputs.source import Piece
 from refold.jobs.fold.input import Input, data_of, input_of, subject_of
 from refold.jobs.fold.job import FoldJob
+from refold.jobs.fold.total import Total
 from refold.options import Options, Tracing
 
 _CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
@@ -87,25 +88,21 @@ class _Fold:
             sources = run.scan(files, self._sizes)
             self._sizes = {source.path: source.size for source in sources}
             given = input_of(sources, self._request.header, attempt)
-            paths = None
             if given.root and not self._obstacle:
                 try:
-                    paths = self._in_workers(given, run, executor)
+                    with contextlib.closing(Total(self._request.merge)) as total:
+                        self._in_workers(given, run, executor, total)
+                        return _finish(run, total.value)
                 except UncopyableError as error:
                     self._obstacle = str(error)
-            if paths is None:
-                paths = self._in_this_process(given, attempt)
-            if attempt.options.dry_run:
-                return None
-            run.commit()
-        with failure.blaming(lambda: merger.SUBJECT):
-            return merged(self._request.merge, paths)
+            paths = self._in_this_process(given, attempt)
+            return _finish(run, functools.partial(merged, self._request.merge, paths))
 
-    def _in_workers(self, given: Input, run: Run, executor: LocalExecutor) -> list[str]:
+    def _in_workers(self, given: Input, run: Run, executor: LocalExecutor, total: Total) -> None:
         attempt, (map, merge) = run.attempt, self._shipped
         workers = Workers(self._request.tracing, (attempt.cache.own_folder(),), attempt, True)
         with workers.serving(executor):
-            job = FoldJob(map, merge, workers, attempt.cache.scratch, given.shares_splits)
+            job = FoldJob(map, merge, workers, attempt, given.shares_splits)
             if code := changed_parts(run.recall("parts"), self._parts):
                 job.identity.reasons = []
             run.remember("parts", self._parts)
@@ -113,13 +110,12 @@ class _Fold:
                 # Otherwise the first split would be timed with the imports, and all be too large.
                 is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
                 run.each([job.start_up] * (run.workers if is_large else 1))
-            results = run.evaluate(given.root, job, why=run.changes._replace(code=code))
+            run.evaluate(given.root, job, "", run.changes._replace(code=code), total.deliver)
             if not run.is_same(job.merger.identity, "merge") and not (run.is_first or code):
                 attempt.report.explain(*job.merger.identity.reasons)
             job.merger.identity.confirm()
             if not attempt.options.dry_run:
                 job.merger.identity.save()
-        return [result.path for result in results]
 
     def _in_this_process(self, given: Input, attempt: Attempt) -> list[str]:
         options, report = attempt.options, attempt.report
@@ -142,3 +138,11 @@ class _Fold:
                 file.write(stored)
             report.count_task(size, size)
         return paths
+
+
+def _finish(run: Run, value: Callable[[], Any]) -> Any:
+    if run.attempt.options.dry_run:
+        return None
+    run.commit()
+    with failure.blaming(lambda: merger.SUBJECT):
+        return value()

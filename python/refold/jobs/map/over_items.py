@@ -93,6 +93,7 @@ class _Asking:
         self._closing = contextlib.ExitStack()
         self._lock = threading.Lock()
         self._pace = Pace()
+        self._code = sketch(call.function) if call.request.key else None
         # Where each distinct item first stands.
         self._first: dict[bytes, int] = {}
         for position, question in enumerate(questions):
@@ -100,6 +101,8 @@ class _Asking:
 
     def keeping_open(self) -> contextlib.ExitStack:
         """Until it closes, a batch that was under way when the run was stopped is still kept."""
+        if not self._options.dry_run:
+            self._closing.callback(self._note_code)
         self._closing.callback(lambda: self._keeping.finish(self._pace, is_whole=False))
         return self._closing
 
@@ -132,13 +135,19 @@ class _Asking:
 
     def _warn_of_edits(self) -> None:
         key, first = self._call.request.key, self._keeping.answers.about.get("code")
-        self._code = sketch(self._call.function) if key else None
         if first not in (None, self._code) and not self._options.refresh:
-            self._code = first
             self._report.warn(
                 f"the function changed since the key {key} was first used. Its answers are reused "
                 "all the same; a new key computes them again."
             )
+
+    def _note_code(self) -> None:
+        """Only the code that first gave answers counts, so a first try may fail and be mended."""
+        answers = self._keeping.answers
+        is_first = self._options.refresh or "code" not in answers.about
+        if self._code and is_first and answers.about and answers.index.count():
+            with contextlib.suppress(OSError):
+                answers.describe(code=self._code)
 
     def _new(self) -> list[bytes]:
         stored = self._keeping.answers.index.get
@@ -154,8 +163,6 @@ class _Asking:
         keeping = self._keeping
         keeping.take(self._closing.enter_context(keeping.turn()))
         with keeping.errors():
-            if self._code:
-                keeping.answers.describe(code=self._code)
             pending = self._closing.enter_context(contextlib.closing(keeping.answers.begin()))
         self._each_batch(self._new(), self._call.batch_size, functools.partial(self._keep, pending))
 
@@ -198,9 +205,8 @@ class _Asking:
                 name = f"the answer to item {at:,}"
                 compare.require_same(answers[at], fresh, name, "the other items of a batch")
 
-        self._each_batch(
-            [*reversed(self._first)], -(-2 * self._call.batch_size // 3), compare_batch
-        )
+        size = max(1, min(self._call.batch_size, len(self._first)) * 2 // 3)
+        self._each_batch([*reversed(self._first)], size, compare_batch)
         self._report.notes.append(check.PASSED)
 
 

@@ -43,7 +43,7 @@ class Stage:
     ) -> None:
         self.identity = identity
         self.merges, self.merge_identity = bool(merge), merge.name if merge else b""
-        self._merger = Merger(merge, identity, workers, scratch) if merge else None
+        self._merger = merge and Merger(merge, identity, workers, scratch, lambda: len(parts))
         self._sink, self._workers, self._scratch = sink, workers, scratch
         named = ascii((sink.write.__name__, sink.settings)).encode()
         leaves = [Leaf(digest(named, part.name), part.size, part.pieces) for part in parts]
