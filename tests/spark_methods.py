@@ -17,12 +17,15 @@ from pathlib import Path
 
 import numpy
 from pyspark import AccumulatorParam, Row, SparkConf, SparkContext, SparkFiles, StorageLevel
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, SQLContext
 
 os.chdir(sys.argv[1])
 conf = SparkConf().setMaster("local[2]").setAppName("methods").set("spark.ui.enabled", "false")
 sc = SparkContext(conf=conf)
 sc.setLogLevel("OFF")
+log4j = sc._jvm.org.apache.log4j
+log4j.LogManager.getLogger("org").setLevel(log4j.Level.OFF)
+SQLContext(sc)
 sc.setCheckpointDir("checkpoints")
 
 Point = namedtuple("Point", "x y")
@@ -226,6 +229,10 @@ CASES = {
     "textFile of several": lambda: unordered(sc.textFile("small/{a,b}.txt,odd.txt")),
     "textFile of gzip": lambda: sc.textFile("small/c.txt.gz", 4).glom().collect(),
     "wholeTextFiles": whole_files,
+    "binaryFiles": lambda: sc.binaryFiles("odd.txt").values().collect(),
+    "textFile in one partition": lambda: sc.textFile("odd.txt", 1).distinct().getNumPartitions(),
+    "countApproxDistinct": lambda: few.countApproxDistinct(0.01),
+    "toDebugString": lambda: type(words.distinct().toDebugString()),
     "read.text": session_text,
     "broadcast": broadcast,
     "addFile": added_files,
@@ -299,6 +306,7 @@ CASES = {
     "cogroup": lambda: cogrouped(pairs.cogroup(others)),
     "groupWith": lambda: cogrouped(pairs.groupWith(others, sums)),
     "join": lambda: unordered(pairs.join(others)),
+    "join of longer records": lambda: unordered(few.map(lambda n: ("a", n, 0)).join(others)),
     "leftOuterJoin": lambda: unordered(pairs.leftOuterJoin(others)),
     "rightOuterJoin": lambda: unordered(pairs.rightOuterJoin(others, 2)),
     "fullOuterJoin": lambda: unordered(pairs.fullOuterJoin(others)),

@@ -189,6 +189,49 @@ def test_a_title_above_the_header_is_refused_or_given(desk, fold):
     assert sum(count for _, count in run.value) == 60_000 > run.value[0][1]
 
 
+@pytest.mark.parametrize(
+    "text", [b"zip;amount\n02134;1,5\n02135;2,5\n02136;3,5\n", b",amount\n0,5\n1,6\n2,7\n"]
+)
+def test_a_header_that_is_no_title(desk, fold, text):
+    desk.write("orders.csv", text)
+    assert fold("orders.csv", bytes, add, header=True).value == text
+
+
+@pytest.mark.parametrize("title", ["Sales, March", "Sales,,", "# exported"])
+def test_a_title_that_is_no_header(desk, fold, title):
+    desk.write("orders.csv", f"{title}\nid,name,amount\n1,a,2\n3,b,4\n")
+    with pytest.raises(refold.RefoldError, match="header=2"):
+        fold("orders.csv", len, add, header=True)
+
+
+def test_the_rows_decide_between_delimiters_in_the_header(desk, fold):
+    rows = "".join(f'{n};"one\ntwo\nthree"\n' for n in range(60_000))
+    desk.write("names.csv", "id;Name, Vorname\n" + rows)
+    quotes = fold("names.csv", lambda data: [data.count(b'"')], add, header=True, split_size=1)
+    assert {count % 2 for count in quotes.value} == {0}
+
+
+def test_byte_order_marks_are_left_out(desk, fold):
+    for name in "ab":
+        desk.write(f"in/{name}", "\ufeffcat\n")
+    assert fold("in", bytes.split, add).value == [b"cat", b"cat"]
+
+
+def test_an_exception_with_arguments_of_its_own_keeps_its_class(desk, fold):
+    class BadLineError(Exception):
+        def __init__(self, line, why):
+            super().__init__(f"{line}: {why}")
+            self.line = line
+
+    def refuse(_):
+        raise BadLineError(1, "odd")
+
+    desk.write("text", "a\n")
+    with pytest.raises(BadLineError, match="1: odd") as caught:
+        fold("text", refuse, add)
+    assert caught.value.line == 1
+
+
 def test_small_files_keep_their_lines_and_their_headers_apart(desk, fold):
     desk.write("in/1.csv", "a,b\n1,2")
     desk.write("in/2.csv.gz", gzip.compress(b"a,b\n3,4\n"))

@@ -144,3 +144,71 @@ def test_a_large_array_counts_to_its_last_element(shell):
     """
     runs = [shown(shell, source % last) for last in (1, 2, 1)]
     assert [(run.value, run.report.tasks_run) for run in runs] == [(1, 1), (2, 1), (1, 0)]
+
+
+def test_map_and_merge_share_their_classes_and_globals(shell):
+    shell.write("text", "".join(f"{n}\n" for n in range(400_000)))
+    source = """
+        import refold
+        MISSING = object()
+        class Tally:
+            def __init__(self, n): self.n = n
+            def parse(line): return MISSING if line.endswith(b"0") else int(line)
+        def count(data): return Tally(sum(Tally.parse(one) is MISSING for one in data.split()))
+        run = refold.fold("text", count, lambda a, b: Tally(a.n + b.n), split_size=100_000)
+        show(dataclasses.replace(run, value=run.value.n))
+    """
+    assert shown(shell, source).value == 40_000
+
+
+def test_an_import_within_the_function_gets_the_module_in_memory(shell):
+    shell.write("text", "a\n")
+    shell.write("shop/__init__.py", "")
+    shell.write("shop/config.py", "LIMIT = 1\nclass Kind: pass")
+    shell.write("shop/rules.py", "def limit():\n from .config import LIMIT\n return LIMIT")
+    source = """
+        import refold, shop.config, shop.rules
+        shop.config.LIMIT, kind = %d, shop.config.Kind()
+        def map(_):
+            import shop.config
+            from shop.config import Kind
+            return shop.rules.limit(), shop.config.LIMIT, isinstance(kind, Kind)
+        show(refold.fold("text", map, max))
+    """
+    assert [shown(shell, source % n).value for n in (5, 6)] == [(5, 5, True), (6, 6, True)]
+
+
+def test_settings_of_the_process_reach_the_function_and_count(shell):
+    shell.write("text", "2.665;" + "x" * 200_000)
+    source = """
+        import csv, decimal, refold
+        decimal.getcontext().rounding = decimal.%s
+        csv.field_size_limit(10**6)
+        csv.register_dialect("ours", delimiter=";")
+        def map(data):
+            return str(round(decimal.Decimal(next(csv.reader([data.decode()], "ours"))[0]), 2))
+        show(refold.fold("text", map, max))
+    """
+    roundings = ("ROUND_HALF_UP", "ROUND_HALF_EVEN")
+    assert [shown(shell, source % one).value for one in roundings] == ["2.67", "2.66"]
+
+
+def test_generated_classes_are_the_same_in_every_process(shell):
+    shell.write("text", "a\n")
+    source = """
+        import enum, pydantic, refold
+        class Model(pydantic.BaseModel):
+            size: int = pydantic.Field(gt=%d)
+            @pydantic.field_validator("size")
+            def doubled(cls, size): return 2 * size
+        @dataclasses.dataclass
+        class Rules:
+            words: frozenset = frozenset("abcdef")
+        Access = enum.Flag("Access", "READ WRITE")
+        def map(data): return Model(size=len(data)).size, len(Rules().words), (~Access(0)).value
+        show(refold.fold("text", map, max))
+    """
+    runs = [shown(shell, source % n, PYTHONHASHSEED=str(at)) for at, n in enumerate([0, 0, 1])]
+    assert [(run.value, run.report.tasks_run) for run in runs] == [
+        ((4, 6, 3), n) for n in (1, 0, 1)
+    ]

@@ -1,8 +1,12 @@
 """`refold.map`."""
 
+import copy
+import dataclasses
 import datetime
 import decimal
 import random
+import threading
+import types
 
 import numpy
 import pandas
@@ -149,3 +153,66 @@ def test_check_finds_an_answer_that_depends_on_its_batch():
 def test_what_would_iterate_as_something_else_is_refused(items):
     with pytest.raises(refold.RefoldError, match="items must be a list"):
         refold.map(items, list)
+
+
+def test_items_differ_in_all_that_the_function_can_see():
+    @dataclasses.dataclass
+    class Tagged:
+        def tag(self, tag):
+            self.extra = tag
+            return self
+
+    rows = [pandas.DataFrame([[10, 3]], columns=list(names)) for names in ("ab", "ba")]
+    items = [
+        *(next(one.itertuples(index=False)) for one in rows),
+        *(one.iloc[0] for one in rows),
+        *(pandas.Timestamp("2026-01-01", tz=zone) for zone in ("UTC", "Europe/London")),
+        *(Tagged().tag(tag) for tag in (1, 2)),
+        *(types.SimpleNamespace(n=n) for n in (1, 2)),
+    ]
+    assert refold.map(items, Paid(repr), key="k").report.sent_lines == len(items)
+    assert refold.map(copy.deepcopy(items), Paid(repr), key="k").report.sent_lines == 0
+
+
+def test_the_class_of_the_items_counts_unless_there_is_a_key(shell):
+    source = """
+        import pydantic, refold
+        RATES = {}
+        class Order(pydantic.BaseModel):
+            net: int
+            def gross(self): return self.net * %d + RATES["tax"]
+        def price(orders):
+            RATES["tax"] = 1
+            return [order.gross() for order in orders]
+        show(refold.map([Order(net=10)], price, key=%r))
+    """
+    runs = [shown(shell, source % one) for one in [(2, "k"), (3, "k"), (2, None), (3, None)]]
+    assert [run.value for run in runs] == [[21], [21], [21], [31]]
+    assert shown(shell, source % (3, None)).report.sent_lines == 0
+
+
+def test_answers_outlast_the_move_of_their_class(shell):
+    defining = "@dataclasses.dataclass\nclass Label: text: str\n"
+    call = "import refold\nrun = refold.map(['a'], lambda _: [%s], key='k')\n"
+    call += "assert run.value == [Label('x')]\nshow(dataclasses.replace(run, value=None))"
+    shown(shell, defining + call % "Label('x')")
+    shell.write("labels.py", "import dataclasses\n" + defining)
+    assert shown(shell, "from labels import Label\n" + call % "1 / 0").report.sent_lines == 0
+
+
+def test_an_answer_that_cannot_be_stored_loses_no_other():
+    class Local(int):
+        pass
+
+    paid = Paid(lambda n: threading.Lock() if n == 2 else Local(n))
+    for billed in ([1, 2, 3], [2]):
+        with pytest.raises(TypeError, match="lock"):
+            refold.map([1, 2, 3], paid, key="k")
+        assert paid.billed() == billed
+    assert [type(one) for one in refold.map([1], paid, key="k").value] == [Local]
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_call_within_its_own_key_is_refused(jobs):
+    with pytest.raises(refold.RefoldError, match="wait for itself"):
+        refold.map([1], lambda _: refold.map([2], list, key="k").value, key="k", jobs=jobs)

@@ -82,6 +82,8 @@ def test_a_failing_task_shows_the_scripts_traceback_and_the_split(spark):
         ("sc.textFile('hdfs://host/in')", 1, "only local"),
         ("rdd = sc.range(3); rdd.map(lambda _: rdd.count()).first()", 1, "only the driver"),
         ("sc.range(3).saveAsSequenceFile('out')", 1, "has no saveAsSequenceFile"),
+        ("sc._jvm.java.io.File('in').delete()", 1, "runs no Java"),
+        ("sc.range(3).zip(sc.range(9)).count()", 1, "zipWithIndex"),
         ("sc.range(3).saveAsTextFile('.')", 1, "refold"),
         ("sc.range(3).map(lambda _: next(iter([]))).collect()", 1, "StopIteration"),
     ],
@@ -89,6 +91,30 @@ def test_a_failing_task_shows_the_scripts_traceback_and_the_split(spark):
 def test_errors(shell, spark, source, status, message):
     assert message in spark(source, status=status).errors
     assert (shell / "in").exists()
+
+
+def test_numbers_without_a_seed_are_told_from_those_with_one(shell, spark):
+    shell.write("trials.py", "from random import uniform\ndef trial(_): return uniform(0, 1)")
+    source = """
+        import json, numpy, random, trials, uuid
+        from trials import trial
+        unseeded = [
+            trial,
+            lambda n: trials.trial(n),
+            lambda _: numpy.random.default_rng().random(),
+            lambda _: random.seed() or random.random(),
+            lambda _: uuid.uuid4().hex,
+            lambda n: trial(n) + (lambda: random.Random(1).random())(),
+        ]
+        seeded = [lambda n: random.Random(n).random(), lambda n: random.seed(n) or trial(n)]
+        for functions in (unseeded, seeded):
+            before = sc.report.tasks_run
+            values = [sc.parallelize([1, 1], 2).map(one).collect() for one in functions]
+            print(json.dumps([sum(values, []), sc.report.tasks_run - before]))
+    """
+    first, second = ([*map(json.loads, spark(source).text.splitlines())] for _ in range(2))
+    assert len({*first[0][0], *second[0][0]}) == 24
+    assert second[1] == [first[1][0], 0]
 
 
 def test_it_replaces_its_own_output_and_a_dry_run_leaves_it(shell, spark):

@@ -1,15 +1,13 @@
 """The functions that `import refold` offers."""
 
-import contextlib
 import dataclasses
 import itertools
 import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from refold import keywords
-from refold.engine.figures import Figures, Unwatched
+from refold.engine.figures import Figures, Warnings
 from refold.engine.report import Report
 from refold.errors import UsageError
 from refold.keywords import Path, Paths
@@ -52,8 +50,8 @@ def sql(
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
     options = keywords.options(cache_dir, jobs, flags, split_size)
-    with _reporting(f"refold.sql({query!r})") as report:
-        value = to_relation(Request(query, dict(params or {})), options, report)
+    report = Report(Warnings(), f"refold.sql({query!r})")
+    value = to_relation(Request(query, dict(params or {})), options, report)
     return Outcome(value, Figures.of(report))
 
 
@@ -94,8 +92,8 @@ def fold(
     options = keywords.options(cache_dir, jobs, flags, split_size)
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     request = Request(keywords.strings(paths), map, merge, header, tracing)
-    with _reporting(f"refold.fold({[*request.patterns]}, {_name(map)})") as report:
-        value = run_fold(request, options, report)
+    report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")
+    value = run_fold(request, options, report)
     return Outcome(value, Figures.of(report))
 
 
@@ -152,17 +150,9 @@ def map(
     options = keywords.options(cache_dir, jobs, (False, False, check, refresh, dry_run), None)
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     call = Call(list(itertools.islice(items, limit)), function, batch_size, request, tracing)
-    with _reporting(f"refold.map({_name(function)}, key={key!r})") as report:
-        value: Any = run_over_items(call, options, report)
+    report = Report(Warnings(), f"refold.map({_name(function)}, key={key!r})")
+    value: Any = run_over_items(call, options, report)
     return Outcome(value, Figures.of(report))
-
-
-@contextlib.contextmanager
-def _reporting(title: str) -> Iterator[Report]:
-    yield (report := Report(Unwatched(), title))
-    for warning in report.warnings:
-        # Above this frame are `contextlib` and the public function.
-        warnings.warn(warning, stacklevel=4)
 
 
 def _name(function: object) -> str:

@@ -2,6 +2,9 @@
 
 import copy
 import dataclasses
+import os
+import sys
+import warnings
 
 from refold.engine.report import Report
 
@@ -38,13 +41,20 @@ class Figures:
         return copy.deepcopy(cls(**fields))
 
 
-class Unwatched:
-    """Progress that is shown to nobody."""
+class Warnings:
+    """A run's progress as a Python caller gets it: warnings alone, from the line of its call."""
+
+    def __init__(self) -> None:
+        frame, own = sys._getframe(), os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+        while frame.f_back and frame.f_code.co_filename.startswith(own):
+            frame = frame.f_back
+        self._place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__")
+
+    def warn(self, message: str) -> None:
+        warnings.warn_explicit(message, UserWarning, *self._place)
 
     def begin(self, size: int | None) -> None: ...
 
     def advance(self, size: int) -> None: ...
-
-    def warn(self, message: str) -> None: ...
 
     def relay(self, output: bytes) -> None: ...

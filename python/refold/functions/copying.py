@@ -5,6 +5,7 @@ the file on disk may have been edited or a global set since the import, and it l
 shared a global or a closure variable go on sharing it.
 """
 
+import builtins
 import contextlib
 import functools
 import importlib
@@ -186,8 +187,16 @@ def _attribute(module: str, name: str) -> object:
 
 def _new_module(name: str, package: str | None, file: str | None) -> ModuleType:
     module = ModuleType(name)
-    vars(module).update(__package__=package, __file__=file, __builtins__=sys.modules["builtins"])
+    own = vars(builtins) | {"__import__": _import}
+    vars(module).update(__package__=package, __file__=file, __builtins__=own)
     return module
+
+
+def _import(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> object:
+    copied = (globals or {}).get(reach.Import(name, fromlist or (), level).key())
+    return copied or builtins.__import__(name, globals, locals, fromlist, level)
 
 
 def _bind(_: object, bound: Iterable[tuple[ModuleType, str, object]]) -> None:

@@ -5,7 +5,7 @@ import linecache
 import pickle
 import traceback
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refold.errors import RefoldError
 from refold.functions import origin
@@ -33,6 +33,19 @@ class FunctionError(RefoldError):
         self.error = error
 
 
+class Rebuilt(NamedTuple):
+    """Pickle calls an exception's class with its `args`, which its `__init__` may not take."""
+
+    error: Exception
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _without_init, (type(self.error), self.error.args), vars(self.error)
+
+
+def _without_init(kind: type[Exception], args: tuple[object, ...]) -> Exception:
+    return kind.__new__(kind, *args)
+
+
 def outline_of(error: BaseException | None) -> list[Raised]:
     """From the first cause on, without refold's own frames."""
     chain: list[Raised] = []
@@ -49,7 +62,6 @@ def outline_of(error: BaseException | None) -> list[Raised]:
 
 def from_worker(pickled: bytes | None, chain: list[Raised], subject: str) -> RefoldError:
     error: Exception | None = None
-    # An exception whose `__init__` has arguments of its own may not come back.
     with contextlib.suppress(Exception):
         error = pickle.loads(pickled) if pickled else None
     if isinstance(error, RefoldError):

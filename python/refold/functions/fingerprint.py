@@ -10,6 +10,7 @@ Invariant: it walks what `Copier` copies. Equal digests mean that a worker gets 
 import enum
 import functools
 import hashlib
+import re
 import sys
 import types
 import typing
@@ -20,15 +21,18 @@ from typing import Any, NamedTuple
 
 from refold._core import digest
 from refold.errors import UncopyableError
-from refold.functions import copying, origin, reach
+from refold.functions import copying, origin, own_code, reach
 from refold.functions.reach import Binding
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, tuple})
 _NESTED = 0x10
 _CLASS_MACHINERY = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+    # Caches, which fill as the class is used.
+    | {"_value2member_map_", "__pydantic_setattr_handlers__"}
 )
-_SEEDING = frozenset({"seed", "Random", "RandomState", "default_rng"})
+# Pydantic spells the address of a class into its schema.
+_ADDRESS = re.compile(r"(?<=\w):\d{10,}")
 
 # By id, an object that has been met and what stands for it from then on.
 _Seen = MutableMapping[int, tuple[object, object]]
@@ -57,25 +61,12 @@ def sketch(function: object) -> str:
 
     It is quick and cannot fail, whatever models and connections the function holds.
     """
-    rules, found, seen = copying.Copier(_sink(len), True), [], set()
-    pending: list[Any] = [function, type(function)]
-    while pending:
-        if isinstance(value := pending.pop(), str | bytes | float):
+    found = []
+    for value in own_code.reached([function, type(function)]):
+        if isinstance(value, str | bytes | float):
             found.append(_constant(value).encode())
-        elif id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, FunctionType) and rules.is_copied(value):
-                found.append(_code_digest(value.__code__))
-                pending += [*(value.__defaults__ or ()), *(b.value for b in rules.bindings(value))]
-                pending += [
-                    one for cell in value.__closure__ or () for one in copying.contents(cell)
-                ]
-            elif isinstance(value, type) and rules.is_copied(value):
-                pending += vars(value).values()
-            elif isinstance(value, functools.partial):
-                pending += [value.func, *value.args, *value.keywords.values()]
-            elif isinstance(value, types.MethodType):
-                pending.append(value.__func__)
+        elif isinstance(value, CodeType):
+            found.append(_code_digest(value))
     return digest(*found)[:16].hex()
 
 
@@ -83,13 +74,16 @@ class _Walk:
     def __init__(self, copies_modules: bool) -> None:
         self.rules = copying.Copier(_sink(len), copies_modules)
         self.seen: _Seen = {}
-        self.has_generator = False
+        # The labels of Pydantic's classes.
+        self.models: set[str] = set()
         self._parts: dict[str, str] = {}
         self._pending: deque[tuple[str, Callable[[], object]]] = deque()
         self._labels: dict[object, str] = {}
         self._uses: Counter[str] = Counter()
         self._codes: set[CodeType] = set()
+        # The user's functions and classes that a worker imports, by name and themselves.
         self._named: set[str] = set()
+        self._imported: list[object] = []
 
     def run(self, value: object, label: str) -> Fingerprint:
         self._pending.append((label, lambda: value))
@@ -101,12 +95,11 @@ class _Walk:
                 raise
             except Exception as error:  # The user's own `__reduce__` may raise anything.
                 raise UncopyableError(f"{label} cannot be copied ({error})") from None
-        names = {name for code in self._codes for name in reach.names_in(code)}
         return Fingerprint(
             digest(ascii(sorted(self._parts.items())).encode()),
             self._parts,
             digest(ascii(sorted(self._named)).encode(), *sorted(map(_code_digest, self._codes))),
-            (self.has_generator or "random" in names) and not names & _SEEDING,
+            own_code.seems_random([*self._imported, *(one for one, _ in self.seen.values())]),
         )
 
     def part(self, key: object, label: str, describe: Callable[[], object]) -> str:
@@ -129,9 +122,12 @@ class _Walk:
             self._note_version(module := value.__module__ or "")
             if origin.is_own(module):
                 self._named.add(f"{module}.{value.__name__}")
+                self._imported.append(value)
         elif isinstance(value, type):
             label = f"the class {_qualified(value.__module__, value.__name__)}"
-            return self.part(id(value), label, lambda: _class(value))
+            label = self.part(id(value), label, lambda: _class(value))
+            self.models.update([label] * ("__pydantic_core_schema__" in vars(value)))
+            return label
         else:
             label = f"the function {_qualified(value.__module__, value.__name__)}"
             label = "a lambda" if value.__name__ == "<lambda>" else label
@@ -177,6 +173,7 @@ class _Hasher(copying.Copier):
         # Pickle's own memo would show which equal strings are one object.
         self.fast = True
         self._walk, self._label, self._seen, self._count = walk, label, seen, 0
+        self._is_model = label in walk.models
 
     def digest(self, value: object) -> bytes:
         self.dump(value)
@@ -185,6 +182,8 @@ class _Hasher(copying.Copier):
     def persistent_id(self, value: Any) -> object:
         kind = type(value)
         if kind in _ATOMS:
+            if kind is str and self._is_model and _ADDRESS.search(value):
+                return ("without addresses", _ADDRESS.sub("", value))
             return None
         if known := self._seen.get(id(value)):
             return known[1]
@@ -200,7 +199,6 @@ class _Hasher(copying.Copier):
         self._seen[id(value)] = value, (self._label, self._count)
         if issubclass(kind, set | frozenset):
             return kind, self._members(value), getattr(value, "__dict__", None)
-        self._walk.has_generator |= bool(copying.shared_generator(value))
         return None
 
     def _members(self, members: Iterable[object]) -> tuple[object, ...]:
@@ -226,6 +224,9 @@ def _class(cls: type) -> object:
     # Looking at a class's annotations gives it empty ones.
     if not fields.get("__annotations__"):
         fields.pop("__annotations__", None)
+    # A dataclass's own docstring shows its defaults, sets among them.
+    if "__dataclass_fields__" in fields and (cls.__doc__ or "").startswith(f"{cls.__name__}("):
+        del fields["__doc__"]
     members = [vars(one) for one in cls.__members__.values()] if issubclass(cls, enum.Enum) else []
     return type(cls), cls.__bases__, tuple(fields.items()), members
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from refold.cache.scratch import Scratch
 from refold.functions import merging
-from refold.functions.shipment import Shipment
+from refold.functions.shipment import Member, Shipment
 from refold.functions.workers import Workers
 from refold.identity.traced import TracedIdentity
 
@@ -21,7 +21,7 @@ class Merger:
 
     def __init__(
         self,
-        merge: Shipment,
+        merge: Shipment | Member,
         identity: TracedIdentity,
         workers: Workers,
         scratch: Scratch,

@@ -5,6 +5,7 @@ Where that cannot be told, as when a module is passed around, all of the module 
 
 import dis
 import functools
+import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -27,14 +28,26 @@ class Binding(NamedTuple):
     is_partial: bool = False
 
 
+class Import(NamedTuple):
+    name: str
+    wanted: tuple[str, ...]
+    level: int
+
+    def key(self) -> str:
+        """Among the globals of a copy, the name of the module that it gives."""
+        return " ".join(["import", "." * self.level + self.name, *self.wanted])
+
+
 def bindings(
     function: FunctionType, is_copied: Callable[[str], bool], follows_globals: bool
 ) -> list[Binding]:
     """With `follows_globals`, a call of `globals()` reaches them all."""
     chains, home = _chains(function.__code__), function.__globals__
     found = everything_in(home) if follows_globals and ("globals",) in chains else []
-    if "argv" in names_in(function.__code__):
+    if names_in(function.__code__) & {"argv", "parse_args", "parse_known_args"}:
         found.append(Binding(vars(sys), "argv", sys.argv))
+    for statement in _imports(function.__code__):
+        found += _imported(statement, home, is_copied)
     for chain in chains:
         namespace = home
         for name, following in zip(chain, [*chain[1:], None], strict=True):
@@ -48,6 +61,24 @@ def bindings(
                 break
             namespace = vars(value)
     return list({(id(one.namespace), one.name, one.is_partial): one for one in found}.values())
+
+
+def _imported(
+    statement: Import, home: Namespace, is_copied: Callable[[str], bool]
+) -> list[Binding]:
+    """What an import within a function would give, if that is a copied module and is there."""
+    name, wanted, level = statement
+    try:
+        full = importlib.util.resolve_name("." * level + name, home.get("__package__"))
+    except ImportError:
+        return []
+    if full not in sys.modules or not is_copied(full):
+        return []
+    fields = vars(module := sys.modules[full if wanted else full.partition(".")[0]])
+    if not fields.keys() >= set(wanted):
+        return []
+    given = Binding(home, statement.key(), module, is_partial=bool(wanted))
+    return [given, *(Binding(fields, one, fields[one]) for one in wanted)]
 
 
 def everything_in(namespace: Namespace) -> list[Binding]:
@@ -67,7 +98,7 @@ def submodules(module: ModuleType, code: CodeType) -> Iterator[str]:
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> frozenset[str]:
     """Those of its globals, attributes, imports and free variables."""
-    dotted = (name for one in _nested(code) for name in (*one.co_names, *one.co_freevars))
+    dotted = (name for one in nested(code) for name in (*one.co_names, *one.co_freevars))
     return frozenset(part for name in dotted for part in name.split("."))
 
 
@@ -77,7 +108,7 @@ def _chains(code: CodeType) -> list[tuple[str, ...]]:
     chains: list[list[str]] = []
     # pandas' `query` looks up `@name` among its caller's variables.
     named = re.compile(r"\w+" if {"eval", "exec"} & names_in(code) else r"@(\w+)")
-    for one in _nested(code):
+    for one in nested(code):
         is_open = False
         for instruction in dis.get_instructions(one):
             if instruction.opname in _GLOBAL:
@@ -92,8 +123,21 @@ def _chains(code: CodeType) -> list[tuple[str, ...]]:
     return sorted(set(map(tuple, chains)))
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+@functools.lru_cache(maxsize=4096)
+def _imports(code: CodeType) -> list[Import]:
+    found: list[Import] = []
+    for one in nested(code):
+        steps = [step for step in dis.get_instructions(one) if step.opname != "EXTENDED_ARG"]
+        found += (
+            Import(step.argval, wanted.argval or (), level.argval)
+            for level, wanted, step in zip(steps, steps[1:], steps[2:], strict=False)
+            if step.opname == "IMPORT_NAME"
+        )
+    return found
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested(constant)

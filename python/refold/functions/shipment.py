@@ -3,13 +3,16 @@
 import functools
 import io
 import pickle
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from refold._core import digest
 from refold.errors import UncopyableError
 from refold.functions import values
 from refold.functions.copying import Copier
 from refold.functions.fingerprint import Fingerprint, fingerprint
 from refold.functions.parcel import Parcel
+from refold.functions.settings import Settings
 
 
 class Shipment(Parcel):
@@ -34,9 +37,43 @@ class Shipment(Parcel):
         return self.load()
 
 
+class Member(NamedTuple):
+    """One of the functions that were shipped together. `fingerprint` covers it alone."""
+
+    shipment: Shipment
+    at: int
+    fingerprint: Fingerprint
+
+    @property
+    def name(self) -> bytes:
+        return self.fingerprint.digest
+
+    def kept(self) -> Any:
+        return self.shipment.kept()[self.at][0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Member, (self.shipment, self.at, None)
+
+
+def ship_together(functions: Mapping[str, object], classes: Sequence[type] = ()) -> list[Member]:
+    """By their labels, with the user's modules and settings as they are now.
+
+    A worker has one copy of each class, whose methods must share their globals with them all.
+    """
+    settings = Settings()
+    given = {label: (function, classes, settings) for label, function in functions.items()}
+    taken = [fingerprint(one, label, True) for label, one in given.items()]
+    whole = taken[0]._replace(digest=digest(*(one.digest for one in taken)))
+    shipment = _packed(list(given.values()), " or ".join(given), True, whole)
+    return [Member(shipment, at, one) for at, one in enumerate(taken)]
+
+
 def ship(value: object, label: str, copies_modules: bool) -> Shipment:
     """`label` names the value for the user. Raises `UncopyableError`."""
-    taken = fingerprint(value, label, copies_modules)
+    return _packed(value, label, copies_modules, fingerprint(value, label, copies_modules))
+
+
+def _packed(value: object, label: str, copies_modules: bool, taken: Fingerprint) -> Shipment:
     copier = Copier(file := io.BytesIO(), copies_modules)
     try:
         copier.dump(value)

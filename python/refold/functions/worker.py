@@ -11,7 +11,7 @@ import warnings
 from typing import IO, Any
 
 from refold.functions import shipment, values  # noqa: F401 (it loads before tracing counts)
-from refold.functions.failure import outline_of
+from refold.functions.failure import Rebuilt, outline_of
 from refold.functions.imports import Finder
 from refold.functions.parcel import Parcel
 
@@ -68,6 +68,8 @@ def _run(request: bytes) -> tuple[int, Any]:
 
 
 def _pickled(error: BaseException) -> bytes | None:
-    with contextlib.suppress(Exception):
-        return values.dumps(error) if isinstance(error, Exception) else None
+    for form in (error, Rebuilt(error)) if isinstance(error, Exception) else ():
+        with contextlib.suppress(Exception):
+            pickle.loads(data := values.dumps(form))
+            return data
     return None

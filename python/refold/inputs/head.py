@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import types
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from refold.errors import RefoldError
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Piece, Source, disguise_of
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _DELIMITERS = b",\t;|"
 _LONGEST = 16 << 20
 # Lines in which a header is looked for, to explain why the first one is none.
@@ -80,7 +81,7 @@ def read_head(
             if not above:
                 return head
             end = len(top) - len(rest) + head.start
-            whole = top[:end].removeprefix(_BYTE_ORDER_MARK).removesuffix(b"\n") + b"\n"
+            whole = top[:end].removeprefix(BYTE_ORDER_MARK).removesuffix(b"\n") + b"\n"
             return head._replace(start=end, line=head.line + above, header=whole)
         if not more:
             return None
@@ -93,7 +94,7 @@ def _head(top: bytes, is_all: bool, path: str, field: Field | None) -> Head | No
         raise RefoldError(
             f"{path} seems to be {disguise}. With a header or fields it must be UTF-8."
         )
-    mark = len(_BYTE_ORDER_MARK) * top.startswith(_BYTE_ORDER_MARK)
+    mark = len(BYTE_ORDER_MARK) * top.startswith(BYTE_ORDER_MARK)
     rest = top[mark:].lstrip(b"\r\n")
     if not rest.strip():
         return None
@@ -112,29 +113,44 @@ def _head(top: bytes, is_all: bool, path: str, field: Field | None) -> Head | No
         if is_all:
             raise RefoldError(f"{path}, line 1: a quote is not closed")
         return None
-    delimiter, header, names = max(
-        candidates, key=lambda one: (bool(field and _places(field.name, one[2])), len(one[2]))
-    )
+
+    def fit(delimiter: int, _header: bytes, names: list[str]) -> tuple[bool, bool, int]:
+        is_even = len(names) > 1 and {*map(len, filter(None, _rows(rest, delimiter)))} == {
+            len(names)
+        }
+        return bool(field and _places(field.name, names)), is_even, len(names)
+
+    delimiter, header, names = max(candidates, key=lambda one: fit(*one))
     end = min(start + len(header), len(top))
     line = 1 + top[:start].count(b"\n") + header.count(b"\n")
     head = Head(_core.Shape.lines(delimiter), end, line, header, delimiter)
     return _with_field(head, names, rest, path, field) if field else head
 
 
+def _rows(top: bytes, delimiter: int) -> list[list[str]]:
+    """The first few, without the last, which may be cut short."""
+    lines = top[: 1 << 16].decode("utf-8-sig", "replace").replace("\r", "").split("\n")
+    rows = csv.reader((line + "\n" for line in lines), delimiter=chr(delimiter))
+    return [*itertools.islice(rows, 2 * _TITLE_LINES)][:-1]
+
+
 def title_lines(source: Source) -> int:
-    """How many lines seem to stand above the header: each a lone cell, over a wider table."""
-    lines = source.first_chunk()[: 1 << 16].decode(errors="replace").split("\n")[: 2 * _TITLE_LINES]
-    for delimiter in map(chr, _DELIMITERS):
-        rows = list(csv.reader((line.replace("\r", "") for line in lines), delimiter=delimiter))
-        filled = [sum(bool(cell.strip("\ufeff ")) for cell in row) for row in rows]
-        above = next((at for at, cells in enumerate(filled) if cells > 1), 0)
-        widths = [len(row) for row in rows[above:-1] if row]
-        is_table = len(widths) > 1 and len(set(widths)) == 1 and filled[above] >= widths[0] - 1
-        if is_table and any(filled[:above]):
-            return above
-        if not above and filled[0] > 1:
-            break
-    return 0
+    """How many lines seem to stand above the header, each narrower than the table below."""
+    top, guesses = source.first_chunk(), []
+    for delimiter in _DELIMITERS:
+        rows = _rows(top, delimiter)
+        width = next((len(row) for row in reversed(rows) if row), 0)
+        above = next((at for at, row in enumerate(rows) if _may_name(row, width)), len(rows))
+        widths = [len(row) for row in rows[above:] if row]
+        if len(widths) > 1 and set(widths) == {width}:
+            guesses.append(above * any(cell.strip() for row in rows[:above] for cell in row))
+    # Rows with a decimal comma seem to be a table too, which starts below the real header.
+    return min(guesses, default=0)
+
+
+def _may_name(row: list[str], width: int) -> bool:
+    """A title is padded on its right, and pandas leaves the first name empty."""
+    return len(row) == width > 1 and any(cell.strip() for cell in row[1:])
 
 
 def _names(header: bytes, delimiter: int, path: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from refold import text
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
-from refold.inputs.head import context_of, read_head, title_lines
+from refold.inputs.head import BYTE_ORDER_MARK, context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
 
@@ -39,9 +39,16 @@ def input_of(sources: Sequence[Source], header: bool | int, attempt: Attempt) ->
 
 
 def data_of(split: Sequence[Piece]) -> bytes:
-    bodies = [piece.read()[max(0, context_of(piece)[0] - piece.offset) :] for piece in split]
+    bodies = [_records(piece) for piece in split]
     header = context_of(split[0])[1] if split else b""
     return b"".join([header, *bodies] if header else bodies)
+
+
+def _records(piece: Piece) -> bytes:
+    data, start = piece.read(), context_of(piece)[0]
+    if not (start or piece.offset):
+        return data.removeprefix(BYTE_ORDER_MARK)
+    return data[max(0, start - piece.offset) :]
 
 
 def subject_of(split: Sequence[Piece]) -> str:

@@ -8,7 +8,7 @@ from refold.engine.attempts import Attempt
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.functions.merger import Merger
 from refold.functions.parcel import Parcel
-from refold.functions.shipment import Shipment
+from refold.functions.shipment import Member
 from refold.functions.workers import Workers
 from refold.inputs.tree import Node
 from refold.jobs.fold import task
@@ -23,7 +23,7 @@ class FoldJob:
     batch_size = 0
 
     def __init__(
-        self, map: Shipment, merge: Shipment, workers: Workers, attempt: Attempt, shares: bool
+        self, map: Member, merge: Member, workers: Workers, attempt: Attempt, shares: bool
     ) -> None:
         def splits() -> int:
             return 2 * attempt.report.input_bytes // (attempt.report.split_limit or 1)

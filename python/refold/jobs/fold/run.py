@@ -17,7 +17,7 @@ from refold.executors.local import LocalExecutor
 from refold.functions import compare, failure, merger, values
 from refold.functions.fingerprint import changed_parts
 from refold.functions.merging import merged
-from refold.functions.shipment import Shipment, ship
+from refold.functions.shipment import Member, ship_together
 from refold.functions.workers import Workers
 from refold.inputs.paths import Found
 from refold.inputs.source import Piece
@@ -47,12 +47,12 @@ def run_fold(request: Request, options: Options, report: Report) -> Any:
 class _Fold:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._shipped: list[Shipment] = []
+        self._shipped: list[Member] = []
         # If set, why the functions cannot leave this process.
         self._obstacle: str | None = None
         self._sizes: Mapping[str, int] = {}
         try:
-            self._shipped = [ship(request.map, "map", True), ship(request.merge, "merge", True)]
+            self._shipped = ship_together({"map": request.map, "merge": request.merge})
         except UncopyableError as error:
             self._obstacle = str(error)
         self._parts = {

@@ -2,12 +2,12 @@
 
 from refold.functions import values
 from refold.functions.parcel import Parcel
-from refold.functions.shipment import Shipment
+from refold.functions.shipment import Member
 
 
-def map_split(function: Shipment, data: Parcel, out: str) -> None:
+def map_split(function: Member, data: Parcel, out: str) -> None:
     values.save(function.kept()(data.read()), out)
 
 
-def load(function: Shipment) -> None:
+def load(function: Member) -> None:
     function.kept()

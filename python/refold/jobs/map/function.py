@@ -4,6 +4,7 @@ Without a key it runs in traced workers. Under a key its identity does not matte
 this process, where it can use the clients and models that the caller has loaded.
 """
 
+import contextvars
 import os
 import pickle
 import reprlib
@@ -12,13 +13,16 @@ from typing import Any, NamedTuple
 
 from refold.cache.answers import Pending
 from refold.engine.attempts import Attempt
-from refold.functions import failure
-from refold.functions.shipment import Shipment, ship
+from refold.functions import failure, values
+from refold.functions.shipment import Member
 from refold.functions.workers import Workers
 from refold.identity.accesses import Access
 from refold.jobs.map import task
 from refold.jobs.map.keeping import Keeping
 from refold.jobs.map.request import Request
+
+# The keys of the functions that are running on this thread, and on those that it works for.
+CALLERS = contextvars.ContextVar[tuple[str | None, ...]]("callers", default=())
 
 
 class Batch(NamedTuple):
@@ -37,7 +41,7 @@ class Function:
     def __init__(
         self,
         function: Callable[[list[Any]], Any],
-        shipment: Shipment | None,
+        shipment: Member | None,
         request: Request,
         workers: Workers,
         attempt: Attempt,
@@ -48,14 +52,20 @@ class Function:
             self.identity.claim()
         self._function, self._workers = function, workers
         self._shipment = None if request.key or attempt.unstable else shipment
+        self._callers = *CALLERS.get(), request.key
         self.is_here = not self._shipment
 
     def answer(self, batch: Batch, keeping: Keeping, pending: Pending | None) -> list[Any]:
         if not self._shipment:
-            with failure.blaming(batch.subject):
-                return task.answers_to(self._function, batch.items)
+            before = CALLERS.set(self._callers)
+            try:
+                with failure.blaming(batch.subject):
+                    return task.answers_to(self._function, batch.items)
+            finally:
+                CALLERS.reset(before)
         listener = _Listener(self.identity.digest, keeping, pending)
-        arguments = self._shipment, ship(batch.items, "an item", True)
+        with failure.blaming(batch.subject):
+            arguments = self._shipment, values.dumps(batch.items)
         answers = self._workers.call(listener, batch.subject, task.answer_batch, *arguments)
         with failure.blaming(batch.subject):
             return list(pickle.loads(answers))

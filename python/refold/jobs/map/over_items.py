@@ -15,14 +15,14 @@ from refold.engine import check
 from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.report import Report
 from refold.engine.run import Run
-from refold.errors import RefoldError, TooManyNewError, UncopyableError
+from refold.errors import RefoldError, TooManyNewError, UncopyableError, UsageError
 from refold.executors.local import LocalExecutor
-from refold.functions import compare, failure
+from refold.functions import compare, failure, origin
 from refold.functions.fingerprint import changed_parts, sketch
-from refold.functions.shipment import Shipment, ship
+from refold.functions.shipment import Member, ship_together
 from refold.functions.workers import Workers
-from refold.jobs.map import items
-from refold.jobs.map.function import Batch, Function
+from refold.jobs.map import items, pickles
+from refold.jobs.map.function import CALLERS, Batch, Function
 from refold.jobs.map.keeping import Keeping, Pace
 from refold.jobs.map.request import Request
 from refold.jobs.map.under_key import UnderKey
@@ -42,14 +42,22 @@ class Call(NamedTuple):
 
 
 def run_over_items(call: Call, options: Options, report: Report) -> list[Any] | None:
-    questions = [items.question_of(item) for item in call.items]
+    if call.request.key and call.request.key in CALLERS.get():
+        raise UsageError(
+            f"the function under the key {call.request.key} calls refold.map with that key, and "
+            "would wait for itself. Give the inner call another key."
+        )
+    asked = items.Questions()
+    questions = [asked.of(item) for item in call.items]
+    own = [cls for cls in asked.classes if origin.is_own(cls.__module__)]
+    own.sort(key=lambda cls: cls.__qualname__)
 
     def work(attempt: Attempt) -> list[Any] | None:
         key, shipment = call.request.key, None
         try:
             # A key that is in use adopts nothing, and hashing a loaded model takes time.
             if not (key and os.path.exists(Keyed(key, COMMAND).folder)):
-                shipment = ship(call.function, "the function", True)
+                [shipment] = ship_together({"the function": call.function}, own)
             return _attempt(call, questions, shipment, attempt)
         except UncopyableError as error:
             unstable = attempt.unstable if key else str(error)
@@ -60,7 +68,7 @@ def run_over_items(call: Call, options: Options, report: Report) -> list[Any] | 
 
 
 def _attempt(
-    call: Call, questions: Sequence[bytes], shipment: Shipment | None, attempt: Attempt
+    call: Call, questions: Sequence[bytes], shipment: Member | None, attempt: Attempt
 ) -> list[Any] | None:
     request, named = call.request, getattr(call.function, "__qualname__", "")
     workers = Workers(call.tracing, (attempt.cache.own_folder(), keys_folder()), attempt, True)
@@ -93,6 +101,7 @@ class _Asking:
         self._closing = contextlib.ExitStack()
         self._lock = threading.Lock()
         self._pace = Pace()
+        self._classes: pickles.Classes = {}
         self._code = sketch(call.function) if call.request.key else None
         # Where each distinct item first stands.
         self._first: dict[bytes, int] = {}
@@ -157,7 +166,7 @@ class _Asking:
         if (answer := self._keeping.answers.index.get(question)) is None:
             raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
         with failure.blaming(lambda: f"as the answer to item {self._first[question]:,} was read"):
-            return items.value_of(answer)
+            return items.value_of(answer, self._classes)
 
     def _ask(self) -> None:
         keeping = self._keeping
@@ -192,11 +201,17 @@ class _Asking:
         return answers
 
     def _keep(self, pending: Pending, questions: Sequence[bytes]) -> None:
-        answers = self._answer(questions, pending)
-        with failure.blaming(lambda: "as an answer was stored. Return plain data"):
-            lines = [items.answer_of(answer) for answer in answers]
+        lines, failed = {}, None
+        for question, answer in zip(questions, self._answer(questions, pending), strict=True):
+            try:
+                with failure.blaming(lambda: "as an answer was stored. Return plain data"):
+                    lines[question] = items.answer_of(answer)
+            except RefoldError as error:
+                failed = error
         with self._lock, self._keeping.errors():
-            pending.add(questions, lines)
+            pending.add([*lines], [*lines.values()])
+        if failed:
+            raise failed
 
     def _check(self, answers: Sequence[object]) -> None:
         def compare_batch(questions: Sequence[bytes]) -> None:

@@ -1,12 +1,13 @@
 """One call of the user's function on a batch, in a worker or in this process."""
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from refold import text
 from refold.errors import RefoldError
 from refold.functions import values
-from refold.functions.shipment import Shipment
+from refold.functions.shipment import Member
 
 
 def answers_to(function: Callable[[list[Any]], Any], batch: Sequence[object]) -> list[Any]:
@@ -29,5 +30,6 @@ def answers_to(function: Callable[[list[Any]], Any], batch: Sequence[object]) ->
     return answers
 
 
-def answer_batch(function: Shipment, batch: Shipment) -> bytes:
-    return values.dumps(answers_to(function.kept(), batch.load()))
+def answer_batch(function: Member, batch: bytes) -> bytes:
+    """The function is loaded first, since it brings the classes of the items."""
+    return values.dumps(answers_to(function.kept(), pickle.loads(batch)))

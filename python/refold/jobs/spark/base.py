@@ -76,6 +76,13 @@ class Base:
         self._name = name
         return self
 
+    def toDebugString(self) -> bytes:
+        """The datasets that it is made of, along the first parent of each."""
+        lineage = [self._source]
+        while lineage[-1].parents:
+            lineage.append(lineage[-1].parents[0])
+        return "\n".join(type(one).__name__ for one in lineage).encode()
+
     def toDF(self, *_: object, **__: object) -> NoReturn:
         raise no_data_frames("rdd.toDF")
 

@@ -1,6 +1,5 @@
 """Spark's settings. Few mean anything without a cluster, so they are mostly just kept."""
 
-import enum
 from collections.abc import Iterable
 from typing import Self
 
@@ -50,8 +49,12 @@ class SparkConf:
 
 EXECUTOR_VARIABLE = "spark.executorEnv."
 
-StorageLevel = enum.Enum(
-    "StorageLevel",
-    "NONE DISK_ONLY DISK_ONLY_2 DISK_ONLY_3 MEMORY_ONLY MEMORY_ONLY_2 MEMORY_AND_DISK "
-    "MEMORY_AND_DISK_2 MEMORY_AND_DISK_DESER OFF_HEAP",
-)
+
+class StorageLevel:
+    """All levels are the same: what is kept lies in the cache."""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
+
+    NONE = DISK_ONLY = DISK_ONLY_2 = DISK_ONLY_3 = MEMORY_ONLY = MEMORY_ONLY_2 = OFF_HEAP = "cache"
+    MEMORY_AND_DISK = MEMORY_AND_DISK_2 = MEMORY_AND_DISK_DESER = "cache"

@@ -4,13 +4,12 @@ import atexit
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
 from refold import keywords
 from refold._core import digest
-from refold.engine.figures import Figures, Unwatched
+from refold.engine.figures import Figures, Warnings
 from refold.engine.report import Report
 from refold.errors import RefoldError
 from refold.executors.local import available_cores
@@ -20,7 +19,7 @@ from refold.jobs.spark.conf import EXECUTOR_VARIABLE, SparkConf
 from refold.jobs.spark.driver import Driver
 from refold.jobs.spark.parts import shipped
 from refold.jobs.spark.rdd import RDD, union_of
-from refold.jobs.spark.unsupported import no_method
+from refold.jobs.spark.unsupported import Jvm, no_method
 from refold.jobs.spark.worker import shared
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
 from refold.keywords import Path, Paths
@@ -34,7 +33,8 @@ class SparkContext:
     """The arguments after the star are the options of `refold spark`, and `report` its figures."""
 
     version = pyspark.VERSION
-    _active: ClassVar["SparkContext | None"] = None
+    applicationId, uiWebUrl, _jvm = "local-refold", None, Jvm()
+    _active_spark_context: ClassVar["SparkContext | None"] = None
     # Under `refold spark` it serves all the script's contexts, with the command's options.
     _given: ClassVar[Driver | None] = None
 
@@ -84,15 +84,15 @@ class SparkContext:
             options = keywords.options(cache_dir, jobs, flags, split_size)
             tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
-            report = Report(_Warning(), f"SparkContext(appName={self.appName!r})")
+            report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")
             self._own = Driver(name, options, tracing, report)
             atexit.register(self.stop)
         self._serving = self._own or SparkContext._given
-        SparkContext._active = self
+        SparkContext._active_spark_context = self
 
     @classmethod
     def getOrCreate(cls, conf: SparkConf | None = None) -> "SparkContext":
-        return SparkContext._active or cls(conf=conf)
+        return SparkContext._active_spark_context or cls(conf=conf)
 
     @property
     def report(self) -> Figures:
@@ -116,8 +116,8 @@ class SparkContext:
         self._close(is_finished=True)
 
     def _close(self, is_finished: bool) -> None:
-        if SparkContext._active is self:
-            SparkContext._active = None
+        if SparkContext._active_spark_context is self:
+            SparkContext._active_spark_context = None
         own, self._own, self._is_stopped = self._own, None, True
         if own:
             atexit.unregister(self.stop)
@@ -138,6 +138,9 @@ class SparkContext:
         self, path: Path, minPartitions: int | None = None, use_unicode: bool = True
     ) -> RDD[Any]:
         return RDD(self, files.WholeFiles(files.patterns_in(path), use_unicode))
+
+    def binaryFiles(self, path: Path, minPartitions: int | None = None) -> RDD[tuple[str, bytes]]:
+        return RDD(self, files.WholeFiles(files.patterns_in(path), False, is_binary=True))
 
     def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
         count = partition_count(numSlices) or self.defaultParallelism
@@ -181,10 +184,12 @@ class SparkContext:
     def getConf(self) -> SparkConf:
         return SparkConf().setAll(self._conf.getAll())
 
-    def _ignore(self, *_: object, **__: object) -> None:
+    @staticmethod
+    def _ignore(*_: object, **__: object) -> None:
         """It has no meaning without a cluster."""
 
     setLogLevel = setCheckpointDir = setJobGroup = setJobDescription = setLocalProperty = _ignore
+    setSystemProperty = _ignore
 
     def __reduce__(self) -> NoReturn:
         raise RefoldError("it is a SparkContext, which only the driver can use")
@@ -193,8 +198,3 @@ class SparkContext:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise no_method("SparkContext", name)
-
-
-class _Warning(Unwatched):
-    def warn(self, message: str) -> None:
-        warnings.warn(message, stacklevel=1)

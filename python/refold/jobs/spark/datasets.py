@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from refold._core import digest
 from refold.errors import RefoldError
 from refold.functions import values
 from refold.jobs.spark.parts import (
@@ -74,9 +75,13 @@ class Parallelized(Dataset):
         super().__init__()
         self.fixed = count
         self._partitions = []
-        for one in _slices(items if isinstance(items, range) else list(items), count):
+        for at, one in enumerate(
+            _slices(items if isinstance(items, range) else list(items), count)
+        ):
             data = shipped(one, "the data of parallelize")
-            self._partitions.append([Part(data.name, len(one), flows.Shipped(data))])
+            # Equal slices are computed apart, since they are often trials of a simulation.
+            name = digest(b"slice %d" % at, data.name)
+            self._partitions.append([Part(name, len(one), flows.Shipped(data))])
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         return self._partitions
@@ -163,7 +168,7 @@ class Zipped(Dataset):
         if len(parents[0]) != len(parents[1]):
             raise RefoldError(
                 f"zip needs as many partitions on both sides, and has {len(parents[0])} and "
-                f"{len(parents[1])}.\nJoin on the numbers of zipWithIndex instead."
+                f"{len(parents[1])}.\n{flows.ZIP_ADVICE}"
             )
         pairs = zip(map(chained, parents[0]), map(chained, parents[1]), strict=True)
         return [[derived(flows.Zipped(a.flow, b.flow), [a, b])] for a, b in pairs]

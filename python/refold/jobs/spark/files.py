@@ -53,6 +53,7 @@ class TextFiles(Dataset):
     def __init__(self, patterns: list[str], fewest: int | None, as_text: bool) -> None:
         super().__init__()
         self._patterns, self._fewest, self._as_text = patterns, fewest, as_text
+        self.fixed = fewest or None
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sources = session.sources(self._patterns)
@@ -77,9 +78,9 @@ class TextFiles(Dataset):
 class WholeFiles(Dataset):
     """Small files share a partition."""
 
-    def __init__(self, patterns: list[str], as_text: bool) -> None:
+    def __init__(self, patterns: list[str], as_text: bool, is_binary: bool = False) -> None:
         super().__init__()
-        self._patterns, self._as_text = patterns, as_text
+        self._patterns, self._form = patterns, (as_text, is_binary)
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sources = session.sources(self._patterns)
@@ -94,5 +95,5 @@ class WholeFiles(Dataset):
     def _part(self, node: Node) -> Part:
         pieces = node.pieces()
         files = [(os.fsdecode(one.context), _parcel(one, digest(one.context))) for one in pieces]
-        name = digest(b"whole %d" % self._as_text, node.name)
-        return Part(name, node.size, flows.WholeFiles(files, self._as_text), pieces)
+        name = digest(b"whole %d %d" % self._form, node.name)
+        return Part(name, node.size, flows.WholeFiles(files, *self._form), pieces)

@@ -19,12 +19,17 @@ _HOMES = {
     "conf": ("SparkConf", "StorageLevel"),
     "context": ("SparkContext",),
     "rdd": ("RDD",),
-    "sql": ("SparkSession",),
+    "sql": ("SparkSession", "SQLContext"),
     "worker.keys": ("portable_hash",),
     "worker.records": ("ResultIterable", "Row", "StatCounter"),
     "worker.shared": ("Accumulator", "AccumulatorParam", "Broadcast", "SparkFiles"),
 }
 _NAMES = {name: home for home, names in _HOMES.items() for name in names}
+# Enough of what `import *` gives for a script to get as far as the message.
+_STARRED = {
+    "pyspark.sql.types": ("StructType", "StructField", "StringType", "IntegerType", "DoubleType"),
+    "pyspark.sql.functions": ("col", "lit", "udf"),
+}
 _SUBMODULES = ("sql", "rdd", "context", "conf", "resultiterable", "accumulators", "statcounter")
 
 
@@ -37,7 +42,7 @@ class _Finder(Loader):
     def exec_module(self, module: ModuleType) -> None:
         missing = functools.partial(_attribute, module.__name__)
         vars(module).update(__file__=__file__, __version__=VERSION, __getattr__=missing)
-        vars(module)["__all__"] = list(_NAMES)
+        vars(module)["__all__"] = [*_NAMES, *_STARRED.get(module.__name__, ())]
 
 
 _FINDER = _Finder()
@@ -74,6 +79,6 @@ class _Absent:
         return _Absent(f"{self._name}.{name}")
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
-        if self._name.startswith(("pyspark.sql.", "pyspark.pandas.", "pyspark.SQLContext")):
+        if self._name.startswith(("pyspark.sql.", "pyspark.pandas.")):
             raise no_data_frames(self._name)
         raise no_method("pyspark", self._name.removeprefix("pyspark."))

@@ -129,6 +129,10 @@ class RDD(Pairs, Actions, Generic[T_co]):
     def distinct(self, numPartitions: int | None = None) -> "RDD[T_co]":
         return self._as_keys().reduceByKey(steps.nothing, numPartitions).keys()
 
+    def countApproxDistinct(self, relativeSD: float = 0.05) -> int:
+        """It is exact."""
+        return self.distinct().count()
+
     def intersection(self, other: "RDD[Any]") -> "RDD[T_co]":
         return self._as_keys()._grouped([other._as_keys()], None)._then(steps.on_both_sides)
 

@@ -34,7 +34,7 @@ def run_script(argv: Sequence[str], tracing: Tracing, options: Options, report: 
     except WouldCompute:
         report.notes.append("the script stops at its first stage with work to do; more may follow")
     finally:
-        SparkContext._given = SparkContext._active = None
+        SparkContext._given = SparkContext._active_spark_context = None
         driver.close(is_finished)
     sys.stdout.flush()
 

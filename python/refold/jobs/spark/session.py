@@ -6,6 +6,7 @@ import functools
 import pickle
 import sqlite3
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -38,6 +39,7 @@ T = TypeVar("T")
 RANDOM = "a function draws random numbers without a seed, so it is computed in every run"
 # Those of a stage that are remembered, to tell the user what has changed.
 _MOST_PROGRAMS = 8
+_KEEPING_SHARE = 0.02
 
 
 class WouldCompute(BaseException):
@@ -61,6 +63,7 @@ class Session:
         self._kept: weakref.WeakKeyDictionary[Dataset, Partitions] = weakref.WeakKeyDictionary()
         self._keeping: dict[Dataset, Partitions] = {}
         self._added: list[str] = []
+        self._next_keep = 0.0
 
     @property
     def run(self) -> Run:
@@ -79,14 +82,21 @@ class Session:
                 self._dismiss_workers()
                 self._scans.clear()
                 raise
-            if not self.options.dry_run:
-                self.run.keep()
+            if time.monotonic() >= self._next_keep:
+                self._keep()
             return value
 
         with self._lock, failure.as_raised():
             value = self._attempts.until_done(work, is_last=False)
             self._kept.update(self._keeping)
             return value, [pickle.loads(base64.b64decode(added)) for added in self._added]
+
+    def _keep(self) -> None:
+        """It takes longer with each action, so a script with thousands skips most."""
+        if not self.options.dry_run:
+            start = time.monotonic()
+            self.run.keep()
+            self._next_keep = start + (time.monotonic() - start) / _KEEPING_SHARE
 
     def close(self, is_finished: bool) -> None:
         """Only a script that `is_finished` lets go of what its earlier runs needed."""
@@ -99,6 +109,9 @@ class Session:
             self._dismiss_workers()
             if is_finished and self._run and not self.options.dry_run:
                 self._attempts.until_done(commit, is_last=True)
+            elif self._run:
+                with contextlib.suppress(sqlite3.Error):
+                    self._keep()
 
     def _begin(self, attempt: Attempt) -> None:
         self._keeping, self._added = {}, []

@@ -59,7 +59,9 @@ class _Shuffled(Dataset):
             [written.part(*one, self._gathering, room) for one in written.ranges(*bounds, limit)]
             for bounds in itertools.pairwise(total * at // count for at in range(count + 1))
         ]
-        return partitions if self.fixed else [[part] for part in flat(partitions)]
+        if self.fixed:
+            return partitions
+        return [[part] for part in flat(partitions) if part.size] or partitions[:1]
 
 
 class ByKey(_Shuffled):

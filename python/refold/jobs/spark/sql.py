@@ -89,3 +89,7 @@ class SparkSession:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise no_data_frames(f"spark.{name}")
+
+
+class SQLContext(SparkSession):
+    """Older scripts make one, and many never use it."""

@@ -16,3 +16,20 @@ def no_data_frames(what: str) -> UnsupportedError:
 
 def no_method(owner: str, name: str) -> UnsupportedError:
     return UnsupportedError(f"refold's {owner} has no {name}. docs/spark.md lists what it has.")
+
+
+class Jvm:
+    """Many scripts reach into Java just to quiet its logs. Anything else must not pass unseen."""
+
+    def __init__(self, path: str = "_jvm") -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> "Jvm":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Jvm(f"{self._path}.{name}")
+
+    def __call__(self, *_: object) -> "Jvm":
+        if ".log4j." not in self._path:
+            raise UnsupportedError(f"the script calls {self._path}, and refold runs no Java")
+        return self

@@ -66,7 +66,7 @@ def write(pairs: Iterable[Pair], route: Route, count: int, out: str) -> None:
         blocks = _Blocks(count, spool)
         rest, held = iter(pairs), blocks.held
         while batch := list(itertools.islice(rest, _AT_A_TIME)):
-            for bucket, pair in zip(route([key for key, _ in batch]), batch, strict=True):
+            for bucket, pair in zip(route([pair[0] for pair in batch]), batch, strict=True):
                 held[bucket].append(pair)
             blocks.cut(is_last=False)
         blocks.cut(is_last=True)

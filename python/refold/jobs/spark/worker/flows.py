@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from refold.errors import RefoldError
 from refold.functions import values
 from refold.functions.parcel import Parcel
 from refold.functions.shipment import Shipment
 from refold.jobs.spark.worker import buckets, gather
 from refold.jobs.spark.worker.gather import Room, Side
 
+ZIP_ADVICE = "Join on the numbers of zipWithIndex instead."
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -41,11 +43,15 @@ class Lines(NamedTuple):
 class WholeFiles(NamedTuple):
     files: Sequence[tuple[str, Parcel]]
     as_text: bool
+    is_binary: bool
 
     def records(self) -> Iterable[Any]:
         for path, parcel in self.files:
-            text = parcel.read().decode(errors="replace")
-            yield (path, text) if self.as_text else (path.encode(), text.encode())
+            if self.is_binary:
+                yield path, parcel.read()
+            else:
+                text = parcel.read().decode(errors="replace")
+                yield (path, text) if self.as_text else (path.encode(), text.encode())
 
 
 class Shipped(NamedTuple):
@@ -113,7 +119,12 @@ class Zipped(NamedTuple):
     right: Flow
 
     def records(self) -> Iterable[Any]:
-        return zip(self.left.records(), self.right.records(), strict=True)
+        ended = object()
+        sides = self.left.records(), self.right.records()
+        for left, right in itertools.zip_longest(*sides, fillvalue=ended):
+            if left is ended or right is ended:
+                raise RefoldError(f"zip needs as many records in each partition.\n{ZIP_ADVICE}")
+            yield left, right
 
 
 class Product(NamedTuple):

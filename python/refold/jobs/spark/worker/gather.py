@@ -60,7 +60,7 @@ class ValuesOnDisk:
         self._side = side
 
     def __iter__(self) -> Iterator[Any]:
-        return (value for _, value in self._side)
+        return (pair[1] for pair in self._side)
 
     def __len__(self) -> int:
         return sum(len(pickle.loads(block)) for block in self._side.blocks())
@@ -93,8 +93,9 @@ def grouped(sides: Sequence[Side], room: Room) -> Iterator[tuple[Any, Sequence[I
 
 def _groups(side: Side) -> dict[Any, list[Any]]:
     groups = defaultdict(list)
-    for key, value in side:
-        groups[key].append(value)
+    # As in PySpark, the sides of a join may have longer records than pairs.
+    for pair in side:
+        groups[pair[0]].append(pair[1])
     return groups
 
 
@@ -115,14 +116,14 @@ def _parted(
 def _hold_one_key(sides: Sequence[Side]) -> bool:
     pairs = itertools.chain(*sides)
     first = next(pairs)[0]
-    return all(key == first for key, _ in pairs)
+    return all(pair[0] == first for pair in pairs)
 
 
 def _spill(side: Side, room: Room, shift: int) -> list[Side]:
     spills = [_Spill(room) for _ in range(1 << _BITS)]
     for batch in _batches(side, room.size // 8):
         held: list[list[Pair]] = [[] for _ in spills]
-        for value, pair in zip(keys.hashes([key for key, _ in batch]), batch, strict=True):
+        for value, pair in zip(keys.hashes([pair[0] for pair in batch]), batch, strict=True):
             held[(value >> shift) % len(held)].append(pair)
         for spill, pairs in zip(spills, held, strict=True):
             spill.add(pairs)

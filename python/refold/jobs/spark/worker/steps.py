@@ -163,7 +163,7 @@ def with_key(wanted: object, _: int, pairs: Records) -> Records:
 def least_hashed(function: Function, _: int, pairs: Records) -> Records:
     """The sort keys with the least hashes, which are a sample that an edit seldom changes."""
     least: dict[int, Any] = {}
-    while batch := [function(key) for key, _ in itertools.islice(pairs, _KEYS_AT_A_TIME)]:
+    while batch := [function(pair[0]) for pair in itertools.islice(pairs, _KEYS_AT_A_TIME)]:
         least = dict(zip(keys.hashes(batch), batch, strict=True)) | least
         least = {value: least[value] for value in heapq.nsmallest(keys.BUCKETS - 1, least)}
     yield from least.items()
