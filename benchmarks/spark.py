@@ -12,12 +12,13 @@ from benchmarks.sql_harness import Pair
 
 _SIZE = 400_000_000
 _USERS = 200_000
-_ROUNDS = 3
+_ROUNDS, _INSERTS = 2, 7
 _EXAMPLES = ROOT / "examples" / "spark"
 _PYSPARK = (
     "SPARK_LOCAL_IP=127.0.0.1",
     f"PYSPARK_PYTHON={sys.executable}",
-    "PYSPARK_SUBMIT_ARGS=--master local[*] --conf spark.ui.enabled=false pyspark-shell",
+    "PYSPARK_SUBMIT_ARGS=--master local[*] --conf spark.ui.enabled=false "
+    "--conf spark.ui.showConsoleProgress=false pyspark-shell",
 )
 _GROUPING = """
 import sys
@@ -71,22 +72,25 @@ def _refold(argv: Sequence[str]) -> list[str]:
 
 
 def _compare(case: str, argv: Sequence[str], text: bytes) -> list[Row]:
-    """PySpark takes as long with one line more, so each round runs it once, on the edited text."""
+    """PySpark takes as long with a few lines more, so each round runs it once, on the last text."""
     argv = [str(_EXAMPLES / argv[0]), *argv[1:]]
     firsts, edits = [], []
     for number in range(_ROUNDS):
         harness.remove(CACHE)
         INPUT.write_bytes(text)
         first = harness.timed(_refold([*argv, "ours"])).seconds
-        start = text.index(b"\n", len(text) * (number + 1) // (_ROUNDS + 1)) + 1
-        INPUT.write_bytes(text[:start] + _requests(1, seed=number) + text[start:])
-        edited = harness.timed(_refold([*argv, "ours"])).seconds
+        edited, times = text, []
+        for at in range(1, _INSERTS + 1):
+            start = edited.index(b"\n", len(text) * at // (_INSERTS + 1)) + 1
+            edited = edited[:start] + _requests(1, seed=number * _INSERTS + at) + edited[start:]
+            INPUT.write_bytes(edited)
+            times.append(harness.timed(_refold([*argv, "ours"])).seconds)
         harness.remove(WORK / "theirs")
         theirs = harness.timed(["env", *_PYSPARK, sys.executable, *argv, "theirs"]).seconds
         if _lines(WORK / "ours") != _lines(WORK / "theirs"):
             sys.exit(f"refold and PySpark differ on the {case}")
         firsts.append(Pair(first, theirs))
-        edits.append(Pair(edited, theirs))
+        edits += (Pair(seconds, theirs) for seconds in times)
     for name in ("ours", "theirs"):
         harness.remove(WORK / name)
     return [
