@@ -24,7 +24,7 @@ MAPPER, REDUCER = (
 )
 # The first makes the mapper four times slower, and the second makes refold compile itself.
 _UNSET = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
-_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET}
 
 
 class Row(NamedTuple):
@@ -44,9 +44,7 @@ def timed(command: Sequence[str], watch_memory: bool = False, watch_family: bool
     # Writing out the file that was just made is no part of the job.
     os.sync()
     peaks, start = [0], time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=WORK, env=_ENVIRONMENT, stdout=subprocess.DEVNULL
-    ) as process:
+    with subprocess.Popen(command, cwd=WORK, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
         if watch_memory or watch_family:
             threading.Thread(target=_watch, args=(process.pid, peaks, watch_family)).start()
     if process.returncode:

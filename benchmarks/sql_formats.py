@@ -14,7 +14,7 @@ _DAYS = 30
 _LOG_REPORT = """
     SELECT ts::DATE AS day, status, count(*), sum(bytes), count(*) FILTER (user_agent LIKE '%bot%')
     FROM read_access_log('logs/access.log*') GROUP BY ALL ORDER BY ALL"""
-_LOG_LINES = """
+LOG_LINES = """
     SELECT printf(
         '10.%d.%d.%d - - [%s +0000] "GET /shop/item/%d?page=%d HTTP/1.1" %d %d "%s" "%s"',
         h % 7, h % 251, h % 241,
@@ -42,7 +42,7 @@ def _logs(lines_a_day: int, with_first_runs: bool = True) -> list[Row]:
             os.replace(f"{live}.{age - 1}.gz", f"{live}.{age}.gz")
         if day:
             (folder / "access.log.1.gz").write_bytes(gzip.compress(live.read_bytes(), 6))
-        lines = _LOG_LINES.format(day=day, lines=lines_a_day)
+        lines = LOG_LINES.format(day=day, lines=lines_a_day)
         sql.prepare(f"COPY ({lines}) TO '{live}' (FORMAT csv, HEADER false, QUOTE '')")
 
     def next_day(number: int) -> Pair:

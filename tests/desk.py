@@ -76,11 +76,13 @@ class Silent:
 
 
 class Desk(Project):
-    def sql(self, script, params=None, **options):
+    def sql(self, script, params=None, sample=None, seed=None, **options):
         """Run in this process, which is quick, and allows chunks of any size."""
         report = Report(Silent())
         options = Options(cache_dir=str(self.cache), **options)
-        value = to_relation(Request(script, params or {}), options, report)
+        value = to_relation(
+            Request(script, params or {}, sample=sample, seed=seed), options, report
+        )
         run = answer(value) if value is not None else SimpleNamespace()
         run.report, run.reasons = report, " ".join(report.reasons)
         return run

@@ -132,7 +132,8 @@ def test_log_join(shell):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("python.md", "2 14\n['late', 'fine'] 2\n"), ("spark.md", "2\n")]
+    ("page", "printed"),
+    [("python.md", "2 14\n['late', 'fine'] 2\n"), ("spark.md", "2\n"), ("windows.md", "0.6 2\n")],
 )
 def test_the_manuals_programs(shell, page, printed):
     shell.write("logs/a.log", "a 500 b\n 500 \n")

@@ -11,14 +11,15 @@ from refold.errors import RefoldError
 
 if TYPE_CHECKING:
     from refold.api import fold, map, sql
+    from refold.window import Window
 
-__all__ = ["RefoldError", "__version__", "fold", "map", "sql"]
+__all__ = ["RefoldError", "Window", "__version__", "fold", "map", "sql"]
 
 
 def __getattr__(name: str) -> object:
     """The command imports this package too, and has no use for its functions."""
     if name not in __all__:
         raise AttributeError(f"module 'refold' has no attribute {name!r}")
-    from refold import api
+    from refold import api, window
 
-    return getattr(api, name)
+    return getattr(window if name == "Window" else api, name)

@@ -28,6 +28,8 @@ def sql(
     query: str,
     *,
     params: Mapping[str, object] | None = None,
+    sample: float | str | None = None,
+    seed: int | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -44,14 +46,17 @@ def sql(
     `refold sql`. Raises `RefoldError` if the query or its input fails.
     """
     from refold.jobs.sql.compute import to_relation
-    from refold.jobs.sql.request import Request
+    from refold.jobs.sql.request import Request, sample_share
 
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
     options = keywords.options(cache_dir, jobs, flags, split_size)
     report = Report(Warnings(), f"refold.sql({query!r})")
-    value = to_relation(Request(query, dict(params or {})), options, report)
+    request = Request(
+        query, dict(params or {}), sample=sample_share(sample, seed, check), seed=seed
+    )
+    value = to_relation(request, options, report)
     return Outcome(value, Figures.of(report))
 
 

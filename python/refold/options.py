@@ -16,6 +16,9 @@ class Options(NamedTuple):
     report: str | None = None
     split_size: int | None = None
     chunk_size: int = _core.CHUNK_SIZE
+    # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
+    looks_ahead: bool = False
+    prepares: bool = False
 
 
 class Tracing(NamedTuple):

@@ -12,7 +12,7 @@ from refold.cli.terminal import Terminal
 from refold.engine.output import Sink, cannot_write
 from refold.engine.report import Report
 from refold.engine.watched import Watched
-from refold.errors import UsageError
+from refold.errors import RefoldError, UsageError
 from refold.options import Options, Tracing
 
 
@@ -87,23 +87,43 @@ def run_job(
     job: Callable[[Options, Report], None],
     prints_as_it_goes: bool = False,
     when_idle: Callable[[Options], None] = lambda _: None,
+    looks_ahead: bool = False,
 ) -> None:
-    """Under `--watch`, `when_idle` can prepare for the next run."""
+    """Under `--watch`, `when_idle` can prepare for the next run. A job that `looks_ahead` has a dry
+    run with no effects, which then merges the files that will stay."""
     # A bar would be drawn through the output.
     has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = _options(arguments)
     if not arguments.watch:
-        return _run_once(arguments, job, has_bar, options, Watched(is_on=False))
+        _run_once(arguments, job, has_bar, options, Watched(is_on=False))
+        return
     from refold.cli.watch import watch
+
+    options = options._replace(looks_ahead=looks_ahead and not (options.dry_run or options.check))
 
     def run(watched: Watched) -> None:
         nonlocal options
         watched.ignore(filter(None, (options.report, getattr(arguments, "output", None))))
-        _run_once(arguments, job, has_bar, options, watched)
+        report = _run_once(arguments, job, has_bar, options, watched)
         options = options._replace(refresh=False)
+        if report.trail.may_prepare and not watched.changed(watched.look()):
+            _prepare(job, options, report, arguments.quiet)
         when_idle(options)
 
-    return watch(run, arguments.quiet)
+    watch(run, arguments.quiet)
+
+
+def _prepare(
+    job: Callable[[Options, Report], None], options: Options, last: Report, is_quiet: bool
+) -> None:
+    # The next run meets the same fault, if it lasts.
+    with contextlib.closing(Terminal(False)) as terminal, contextlib.suppress(RefoldError):
+        report = Report(terminal)
+        report.warnings = last.warnings
+        job(options._replace(dry_run=True, prepares=True), report)
+        report.stop_clock()
+        if not is_quiet:
+            print(f"prepared for the next slide, {text.duration(report.seconds)}", file=sys.stderr)
 
 
 def _run_once(
@@ -112,7 +132,7 @@ def _run_once(
     has_bar: bool,
     options: Options,
     watched: Watched,
-) -> None:
+) -> Report:
     with contextlib.closing(Terminal(has_bar)) as terminal:
         report = Report(terminal, arguments.title, watched)
         job(options, report)
@@ -123,6 +143,7 @@ def _run_once(
         summary.print_forecast(report)
     elif not arguments.quiet:
         summary.print_summary(report)
+    return report
 
 
 def _options(arguments: argparse.Namespace) -> Options:

@@ -40,6 +40,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         help="default: by the ending of -o, else table on a terminal and csv in a pipe",
     )
     add("--param", metavar="NAME=VALUE", action="append", default=[], help="the value of $NAME")
+    add("--sample", metavar="5%", help="estimate from what is cached and this share more")
+    add("--seed", metavar="N", type=int, help="for --sample (default: a new one each time)")
     job.add_options(parser)
 
 
@@ -56,6 +58,7 @@ def _run(arguments: argparse.Namespace) -> None:
         raise UsageError("Parquet is not text. Name a file with -o.")
     if arguments.watch and arguments.file == "-":
         raise UsageError("--watch needs the query in a file or an argument")
+    share = request.sample_share(arguments.sample, arguments.seed, arguments.check)
     parameters, stdout = _parameters(arguments.param), job.standard_output()
 
     def run(options: Options, report: Report) -> None:
@@ -68,10 +71,12 @@ def _run(arguments: argparse.Namespace) -> None:
             output,
             kind or ("table" if on_terminal else "csv"),
             tables.width() if on_terminal else None,
+            share,
+            arguments.seed,
         )
         run_sql(asked, stdout, options, report)
 
-    job.run_job(arguments, run, when_idle=keep_warm)
+    job.run_job(arguments, run, when_idle=keep_warm, looks_ahead=not share)
 
 
 def _script(arguments: argparse.Namespace) -> str:

@@ -83,4 +83,5 @@ def _run(arguments: argparse.Namespace) -> None:
     from refold.jobs.stream.settings import Flags, settings
 
     flags = Flags(**{name: getattr(arguments, name) for name in Flags._fields})
-    job.run_job(arguments, functools.partial(run_stream, settings(flags), job.tracing(arguments)))
+    run = functools.partial(run_stream, settings(flags), job.tracing(arguments))
+    job.run_job(arguments, run, looks_ahead=True)

@@ -25,6 +25,9 @@ def _closing_line(report: Report) -> str:
     elif report.input_lines is None:
         size, computed = report.input_bytes, report.computed_bytes
         work = f"{text.size(size)}, computed {text.size(computed)}"
+        if report.unseen_bytes:
+            computed += report.unseen_bytes
+            work += f", estimated {text.size(report.unseen_bytes)}"
     else:
         size, computed = report.input_lines, report.sent_lines
         work = f"{text.counted(size, 'line')}, computed {computed:,}"

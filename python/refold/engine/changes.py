@@ -21,7 +21,7 @@ class Changes(NamedTuple):
     # The content of these stood under another path.
     renamed: Sequence[str] = ()
     left: Sequence[str] = ()
-    # Parts of the job's Python functions.
+    # Parts of the job itself.
     code: Sequence[str] = ()
 
     @classmethod

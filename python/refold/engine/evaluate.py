@@ -45,6 +45,13 @@ def evaluate(
         raise
 
 
+def planned(root: Node, job: Job, attempt: Attempt, executor: Executor) -> list[Step]:
+    """What `evaluate` would reuse, map and merge, for a job that gives its own limit."""
+    lookup = _Evaluation(job, attempt, executor, None).lookup
+    limit = attempt.options.split_size or job.split_limit
+    return plan(root, Rules(limit, job.shares_splits, lookup, job.choose))
+
+
 class _Evaluation:
     def __init__(
         self, job: Job, attempt: Attempt, executor: Executor, deliver: Deliver | None
@@ -71,7 +78,7 @@ class _Evaluation:
         choose = arrived.chooser(root, sizes.limit) if arrived else job.choose
         may_part = self._options.append_only and job.min_split <= 1
         end_limit = sizes.worth_halving() if may_part else None
-        rules = Rules(sizes.limit, job.shares_splits, self._lookup, choose, opened, end_limit)
+        rules = Rules(sizes.limit, job.shares_splits, self.lookup, choose, opened, end_limit)
         steps = plan(root, rules)
         job.identity.confirm()
         if (sizes.start_up or job.split_limit) and not self._options.split_size:
@@ -112,7 +119,7 @@ class _Evaluation:
     def stored_keys(self) -> list[bytes]:
         return [answer.key for answer in self._known.values() if answer]
 
-    def _lookup(self, node: Node) -> Stored | None:
+    def lookup(self, node: Node) -> Stored | None:
         if node.name not in self._known and not self._job.identity.is_new:
             self._known[node.name] = stored.load(
                 self._cache, digest(self._merge_identity, node.name)
@@ -137,7 +144,7 @@ class _Evaluation:
         if known:
             sizes = Sizing(*known)
             sizes = sizes if arrived else sizes.for_input(size, self._job.start_up_share)
-        elif self._options.dry_run or self._options.split_size or self._lookup(root):
+        elif self._options.dry_run or self._options.split_size or self.lookup(root):
             sizes = sizing.guess(size)
         else:
             time_start_up = functools.partial(self._time, self._job.start_up)
@@ -154,7 +161,7 @@ class _Evaluation:
         return times[0]
 
     def _time_map(self, node: Node) -> float:
-        if not self._lookup(node):
+        if not self.lookup(node):
             self._submit_map([node])
             self._executor.drain()
         return sum(answer.seconds for answer in self._answers([Map(node)]))

@@ -33,6 +33,7 @@ class Figures:
     sent_lines: int
     would_send_lines: int | None
     stages: int
+    unseen_bytes: int
 
     @classmethod
     def of(cls, report: Report) -> "Figures":

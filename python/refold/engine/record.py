@@ -40,7 +40,8 @@ class RunRecord:
     def serve(self, outputs: Sequence[str]) -> bool:
         """Whether `outputs` are what this run would write. If so, the report is filled in."""
         options, cache, report, _, _ = self._attempt
-        record = None if options.check or options.refresh else cache.load(self._key)
+        is_wanted = not (options.check or options.refresh or options.prepares)
+        record = cache.load(self._key) if is_wanted else None
         if not record or record["state"] != self._state(outputs):
             return False
         vars(report).update(record["report"])

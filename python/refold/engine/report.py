@@ -31,13 +31,15 @@ class Seen(NamedTuple):
 
 
 class Trail:
-    """What a run leaves for `refold why`, beside its figures."""
+    """What a run leaves for `refold why` and `--watch`, beside its figures."""
 
     def __init__(self) -> None:
         self.job: bytes | None = None
         self.inputs: dict[str, Seen] = {}
         # Each a path, a start and an end.
         self.computed: list[tuple[str, int, int]] = []
+        # Whether a window of files has slid, so that idle time can be of use.
+        self.may_prepare = False
 
 
 class Report:
@@ -64,6 +66,7 @@ class Report:
         self.input_bytes = 0
         self.input_lines: int | None = None
         self.stages = 0
+        self.unseen_bytes = 0
         self.tasks_reused = 0
         self.finishes_reused = 0
         self.split_limit = 0

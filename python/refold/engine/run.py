@@ -12,12 +12,12 @@ from refold import text
 from refold._core import digest
 from refold.cache import evict
 from refold.cache.store import Cache, Result
-from refold.engine import changes, stored
+from refold.engine import ahead, changes, stored
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
-from refold.engine.evaluate import Deliver, evaluate
-from refold.engine.job import Identity, Job
-from refold.engine.plan import Arrived
+from refold.engine.evaluate import Deliver, evaluate, planned
+from refold.engine.job import Identity, Job, Verdict
+from refold.engine.plan import Arrived, Step
 from refold.engine.report import Report, Seen
 from refold.errors import ReaderGoneError, RefoldError
 from refold.executors.base import Executor, T
@@ -25,7 +25,7 @@ from refold.executors.local import available_cores
 from refold.inputs.paths import Found
 from refold.inputs.scan import Scanner
 from refold.inputs.source import Source, codec_of
-from refold.inputs.tree import Node
+from refold.inputs.tree import Node, tree_over
 
 # A file of this size is scanned by all workers together; smaller ones share tasks.
 _LARGE_FILE = 4 << 20
@@ -131,6 +131,8 @@ class Run:
         last_root = self._last.get(f"root{label}") if self.is_same(job.identity, label) else None
         last_root = bytes.fromhex(last_root) if last_root else None
         try:
+            if root and job.merges and self.attempt.options.looks_ahead:
+                root = self._with_prepared(root, job, label)
             if root:
                 answer = evaluate(
                     root, job, self.attempt, self._executor, last_root, deliver, arrived
@@ -145,6 +147,25 @@ class Run:
         if (report.tasks_run, report.merges_run, report.would_run_tasks) != before:
             self.explain(job.identity, label, why)
         return [result for part in answer for result in part.results]
+
+    def _with_prepared(self, root: Node, job: Job, label: str) -> Node:
+        """A root for the same files, which has those that were merged ahead as one child."""
+        # A job that picks its nodes knows only those of its own tree.
+        if type(root) is not Node or job.choose(root) is not Verdict.USE:
+            return root
+        files, last = ahead.files_below(root), ahead.Slide(*self.recall(f"slide{label}") or [[]])
+        self.remember(f"slide{label}", slide := last.then(files))
+        self._report.trail.may_prepare |= bool(slide.staying(files))
+        if not (staying := last.staying(files)) or not (stayed := tree_over(files[staying])):
+            return root
+        key = digest(b"prepared", job.identity.digest, job.merge_identity, stayed.name)
+        if self.attempt.options.prepares:
+            self.survey(stayed, job)
+            self._cache.save(key, True)
+        return ahead.around(files, staying, stayed) if self._cache.load(key) else root
+
+    def plan(self, root: Node, job: Job) -> list[Step]:
+        return planned(root, job, self.attempt, self._executor)
 
     def is_same(self, identity: Identity, label: str = "") -> bool:
         """Whether the last run had this identity. The next one will know that this one had."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sqlite3
 from collections.abc import Iterator
 
@@ -19,6 +20,7 @@ from refold.jobs.sql.output import Output
 from refold.jobs.sql.record import ScriptRecord
 from refold.jobs.sql.request import Request
 from refold.jobs.sql.run import job_name
+from refold.jobs.sql.sample.draw import Sampling
 from refold.jobs.sql.script import Script, failed
 from refold.jobs.sql.work import Work
 from refold.options import Options
@@ -66,7 +68,9 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
     database = Database(executor.workers, request.parameters)
     try:
         run = Run(job_name(request), attempt, executor)
-        yield Work(run, database, own_paths(request.output, attempt))
+        seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
+        sampling = Sampling(request.sample, seed) if request.sample else None
+        yield Work(run, database, own_paths(request.output, attempt), sampling)
     except duckdb.Error as error:
         raise failed(error) from None
     finally:

@@ -35,7 +35,7 @@ _CONFIGURATION: dict[str, Any] = {
 }
 # These change how fast an answer comes, and not the answer.
 _TUNING = ("thread", "memory", "temp_directory", "progress", "profil", "logg", "secret", "s3_")
-_CLOCK = (
+CLOCK = (
     *("now", "get_current_timestamp", "transaction_timestamp", "today", "current_date"),
     *("get_current_time", "current_localtime", "current_localtimestamp"),
 )
@@ -168,6 +168,7 @@ class Database:
         self._defaults: dict[str, str] | None = None
         self._changed: dict[str, str] | None = {}
         self._macros: list[str] = []
+        self._is_clock_stopped = False
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[Worker]:
@@ -226,9 +227,12 @@ class Database:
     def stop_clock(self) -> None:
         """Give `now()` and its kin one value from here on. A transaction would too, but there
         any statement that fails, such as a trial of refold's, would fail the script."""
-        readings = ", ".join(f'"{name}"()::VARCHAR, typeof("{name}"())' for name in _CLOCK)
+        if self._is_clock_stopped:
+            return
+        self._is_clock_stopped = True
+        readings = ", ".join(f'"{name}"()::VARCHAR, typeof("{name}"())' for name in CLOCK)
         [row] = self.main.rows(f"SELECT {readings}")
-        for name, value, kind in zip(_CLOCK, row[::2], row[1::2], strict=True):
+        for name, value, kind in zip(CLOCK, row[::2], row[1::2], strict=True):
             self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {syntax.literal(value)}::{kind}')
 
     def interrupt(self) -> None:

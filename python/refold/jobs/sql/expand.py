@@ -45,7 +45,11 @@ def name_of(expression: Tree, connection: Connection) -> str:
         return str(expression["alias"])
     if syntax.is_a(expression, "COLUMN_REF"):
         return str(expression["column_names"][-1])
-    return connection.render(syntax.select([expression])).removeprefix("SELECT ")
+    return sql_of(expression, connection)
+
+
+def sql_of(expression: Tree, connection: Connection) -> str:
+    return connection.render(syntax.select([expression | {"alias": ""}])).removeprefix("SELECT ")
 
 
 def uses_of(name: str, tree: Tree) -> list[Tree]:

@@ -1,11 +1,14 @@
 """What the engine's jobs over a file table have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from refold._core import digest
 from refold.engine.job import Verdict
 from refold.inputs.tree import Node
+from refold.jobs.sql.cut.step import Step, over_nothing
+from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.tables.table import Table
 from refold.jobs.sql.work import Work
 
 
@@ -39,9 +42,25 @@ class TableJob:
         self.identity = Identity(name, work.options.refresh, reasons)
         self.split_limit = split_limit
         self.shares_splits = shares_splits
+        self.verdicts: Callable[[Node], Verdict] = lambda _: Verdict.USE
 
     def choose(self, node: Node) -> Verdict:
-        return Verdict.USE
+        return self.verdicts(node)
 
     def start_up(self) -> None:
         pass
+
+
+def step_parts(
+    step: Step, stub: str, tables: Mapping[str, Table], functions: Functions
+) -> dict[str, object]:
+    """What a split's result depends on, in the turn of the table `stub`."""
+    own, used = step.tables[stub]
+    database = tables[own].work.database
+    return {
+        "query": over_nothing(step, tables, stub),
+        "columns": tables[own].identity(used),
+        "settings": database.settings(),
+        "parameters": sorted((database.main.bound(step.sql) or {}).items()),
+        "macros": functions.definitions(step.tree),
+    }

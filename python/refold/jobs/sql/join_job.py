@@ -11,12 +11,14 @@ from collections.abc import Mapping, Sequence
 
 from refold._core import digest
 from refold.cache.store import Result
+from refold.engine.evaluate import Deliver
 from refold.engine.job import EarlierMerge
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.cut.step import Step
 from refold.jobs.sql.functions import Functions
 from refold.jobs.sql.step_job import StepJob
 from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.windows.window import Window
 from refold.jobs.sql.work import Work
 
 # Each join reads all rows of the other tables, so it takes at least this share as many of its own.
@@ -37,9 +39,10 @@ class JoinJob(StepJob):
         functions: Functions,
         work: Work,
         label: str,
+        window: Window | None,
     ) -> None:
         self._driver, rows = next(iter(join.inputs.items()))
-        super().__init__(rows, next(iter(rows.tables)), tables, functions, work, label)
+        super().__init__(rows, next(iter(rows.tables)), tables, functions, work, label, window)
         self._join, self._sides = join, sides
         self.merges = True
 
@@ -60,7 +63,7 @@ class JoinJob(StepJob):
         self._joins_early = before[1] == marks[1] or side_rows < smallest
         self.merge_identity = digest(ascii((marks, self._joins_early)).encode())
 
-    def evaluate(self, keep: bool) -> list[Result]:
+    def evaluate(self, keep: bool, deliver: Deliver | None = None) -> list[Result]:
         return self._joined(super().evaluate(keep))
 
     def merge(self, parts: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:

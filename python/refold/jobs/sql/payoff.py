@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import duckdb
+
 from refold.engine.job import Split
 from refold.engine.plan import Map, Rules, plan, walk
 from refold.inputs.tree import Node
@@ -61,7 +63,10 @@ def count_groups(job: StepJob) -> float | None:
 def _groups_and_rows(job: StepJob, split: Split) -> Sequence[int]:
     with job.work.database.worker() as worker:
         counted = f"SELECT count(*), coalesce(sum(n), 0) FROM ({job.query(split, worker)}) AS t(n)"
-        return worker.connection.rows(counted)[0]
+        try:
+            return worker.connection.rows(counted)[0]
+        except (duckdb.DataError, duckdb.InvalidInputException):
+            return 0, 0  # The row may be outside the query's window.
 
 
 def too_many_groups(groups: float, table: Table) -> str:

@@ -1,7 +1,7 @@
 """One query: opens its file tables, runs its steps, and gives the SQL that finishes it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import duckdb
 
@@ -19,6 +19,8 @@ from refold.jobs.sql.step_job import StepJob
 from refold.jobs.sql.syntax import Tree, UnsupportedError
 from refold.jobs.sql.tables.opening import Tables, Unsplit
 from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.windows import clock
+from refold.jobs.sql.windows.window import Window
 from refold.jobs.sql.work import Work
 
 
@@ -33,6 +35,7 @@ class Query:
         self._tables = {stub: t for stub, t in self._all.items() if isinstance(t, Table)}
         self.tree, self._sql = expanded.tree, expanded.sql
         self._most_groups: str | None = None
+        self._windows: dict[str, Window] = {}
         # Whether `incremental` keeps any results.
         self.stores = False
 
@@ -61,16 +64,8 @@ class Query:
 
         Raises `UnsupportedError` or DuckDB's error if plain DuckDB is to decide.
         """
-        tree = syntax.copy(self.tree)
-        self._take_in_unsplit(tree)
-        _offer_filenames(tree, self._tables)
-        empty = {stub: table.empty(table.columns) for stub, table in self._tables.items()}
-        columns = self._main.describe(syntax.fill(self._main.render(tree), empty))
-        try:
-            cut = self._cut(tree, is_volatile, columns, empty, with_groups=True)
-        except (duckdb.BinderException, UnsupportedError):
-            cut = self._cut(tree, is_volatile, columns, empty, with_groups=False)
-
+        tree, empty = self._prepared()
+        cut = self._cut_with_windows(tree, is_volatile, empty)
         is_lone = is_output and len(cut.steps) == 1 and not self._work.options.complete_lines
         if is_lone and (reason := self._most_groups or payoff.is_a_copy(tree, cut, self._tables)):
             raise UnsupportedError(reason)
@@ -82,6 +77,70 @@ class Query:
             self._work.report.plan += explain.cut(cut, self._tables)
         parts = {stub: self._run(stub, step) for stub, step in cut.steps.items()}
         return syntax.fill(cut.last, parts | empty)
+
+    def estimated(self, is_volatile: bool) -> str:
+        """SQL that gives the answer from a sample. It raises as `incremental` does."""
+        from refold.jobs.sql.sample import answer, shape
+
+        shape.require_bounded(self.tree, self._functions, self._main)
+        if reasons := self.opened.reasons():
+            raise UnsupportedError(reasons[0])
+        tree, empty = self._prepared()
+        columns = self._main.describe(syntax.fill(self._main.render(tree), empty))
+        self._fix_clock(tree, set())
+        cut = self._cut(tree, is_volatile, columns, empty, with_groups=True)
+        name, step = answer.only_step(cut)
+        [stub], self.stores = step.tables, True
+        if self._work.options.dry_run:
+            self._work.report.plan += explain.cut(cut, self._tables)
+        return answer.estimate(cut, self._job(step, stub, f" {name} {stub}"), self._tables)
+
+    def _prepared(self) -> tuple[Tree, dict[str, str]]:
+        """The tree to cut, and SQL for each of its tables with no rows."""
+        tree = syntax.copy(self.tree)
+        self._take_in_unsplit(tree)
+        _offer_filenames(tree, self._tables)
+        return tree, {stub: table.empty(table.columns) for stub, table in self._tables.items()}
+
+    def _cut_with_windows(self, given: Tree, is_volatile: bool, empty: Mapping[str, str]) -> Cut:
+        """A bound from the clock goes into a step only as a window, since it is new in each run."""
+        columns = self._main.describe(syntax.fill(self._main.render(given), empty))
+        unfit: set[str] = set()
+        while True:
+            tree = syntax.copy(given)
+            fixed = self._fix_clock(tree, unfit) if is_volatile else set()
+            try:
+                cut = self._cut_somehow(tree, is_volatile, columns, empty)
+                steps = [
+                    one for step in cut.steps.values() for one in (step, *step.inputs.values())
+                ]
+                kept = [self._window(step, stub).bare.sql for step in steps for stub in step.tables]
+                fixed = {bound for bound in fixed if any(bound in sql for sql in kept)}
+                if not fixed:
+                    return cut
+            except UnsupportedError:
+                if not fixed:
+                    raise
+            unfit |= fixed
+
+    def _fix_clock(self, tree: Tree, but: Set[str]) -> set[str]:
+        columns = [name for table in self._tables.values() for name in table.columns]
+        return clock.fix_bounds(tree, columns, but, self._functions, self._work.database)
+
+    def _cut_somehow(
+        self, tree: Tree, is_volatile: bool, columns: Columns, empty: Mapping[str, str]
+    ) -> Cut:
+        try:
+            return self._cut(tree, is_volatile, columns, empty, with_groups=True)
+        except (duckdb.BinderException, UnsupportedError):
+            return self._cut(tree, is_volatile, columns, empty, with_groups=False)
+
+    def _window(self, step: Step, stub: str) -> Window:
+        if (
+            key := ascii((step.sql, step.columns, step.merge, step.tables, stub))
+        ) not in self._windows:
+            self._windows[key] = Window(step, stub, self._tables, self._functions)
+        return self._windows[key]
 
     def _take_in_unsplit(self, tree: Tree) -> None:
         """Read the tables that only DuckDB can, if the others are most of the input."""
@@ -122,12 +181,13 @@ class Query:
     def _keeps_groups(self, step: Step, groups: Groups) -> bool:
         if any(results.unstorable(one.columns) for one in [step, *step.inputs.values()]):
             return False
-        if step.inputs:
+        if step.inputs or self._work.sampling:
             return True
         stub = max(step.tables, key=lambda stub: self._tables[step.tables[stub][0]].size)
         table = self._tables[step.tables[stub][0]]
         if not groups.keys or table.size < payoff.SMALL_TABLE:
             return True
+        step = self._window(step, stub).bare
         counting = step.tree | {"select_list": [*groups.keys, syntax.count_star()]}
         sql = f"SELECT #{len(groups.keys) + 1} FROM ({self._main.render(counting)})"
         count = payoff.count_groups(self._job(step._replace(sql=sql), stub, " groups"))
@@ -135,8 +195,14 @@ class Query:
             self._most_groups = payoff.too_many_groups(count, table)
         return count is None
 
-    def _job(self, step: Step, stub: str, label: str) -> StepJob:
-        return StepJob(step, stub, self._tables, self._functions, self._work, self._label + label)
+    def _job(self, step: Step, stub: str, label: str, window: Window | None = None) -> StepJob:
+        label = self._label + label
+        return StepJob(step, stub, self._tables, self._functions, self._work, label, window)
+
+    def _shown_window(self, step: Step, stub: str) -> Window:
+        if (window := self._window(step, stub)) and self._work.options.dry_run:
+            self._work.report.plan += window.describe()
+        return window
 
     def _no_rows(self, step: Step) -> str:
         return results.renamed(over_nothing(step, self._tables), step.columns)
@@ -152,13 +218,19 @@ class Query:
 
     def _results(self, name: str, step: Step) -> list[Result]:
         if not step.inputs:
-            jobs = (self._job(step, stub, f" {name} {stub}") for stub in step.tables)
+            jobs = (
+                self._job(step, stub, f" {name} {stub}", self._shown_window(step, stub))
+                for stub in step.tables
+            )
             return [result for job in jobs for result in self._evaluate(job)]
-        _, *others = step.inputs
+        if self._work.options.prepares:
+            return []  # A join's merges need the other tables' results, which a dry run lacks.
+        driver, *others = step.inputs
         sides = {stub: self._results(stub, step.inputs[stub]) for stub in others}
-        label = f"{self._label} {name}"
+        rows, label = step.inputs[driver], f"{self._label} {name}"
+        window = self._shown_window(rows, next(iter(rows.tables)))
         return self._evaluate(
-            JoinJob(step, sides, self._tables, self._functions, self._work, label)
+            JoinJob(step, sides, self._tables, self._functions, self._work, label, window)
         )
 
     def _evaluate(self, job: StepJob) -> list[Result]:

@@ -43,6 +43,8 @@ def attach(
 
     A state's type has no name in SQL, so it is taken from `empty`, the step's query over no rows.
     """
+    if not results:
+        return renamed(empty, columns) if empty else no_rows(columns)
     name, rows = stub.replace(syntax.RESERVED, syntax.RESERVED + "rows_"), count_rows(results)
     paths = [result.path for result in results]
     connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))

@@ -12,6 +12,7 @@ from refold.jobs.sql import explain, parameters, plain, statements, syntax
 from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
+from refold.jobs.sql.expand import Expanded
 from refold.jobs.sql.functions import Functions
 from refold.jobs.sql.query import Query
 from refold.jobs.sql.statements import Kind, Statement
@@ -42,7 +43,7 @@ class Script:
         self.read: list[tuple[Sequence[str], Sequence[Found]]] = []
         self.written: list[str] = []
         # Whether those are all that the script's effects depend on, and all that they are.
-        self.is_repeatable = not self._is_volatile
+        self.is_repeatable = not (self._is_volatile or work.sampling)
         # Whether it has changed something that running it again would change again.
         self.has_effects = False
 
@@ -99,6 +100,8 @@ class Script:
         if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
             self.is_repeatable = False
             return self._alone(statement, None)
+        if self._work.sampling:
+            return self._estimate(statement, expanded, f" {index}")
         return self._query(statement, Query(expanded, self._functions, self._work, f" {index}"))
 
     def _defers_macro(self, macro: Statement) -> bool:
@@ -135,6 +138,27 @@ class Script:
             cause = failure if isinstance(error, duckdb.TransactionException) else error
             raise failed(cause, query.hints()) from None
         self._confirm(query.opened)
+
+    def _estimate(self, statement: Statement, expanded: Expanded, label: str) -> None:
+        if statement.kind not in (Kind.QUERY, Kind.COPY):
+            raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
+        sampling = self._work.sampling
+        assert sampling
+        # The sample alone may give a column a type that the query cannot use.
+        for surveys_all in (False, True):
+            work = self._work._replace(sampling=sampling._replace(surveys_all=surveys_all))
+            query = Query(expanded, self._functions, work, label)
+            try:
+                self._finish(statement, query, query.estimated(self._is_volatile))
+                self._has_steps = True
+                return
+            except (duckdb.FatalException, duckdb.InterruptException):
+                raise
+            except duckdb.Error as error:
+                failure = failed(error, query.hints())
+            except UnsupportedError as error:
+                failure = RefoldError(f"--sample needs a table in splits, but {error}")
+        raise failure
 
     def _finish(self, statement: Statement, query: Query, sql: str) -> None:
         if self._work.options.check and not self._work.options.dry_run:
@@ -178,6 +202,8 @@ class Script:
 
     def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
         report, options = self._report, self._work.options
+        if self._work.sampling:
+            raise UsageError(f"--sample has no use here: {reason}")
         report.note_reason(reason)
         report.explain(*tables.reasons())
         self.is_repeatable &= tables.are_local()

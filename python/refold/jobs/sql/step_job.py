@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from refold._core import digest
 from refold.cache.store import Result
+from refold.engine.evaluate import Deliver
 from refold.engine.job import EarlierMerge, Split
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.cut.step import PARTS, Step, over_nothing
 from refold.jobs.sql.database import Worker
 from refold.jobs.sql.functions import Functions
-from refold.jobs.sql.job import TableJob
+from refold.jobs.sql.job import TableJob, step_parts
 from refold.jobs.sql.tables.table import Table
+from refold.jobs.sql.windows.window import Window
 from refold.jobs.sql.work import Work
 
 # Below this many results, a merge's start-up costs more than it saves the last step.
@@ -38,36 +40,42 @@ class StepJob(TableJob):
         functions: Functions,
         work: Work,
         label: str,
+        window: Window | None = None,
     ) -> None:
-        own, self._used = step.tables[stub]
+        own, used = step.tables[stub]
         self.table = table = tables[own]
         self.label = label + table.label
-        self.root = table.tree(self._used)
+        self.root = window.tree() if window else table.tree(used)
         self.merges = step.merge is not None
         self._step, self._stub, self._shrinks = step, stub, True
-        self._sql, self._tables = over_nothing(step, tables, stub), tables
+        self._tables, self._window = tables, window
 
-        parts = {
-            "query": self._sql,
-            "columns": table.identity(self._used),
-            "settings": work.database.settings(),
-            "parameters": sorted((work.database.main.bound(step.sql) or {}).items()),
-            "macros": functions.definitions(step.tree),
-        }
+        parts = step_parts(window.bare if window else step, stub, tables, functions)
         self.marks = {name: digest(ascii(part).encode())[:8].hex() for name, part in parts.items()}
         before = work.run.recall(f"step{self.label}") or self.marks
         changed = [name for name, mark in self.marks.items() if before[name] != mark]
         reasons = [_REASONS[name].format(table.name) for name in changed]
-        super().__init__(work, parts, table.split_limit(), table.shares_splits(self._used), reasons)
+        limit = window.split_limit if window else table.split_limit()
+        super().__init__(work, parts, limit, table.shares_splits(used), reasons)
+        if window:
+            self.verdicts = window.choose
 
-    def evaluate(self, keep: bool) -> list[Result]:
+    def evaluate(self, keep: bool, deliver: Deliver | None = None) -> list[Result]:
+        run, why = self.work.run, self.table.changes
         if not keep:
-            return self.work.run.evaluate_once(self.root, self)
-        self.work.run.remember(f"step{self.label}", self.marks)
-        return self.work.run.evaluate(self.root, self, self.label, self.table.changes)
+            return run.evaluate_once(self.root, self)
+        run.remember(f"step{self.label}", self.marks)
+        if self._window:
+            whole = self._step.sql, self.work.database.main.bound(self._step.sql)
+            run.remember(f"window{self.label}", now := digest(ascii(whole).encode())[:8].hex())
+            if run.recall(f"window{self.label}") not in (None, now):
+                why = why._replace(code=[f"the window over {self.table.name}"])
+        return run.evaluate(self.root, self, self.label, why, deliver)
 
     def query(self, split: Split, worker: Worker) -> str:
-        return syntax.fill(self._sql, {self._stub: self.table.read(split, self._used, worker)})
+        step = self._window.step_for(split) if self._window else self._step
+        rows = self.table.read(split, step.tables[self._stub][1], worker)
+        return syntax.fill(over_nothing(step, self._tables, self._stub), {self._stub: rows})
 
     def map(self, splits: Sequence[Split]) -> list[Result]:
         return [self._map(split) for split in splits]

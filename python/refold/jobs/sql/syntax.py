@@ -141,6 +141,10 @@ def integer(expression: Tree) -> int | None:
     return int(value["text"]) if value.get("kind") == "INTEGER" else None
 
 
+def is_not_null(value: Tree) -> Tree:
+    return {"class": "OPERATOR", "type": "OPERATOR_IS_NOT_NULL", "children": [value]}
+
+
 def star() -> Tree:
     return {"class": "STAR", "type": "STAR", "relation_name": "", "exclude_list": []}
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.jobs.sql.database import Database
+from refold.jobs.sql.sample.draw import Sampling
 from refold.options import Options
 
 
@@ -13,6 +14,7 @@ class Work(NamedTuple):
     database: Database
     # The real paths that this run writes, which globs pass over.
     own: tuple[str, ...]
+    sampling: Sampling | None = None
 
     @property
     def options(self) -> Options:

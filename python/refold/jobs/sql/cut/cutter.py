@@ -28,6 +28,9 @@ class Cut(NamedTuple):
     # By their stubs in `last`.
     steps: Mapping[str, Step]
     last: str
+    # `last` as a tree, and the SQL for the stubs of its aggregates.
+    tree: Tree
+    finals: Mapping[str, str]
 
 
 class Cutter:
@@ -56,7 +59,8 @@ class Cutter:
         self._table_names = {name.lower() for name in names}
         self._inline_ctes(query, query, is_volatile)
         self._query(query, None)
-        return Cut(self._steps, syntax.fill(self._connection.render(query), self._finals))
+        last = syntax.fill(self._connection.render(query), self._finals)
+        return Cut(self._steps, last, query, self._finals)
 
     def _inline_ctes(self, tree: Tree, top: Tree, is_volatile: bool) -> None:
         """A CTE is worked out once. Copies of it agree only if it is a stretch."""

@@ -186,8 +186,7 @@ class Groups:
         else:
             _require(name in _BY and count == 2)
             # Rows with no value are passed over.
-            value = syntax.arguments(call)[0]
-            has_value = {"class": "OPERATOR", "type": "OPERATOR_IS_NOT_NULL", "children": [value]}
+            has_value = syntax.is_not_null(syntax.arguments(call)[0])
             best = call | {
                 "function_name": _BY[name],
                 "qualified_name": {"path": [_BY[name]]},

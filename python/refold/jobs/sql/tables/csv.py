@@ -186,7 +186,7 @@ class CsvTable(Table):
             names, path = Layout.of(finding["layout"]).names, self.paths[finding["file"]]
             for name, forms in zip(names, finding["columns"], strict=False):
                 seen.setdefault(name, []).extend(
-                    Seen(form, value, f"{path}, line {line + 1}")
+                    Seen(form, value, path + f", line {line + 1}" * (not self.unsurveyed))
                     for form, (line, value) in forms.items()
                 )
         return seen

@@ -81,7 +81,11 @@ class JsonTable(Table):
         if not strings or "columns" in self.reference.options:
             return None
         seen = [
-            advice.Seen(form, value, self.name + f", line {line + 1}" * (len(self.paths) == 1))
+            advice.Seen(
+                form,
+                value,
+                self.name + f", line {line + 1}" * (len(self.paths) == 1 and not self.unsurveyed),
+            )
             for form, (line, value) in strings.items()
         ]
         return advice.why_text(name, seen, None)

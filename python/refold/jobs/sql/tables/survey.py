@@ -12,9 +12,11 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from refold import _core
 from refold.cache.store import Result
-from refold.engine.job import EarlierMerge, Split
+from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.inputs.source import Piece
+from refold.inputs.tree import Node
 from refold.jobs.sql.job import TableJob
+from refold.jobs.sql.sample.draw import place_of
 from refold.jobs.sql.tables.table import Table
 
 # What was found in a file or in part of one. Beside the format's own fields it has `lines`, and
@@ -59,9 +61,11 @@ class Surveyor(Protocol):
 def survey(
     table: Table, surveyor: Surveyor, identity: object
 ) -> tuple[list[Finding], Problem | None]:
-    job = _SurveyJob(table, surveyor, identity)
-    [result] = table.work.run.survey(table.tree(), job)
-    found = _load(result)
+    found = _SurveyJob(table, surveyor, identity).of_sample() if table.work.sampling else None
+    # A problem's line is known only once all before it are counted.
+    if not found or found["problem"]:
+        [result] = table.work.run.survey(table.tree(), _SurveyJob(table, surveyor, identity))
+        found, table.unsurveyed = _load(result), set()
     return found["findings"], found["problem"] and Problem(*found["problem"])
 
 
@@ -82,7 +86,26 @@ class _SurveyJob(TableJob):
         super().__init__(
             table.work, ("survey", identity), table.split_limit(), table.shares_splits()
         )
-        self._surveyor = surveyor
+        self._surveyor, self._table = surveyor, table
+
+    def of_sample(self) -> dict[str, Any] | None:
+        """What is found in the splits that are cached or drawn, unless those are all."""
+        sampling, root, run = self.work.sampling, self._table.tree(), self.work.run
+        if (
+            not sampling
+            or sampling.surveys_all
+            or not (draw := sampling.draw(root, self, run)).left
+        ):
+            return None
+        self.verdicts, self._table.unsurveyed = draw.chooser(), {*map(place_of, draw.left)}
+        results = iter(run.survey(root, self))
+
+        def read(node: Node) -> dict[str, Any]:
+            if self.verdicts(node) is Verdict.USE:
+                return _load(next(results))
+            return {"files": int(place_of(node)[1] == 0), "findings": [], "problem": None}
+
+        return _load(self._combine(draw.nodes, read))
 
     def map(self, splits: Sequence[Split]) -> list[Result]:
         return [self._combine(split, self._look) for split in splits]
@@ -110,7 +133,7 @@ class _SurveyJob(TableJob):
                 before = findings[-1]["lines"] if findings and file < 0 else 0
                 problem = [files + file, before + line, *fault]
             for finding in part["findings"]:
-                if findings and finding["file"] < 0:
+                if findings and findings[-1]["file"] == files + finding["file"]:
                     self._surveyor.add(findings[-1], finding)
                     findings[-1]["lines"] += finding["lines"]
                 else:

@@ -12,6 +12,7 @@ from refold.inputs.source import Piece, Source, codec_of
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.database import Worker, path_of
+from refold.jobs.sql.sample.draw import Place
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.files import MULTI_FILE_OPTIONS, PathColumns
 from refold.jobs.sql.tables.reference import Reference
@@ -53,10 +54,12 @@ class Table(abc.ABC):
         # Whether `whole` has handed DuckDB the types that the survey found.
         self.trusts_types = False
         self.changes = work.run.changes
+        # Under `--sample`, the splits that have had no say in the types.
+        self.unsurveyed: set[Place] = set()
         for source in self.sources:
             source.keep_copy()
         count = len(self.sources)
-        self._shares = count > _MANY_FILES and self.size < count * _TINY_FILE
+        self._shares = count > _MANY_FILES and self.size < count * _TINY_FILE and not work.sampling
 
         self._from_path = PathColumns(self.paths, reference.options, work.database.main)
         self.stored = self._detect()
@@ -68,6 +71,8 @@ class Table(abc.ABC):
 
     def split_limit(self) -> int:
         """A power of two, so that it seldom moves, of at most a 64th of the table."""
+        if self.work.sampling:
+            return min(self.work.sampling.split_limit(self.size), _LARGEST_LIMIT)
         return min(max(1 << (self.size // 128).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
 
     @abc.abstractmethod

@@ -1,0 +1,67 @@
+"""Merges, in idle time, the files that will stay in a sliding window (Slider's split processing).
+
+It expects the next slide to be like the last. The next run's root then has those files as one
+child, beside the few that came or did not go, so it needs a single merge.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refold._core import digest
+from refold.inputs.tree import Node, tree_over
+
+_FEWEST_FILES = 16
+# With more files around those that stayed, the tree's own merges are no worse.
+_MOST_AROUND = 1 / 4
+_MOST_IN_A_MERGE = 64
+
+
+class Slide(NamedTuple):
+    """A run's files, and what became of those before them."""
+
+    names: Sequence[str]
+    # How many left at the start, the last time that any did.
+    leaving: int = 0
+    # Whether the last file changed, as a live log does.
+    is_growing: bool = False
+    has_moved: bool = False
+
+    def then(self, files: Sequence[Node]) -> "Slide":
+        if (names := _names(files)) == self.names:
+            return self
+        if len(names) < _FEWEST_FILES or names[0] not in self.names:
+            return Slide(names)
+        leaving = self.names.index(names[0]) or self.leaving
+        return Slide(names, leaving, self.names[-1] not in names, has_moved=True)
+
+    def staying(self, files: Sequence[Node]) -> slice | None:
+        """Where those that were expected to stay are among `files`, if they all have."""
+        expected = self.names[self.leaving * 5 // 4 : len(self.names) - self.is_growing]
+        names = _names(files)
+        if not self.has_moved or len(expected) < (1 - _MOST_AROUND) * len(names):
+            return None
+        start = names.index(expected[0]) if expected[0] in names else 0
+        found = slice(start, start + len(expected))
+        return found if names[found] == expected else None
+
+
+def files_below(node: Node) -> list[Node]:
+    halves = () if node.piece else node.halves()
+    return [file for half in halves for file in files_below(half)] or [node]
+
+
+def around(files: Sequence[Node], staying: slice, stayed: Node) -> Node:
+    children = [*_few(files[: staying.start]), stayed, *_few(files[staying.stop :])]
+    if len(children) == 1:
+        return stayed
+    name = digest(b"around", *(child.name for child in children))
+    return Node(name, children[0].mark, sum(one.size for one in children), None, lambda: children)
+
+
+def _few(files: Sequence[Node]) -> Sequence[Node]:
+    tree = len(files) > _MOST_IN_A_MERGE and tree_over(files)
+    return [tree] if tree else files
+
+
+def _names(files: Sequence[Node]) -> list[str]:
+    return [file.name[:8].hex() for file in files]

@@ -1,0 +1,1 @@
+"""`--sample`: an early answer from what is cached and a random share of the rest."""

@@ -1,0 +1,1 @@
+"""Conditions whose bounds move from run to run, on values by which the rows are clustered."""
