@@ -51,7 +51,11 @@ def measure_coverage() -> list[Row]:
     path = WORK / "shapes.csv"
     sql.prepare(f"SET threads = 1; SELECT setseed(0); COPY ({_TABLE}) TO '{path}'")
     query = f"SELECT {', '.join(_CASES.values())} FROM '{path}'"
-    [truths], held, fewest = duckdb.sql(query).fetchall(), [0] * len(_CASES), sys.maxsize
+    [truths], held, fewest = (
+        duckdb.connect().execute(query).fetchall(),
+        [0] * len(_CASES),
+        sys.maxsize,
+    )
     options = Options(str(CACHE), split_size=5000, chunk_size=4096)
     for seed in range(_SEEDS):
         harness.remove(CACHE)

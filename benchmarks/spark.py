@@ -74,7 +74,7 @@ def _refold(argv: Sequence[str]) -> list[str]:
 def _compare(case: str, argv: Sequence[str], text: bytes) -> list[Row]:
     """PySpark takes as long with a few lines more, so each round runs it once, on the last text."""
     argv = [str(_EXAMPLES / argv[0]), *argv[1:]]
-    firsts, edits = [], []
+    firsts, edits = [], list[Pair]()
     for number in range(_ROUNDS):
         harness.remove(CACHE)
         INPUT.write_bytes(text)

@@ -7,8 +7,7 @@ child, beside the few that came or did not go, so it needs a single merge.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refold._core import digest
-from refold.inputs.tree import Node, tree_over
+from refold.inputs.tree import Node, node_over, tree_over
 
 _FEWEST_FILES = 16
 # With more files around those that stayed, the tree's own merges are no worse.
@@ -51,11 +50,7 @@ def files_below(node: Node) -> list[Node]:
 
 
 def around(files: Sequence[Node], staying: slice, stayed: Node) -> Node:
-    children = [*_few(files[: staying.start]), stayed, *_few(files[staying.stop :])]
-    if len(children) == 1:
-        return stayed
-    name = digest(b"around", *(child.name for child in children))
-    return Node(name, children[0].mark, sum(one.size for one in children), None, lambda: children)
+    return node_over([*_few(files[: staying.start]), stayed, *_few(files[staying.stop :])])
 
 
 def _few(files: Sequence[Node]) -> Sequence[Node]:

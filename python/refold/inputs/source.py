@@ -116,7 +116,8 @@ class Source:
         return Piece(self, b"", start, stop - start, first, end).read()[offset - start :]
 
     def first_chunk(self) -> bytes:
-        return self.read(0, 1)
+        size = min(int.from_bytes(self.chunks[32:36], "little"), self.size)
+        return Piece(self, b"", 0, size, 0, 1).read() if size else b""
 
     @functools.cached_property
     def _starts(self) -> list[int]:

@@ -49,10 +49,12 @@ def estimate(cut: Cut, job: StepJob, tables: Mapping[str, Table]) -> str:
     def deliver(node: Node, some: Sequence[Result]) -> None:
         found.extend((result, numbers.get(node.name)) for result in some)
 
-    job.verdicts = draw.chooser()
+    size = job.root.size
+    if draw.left:
+        job.root, job.verdicts = draw.view()
     job.evaluate(keep=True, deliver=deliver)
     if not work.options.dry_run:
-        _label(draw, job)
+        _label(draw, job, size)
 
     source = results.attach(main, stub, [result for result, _ in found], step.columns, empty)
     runs = syntax.literal([[result.notes["rows"], number] for result, number in found])
@@ -86,8 +88,8 @@ def _measures(cut: Cut, step: Step, nothing: str, connection: Connection) -> dic
     return measures
 
 
-def _label(draw: Draw, job: StepJob) -> None:
-    report, size, left = job.work.report, job.root.size, sum(node.size for node in draw.left)
+def _label(draw: Draw, job: StepJob, size: int) -> None:
+    report, left = job.work.report, sum(node.size for node in draw.left)
     report.unseen_bytes += left
     if not left:
         report.notes.append("the sample has covered all of the input, so the answer is exact")

@@ -13,7 +13,7 @@ from refold._core import digest
 from refold.engine.job import Job, Verdict
 from refold.engine.plan import Map, Merge, Reuse, walk
 from refold.engine.run import Run
-from refold.inputs.tree import Node
+from refold.inputs.tree import Node, node_over
 
 # A share of 5% then draws over a hundred, given chunks that are small enough.
 _SPLITS = 2048
@@ -29,12 +29,11 @@ class Draw(NamedTuple):
     drawn: Sequence[Node]
     left: Sequence[Node]
 
-    def chooser(self) -> Callable[[Node], Verdict]:
-        verdicts = dict.fromkeys((node.name for node in self.nodes), Verdict.USE)
-        verdicts |= dict.fromkeys((node.name for node in self.left), Verdict.SKIP)
-        # Once nothing is left out, the results are merged as in any run.
-        otherwise = Verdict.DESCEND if self.left else Verdict.USE
-        return lambda node: verdicts.get(node.name, otherwise)
+    def view(self) -> tuple[Node, Callable[[Node], Verdict]]:
+        """A root over all but what is left, and verdicts under which each keeps its own result."""
+        wanted = {node.name for node in self.nodes} - {node.name for node in self.left}
+        root = node_over([node for node in self.nodes if node.name in wanted])
+        return root, lambda node: Verdict.USE if node.name in wanted else Verdict.DESCEND
 
 
 class Sampling(NamedTuple):

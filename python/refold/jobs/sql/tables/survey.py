@@ -97,7 +97,7 @@ class _SurveyJob(TableJob):
             or not (draw := sampling.draw(root, self, run)).left
         ):
             return None
-        self.verdicts, self._table.unsurveyed = draw.chooser(), {*map(place_of, draw.left)}
+        (root, self.verdicts), self._table.unsurveyed = draw.view(), {*map(place_of, draw.left)}
         results = iter(run.survey(root, self))
 
         def read(node: Node) -> dict[str, Any]:
