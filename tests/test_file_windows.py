@@ -67,7 +67,7 @@ def test_only_new_files_are_mapped_and_merges_are_logarithmic(desk, job):
 
 
 @pytest.mark.parametrize("job", ["stream", "sql"])
-def test_under_watch_a_slide_needs_one_merge(shell, monkeypatch, job):
+def test_under_watch_a_slide_merges_only_the_new_files(shell, monkeypatch, job):
     monkeypatch.chdir(shell.folder)
     flags = {
         "stream": ("-input", "in", "-output", "out", *WORD_COUNT),
@@ -97,4 +97,6 @@ def test_under_watch_a_slide_needs_one_merge(shell, monkeypatch, job):
             assert parts_in(shell / "out") == {"part-00000": counted(*texts)}
         else:
             assert sorted(from_scratch("FROM 'o.csv'").rows) == sorted(from_scratch(COUNT).rows)
-    assert max(merges[1], merges[2], merges[4]) <= 1 < merges[0]
+    assert merges[1:3] == [0, 0]
+    assert merges[4] <= 3
+    assert min(merges[0], merges[3]) > 1

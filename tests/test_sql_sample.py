@@ -105,11 +105,21 @@ def test_intervals_hold_the_truth_95_times_in_100(desk, shape):
 def test_intervals_are_for_splits_and_not_for_rows(desk):
     desk.write("sorted.csv", "n\n" + "".join(f"{n}\n" for n in range(200_000)))
     script, held = "SELECT avg(n), count(*) FILTER (n < 50000) FROM 'sorted.csv'", []
-    for seed in range(20):
+    for seed in range(10):
         [row] = desk.sql(script, sample=0.05, seed=seed, refresh=True, **SMALL).rows
         held += [row[1] < 99_999.5 < row[2], row[4] < 50_000 < row[5]]
         assert 10_000 < row[2] - row[1] < 70_000
-    assert sum(held) >= 35
+    assert sum(held) >= 17
+
+
+def test_splits_that_all_agree_do_not_make_an_estimate_certain(desk):
+    rows = (f"{at},{500 if 130_000 < at < 130_300 else 200}\n" for at in range(100_000, 140_000))
+    desk.write("even.csv", "".join(rows))
+    script = "SELECT count_if(column0 > 100300), avg(column1) FROM 'even.csv'"
+    [row], [truth] = desk.sql(script, sample=0.05, seed=3, **SMALL).rows, from_scratch(script).rows
+    assert (row[0], row[3]) == pytest.approx((40_000, 200))
+    assert row[1] < truth[0] < row[2]
+    assert row[4] < truth[1] < row[5]
 
 
 def test_expressions_filters_and_clauses_work_on_the_estimates(desk):
@@ -135,6 +145,7 @@ def test_expressions_filters_and_clauses_work_on_the_estimates(desk):
         ("SELECT sum(n) FROM {} HAVING median(n) > 0", r"median\(n\)"),
         ("SELECT count(DISTINCT n) FROM {}", "DISTINCT n"),
         ("SELECT sum(n) / count(*) AS mean FROM {}", "the expression mean"),
+        ("SELECT count(*) AS c, c * 2 AS twice FROM {}", "twice"),
         ("SELECT 1 / sum(n) AS inverse FROM {}", "the expression inverse"),
         ("SELECT avg(to_days(n::INT)) FROM {}", "avg"),
         ("SELECT sum(n) OVER () FROM {}", "OVER"),

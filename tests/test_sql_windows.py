@@ -201,3 +201,32 @@ def test_a_dry_run_shows_the_window(desk):
     run = desk.sql(SUMS.format(between(3000, 9000)), dry_run=True, **TINY)
     assert "2 on an edge" in " ".join(run.report.plan)
     assert 0.45 < run.report.would_compute_bytes / run.report.input_bytes < 0.55
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Pago_Pago", "Pacific/Kiritimati"])
+def test_the_date_is_that_of_the_scripts_time_zone(desk, zone):
+    write(desk, events(10))
+    clock = "current_date, hour(localtimestamp), hour(localtime), timezone(current_time)"
+    desk.agrees(f"SET TimeZone = '{zone}'; SELECT count(*), {clock} FROM 'events.csv'")
+
+
+def test_bounds_from_a_variable_and_from_a_macro_named_as_the_clock(desk):
+    write(desk, events())
+    for minutes in (6000, 6060):
+        setting = f"SET VARIABLE since = '{moment(minutes)}'; "
+        run = desk.agrees(setting + SUMS.format("ts >= getvariable('since')"), **TINY)
+    assert share(run) < 0.02
+    macro = f"CREATE MACRO today() AS DATE '{moment(3000):%F}'; "
+    assert desk.agrees(macro + SUMS.format("ts >= today()"), **TINY).rows
+
+
+def test_an_equality_that_guards_the_compared_value(desk):
+    desk.write("mixed.csv", "kind,v\n" + "".join(f"n,{at}\nt,hello\n" for at in range(15_000)))
+    script = "SELECT count_if(kind = 'n') FROM 'mixed.csv' WHERE kind = 'n' AND v::INT >= $a"
+    assert [share(desk.agrees(script, {"a": a}, **TINY)) < 0.03 for a in (5000, 5100)][1]
+
+
+def test_a_collation_among_the_types_is_left_to_duckdb(desk):
+    write(desk, events(100))
+    table = "read_csv('events.csv', types = {'kind': 'VARCHAR COLLATE NOCASE'})"
+    desk.agrees(f"SELECT count(*) FROM {table} WHERE kind >= 'B'", incremental=False)

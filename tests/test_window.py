@@ -108,6 +108,7 @@ def test_errors_leave_it_as_it_was():
         window.add(key, [key])
     for error, wrong in [
         (KeyError, functools.partial(window.drop, 100)),
+        (KeyError, functools.partial(window.drop, math.nan)),
         (TypeError, functools.partial(window.add, "text", [])),
         (TypeError, functools.partial(window.drop_before, None)),
         (ValueError, functools.partial(window.add, math.nan, [])),

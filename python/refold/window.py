@@ -96,7 +96,7 @@ class Window(Generic[T]):
         path = self._path_to(key)
         items = path[-1].children
         at = bisect.bisect_left(items, key, key=_KEY)
-        if at == len(items) or key < items[at].key:
+        if at == len(items) or not items[at].key <= key:
             raise KeyError(key)
         self._dropped_since_result += items[at] is self._first()
         self._spoil(path, key)

@@ -1,7 +1,7 @@
 """Merges, in idle time, the files that will stay in a sliding window (Slider's split processing).
 
 It expects the next slide to be like the last. The next run's root then has those files as one
-child, beside the few that came or did not go, so it needs a single merge.
+child, beside the few that came or did not go, so only those few are merged.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from refold.inputs.tree import Node, node_over, tree_over
 _FEWEST_FILES = 16
 # With more files around those that stayed, the tree's own merges are no worse.
 _MOST_AROUND = 1 / 4
-_MOST_IN_A_MERGE = 64
 
 
 class Slide(NamedTuple):
@@ -50,12 +49,9 @@ def files_below(node: Node) -> list[Node]:
 
 
 def around(files: Sequence[Node], staying: slice, stayed: Node) -> Node:
-    return node_over([*_few(files[: staying.start]), stayed, *_few(files[staying.stop :])])
-
-
-def _few(files: Sequence[Node]) -> Sequence[Node]:
-    tree = len(files) > _MOST_IN_A_MERGE and tree_over(files)
-    return [tree] if tree else files
+    """It is a group, so it gets no merge: the job's last step reads its few results anyway."""
+    sides = tree_over(files[: staying.start]), stayed, tree_over(files[staying.stop :])
+    return node_over([*filter(None, sides)], is_group=True)
 
 
 def _names(files: Sequence[Node]) -> list[str]:

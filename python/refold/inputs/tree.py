@@ -88,12 +88,13 @@ class Leaf(Node):
         return Split(self._pieces, self.name)
 
 
-def node_over(children: Sequence[Node]) -> Node:
+def node_over(children: Sequence[Node], is_group: bool = False) -> Node:
     """One level above any nodes, in their order."""
     if len(children) == 1:
         return children[0]
     name = _core.digest(b"over", *(child.name for child in children))
-    return Node(name, children[0].mark, sum(one.size for one in children), None, lambda: children)
+    size = sum(child.size for child in children)
+    return Node(name, children[0].mark, size, None, lambda: children, is_group)
 
 
 def _group(nodes: Sequence[Node]) -> Node:

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import IO, Any, NamedTuple
 
@@ -35,10 +35,14 @@ _CONFIGURATION: dict[str, Any] = {
 }
 # These change how fast an answer comes, and not the answer.
 _TUNING = ("thread", "memory", "temp_directory", "progress", "profil", "logg", "secret", "s3_")
-CLOCK = (
-    *("now", "get_current_timestamp", "transaction_timestamp", "today", "current_date"),
-    *("get_current_time", "current_localtime", "current_localtimestamp"),
-)
+# Each with the casts that give it from the present instant, in whatever time zone is set then.
+CLOCK = {
+    **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), ""),
+    **dict.fromkeys(("today", "current_date"), "::DATE"),
+    "get_current_time": "::TIMETZ",
+    "current_localtime": "::TIMESTAMP::TIME",
+    "current_localtimestamp": "::TIMESTAMP",
+}
 
 # By their threads, databases that nothing has used yet.
 _warm: dict[int, duckdb.DuckDBPyConnection] = {}
@@ -224,16 +228,16 @@ class Database:
         others = [item for item in changed.items() if not any(w in item[0] for w in _TUNING)]
         return [VERSION, zone, sorted(others)]
 
-    def stop_clock(self) -> None:
+    def stop_clock(self, but: Set[str] = frozenset()) -> None:
         """Give `now()` and its kin one value from here on. A transaction would too, but there
         any statement that fails, such as a trial of refold's, would fail the script."""
         if self._is_clock_stopped:
             return
         self._is_clock_stopped = True
-        readings = ", ".join(f'"{name}"()::VARCHAR, typeof("{name}"())' for name in CLOCK)
-        [row] = self.main.rows(f"SELECT {readings}")
-        for name, value, kind in zip(CLOCK, row[::2], row[1::2], strict=True):
-            self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {syntax.literal(value)}::{kind}')
+        [(now,)] = self.main.rows("SELECT now()::VARCHAR")
+        for name in CLOCK.keys() - but:
+            value = f"{syntax.literal(now)}::TIMESTAMPTZ{CLOCK[name]}"
+            self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {value}')
 
     def interrupt(self) -> None:
         for connection, _ in self._busy.copy():

@@ -118,7 +118,7 @@ class Query:
                 fixed = {bound for bound in fixed if any(bound in sql for sql in kept)}
                 if not fixed:
                     return cut
-            except UnsupportedError:
+            except (UnsupportedError, duckdb.BinderException):
                 if not fixed:
                     raise
             unfit |= fixed

@@ -49,7 +49,8 @@ class Script:
 
     def run(self) -> None:
         if self._is_volatile and (len(self.statements) > 1 or self._work.options.check):
-            self._work.database.stop_clock()
+            own = {one.name for one in self.statements if one.kind is Kind.MACRO}
+            self._work.database.stop_clock(but={name.rpartition(".")[2] for name in own})
         for index, statement in enumerate(self.statements):
             try:
                 self._statement(index, statement)

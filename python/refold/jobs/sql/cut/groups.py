@@ -11,7 +11,9 @@ from refold.jobs.sql.cut.stretch import Stretch, is_grouped, mentions, select_al
 from refold.jobs.sql.functions import Nature
 from refold.jobs.sql.syntax import Tree
 
-_COUNTS = {"count", "count_star", "count_if", "countif"}
+_COUNTS = {"count", "count_star"}
+# Over no values these are NULL, as a sum is.
+_SUMMED = {"count_if", "countif"}
 # The same aggregate over partial values gives the whole one.
 _OWN_MERGE = {
     *("sum", "min", "max", "any_value", "product", "fsum", "kahan_sum", "sumkahan"),
@@ -27,7 +29,7 @@ _STATES = {
     *("regr_syy", "approx_count_distinct"),
 }
 # With DISTINCT these do not depend on the order of their input.
-_ON_SETS = {*_COUNTS, *_OWN_MERGE, *_STATES, "median", "quantile_cont", "quantile_disc"}
+_ON_SETS = {*_COUNTS, *_SUMMED, *_OWN_MERGE, *_STATES, "median", "quantile_cont", "quantile_disc"}
 _LAST = ("select_list", "having", "qualify", "modifiers")
 
 
@@ -178,6 +180,8 @@ class Groups:
         count = len(call["arguments"])
         if name in _COUNTS:
             final = f"CAST(coalesce(sum({self._add(call, 'sum({})')}), 0) AS BIGINT)"
+        elif name in _SUMMED:
+            final = f"sum({self._add(call, 'sum({})')})"
         elif name in _OWN_MERGE and count == 1:
             final = f"{name}({self._add(call, name + '({})')})"
         elif name in _STATES:

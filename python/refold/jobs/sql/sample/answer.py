@@ -26,7 +26,10 @@ def only_step(cut: Cut) -> tuple[str, Step]:
     if not stub or len(cut.steps) > 1 or len(cut.steps[stub].tables) > 1:
         raise shape.refusal("a query that reads several tables, or groups in a subquery")
     if cut.steps[stub].shape is not Shape.GROUPS:
-        raise shape.refusal("a query that does not aggregate each split's rows")
+        raise shape.refusal(
+            "a query that does not aggregate each split's rows, as when it has no aggregate, or a "
+            "subquery, the clock or random numbers among its conditions, groups or aggregates"
+        )
     return stub, cut.steps[stub]
 
 

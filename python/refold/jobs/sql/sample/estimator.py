@@ -90,17 +90,23 @@ def _bounds(name: str, measure: Measure, clusters: Clusters) -> str:
             return f"{name}_average + ({change}) / {name}_weight"
         seen, rest = f"{name}_seen", f"{name}_rest + {change}"
         if measure.is_count:
-            seen, rest = f"coalesce({seen}, 0)", f"greatest({rest}, 0)"
+            rest = f"greatest({rest}, 0)"
         return f"CAST({seen} + CAST({rest} AS {measure.kind}) AS {measure.kind})"
 
     low = high = value("0")
     if clusters.left:
-        count = len(clusters.drawn)
+        count, everything = len(clusters.drawn), clusters.left + sum(clusters.drawn)
         share = count / (count + clusters.more)
         scale = (1 + clusters.left / sum(clusters.drawn)) * (
             (1 - share) * count / (count - 1)
         ) ** 0.5
         error = f"{scale!r}::DOUBLE * sqrt({name}_m2)"
+        # Splits that all agree show only that under 3 in `count` of the others differ.
+        rest = f"{name}_rest"
+        if measure.rows:
+            rest = f"{name}_average * {name}_weight * {clusters.left / everything!r}::DOUBLE"
+        floor = f"abs({rest}) * {3 / count / _Z!r}::DOUBLE"
+        error = f"(CASE WHEN {error} > 1e-9 * abs({rest}) THEN {error} ELSE {floor} END)"
         skew = f"coalesce({name}_m3 / nullif({name}_m2, 0) ^ 1.5, 0)"
         skew = f"({skew} * {max(1 - 2 * share, 0) / (1 - share) ** 0.5 / 3!r}::DOUBLE)"
         t = _student(count - 1)

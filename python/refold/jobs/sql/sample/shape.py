@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from refold.errors import UsageError
 from refold.jobs.sql import expand, syntax
+from refold.jobs.sql.cut.stretch import mentions
 from refold.jobs.sql.database import Connection
 from refold.jobs.sql.functions import Functions, Nature
 from refold.jobs.sql.syntax import Tree
@@ -47,7 +48,10 @@ def with_intervals(last: Tree, finals: Mapping[str, str], connection: Connection
     """
     inner: Tree = syntax.copy(last)
     items, outer = inner["select_list"], []
+    estimated = {one["alias"].lower() for one in items if _aggregates(one, finals)}
     for position, item in enumerate(last["select_list"], start=1):
+        if mentions(item) & estimated:
+            raise refusal(f"{item['alias']}, which builds on another column of the answer")
         name = item["alias"]
         outer.append(f"#{position} AS {syntax.identifier(name)}")
         if not (stubs := _aggregates(item, finals)):

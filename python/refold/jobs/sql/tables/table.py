@@ -46,6 +46,8 @@ class Table(abc.ABC):
                 allowed = *allowed, codecs.pop() or "none"
             if allowed is not None and value not in allowed:
                 raise UnsupportedError(f"refold does not follow its option {name}={value!r}")
+        if "collate" in ascii([*map(reference.options.get, ("types", "columns"))]).lower():
+            raise UnsupportedError("refold does not follow a collation among its types")
         self.reference, self.files, self.work = reference, files, work
         self.paths = [found.path for found in files]
         self.label = f" {reference.format} {reference.patterns}"

@@ -61,6 +61,9 @@ def _value_of(bound: Tree, database: Database) -> Tree | None:
             "SELECT bound::VARCHAR, typeof(bound), cast_to_type(bound::VARCHAR, bound) = bound "
             f"FROM {source}"
         )
+        if is_exact and kind == "VARCHAR":
+            # A variable's text takes the type of the other side, as a literal does.
+            return syntax.constant("STRING", text)
         parsed = is_exact and family_of(kind) and f"SELECT CAST({syntax.literal(text)} AS {kind})"
         if parsed and (select := main.parse(parsed)):
             value: Tree = select["select_list"][0]

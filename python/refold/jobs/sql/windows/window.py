@@ -127,10 +127,13 @@ class Window:
 
     def _extents_for(self, comparison: Comparison) -> tuple[ExtentsJob, str] | None:
         """The job and the type of its value, if the rows are clustered by that."""
-        everywhere = dict.fromkeys(one.place for one in self._all)
-        select = selects(with_conditions(self._step.tree, everywhere))[comparison.place[0]]
         # The other conditions count only if they keep out rows on which the value would fail.
-        for guards in ([], syntax.operands(select["where_clause"], "AND")):
+        for is_guarded in (False, True):
+            is_kept = ("COMPARE_EQUAL",) if is_guarded else ()
+            gone = [o for o in self._all if o is comparison or o.condition["type"] not in is_kept]
+            tree = with_conditions(self._step.tree, dict.fromkeys(one.place for one in gone))
+            select = selects(tree)[comparison.place[0]]
+            guards = syntax.operands(select["where_clause"], "AND") if is_guarded else []
             query = syntax.select([comparison.value], select["from_table"], guards)
             if (order := self._job(query).order()) is not Order.FAILING:
                 return self._typed(comparison, query) if order is Order.CLUSTERED else None
