@@ -1,6 +1,8 @@
 """Real PySpark in local mode, to hold against `refold spark`."""
 
 import importlib.util
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,18 +19,28 @@ _VARIABLES = {
 }
 
 
-def run(shell, *argv, settings=()):
-    """What the script prints."""
-    flags = "".join(f" --conf {one}" for one in ("spark.ui.enabled=false", *settings))
-    environment = shell.environment | _VARIABLES
-    environment["PYSPARK_SUBMIT_ARGS"] = f"--master local[2]{flags} pyspark-shell"
-    done = subprocess.run(
-        [sys.executable, *argv],
-        cwd=shell.folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stderr[-4000:]
-    return done.stdout
+# One JVM serves script after script, since it takes longer to start than they take to run.
+_SERVER = """
+import contextlib, io, json, runpy, sys
+for line in sys.stdin:
+    sys.argv = json.loads(line)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    print("printed", json.dumps(printed.getvalue()), flush=True)
+"""
+
+
+class Peer(subprocess.Popen):
+    def __init__(self, folder, *settings):
+        flags = "".join(f" --conf {one}" for one in ("spark.ui.enabled=false", *settings))
+        submit = {"PYSPARK_SUBMIT_ARGS": f"--master local[2]{flags} pyspark-shell"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        environment = os.environ | _VARIABLES | submit
+        super().__init__([sys.executable, "-c", _SERVER], cwd=folder, env=environment, **pipes)
+
+    def run(self, *argv):
+        """What the script prints."""
+        print(json.dumps([*map(str, argv)]), file=self.stdin, flush=True)
+        answer = next((line for line in self.stdout if line.startswith("printed ")), None)
+        assert answer, "the script failed on PySpark"
+        return json.loads(answer.removeprefix("printed "))

@@ -15,7 +15,7 @@ from refold.spark import SparkContext
 
 COUNT = "SELECT line, count(*) FROM read_lines('in/*') GROUP BY ALL"
 # The first and the last file in turn: slides, a step back, a hundredth, and doubling.
-MOVES = [(0, 400), (1, 401), (21, 421), (15, 410), (406, 410), (200, 400), (0, 400)]
+MOVES = [(0, 300), (1, 301), (21, 321), (15, 310), (307, 310), (150, 300), (0, 300)]
 
 
 def text(number):

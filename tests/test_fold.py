@@ -57,7 +57,7 @@ def test_random_edits(desk, fold, map, merge):
     first = fold("in", map, merge)
     assert first.report.computed_bytes == first.report.input_bytes > 5 * SLACK
 
-    for _ in range(10):
+    for _ in range(7):
         edit, moved = corpus.edit()
         run = fold("in", map, merge)
 

@@ -19,18 +19,28 @@ METHODS = Path(__file__).with_name("spark_methods.py")
 REFUSING = {"toDF"}
 
 
-@pytest.fixture
-def both(shell, require):
-    """Runs one of PySpark's examples on each, and gives what they print."""
+@pytest.fixture(scope="module")
+def start(require):
     require("java")
     require("PySpark (make pyspark)", bool(pyspark_peer.HOME))
+    return pyspark_peer.Peer
+
+
+@pytest.fixture(scope="module")
+def peer(start, tmp_path_factory):
+    # Otherwise each join in a loop adds to Spark's partitions, and it takes many minutes.
+    with start(tmp_path_factory.mktemp("peer"), "spark.default.parallelism=2") as peer:
+        yield peer
+
+
+@pytest.fixture
+def both(shell, peer):
+    """Runs one of PySpark's examples on each, and gives what they print."""
 
     def both(name, *arguments):
         script = pyspark_peer.HOME / "examples" / "src" / "main" / "python" / f"{name}.py"
-        # Otherwise each join in a loop adds to Spark's partitions, and it takes many minutes.
-        settings = ["spark.default.parallelism=2"]
-        theirs = pyspark_peer.run(shell, script, *arguments, settings=settings)
-        return shell.refold("spark", script, *arguments).text, theirs
+        argv = [script, *(shell / one if (shell / one).exists() else one for one in arguments)]
+        return shell.refold("spark", *argv).text, peer.run(*argv)
 
     return both
 
@@ -44,8 +54,7 @@ def test_every_method_is_compared():
     assert methods - set(re.findall(r"\.(\w+)\(", METHODS.read_text())) == REFUSING
 
 
-@pytest.mark.usefixtures("both")
-def test_each_method(shell):
+def test_each_method(shell, start):
     shell.write("ours/prose.txt", prose(900_000))
     shell.write("ours/odd.txt", b"\xef\xbb\xbfa\r\nb\rc\n\n\xff d\x0be\xe2\x80\xa8f\n  \nlast")
     shell.write("ours/small/a.txt", "é one\n\ntwo\n")
@@ -55,7 +64,8 @@ def test_each_method(shell):
     for copy in ("again", "theirs"):
         shutil.copytree(shell / "ours", shell / copy)
 
-    theirs = json.loads(pyspark_peer.run(shell, METHODS, "theirs"))
+    with start(shell.folder) as peer:
+        theirs = json.loads(peer.run(METHODS, "theirs"))
 
     assert json.loads(shell.refold("spark", METHODS, "ours").text) == theirs
     assert json.loads(shell.refold("spark", METHODS, "again").text) == theirs

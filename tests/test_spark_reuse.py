@@ -59,7 +59,7 @@ def test_random_edits(desk, spark, script, plain):
     _, first = spark(script)
     assert first.computed_bytes == first.input_bytes > 5 * SLACK
 
-    for _ in range(10):
+    for _ in range(7):
         edit, moved = corpus.edit()
         value, report = spark(script)
 

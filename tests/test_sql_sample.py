@@ -7,7 +7,9 @@ import pytest
 
 import refold
 from desk import connect, from_scratch
+from refold.cache.stamp import Stamp
 from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
+from shell import eventually
 
 SMALL = {"chunk_size": 1024, "split_size": 1500}
 SUMS = """SELECT kind, count(*) AS c, sum(n) AS s, avg(price) AS a
@@ -67,6 +69,36 @@ def test_what_an_exact_run_left_counts_as_exact(desk):
     assert warm.report.scanned_bytes > 6 * warm.report.unseen_bytes > 0
     assert sum(holds(warm, from_scratch(SUMS))) >= 5
     assert warm.rows[0][3] - warm.rows[0][2] < (cold.rows[0][3] - cold.rows[0][2]) / 3
+
+
+LINES = {
+    "csv": ("n,note\n", '{},"a, b"\n', "'big.csv'"),
+    "long.csv": ("n,note\r\n", "{}," + "x" * 3000 + "\r\n", "'big.long.csv'"),
+    "jsonl": ("", '{{"n": {}}}\n', "'big.jsonl'"),
+    "log": ("", "{} GET /a\n", "(SELECT line.split(' ')[1]::INT AS n FROM read_lines('big.log'))"),
+    "broken.csv": ("n,note\n", '{},"a\n1,b"\n', "'big.broken.csv'"),
+}
+
+
+@pytest.mark.parametrize("ending", LINES)
+def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
+    header, line, table = LINES[ending]
+    count = 1_300_000 // (len(line) + 1)
+    path = desk.write(f"big.{ending}", (header + "".join(map(line.format, range(count)))).rstrip())
+    eventually(Stamp.of(str(path)).settled)
+    script, options = (
+        f"SELECT count(*), sum(n) FROM {table}",
+        SMALL | {"split_size": 5000 if "long" in ending else 40_000},
+    )
+    runs = [desk.sql(script, sample=0.4, seed=1, **options) for _ in range(3)]
+
+    # Where a record has several lines, only a scan finds its start.
+    assert runs[0].report.scanned_bytes == runs[0].report.input_bytes * ("broken" in ending)
+    assert runs[0].report.computed_bytes < 0.5 * runs[0].report.input_bytes
+    assert runs[2].rows == [(count,) * 3 + (sum(range(count)),) * 3]
+
+    desk.write(path.name, path.read_bytes().replace(b"11", b"12", 1))
+    assert desk.sql(script, sample=1.0, **options).rows[0][3] == sum(range(count)) + 1
 
 
 def test_the_seed_decides_the_draw(desk):

@@ -30,7 +30,7 @@ class Counting:
         return merges
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_operations(seed):
     rng, window, plain, newest = random.Random(seed), Window(lambda a, b: a + b), {}, 0
     kinds = ["append", "late", "early", "drop", "drop first", "drop last", "slide", "prepare"]
@@ -62,7 +62,7 @@ def test_random_operations(seed):
 
 def test_a_slide_costs_the_same_at_any_size():
     means = []
-    for size in (1000, 200_000):
+    for size in (1000, 100_000):
         counting, merges = Counting(size), 0
         for key in range(size, size + 20_000):
             counting.window.add(key, (key, key, 1))

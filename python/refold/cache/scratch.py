@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator
+from typing import IO
 
 # An output is written in such a folder beside its place, and then moved there.
 STAGING_PREFIX = ".refold-staging-"
@@ -64,3 +65,12 @@ def _alone_in(folder: str) -> Iterator[None]:
         yield
     finally:
         os.close(lock)
+
+
+def memory_file() -> IO[bytes]:
+    """Unbuffered, and without a name."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("split"), "r+b", buffering=0)
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0)

@@ -81,14 +81,16 @@ class Run:
         return [values[index] for index in range(len(tasks))]
 
     def scan(
-        self, files: Sequence[Found], sizes: Mapping[str, int], label: str = ""
+        self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
     ) -> list[Source]:
         scanner = Scanner(self._cache, self.attempt.options, self.attempt.doubted, sizes)
         large = [found for found in files if _is_large(found)]
         small = _share_out([found for found in files if not _is_large(found)])
         try:
-            [alone] = self.each([functools.partial(scanner.scan, large, self.workers)])
-            shared = self.each([functools.partial(scanner.scan, batch, 1) for batch in small])
+            [alone] = self.each([functools.partial(scanner.scan, large, self.workers, block)])
+            shared = self.each(
+                [functools.partial(scanner.scan, batch, 1, block) for batch in small]
+            )
         finally:
             self._report.scanned_bytes += scanner.scanned_bytes
         queues = {True: iter(alone), False: (source for batch in shared for source in batch)}

@@ -17,6 +17,7 @@ from refold.errors import InputChangedError, RefoldError
 from refold.inputs.paths import Found
 from refold.inputs.source import Source, codec_of, content_of, open_input
 from refold.inputs.stretches import Stretch, coarsened
+from refold.inputs.unread import Unread
 from refold.options import Options
 
 # Decompressed copies up to this total are kept from the scan for the tasks.
@@ -73,8 +74,11 @@ class Scanner:
         self._cwd = os.getcwd()
         self.scanned_bytes = 0
 
-    def scan(self, files: Sequence[Found], threads: int) -> list[Source]:
-        """One task. It uses up to `threads` threads inside each file."""
+    def scan(self, files: Sequence[Found], threads: int, block: int = 0) -> list[Source]:
+        """One task. It uses up to `threads` threads inside each file.
+
+        With a `block`, a plain file that has never been scanned is left unread.
+        """
         keys = [self._key(os.fsencode(os.path.join(self._cwd, found.path))) for found in files]
         self._cache.kept.update(keys)
         stored = {} if self._options.refresh else self._cache.index.get_many(keys)
@@ -85,6 +89,9 @@ class Scanner:
                 copy = self._cache.scratch.new_path()
                 usable = key in stored and path not in self._doubted
                 record = _Record.decode(stored[key]) if usable else None
+                if block and not record and self._may_stay_unread(path, stamp):
+                    sources.append(Unread(Found(path, stamp), block, self._options.chunk_size))
+                    continue
                 if not record or not self._is_unchanged(record, stamp):
                     record, refs = self._read(path, record, threads, copy, learnt)
                     learnt.append((key, record.encode(), refs))
@@ -121,6 +128,11 @@ class Scanner:
                 stretches = coarsened(_core.new_stretches(known.chunks, chunks))
                 learnt.append((key, json.dumps(stretches).encode(), []))
             return _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks), refs
+
+    def _may_stay_unread(self, path: str, stamp: Stamp) -> bool:
+        is_plain = not codec_of(path) and not self._options.complete_lines
+        is_large = stamp.size > 4 * self._options.chunk_size
+        return is_plain and is_large and stamp.settled() and path not in self._doubted
 
     def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:
         trusted = known.settled and (self._options.append_only or not known.vouched)

@@ -115,6 +115,10 @@ class Source:
         start, stop = self._starts[first], min(self._starts[end], self.size)
         return Piece(self, b"", start, stop - start, first, end).read()[offset - start :]
 
+    def span_of(self, piece: "Piece") -> tuple[int, int, bytes]:
+        """Its offset, size and chunks, as the core's readers take them."""
+        return piece.offset, piece.size, piece.chunks()
+
     def first_chunk(self) -> bytes:
         size = min(int.from_bytes(self.chunks[32:36], "little"), self.size)
         return Piece(self, b"", 0, size, 0, 1).read() if size else b""
@@ -168,7 +172,7 @@ class Piece(NamedTuple):
         return self.offset + self.size == self.source.size
 
     def span(self) -> tuple[int, int, bytes]:
-        return self.offset, self.size, self.chunks()
+        return self.source.span_of(self)
 
     def read(self) -> bytes:
         with self.source.open() as file:

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +12,7 @@ import duckdb
 # Only through this class does DuckDB learn the number of rows, by which it orders joins.
 from duckdb._sources import ArrowScanSource
 
+from refold.cache.scratch import memory_file
 from refold.jobs.sql import syntax
 from refold.jobs.sql.syntax import Tree, UnsupportedError
 
@@ -199,9 +198,7 @@ class Database:
             # One that fails here is not of the pure kind that tasks call.
             with contextlib.suppress(duckdb.Error):
                 connection.rows(definition)
-        if hasattr(os, "memfd_create"):
-            return Worker(connection, open(os.memfd_create("split"), "r+b", buffering=0))
-        return Worker(connection, tempfile.TemporaryFile(buffering=0))
+        return Worker(connection, memory_file())
 
     def share_macro(self, definition: str) -> None:
         self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")

@@ -13,11 +13,16 @@ from refold._core import digest
 from refold.engine.job import Job, Verdict
 from refold.engine.plan import Map, Merge, Reuse, walk
 from refold.engine.run import Run
+from refold.inputs.paths import Found
 from refold.inputs.tree import Node, node_over
+from refold.options import Options
 
 # A share of 5% then draws over a hundred, given chunks that are small enough.
 _SPLITS = 2048
 _FEWEST_DRAWN = 10
+_LARGEST_LIMIT = 32 << 20
+# In chunks. Results by content outlast an edit, so a smaller table is scanned.
+_WORTH_LEAVING = 1024
 
 # A split's file and its offset there.
 Place = tuple[str, int]
@@ -45,7 +50,15 @@ class Sampling(NamedTuple):
     @staticmethod
     def split_limit(size: int) -> int:
         """It does not depend on the share, so that one sample can build on another."""
-        return 1 << (size // _SPLITS).bit_length()
+        return min(1 << (size // _SPLITS).bit_length(), _LARGEST_LIMIT)
+
+    def block(self, files: Sequence[Found], options: Options) -> int:
+        """The split for files that stay unread, or 0 if a scan is quick or needed."""
+        size = sum(found.stamp.size for found in files)
+        if self.surveys_all or size < _WORTH_LEAVING * options.chunk_size:
+            return 0
+        # Just too large for two to share a split.
+        return (options.split_size or self.split_limit(size)) // 2 + 1
 
     def draw(self, root: Node, job: Job, run: Run) -> Draw:
         steps = [step for step in walk(run.plan(root, job)) if not isinstance(step, Merge)]

@@ -10,6 +10,7 @@ from refold import _core
 from refold.engine.job import Split
 from refold.errors import RefoldError
 from refold.inputs.source import Piece, Source
+from refold.inputs.unread import Unread
 from refold.jobs.sql.database import Worker
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables import advice, csv_split, csv_types, layout, survey
@@ -134,6 +135,8 @@ class CsvTable(Table):
         return findings
 
     def _mark_records(self, pairs: Sequence[tuple[Source, Layout]]) -> None:
+        if any(isinstance(source, Unread) for source, _ in pairs):
+            raise UnsupportedError("only a scan can tell where its records end")
         self.work.run.each([functools.partial(self._mark, *pair) for pair in pairs])
 
     def _mark(self, source: Source, one: Layout) -> None:

@@ -52,7 +52,9 @@ class Table(abc.ABC):
         self.paths = [found.path for found in files]
         self.label = f" {reference.format} {reference.patterns}"
         self.name = text.some(reference.patterns, most=2)
-        self.sources = work.run.scan(files, {}, self.label)
+        is_of_lines = reference.format != "parquet"
+        block = work.sampling.block(files, work.options) if work.sampling and is_of_lines else 0
+        self.sources = work.run.scan(files, {}, self.label, block)
         # Whether `whole` has handed DuckDB the types that the survey found.
         self.trusts_types = False
         self.changes = work.run.changes
@@ -74,7 +76,7 @@ class Table(abc.ABC):
     def split_limit(self) -> int:
         """A power of two, so that it seldom moves, of at most a 64th of the table."""
         if self.work.sampling:
-            return min(self.work.sampling.split_limit(self.size), _LARGEST_LIMIT)
+            return self.work.sampling.split_limit(self.size)
         return min(max(1 << (self.size // 128).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
 
     @abc.abstractmethod

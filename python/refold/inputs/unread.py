@@ -1,0 +1,62 @@
+"""A file that has never been scanned, for a sample that should read only what it draws.
+
+Its chunks are stand-ins: blocks of one size, named by the file's stamp. A block stands for the
+lines that start in it, which are found and hashed when a task asks for them. So its results last
+while the file is unchanged, and no longer.
+"""
+
+import os
+from typing import IO
+
+from refold import _core
+from refold.cache.scratch import memory_file
+from refold.cache.stamp import Stamp
+from refold.errors import InputChangedError
+from refold.inputs.paths import Found
+from refold.inputs.source import Piece, Source, open_input
+
+_HEAD = 64 << 10
+
+
+class Unread(Source):
+    def __init__(self, found: Found, block: int, chunk_size: int) -> None:
+        path, self._stamp = found
+        self._chunk_size = chunk_size
+        self._spans: dict[tuple[int, int], tuple[int, int, bytes]] = {}
+        name, size = b"unread %d %b" % (block, found.stamp.encode()), found.stamp.size
+        chunks = b"".join(
+            _core.digest(name, b"%d" % start) + min(block, size - start).to_bytes(8, "little")
+            for start in range(0, size, block)
+        )
+        with open_input(path) as file:
+            super().__init__(path, file.read(4), chunks, False, "")
+
+    def first_chunk(self) -> bytes:
+        with self.open() as file:
+            return self._checked(file, 0, self._line_start(file, min(_HEAD, self.size)))
+
+    def span_of(self, piece: Piece) -> tuple[int, int, bytes]:
+        if (key := (piece.offset, piece.size)) not in self._spans:
+            with self.open() as file, memory_file() as copy:
+                start, end = (self._line_start(file, at) for at in (piece.offset, sum(key)))
+                size = copy.write(self._checked(file, start, end))
+                self._spans[key] = (
+                    start,
+                    size,
+                    _core.scan_plain(copy, size, self._chunk_size, b"", 1),
+                )
+        return self._spans[key]
+
+    def _line_start(self, file: IO[bytes], at: int) -> int:
+        """Of the first line that starts at `at` or later."""
+        while 0 < at < self.size and (data := os.pread(file.fileno(), 4096, at - 1)):
+            if (found := data.find(b"\n")) >= 0:
+                return min(at + found, self.size)
+            at += len(data)
+        return min(at, self.size)
+
+    def _checked(self, file: IO[bytes], start: int, end: int) -> bytes:
+        data = os.pread(file.fileno(), end - start, start)
+        if Stamp.of(file.fileno()) != self._stamp or len(data) < end - start:
+            raise InputChangedError(self.path)
+        return data
