@@ -76,7 +76,7 @@ def measure_preparing(text: bytes, _more: bytes) -> list[Row]:
             sys.exit("refold stream --watch ended")
         return time.perf_counter() - start
 
-    for _ in range(5):
+    for _ in range(3):
         # After a run without --watch, the first slide is not prepared for.
         files.slide(1)
         harness.timed([*_stream(_MERGE_HEAVY), "-q"])

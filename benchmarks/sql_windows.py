@@ -23,6 +23,10 @@ def measure() -> list[Row]:
     sql.prepare(f"COPY (FROM '{tpch.LINEITEM}' ORDER BY l_shipdate) TO '{table}'")
     condition = "WHERE l_shipdate BETWEEN '{:%F}' AND '{:%F}' GROUP"
     q1 = re.sub(r"(?is)where.*?group", condition, tpch.query(1, table.name))
+    # The first rows all have the status F, which DuckDB's sample takes for a boolean.
+    q1 = q1.replace(
+        f"'{table.name}'", f"read_csv('{table.name}', types = {{{{l_linestatus: 'TEXT'}}}})"
+    )
     rows = _moving("Q1", q1.format, datetime.datetime(1993, 9, 1), days=1203, rounds=7)
     table.unlink()
 

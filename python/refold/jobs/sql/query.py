@@ -136,9 +136,8 @@ class Query:
             return self._cut(tree, is_volatile, columns, empty, with_groups=False)
 
     def _window(self, step: Step, stub: str) -> Window:
-        if (
-            key := ascii((step.sql, step.columns, step.merge, step.tables, stub))
-        ) not in self._windows:
+        key = ascii((step.sql, step.columns, step.merge, step.tables, stub))
+        if key not in self._windows:
             self._windows[key] = Window(step, stub, self._tables, self._functions)
         return self._windows[key]
 
