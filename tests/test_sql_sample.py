@@ -101,6 +101,14 @@ def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
     assert desk.sql(script, sample=1.0, **options).rows[0][3] == sum(range(count)) + 1
 
 
+def test_blocks_that_are_longer_than_any_chunk(desk):
+    path = desk.write("big.csv", "n\n" + "1\n" * 4_000_000)
+    eventually(Stamp.of(str(path)).settled)
+    run = desk.sql("SELECT sum(n) FROM 'big.csv'", sample=0.05, chunk_size=1024, split_size=1 << 20)
+    assert run.report.scanned_bytes == 0 < run.report.unseen_bytes
+    assert run.rows[0][0] == pytest.approx(4_000_000, abs=5)
+
+
 def test_the_seed_decides_the_draw(desk):
     rows = [
         desk.sql(SUMS, sample=0.05, seed=s, refresh=True, **SMALL).rows for s in (1, 1, 2, None)

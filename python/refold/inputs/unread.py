@@ -15,7 +15,7 @@ from refold.errors import InputChangedError
 from refold.inputs.paths import Found
 from refold.inputs.source import Piece, Source, open_input
 
-_HEAD = 64 << 10
+_HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10
 
 
 class Unread(Source):
@@ -25,7 +25,7 @@ class Unread(Source):
         self._spans: dict[tuple[int, int], tuple[int, int, bytes]] = {}
         name, size = b"unread %d %b" % (block, found.stamp.encode()), found.stamp.size
         chunks = b"".join(
-            _core.digest(name, b"%d" % start) + min(block, size - start).to_bytes(8, "little")
+            _stand_ins(_core.digest(name, b"%d" % start), min(block, size - start))
             for start in range(0, size, block)
         )
         with open_input(path) as file:
@@ -60,3 +60,10 @@ class Unread(Source):
         if Stamp.of(file.fileno()) != self._stamp or len(data) < end - start:
             raise InputChangedError(self.path)
         return data
+
+
+def _stand_ins(digest: bytes, size: int) -> bytes:
+    """Chunks of which only the last ends a line, so that they make one leaf."""
+    whole, rest = divmod(size - 1, _LONGEST_CHUNK)
+    open_ended = digest + _LONGEST_CHUNK.to_bytes(4, "little") * 2
+    return open_ended * whole + digest + (rest + 1).to_bytes(8, "little")
