@@ -78,4 +78,5 @@ def main() -> None:
         PAGE.write_text(re.sub(block, figures + "\n", PAGE.read_text(), count=1))
 
 
-main()
+if __name__ == "__main__":
+    main()

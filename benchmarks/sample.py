@@ -1,14 +1,18 @@
 """`refold sql --sample`: its time beside DuckDB's exact answer, and how often it is right."""
 
 import csv
+import functools
+import multiprocessing
 import sys
+import tempfile
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import duckdb
 
-from benchmarks import harness, tpch
+from benchmarks import tpch
 from benchmarks import sql_harness as sql
-from benchmarks.harness import CACHE, WORK, Row
+from benchmarks.harness import WORK, Row
 from benchmarks.sql_harness import Pair
 from refold.engine.figures import Warnings
 from refold.engine.report import Report
@@ -51,23 +55,26 @@ def measure_coverage() -> list[Row]:
     path = WORK / "shapes.csv"
     sql.prepare(f"SET threads = 1; SELECT setseed(0); COPY ({_TABLE}) TO '{path}'")
     query = f"SELECT {', '.join(_CASES.values())} FROM '{path}'"
-    [truths], held, fewest = (
-        duckdb.connect().execute(query).fetchall(),
-        [0] * len(_CASES),
-        sys.maxsize,
-    )
-    options = Options(str(CACHE), split_size=5000, chunk_size=4096)
-    for seed in range(_SEEDS):
-        harness.remove(CACHE)
-        report = Report(Warnings())
-        with warnings.catch_warnings(action="ignore"):
-            answer = to_relation(Request(query, {}, sample=0.05, seed=seed), options, report)
-        assert answer is not None
-        [row], fewest = answer.fetchall(), min(fewest, report.tasks_run)
-        for at, truth in enumerate(truths):
-            held[at] += row[3 * at + 1] <= truth <= row[3 * at + 2]
+    [truths] = duckdb.connect().execute(query).fetchall()
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        runs = list(pool.map(functools.partial(_estimate, query), range(_SEEDS)))
+    fewest = min(drawn for _, drawn in runs)
+    held = [
+        sum(row[3 * at + 1] <= truth <= row[3 * at + 2] for row, _ in runs)
+        for at, truth in enumerate(truths)
+    ]
     rows = [Row("the fewest splits drawn", str(fewest), "at least 100", fewest >= 100)]
     return rows + [
         Row(case, f"{count / _SEEDS:.1%}", "93% to 97%", 0.93 <= count / _SEEDS <= 0.97)
         for case, count in zip(_CASES, held, strict=True)
     ]
+
+
+def _estimate(query: str, seed: int) -> tuple[tuple[float, ...], int]:
+    """The answer's row, and how many splits were drawn."""
+    report = Report(Warnings())
+    with tempfile.TemporaryDirectory() as cache, warnings.catch_warnings(action="ignore"):
+        options = Options(cache, jobs=1, split_size=9500, chunk_size=4096)
+        answer = to_relation(Request(query, {}, sample=0.05, seed=seed), options, report)
+    assert answer is not None
+    return answer.fetchall()[0], report.tasks_run
