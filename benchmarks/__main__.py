@@ -78,5 +78,4 @@ def main() -> None:
         PAGE.write_text(re.sub(block, figures + "\n", PAGE.read_text(), count=1))
 
 
-if __name__ == "__main__":
-    main()
+main()

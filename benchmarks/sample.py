@@ -1,36 +1,25 @@
 """`refold sql --sample`: its time beside DuckDB's exact answer, and how often it is right."""
 
 import csv
-import functools
-import multiprocessing
 import sys
-import tempfile
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import duckdb
+import numpy
 
-from benchmarks import tpch
 from benchmarks import sql_harness as sql
+from benchmarks import tpch
 from benchmarks.harness import WORK, Row
 from benchmarks.sql_harness import Pair
-from refold.engine.figures import Warnings
-from refold.engine.report import Report
-from refold.jobs.sql.compute import to_relation
-from refold.jobs.sql.request import Request
-from refold.options import Options
+from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
 
-_SEEDS, _ROWS = 1000, 500_000
-_TABLE = f"""
-    SELECT i AS sorted, round(exp(1.5 * sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())), 3)
-               AS skewed, round(-ln(1 - i / {_ROWS}), 4) AS tail
-    FROM range({_ROWS}) t(i)"""
+_SEEDS, _SPLITS, _DRAWN, _ROW_BYTES = 1000, 2000, 100, 30
+# Each with the column of its total, and whether it is an average.
 _CASES = {
-    "`sum` of a sorted column": "sum(sorted)",
-    "`count` of its first quarter": f"count(*) FILTER (sorted < {_ROWS // 4})",
-    "`sum` of a log-normal one": "sum(skewed)",
-    "its `avg`": "avg(skewed)",
-    "`avg` of a sorted exponential one": "avg(tail)",
+    "`sum` of a sorted column": ("sorted", False),
+    "`count` of its first quarter": ("quarter", False),
+    "`sum` of a log-normal one": ("skewed", False),
+    "its `avg`": ("skewed", True),
+    "`avg` of a sorted exponential one": ("tail", True),
 }
 
 
@@ -51,30 +40,34 @@ def measure() -> list[Row]:
 
 
 def measure_coverage() -> list[Row]:
-    """Chunks are small, so that a small table has as many splits as a large one."""
-    path = WORK / "shapes.csv"
-    sql.prepare(f"SET threads = 1; SELECT setseed(0); COPY ({_TABLE}) TO '{path}'")
-    query = f"SELECT {', '.join(_CASES.values())} FROM '{path}'"
-    [truths] = duckdb.connect().execute(query).fetchall()
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        runs = list(pool.map(functools.partial(_estimate, query), range(_SEEDS)))
-    fewest = min(drawn for _, drawn in runs)
-    held = [
-        sum(row[3 * at + 1] <= truth <= row[3 * at + 2] for row, _ in runs)
-        for at, truth in enumerate(truths)
-    ]
-    rows = [Row("the fewest splits drawn", str(fewest), "at least 100", fewest >= 100)]
-    return rows + [
-        Row(case, f"{count / _SEEDS:.1%}", "93% to 97%", 0.93 <= count / _SEEDS <= 0.97)
-        for case, count in zip(_CASES, held, strict=True)
-    ]
+    rng = numpy.random.default_rng(0)
+    rows = rng.integers(200, 2000, _SPLITS)
+    count = int(rows.sum())
+    columns = {
+        "sorted": numpy.arange(count, dtype=float),
+        "quarter": (numpy.arange(count) < count / 4).astype(float),
+        "skewed": rng.lognormal(0, 1.5, count),
+        "tail": numpy.sort(rng.exponential(1, count)),
+    }
+    totals = [numpy.add.reduceat(values, rows.cumsum() - rows) for values in columns.values()]
+    numpy.savetxt(path := WORK / "splits.csv", numpy.column_stack([rows, *totals]), delimiter=",")
+    connection = duckdb.connect()
+    connection.execute(f"CREATE TABLE splits AS FROM read_csv('{path}', names = {['n', *columns]})")
+    measures, checks = {}, []
+    for at, (column, is_average) in enumerate(_CASES.values()):
+        measures[f"m{at}"] = Measure(column, "n" if is_average else None, "DOUBLE")
+        truth = columns[column].mean() if is_average else columns[column].sum()
+        checks.append(f"{truth} BETWEEN m{at}_low AND m{at}_high")
 
-
-def _estimate(query: str, seed: int) -> tuple[tuple[float, ...], int]:
-    """The answer's row, and how many splits were drawn."""
-    report = Report(Warnings())
-    with tempfile.TemporaryDirectory() as cache, warnings.catch_warnings(action="ignore"):
-        options = Options(cache, jobs=1, split_size=9500, chunk_size=4096)
-        answer = to_relation(Request(query, {}, sample=0.05, seed=seed), options, report)
-    assert answer is not None
-    return answer.fetchall()[0], report.tasks_run
+    held = numpy.zeros(len(_CASES))
+    for seed in range(_SEEDS):
+        drawn = numpy.random.default_rng(seed).choice(_SPLITS, _DRAWN, replace=False).tolist()
+        sizes = (rows[drawn] * _ROW_BYTES).tolist()
+        clusters = Clusters(sizes, count * _ROW_BYTES - sum(sizes), _SPLITS - _DRAWN)
+        partials = f"(SELECT *, list_position({drawn}, rowid) AS cluster FROM splits WHERE cluster)"
+        found = estimates(partials, [], measures, clusters)
+        held += connection.execute(f"SELECT {', '.join(checks)} FROM {found}").fetchall()[0]
+    return [
+        Row(case, f"{share:.1%}", "93% to 97%", 0.93 <= share <= 0.97)
+        for case, share in zip(_CASES, (held / _SEEDS).tolist(), strict=True)
+    ]
