@@ -16,7 +16,7 @@ build/nycflights13: | $(BIN)/pip
 
 test: $(VENV)/with-test
 	cargo test --locked --quiet --package refold-core
-	$(BIN)/pytest --quiet --numprocesses auto
+	$(BIN)/pytest --quiet --numprocesses auto --dist worksteal
 
 lint: $(VENV)/with-lint $(VENV)/with-bench $(VENV)/with-embed
 	cargo fmt --check
