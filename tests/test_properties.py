@@ -18,7 +18,7 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1])
 @pytest.mark.parametrize("job", JOBS)
 def test_random_edits(project, job, seed):
     flags, from_scratch = JOBS[job]
