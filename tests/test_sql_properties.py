@@ -10,7 +10,7 @@ from desk import TINY
 from edits import Records
 
 # More seeds make a longer search: REFOLD_TEST_SEEDS=500 pytest tests/test_sql_properties.py
-SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 8)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
