@@ -7,9 +7,11 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 
 from refold._core import digest
 from refold.engine.report import Report
+from refold.engine.watched import Watched
 from refold.errors import RefoldError, ScriptExitError, UsageError
 from refold.functions import origin
 from refold.jobs.spark import pyspark
@@ -67,6 +69,18 @@ def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     return [*itertools.takewhile(lambda frame: not origin.is_refold(frame.filename), frames)]
 
 
+class _Watching:
+    """Notes each of the user's modules before it is read, so an edit in mid-run counts."""
+
+    def __init__(self, watched: Watched) -> None:
+        self._watched = watched
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        spec = PathFinder.find_spec(name, path) if self._watched.is_on else None
+        if spec and spec.origin and not origin.is_installed(spec.origin):
+            self._watched.add_file(spec.origin)
+
+
 @contextlib.contextmanager
 def _as_main(argv: Sequence[str], report: Report) -> Iterator[None]:
     """Under `--watch` the next run must find the process as this one did."""
@@ -75,14 +89,15 @@ def _as_main(argv: Sequence[str], report: Report) -> Iterator[None]:
     sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(argv[0]))]
     # A .pyc can hide an edit that is made within a second.
     sys.dont_write_bytecode = True
+    sys.meta_path.insert(0, watching := _Watching(report.watched))
     try:
         yield
     finally:
+        sys.meta_path.remove(watching)
         sys.argv, sys.path[:], modules, folder, variables = before
         if report.watched.is_on:
             os.chdir(folder)
             os.environ.clear()
             os.environ.update(variables)
             for name in [name for name in {*sys.modules} - modules if origin.is_own(name)]:
-                if file := getattr(sys.modules.pop(name), "__file__", None):
-                    report.watched.add_file(file)
+                del sys.modules[name]
