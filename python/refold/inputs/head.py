@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import types
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 from refold import _core, text
@@ -12,7 +13,6 @@ from refold.errors import RefoldError
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Piece, Source, disguise_of
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _DELIMITERS = b",\t;|"
 _LONGEST = 16 << 20
 # Lines in which a header is looked for, to explain why the first one is none.
@@ -81,7 +81,7 @@ def read_head(
             if not above:
                 return head
             end = len(top) - len(rest) + head.start
-            whole = top[:end].removeprefix(BYTE_ORDER_MARK).removesuffix(b"\n") + b"\n"
+            whole = top[:end].removeprefix(BOM_UTF8).removesuffix(b"\n") + b"\n"
             return head._replace(start=end, line=head.line + above, header=whole)
         if not more:
             return None
@@ -94,7 +94,7 @@ def _head(top: bytes, is_all: bool, path: str, field: Field | None) -> Head | No
         raise RefoldError(
             f"{path} seems to be {disguise}. With a header or fields it must be UTF-8."
         )
-    mark = len(BYTE_ORDER_MARK) * top.startswith(BYTE_ORDER_MARK)
+    mark = len(BOM_UTF8) * top.startswith(BOM_UTF8)
     rest = top[mark:].lstrip(b"\r\n")
     if not rest.strip():
         return None

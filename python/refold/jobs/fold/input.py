@@ -1,12 +1,13 @@
 """From a fold's files to their tree, and from a split to the bytes that `map` gets."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold import text
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
-from refold.inputs.head import BYTE_ORDER_MARK, context_of, read_head, title_lines
+from refold.inputs.head import context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
 
@@ -47,7 +48,7 @@ def data_of(split: Sequence[Piece]) -> bytes:
 def _records(piece: Piece) -> bytes:
     data, start = piece.read(), context_of(piece)[0]
     if not (start or piece.offset):
-        return data.removeprefix(BYTE_ORDER_MARK)
+        return data.removeprefix(BOM_UTF8)
     return data[max(0, start - piece.offset) :]
 
 

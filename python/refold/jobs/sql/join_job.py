@@ -64,7 +64,7 @@ class JoinJob(StepJob):
         self.merge_identity = digest(ascii((marks, self._joins_early)).encode())
 
     def evaluate(self, keep: bool, deliver: Deliver | None = None) -> list[Result]:
-        return self._joined(super().evaluate(keep))
+        return self._joined(super().evaluate(keep, deliver))
 
     def merge(self, parts: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
         rows = results.count_rows(unjoined := _unjoined(parts))

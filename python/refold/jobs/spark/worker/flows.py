@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +14,6 @@ from refold.jobs.spark.worker import buckets, gather
 from refold.jobs.spark.worker.gather import Room, Side
 
 ZIP_ADVICE = "Join on the numbers of zipWithIndex instead."
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class Flow(Protocol):
@@ -29,7 +29,7 @@ class Lines(NamedTuple):
 
     def records(self) -> Iterable[Any]:
         data = self.data.read()
-        data = data.removeprefix(_BYTE_ORDER_MARK) if self.starts_file else data
+        data = data.removeprefix(BOM_UTF8) if self.starts_file else data
         if not self.as_text:
             return data.splitlines()
         if b"\r" in data:
