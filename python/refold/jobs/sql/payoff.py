@@ -27,13 +27,12 @@ def is_a_copy(query: Tree, cut: Cut, tables: Mapping[str, Table]) -> str | None:
     if len(cut.steps) != 1 or query["type"] != "SELECT_NODE":
         return None
     [step] = cut.steps.values()
-    selects = [node for node in syntax.walk(query) if "select_list" in node]
     is_plain = all(
         not (node["where_clause"] or node["qualify"] or node["from_table"]["type"] == "JOIN")
         and all(modifier["type"] == "ORDER_MODIFIER" for modifier in node["modifiers"])
         and all(item["class"] == "STAR" for item in node["select_list"])
         and node["from_table"]["type"] in ("BASE_TABLE", "SUBQUERY")
-        for node in selects
+        for node in syntax.selects(query)
     )
     if step.shape is not Shape.ROWS or not is_plain:
         return None

@@ -70,6 +70,10 @@ def walk(tree: Tree | list[Any], enter: Callable[[Tree], bool] = bool) -> Iterat
             pending += list(children(node))[::-1]
 
 
+def selects(query: Tree) -> list[Tree]:
+    return [node for node in walk(query) if "select_list" in node]
+
+
 def own_level(tree: Tree | list[Any]) -> Iterator[Tree]:
     """The nodes of expressions, without those of their subqueries."""
     return walk(tree, lambda node: not is_query(node))

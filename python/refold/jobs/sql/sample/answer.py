@@ -64,7 +64,7 @@ def estimate(cut: Cut, job: StepJob, tables: Mapping[str, Table]) -> str:
     marks = f"SELECT unnest(list_resize([]::INT[], r[1], r[2])) FROM unnest({runs}::INT[][]) t(r)"
     partials = f"(FROM {source} POSITIONAL JOIN ({marks}) AS marks(cluster))"
     keys = [name for name, _ in step.columns if name.startswith(f"{syntax.RESERVED}k")]
-    left = Counter(node.name for node in draw.left)
+    left = {node.name for node in draw.left}
     clusters = Clusters([*sizes.values()], sum(node.size for node in draw.left), len(left))
     names = {stub: f"m{at}" for at, stub in enumerate(measures)}
     groups = estimates(partials, keys, {names[s]: one for s, one in measures.items()}, clusters)

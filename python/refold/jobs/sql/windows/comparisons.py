@@ -37,14 +37,10 @@ class Comparison(NamedTuple):
         return self.condition["type"] in ("COMPARE_EQUAL", "COMPARE_BETWEEN")
 
 
-def selects(query: Tree) -> list[Tree]:
-    return [node for node in syntax.walk(query) if "select_list" in node]
-
-
 def comparisons(
     query: Tree, is_bound: Callable[[Tree], bool] = lambda tree: not mentions(tree)
 ) -> Iterator[Comparison]:
-    for number, select in enumerate(selects(query)):
+    for number, select in enumerate(syntax.selects(query)):
         for at, condition in enumerate(syntax.operands(select["where_clause"], "AND")):
             sides = ("left", "right") if condition["type"] in _OPERATORS else ()
             for side in ("input",) if syntax.is_a(condition, "BETWEEN") else sides:
@@ -56,7 +52,7 @@ def comparisons(
 def with_conditions(query: Tree, replacements: Mapping[Place, Tree | None]) -> Tree:
     """A copy with others in their places, or with none."""
     copy: Tree = syntax.copy(query)
-    for number, select in enumerate(selects(copy)):
+    for number, select in enumerate(syntax.selects(copy)):
         given = enumerate(syntax.operands(select["where_clause"], "AND"))
         if any(place[0] == number for place in replacements):
             kept = (replacements.get((number, at), condition) for at, condition in given)

@@ -23,7 +23,7 @@ from refold.jobs.sql.functions import Functions
 from refold.jobs.sql.job import step_parts
 from refold.jobs.sql.syntax import Tree
 from refold.jobs.sql.tables.table import Table
-from refold.jobs.sql.windows.comparisons import Comparison, comparisons, selects, with_conditions
+from refold.jobs.sql.windows.comparisons import Comparison, comparisons, with_conditions
 from refold.jobs.sql.windows.extents import Extent, ExtentsJob, Order, family_of
 from refold.jobs.sql.windows.zones import Zone, Zones
 
@@ -49,7 +49,7 @@ class Window:
         self._main = table.work.database.main
         self.split_limit = max(table.split_limit() // _FINER, _SMALLEST_LIMIT)
         self._all = list(comparisons(step.tree))
-        reading = [stub in _stubs(select) for select in selects(step.tree)]
+        reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
         # Those in another branch of a union are over an empty table.
         self._idle = [one for one in self._all if not reading[one.place[0]]]
         found = ((one, self._extents_for(one)) for one in self._all if one not in self._idle)
@@ -132,7 +132,7 @@ class Window:
             is_kept = ("COMPARE_EQUAL",) if is_guarded else ()
             gone = [o for o in self._all if o is comparison or o.condition["type"] not in is_kept]
             tree = with_conditions(self._step.tree, dict.fromkeys(one.place for one in gone))
-            select = selects(tree)[comparison.place[0]]
+            select = syntax.selects(tree)[comparison.place[0]]
             guards = syntax.operands(select["where_clause"], "AND") if is_guarded else []
             query = syntax.select([comparison.value], select["from_table"], guards)
             if (order := self._job(query).order()) is not Order.FAILING:
