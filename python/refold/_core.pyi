@@ -1,6 +1,7 @@
 """The Rust core. Lists of chunks are `bytes`, `ENCODED_CHUNK_SIZE` to a chunk."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import IO, TypeAlias, final
 
 VERSION: str
@@ -115,9 +116,12 @@ _Forms: TypeAlias = list[tuple[str, int, str]]
 _Place: TypeAlias = tuple[int, str | None, list[int], list[str], _Forms]
 
 def mark_records(
-    file: IO[bytes], chunks: bytes, layout: object, earlier: bytes
+    open: Callable[[int, int], IO[bytes]], chunks: bytes, layout: object, earlier: bytes
 ) -> tuple[bytes, bytes]:
-    """The chunks with the ends of CSV records for line ends, and a memo to pass as `earlier`."""
+    """The chunks with the ends of CSV records for line ends, and a memo to pass as `earlier`.
+
+    `open` gives a file that holds the chunks from one place in the list up to another.
+    """
 
 def survey_csv(
     file: IO[bytes], span: _Piece, layout: object, values: tuple[Sequence[str], bool, str]
@@ -203,6 +207,77 @@ class AnswerIndex:
     ) -> tuple[bytes, int, int, list[int], bool]:
         """The output, where it stopped, the records passed, the offsets of those that lack the
         field, and whether it stopped for want of an answer."""
+
+# Snapshots. None, or False, stands for what is damaged or missing in the repository.
+
+@final
+class Work:
+    def __new__(cls, threads: int) -> Work: ...
+    def progress(self) -> tuple[int, int]:
+        """The bytes done, and the bytes to do."""
+    def stop(self) -> None: ...
+
+@final
+class Entry:
+    @staticmethod
+    def root(bytes: bytes) -> Entry | None: ...
+    name: bytes
+    mode: int
+    size: int
+    # A file's first four bytes.
+    head: bytes
+    # Of its content.
+    digest: bytes
+
+@final
+class StoredFile:
+    def chunks(self) -> bytes: ...
+    def copy(self, start: int, end: int, file: IO[bytes]) -> bool:
+        """Write at least these bytes to their own offsets in `file`."""
+
+@final
+class Reader:
+    """`store` is a `snapshots.store.Store`."""
+
+    def __new__(cls, store: object) -> Reader: ...
+    def listing(self, folder: Entry) -> list[Entry] | None: ...
+    def content(self, entry: Entry) -> bytes | None: ...
+    def open(self, file: Entry) -> StoredFile | None: ...
+    def create(
+        self,
+        top: str,
+        earlier: tuple[Entry, bool] | None,
+        exclude: Callable[[str, bool], bool] | None,
+        work: Work,
+    ) -> tuple[bytes, int, int, int, int, list[Path]]:
+        """The root, the files, their size, the bytes read and stored, and the special files.
+
+        `earlier` is a root that may be alike, and whether it was taken of `top`.
+        """
+    def restore(
+        self, root: Entry, only: Sequence[bytes], target: str, overwrite: bool, work: Work
+    ) -> tuple[int, int, list[Path], list[Path]]:
+        """The files, their size, the paths that are lost, and those that are in the way."""
+    def verify(
+        self, roots: Sequence[Entry], repair: bool, work: Work
+    ) -> tuple[list[str], list[str], list[list[str]]]:
+        """The repository's damaged files, its missing ones, and each root's lost paths."""
+    def sweep(self, roots: Sequence[Entry], work: Work) -> int:
+        """Gives the bytes freed."""
+
+@final
+class Mount:
+    """`roots` gives each snapshot's ID, time and root, the latest last."""
+
+    def __new__(
+        cls,
+        reader: Reader,
+        folder: str,
+        roots: Callable[[], Sequence[tuple[str, int, Entry]]],
+        warn: Callable[[str], None],
+    ) -> Mount: ...
+    def serve(self) -> None: ...
+    def unmount(self) -> None: ...
 
 # Tracing. The constants are the bits of an access's uses.
 

@@ -29,6 +29,10 @@ class UncopyableError(RefoldError):
     """A Python function reaches something that no other process can be given."""
 
 
+class NoAccessError(RefoldError):
+    """refold has no way into a bucket: its extra is not installed, or it has no credentials."""
+
+
 class ReaderGoneError(Exception):
     """Nobody reads the output any more. The run stops quietly."""
 

@@ -63,7 +63,11 @@ def excerpt(line: bytes) -> str:
 
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would act on or could not encode."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+    return escaped(" ".join(text.split()))
+
+
+def escaped(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ pub mod folders;
 pub mod paced;
 pub mod runs;
 pub mod scan;
+pub mod snapshot;
 pub mod streaming;
 pub mod tables;
 pub mod trace;

@@ -4,11 +4,13 @@
 mod answers;
 mod runs;
 mod scan;
+mod snapshot;
 mod streaming;
 mod tables;
 mod trace;
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 
@@ -33,13 +35,19 @@ fn raise(error: impl Into<Error>) -> PyErr {
                 let cause = text.split(" (os error").next().unwrap_or_default().to_owned();
                 PyOSError::new_err((number, cause))
             }
-            None => PyOSError::new_err(error.to_string()),
+            None => error.downcast().unwrap_or_else(|error| PyOSError::new_err(error.to_string())),
         },
     }
 }
 
 fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     py.detach(work).map_err(raise)
+}
+
+/// Calls Python from the core, on any thread. `raise` finds its exception again.
+fn call<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> io::Result<T> {
+    let outcome = Python::try_attach(body).ok_or_else(|| io::Error::other("Python is exiting"))?;
+    outcome.map_err(io::Error::other)
 }
 
 /// A duplicate of an open Python file's descriptor.
@@ -77,6 +85,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     answers::register(module)?;
     scan::register(module)?;
     runs::register(module)?;
+    snapshot::register(module)?;
     streaming::register(module)?;
     tables::register(module)?;
     trace::register(module)

@@ -14,7 +14,7 @@ use refold_core::tables::forms::{self, Forms};
 use refold_core::tables::{Fault, Piece, Problem, csv, json};
 
 use crate::scan::Span;
-use crate::{detached, duplicate, raise};
+use crate::{call, detached, duplicate, raise};
 
 const STREAM: &CStr = c"arrow_array_stream";
 
@@ -95,15 +95,18 @@ fn sightings(forms: &Forms) -> Sightings {
 
 #[pyfunction]
 fn mark_records(
-    file: &Bound<'_, PyAny>,
+    py: Python<'_>,
+    open: Py<PyAny>,
     chunks: &[u8],
     layout: Layout,
     earlier: &[u8],
 ) -> PyResult<(Vec<u8>, Vec<u8>)> {
-    let (py, file) = (file.py(), duplicate(file)?);
+    let open = |some: std::ops::Range<usize>| {
+        Ok(call(|py| duplicate(open.call1(py, (some.start, some.end))?.bind(py)))?)
+    };
     detached(py, || {
         let mut chunks = Chunk::decode(chunks)?;
-        let memo = csv::mark_records(&file, &mut chunks, &layout.into(), earlier)?;
+        let memo = csv::mark_records(open, &mut chunks, &layout.into(), earlier)?;
         Ok((Chunk::encode(&chunks), memo))
     })
 }

@@ -22,6 +22,10 @@ def add_cache_option(add: Callable[..., object]) -> None:
     )
 
 
+def add_repo_option(add: Callable[..., object]) -> None:
+    add("--repo", metavar="URL", help="a folder or s3://bucket/prefix (default: REFOLD_REPO)")
+
+
 def add_actions(
     parser: argparse.ArgumentParser, actions: Mapping[str, tuple[str, str]]
 ) -> dict[str, argparse.ArgumentParser]:
@@ -52,6 +56,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--dry-run": "say what would be computed, why, and about how long it would take",
     }.items():
         add(flag, action="store_true", help=meaning)
+    add("--snapshot", metavar="ID", help="read relative input paths in this snapshot, or in latest")
+    add_repo_option(add)
     add("--split-size", metavar="SIZE", help="the most input for one task (default: measured)")
     add("--report", metavar="FILE", help="write the run's figures as JSON")
     add("-q", "--quiet", action="store_true", help="no progress and no summary")

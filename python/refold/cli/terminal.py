@@ -11,7 +11,8 @@ _BAR_AFTER_SECONDS = 0.5
 
 
 class Terminal:
-    def __init__(self, has_bar: bool) -> None:
+    def __init__(self, has_bar: bool, stage: str = "computing") -> None:
+        self._stage = stage
         self._lock = threading.Lock()
         self._total: int | None = None
         self._has_begun, self._done = False, 0
@@ -71,6 +72,6 @@ class Terminal:
 
     def _update_bar(self) -> None:
         if self._bar and self._has_begun:
-            stage = "computing" if self._total is None or self._done < self._total else "finishing"
+            stage = self._stage if self._total is None or self._done < self._total else "finishing"
             task = self._bar.task_ids[0]
             self._bar.update(task, description=stage, total=self._total, completed=self._done)

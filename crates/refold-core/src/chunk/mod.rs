@@ -17,7 +17,7 @@ use crate::digest::{self, Digest};
 use crate::{Error, Result};
 
 /// A stretch of a file, named by its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Chunk {
     pub digest: Digest,
     pub len: u32,

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use crate::chunk::{Chunk, Chunker};
 
-pub(super) struct Cutter<R> {
+pub(crate) struct Cutter<R> {
     chunker: Chunker,
     reader: R,
     buffer: Vec<u8>,

@@ -10,5 +10,6 @@ mod read;
 
 pub use compare::new_stretches;
 pub use compressed::{Codec, decompress, scan_compressed};
+pub(crate) use cutter::Cutter;
 pub use plain::{scan, scan_appended};
 pub use read::{copy_chunks, read_chunks};

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Layout;
 use super::machine::State;
@@ -15,11 +15,15 @@ use crate::scan::read_chunks;
 
 /// A chunk's digest, its state at entry and at exit, and its tail.
 const MEMO_LEN: usize = 38;
+const MOST_AT_ONCE: usize = 256;
 
 /// Sets the `tail` of each of a file's chunks to the bytes after its last record. Gives a memo,
 /// which as `earlier` spares a later call with the same quoting the chunks that both have.
+///
+/// `open` gives a file that holds at least some chunks, by their places in the list, at their own
+/// offsets. It is asked only for those that are read.
 pub fn mark_records(
-    file: &File,
+    mut open: impl FnMut(Range<usize>) -> Result<File>,
     chunks: &mut [Chunk],
     layout: &Layout,
     earlier: &[u8],
@@ -27,7 +31,10 @@ pub fn mark_records(
     let known: HashMap<_, _> =
         earlier.as_chunks::<MEMO_LEN>().0.iter().map(|memo| (&memo[..33], memo)).collect();
     let (mut memos, mut state, mut offset) = (Vec::new(), State::FieldStart, 0);
-    for chunk in chunks {
+    let seen: HashSet<_> = known.keys().map(|key| &key[..32]).collect();
+    let mut opened: Option<(File, usize)> = None;
+    for index in 0..chunks.len() {
+        let (chunk, later) = chunks[index..].split_first_mut().expect("it is within the list");
         let start = memos.len();
         memos.extend(chunk.digest);
         // Titles need not obey the quoting, and a chunk with some of them is never looked up.
@@ -37,6 +44,14 @@ pub fn mark_records(
         if let Some((memo, &exit)) = memo.and_then(|m| Some((m, State::ALL.get(m[33] as usize)?))) {
             (state, chunk.tail) = (exit, u32::from_le_bytes(std::array::from_fn(|i| memo[34 + i])));
         } else {
+            let (file, _) = match opened.take().filter(|(_, end)| index < *end) {
+                Some(same) => opened.insert(same),
+                None => {
+                    let unseen = later.iter().take_while(|next| !seen.contains(&next.digest[..]));
+                    let end = index + 1 + unseen.take(MOST_AT_ONCE - 1).count();
+                    opened.insert((open(index..end)?, end))
+                }
+            };
             let mut end = 0;
             read_chunks(file, offset, &[*chunk], |bytes| {
                 let mut at = skipped as usize;

@@ -1,0 +1,173 @@
+//! Stores a folder: its files on all threads, then its listings from the bottom up, then an index.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::OFlags;
+
+use super::entry::{Entry, LARGEST_LIST, Time};
+use super::pack::Packer;
+use super::reader::Reader;
+use super::saver::{BATCH, Saver};
+use super::walk::{Exclude, Folder, Item, State, Walk};
+use super::work::{Work, batches, cannot, next};
+use super::writer::Writer;
+use crate::{Error, Result};
+
+const READINGS: usize = 4;
+const LARGEST_FILE: u64 = 1 << 40;
+
+pub struct Created {
+    pub root: Entry,
+    pub files: u64,
+    pub size: u64,
+    /// The bytes of the files that were not known to be unchanged.
+    pub read: u64,
+    /// The bytes of the new packs.
+    pub stored: u64,
+    /// Pipes, sockets and devices.
+    pub skipped: Vec<PathBuf>,
+}
+
+/// `earlier` is the root of a snapshot that may be alike, and `is_same_folder` says whether it was
+/// taken of `top`. No sweep may run meanwhile.
+pub fn create(
+    reader: &Reader,
+    top: &Path,
+    earlier: Option<&Entry>,
+    is_same_folder: bool,
+    exclude: Option<Exclude>,
+    work: &Work,
+) -> Result<Created> {
+    let writer = Writer::new(reader)?;
+    let (trusts_stamps, skipped) = (is_same_folder, Vec::new());
+    let mut walk = Walk { top, writer: &writer, trusts_stamps, exclude, work, skipped };
+    let mut folders = walk.folders(earlier)?;
+    let skipped = walk.skipped;
+
+    let read = unread(&mut folders).map(|(_, item)| item.entry.content.size).sum();
+    work.expect(read);
+    save_files(&mut folders, &writer, work)?;
+    let items = folders.iter().flat_map(|folder| &folder.items);
+    let files = items.filter(|item| item.entry.is_file() && item.state == State::Saved);
+    let (files, size) = files.fold((0, 0), |(n, sum), item| (n + 1, sum + item.entry.content.size));
+    let root = save_listings(folders, &writer, work)?;
+    Ok(Created { root, files, size, read, stored: writer.close_and_index()?, skipped })
+}
+
+fn unread(folders: &mut [Folder]) -> impl Iterator<Item = (&Path, &mut Item)> {
+    folders.iter_mut().flat_map(|Folder { path, items, .. }| {
+        let wanted = |item: &&mut Item| item.state == State::Unread && !item.entry.is_folder();
+        items.iter_mut().filter(wanted).map(|item| (path.as_path(), item))
+    })
+}
+
+fn save_files(folders: &mut [Folder], writer: &Writer, work: &Work) -> Result<()> {
+    let files = batches(unread(folders), BATCH as u64, |(_, item)| item.entry.content.size);
+    let (files, (sender, receiver)) = (Mutex::new(files), mpsc::sync_channel(work.threads));
+    let senders = Mutex::new(std::iter::repeat_n(sender, work.threads));
+    let handed_over = Mutex::new(receiver.into_iter());
+    work.on_all_threads(|| {
+        let mut saver = Saver::new(writer, work, next(&senders));
+        while let Some(batch) = next(&files) {
+            for (folder, item) in batch {
+                item.state = save(&item.entry.within(folder), item, &mut saver)?;
+                item.earlier = None;
+                work.advance(0)?;
+            }
+        }
+        saver.flush()?;
+        drop(saver);
+        let mut packer = Packer::default();
+        while let Some(batch) = next(&handed_over) {
+            writer.store(&batch, &mut packer)?;
+        }
+        Ok(())
+    })
+}
+
+fn save(path: &Path, item: &mut Item, saver: &mut Saver) -> Result<State> {
+    let blame = cannot("read", path);
+    let gone = |error: std::io::Error| match error.kind() {
+        ErrorKind::NotFound => Ok(State::Gone),
+        _ => Err(blame(error)),
+    };
+    if item.entry.is_link() {
+        match fs::read_link(path) {
+            Ok(target) => {
+                item.entry.content = saver.save_bytes(target.as_os_str().as_bytes(), None)?
+            }
+            Err(error) => return gone(error),
+        }
+        return Ok(State::Saved);
+    }
+    // It may have become a link or a pipe since it was listed.
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+    match File::options().read(true).custom_flags(flags).open(path) {
+        Ok(file) => save_file(&file, path, item, saver).map(|()| State::Saved),
+        Err(error) => gone(error),
+    }
+}
+
+/// A file that is written to meanwhile may only have grown. If so, a second reading agrees.
+fn save_file(mut file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Result<()> {
+    let (blame, entry, earlier) = (cannot("read", path), &mut item.entry, item.earlier.as_deref());
+    for _ in 0..READINGS {
+        let (size, is_settled) = (entry.content.size, is_settled(entry.ctime));
+        if size > LARGEST_FILE {
+            return Err(Error::Invalid(format!("{} is past the limit of 1 TiB", path.display())));
+        }
+        let (content, head) = saver.save(file, size, earlier, &blame)?;
+        let now = Entry::of(&entry.name, &file.metadata().map_err(&blame)?);
+        let mut has_only_grown = || -> Result<bool> {
+            file.rewind().map_err(&blame)?;
+            let may_have = now.inode == entry.inode && content.size == size;
+            Ok(may_have && saver.save(file, size, earlier, &blame)?.0 == content)
+        };
+        if now.stamp() == entry.stamp() || has_only_grown()? {
+            (entry.content, entry.head) = (content, head);
+            entry.ctime = if is_settled { entry.ctime } else { Time::default() };
+            return Ok(());
+        }
+        file.rewind().map_err(&blame)?;
+        *entry = if now.is_file() { now } else { break };
+    }
+    Err(Error::Invalid(format!(
+        "{} keeps being rewritten while refold reads it.\nRun again when it has settled, or leave \
+         it out with --exclude.",
+        path.display()
+    )))
+}
+
+/// The rule of `Stamp.settled`: a write in the same clock tick as the last one would not show.
+fn is_settled(ctime: Time) -> bool {
+    let tick = Duration::from_millis(if ctime.nanos == 0 { 2100 } else { 20 });
+    SystemTime::now().duration_since(ctime.system()).is_ok_and(|age| age > tick)
+}
+
+fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Result<Entry> {
+    let mut saver = Saver::new(writer, work, None);
+    while let Some(Folder { path, items, parent }) = folders.pop_if(|last| !is_stand_in(last)) {
+        let mut listing = Vec::new();
+        for item in items.into_iter().filter(|item| item.state == State::Saved) {
+            item.entry.encode(&mut listing);
+        }
+        if listing.len() as u64 > LARGEST_LIST {
+            return Err(Error::Invalid(format!("{} holds too many files", path.display())));
+        }
+        let own = &mut folders[parent.0].items[parent.1];
+        own.entry.content = saver.save_bytes(&listing, own.earlier.as_deref())?;
+        own.state = State::Saved;
+    }
+    saver.flush()?;
+    Ok(folders.swap_remove(0).items.swap_remove(0).entry)
+}
+
+fn is_stand_in(folder: &Folder) -> bool {
+    folder.items.first().is_some_and(|item| item.entry.name.is_empty())
+}

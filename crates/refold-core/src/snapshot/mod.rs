@@ -1,0 +1,40 @@
+//! Snapshots: folders stored as deduplicated blobs in packs. `docs/formats.md` is the
+//! specification.
+//!
+//! A blob is a chunk of a file, of a folder's listing, or of a long list of chunks. Records, and
+//! the claims that keep writers apart from a sweep, are the caller's business.
+
+mod catalog;
+mod create;
+mod entry;
+mod index;
+mod likeness;
+#[cfg(target_os = "linux")]
+mod mount;
+mod open_file;
+mod pack;
+mod reader;
+mod restore;
+mod saver;
+mod store;
+mod sweep;
+mod verify;
+mod walk;
+mod wire;
+mod work;
+mod writer;
+
+pub use catalog::IndexFile;
+pub use create::{Created, create};
+pub use entry::{Content, Entry, Time};
+#[cfg(target_os = "linux")]
+pub use mount::{Mount, Root};
+pub use open_file::OpenFile;
+pub use pack::Table;
+pub use reader::Reader;
+pub use restore::{Restored, restore};
+pub use store::Store;
+pub use sweep::{repair, sweep};
+pub use verify::{Lost, check_packs, lost_paths};
+pub use walk::Exclude;
+pub use work::Work;

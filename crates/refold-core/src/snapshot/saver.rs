@@ -1,0 +1,120 @@
+//! One thread's way from bytes to a stored content.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{SyncSender, TrySendError};
+
+use super::entry::{Content, total};
+use super::likeness::Likeness;
+use super::pack::Packer;
+use super::work::Work;
+use super::writer::{Batch, NewBlob, Writer};
+use crate::chunk::{Chunk, Chunker};
+use crate::scan::Cutter;
+use crate::{Error, Result};
+
+pub(super) const BATCH: usize = 4 << 20;
+/// A longer list of chunks is stored apart from its entry.
+const MOST_CHUNKS_IN_AN_ENTRY: usize = 16;
+
+pub(super) struct Saver<'a> {
+    writer: &'a Writer<'a>,
+    work: &'a Work,
+    /// To threads that have no file of their own left, so that they share a large one's work.
+    helpers: Option<SyncSender<Batch>>,
+    batch: Batch,
+    packer: Packer,
+    contents: u64,
+}
+
+impl<'a> Saver<'a> {
+    pub fn new(writer: &'a Writer, work: &'a Work, helpers: Option<SyncSender<Batch>>) -> Self {
+        let (batch, packer, contents) = Default::default();
+        Self { writer, work, helpers, batch, packer, contents }
+    }
+
+    /// Saves up to `size` bytes, and gives the first four too. `blame` is for a failure to read.
+    pub fn save(
+        &mut self,
+        source: impl Read,
+        size: u64,
+        earlier: Option<&Content>,
+        blame: &dyn Fn(io::Error) -> Error,
+    ) -> Result<(Content, [u8; 4])> {
+        let levels = earlier.map(|earlier| self.writer.reader.levels(earlier)).transpose()?;
+        let levels = levels.flatten().unwrap_or_default();
+        let earlier = |depth: u8| levels.get(usize::from(depth)).map_or(&[][..], Vec::as_slice);
+        let (mut chunks, head) = self.cut(source, size, earlier(0), blame)?;
+        let (size, mut depth) = (total(&chunks), 0);
+        while chunks.len() > MOST_CHUNKS_IN_AN_ENTRY {
+            let list = Chunk::encode(&chunks);
+            depth += 1;
+            self.work.expect(list.len() as u64);
+            (chunks, _) = self.cut(&list[..], list.len() as u64, earlier(depth), blame)?;
+        }
+        Ok((Content { size, depth, chunks: chunks.into() }, head))
+    }
+
+    pub fn save_bytes(&mut self, bytes: &[u8], earlier: Option<&Content>) -> Result<Content> {
+        self.work.expect(bytes.len() as u64);
+        Ok(self.save(bytes, bytes.len() as u64, earlier, &Error::Io)?.0)
+    }
+
+    fn cut(
+        &mut self,
+        source: impl Read,
+        size: u64,
+        earlier: &[Chunk],
+        blame: &dyn Fn(io::Error) -> Error,
+    ) -> Result<(Vec<Chunk>, [u8; 4])> {
+        let writer = self.writer;
+        let mut cutter = Cutter::new(Chunker::new(Chunker::AVERAGE), source.take(size), size);
+        let mut likeness = Likeness::new(&writer.index, earlier);
+        let (mut chunks, mut head) = (Vec::new(), [0; 4]);
+        self.contents += 1;
+        while let Some((chunk, bytes)) = cutter.next(likeness.expected()).map_err(blame)? {
+            if chunks.is_empty() {
+                head.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            }
+            let stored = writer.index.find(&chunk.digest);
+            let bases = likeness.bases(&chunk, stored);
+            if stored.is_none() && writer.take(chunk.digest) {
+                self.add(&chunk, bytes, bases)?;
+            }
+            self.work.advance(chunk.len.into())?;
+            chunks.push(chunk);
+        }
+        Ok((chunks, head))
+    }
+
+    fn add(&mut self, chunk: &Chunk, bytes: &[u8], bases: Vec<[u8; 32]>) -> Result<()> {
+        let start = self.batch.bytes.len();
+        self.batch.bytes.reserve((BATCH + BATCH / 8).saturating_sub(start));
+        self.batch.bytes.extend_from_slice(bytes);
+        let bytes = start..self.batch.bytes.len();
+        self.batch.blobs.push(NewBlob {
+            digest: chunk.digest,
+            bytes,
+            bases,
+            content: self.contents,
+        });
+        if self.batch.bytes.len() < BATCH {
+            return Ok(());
+        }
+        if let Some(helpers) = &self.helpers {
+            match helpers.try_send(std::mem::take(&mut self.batch)) {
+                Ok(()) => return Ok(()),
+                Err(TrySendError::Full(batch) | TrySendError::Disconnected(batch)) => {
+                    self.batch = batch;
+                }
+            }
+        }
+        self.flush()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.writer.store(&self.batch, &mut self.packer)?;
+        self.batch.bytes.clear();
+        self.batch.blobs.clear();
+        Ok(())
+    }
+}

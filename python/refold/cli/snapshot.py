@@ -1,0 +1,220 @@
+"""`refold snapshot`."""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from refold import text
+from refold.cli import job, tables
+from refold.cli.terminal import Terminal
+from refold.errors import RefoldError, UsageError
+
+if TYPE_CHECKING:
+    from refold.snapshots.repository import Repository
+
+_ACTIONS = {
+    "create": (
+        "store a folder, and print the new ID",
+        "refold snapshot create data --repo backups",
+    ),
+    "list": ("show the snapshots, the latest last", "refold snapshot list --repo backups"),
+    "diff": ("show the paths that differ", "refold snapshot diff 3f9c latest --repo backups"),
+    "restore": ("write a snapshot's files", "refold snapshot restore latest copy --repo backups"),
+    "mount": ("show every snapshot as a folder", "refold snapshot mount past --repo backups"),
+    "forget": ("drop snapshots and free space", "refold snapshot forget 3f9c --repo backups"),
+    "verify": ("check every stored byte", "refold snapshot verify --repo backups"),
+}
+_ID = "an ID or its start, a tag, or latest"
+
+
+def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    description = "Keep versions of a folder, which jobs can read. They are not encrypted."
+    parser = add_parser("snapshot", help="keep versions of a folder", description=description)
+    actions = job.add_actions(parser, _ACTIONS)
+    runs = _create, _list, _diff, _restore, _mount, _forget, _verify
+    for (name, action), run in zip(actions.items(), runs, strict=True):
+        action.set_defaults(run=run)
+        job.add_repo_option(add := action.add_argument)
+        if name in ("list", "diff", "verify"):
+            add("--json", action="store_true", help="print JSON")
+        if name not in ("list", "diff"):
+            add("-q", "--quiet", action="store_true", help="no progress and no summary")
+
+    add = actions["create"].add_argument
+    add("folder", metavar="DIR", help="the folder to store")
+    add("--tag", metavar="NAME", action="append", default=[], help="another name for it")
+    add("--exclude", metavar="PATTERN", action="append", default=[], help="as in .gitignore")
+    add = actions["diff"].add_argument
+    add("old", metavar="ID", help=_ID)
+    add("new", metavar="ID", help="the same, for the later one")
+    add = actions["restore"].add_argument
+    add("id", metavar="ID", help=_ID)
+    add("folder", metavar="DIR", help="it gets what the stored folder held")
+    add("--path", metavar="PATH", default=".", help="only this file or folder of the snapshot")
+    add("--overwrite", action="store_true", help="replace the files that are there")
+    actions["mount"].add_argument("folder", metavar="DIR", help="a new or an empty folder")
+    add = actions["forget"].add_argument
+    add("ids", metavar="ID", nargs="*", help=_ID)
+    add("--keep-last", metavar="N", type=int, help="forget all but the latest N")
+    add("--tag", metavar="NAME", help="--keep-last looks only at the snapshots with this tag")
+    add("--unused", action="store_true", help="forget nothing, and only free unused space")
+    add("--dry-run", action="store_true", help="say which would be forgotten")
+    add = actions["verify"].add_argument
+    add("--repair", action="store_true", help="drop what is damaged, so that create stores it anew")
+
+
+def _repository(arguments: argparse.Namespace) -> "Repository":
+    from refold.snapshots.repository import Repository
+
+    return Repository(arguments.repo)
+
+
+def _terminal(arguments: argparse.Namespace, stage: str) -> "contextlib.closing[Terminal]":
+    return contextlib.closing(Terminal(not arguments.quiet, stage))
+
+
+def _say(arguments: argparse.Namespace, message: str) -> None:
+    if not arguments.quiet:
+        print(message, file=sys.stderr)
+
+
+def _files(count: int, size: int) -> str:
+    return f"{text.counted(count, 'file')} of {text.size(size)}"
+
+
+def _create(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.create import create
+
+    started = time.perf_counter()
+    with _terminal(arguments, "storing") as terminal:
+        given = arguments.repo, arguments.folder, arguments.tag, arguments.exclude
+        snapshot, read, stored = create(*given, terminal)
+    print(snapshot.id)
+    _say(
+        arguments,
+        f"{_files(snapshot.record.files, snapshot.record.size)}: read {text.size(read)}, "
+        f"added {text.size(stored)}, {text.duration(time.perf_counter() - started)}",
+    )
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.repository import DamagedRecordError
+
+    snapshots, damaged = _repository(arguments).snapshots()
+    for name in damaged:
+        job.warn(str(DamagedRecordError(name)))
+    if arguments.json:
+        listed = [{"id": one.id, **one.record._asdict()} for one in snapshots]
+        return tables.print_json([{k: v for k, v in one.items() if k != "root"} for one in listed])
+    if not snapshots:
+        return print("there are no snapshots")
+    rows = [
+        (
+            one.id,
+            f"{one.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            f"{one.record.files:,}",
+            text.size(one.record.size),
+            ",".join(one.record.tags),
+            one.record.folder,
+        )
+        for one in snapshots
+    ]
+    return tables.print_table(("id", "time", "files", "size", "tags", "folder"), rows, right=[2, 3])
+
+
+def _diff(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.folders import Folders, differences
+
+    repository = _repository(arguments)
+    snapshots = repository.find(arguments.old), repository.find(arguments.new)
+    found = differences(*map(functools.partial(Folders, repository.reader()), snapshots))
+    if arguments.json:
+        return tables.print_json([one._asdict() for one in found])
+    for change, path in found:
+        print(f"{change:8}{text.escaped(path)}")
+    return None
+
+
+def _restore(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.folders import Folders
+    from refold.snapshots.restore import restore
+
+    started, repository = time.perf_counter(), _repository(arguments)
+    snapshot = repository.find(arguments.id)
+    with _terminal(arguments, "restoring") as terminal:
+        given = arguments.path, arguments.folder or os.curdir, arguments.overwrite
+        files, size = restore(Folders(repository.reader(), snapshot), *given, terminal)
+    _say(
+        arguments, f"restored {_files(files, size)}, {text.duration(time.perf_counter() - started)}"
+    )
+
+
+def _mount(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.mount import mount
+
+    ready = f"the snapshots are in {text.escaped(arguments.folder)}; Ctrl-C unmounts"
+    mount(_repository(arguments), arguments.folder, job.warn, lambda: _say(arguments, ready))
+
+
+def _forget(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.repository import id_of
+    from refold.snapshots.upkeep import sweep
+
+    if bool(arguments.ids) + (arguments.keep_last is not None) + arguments.unused != 1:
+        raise UsageError("say what to forget with one of: IDs, --keep-last N, --unused")
+    if arguments.tag is not None and arguments.keep_last is None:
+        raise UsageError("--tag goes with --keep-last")
+    if arguments.keep_last is not None and arguments.keep_last < 1:
+        raise UsageError("--keep-last must be at least 1. To forget every snapshot, give the IDs.")
+    repository = _repository(arguments)
+    names = sorted({*map(repository.name_of, arguments.ids)})
+    if arguments.keep_last:
+        snapshots, _ = repository.snapshots()
+        tagged = [one.name for one in snapshots if arguments.tag in (None, *one.record.tags)]
+        names = tagged[: -arguments.keep_last]
+    if arguments.dry_run:
+        return print("\n".join(f"would forget {id_of(n)}" for n in names) or "would forget nothing")
+    for name in names:
+        repository.remove(name)
+    done = f"forgot {text.counted(len(names), 'snapshot')}"
+    try:
+        with _terminal(arguments, "freeing") as terminal:
+            freed = sweep(repository, terminal)
+    except RefoldError as error:
+        from refold.snapshots.claims import BusyError
+
+        later = "`refold snapshot forget --unused` frees it later."
+        if not isinstance(error, BusyError):
+            raise RefoldError(f"{done}, but could not free space: {error}\n{later}") from None
+        return job.warn(f"{done}, but freed no space, since {error}. {later}")
+    return _say(arguments, f"{done}, freed {text.size(freed)}")
+
+
+def _verify(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.upkeep import verify
+
+    repository = _repository(arguments)
+    with _terminal(arguments, "checking") as terminal:
+        snapshots, damaged, missing, lost = verify(repository, arguments.repair, terminal)
+    if arguments.json:
+        tables.print_json({"damaged": damaged, "missing": missing, "lost": lost})
+    else:
+        lines = [*(f"damaged {path}" for path in damaged), *(f"missing {path}" for path in missing)]
+        lines += (f"lost    {id} {text.escaped(path)}" for id in lost for path in lost[id])
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+    intact = f"{text.counted(len(snapshots), 'snapshot')}, all intact"
+    if lost:
+        first = "" if arguments.repair else "`refold snapshot verify --repair`, then "
+        raise RefoldError(
+            f"{text.counted(len(lost), 'snapshot')} cannot be restored whole.\nPut the files back "
+            f"from a copy of the repository. If there is none, run {first}`create`,\nwhich mends "
+            "every snapshot as far as the folder still holds the same bytes."
+        )
+    if (damaged or missing) and not arguments.repair:
+        raise RefoldError(f"{intact}, but the repository has damage. --repair removes it.")
+    _say(arguments, intact + "; the damage is removed" * bool(damaged or missing))

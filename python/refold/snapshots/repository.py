@@ -1,0 +1,183 @@
+"""A repository, and the records of its snapshots. `docs/formats.md` is the specification."""
+
+import datetime
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refold import _core, text
+from refold.errors import RefoldError, UsageError
+from refold.snapshots.store import UNFINISHED, FolderStore, store_at
+
+FORMAT = 1
+LATEST = "latest"
+
+_MARKER = "refold-repository"
+_RECORDS = "snapshots"
+_RECORD_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{16}")
+_LARGEST_RECORD = 1 << 20
+_SHORTEST_ID = 4
+_REQUESTS_AT_ONCE = 16
+
+
+class Record(NamedTuple):
+    # ISO 8601, in UTC.
+    time: str
+    host: str
+    folder: str
+    tags: Sequence[str]
+    files: int
+    size: int
+    # The top folder's entry, in hex.
+    root: str
+
+
+class Snapshot(NamedTuple):
+    # Of its record: a serial number, and the ID.
+    name: str
+    record: Record
+    root: _core.Entry
+
+    @property
+    def id(self) -> str:
+        return id_of(self.name)
+
+    @property
+    def time(self) -> datetime.datetime:
+        return datetime.datetime.fromisoformat(self.record.time)
+
+
+def id_of(name: str) -> str:
+    return name.partition("-")[2]
+
+
+class DamagedRecordError(RefoldError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"the record of the snapshot {id_of(name)} is damaged.\n"
+            f"Put {_RECORDS}/{name} back from a copy, or run: refold snapshot forget {id_of(name)}"
+        )
+
+
+class Repository:
+    def __init__(self, url: str | None, may_make: bool = False) -> None:
+        if not (url := os.environ.get("REFOLD_REPO") if url is None else url):
+            raise UsageError("name the repository with --repo, or in REFOLD_REPO")
+        self.url, self.store = url, store_at(url)
+        self._known: dict[str, Snapshot] = {}
+        marker = self.store.read(_MARKER, 0, _LARGEST_RECORD)
+        if marker is None:
+            self._make(may_make)
+        else:
+            self._require_format(marker)
+
+    def _make(self, may: bool) -> None:
+        names = {one.name for one in self.store.list("")} - {UNFINISHED, "lost+found"}
+        if _MARKER in names:
+            return  # Another writer has just made it.
+        if not may:
+            raise RefoldError(f"there is no repository in {self.url}")
+        if names:
+            raise RefoldError(
+                f"{self.url} is no repository, and holds {text.some(sorted(names))}.\n"
+                "Name a new or an empty place."
+            )
+        self.store.write(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+
+    def _require_format(self, marker: bytes) -> None:
+        try:
+            version = json.loads(marker)["format"]
+        except (ValueError, TypeError, KeyError):
+            raise RefoldError(
+                f'{_MARKER} in {self.url} is damaged. It should hold {{"format": {FORMAT}}}.'
+            ) from None
+        if version != FORMAT:
+            raise RefoldError(
+                f"{self.url} has format {version}, and this refold reads format {FORMAT}. "
+                "Upgrade refold."
+            )
+
+    def reader(self, keeps_pages: bool = False) -> _core.Reader:
+        if not keeps_pages or isinstance(self.store, FolderStore):
+            return _core.Reader(self.store)
+        from refold.snapshots.pages import Paged
+
+        return _core.Reader(Paged(self.store))
+
+    def names(self) -> list[str]:
+        """Of the records, the latest last."""
+        return sorted(filter(_RECORD_NAME.fullmatch, (f.name for f in self.store.list(_RECORDS))))
+
+    def snapshots(self) -> tuple[list[Snapshot], list[str]]:
+        """Those that can be read, the latest last, and the names of the damaged records."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        damaged = []
+
+        def read(name: str) -> Snapshot | None:
+            try:
+                return self.read(name)
+            except DamagedRecordError:
+                damaged.append(name)
+                return None
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return [*filter(None, threads.map(read, self.names()))], sorted(damaged)
+
+    def read(self, name: str) -> Snapshot | None:
+        """None if it has been forgotten."""
+        if name not in self._known:
+            if (data := self.store.read(f"{_RECORDS}/{name}", 0, _LARGEST_RECORD)) is None:
+                return None
+            self._known[name] = _decode(name, data)
+        return self._known[name]
+
+    def name_of(self, given: str) -> str:
+        """`given` is an ID or its start, `latest`, or a tag, which means its latest snapshot."""
+        names, start = self.names(), given.lower()
+        if start == LATEST and names:
+            return names[-1]
+        is_id = len(start) >= _SHORTEST_ID
+        alike = [name for name in names if is_id and id_of(name).startswith(start)]
+        if not (alike and start == id_of(alike[0])):
+            alike += [one.name for one in self.snapshots()[0] if given in one.record.tags][-1:]
+        if len(set(alike)) > 1:
+            raise RefoldError(f"{given} could be {text.some([*map(id_of, alike)])}. Say which.")
+        if not alike:
+            raise self._absent(given)
+        return alike[0]
+
+    def find(self, given: str) -> Snapshot:
+        if not (snapshot := self.read(self.name_of(given))):
+            raise self._absent(given)
+        return snapshot
+
+    def _absent(self, given: str) -> RefoldError:
+        return RefoldError(
+            f"{self.url} has no snapshot {given}. `refold snapshot list` shows those it has."
+        )
+
+    def add(self, record: Record) -> Snapshot:
+        data = json.dumps({"format": FORMAT, **record._asdict()}).encode() + b"\n"
+        serial = max((int(name[:8], 16) for name in self.names()), default=0) + 1
+        name = f"{serial:08x}-{_id(data)}"
+        self.store.write(f"{_RECORDS}/{name}", data)
+        return _decode(name, data)
+
+    def remove(self, name: str) -> None:
+        self.store.delete(f"{_RECORDS}/{name}")
+
+
+def _id(data: bytes) -> str:
+    return _core.digest(data)[:8].hex()
+
+
+def _decode(name: str, data: bytes) -> Snapshot:
+    if _id(data) == id_of(name):
+        fields = json.loads(data)
+        record = Record(*(fields[field] for field in Record._fields))
+        if root := _core.Entry.root(bytes.fromhex(record.root)):
+            return Snapshot(name, record, root)
+    raise DamagedRecordError(name)

@@ -1,0 +1,58 @@
+"""Frees the space that no snapshot needs, and checks or repairs a repository."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refold import _core
+from refold.snapshots.claims import Claim, Purpose, claimed
+from refold.snapshots.repository import DamagedRecordError, Repository, Snapshot, id_of
+from refold.snapshots.store import UNFINISHED
+from refold.snapshots.working import Watcher, watched
+
+_LONGEST_WAIT = 5
+
+
+def sweep(repository: Repository, watcher: Watcher) -> int:
+    """Gives the bytes freed."""
+    with _alone(repository) as claim:
+        snapshots, damaged = repository.snapshots()
+        if damaged:
+            raise DamagedRecordError(damaged[0])
+        roots = [snapshot.root for snapshot in snapshots]
+        freed = watched(lambda work: _core.Reader(claim).sweep(roots, work), watcher)
+        # Even now, another command may be writing its claim through this folder.
+        for file in [file for file in claim.list(UNFINISHED) if file.size > 1]:
+            claim.delete(f"{UNFINISHED}/{file.name}")
+            freed += file.size
+        return freed
+
+
+class Verified(NamedTuple):
+    snapshots: list[Snapshot]
+    # The repository's own files.
+    damaged: list[str]
+    missing: list[str]
+    # By ID, the paths that cannot be restored.
+    lost: dict[str, list[str]]
+
+
+def verify(repository: Repository, repair: bool, watcher: Watcher) -> Verified:
+    with _alone(repository) if repair else contextlib.nullcontext(repository.store) as store:
+        snapshots, records = repository.snapshots()
+        roots = [snapshot.root for snapshot in snapshots]
+        damaged, missing, paths = watched(
+            lambda work: _core.Reader(store).verify(roots, repair, work), watcher
+        )
+    # One that was forgotten meanwhile has rightly lost its files.
+    kept = set(repository.names())
+    pairs = zip(snapshots, paths, strict=True)
+    lost = {snapshot.id: some for snapshot, some in pairs if some and snapshot.name in kept}
+    lost |= {id_of(name): ["./"] for name in records}
+    return Verified(snapshots, [*damaged, *(f"snapshots/{n}" for n in records)], missing, lost)
+
+
+@contextlib.contextmanager
+def _alone(repository: Repository) -> Iterator[Claim]:
+    with claimed(repository.store, Purpose.SWEEP, lambda waited: waited < _LONGEST_WAIT) as claim:
+        yield claim
