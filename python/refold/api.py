@@ -30,6 +30,8 @@ def sql(
     params: Mapping[str, object] | None = None,
     sample: float | str | None = None,
     seed: int | None = None,
+    repo: Path | None = None,
+    snapshot: str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -51,7 +53,7 @@ def sql(
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(cache_dir, jobs, flags, split_size)
+    options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
     report = Report(Warnings(), f"refold.sql({query!r})")
     request = Request(
         query, dict(params or {}), sample=sample_share(sample, seed, check), seed=seed
@@ -66,6 +68,8 @@ def fold(
     merge: Callable[[T, T], T],
     *,
     header: bool | int = False,
+    repo: Path | None = None,
+    snapshot: str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -94,7 +98,7 @@ def fold(
     _require_functions(map=map, merge=merge)
     keywords.require_at_least(0, header=header)
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(cache_dir, jobs, flags, split_size)
+    options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     request = Request(keywords.strings(paths), map, merge, header, tracing)
     report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")

@@ -16,10 +16,12 @@ def options(
     jobs: int | None,
     flags: tuple[bool, bool, bool, bool, bool],
     split_size: int | None,
+    repo: Path | None = None,
+    snapshot: str | None = None,
 ) -> Options:
     require_at_least(1, jobs=jobs, split_size=split_size)
-    folder = None if cache_dir is None else os.fspath(cache_dir)
-    return Options(folder, jobs, *flags, split_size=split_size)
+    folder, url = (None if path is None else os.fspath(path) for path in (cache_dir, repo))
+    return Options(folder, jobs, *flags, split_size=split_size, repo=url, snapshot=snapshot)
 
 
 def tracing(no_trace: bool, *lists: Paths) -> Tracing:

@@ -15,6 +15,8 @@ class Options(NamedTuple):
     dry_run: bool = False
     report: str | None = None
     split_size: int | None = None
+    repo: str | None = None
+    snapshot: str | None = None
     chunk_size: int = _core.CHUNK_SIZE
     # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
     looks_ahead: bool = False

@@ -22,6 +22,7 @@ from refold.errors import (
     RefoldError,
     UsageError,
 )
+from refold.inputs.places import Places
 from refold.options import Options
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Attempt(NamedTuple):
     options: Options
     cache: Cache
     report: Report
+    places: Places
     # Inputs that were found to differ from their records.
     doubted: Set[str] = frozenset()
     # If set, why the job has no identity that holds still. Nothing is then reused.
@@ -54,6 +56,8 @@ class Attempts:
 
     def __init__(self, options: Options, report: Report) -> None:
         self._options, self._report = options, report
+        report.watched.add_snapshot(options)
+        self._places = Places(options)
         self._folder = options.cache_dir or store.default_folder()
         self._cap = evict.configured_cap()
         self._closing = contextlib.ExitStack()
@@ -72,7 +76,7 @@ class Attempts:
                 if not self._cache:
                     self._cache = Cache(self._folder, self._report.warn)
                     self._closing.callback(self._cache.close)
-                first = Attempt(self._options, self._cache, self._report)
+                first = Attempt(self._options, self._cache, self._report, self._places)
                 return _attempt_within_cap(work, first, self._cap, is_last)
             except (OSError, sqlite3.Error) as error:
                 # Front ends give the user's own files their own errors, so this one is the cache's.
@@ -96,7 +100,7 @@ class Attempts:
         report = self._report
         try:
             self._cache = self._cache or self._closing.enter_context(temporary_cache(report))
-            value = _attempt(work, Attempt(self._options, self._cache, report))
+            value = _attempt(work, Attempt(self._options, self._cache, report, self._places))
         except (OSError, sqlite3.Error) as error:
             raise RefoldError(
                 f"cannot use the temporary folder either: {error}\n"

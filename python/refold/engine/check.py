@@ -15,7 +15,7 @@ PASSED = "a run from scratch with other splits gave the same output"
 
 @contextlib.contextmanager
 def from_scratch(first: Attempt) -> Iterator[Attempt]:
-    options, cache, report, _, unstable = first
+    options, cache, report, places, _, unstable = first
     # Smaller chunks have other ends, and let even a small input be split.
     limit = max(
         1, min((report.split_limit or report.input_bytes) * 2 // 3, report.input_bytes // 3)
@@ -26,7 +26,7 @@ def from_scratch(first: Attempt) -> Iterator[Attempt]:
     silent = Report(report.progress)
     silent.warnings = report.warnings
     with temporary_cache(silent, cache.scratch.path) as empty:
-        yield Attempt(options, empty, silent, unstable=unstable or "--check was given")
+        yield Attempt(options, empty, silent, places, unstable=unstable or "--check was given")
 
 
 def require_same(name: str, ours: str, theirs: str, causes: str) -> None:

@@ -10,7 +10,7 @@ from refold._core import digest
 from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
 from refold.engine.job import Identity
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 
 _REPLAYED = (
     *("input_bytes", "input_lines", "split_limit", "seconds_from_scratch"),
@@ -39,7 +39,7 @@ class RunRecord:
 
     def serve(self, outputs: Sequence[str]) -> bool:
         """Whether `outputs` are what this run would write. If so, the report is filled in."""
-        options, cache, report, _, _ = self._attempt
+        options, cache, report, *_ = self._attempt
         is_wanted = not (options.check or options.refresh or options.prepares)
         record = cache.load(self._key) if is_wanted else None
         if not record or record["state"] != self._state(outputs):

@@ -22,10 +22,11 @@ from refold.engine.report import Report, Seen
 from refold.errors import ReaderGoneError, RefoldError
 from refold.executors.base import Executor, T
 from refold.executors.local import available_cores
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.scan import Scanner
 from refold.inputs.source import Source, codec_of
 from refold.inputs.tree import Node, tree_over
+from refold.s3.url import is_s3
 
 # A file of this size is scanned by all workers together; smaller ones share tasks.
 _LARGE_FILE = 4 << 20
@@ -83,7 +84,8 @@ class Run:
     def scan(
         self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
     ) -> list[Source]:
-        scanner = Scanner(self._cache, self.attempt.options, self.attempt.doubted, sizes)
+        attempt = self.attempt
+        scanner = Scanner(self._cache, attempt.options, attempt.places, attempt.doubted, sizes)
         large = [found for found in files if _is_large(found)]
         small = _share_out([found for found in files if not _is_large(found)])
         try:
@@ -267,9 +269,12 @@ class Run:
 @contextlib.contextmanager
 def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
     """Scan the large ones among `files` meanwhile, so that the job finds their records."""
-    scanner = Scanner(attempt.cache, attempt.options, frozenset(), {})
+    scanner = Scanner(attempt.cache, attempt.options, attempt.places, frozenset(), {})
     is_trusting = not (attempt.options.refresh or attempt.doubted)
-    large = [f for f in files if is_trusting and f.stamp.settled() and _is_large(f)]
+    # The copy of what is read from S3 would be lost.
+    large = [
+        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and _is_large(f)
+    ]
 
     def scan() -> None:
         # The job's own scan meets the same fault, if it still reads that file.

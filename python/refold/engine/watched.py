@@ -3,18 +3,27 @@
 Each thing is glanced at before the run reads it, so a change during the run counts too.
 """
 
+import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.inputs.paths import Found, Selection, SubfolderError
+from refold.inputs.paths import Selection, SubfolderError
+from refold.inputs.place import Found
+from refold.inputs.places import Places
+from refold.options import Options
+from refold.s3.url import is_s3
 
 # It gives paths, each with a state that any change alters.
 Glance = Callable[[], Iterable[tuple[str, object]]]
 # By name and aspect, each path's state.
 States = dict[tuple[str, str], dict[str, object]]
+
+# S3 bills for each request, and sends no events.
+_REMOTE_SECONDS = 5
 
 
 class Watched:
@@ -35,18 +44,35 @@ class Watched:
     def add_file(self, path: str) -> None:
         self.add(path, lambda: [(path, Stamp.if_any(path))], "stamp")
 
-    def select(self, selection: Selection) -> list[Found]:
+    def add_input(self, pattern: str, places: Places, glance: Glance) -> None:
+        if not places.is_in_snapshot(pattern):
+            self.add(pattern, _seldom(glance) if is_s3(pattern) else glance)
+
+    def add_snapshot(self, options: Options) -> None:
+        """`latest` moves, and so does a tag."""
+        if self.is_on and (given := options.snapshot) is not None:
+            from refold.snapshots.repository import Repository
+
+            repository, name = Repository(options.repo), f"the snapshot {given}"
+
+            def glance() -> list[tuple[str, object]]:
+                return [(name, repository.name_of(given))]
+
+            self.add(name, _seldom(glance) if is_s3(repository.url) else glance)
+
+    def select(self, selection: Selection, places: Places) -> list[Found]:
         """Its files, which are watched from here on."""
         for pattern in selection.patterns:
-            self.add(pattern, selection._replace(patterns=(pattern,)).files)
-        return selection.files()
+            alone = selection._replace(patterns=(pattern,))
+            self.add_input(pattern, places, functools.partial(alone.files, places))
+        return selection.files(places)
 
     def select_flat(
-        self, pattern: str, own: tuple[str, ...], hidden: tuple[str, ...] = (".",)
+        self, pattern: str, places: Places, own: tuple[str, ...], hidden: tuple[str, ...] = (".",)
     ) -> list[Found]:
         """A folder stands for its files, and must hold no others."""
         try:
-            return self.select(Selection((pattern,), hidden=hidden, own=own))
+            return self.select(Selection((pattern,), hidden=hidden, own=own), places)
         except SubfolderError as error:
             raise RefoldError(f"{error}\nFor subfolders too, name '{pattern}/**'.") from None
 
@@ -81,6 +107,11 @@ class Watched:
         paths = names.union(*self._first.values())
         near = {os.path.dirname(path) for path in paths} | names
         return {os.path.abspath(path) for path in near if os.path.isdir(path or ".")}
+
+
+def _seldom(glance: Glance) -> Glance:
+    latest = functools.lru_cache(maxsize=1)(lambda _period: [*glance()])
+    return lambda: latest(time.monotonic() // _REMOTE_SECONDS)
 
 
 def _states(name: str, glance: Glance) -> dict[str, object]:

@@ -1,22 +1,15 @@
 """From the files, folders and globs that a user names to a list of files."""
 
-import glob
 import os
 import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refold.cache.stamp import Stamp
-from refold.errors import InputChangedError, RefoldError, UsageError
+from refold.errors import RefoldError, UsageError
+from refold.inputs.place import Disk, Found, Place
+from refold.inputs.places import Places
 
 _MOST_ALTERNATIVES = 100_000
-
-
-class Found(NamedTuple):
-    """An input file, spelt as the user would spell it."""
-
-    path: str
-    stamp: Stamp
 
 
 class SubfolderError(RefoldError):
@@ -31,26 +24,27 @@ class Selection(NamedTuple):
     # They also pass over these real paths, which are refold's own.
     own: tuple[str, ...] = ()
 
-    def files(self) -> list[Found]:
+    def files(self, places: Places) -> list[Found]:
         """In the order of the patterns, and by path within each. A file named twice comes twice."""
-        return [found for pattern in self.patterns for found in self._expand(pattern)]
+        return [found for pattern in self.patterns for found in self._expand(pattern, places)]
 
-    def _expand(self, pattern: str) -> Iterator[Found]:
-        if os.path.lexists(pattern):
+    def _expand(self, pattern: str, places: Places) -> Iterator[Found]:
+        elsewhere = places.of(pattern)
+        place: Place = elsewhere or Disk()
+        if place.exists(pattern):
             paths = [pattern]
         else:
             # Hadoop and bash negate a class with ^, which Python would take as a member.
             spelt = _alternatives(pattern.replace("[^", "[!"))
-            matches = {path for p in spelt for path in glob.glob(p, recursive=True)}
+            matches = {path for one in spelt for path in place.glob(one)}
             paths = sorted((path for path in matches if self._wanted(path)), key=os.fsencode)
             if not paths:
-                problem = "matches no file" if set(pattern) & set("*?[{") else "does not exist"
-                raise RefoldError(f"the input {pattern} {problem}")
+                raise absent(pattern, elsewhere.where if elsewhere else "")
         if "**" in pattern and paths != [pattern]:
             # Such a glob matches what its folders hold too, which must not count twice.
-            paths = [path for path in paths if not os.path.isdir(path)]
+            paths = [path for path in paths if not stat.S_ISDIR(place.stamp(path).mode)]
         for path in paths:
-            yield from self._walk(path, ())
+            yield from self._walk(path, place, ())
 
     def _wanted(self, path: str) -> bool:
         name = os.path.basename(path.rstrip("/"))
@@ -58,33 +52,25 @@ class Selection(NamedTuple):
             return False
         return not any(own.endswith(name) and own == os.path.realpath(path) for own in self.own)
 
-    def _walk(self, path: str, above: tuple[str, ...]) -> Iterator[Found]:
-        try:
-            stamp = Stamp.of(path)
-            is_folder = stat.S_ISDIR(stamp.mode)
-            names = sorted(os.listdir(path), key=os.fsencode) if is_folder else []
-        except OSError as error:
-            raise unreadable(path, error) from None
+    def _walk(self, path: str, place: Place, above: tuple[str, ...]) -> Iterator[Found]:
+        stamp = place.stamp(path)
         if stat.S_ISREG(stamp.mode):
             yield Found(path, stamp)
-        elif not is_folder:
+        elif not stat.S_ISDIR(stamp.mode):
             raise RefoldError(f"the input {path} is a pipe or a device. Save it to a file first.")
         elif above and not self.recursive:
             raise SubfolderError(f"the input {os.path.dirname(path)} holds the folder {path}.")
-        elif (real := os.path.realpath(path)) in above:
+        elif (real := place.real(path)) in above:
             raise RefoldError(f"the input {path} is a link to a folder that holds it")
         else:
+            names = sorted(place.names(path), key=os.fsencode)
             for child in filter(self._wanted, (os.path.join(path, name) for name in names)):
-                yield from self._walk(child, (*above, real))
+                yield from self._walk(child, place, (*above, real))
 
 
-def unreadable(path: str, error: OSError) -> RefoldError:
-    """The error for an input that was there a moment ago and cannot be read."""
-    if isinstance(error, FileNotFoundError):
-        if not os.path.islink(path):
-            return InputChangedError(path)
-        return RefoldError(f"the input {path} is a link to a file that does not exist")
-    return RefoldError(f"cannot read the input {path}: {error.strerror}")
+def absent(pattern: str, where: str) -> RefoldError:
+    problem = "matches no file" if set(pattern) & set("*?[{") else "does not exist"
+    return RefoldError(f"the input {pattern} {problem}{where}")
 
 
 def _alternatives(pattern: str) -> set[str]:

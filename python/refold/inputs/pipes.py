@@ -30,7 +30,7 @@ class Copy(Source):
         super().__init__("", b"", chunks, complete_lines, copy)
         self.path = name
 
-    def _location(self) -> str:
+    def location(self) -> str:
         return self._copy
 
 

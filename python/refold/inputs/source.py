@@ -6,6 +6,7 @@ import errno
 import functools
 import itertools
 import os
+import struct
 import threading
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -13,7 +14,7 @@ from typing import IO, NamedTuple
 from refold import _core
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
-from refold.inputs.paths import unreadable
+from refold.inputs.place import unreadable
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2"}
 _OTHER_CODECS = {".deflate", ".lz4", ".lzo", ".snappy", ".xz", ".zip"}
@@ -58,6 +59,7 @@ class Source:
         # What the file seems to be, if that is not the text that its name promises.
         self.disguise = None if self._codec else disguise_of(head)
         self._copy = copy
+        self._needs_copy = bool(self._codec)
         self._holders = 0
         self._lock = threading.Lock()
 
@@ -74,8 +76,13 @@ class Source:
         if len(self.chunks) > _core.ENCODED_CHUNK_SIZE or self._complete_lines:
             key = _core.digest(b"records", ascii((self.path, quoting)).encode())
             earlier = b"" if refresh else cache.index.get(key) or b""
-            with self.open() as file:
-                chunks, memo = _core.mark_records(file, self.chunks, layout, earlier)
+            with self._changes(), contextlib.ExitStack() as opened:
+
+                def open_next(first: int, end: int) -> IO[bytes]:
+                    opened.close()
+                    return opened.enter_context(self.open_chunks(first, end))
+
+                chunks, memo = _core.mark_records(open_next, self.chunks, layout, earlier)
             if memo != earlier:
                 cache.index.put(key, memo)
             cache.kept.add(key)
@@ -86,23 +93,34 @@ class Source:
 
     def keep_copy(self) -> None:
         """If the scan left a copy, let it serve every job of this run."""
-        self._holders += bool(self._codec and os.path.exists(self._copy))
+        self._holders += self._needs_copy and os.path.exists(self._copy)
 
     def hold(self) -> None:
         self._holders += 1
 
     def release(self) -> None:
         self._holders -= 1
-        if self._codec and not self._holders:
+        if self._needs_copy and not self._holders:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._copy)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The uncompressed content, for the core's functions that check it against its chunks."""
+        with self._changes(), open_input(self.location()) as file:
+            yield file
+
+    def open_chunks(self, first: int, end: int) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """As `open`, but only these chunks are sure to be there."""
+        return self.open()
+
+    def open_top(self, size: int) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return self.open_chunks(0, self._chunks_up_to(size))
+
+    @contextlib.contextmanager
+    def _changes(self) -> Iterator[None]:
         try:
-            with open_input(self._location()) as file:
-                yield file
+            yield
         except (_core.ChangedError, _core.InvalidError):
             raise InputChangedError(self.path) from None
 
@@ -111,7 +129,7 @@ class Source:
         if offset >= self.size:
             return b""
         first = bisect.bisect_right(self._starts, offset) - 1
-        end = min(bisect.bisect_left(self._starts, offset + size), len(self._starts) - 1)
+        end = self._chunks_up_to(offset + size)
         start, stop = self._starts[first], min(self._starts[end], self.size)
         return Piece(self, b"", start, stop - start, first, end).read()[offset - start :]
 
@@ -123,21 +141,37 @@ class Source:
         size = min(int.from_bytes(self.chunks[32:36], "little"), self.size)
         return Piece(self, b"", 0, size, 0, 1).read() if size else b""
 
+    def describe(self, offset: int, size: int) -> str:
+        with self.open_top(offset + size) as file:
+            first = 1 + count_lines(file, offset)
+            last = first + count_lines(file, size - 1)
+        return f"{self.path}, " + (f"lines {first}-{last}" if last > first else f"line {first}")
+
     @functools.cached_property
     def _starts(self) -> list[int]:
-        at = range(32, len(self.chunks), _core.ENCODED_CHUNK_SIZE)
-        lengths = (int.from_bytes(self.chunks[i : i + 4], "little") for i in at)
+        lengths = (length for (length,) in struct.iter_unpack("<32xI4x", self.chunks))
         return [0, *itertools.accumulate(lengths)]
 
-    def _location(self) -> str:
-        if not self._codec:
+    def _chunks_up_to(self, offset: int) -> int:
+        return min(bisect.bisect_left(self._starts, offset), len(self._starts) - 1)
+
+    def location(self) -> str:
+        """The local path of the uncompressed content."""
+        if not self._needs_copy:
             return self.path
         with self._lock:
             if not os.path.exists(self._copy):
-                with open_input(self.path) as file:
-                    _core.decompress(file, self._codec, self._copy + ".part")
+                self._write_copy(self._copy + ".part")
                 os.rename(self._copy + ".part", self._copy)
         return self._copy
+
+    def _write_copy(self, path: str) -> None:
+        assert self._codec
+        with self._open_stored() as file:
+            _core.decompress(file, self._codec, path)
+
+    def _open_stored(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return open_input(self.path)
 
 
 @contextlib.contextmanager
@@ -174,20 +208,18 @@ class Piece(NamedTuple):
     def span(self) -> tuple[int, int, bytes]:
         return self.source.span_of(self)
 
+    def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return self.source.open_chunks(self.first_chunk, self.end_chunk)
+
     def read(self) -> bytes:
-        with self.source.open() as file:
+        with self.open() as file:
             return _core.read_span(file, self.span())
 
     def describe(self) -> str:
         """The file and the lines. This reads the file, so it is for error messages."""
         if not self.size:
             return f"{self.source.path} (empty)"
-        with self.source.open() as file:
-            first = 1 + count_lines(file, self.offset)
-            last = first + count_lines(file, self.size - 1)
-        return f"{self.source.path}, " + (
-            f"lines {first}-{last}" if last > first else f"line {first}"
-        )
+        return self.source.describe(self.offset, self.size)
 
 
 def count_lines(file: IO[bytes], size: int) -> int:

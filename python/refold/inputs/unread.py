@@ -12,7 +12,7 @@ from refold import _core
 from refold.cache.scratch import memory_file
 from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, open_input
 
 _HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10

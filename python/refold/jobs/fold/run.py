@@ -19,7 +19,7 @@ from refold.functions.fingerprint import changed_parts
 from refold.functions.merging import merged
 from refold.functions.shipment import Member, ship_together
 from refold.functions.workers import Workers
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.source import Piece
 from refold.jobs.fold.input import Input, data_of, input_of, subject_of
 from refold.jobs.fold.job import FoldJob
@@ -63,7 +63,8 @@ class _Fold:
 
     def attempt(self, attempt: Attempt) -> Any:
         request, report, own = self._request, attempt.report, (attempt.cache.own_folder(),)
-        files = [one for each in request.patterns for one in report.watched.select_flat(each, own)]
+        select = report.watched.select_flat
+        files = [one for each in request.patterns for one in select(each, attempt.places, own)]
         if not files:
             report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
         self._sizes = {}

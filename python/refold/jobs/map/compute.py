@@ -12,8 +12,8 @@ from refold.engine.report import Seen
 from refold.engine.run import Run
 from refold.errors import TooManyNewError
 from refold.executors.local import LocalExecutor
-from refold.inputs.paths import Found
 from refold.inputs.pipes import Pipe
+from refold.inputs.place import Found
 from refold.inputs.source import Source, disguise_of
 from refold.jobs.map.command import Command, Prepare
 from refold.jobs.map.each_line import EachLine

@@ -49,7 +49,7 @@ class MapJob:
             for piece in split:
                 write_all(pipe, b"\n" * is_open)
                 start, _ = context_of(piece)
-                with piece.source.open() as file:
+                with piece.open() as file:
                     is_open = _core.feed_span(file, piece.span(), start, pipe) not in (None, 10)
 
         with open(path, "wb") as result, command.started(stdout=result) as started:

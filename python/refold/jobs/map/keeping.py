@@ -46,7 +46,7 @@ class Pace(NamedTuple):
 class Keeping:
     def __init__(self, command: Answerer, header: bytes, run: Run) -> None:
         self._command, self._run, request = command, run, command.request
-        self._options, self._cache, self._report, _, _ = run.attempt
+        self._options, self._cache, self._report, *_ = run.attempt
         bare = header.rstrip(b"\r\n")
         self.keyed = Keyed(request.key or "", request.command, exchange.text_of(bare) or None)
         self._name = digest(b"answers", command.identity.digest, bare)

@@ -15,8 +15,8 @@ from refold.engine.output import Sink, is_device, own_paths, writing
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
-from refold.inputs.paths import Found
 from refold.inputs.pipes import Pipe, is_pipe
+from refold.inputs.place import Found
 from refold.jobs.map.command import Command
 from refold.jobs.map.request import Request
 from refold.keys.folders import keys_folder
@@ -113,7 +113,7 @@ class _Attempts:
             if pattern in self._pipes:
                 given.append(self._pipes[pattern])
                 continue
-            found = attempt.report.watched.select_flat(pattern, own)
+            found = attempt.report.watched.select_flat(pattern, attempt.places, own)
             if [path for path, _ in found] == [pattern] and os.path.realpath(pattern) in own:
                 raise UsageError(f"{pattern} is both an input and an output. Name another output.")
             given += found

@@ -49,6 +49,8 @@ class SparkContext:
         serializer: object = None,
         conf: SparkConf | None = None,
         *,
+        repo: Path | None = None,
+        snapshot: str | None = None,
         cache_dir: Path | None = None,
         jobs: int | None = None,
         append_only: bool = False,
@@ -81,7 +83,7 @@ class SparkContext:
         self._is_stopped = False
         if not SparkContext._given:
             flags = append_only, complete_lines, check, refresh, False
-            options = keywords.options(cache_dir, jobs, flags, split_size)
+            options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
             tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
             report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")

@@ -10,12 +10,14 @@ import re
 from refold._core import digest
 from refold.errors import RefoldError
 from refold.functions.parcel import Parcel
+from refold.inputs.places import url_of
 from refold.inputs.source import Piece, Source, codec_of
 from refold.inputs.tree import Leaf, Node, file_tree, tree_over
 from refold.jobs.spark.datasets import Dataset
 from refold.jobs.spark.parts import Part, Partitions, flat, sliced
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows
+from refold.s3.url import is_s3
 
 # An input that passes one of these steps is computed anew, so they are few.
 _LIMITS = (128 << 10, 512 << 10, 2 << 20, 8 << 20)
@@ -30,14 +32,20 @@ _SEPARATOR = re.compile(r",(?![^{]*})")
 def local_path(given: str | os.PathLike[str]) -> str:
     path = re.sub(r"^file:(//)?", "", os.fspath(given))
     if scheme := _SCHEME.match(path):
-        raise RefoldError(f"cannot use {path}: refold has no {scheme[1]} files, only local ones")
+        raise RefoldError(
+            f"cannot use {path}: refold has no {scheme[1]} files here, only local ones"
+        )
     return path
+
+
+def input_path(given: str | os.PathLike[str]) -> str:
+    return path if is_s3(path := os.fspath(given)) else local_path(path)
 
 
 def patterns_in(name: str | os.PathLike[str]) -> list[str]:
     spelt = os.fspath(name)
     several = [spelt] if os.path.lexists(spelt) else _SEPARATOR.split(spelt)
-    return [local_path(pattern.strip()) for pattern in several]
+    return [input_path(pattern.strip()) for pattern in several]
 
 
 def _limit(sources: list[Source], session: Session) -> int:
@@ -84,9 +92,7 @@ class WholeFiles(Dataset):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sources = session.sources(self._patterns)
-        trees = [
-            file_tree(one, os.fsencode(f"file:{os.path.abspath(one.path)}")) for one in sources
-        ]
+        trees = [file_tree(one, os.fsencode(url_of(one.path))) for one in sources]
         root = tree_over([Leaf(tree.name, tree.size, tree.pieces()) for tree in trees])
         return (
             [[self._part(node)] for node in root.splits(_limit(sources, session))] if root else []

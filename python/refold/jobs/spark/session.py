@@ -24,7 +24,7 @@ from refold.functions.fingerprint import changed_parts
 from refold.functions.shipment import Shipment
 from refold.functions.workers import Workers, surroundings
 from refold.identity.traced import TracedIdentity
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
 from refold.jobs.spark.stage import Stage, run_task
@@ -142,7 +142,8 @@ class Session:
     def sources(self, patterns: Sequence[str]) -> list[Source]:
         """As in Spark, each action reads the files as they then are."""
         own, select = (self.run.attempt.cache.own_folder(),), self.report.watched.select_flat
-        files = [found for pattern in patterns for found in select(pattern, own, (".", "_"))]
+        places = self.run.attempt.places
+        files = [one for pattern in patterns for one in select(pattern, places, own, (".", "_"))]
         label = f" {','.join(patterns)}"
         if label in self._scans and self._scans[label][0] == files:
             return self._scans[label][1]

@@ -29,7 +29,7 @@ class _Reader:
         if given := [name for name, value in options.items() if value]:
             raise no_data_frames(f"spark.read.text with {given[0]}")
         several = [paths] if isinstance(paths, str | os.PathLike) else paths
-        dataset = files.TextFiles([files.local_path(path) for path in several], None, True)
+        dataset = files.TextFiles([files.input_path(path) for path in several], None, True)
         return _Lines(RDD[Any](self._context, dataset)._then(steps.as_rows))
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -22,6 +22,7 @@ from refold.jobs.sql.request import Request
 from refold.jobs.sql.run import job_name
 from refold.jobs.sql.sample.draw import Sampling
 from refold.jobs.sql.script import Script, failed
+from refold.jobs.sql.tables.mirror import Mirror
 from refold.jobs.sql.work import Work
 from refold.options import Options
 
@@ -70,7 +71,8 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
         run = Run(job_name(request), attempt, executor)
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
         sampling = Sampling(request.sample, seed) if request.sample else None
-        yield Work(run, database, own_paths(request.output, attempt), sampling)
+        with Mirror(run, request.script) as mirror:
+            yield Work(run, database, own_paths(request.output, attempt), mirror, sampling)
     except duckdb.Error as error:
         raise failed(error) from None
     finally:

@@ -172,6 +172,8 @@ class Database:
         self._changed: dict[str, str] | None = {}
         self._macros: list[str] = []
         self._is_clock_stopped = False
+        # Whether the script has told DuckDB itself how to reach S3.
+        self.has_own_s3 = False
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[Worker]:

@@ -7,8 +7,9 @@ import stat
 from collections.abc import Iterable, Sequence
 
 from refold.cache.stamp import Stamp
-from refold.engine.watched import Watched
-from refold.inputs.paths import Found
+from refold.engine.attempts import Attempt
+from refold.inputs.place import Elsewhere, Found
+from refold.inputs.places import Places
 
 
 def is_own(path: str, own: Sequence[str]) -> bool:
@@ -20,17 +21,27 @@ def is_own(path: str, own: Sequence[str]) -> bool:
     return any(real == mine or real.startswith(mine + os.sep) for mine in own)
 
 
-def watch(patterns: Iterable[str], own: Sequence[str], watched: Watched) -> None:
+def watch(patterns: Iterable[str], own: Sequence[str], attempt: Attempt) -> None:
     for pattern in patterns:
-        watched.add(pattern, functools.partial(matches, [pattern], own))
+        glance = functools.partial(matches, [pattern], own, attempt.places)
+        attempt.report.watched.add_input(pattern, attempt.places, glance)
 
 
-def matches(patterns: Iterable[str], own: Sequence[str]) -> list[Found]:
-    """DuckDB may match other files. A run record is kept only where it does not."""
-    paths = {
-        path
-        for pattern in patterns
-        for path in glob.glob(os.path.expanduser(pattern), recursive=True, include_hidden=True)
-    }
-    stamps = ((path, Stamp.if_any(path)) for path in sorted(paths) if not is_own(path, own))
-    return [Found(path, stamp) for path, stamp in stamps if stamp and not stat.S_ISDIR(stamp.mode)]
+def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list[Found]:
+    """On the disk DuckDB may match other files. A run record is kept only where it does not."""
+    stamps: dict[str, Stamp | None] = {}
+    for pattern in patterns:
+        if place := places.of(pattern):
+            stamps |= matches_elsewhere(pattern, place)
+        else:
+            paths = glob.glob(os.path.expanduser(pattern), recursive=True, include_hidden=True)
+            stamps |= {path: Stamp.if_any(path) for path in paths}
+    others = (item for item in sorted(stamps.items()) if not is_own(item[0], own))
+    return [Found(path, stamp) for path, stamp in others if stamp and not stat.S_ISDIR(stamp.mode)]
+
+
+def matches_elsewhere(pattern: str, place: Elsewhere) -> list[Found]:
+    """As DuckDB would find them in a local folder."""
+    paths = place.glob(pattern, is_duckdbs=True) or [*filter(place.exists, [pattern])]
+    found = (Found(path, place.stamp(path)) for path in sorted({*paths}, key=os.fsencode))
+    return [one for one in found if not stat.S_ISDIR(one.stamp.mode)]

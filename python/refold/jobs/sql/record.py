@@ -9,7 +9,8 @@ from refold.cache.stamp import Stamp
 from refold.cache.store import Result
 from refold.engine.attempts import Attempt
 from refold.engine.record import RunRecord
-from refold.inputs.paths import Found
+from refold.errors import NoAccessError
+from refold.inputs.place import Found
 from refold.jobs.sql import listing
 from refold.jobs.sql.request import Request
 
@@ -33,8 +34,11 @@ class ScriptRecord:
         cache = self._attempt.cache
         if not (last := cache.load(self._key)):
             return None
-        listing.watch(last["patterns"], self._own, self._attempt.report.watched)
-        self.files = listing.matches(last["patterns"], self._own)
+        listing.watch(last["patterns"], self._own, self._attempt)
+        try:
+            self.files = self._matches(last["patterns"])
+        except NoAccessError:
+            return None
         if (printed := cache.fetch([(name, {}) for name in last["printed"]])) is None:
             return None
         return printed if self._record(self.files).serve(last["written"]) else None
@@ -47,10 +51,10 @@ class ScriptRecord:
     ) -> None:
         cache = self._attempt.cache
         patterns = sorted({pattern for patterns, _ in read for pattern in patterns})
-        files = listing.matches(patterns, self._own)
+        files = self._matches(patterns)
         # Each table is listed after all, so a file that changes meanwhile shows as a difference.
         for own_patterns, found in read:
-            now = files if len(read) == 1 else listing.matches(own_patterns, self._own)
+            now = files if len(read) == 1 else self._matches(own_patterns)
             if _absolute(found) != _absolute(now):
                 return
         if sum(map(os.path.getsize, printed)) > _LARGEST_KEPT:
@@ -63,6 +67,9 @@ class ScriptRecord:
         cache.save(self._key, last, names)
         cache.kept.add(self._key)
         self._record(files).save(written)
+
+    def _matches(self, patterns: Sequence[str]) -> list[Found]:
+        return listing.matches(patterns, self._own, self._attempt.places)
 
     def _record(self, files: Sequence[Found]) -> RunRecord:
         return RunRecord(self._attempt, self._job, self._request, files, ())

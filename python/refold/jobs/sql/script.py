@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import duckdb
 
 from refold.errors import InputChangedError, RefoldError, UsageError
-from refold.inputs.paths import Found
-from refold.jobs.sql import explain, parameters, plain, statements, syntax
+from refold.inputs.place import Found
+from refold.jobs.sql import explain, outside, parameters, plain, statements, syntax
 from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
@@ -23,6 +23,7 @@ from refold.jobs.sql.work import Work
 
 _WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
+_OWN_S3 = re.compile(r"secret|load_aws_credentials|s3_\w+")
 _FILE_FUNCTIONS = {*READERS, *BUILT_IN}
 
 
@@ -66,7 +67,12 @@ class Script:
             self._report.reasons = self._report.reasons or ["the query reads no file table"]
 
     def _statement(self, index: int, statement: Statement) -> None:
-        kind, catalog = statement.kind, self._catalog
+        kind, catalog, places = statement.kind, self._catalog, self._work.run.attempt.places
+        outside.refuse_loads(statement, places)
+        known = {*_FILE_FUNCTIONS, *(one.name for one in self.statements)}
+        outside.refuse_reads(statement.tokens, known, places)
+        if kind in (Kind.SETTING, Kind.OTHER):
+            self._work.database.has_own_s3 |= any(map(_OWN_S3.fullmatch, statement.words()))
         reads_more = self._functions.table_functions(statement) - _FILE_FUNCTIONS
         hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
         if reads_more or hides_query or kind is Kind.OTHER:
@@ -182,7 +188,7 @@ class Script:
         is_definition |= statement.tokens[0].word == "prepare"
         try:
             catalog.hand_over(statement.words() | (also or set()), tables)
-            sql = plain.with_all_rows(statement, None if is_definition else tables, self._main)
+            sql = plain.with_all_rows(statement, tables, not is_definition, self._main)
             if is_definition and sql != statement.text:
                 # Its files are read where it is used, and refold does not see that.
                 self.is_repeatable = False
@@ -207,7 +213,7 @@ class Script:
             raise UsageError(f"--sample has no use here: {reason}")
         report.note_reason(reason)
         report.explain(*tables.reasons())
-        self.is_repeatable &= tables.are_local()
+        self.is_repeatable &= tables.are_listed()
         if options.complete_lines:
             report.warn("DuckDB reads these files on its own, so --complete-lines has no effect")
         if options.dry_run:

@@ -6,6 +6,7 @@ from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.jobs.sql.database import Database
 from refold.jobs.sql.sample.draw import Sampling
+from refold.jobs.sql.tables.mirror import Mirror
 from refold.options import Options
 
 
@@ -14,6 +15,7 @@ class Work(NamedTuple):
     database: Database
     # The real paths that this run writes, which globs pass over.
     own: tuple[str, ...]
+    mirror: Mirror
     sampling: Sampling | None = None
 
     @property

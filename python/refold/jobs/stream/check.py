@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from refold.engine.attempts import Attempt
 from refold.engine.check import PASSED, from_scratch, require_same
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.jobs.stream.compute import Computation, computation
 from refold.jobs.stream.prepared import Prepared
 

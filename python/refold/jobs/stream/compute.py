@@ -9,7 +9,7 @@ from refold.cache.store import Result
 from refold.engine.run import Run
 from refold.executors.local import LocalExecutor
 from refold.identity.process import Launcher
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.inputs.tree import file_tree, tree_over
 from refold.jobs.stream import reduce

@@ -9,6 +9,7 @@ from refold.cache.scratch import Scratch
 from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Identity, Split, Verdict
 from refold.errors import RefoldError
+from refold.inputs.places import url_of
 from refold.inputs.tree import Node
 from refold.jobs.stream import counters
 from refold.jobs.stream.command import Command, task_variables
@@ -47,7 +48,7 @@ class StreamJob:
         self._last_context = b""
 
     def context(self, path: str) -> bytes:
-        return b"file:" + os.fsencode(os.path.abspath(path)) if self._side.sees_paths else b""
+        return os.fsencode(url_of(path)) if self._side.sees_paths else b""
 
     def choose(self, node: Node) -> Verdict:
         return Verdict.USE
@@ -66,7 +67,7 @@ class StreamJob:
 
         def feed(pipe: IO[bytes]) -> None:
             for piece in split:
-                with piece.source.open() as file:
+                with piece.open() as file:
                     _core.feed_input(file, piece.offset, piece.size, piece.chunks(), pipe)
 
         def collect(pipe: IO[bytes]) -> Run:

@@ -9,9 +9,9 @@ from refold.engine.output import own_paths
 from refold.engine.parts import Output
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
-from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
-from refold.inputs.paths import Found, Selection, SubfolderError
+from refold.inputs.paths import Selection, SubfolderError
+from refold.inputs.place import Found
 from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import RECURSIVE, Settings
 from refold.options import Options, Tracing
@@ -28,7 +28,7 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     own = own_paths(output.path, attempt)
     prepare = functools.partial(Prepared, settings, tracing, own)
 
-    files = _inputs(settings, output, own, attempt.report.watched)
+    files = _inputs(settings, output, own, attempt)
     present = output.files()
     if not files:
         attempt.report.warn(f"there are no files in {', '.join(settings.inputs)}")
@@ -56,12 +56,13 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
 
 
 def _inputs(
-    settings: Settings, output: Output, own: tuple[str, ...], watched: Watched
+    settings: Settings, output: Output, own: tuple[str, ...], attempt: Attempt
 ) -> list[Found]:
     if output.path == os.getcwd():
         raise UsageError("-output is the working folder. Name a folder of its own.")
+    selection = Selection(settings.inputs, settings.recursive, (".", "_"), own)
     try:
-        files = watched.select(Selection(settings.inputs, settings.recursive, (".", "_"), own))
+        files = attempt.report.watched.select(selection, attempt.places)
     except SubfolderError as error:
         raise RefoldError(f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true.") from None
     if output.path in map(os.path.realpath, {os.path.dirname(found.path) for found in files}):

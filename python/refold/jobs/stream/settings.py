@@ -9,6 +9,7 @@ from refold.errors import UsageError
 from refold.jobs.stream import key_fields
 from refold.jobs.stream.key_fields import KeyFields, KeySpec
 from refold.jobs.stream.properties import Properties, whole_number
+from refold.s3.url import is_s3
 
 RECURSIVE = "mapreduce.input.fileinputformat.input.dir.recursive"
 HIDE_PATHS = (
@@ -96,7 +97,8 @@ def settings(flags: Flags) -> Settings:
     recursive = properties.flag(RECURSIVE, False)
     min_split = properties.number("mapreduce.input.fileinputformat.split.minsize", 0, 2**63 - 1)
     surroundings = _surroundings(flags, properties)
-    inputs = tuple(_local(path) for given in flags.inputs for path in _split_list(given))
+    paths = (path for given in flags.inputs for path in _split_list(given))
+    inputs = tuple(path if is_s3(path) else _local(path) for path in paths)
     output = _local(flags.output)
     return Settings(
         inputs, recursive, min_split, output, flags.lazy_output, surroundings, map_side, reduce
@@ -242,5 +244,5 @@ def _local(path: str) -> str:
     if path.startswith("file:/"):
         return "/" + path.removeprefix("file:").lstrip("/")
     if "://" in path:
-        raise UsageError(f"{path} is not a local path, and only those are supported")
+        raise UsageError(f"{path} is not a local path. Only -input takes others, and only s3://.")
     return path

@@ -13,7 +13,7 @@ from refold._core import digest
 from refold.engine.job import Job, Verdict
 from refold.engine.plan import Map, Merge, Reuse, walk
 from refold.engine.run import Run
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.tree import Node, node_over
 from refold.options import Options
 

@@ -214,7 +214,7 @@ class CsvTable(Table):
 
     def from_scratch(self) -> str:
         options = self._overrides | self.reference.options
-        return self.reference._replace(options=options).detecting(self.paths)
+        return self._on_its_own(self.reference._replace(options=options).detecting)
 
     def _known_options(self) -> dict[str, object] | None:
         layouts = {one._replace(lead="") for one in self._layouts if one.names}

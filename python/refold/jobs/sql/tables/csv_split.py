@@ -41,7 +41,7 @@ def _parse(split: Split, columns: Mapping[str, str], values: Values) -> _core.Ba
         return None
     for piece in split:
         layout = Layout.of(context_of(piece))
-        with piece.source.open() as file:
+        with piece.open() as file:
             if not parsed.add(file, piece.span(), layout, _places(columns, layout)):
                 return None
     return parsed.finish()

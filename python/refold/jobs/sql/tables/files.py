@@ -6,14 +6,17 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import duckdb
+
 from refold.cache.stamp import Stamp
-from refold.errors import RefoldError, UsageError
-from refold.inputs.paths import Found, unreadable
+from refold.errors import NoAccessError, RefoldError, UsageError
+from refold.inputs.paths import absent
+from refold.inputs.place import Disk, Found
 from refold.jobs.sql import syntax
-from refold.jobs.sql.database import Connection
-from refold.jobs.sql.listing import is_own, watch
+from refold.jobs.sql.listing import is_own, matches_elsewhere, watch
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.work import Work
+from refold.s3.url import is_s3
 
 _HIVE_OPTIONS = ("hive_partitioning", "hive_types", "hive_types_autocast")
 MULTI_FILE_OPTIONS = {"filename", "union_by_name", *_HIVE_OPTIONS}
@@ -21,26 +24,40 @@ MULTI_FILE_OPTIONS = {"filename", "union_by_name", *_HIVE_OPTIONS}
 
 def list_files(patterns: Sequence[str], work: Work) -> list[Found]:
     """In DuckDB's order, and spelt as it spells them."""
-    if other := next((p for p in patterns if "://" in p or not _may_match_files(p)), None):
-        raise UnsupportedError(f"{other} is not a local file")
-    watch(patterns, work.own, work.report.watched)
-    files = []
-    for pattern in patterns:
-        paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]
-        if paths == [pattern] and is_own(pattern, work.own):
-            raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-        if not (paths := [path for path in paths if not is_own(path, work.own)]):
-            problem = "matches no file" if set(pattern) & set("*?[") else "does not exist"
-            raise RefoldError(f"the input {pattern} {problem}")
-        for path in paths:
-            try:
-                files.append(Found(path, Stamp.of(path)))
-            except OSError as error:
-                raise unreadable(path, error) from None
+    places = work.run.attempt.places
+    try:
+        if other := next((p for p in patterns if not _may_list(p, work)), None):
+            raise UnsupportedError(f"{other} is not a local file")
+        files = [found for pattern in patterns for found in _list(pattern, work)]
+    except (UnsupportedError, NoAccessError, duckdb.Error) as error:
+        if any(map(places.is_in_snapshot, patterns)):
+            raise RefoldError(f"{error}, so it cannot share a table with a snapshot's") from None
+        # DuckDB may have a way in, with its own secrets.
+        raise UnsupportedError(" ".join(str(error).split())) from None
     return files
 
 
-def _may_match_files(pattern: str) -> bool:
+def _list(pattern: str, work: Work) -> list[Found]:
+    attempt = work.run.attempt
+    watch([pattern], work.own, attempt)
+    if place := attempt.places.of(pattern):
+        found = matches_elsewhere(pattern, place)
+        files = [one for one in found if one.path == pattern or not is_own(one.path, work.own)]
+    else:
+        paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]
+        if paths == [pattern] and is_own(pattern, work.own):
+            raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+        files = [Found(path, Disk().stamp(path)) for path in paths if not is_own(path, work.own)]
+    if not files:
+        raise absent(pattern, place.where if place else "")
+    return files
+
+
+def _may_list(pattern: str, work: Work) -> bool:
+    if "://" in pattern:
+        return is_s3(pattern) and "?s3_" not in pattern and not work.database.has_own_s3
+    if work.run.attempt.places.is_in_snapshot(pattern):
+        return True
     stamp = Stamp.if_any(os.path.expanduser(pattern))
     return not stamp or stat.S_ISREG(stamp.mode)
 
@@ -48,7 +65,7 @@ def _may_match_files(pattern: str) -> bool:
 class PathColumns:
     """Hive partitions, and the file's name."""
 
-    def __init__(self, paths: list[str], options: Mapping[str, Any], connection: Connection):
+    def __init__(self, paths: list[str], options: Mapping[str, Any], work: Work) -> None:
         given = options.get("filename", False)
         self._filename = given if isinstance(given, str) else "filename" if given else None
         self._hive: dict[str, str] = {}
@@ -56,7 +73,8 @@ class PathColumns:
         if any(hive.values()) or any("=" in os.path.dirname(path) for path in paths):
             # With its columns given, DuckDB looks at the paths alone.
             blind = {"columns": {syntax.RESERVED: "VARCHAR"}, "auto_detect": False, **hive}
-            self._hive = dict(connection.describe(f"FROM {syntax.call('read_csv', paths, blind)}"))
+            reader = syntax.call("read_csv", [*map(work.mirror.blank, paths)], blind)
+            self._hive = dict(work.database.main.describe(f"FROM {reader}"))
             del self._hive[syntax.RESERVED]
 
     def added_to(self, columns: Mapping[str, str]) -> dict[str, str]:

@@ -89,7 +89,7 @@ def detect(
         is_alike = layout.header and not layout.pad and layout.lead.endswith("\n")
         if is_alike and head.startswith(layout.lead.encode()):
             return layout
-    with source.open() as file:
+    with source.open_top(2 * _LONGEST_LEAD) as file:
         try:
             layout = _likeliest(connection, path_of(file), {**options, "sample_size": 1})
         except UnsupportedError:

@@ -31,7 +31,7 @@ class LinesTable(Table):
         self._line_ends: list[str] = [known[name] for name in names]
         self.work.run.remember(f"line ends{self.label}", {name: known[name] for name in names})
         options = {**self._options(), "hive_partitioning": False}
-        reader = syntax.call("read_csv", self.paths[0], options)
+        reader = syntax.call("read_csv", self.work.mirror.blank(self.paths[0]), options)
         return dict(self.work.database.main.describe(f"FROM {reader}"))
 
     def _context(self, index: int) -> object:

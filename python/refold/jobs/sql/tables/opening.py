@@ -8,13 +8,14 @@ import duckdb
 
 from refold import text
 from refold.cache.stamp import Stamp
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.jobs.sql.database import first_line
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.csv import SYNONYMS, CsvTable
 from refold.jobs.sql.tables.files import list_files
 from refold.jobs.sql.tables.json import JsonTable
 from refold.jobs.sql.tables.lines import LinesTable, is_lines
+from refold.jobs.sql.tables.mirror import Mirror
 from refold.jobs.sql.tables.parquet import ParquetTable
 from refold.jobs.sql.tables.reference import Reference
 from refold.jobs.sql.tables.table import Table
@@ -27,21 +28,20 @@ class Unsplit(NamedTuple):
     """A file table that only DuckDB can read."""
 
     reference: Reference
-    # There are none if they are not local files.
+    # There are none if refold cannot list them.
     files: Sequence[Found]
     reason: str
+    mirror: Mirror
     trusts_types: bool = False
-
-    @property
-    def paths(self) -> list[str]:
-        return [found.path for found in self.files] or self.reference.patterns
 
     @property
     def size(self) -> int:
         return sum(found.stamp.size for found in self.files)
 
     def whole(self) -> str:
-        return self.reference.detecting(self.paths)
+        if not self.files:
+            return self.reference.detecting(self.reference.patterns)
+        return self.mirror.read(self.reference.detecting, self.reference.options, self.files)
 
     def from_scratch(self) -> str:
         return self.whole()
@@ -51,7 +51,7 @@ class Tables:
     """The file tables of one statement. One that is named twice is opened once."""
 
     def __init__(self, work: Work) -> None:
-        self._work = work
+        self._work, self.places = work, work.run.attempt.places
         self._opened: dict[str, Table | Unsplit] = {}
 
     def open(self, reference: Reference) -> Table | Unsplit:
@@ -62,7 +62,7 @@ class Tables:
     def listed(self) -> list[tuple[Sequence[str], Sequence[Found]]]:
         return [(table.reference.patterns, table.files) for table in self._opened.values()]
 
-    def are_local(self) -> bool:
+    def are_listed(self) -> bool:
         return all(table.files for table in self._opened.values())
 
     def size(self) -> int:
@@ -75,7 +75,8 @@ class Tables:
         """A file that has changed since its types were found, other than those `written`."""
         for table in self._opened.values():
             for path, stamp in table.files if table.trusts_types else ():
-                if Stamp.if_any(path) != stamp and os.path.abspath(path) not in written:
+                has_changed = self.places.is_local(path) and Stamp.if_any(path) != stamp
+                if has_changed and os.path.abspath(path) not in written:
                     return path
         return None
 
@@ -93,4 +94,5 @@ def _open(reference: Reference, work: Work) -> Table | Unsplit:
     except (UnsupportedError, duckdb.Error) as error:
         work.run.count_input([(path, stamp.size) for path, stamp in files])
         name = text.some(reference.patterns, most=2)
-        return Unsplit(reference, files, f"DuckDB reads {name} on its own: {first_line(error)}")
+        reason = f"DuckDB reads {name} on its own: {first_line(error)}"
+        return Unsplit(reference, files, reason, work.mirror)

@@ -12,10 +12,11 @@ from refold import _core
 from refold.cache.stamp import Stamp
 from refold.engine.job import Split
 from refold.errors import InputChangedError
+from refold.inputs.fetched import Fetched
 from refold.inputs.source import Piece, Source, open_input
 from refold.inputs.tree import Node, tree_over
 from refold.jobs.sql import syntax
-from refold.jobs.sql.database import VERSION, Worker
+from refold.jobs.sql.database import VERSION, Columns, Worker
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.table import Table, context_of
 
@@ -38,14 +39,21 @@ class ParquetTable(Table):
         described = self.work.run.each([functools.partial(self._describe, s) for s in self.sources])
         self._described = dict(zip(self.sources, described, strict=True))
         # One file of each schema has all that decides the table's.
-        kinds = {
-            str(file["schema"]): source.path for source, file in reversed(self._described.items())
-        }
+        kinds: dict[str, Source] = {}
+        for source, file in self._described.items():
+            kinds.setdefault(file["schema"], source)
         by_name = bool(self.reference.options.get("union_by_name"))
         options = {**self._options(), "union_by_name": by_name, "hive_partitioning": False}
-        first_of_each = set(kinds.values())
-        paths = [path for path in self.paths if path in first_of_each]
-        columns = dict(main.describe(f"FROM {syntax.call('read_parquet', paths, options)}"))
+
+        def describe() -> Columns:
+            paths = [source.location() for source in kinds.values()]
+            columns = main.describe(f"FROM {syntax.call('read_parquet', paths, options)}")
+            for source in kinds.values():
+                self._confirm(source)
+            return columns
+
+        question = "parquet columns", self.work.database.settings(), [*kinds], options
+        columns = dict(self.work.run.memo(question, describe))
         for source, file in self._described.items():
             lacking = set(map(str.lower, columns)) - set(file["names"])
             if lacking and not by_name:
@@ -56,12 +64,15 @@ class ParquetTable(Table):
 
     def _describe(self, source: Source) -> dict[str, Any]:
         def describe() -> dict[str, Any]:
-            with self.work.database.worker() as (connection, _), open_input(source.path) as file:
-                reader = syntax.call("read_parquet", source.path, {"hive_partitioning": False})
+            source.hold()
+            path = source.location()
+            with self.work.database.worker() as (connection, _), open_input(path) as file:
+                reader = syntax.call("read_parquet", path, {"hive_partitioning": False})
                 columns = connection.describe(f"FROM {reader}")
-                schema = ascii((columns, connection.rows(_SCHEMA, source.path))).encode()
-                groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, source.path)]
+                schema = ascii((columns, connection.rows(_SCHEMA, path))).encode()
+                groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, path)]
             self._confirm(source)
+            source.release()
             names = [name.lower() for name, _ in columns]
             return {"schema": _core.digest(schema).hex(), "names": names, "groups": groups}
 
@@ -69,6 +80,8 @@ class ParquetTable(Table):
 
     def _confirm(self, source: Source) -> None:
         """DuckDB reads the file itself, so its content is checked afterwards."""
+        if isinstance(source, Fetched):
+            return
         if Stamp.if_any(source.path) != self._stamps.get(source.path, False):
             with source.open() as file:
                 stamp = Stamp.of(file.fileno())
@@ -114,7 +127,7 @@ class ParquetTable(Table):
         options = {**self._options(), "hive_partitioning": False, "file_row_number": True}
         return (
             f"(SELECT {', '.join(items) or 'NULL'} "
-            f"FROM {syntax.call('read_parquet', piece.source.path, options)} "
+            f"FROM {syntax.call('read_parquet', piece.source.location(), options)} "
             f"WHERE file_row_number >= {piece.offset} AND file_row_number < {end})"
         )
 

@@ -114,7 +114,7 @@ class _SurveyJob(TableJob):
         return self._combine(results, _load)
 
     def _look(self, piece: Piece) -> dict[str, Any]:
-        with piece.source.open() as file:
+        with piece.open() as file:
             finding, problem = self._surveyor.look(file, piece)
         starts = int(piece.offset == 0)
         findings = [{**finding, "file": starts - 1}]

@@ -7,7 +7,7 @@ from typing import IO, Any, ClassVar
 
 from refold import text
 from refold.engine.job import Split
-from refold.inputs.paths import Found
+from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, codec_of
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql import results, syntax
@@ -65,7 +65,7 @@ class Table(abc.ABC):
         count = len(self.sources)
         self._shares = count > _MANY_FILES and self.size < count * _TINY_FILE and not work.sampling
 
-        self._from_path = PathColumns(self.paths, reference.options, work.database.main)
+        self._from_path = PathColumns(self.paths, reference.options, work)
         self.stored = self._detect()
         self.columns = self._from_path.added_to(self.stored)
 
@@ -100,11 +100,15 @@ class Table(abc.ABC):
         self.trusts_types = known is not None
         if known is None:
             return self.from_scratch()
-        return syntax.call(self.reference.function, self.paths, self.reference.options | known)
+        function, options = self.reference.function, self.reference.options | known
+        return self._on_its_own(lambda paths: syntax.call(function, paths, options))
 
     def from_scratch(self) -> str:
         """SQL with which DuckDB detects the types for itself."""
-        return self.reference.detecting(self.paths)
+        return self._on_its_own(self.reference.detecting)
+
+    def _on_its_own(self, call: Callable[[list[str]], str]) -> str:
+        return self.work.mirror.read(call, self.reference.options, self.files, self.sources)
 
     def _known_options(self) -> dict[str, object] | None:
         """Options that spare DuckDB its own detection, if any do."""
@@ -182,7 +186,7 @@ def feed(
     worker.feed.seek(0)
     worker.feed.write(lead)
     for piece in split:
-        with piece.source.open() as file:
+        with piece.open() as file:
             if write(file, piece):
                 raise UnsupportedError(f"{piece.describe()} cannot be read on its own")
     worker.feed.truncate()

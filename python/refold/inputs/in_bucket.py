@@ -1,0 +1,140 @@
+"""Inputs in S3. The ETag is the unchanged-file check, and every read is on condition of it."""
+
+import collections
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO
+
+from refold import _core
+from refold.cache.scratch import memory_file
+from refold.cache.stamp import Stamp
+from refold.errors import InputChangedError
+from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
+from refold.s3 import url
+from refold.s3.bucket import Bucket, Object
+
+# S3's guide to performance advises ranges of 8 to 16 MB, on several connections.
+_PART = 8 << 20
+_PARTS_AT_ONCE = 6
+
+
+class InBucket(Elsewhere):
+    """It remembers what it has listed, so it serves one look at the bucket."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self._folders: dict[str, dict[str, Stamp]] = {}
+        self._heads: dict[str, Stamp | None] = {}
+
+    def exists(self, path: str) -> bool:
+        return self._stamp_if_any(path) is not None
+
+    def stamp(self, path: str) -> Stamp:
+        if not (stamp := self._stamp_if_any(path)):
+            raise InputChangedError(path)
+        return stamp
+
+    def names(self, folder: str) -> Iterable[str]:
+        return self._children(url.split(folder)[1].rstrip("/"))
+
+    def remote(self, found: Found) -> "_File":
+        return _File(self._bucket, found)
+
+    def _stamp_if_any(self, path: str) -> Stamp | None:
+        key = url.split(path)[1].rstrip("/")
+        folder, name = os.path.split(key)
+        if not key:
+            return FOLDER
+        if (listed := self._listed(folder)) is not None:
+            stamp = listed.get(name)
+            return None if path.endswith("/") and stamp != FOLDER else stamp
+        if path not in self._heads:
+            head = None if path.endswith("/") else self._bucket.head(key)
+            # Some servers answer for a folder as for an empty object.
+            is_folder = not (head and head.size) and self._children(key)
+            self._heads[path] = FOLDER if is_folder else head and _stamp(head)
+        return self._heads[path]
+
+    def _listed(self, folder: str) -> dict[str, Stamp] | None:
+        """Its children, if the listings so far tell."""
+        if folder and folder not in self._folders:
+            above, name = os.path.split(folder)
+            siblings = self._listed(above) if above != folder else None
+            return {} if siblings is not None and siblings.get(name) != FOLDER else None
+        return self._folders.get(folder)
+
+    def _children(self, folder: str) -> dict[str, Stamp]:
+        if (children := self._listed(folder)) is None:
+            objects, folders = self._bucket.level(folder)
+            children = {os.path.basename(one.key): _stamp(one) for one in objects}
+            children |= {os.path.basename(key): FOLDER for key in folders}
+            self._folders[folder] = children
+        return children
+
+    def _expect(self, folder: str) -> None:
+        top = url.split(folder)[1].rstrip("/")
+        below: dict[str, dict[str, Stamp]] = collections.defaultdict(dict, {top: {}})
+        for one in self._bucket.below(top):
+            key, stamp = one.key, _stamp(one)
+            while len(key) > len(top):
+                key, name = os.path.split(key)
+                if below[key].get(name) == FOLDER:
+                    break
+                below[key][name], stamp = stamp, FOLDER
+        self._folders |= below
+
+
+def _stamp(one: Object) -> Stamp:
+    """Without an ETag, it differs every time."""
+    tag = int.from_bytes((one.tag or "").encode())
+    return Stamp(stat.S_IFREG, one.size, 0, 0 if tag else time.time_ns(), tag)
+
+
+class _File:
+    def __init__(self, bucket: Bucket, found: Found) -> None:
+        self._bucket, self._path, self._size = bucket, found.path, found.stamp.size
+        self._tag = found.stamp.inode.to_bytes(-(-found.stamp.inode.bit_length() // 8)).decode()
+
+    def scan(self, chunk_size: int, copy: str | None) -> Scanned:
+        head, rest, width = b"", b"", _core.ENCODED_CHUNK_SIZE
+        chunks = bytearray()
+        with memory_file() as window, open(copy or os.devnull, "wb") as kept:
+            for part in self._parts(0, self._size):
+                kept.write(part)
+                head = head or part[:4]
+                window.seek(0)
+                size = window.write(rest) + window.write(part)
+                # The last chunk so far was cut by the end of its part, and is cut again.
+                chunks[-width:] = _core.scan_plain(window, size, chunk_size, b"", 1)
+                last = int.from_bytes(chunks[-8:-4], "little")
+                rest = os.pread(window.fileno(), last, size - last)
+        return Scanned(head, bytes(chunks), self._size)
+
+    def copy(self, start: int, end: int, file: IO[bytes]) -> None:
+        with open(file.fileno(), "wb", closefd=False) as buffered:
+            buffered.seek(start)
+            buffered.writelines(self._parts(start, end))
+
+    def _parts(self, start: int, end: int) -> Iterator[bytes]:
+        if end - start <= _PART:
+            yield from filter(None, [self._read(start, end)])
+            return
+        coming: collections.deque[Future[bytes]] = collections.deque()
+        with contextlib.ExitStack() as stack:
+            threads = ThreadPoolExecutor(_PARTS_AT_ONCE)
+            stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+            for at in range(start, end, _PART):
+                coming.append(threads.submit(self._read, at, min(at + _PART, end)))
+                if len(coming) == _PARTS_AT_ONCE:
+                    yield coming.popleft().result()
+            yield from (part.result() for part in coming)
+
+    def _read(self, start: int, end: int) -> bytes:
+        data = self._bucket.read(url.split(self._path)[1], start, end, self._tag)
+        if data is None or len(data) < end - start:
+            raise InputChangedError(self._path)
+        return data

@@ -1,0 +1,54 @@
+"""Tells in which place each of a run's input paths lies."""
+
+import os
+from typing import TYPE_CHECKING
+
+from refold.errors import UsageError
+from refold.inputs.place import Elsewhere, Found, Remote
+from refold.options import Options
+from refold.s3 import url
+
+if TYPE_CHECKING:
+    from refold.s3.bucket import Bucket
+
+
+class Places:
+    """`latest` is looked up once, so all of a run reads one snapshot."""
+
+    def __init__(self, options: Options) -> None:
+        self._buckets: dict[str, Bucket] = {}
+        self.snapshot: Elsewhere | None = None
+        if options.snapshot is not None:
+            from refold.inputs.in_snapshot import InSnapshot
+
+            self.snapshot = InSnapshot(options.repo, options.snapshot)
+        elif options.repo is not None:
+            raise UsageError("--repo goes with --snapshot, such as --snapshot latest")
+
+    def is_in_snapshot(self, path: str) -> bool:
+        return bool(self.snapshot) and not (
+            "://" in path or os.path.isabs(os.path.expanduser(path))
+        )
+
+    def is_local(self, path: str) -> bool:
+        return not (url.is_s3(path) or self.is_in_snapshot(path))
+
+    def of(self, path: str) -> Elsewhere | None:
+        """None for the disk."""
+        if not url.is_s3(path):
+            return self.snapshot if self.is_in_snapshot(path) else None
+        from refold.inputs.in_bucket import InBucket
+        from refold.s3.bucket import Bucket
+
+        if (name := url.split(path)[0]) not in self._buckets:
+            self._buckets[name] = Bucket(name)
+        return InBucket(self._buckets[name])
+
+    def remote(self, found: Found) -> Remote | None:
+        place = self.of(found.path)
+        return place.remote(found) if place else None
+
+
+def url_of(path: str) -> str:
+    """As Hadoop and Spark name an input. In a snapshot, that is where a local one would lie."""
+    return path if url.is_s3(path) else f"file:{os.path.abspath(path)}"
