@@ -6,7 +6,10 @@ import subprocess
 import pytest
 from hypothesis import settings
 
+from benchmarks import s3_server
+from bucket import Bucket
 from desk import Desk
+from keeper import Keeper
 from project import Project
 from shell import Shell
 
@@ -14,6 +17,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The user's own settings must lead no test to a real bucket.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
 
 
 @pytest.fixture
@@ -33,6 +39,30 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     yield shell
     shell.close()
+
+
+@pytest.fixture
+def keeper(tmp_path):
+    keeper = Keeper(tmp_path)
+    yield keeper
+    keeper.close()
+
+
+@pytest.fixture(scope="session")
+def s3(require, tmp_path_factory):
+    require("SeaweedFS (make s3)", bool(s3_server.WEED))
+    server = s3_server.Server(tmp_path_factory.mktemp("s3"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    bucket = Bucket(s3)
+    for name, value in bucket.variables.items():
+        monkeypatch.setenv(name, value)
+    yield bucket
+    bucket.relay.close()
 
 
 @pytest.fixture(scope="session")

@@ -345,3 +345,12 @@ def test_read_lines_gives_each_line_as_it_is(desk, end):
     run = desk.agrees("SELECT line || '' FROM read_lines('t.log')", ordered=True, **TINY)
 
     assert [line for (line,) in run.rows] == lines
+
+
+@pytest.mark.parametrize("kind", ["parquet", "json"])
+def test_a_name_that_looks_like_a_glob_stands_for_its_own_file(desk, kind):
+    options = " (ARRAY)" * (kind == "json")
+    for name, value in (("r[1]", 1), ("r1", 20)):
+        connect().execute(f"COPY (SELECT {value} AS a) TO '{name}.{kind}'{options}")
+
+    assert desk.sql(f"SELECT sum(a) FROM '*.{kind}'").rows == [(21,)]

@@ -249,10 +249,11 @@ class Reader:
         earlier: tuple[Entry, bool] | None,
         exclude: Callable[[str, bool], bool] | None,
         work: Work,
-    ) -> tuple[bytes, int, int, int, int, list[Path]]:
-        """The root, the files, their size, the bytes read and stored, and the special files.
+    ) -> tuple[bytes, int, int, int, int, list[Path], bool]:
+        """The root, the files, their size, the bytes read and stored, the special files, and
+        whether it met damage.
 
-        `earlier` is a root that may be alike, and whether it was taken of `top`.
+        `earlier` is a root that may be alike, and whether to trust its stamps.
         """
     def restore(
         self, root: Entry, only: Sequence[bytes], target: str, overwrite: bool, work: Work

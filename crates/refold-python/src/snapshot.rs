@@ -126,8 +126,8 @@ impl StoredFile {
 #[pyclass(frozen, module = "refold._core")]
 struct Reader(Arc<snapshot::Reader>);
 
-/// Its root, its files, their size, the bytes read and stored, and the paths left out.
-type Created = (Vec<u8>, u64, u64, u64, u64, Vec<PathBuf>);
+/// Its root, its files, their size, the bytes read and stored, the paths left out, and any damage.
+type Created = (Vec<u8>, u64, u64, u64, u64, Vec<PathBuf>, bool);
 /// Damaged files, missing files, and each root's lost paths.
 type Verified = (Vec<String>, Vec<String>, Vec<Vec<std::ffi::OsString>>);
 
@@ -167,15 +167,15 @@ impl Reader {
                 call(|py| exclude.call1(py, (path.as_os_str(), is_folder))?.is_truthy(py))
             }
         });
-        let is_same_folder = earlier.as_ref().is_some_and(|(_, is_same)| *is_same);
+        let trusts_stamps = earlier.as_ref().is_some_and(|(_, trusts)| *trusts);
         let made = detached(py, || {
             let earlier = earlier.as_ref().map(|(root, _)| &root.0);
             let exclude = exclude.as_ref().map(|exclude| exclude as snapshot::Exclude);
-            snapshot::create(&self.0, &top, earlier, is_same_folder, exclude, &work.0)
+            snapshot::create(&self.0, &top, earlier, trusts_stamps, exclude, &work.0)
         })?;
         let mut root = Vec::new();
         made.root.encode(&mut root);
-        Ok((root, made.files, made.size, made.read, made.stored, made.skipped))
+        Ok((root, made.files, made.size, made.read, made.stored, made.skipped, made.met_damage))
     }
 
     fn restore(

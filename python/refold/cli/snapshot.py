@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -49,6 +50,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("folder", metavar="DIR", help="the folder to store")
     add("--tag", metavar="NAME", action="append", default=[], help="another name for it")
     add("--exclude", metavar="PATTERN", action="append", default=[], help="as in .gitignore")
+    add("--refresh", action="store_true", help="read the files that seem unchanged too")
     add = actions["diff"].add_argument
     add("old", metavar="ID", help=_ID)
     add("new", metavar="ID", help="the same, for the later one")
@@ -88,12 +90,12 @@ def _files(count: int, size: int) -> str:
 
 
 def _create(arguments: argparse.Namespace) -> None:
-    from refold.snapshots.create import create
+    from refold.snapshots.create import Request, create
 
     started = time.perf_counter()
     with _terminal(arguments, "storing") as terminal:
-        given = arguments.repo, arguments.folder, arguments.tag, arguments.exclude
-        snapshot, read, stored = create(*given, terminal)
+        request = Request(arguments.folder, arguments.tag, arguments.exclude, arguments.refresh)
+        snapshot, read, stored = create(arguments.repo, request, terminal)
     print(snapshot.id)
     _say(
         arguments,
@@ -157,11 +159,14 @@ def _restore(arguments: argparse.Namespace) -> None:
 def _mount(arguments: argparse.Namespace) -> None:
     from refold.snapshots.mount import mount
 
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     ready = f"the snapshots are in {text.escaped(arguments.folder)}; Ctrl-C unmounts"
     mount(_repository(arguments), arguments.folder, job.warn, lambda: _say(arguments, ready))
 
 
 def _forget(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.claims import BusyError
     from refold.snapshots.repository import id_of
     from refold.snapshots.upkeep import sweep
 
@@ -179,19 +184,20 @@ def _forget(arguments: argparse.Namespace) -> None:
         names = tagged[: -arguments.keep_last]
     if arguments.dry_run:
         return print("\n".join(f"would forget {id_of(n)}" for n in names) or "would forget nothing")
+    if arguments.keep_last and not repository.names():
+        # Perhaps this is a copy whose records are yet to come.
+        return _say(arguments, "there are no snapshots")
     for name in names:
         repository.remove(name)
     done = f"forgot {text.counted(len(names), 'snapshot')}"
     try:
         with _terminal(arguments, "freeing") as terminal:
             freed = sweep(repository, terminal)
-    except RefoldError as error:
-        from refold.snapshots.claims import BusyError
-
+    except BusyError as error:
         later = "`refold snapshot forget --unused` frees it later."
-        if not isinstance(error, BusyError):
-            raise RefoldError(f"{done}, but could not free space: {error}\n{later}") from None
         return job.warn(f"{done}, but freed no space, since {error}. {later}")
+    except RefoldError as error:
+        raise RefoldError(f"{done}, but could not free space: {error}") from None
     return _say(arguments, f"{done}, freed {text.size(freed)}")
 
 
@@ -207,7 +213,8 @@ def _verify(arguments: argparse.Namespace) -> None:
         lines = [*(f"damaged {path}" for path in damaged), *(f"missing {path}" for path in missing)]
         lines += (f"lost    {id} {text.escaped(path)}" for id in lost for path in lost[id])
         sys.stdout.writelines(f"{line}\n" for line in lines)
-    intact = f"{text.counted(len(snapshots), 'snapshot')}, all intact"
+    count = text.counted(len(snapshots), "snapshot")
+    intact = f"{count}, all intact" if snapshots else "there are no snapshots"
     if lost:
         first = "" if arguments.repair else "`refold snapshot verify --repair`, then "
         raise RefoldError(

@@ -54,10 +54,10 @@ def attempt_until_done(work: Callable[[Attempt], T], options: Options, report: R
 class Attempts:
     """A run's work, in one piece or in several. They share a cache while it can be used."""
 
-    def __init__(self, options: Options, report: Report) -> None:
+    def __init__(self, options: Options, report: Report, places: Places | None = None) -> None:
         self._options, self._report = options, report
         report.watched.add_snapshot(options)
-        self._places = Places(options)
+        self._places = places or Places(options)
         self._folder = options.cache_dir or store.default_folder()
         self._cap = evict.configured_cap()
         self._closing = contextlib.ExitStack()

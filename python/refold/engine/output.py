@@ -9,7 +9,7 @@ from typing import IO
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.engine.attempts import Attempt
-from refold.errors import ReaderGoneError, RefoldError
+from refold.errors import ReaderGoneError, RefoldError, UsageError
 
 
 @contextlib.contextmanager
@@ -59,6 +59,8 @@ class StagedFile:
     def __init__(self, given: str, ending: str = "") -> None:
         import tempfile
 
+        if "://" in given:
+            raise UsageError(f"cannot write {given}: outputs are local files")
         self._given, self._target = given, os.path.realpath(given)
         with cannot_write(self._given):
             if os.path.isdir(self._target):

@@ -74,7 +74,8 @@ class Watched:
         try:
             return self.select(Selection((pattern,), hidden=hidden, own=own), places)
         except SubfolderError as error:
-            raise RefoldError(f"{error}\nFor subfolders too, name '{pattern}/**'.") from None
+            deeper = os.path.join(pattern, "**")
+            raise RefoldError(f"{error}\nFor subfolders too, name '{deeper}'.") from None
 
     def ignore(self, paths: Iterable[str]) -> None:
         """The job itself writes these files, or writes in these folders."""

@@ -23,7 +23,7 @@ class InSnapshot(Elsewhere):
         self.where = f" in the snapshot {snapshot.id} of {snapshot.record.folder}"
 
     def exists(self, path: str) -> bool:
-        if self._folders.resolve(path) is not None:
+        if self._leads_somewhere(path):
             return True
         folder = self._folders.resolve(os.path.dirname(path))
         return folder is not None and os.path.basename(path) in self._folders.children(folder)
@@ -43,6 +43,9 @@ class InSnapshot(Elsewhere):
 
     def remote(self, found: Found) -> "_File":
         return _File(self._folders, found.path, self._entry(found.path))
+
+    def _leads_somewhere(self, path: str) -> bool:
+        return self._folders.resolve(path) is not None
 
     def _entry(self, path: str) -> _core.Entry:
         names = self._folders.resolve(path)

@@ -101,6 +101,10 @@ class Elsewhere(abc.ABC):
     def real(self, path: str) -> str:
         return path.rstrip("/")
 
+    def _leads_somewhere(self, path: str) -> bool:
+        """False for a broken link too."""
+        return self.exists(path)
+
     def _expect(self, folder: str) -> None:  # noqa: B027
         """Much of what lies below this folder is about to be asked for."""
 
@@ -113,7 +117,7 @@ class Elsewhere(abc.ABC):
             self._expect(paths[0])
         for part in rest:
             paths = [match for path in paths for match in self._step(path, part, is_duckdbs, ())]
-        return [path for path in paths if path and self.exists(path)]
+        return [*filter(self._leads_somewhere if is_duckdbs else self.exists, filter(None, paths))]
 
     def _step(
         self, path: str, part: str, is_duckdbs: bool, above: tuple[str, ...]

@@ -17,6 +17,8 @@ class Places:
 
     def __init__(self, options: Options) -> None:
         self._buckets: dict[str, Bucket] = {}
+        # Absolute paths that the job has written. It reads those back from the disk.
+        self.written: set[str] = set()
         self.snapshot: Elsewhere | None = None
         if options.snapshot is not None:
             from refold.inputs.in_snapshot import InSnapshot
@@ -26,9 +28,9 @@ class Places:
             raise UsageError("--repo goes with --snapshot, such as --snapshot latest")
 
     def is_in_snapshot(self, path: str) -> bool:
-        return bool(self.snapshot) and not (
-            "://" in path or os.path.isabs(os.path.expanduser(path))
-        )
+        if not self.snapshot or "://" in path or os.path.isabs(os.path.expanduser(path)):
+            return False
+        return not any(f"{os.path.abspath(path)}/".startswith(f"{own}/") for own in self.written)
 
     def is_local(self, path: str) -> bool:
         return not (url.is_s3(path) or self.is_in_snapshot(path))

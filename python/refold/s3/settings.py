@@ -70,7 +70,7 @@ def _from_botocore() -> dict[str, Any]:
         credentials, region = aws.get_credentials(), aws.get_config_variable("region")
         profiles = aws.full_config, aws.get_scoped_config()
         endpoint = configprovider.ConfiguredEndpointProvider(*profiles, "s3").provide()
-    except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+    except (exceptions.BotoCoreError, exceptions.ClientError, OSError, ValueError) as error:
         raise RefoldError(f"cannot use the AWS settings: {error}") from None
     signing = {"credential_provider": functools.partial(_current, credentials)}
     return {"endpoint": endpoint, "region": region, **(signing if credentials else {})}

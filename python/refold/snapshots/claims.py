@@ -56,7 +56,7 @@ class Claim(Through):
 
     def take(self) -> bool:
         self._beating.start()
-        self._store.write(self._path, b"\n")
+        self._store.write(self._path, b"")
         times = {one.name: one.time for one in self._store.list(_FOLDER)}
         now, is_free = times.get(self._name, 0), self._name in times
         for name in times.keys() - {self._name}:
@@ -70,12 +70,20 @@ class Claim(Through):
         return is_free
 
     def confirm(self) -> None:
-        if self._store.read(self._path, 0, 1) is None:
+        if all(file.name != self._name for file in self._store.list(_FOLDER)):
             raise ClaimLostError
 
     def write(self, path: str, data: bytes) -> None:
         self.confirm()
         super().write(path, data)
+        try:
+            self.confirm()
+        except ClaimLostError:
+            # An index that came too late may retire packs that are in use again, and a sweep may
+            # have listed the records without this one.
+            if not path.startswith("packs/"):
+                self._store.delete(path)
+            raise
 
     def delete(self, path: str) -> None:
         self.confirm()
@@ -93,7 +101,7 @@ class Claim(Through):
         while not self._is_over.wait(_BEAT_SECONDS):
             has_beaten = True
             with contextlib.suppress(RefoldError):
-                self._store.write(self._path + _BEAT, b"\n")
+                self._store.write(self._path + _BEAT, b"")
         if has_beaten:
             with contextlib.suppress(RefoldError):
                 self._store.delete(self._path + _BEAT)

@@ -2,7 +2,9 @@
 
 import datetime
 import fnmatch
+import glob
 import os
+import re
 import socket
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,6 +18,9 @@ from refold.snapshots.working import Watcher, watched
 
 _LONGEST_TAG, _MOST_TAGS = 200, 100
 
+# A pattern's parts, and whether it is for files too.
+_Rule = tuple[list[str], bool]
+
 
 class Created(NamedTuple):
     snapshot: Snapshot
@@ -23,9 +28,16 @@ class Created(NamedTuple):
     stored: int
 
 
-def create(
-    url: str | None, folder: str, tags: Sequence[str], excluded: Sequence[str], watcher: Watcher
-) -> Created:
+class Request(NamedTuple):
+    folder: str
+    tags: Sequence[str]
+    excluded: Sequence[str]
+    # Whether to read the files that seem unchanged too.
+    refresh: bool
+
+
+def create(url: str | None, request: Request, watcher: Watcher) -> Created:
+    folder, tags, excluded, _ = request
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise RefoldError(f"{folder} {problem}")
@@ -33,8 +45,9 @@ def create(
         raise UsageError(f"a snapshot has up to {_MOST_TAGS} tags of 1–{_LONGEST_TAG} characters")
     if LATEST in map(str.lower, tags):
         raise UsageError(f"{LATEST} always means the latest snapshot. Take another tag.")
+    rules = [_rule(pattern) for pattern in excluded]
     repository = Repository(url, may_make=True)
-    exclude = _exclusion(excluded, _own_path(repository, folder))
+    exclude = _exclusion(rules, _own_path(repository, folder))
     has_said = False
 
     def goes_on(waited: float) -> bool:
@@ -47,7 +60,7 @@ def create(
     while True:
         try:
             with claimed(repository.store, Purpose.WRITE, goes_on) as claim:
-                return _create(repository, claim, folder, tags, exclude, watcher)
+                return _create(repository, claim, request, exclude, watcher)
         except ClaimLostError as error:
             watcher.warn(f"{error}, so it starts again")
 
@@ -55,32 +68,27 @@ def create(
 def _create(
     repository: Repository,
     claim: Claim,
-    folder: str,
-    tags: Sequence[str],
+    request: Request,
     exclude: Callable[[str, bool], bool] | None,
     watcher: Watcher,
 ) -> Created:
+    folder, tags, _, refresh = request
     time = datetime.datetime.now(datetime.UTC).isoformat()
     origin = socket.gethostname(), os.path.realpath(folder)
     snapshots, _ = repository.snapshots()
     own = [one for one in snapshots if (one.record.host, one.record.folder) == origin]
-    earlier = ((own or snapshots)[-1].root, bool(own)) if snapshots else None
-    root, files, size, read, stored, special = watched(
+    earlier = ((own or snapshots)[-1].root, bool(own) and not refresh) if snapshots else None
+    root, files, size, read, stored, special, met_damage = watched(
         lambda work: _core.Reader(claim).create(folder, earlier, exclude, work), watcher
     )
+    if met_damage:
+        watcher.warn("the repository has damage, which `refold snapshot verify` names")
     if special:
         names = text.some([text.printable(str(path)) for path in special])
         watcher.warn(f"pipes, sockets and devices are left out: {names}")
 
-    claim.confirm()
-    snapshot = repository.add(Record(time, *origin, sorted({*tags}), files, size, root.hex()))
-    try:
-        claim.confirm()
-    except ClaimLostError:
-        # A sweep may have listed the snapshots before this one was among them.
-        repository.remove(snapshot.name)
-        raise
-    return Created(snapshot, read, stored)
+    record = Record(time, *origin, sorted({*tags}), files, size, root.hex())
+    return Created(repository.add(record, claim), read, stored)
 
 
 def _own_path(repository: Repository, folder: str) -> str | None:
@@ -93,9 +101,7 @@ def _own_path(repository: Repository, folder: str) -> str | None:
     return None if path.split(os.sep)[0] == os.pardir else path
 
 
-def _exclusion(patterns: Sequence[str], own: str | None) -> Callable[[str, bool], bool] | None:
-    rules = [_rule(pattern) for pattern in patterns]
-
+def _exclusion(rules: Sequence[_Rule], own: str | None) -> Callable[[str, bool], bool] | None:
     def is_excluded(path: str, is_folder: bool) -> bool:
         names = path.split(os.sep)
         return path == own or any(_fits(r, names) for r, any_kind in rules if any_kind or is_folder)
@@ -103,9 +109,12 @@ def _exclusion(patterns: Sequence[str], own: str | None) -> Callable[[str, bool]
     return is_excluded if rules or own else None
 
 
-def _rule(pattern: str) -> tuple[list[str], bool]:
+def _rule(pattern: str) -> _Rule:
     """As in .gitignore, a slash ties a pattern to the top, or at the end to folders."""
-    parts = [part for part in pattern.replace("[^", "[!").split("/") if part not in ("", ".")]
+    if pattern.startswith("!") or "[:" in pattern:
+        raise UsageError(f"--exclude has no ! and no classes such as [:alpha:], as in {pattern}")
+    spelt = re.sub(r"\\(.)", lambda escape: glob.escape(escape[1]), pattern.replace("[^", "[!"))
+    parts = [part for part in spelt.split("/") if part not in ("", ".")]
     if not parts or ".." in parts:
         raise UsageError(f"--exclude takes a name or a path within the folder, not {pattern!r}")
     return parts if "/" in pattern.rstrip("/") else ["**", *parts], not pattern.endswith("/")

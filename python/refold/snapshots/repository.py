@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refold import _core, text
 from refold.errors import RefoldError, UsageError
-from refold.snapshots.store import UNFINISHED, FolderStore, store_at
+from refold.snapshots.store import UNFINISHED, FolderStore, Store, store_at
 
 FORMAT = 1
 LATEST = "latest"
@@ -77,6 +77,8 @@ class Repository:
         names = {one.name for one in self.store.list("")} - {UNFINISHED, "lost+found"}
         if _MARKER in names:
             return  # Another writer has just made it.
+        if {"packs", _RECORDS} <= names:
+            raise self._unmarked("missing")
         if not may:
             raise RefoldError(f"there is no repository in {self.url}")
         if names:
@@ -90,14 +92,16 @@ class Repository:
         try:
             version = json.loads(marker)["format"]
         except (ValueError, TypeError, KeyError):
-            raise RefoldError(
-                f'{_MARKER} in {self.url} is damaged. It should hold {{"format": {FORMAT}}}.'
-            ) from None
+            raise self._unmarked("damaged") from None
         if version != FORMAT:
             raise RefoldError(
                 f"{self.url} has format {version}, and this refold reads format {FORMAT}. "
                 "Upgrade refold."
             )
+
+    def _unmarked(self, fault: str) -> RefoldError:
+        content = json.dumps({"format": FORMAT})
+        return RefoldError(f"the file {_MARKER} in {self.url} is {fault}. It must hold {content}")
 
     def reader(self, keeps_pages: bool = False) -> _core.Reader:
         if not keeps_pages or isinstance(self.store, FolderStore):
@@ -109,6 +113,11 @@ class Repository:
     def names(self) -> list[str]:
         """Of the records, the latest last."""
         return sorted(filter(_RECORD_NAME.fullmatch, (f.name for f in self.store.list(_RECORDS))))
+
+    def strays(self) -> list[str]:
+        """Files among the records that may be renamed ones."""
+        names = (file.name for file in self.store.list(_RECORDS) if file.name[0] != ".")
+        return sorted(f"{_RECORDS}/{name}" for name in names if not _RECORD_NAME.fullmatch(name))
 
     def snapshots(self) -> tuple[list[Snapshot], list[str]]:
         """Those that can be read, the latest last, and the names of the damaged records."""
@@ -159,11 +168,11 @@ class Repository:
             f"{self.url} has no snapshot {given}. `refold snapshot list` shows those it has."
         )
 
-    def add(self, record: Record) -> Snapshot:
+    def add(self, record: Record, claim: Store) -> Snapshot:
         data = json.dumps({"format": FORMAT, **record._asdict()}).encode() + b"\n"
         serial = max((int(name[:8], 16) for name in self.names()), default=0) + 1
         name = f"{serial:08x}-{_id(data)}"
-        self.store.write(f"{_RECORDS}/{name}", data)
+        claim.write(f"{_RECORDS}/{name}", data)
         return _decode(name, data)
 
     def remove(self, name: str) -> None:

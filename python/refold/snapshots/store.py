@@ -74,22 +74,29 @@ class FolderStore:
         return None
 
     def write(self, path: str, data: bytes) -> None:
-        staged = os.path.join(self.folder, UNFINISHED, os.urandom(16).hex())
         with self._path("write", path) as path:
-            _make(self.folder, 0o700)
-            _make(os.path.dirname(staged))
-            _make(os.path.dirname(path))
             try:
-                with open(staged, "xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(staged, path)
-            except BaseException:
-                with contextlib.suppress(OSError):
-                    os.unlink(staged)
-                raise
+                self._write(path, data)
+            except FileNotFoundError:
+                # A sweep has taken the unfinished file for a dead writer's.
+                self._write(path, data)
             _sync(os.path.dirname(path))
+
+    def _write(self, path: str, data: bytes) -> None:
+        staged = os.path.join(self.folder, UNFINISHED, os.urandom(16).hex())
+        _make(self.folder, 0o700)
+        _make(os.path.dirname(staged))
+        _make(os.path.dirname(path))
+        try:
+            with open(staged, "xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(staged, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(staged)
+            raise
 
     def delete(self, path: str) -> None:
         with self._path("delete", path) as path, contextlib.suppress(FileNotFoundError):

@@ -1,10 +1,12 @@
 """Frees the space that no snapshot needs, and checks or repairs a repository."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from refold import _core
+from refold.errors import RefoldError
 from refold.snapshots.claims import Claim, Purpose, claimed
 from refold.snapshots.repository import DamagedRecordError, Repository, Snapshot, id_of
 from refold.snapshots.store import UNFINISHED
@@ -19,13 +21,16 @@ def sweep(repository: Repository, watcher: Watcher) -> int:
         snapshots, damaged = repository.snapshots()
         if damaged:
             raise DamagedRecordError(damaged[0])
+        if strays := repository.strays():
+            raise RefoldError(
+                f"{strays[0]} may be a record that was renamed. Name it as it was, or move it away."
+            )
         roots = [snapshot.root for snapshot in snapshots]
-        freed = watched(lambda work: _core.Reader(claim).sweep(roots, work), watcher)
-        # Even now, another command may be writing its claim through this folder.
-        for file in [file for file in claim.list(UNFINISHED) if file.size > 1]:
+        left = [file for file in claim.list(UNFINISHED) if re.fullmatch("[0-9a-f]{32}", file.name)]
+        for file in left:
             claim.delete(f"{UNFINISHED}/{file.name}")
-            freed += file.size
-        return freed
+        freed = watched(lambda work: _core.Reader(claim).sweep(roots, work), watcher)
+        return freed + sum(file.size for file in left)
 
 
 class Verified(NamedTuple):
@@ -44,6 +49,8 @@ def verify(repository: Repository, repair: bool, watcher: Watcher) -> Verified:
         damaged, missing, paths = watched(
             lambda work: _core.Reader(store).verify(roots, repair, work), watcher
         )
+    for stray in repository.strays():
+        watcher.warn(f"{stray} is not named as a record is")
     # One that was forgotten meanwhile has rightly lost its files.
     kept = set(repository.names())
     pairs = zip(snapshots, paths, strict=True)

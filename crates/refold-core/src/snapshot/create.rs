@@ -32,20 +32,22 @@ pub struct Created {
     pub stored: u64,
     /// Pipes, sockets and devices.
     pub skipped: Vec<PathBuf>,
+    /// Whether the repository has damage. The new snapshot does not rely on what was seen of it.
+    pub met_damage: bool,
 }
 
-/// `earlier` is the root of a snapshot that may be alike, and `is_same_folder` says whether it was
-/// taken of `top`. No sweep may run meanwhile.
+/// `earlier` is the root of a snapshot that may be alike, and `trusts_stamps` says whether its
+/// stamps tell which of `top`'s files are unchanged. No sweep may run meanwhile.
 pub fn create(
     reader: &Reader,
     top: &Path,
     earlier: Option<&Entry>,
-    is_same_folder: bool,
+    trusts_stamps: bool,
     exclude: Option<Exclude>,
     work: &Work,
 ) -> Result<Created> {
     let writer = Writer::new(reader)?;
-    let (trusts_stamps, skipped) = (is_same_folder, Vec::new());
+    let skipped = Vec::new();
     let mut walk = Walk { top, writer: &writer, trusts_stamps, exclude, work, skipped };
     let mut folders = walk.folders(earlier)?;
     let skipped = walk.skipped;
@@ -53,11 +55,18 @@ pub fn create(
     let read = unread(&mut folders).map(|(_, item)| item.entry.content.size).sum();
     work.expect(read);
     save_files(&mut folders, &writer, work)?;
+    writer.end_pack()?;
     let items = folders.iter().flat_map(|folder| &folder.items);
     let files = items.filter(|item| item.entry.is_file() && item.state == State::Saved);
     let (files, size) = files.fold((0, 0), |(n, sum), item| (n + 1, sum + item.entry.content.size));
     let root = save_listings(folders, &writer, work)?;
-    Ok(Created { root, files, size, read, stored: writer.close_and_index()?, skipped })
+    let (is_misled, met_damage) = (writer.is_misled(), !writer.index.damaged.is_empty());
+    let stored = writer.close_and_index()?;
+    if is_misled {
+        let again = create(reader, top, earlier, trusts_stamps, exclude, work)?;
+        return Ok(Created { stored: stored + again.stored, ..again });
+    }
+    Ok(Created { root, files, size, read, stored, skipped, met_damage })
 }
 
 fn unread(folders: &mut [Folder]) -> impl Iterator<Item = (&Path, &mut Item)> {

@@ -112,6 +112,7 @@ impl Restore<'_> {
                 continue;
             };
             listing.retain(|child| only.first().is_none_or(|name| **name == *child.name));
+            let is_on_the_way = !only.is_empty();
             let (mut others, only) = (Vec::new(), only.get(1..).unwrap_or_default());
             let first_below = pending.len();
             for child in listing {
@@ -134,7 +135,8 @@ impl Restore<'_> {
             }
             pending[first_below..].reverse();
             let is_empty = || fs::read_dir(&path).is_ok_and(|mut names| names.next().is_none());
-            let is_ours = !exists || ((self.overwrite || is_empty()) && self.owns(&path));
+            let is_ours =
+                !exists || (!is_on_the_way && (self.overwrite || is_empty()) && self.owns(&path));
             folders.push(Folder { path, entry, others, exists, is_ours });
         }
         Ok(folders)

@@ -1,7 +1,7 @@
 //! Frees the space of blobs that no snapshot needs, and takes damaged blocks out of their packs.
 //!
-//! Both copy what stays into new packs, and write one index that retires the old ones. Only then is
-//! anything deleted, so a crash leaves garbage at worst. No writer may run meanwhile.
+//! Both copy what stays into new packs. A pack is deleted only after an index has retired it, so a
+//! crash leaves garbage at worst. No writer may run meanwhile.
 
 use foldhash::HashSet;
 
@@ -24,13 +24,13 @@ const DEAD_SHARE: f64 = 0.05;
 pub fn sweep(reader: &Reader, roots: &[Entry], work: &Work) -> Result<u64> {
     let writer = Writer::new(reader)?;
     let index = writer.index.clone();
-    let live = live_blobs(reader, &index, roots, work)?;
+    let Live { live, listings } = live_blobs(reader, &index, roots, work)?;
     let keeps = |at: At, digest: &Digest| {
         live.contains(digest) && index.find(digest).is_some_and(|place| place.at == at)
     };
-    let (mut copied, mut dropped) = (Vec::new(), Vec::new());
+    let (mut copied, mut dropped, mut doubled) = (Vec::new(), Vec::new(), Vec::new());
     for (table, one) in (0..).zip(&index.tables) {
-        let (mut all, mut kept, mut is_used) = (0.0, 0.0, false);
+        let (mut all, mut kept, mut is_used, mut spare) = (0.0, 0.0, false, Vec::new());
         for (block, Block { frame, blobs, .. }) in (0..).zip(&one.blocks) {
             let stored = (frame.end - frame.start) as f64;
             let used = blobs.iter().filter(|blob| keeps(At { table, block }, &blob.digest));
@@ -38,19 +38,43 @@ pub fn sweep(reader: &Reader, roots: &[Entry], work: &Work) -> Result<u64> {
             all += stored;
             kept += stored * used / one.blocks[block as usize].len().max(1) as f64;
             is_used |= used > 0.0;
+            let is_spare = |d: &Digest| live.contains(d) && !keeps(At { table, block }, d);
+            spare.extend(blobs.iter().map(|blob| blob.digest).filter(is_spare));
         }
         if !is_used {
             dropped.push(one.pack);
         } else if kept < all * (1.0 - DEAD_SHARE) {
             copied.push(table);
+        } else {
+            continue;
         }
+        doubled.extend(spare);
     }
-    work.expect(
-        copied.iter().map(|&t| index.catalog.size_of(&index.tables[t as usize].pack)).sum(),
-    );
-    work.each(&copied, |&table| copy_live(&writer, table, &keeps, work))?;
-    dropped.extend(copied.iter().map(|&table| index.tables[table as usize].pack));
-    retire(writer, dropped, work)
+    // A second copy goes only if the one that stays is intact.
+    work.each(doubled.chunks(64), |some| reader.read_all(some)?.map(drop).ok_or_else(damage))?;
+    if writer.is_misled() {
+        return Err(damage());
+    }
+
+    // Packs that are all dead go first, which makes room on a full disk.
+    let mut early = None;
+    if !dropped.is_empty() {
+        let file = IndexFile { tables: Vec::new(), retired: dropped.clone() };
+        early = Some(file.write(&*reader.store)?.0);
+        work.each(&dropped, |pack| Ok(reader.store.delete(&path_of(PACKS, pack))?))?;
+    }
+    let pack_of = |&table: &u32| index.tables[table as usize].pack;
+    work.expect(copied.iter().map(|table| index.catalog.size_of(&pack_of(table))).sum());
+    let (of_listings, of_files): (Vec<u32>, Vec<u32>) = copied.iter().partition(|&&table| {
+        let mut blobs = index.tables[table as usize].blocks.iter().flat_map(|block| &block.blobs);
+        blobs.any(|blob| listings.contains(&blob.digest))
+    });
+    for tables in [of_files, of_listings] {
+        work.each(tables, |table| copy_live(&writer, table, &keeps, work))?;
+        writer.end_pack()?;
+    }
+    dropped.extend(copied.iter().map(pack_of));
+    retire(writer, dropped, early, work)
 }
 
 /// `reader` must be the one that found what is `lost`. The next writer stores those blobs anew.
@@ -62,26 +86,29 @@ pub fn repair(reader: &Reader, lost: &Lost, work: &Work) -> Result<u64> {
         let pack = read_pack(&writer, table)?;
         let blocks = (0..).zip(&table.blocks);
         let intact = blocks.filter(|&(at, _)| !index.damaged.contains(&(table.pack, at)));
-        writer.add(intact.map(|(_, block)| as_it_is(block, &pack)).collect::<Result<_>>()?)
+        writer.add(intact.map(|(_, block)| as_it_is(block, &pack)).collect::<Result<_>>()?)?;
+        writer.end_pack()
     })?;
     let missing = index.tables.iter().filter(|table| lost.missing.contains(&table.path()));
     let dropped = missing.map(|table| table.pack).chain(lost.damaged_packs.clone()).collect();
-    retire(writer, dropped, work)
+    retire(writer, dropped, None, work)
 }
 
 fn damage() -> Error {
-    Error::Invalid("part of a snapshot is damaged or missing".into())
+    Error::Invalid("the repository has damage, which `refold snapshot verify` names".into())
+}
+
+#[derive(Default)]
+struct Live {
+    live: HashSet<Digest>,
+    listings: HashSet<Digest>,
 }
 
 /// With the bases of deltas. Fails if any is lost: what it needs cannot be known then, and the pack
 /// may yet come back.
-fn live_blobs(
-    reader: &Reader,
-    index: &Index,
-    roots: &[Entry],
-    work: &Work,
-) -> Result<HashSet<Digest>> {
-    let (mut live, mut listed) = (HashSet::default(), HashSet::<Content>::default());
+fn live_blobs(reader: &Reader, index: &Index, roots: &[Entry], work: &Work) -> Result<Live> {
+    let Live { mut live, mut listings } = Live::default();
+    let mut listed = HashSet::<Content>::default();
     let mut pending = roots.to_vec();
     while let Some(entry) = pending.pop() {
         work.advance(0)?;
@@ -95,12 +122,12 @@ fn live_blobs(
         let mut needed: Vec<_> = levels.iter().flatten().map(|chunk| chunk.digest).collect();
         while let Some(digest) = needed.pop() {
             if live.insert(digest) {
+                listings.extend(entry.is_folder().then_some(digest));
                 needed.extend(&index.block(index.find(&digest).ok_or_else(damage)?.at).bases);
             }
         }
     }
-    // Otherwise another copy has stood in for a damaged one, and that copy would count as dead.
-    if reader.index().damaged != index.damaged { Err(damage()) } else { Ok(live) }
+    Ok(Live { live, listings })
 }
 
 fn read_pack(writer: &Writer, table: &Table) -> Result<bytes::Bytes> {
@@ -154,7 +181,8 @@ fn copy_live(
     work.advance(pack.len() as u64)
 }
 
-fn retire(writer: Writer, dropped: Vec<Digest>, work: &Work) -> Result<u64> {
+/// Leaves one index. `early` is one that the writer has not seen.
+fn retire(writer: Writer, dropped: Vec<Digest>, early: Option<Digest>, work: &Work) -> Result<u64> {
     let (index, store) = (writer.index.clone(), writer.reader.store.clone());
     let catalog = &index.catalog;
     let (mut tables, written) = writer.close()?;
@@ -168,7 +196,7 @@ fn retire(writer: Writer, dropped: Vec<Digest>, work: &Work) -> Result<u64> {
     }
     let mut file = IndexFile { tables, retired: retired.iter().copied().collect() };
     let (name, _) = file.write(&*store)?;
-    let replaced = catalog.indexes.keys().filter(|&old| *old != name);
+    let replaced = catalog.indexes.keys().chain(&early).filter(|&old| *old != name);
     let doomed = retired.iter().map(|pack| path_of(PACKS, pack));
     let doomed = doomed.chain(replaced.map(|old| path_of(INDEXES, old)));
     work.each(doomed, |path| Ok(store.delete(&path)?))?;

@@ -134,12 +134,21 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Writes the last pack. Gives the tables of all, and their bytes.
-    pub fn close(self) -> Result<(Vec<Arc<Table>>, u64)> {
+    /// What comes next goes into another pack. Listings lie apart from files, so that the files of
+    /// a lost pack can still be named.
+    pub fn end_pack(&self) -> Result<()> {
         let last = std::mem::take(&mut *self.open.lock().unwrap());
-        if last.len() > 0 {
-            self.write(last)?;
-        }
+        if last.len() > 0 { self.write(last) } else { Ok(()) }
+    }
+
+    /// Whether a block in its index has turned out to be damaged.
+    pub fn is_misled(&self) -> bool {
+        self.reader.index().damaged != self.index.damaged
+    }
+
+    /// Gives the tables of the new packs, and their bytes.
+    pub fn close(self) -> Result<(Vec<Arc<Table>>, u64)> {
+        self.end_pack()?;
         Ok((self.written.into_inner().unwrap(), self.bytes.into_inner()))
     }
 

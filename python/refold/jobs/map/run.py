@@ -28,7 +28,9 @@ def run_map(
 ) -> None:
     with contextlib.ExitStack() as stack:
         pipes = {}
-        if named := [path for path in request.inputs if is_pipe(path)]:
+        is_local = options.snapshot is None
+        local = [path for path in request.inputs if is_local or path == "-" or os.path.isabs(path)]
+        if named := [*filter(is_pipe, local)]:
             if report.watched.is_on:
                 raise UsageError("--watch needs files. A pipe can be read only once.")
             if len(set(named)) < len(named):

@@ -62,6 +62,7 @@ class Driver:
             check.require_same(path, ours, theirs, _CAUSES)
         if not self._session.options.dry_run:
             actions.write(partitions, ending, output)
+            self._session.run.attempt.places.written.add(os.path.abspath(path))
 
     def _joined(self, partitions: Sequence[Sequence[Result]]) -> str:
         with open(path := self._session.run.attempt.cache.scratch.new_path(), "wb") as file:
@@ -83,7 +84,8 @@ class Driver:
                 options = options._replace(chunk_size=options.chunk_size // 4)
             silent = Report(self.report.progress)
             silent.warnings = self.report.warnings
-            self._from_scratch[is_same] = Session(b"check", options, first.tracing, silent)
+            places = first.run.attempt.places
+            self._from_scratch[is_same] = Session(b"check", options, first.tracing, silent, places)
         return self._from_scratch[is_same]
 
     def close(self, is_finished: bool) -> None:

@@ -25,6 +25,7 @@ from refold.functions.shipment import Shipment
 from refold.functions.workers import Workers, surroundings
 from refold.identity.traced import TracedIdentity
 from refold.inputs.place import Found
+from refold.inputs.places import Places
 from refold.inputs.source import Source
 from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
 from refold.jobs.spark.stage import Stage, run_task
@@ -47,10 +48,17 @@ class WouldCompute(BaseException):
 
 
 class Session:
-    def __init__(self, name: bytes, options: Options, tracing: Tracing, report: Report) -> None:
+    def __init__(
+        self,
+        name: bytes,
+        options: Options,
+        tracing: Tracing,
+        report: Report,
+        places: Places | None = None,
+    ) -> None:
         self.options, self.tracing, self.report = options, tracing, report
         self._name = name
-        self._attempts = Attempts(options, report)
+        self._attempts = Attempts(options, report, places)
         self._executor = LocalExecutor(options.jobs)
         self._lock = threading.RLock()
         self._run: Run | None = None

@@ -47,8 +47,8 @@ class Catalog:
         for name in [name for name in self.deferred if name in names]:
             if statement := self.deferred.pop(name, None):
                 self.hand_over(statement.words(), tables)
-                is_typed = statement.kind is not Kind.TABLE_MACRO
-                self._main.execute(plain.with_all_rows(statement, tables, is_typed, self._main))
+                typed = None if statement.kind is Kind.TABLE_MACRO else tables
+                self._main.execute(plain.with_all_rows(statement, typed, self._main))
                 self.made.add(name)
 
 

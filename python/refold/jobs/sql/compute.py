@@ -32,6 +32,7 @@ def to_files(request: Request, attempt: Attempt, record: ScriptRecord) -> list[s
     with _work(request, attempt) as work, contextlib.closing(Output(request, work)) as output:
         script = Script(request.script, work, output.write)
         output.expect(sum(statement.gives_rows for statement in script.statements))
+        script.fence.outputs += output.folders()
         _run(script)
         if not attempt.options.dry_run:
             written = output.publish()

@@ -41,7 +41,7 @@ def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list
 
 
 def matches_elsewhere(pattern: str, place: Elsewhere) -> list[Found]:
-    """As DuckDB would find them in a local folder."""
+    """As DuckDB would find them on the disk, where it mostly goes folder by folder too."""
     paths = place.glob(pattern, is_duckdbs=True) or [*filter(place.exists, [pattern])]
-    found = (Found(path, place.stamp(path)) for path in sorted({*paths}, key=os.fsencode))
+    found = (Found(path, place.stamp(path)) for path in sorted({*paths}, key=os.path.split))
     return [one for one in found if not stat.S_ISDIR(one.stamp.mode)]

@@ -1,6 +1,7 @@
 """Writes results in the format that the user asked for. A file appears whole or not at all."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -44,6 +45,9 @@ class Output:
             # DuckDB compresses by the name's ending.
             ending = re.search(r"(\.gz|\.zst)?$", request.output)
             self._staged = StagedFile(request.output, ending[0] if ending else "")
+
+    def folders(self) -> list[str]:
+        return [os.path.dirname(self._staged.path)] if self._staged else []
 
     def write(self, sql: str) -> None:
         path = self._staged.path if self._staged else self._work.new_path()

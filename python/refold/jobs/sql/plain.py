@@ -4,7 +4,7 @@ import contextlib
 
 import duckdb
 
-from refold.jobs.sql import outside, statements, syntax
+from refold.jobs.sql import statements, syntax
 from refold.jobs.sql.database import Connection
 from refold.jobs.sql.statements import Statement
 from refold.jobs.sql.tables import reference
@@ -29,10 +29,8 @@ _JOINS = {
 _NO_ALIAS = {"", "tablesample", "offset", *_BEFORE_TABLES, *_CLAUSES, *_JOINS}
 
 
-def with_all_rows(
-    statement: Statement, tables: Tables, is_typed: bool, connection: Connection
-) -> str:
-    """If it `is_typed`, each file table gets the types that refold has found. If not, as for a
+def with_all_rows(statement: Statement, tables: Tables | None, connection: Connection) -> str:
+    """With `tables`, each file table gets the types that refold has found. Without, as for a
     definition that is used later, DuckDB is told to detect them from every row."""
     tokens, text = statement.tokens, statement.text
     edits: list[tuple[int, int, str]] = []
@@ -45,14 +43,14 @@ def with_all_rows(
             last = statements.closing(tokens, index + 1)
             given = {token.word for token in tokens[index:last]}
             call = text[token.start : tokens[last].start]
-            new = _typed(f"{call})", tables, connection) if is_typed else None
+            new = tables and _typed(f"{call})", tables, connection)
             options = EVERY_ROW[READERS[token.word]].items()
             added = "".join(f", {name} := {value}" for name, value in options if name not in given)
             edits.append((token.start, tokens[last].end, new or f"{call}{added})"))
         elif reader and in_from[-1] and (before.word in _BEFORE_TABLES or before.text == ","):
             path = token.string or ""
             found = Reference(reader, [path], {})
-            new = tables.open(found).whole() if is_typed else found.detecting([path])
+            new = tables.open(found).whole() if tables else found.detecting([path])
             if after is token or after.word in _NO_ALIAS:
                 new += f" AS {syntax.identifier(reference.default_alias(path))}"
             edits.append((token.start, token.end, new))
@@ -65,7 +63,6 @@ def with_all_rows(
             in_from[-1] = token.word in _BEFORE_TABLES and before.word != "distinct" and not is_load
     for start, end, new in reversed(edits):
         text = text[:start] + new + text[end:]
-    outside.refuse_reads(statements.tokenize(text), None, tables.places)
     return text
 
 

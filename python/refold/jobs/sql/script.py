@@ -8,7 +8,7 @@ import duckdb
 
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.place import Found
-from refold.jobs.sql import explain, outside, parameters, plain, statements, syntax
+from refold.jobs.sql import explain, fence, parameters, plain, statements, syntax
 from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
@@ -23,7 +23,9 @@ from refold.jobs.sql.work import Work
 
 _WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
-_OWN_S3 = re.compile(r"secret|load_aws_credentials|s3_\w+")
+_OWN_S3 = re.compile(
+    r"create (or replace )?(persistent |temporary )?secret|set (\w+ )?s3_|call load_aws_credentials"
+)
 _FILE_FUNCTIONS = {*READERS, *BUILT_IN}
 
 
@@ -37,6 +39,8 @@ class Script:
         self._functions = Functions(work)
         self._catalog = Catalog(self.statements, work)
         self._is_volatile = any(map(self._functions.is_volatile, self.statements))
+        self.fence = fence.Fence(self.statements, work)
+        work.run.attempt.places.written = set()
         self._has_steps = False
         # Whether a dry run has left out a statement that later ones may need.
         self._has_skipped = False
@@ -55,24 +59,25 @@ class Script:
         for index, statement in enumerate(self.statements):
             try:
                 self._statement(index, statement)
-            except RefoldError:
+            except RefoldError as error:
+                if self.fence.is_up and "disabled by configuration" in str(error):
+                    raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
                 if not self._has_skipped:
                     raise
                 self._report.plan += explain.unknown(statement.text)
                 self._report.foresee(0, 0, None)
                 break
             self._main.detach()
+            if statement.kind is Kind.COPY and statement.target:
+                self._work.run.attempt.places.written.add(os.path.abspath(statement.target))
         if not self._has_steps:
             self._report.incremental = False
             self._report.reasons = self._report.reasons or ["the query reads no file table"]
 
     def _statement(self, index: int, statement: Statement) -> None:
-        kind, catalog, places = statement.kind, self._catalog, self._work.run.attempt.places
-        outside.refuse_loads(statement, places)
-        known = {*_FILE_FUNCTIONS, *(one.name for one in self.statements)}
-        outside.refuse_reads(statement.tokens, known, places)
-        if kind in (Kind.SETTING, Kind.OTHER):
-            self._work.database.has_own_s3 |= any(map(_OWN_S3.fullmatch, statement.words()))
+        kind, catalog = statement.kind, self._catalog
+        outline = " ".join(token.word for token in statement.tokens[:6])
+        self._work.database.has_own_s3 |= bool(_OWN_S3.match(outline))
         reads_more = self._functions.table_functions(statement) - _FILE_FUNCTIONS
         hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
         if reads_more or hides_query or kind is Kind.OTHER:
@@ -93,6 +98,8 @@ class Script:
             is_deep = isinstance(error, RecursionError)
             return self._alone(statement, "it is nested too deeply" if is_deep else str(error))
 
+        if expanded.strangers or reads_more or kind is Kind.INSERT:
+            self.fence.put_up()
         if expanded.strangers:
             self.is_repeatable = False
         if any(_CATALOG.match(name) for name in expanded.strangers):
@@ -182,13 +189,16 @@ class Script:
     ) -> None:
         """Run a statement as it is, but for the types of its file tables."""
         catalog, tables = self._catalog, Tables(self._work)
+        is_setup = statement.kind is Kind.SETTING or statement.tokens[0].word in ("install", "load")
+        if not is_setup or "variable" in statement.words():
+            self.fence.put_up()
         if statement.kind in (Kind.SETTING, Kind.OTHER):
             self._work.database.expect_settings()
         is_definition = statement.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
         is_definition |= statement.tokens[0].word == "prepare"
         try:
             catalog.hand_over(statement.words() | (also or set()), tables)
-            sql = plain.with_all_rows(statement, tables, not is_definition, self._main)
+            sql = plain.with_all_rows(statement, None if is_definition else tables, self._main)
             if is_definition and sql != statement.text:
                 # Its files are read where it is used, and refold does not see that.
                 self.is_repeatable = False

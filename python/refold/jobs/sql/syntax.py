@@ -4,6 +4,7 @@ A *stub* is a name such as `__refold_t0` that holds the place of a table or an e
 tree. Once the tree is text, `fill` puts SQL in its place.
 """
 
+import glob
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -48,6 +49,11 @@ def literal(value: object) -> str:
 def call(function: str, first: object, options: Mapping[str, object]) -> str:
     named = (f"{identifier(name)} := {literal(value)}" for name, value in options.items())
     return f"{function}({', '.join([literal(first), *named])})"
+
+
+def exactly(path: str) -> str:
+    """DuckDB takes any path for a glob. This one matches only the file at `path`."""
+    return glob.escape(path)
 
 
 def children(tree: Tree | list[Any]) -> Iterator[Tree]:

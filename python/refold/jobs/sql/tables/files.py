@@ -41,7 +41,9 @@ def _list(pattern: str, work: Work) -> list[Found]:
     attempt = work.run.attempt
     watch([pattern], work.own, attempt)
     if place := attempt.places.of(pattern):
-        found = matches_elsewhere(pattern, place)
+        if not (found := matches_elsewhere(pattern, place)) and place.exists(pattern):
+            glob = os.path.join(pattern, "**/*")
+            raise RefoldError(f"the input {pattern} is a folder. Name its files, as in '{glob}'.")
         files = [one for one in found if one.path == pattern or not is_own(one.path, work.own)]
     else:
         paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]

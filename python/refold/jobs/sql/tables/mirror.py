@@ -3,10 +3,14 @@
 They lie under their own paths in a scratch folder, since a path may hold columns.
 """
 
+import contextlib
 import functools
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 
+from refold.cache.scratch import Scratch
 from refold.engine.run import Run
 from refold.inputs.fetched import Fetched, fetch_to
 from refold.inputs.place import Found
@@ -17,7 +21,13 @@ from refold.jobs.sql import syntax
 class Mirror:
     def __init__(self, run: Run, script: str) -> None:
         self._run, self._places = run, run.attempt.places
-        self._root, self._blank = (run.attempt.cache.scratch.new_path() + "/" for _ in range(2))
+        self.folder = run.attempt.cache.scratch.new_path()
+        self._closing = contextlib.ExitStack()
+        # DuckDB would take such a folder for a partition.
+        if "=" in self.folder:
+            scratch = Scratch(tempfile.gettempdir(), "refold-copies-")
+            self.folder = self._closing.enter_context(contextlib.closing(scratch)).path
+        self._root, self._blank = f"{self.folder}/copies/", f"{self.folder}/blanks/"
         self._may_want_filename = "filename" in script.lower()
         self._copied: dict[str, Found] = {}
 
@@ -34,7 +44,7 @@ class Mirror:
         scanned = {source.path: source for source in sources}
         wanted = [found for path, found in remote.items() if self._copied.get(path) != found]
         self._run.each([functools.partial(self._copy, f, scanned.get(f.path)) for f in wanted])
-        sql = call([self._root * (path in remote) + path for path, _ in files])
+        sql = call([syntax.exactly(self._root * (path in remote) + path) for path, _ in files])
         if remote and (given := options.get("filename")):
             column = syntax.identifier(given if isinstance(given, str) else "filename")
             own = f"replace({column}, {syntax.literal(self._root)}, '')"
@@ -45,15 +55,16 @@ class Mirror:
     def blank(self, path: str) -> str:
         """For DuckDB to look at the path alone."""
         if self._places.is_local(path):
-            return path
+            return syntax.exactly(path)
         with open(_made(self._blank + path), "wb"):
-            return self._blank + path
+            return syntax.exactly(self._blank + path)
 
     def __enter__(self) -> "Mirror":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        """Messages name the files, not their copies."""
+        self._closing.close()
+        # Messages name the files, not their copies.
         if error and self._root in str(error):
             error.args = (str(error).replace(self._root, ""),)
 
@@ -63,7 +74,7 @@ class Mirror:
             source.save_as(staged)
         elif remote := self._places.remote(found):
             fetch_to(staged, remote, found.stamp.size)
-        os.replace(staged, _made(self._root + found.path))
+        shutil.move(staged, _made(self._root + found.path))
         self._copied[found.path] = found
 
 

@@ -51,7 +51,7 @@ class Tables:
     """The file tables of one statement. One that is named twice is opened once."""
 
     def __init__(self, work: Work) -> None:
-        self._work, self.places = work, work.run.attempt.places
+        self._work, self._places = work, work.run.attempt.places
         self._opened: dict[str, Table | Unsplit] = {}
 
     def open(self, reference: Reference) -> Table | Unsplit:
@@ -75,7 +75,7 @@ class Tables:
         """A file that has changed since its types were found, other than those `written`."""
         for table in self._opened.values():
             for path, stamp in table.files if table.trusts_types else ():
-                has_changed = self.places.is_local(path) and Stamp.if_any(path) != stamp
+                has_changed = self._places.is_local(path) and Stamp.if_any(path) != stamp
                 if has_changed and os.path.abspath(path) not in written:
                     return path
         return None

@@ -13,7 +13,7 @@ from refold.cache.stamp import Stamp
 from refold.engine.job import Split
 from refold.errors import InputChangedError
 from refold.inputs.fetched import Fetched
-from refold.inputs.source import Piece, Source, open_input
+from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, tree_over
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import VERSION, Columns, Worker
@@ -46,7 +46,7 @@ class ParquetTable(Table):
         options = {**self._options(), "union_by_name": by_name, "hive_partitioning": False}
 
         def describe() -> Columns:
-            paths = [source.location() for source in kinds.values()]
+            paths = [_path(source) for source in kinds.values()]
             columns = main.describe(f"FROM {syntax.call('read_parquet', paths, options)}")
             for source in kinds.values():
                 self._confirm(source)
@@ -65,8 +65,8 @@ class ParquetTable(Table):
     def _describe(self, source: Source) -> dict[str, Any]:
         def describe() -> dict[str, Any]:
             source.hold()
-            path = source.location()
-            with self.work.database.worker() as (connection, _), open_input(path) as file:
+            path = _path(source)
+            with self.work.database.worker() as (connection, _), source.open() as file:
                 reader = syntax.call("read_parquet", path, {"hive_partitioning": False})
                 columns = connection.describe(f"FROM {reader}")
                 schema = ascii((columns, connection.rows(_SCHEMA, path))).encode()
@@ -127,12 +127,16 @@ class ParquetTable(Table):
         options = {**self._options(), "hive_partitioning": False, "file_row_number": True}
         return (
             f"(SELECT {', '.join(items) or 'NULL'} "
-            f"FROM {syntax.call('read_parquet', piece.source.location(), options)} "
+            f"FROM {syntax.call('read_parquet', _path(piece.source), options)} "
             f"WHERE file_row_number >= {piece.offset} AND file_row_number < {end})"
         )
 
     def confirm(self, split: Split) -> None:
         self._confirm(split[0].source)
+
+
+def _path(source: Source) -> str:
+    return syntax.exactly(source.location())
 
 
 def _group(file: int, rows: int, spans: list[list[int]], codecs: list[str]) -> tuple[str, int, int]:

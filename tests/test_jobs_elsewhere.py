@@ -1,0 +1,263 @@
+"""Every front end on a snapshot and on `s3://` inputs, beside the same bytes in local files."""
+
+import gzip
+import shutil
+import time
+from collections import Counter
+
+import pytest
+
+import refold
+from desk import assert_same, connect, from_scratch
+from edits import Corpus, Records, prose
+from project import SMALL_SPLITS, WORD_COUNT, counted
+from refold.inputs.paths import Selection
+from refold.inputs.places import Places
+from refold.options import Options
+from refold.spark import SparkContext
+from shell import numbered
+
+
+class Snapshots:
+    def __init__(self, keeper):
+        self.keeper, self.prefix = keeper, ""
+        self.options = {"repo": str(keeper.repo), "snapshot": "latest"}
+        self.flags = "--snapshot", "latest"
+
+    def publish(self):
+        self.keeper.create()
+
+
+class Objects:
+    def __init__(self, keeper, bucket):
+        self.keeper, self._bucket, self.prefix = keeper, bucket, f"{bucket.url}/in/"
+        self.options, self.flags = {}, ()
+        keeper.use(bucket)
+
+    def publish(self):
+        data = self.keeper / "data"
+        files = {f"in/{p.relative_to(data)}": p for p in data.rglob("*") if p.is_file()}
+        for key in self._bucket.sizes("in").keys() - files.keys():
+            self._bucket.store.delete(key)
+        for key, path in files.items():
+            self._bucket.put(key, path.read_bytes())
+
+
+@pytest.fixture(params=["snapshot", "s3"])
+def place(request, keeper, desk):
+    if request.param == "snapshot":
+        return Snapshots(keeper)
+    return Objects(keeper, request.getfixturevalue("bucket"))
+
+
+def words(data):
+    return Counter(data.split())
+
+
+def added(one, other):
+    return one + other
+
+
+def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(keeper, place):
+    corpus = Corpus(keeper / "data", 3, [1_500_000, 400_000, 100])
+    pattern, python = f"{place.prefix}*.txt*", place.options | {"cache_dir": keeper.cache}
+    for step in range(4):
+        new = sum(corpus.edit()[1] for _ in range(2))
+        place.publish()
+        texts = corpus.texts()
+
+        stream = keeper.stream(*WORD_COUNT, *SMALL_SPLITS, *place.flags, input=pattern)
+        mapped = keeper.map(pattern, *SMALL_SPLITS, *place.flags, "--", "awk", "{ print NF }")
+        fold = refold.fold(pattern, words, added, split_size=200_000, **python)
+        with SparkContext(split_size=200_000, **python) as context:
+            lines = context.textFile(pattern).count()
+
+        widths = [len(line.split()) for text in texts for line in text.splitlines()]
+        assert stream.output == counted(*texts)
+        assert [*map(int, mapped.output.split())] == widths
+        assert fold.value == Counter(word for text in texts for word in text.split())
+        assert lines == len(widths)
+        for report in (stream.report, mapped.report, fold.report, context.report):
+            assert not step or report.computed_bytes < new + 900_000
+            assert place.prefix or not step or report.scanned_bytes < 1000
+
+
+def test_after_random_edits_sql_gives_the_answer_and_shares_results(keeper, desk, place):
+    def row(rng):
+        return {
+            "k": rng.randrange(9),
+            "v": rng.randrange(1000),
+            "note": "two\nlines" + ", and words" * 35,
+        }
+
+    corpus = Records(keeper / "data", 5, [1_500_000, 400_000], row, "csv")
+    query = "SELECT k, sum(v), count(*) FROM read_csv('{}*.csv*') GROUP BY k"
+    for step in range(5):
+        new = corpus.edit()[1] * corpus.unit
+        place.publish()
+
+        run = desk.sql(query.format(place.prefix), **place.options)
+
+        assert_same(run, from_scratch(query.format("data/")))
+        assert run.report.incremental, run.reasons
+        assert not step or run.report.computed_bytes < new + 600_000
+    assert desk.sql(query.format("data/")).report.computed_bytes == 0
+
+
+QUERIES = [
+    "SELECT day, sum(a), min(filename) FROM read_csv('@t/*/*.csv*', filename=true) GROUP BY ALL",
+    "SELECT sum(a), max(filename) FROM read_csv('@t/**/*.csv')",
+    "SELECT b, sum(a) FROM '@*.parquet' GROUP BY b",
+    "SELECT sum(a) FROM '@e.jsonl'",
+    "SELECT count(*), max(line) FROM read_lines('@e.jsonl')",
+    "FROM read_csv('@t/**/*.csv*')",
+    # DuckDB reads these on its own.
+    "SELECT sum(a) FROM '@*.json'",
+    "SELECT *, 1 FROM read_csv('@t/*/*.csv*', filename=true, encoding='latin-1')",
+    "PIVOT (FROM '@*.parquet') ON b USING sum(a)",
+]
+
+
+def test_each_format_and_what_duckdb_reads_on_its_own(keeper, desk, place, monkeypatch):
+    keeper.write("data/t/day=1/x.csv", "a,b\n1,x\n2,y\n")
+    keeper.write("data/t/day=2/.y.csv.gz", gzip.compress(b"a,b\n3,z\n"))
+    keeper.write("data/t/day=1/deep/a.csv", "a,b\n7,x\n")
+    keeper.write("data/r[1].json", '[{"a": 1}]')
+    keeper.write("data/r1.json", '[{"a": 20}]')
+    keeper.write("data/e.jsonl", '{"a": 4}\n{"a": 5}\n')
+    connect().execute("COPY (FROM range(9000) t(a) SELECT a, a % 3 AS b) TO 'data/p.parquet'")
+    place.publish()
+    with monkeypatch.context() as within:
+        within.chdir("data")
+        expected = [from_scratch(query.replace("@", "")) for query in QUERIES]
+    # Local files of the same names must not be read.
+    for path in [path for path in (keeper / "data").rglob("*") if path.is_file()]:
+        keeper.write(path.relative_to(keeper / "data"), "a\n999\n")
+
+    for query, theirs in zip(QUERIES, expected, strict=True):
+        check = "max(filename)" not in query
+        run = desk.sql(query.replace("@", place.prefix), check=check, **place.options)
+
+        run.rows = [
+            tuple(v.removeprefix(place.prefix) if isinstance(v, str) else v for v in row)
+            for row in run.rows
+        ]
+        assert_same(run, theirs)
+
+
+PATTERNS = ["a", "a/", "a/*", "*/*.txt", "**/*.txt", "a/**", "*/", "{a,c}/[!y].txt", "a/b/../x.txt"]
+
+
+def test_patterns_match_what_they_match_on_the_disk(keeper, place, monkeypatch):
+    for name in ("a/x.txt", "a/y.txt", "a/.h.txt", "a/b/z.txt", "a.txt", "c/x.txt", ".d/x.txt"):
+        keeper.write(f"data/{name}", name)
+    if not place.prefix:
+        (keeper / "data/c/folder").symlink_to("../a/b")
+        (keeper / "data/c/whole.txt").symlink_to(keeper / "data/a.txt")
+    place.publish()
+    monkeypatch.chdir("data")
+
+    def selected(pattern, **options):
+        files = Selection((pattern,), recursive=True).files(Places(Options(**options)))
+        return [(path.removeprefix(place.prefix), stamp.size) for path, stamp in files]
+
+    for pattern in PATTERNS[: -1 if place.prefix else None]:
+        assert selected(place.prefix + pattern, **place.options) == selected(pattern), pattern
+
+
+def test_check_and_a_failure_name_the_file(keeper, place):
+    keeper.write("data/a", numbered(50_000))
+    place.publish()
+    given = f"{place.prefix}a", *place.flags
+
+    assert keeper.map(*given, "--check", "--", "cat").output == numbered(50_000)
+    run = keeper.map(*given, "--split-size", "1MB", "--", "false", status=1)
+    assert f"{place.prefix}a, lines 1-50000" in run.errors
+
+
+def test_a_query_on_a_snapshot_in_s3_fetches_only_what_changed(keeper, desk, bucket):
+    keeper.use(bucket)
+    rows = [b"%d,%d\n" % (number, number**3 % 999_983) for number in range(1_200_000)]
+    query, options = "SELECT sum(column1) FROM 'a.csv'", {"repo": f"{bucket.url}/repo"}
+    fetched = []
+    for _ in range(2):
+        rows[600_000] += b"5,5\n"
+        keeper.write("data/a.csv", b"".join(rows))
+        keeper.create()
+        bucket.relay.fetched()
+
+        run = desk.sql(query, snapshot="latest", **options)
+
+        assert run.rows == from_scratch(query.replace("a.csv", "data/a.csv")).rows
+        assert run.report.scanned_bytes == 0
+        fetched.append(bucket.relay.fetched())
+    assert fetched[0] < 1.6 * sum(bucket.sizes("repo").values())
+    assert fetched[1] < fetched[0] / 5
+
+
+def test_any_past_version_and_only_the_one_that_is_named(keeper):
+    keeper.write("data/a.csv", "a\n1\n")
+    first = keeper.create()
+    keeper.write("data/a.csv", "a\n2\n")
+    keeper.create()
+    local = keeper.write("a.csv", "a\n3\n")
+    time.sleep(0.05)
+    query = f"SELECT (FROM 'a.csv') + (FROM '{local}') * 10 AS n"
+
+    for flags, value in [([first], 31), (["latest"], 32), ([], 33), ([first], 31)]:
+        run = keeper.refold("sql", query, *["--snapshot"] * len(flags), *flags)
+        assert run.text == f"n\n{value}\n"
+    assert "goes with --snapshot" in keeper.refold("sql", query, "--repo=x", status=2).errors
+    keeper.write("b", "local")
+    run = keeper.map("b", "--snapshot", first, "--", "cat", status=1)
+    assert f"b does not exist in the snapshot {first}" in run.errors
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "FROM read_text('a.csv')",
+        "FROM glob('*')",
+        "CREATE TABLE t(a INT); COPY t FROM 'a.csv'; FROM t",
+        "PREPARE p AS FROM 'a.csv'; EXECUTE p",
+        "PIVOT a.csv ON a",
+        "CREATE TABLE t(a INT); DELETE FROM t USING 'a.csv' u WHERE t.a = u.a",
+        "FROM query('FROM ''a.csv''')",
+        "FROM 'a.csv', histogram('a.csv', a)",
+        "CREATE MACRO m() AS (FROM 'a.csv'); SELECT m()",
+        "ATTACH 'other.duckdb'",
+    ],
+)
+def test_duckdb_never_reads_a_local_file_in_a_stored_ones_place(keeper, desk, script):
+    keeper.write("data/a.csv", "a\n1\n")
+    keeper.create()
+    shutil.copy(keeper / "data/a.csv", keeper.folder)
+
+    assert "no other relative path" in desk.error(script, **Snapshots(keeper).options)
+
+
+def test_a_script_on_a_snapshot_still_writes_and_reads_what_it_names(keeper):
+    keeper.write("data/a.csv", "a\n1\n")
+    keeper.write("data/b.csv", "a\n-1\n")
+    keeper.create()
+    local = keeper.write("local/c.txt", "20")
+    script = f"""ATTACH '{local.parent}/d.duckdb'; CREATE OR REPLACE TABLE d.t AS FROM 'a.csv';
+        COPY (SELECT sum(a) * 300 AS a FROM 'a.csv') TO 'b.csv';
+        SELECT (FROM d.t) + (FROM 'b.csv') + content::INT AS n FROM read_text('{local}')"""
+
+    for _ in range(2):
+        run = keeper.refold("sql", script, "--snapshot=latest", "-o", "o.csv", "--cache-dir=k=v")
+
+        assert (keeper / "o.csv").read_text() == "n\n321\n", run.errors
+
+
+def test_watch_follows_latest(keeper):
+    keeper.write("data/a", prose(100))
+    keeper.create()
+    watcher = keeper.begin("map", "a", "--snapshot", "latest", "--watch", "--", "wc", "-c")
+    assert int(watcher.stdout.readline()) == len(prose(100))
+
+    keeper.write("data/a", "new\n")
+    keeper.create()
+
+    assert int(watcher.stdout.readline()) == 4
