@@ -1,0 +1,248 @@
+"""Snapshots beside restic and borg, each with its defaults and a repository on the local disk."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks import harness, s3_server, tpch
+from benchmarks import sql_harness as sql
+from benchmarks.harness import ENVIRONMENT, WORK, Row
+from benchmarks.sql_harness import Pair
+from refold import text
+
+_REFOLD = str(Path(sys.executable).with_name("refold"))
+_HERE = WORK / "snapshots"
+_DATA, _COPY = _HERE / "data", _HERE / "copy"
+_ROUNDS = 3
+_PEERS = {
+    "RESTIC_PASSWORD": "none",
+    "RESTIC_CACHE_DIR": str(_HERE / "restic cache"),
+    "BORG_BASE_DIR": str(_HERE / "borg cache"),
+}
+
+
+class Tool(NamedTuple):
+    """Shell commands, in which `$0` is the repository, `$1` a version's name and `$2` refold."""
+
+    name: str
+    make: str
+    create: str
+    restore: str
+
+    def run(self, command: str, version: int = 0) -> harness.Timed:
+        line = ["sh", "-c", f"cd {_HERE.name}; {command}", self.name, str(version), _REFOLD]
+        return harness.timed(line, watch_memory=True)
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (_HERE / self.name).rglob("*") if path.is_file())
+
+
+_TOOLS = [
+    Tool(
+        "refold",
+        "true",
+        'exec "$2" snapshot create -q data --repo $0',
+        'exec "$2" snapshot restore -q latest copy/data --repo $0',
+    ),
+    Tool(
+        "restic",
+        "restic -q -r $0 init",
+        "exec restic -q -r $0 backup data",
+        "exec restic -q -r $0 restore latest --target copy",
+    ),
+    Tool(
+        "borg",
+        "borg init --encryption none $0 2>/dev/null",
+        "exec borg create $0::$1 data",
+        "mkdir copy; cd copy; exec borg extract ../$0::$1",
+    ),
+]
+
+# By tool, a figure from each round.
+_Figures = dict[str, list[float]]
+
+
+def _start() -> None:
+    if missing := [tool for tool in ("restic", "borg", "rsync") if not shutil.which(tool)]:
+        sys.exit(f"This benchmark needs {', '.join(missing)} on PATH.")
+    ENVIRONMENT.update(_PEERS)
+    harness.remove(_HERE)
+    _DATA.mkdir(parents=True)
+    for tool in _TOOLS:
+        tool.run(tool.make)
+
+
+def _compare(case: str, become: Callable[[int], None]) -> list[Row]:
+    """`become` gives the folder its first or its second version."""
+    found: dict[str, _Figures] = defaultdict(lambda: defaultdict(list))
+    for _ in range(_ROUNDS):
+        _start()
+        for version, step in enumerate(("first", "next")):
+            become(version)
+            for tool in _TOOLS:
+                before = tool.size()
+                _warm()
+                found[step][tool.name].append(tool.run(tool.create, version).seconds)
+                found[f"{step} size"][tool.name].append(tool.size() - before)
+        for tool in _TOOLS:
+            _warm(_HERE / tool.name)
+            found["restore"][tool.name].append(tool.run(tool.restore, 1).seconds)
+            subprocess.run(["diff", "-rq", "--no-dereference", _DATA, _COPY / "data"], check=True)
+            # ext4 is slow to reuse inodes that were freed a moment ago.
+            _COPY.rename(_HERE / f"copy of {tool.name}")
+    return [
+        _faster(f"{case}: first snapshot", found["first"], 2),
+        _faster(f"{case}: next version", found["next"], 2),
+        _faster(f"{case}: restore", found["restore"], 1.5),
+        _smaller(f"{case}: size of the first", found["first size"], 1.1),
+        _smaller(f"{case}: growth by the next", found["next size"]),
+    ]
+
+
+def _warm(folder: Path = _DATA) -> None:
+    """borg drops what it has read from the page cache."""
+    command = ["find", str(folder), "-type", "f", "-exec", "cat", "{}", "+"]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+
+
+def _faster(case: str, seconds: _Figures, target: float) -> Row:
+    gains = [min(peers) / ours for ours, *peers in zip(*seconds.values(), strict=True)]
+    each = ", ".join(f"{name} {median(times):.1f} s" for name, times in seconds.items())
+    measured = f"{each}: {harness.spread(gains, '.1f')} faster"
+    return Row(case, measured, f"{target}×", median(gains) >= target)
+
+
+def _smaller(case: str, sizes: _Figures, most: float | None = None) -> Row:
+    ours, *peers = map(median, sizes.values())
+    each = ", ".join(f"{name} {text.size(median(size))}" for name, size in sizes.items())
+    measured = f"{each}: {ours / min(peers):.2g}× the smaller"
+    if not most:
+        return Row(case, measured)
+    return Row(case, measured, f"at most {most}×", ours <= most * min(peers))
+
+
+def measure_tree() -> list[Row]:
+    trees = sorted((WORK / "kernels").glob("*/linux-source-*"))
+    if len(trees) != 2:
+        sys.exit("This benchmark needs two unpacked kernels. docs/benchmarks.md says how.")
+
+    def become(version: int) -> None:
+        # As unpacking would, it gives every file its new time.
+        subprocess.run(["rsync", "-a", "--delete", f"{trees[version]}/", _DATA], check=True)
+
+    return _compare("kernel tree", become)
+
+
+def _lineitem(version: int) -> None:
+    if version:
+        tpch.edit(_DATA / "lineitem.csv", version / (version + 1))
+    else:
+        tpch.generate()
+        shutil.copyfile(tpch.LINEITEM, _DATA / "lineitem.csv")
+
+
+def measure_csv() -> list[Row]:
+    rows = _compare("3.1 GB CSV", _lineitem)
+    mounts = {
+        "refold": ([_REFOLD, "snapshot", "mount", "-q", "past", "--repo", "refold"], "latest"),
+        "restic": (["restic", "-q", "-r", "restic", "mount", "past"], "snapshots/latest/data"),
+    }
+    seconds: _Figures = defaultdict(list)
+    for name, (command, folder) in [*mounts.items()] * _ROUNDS:
+        _warm(_HERE / name)
+        with _mounted(command) as past:
+            path = past / folder / "lineitem.csv"
+            seconds[name].append(harness.timed(["cat", str(path)]).seconds)
+            subprocess.run(["cmp", path, _DATA / "lineitem.csv"], check=True)
+    return [*rows, _faster("3.1 GB CSV: `cat` through the mount", seconds, 1)]
+
+
+@contextlib.contextmanager
+def _mounted(command: Sequence[str]) -> Iterator[Path]:
+    (past := _HERE / "past").mkdir(exist_ok=True)
+    with subprocess.Popen(command, cwd=_HERE, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as server:
+        while not past.is_mount() and server.poll() is None:
+            time.sleep(0.05)
+        try:
+            yield past
+        finally:
+            subprocess.run(["fusermount3", "-u", past], check=True)
+
+
+def measure_revisions() -> list[Row]:
+    if not (folder := os.environ.get("REFOLD_FOOTBALL")):
+        sys.exit("This benchmark needs REFOLD_FOOTBALL, which tests/football.py describes.")
+    _start()
+    results = shutil.copyfile(Path(folder, "results.csv"), _DATA / "results.csv")
+    for revision in range(41):
+        if revision:
+            diff = Path(folder, f"changes/{revision:02}.diff")
+            subprocess.run(["patch", "-s", results, diff], check=True)
+        for tool in _TOOLS:
+            tool.run(tool.create, revision)
+        if not revision:
+            first = {tool.name: tool.size() for tool in _TOOLS}
+    growth: _Figures = {tool.name: [tool.size() - first[tool.name]] for tool in _TOOLS}
+    return [_smaller("growth over 40 revisions", growth, 0.1)]
+
+
+def measure_many() -> list[Row]:
+    _start()
+    for number in range(1_000_000):
+        folder = _DATA / f"{number // 1000:03}"
+        folder.mkdir(exist_ok=True)
+        (folder / f"record {number}.json").write_text(f'{{"number": {number}}}\n')
+    ours, rows = _TOOLS[0], []
+    action = 'exec "$2" snapshot {} -q --repo $0'.format
+    for case, command in {
+        "first snapshot": ours.create,
+        "the next, unchanged": ours.create,
+        "restore": ours.restore,
+        "verify": action("verify"),
+        "forget": action("forget latest"),
+    }.items():
+        seconds, peak = ours.run(command)
+        measured = f"{text.size(peak)}, {seconds:.1f} s"
+        rows.append(Row(f"a million files: {case}", measured, "under 1 GB", peak < 1e9))
+    harness.remove(_HERE)
+    return rows
+
+
+def measure_query() -> list[Row]:
+    _start()
+    (_HERE / "server").mkdir()
+    server = s3_server.Server(_HERE / "server")
+    relay, repo = s3_server.Relay(server), f"s3://{s3_server.BUCKET}/repo"
+    ours = tpch.query(1, "lineitem.csv"), "--repo", repo, "--snapshot", "latest"
+    theirs = tpch.query(1, str(_DATA / "lineitem.csv"))
+
+    def run(version: int, port: int) -> Pair:
+        ENVIRONMENT.update(s3_server.variables(server.port))
+        _lineitem(version)
+        harness.timed([_REFOLD, "snapshot", "create", "-q", str(_DATA), "--repo", repo])
+        ENVIRONMENT.update(s3_server.variables(port))
+        pair = Pair(sql.refold(*ours, first=not version).seconds, sql.plain(theirs).seconds)
+        sql.require_same_answer()
+        return pair
+
+    try:
+        first, *edits = (run(version, server.port) for version in range(6))
+        run(6, relay.server_port)
+    finally:
+        relay.close()
+        server.stop()
+    fetched = relay.fetched()
+    share = fetched / (_DATA / "lineitem.csv").stat().st_size
+    return [
+        sql.slower("first run", [first]),
+        sql.faster("one row edited", edits, 15),
+        Row("fetched for that", f"{text.size(fetched)}, {share:.2%}", "under 1%", share < 0.01),
+    ]
