@@ -123,7 +123,7 @@ def _faster(case: str, seconds: _Figures, target: float) -> Row:
 def _smaller(case: str, sizes: _Figures, most: float | None = None) -> Row:
     ours, *peers = map(median, sizes.values())
     each = ", ".join(f"{name} {text.size(median(size))}" for name, size in sizes.items())
-    measured = f"{each}: {ours / min(peers):.2g}× the smaller"
+    measured = f"{each}: {ours / min(peers):.3g}× the smaller"
     if not most:
         return Row(case, measured)
     return Row(case, measured, f"at most {most}×", ours <= most * min(peers))

@@ -43,11 +43,13 @@ def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
     for revision in range(41):
         if revision:
             patch(results, revision)
+        # Each revision gets some of the queries, so a query also meets several changes at once.
+        due = queries[revision % 3 :: 3] if revision and len(queries) > 2 else queries
         loaded = connect()
         for load in VIEWS.replace("VIEW", "TABLE").strip().splitlines():
-            if any(load.split()[2] in query for query in queries):
+            if any(load.split()[2] in query for query in due):
                 loaded.execute(from_every_row(load))
-        for query in queries:
+        for query in due:
             run = desk.sql(VIEWS + query)
 
             assert_same(run, from_scratch(query, connection=loaded), ordered=True)
