@@ -55,7 +55,7 @@ class Server:
         while True:
             try:
                 # An administrator's first object makes its bucket.
-                self.store().put("ready", bytes(1 << 20))
+                self.store(retries=0).put("ready", bytes(1 << 20))
                 return
             except (BaseError, OSError):
                 if self._process.poll() is not None or time.monotonic() > deadline:
@@ -67,7 +67,8 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    def store(self, prefix: str | None = None) -> S3Store:
+    def store(self, prefix: str | None = None, retries: int = 5) -> S3Store:
+        """Just after its start, the server answers a few requests with an internal error."""
         return S3Store(
             BUCKET,
             prefix=prefix,
@@ -75,7 +76,7 @@ class Server:
             access_key_id=KEY,
             secret_access_key=SECRET,
             client_options={"allow_http": True},
-            retry_config={"max_retries": 0},
+            retry_config={"max_retries": retries},
         )
 
 

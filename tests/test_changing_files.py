@@ -14,6 +14,7 @@ from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError
 from refold.inputs.paths import Selection
+from refold.inputs.places import Places
 from refold.inputs.scan import Scanner
 from refold.options import Options
 
@@ -36,8 +37,8 @@ def test_a_record_taken_within_a_tick_of_the_last_write_is_not_trusted(project, 
 
     def bytes_read(nanoseconds_after_write):
         monkeypatch.setattr(time, "time_ns", lambda: Stamp.of(path).ctime + nanoseconds_after_write)
-        scanner = Scanner(cache, Options(), set(), {})
-        scanner.scan(Selection((path,)).files(), 1)
+        scanner = Scanner(cache, Options(), Places(Options()), set(), {})
+        scanner.scan(Selection((path,)).files(Places(Options())), 1)
         return scanner.scanned_bytes
 
     assert [bytes_read(after) for after in (1000, 3 * 10**9, 4 * 10**9)] == [7, 7, 0]
@@ -206,10 +207,10 @@ def test_a_file_rewritten_under_the_scan_gives_no_mix_of_versions(project, monke
         return chunks
 
     monkeypatch.setattr(_core, "scan_plain", scan_then_rewrite)
-    scanner = Scanner(Cache(project.cache, pytest.fail), Options(), set(), {})
+    scanner = Scanner(Cache(project.cache, pytest.fail), Options(), Places(Options()), set(), {})
 
     with pytest.raises(InputChangedError):
-        scanner.scan(Selection((str(path),)).files(), 1)
+        scanner.scan(Selection((str(path),)).files(Places(Options())), 1)
 
 
 def test_equal_files_and_equal_stretches_all_count(project):
