@@ -34,7 +34,7 @@ def scan_appended(
 def scan_compressed(file: IO[bytes], format: str, chunk_size: int, copy: str, room: int) -> bytes:
     """The chunks of the content, of which up to `room` bytes are written to `copy`."""
 
-def decompress(file: IO[bytes], format: str, copy: str) -> None: ...
+def decompress(file: IO[bytes], format: str, most: int, copy: str) -> None: ...
 
 _Span: TypeAlias = tuple[int, int]
 # A piece's offset, size and chunks.

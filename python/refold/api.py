@@ -32,6 +32,8 @@ def sql(
     seed: int | None = None,
     repo: Path | None = None,
     snapshot: str | None = None,
+    cluster: object = None,
+    deadline: float | str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -53,7 +55,9 @@ def sql(
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
+    options = keywords.options(
+        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+    )
     report = Report(Warnings(), f"refold.sql({query!r})")
     request = Request(
         query, dict(params or {}), sample=sample_share(sample, seed, check), seed=seed
@@ -70,6 +74,8 @@ def fold(
     header: bool | int = False,
     repo: Path | None = None,
     snapshot: str | None = None,
+    cluster: object = None,
+    deadline: float | str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -98,7 +104,9 @@ def fold(
     _require_functions(map=map, merge=merge)
     keywords.require_at_least(0, header=header)
     flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
+    options = keywords.options(
+        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+    )
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     request = Request(keywords.strings(paths), map, merge, header, tracing)
     report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")
@@ -116,6 +124,7 @@ def map(
     limit: int | None = None,
     retry_matching: str | None = None,
     yes: bool = False,
+    cluster: object = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     check: bool = False,
@@ -156,7 +165,9 @@ def map(
     except re.error as error:
         raise UsageError(f"retry_matching is no regular expression: {error}") from None
     request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
-    options = keywords.options(cache_dir, jobs, (False, False, check, refresh, dry_run), None)
+    options = keywords.options(
+        cache_dir, jobs, (False, False, check, refresh, dry_run), None, cluster=cluster
+    )
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     call = Call(list(itertools.islice(items, limit)), function, batch_size, request, tracing)
     report = Report(Warnings(), f"refold.map({_name(function)}, key={key!r})")

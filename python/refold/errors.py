@@ -46,6 +46,16 @@ class InputChangedError(RefoldError):
             "Run again when it has settled. A file that only grows does no harm."
         )
         self.path = path
+        # False if a cluster's worker found no such file.
+        self.seen_by_worker = True
+
+
+class ResultLostError(RefoldError):
+    """No worker has a result any more. It is computed again."""
+
+    def __init__(self, digest: bytes) -> None:
+        super().__init__("the cluster's workers keep losing results. See to their disks.")
+        self.digest = digest
 
 
 class IdentityLostError(RefoldError):

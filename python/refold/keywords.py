@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from refold import text
 from refold.errors import UsageError
 from refold.options import Options, Tracing
 
@@ -18,10 +19,16 @@ def options(
     split_size: int | None,
     repo: Path | None = None,
     snapshot: str | None = None,
+    cluster: object = None,
+    deadline: float | str | None = None,
 ) -> Options:
     require_at_least(1, jobs=jobs, split_size=split_size)
     folder, url = (None if path is None else os.fspath(path) for path in (cache_dir, repo))
-    return Options(folder, jobs, *flags, split_size=split_size, repo=url, snapshot=snapshot)
+    given = Options(folder, jobs, *flags, split_size=split_size, repo=url, snapshot=snapshot)
+    if deadline is not None:
+        spelt = deadline if isinstance(deadline, str) else f"{deadline}s"
+        given = given._replace(deadline=text.parse_duration(spelt, "deadline"))
+    return given._replace(cluster=cluster)
 
 
 def tracing(no_trace: bool, *lists: Paths) -> Tracing:

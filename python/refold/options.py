@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from refold import _core
+from refold.travel import Recipe
 
 
 class Options(NamedTuple):
@@ -17,10 +18,17 @@ class Options(NamedTuple):
     split_size: int | None = None
     repo: str | None = None
     snapshot: str | None = None
+    # An address, or one of Dask's clients or clusters.
+    cluster: object = None
+    # In seconds from the start of the run.
+    deadline: float | None = None
     chunk_size: int = _core.CHUNK_SIZE
     # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
     looks_ahead: bool = False
     prepares: bool = False
+
+    def on_worker(self) -> Recipe:
+        return Options, (*self._replace(cluster=None, jobs=None),)
 
 
 class Tracing(NamedTuple):

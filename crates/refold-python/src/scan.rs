@@ -69,9 +69,9 @@ fn scan_compressed(
 }
 
 #[pyfunction]
-fn decompress(file: &Bound<'_, PyAny>, format: &str, copy: PathBuf) -> PyResult<()> {
+fn decompress(file: &Bound<'_, PyAny>, format: &str, most: u64, copy: PathBuf) -> PyResult<()> {
     let (py, file, codec) = (file.py(), duplicate(file)?, codec(format)?);
-    detached(py, || scan::decompress(&file, codec, &mut File::create(copy)?))
+    detached(py, || scan::decompress(&file, codec, most, &mut File::create(copy)?))
 }
 
 /// Offset, size and chunks.

@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Iterator
 from typing import IO
 
+from refold import travel
+
 # An output is written in such a folder beside its place, and then moved there.
 STAGING_PREFIX = ".refold-staging-"
 # What the path of a `memory_file` resolves to.
@@ -40,9 +42,23 @@ class Scratch:
     def new_path(self) -> str:
         return os.path.join(self.path, str(next(self._names)))
 
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __reduce__(self) -> travel.Recipe:
+        """A child process gets just the path."""
+        return str, (self.path,)
+
+    def on_worker(self) -> travel.Recipe:
+        return _of_site, ()
+
     def close(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         os.close(self._lock)
+
+
+def _of_site() -> object:
+    return travel.here().cache.scratch
 
 
 def remove_if_abandoned(path: str) -> None:

@@ -42,5 +42,9 @@ class Stamp(NamedTuple):
         tick = _TICK_NS if self.ctime % 1_000_000_000 else _COARSE_TICK_NS
         return time.time_ns() > self.ctime + tick
 
+    def is_of_same_file(self, other: "Stamp") -> bool:
+        """As another machine sees it, where a shared file system may give other inodes."""
+        return self[1:4] == other[1:4]
+
     def encode(self) -> bytes:
         return b"%d %d %d %d %d" % self

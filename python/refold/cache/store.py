@@ -13,10 +13,11 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from refold import _core
+from refold import _core, travel
 from refold.cache.index import Index
+from refold.cache.result import Holders, Result
 from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
 from refold.cache.stamp import Stamp
 
@@ -26,18 +27,6 @@ FORMAT = "v1"
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# refold's cache. It is safe to delete.\n"
 _BLOCK = 4096
 _WORTH_THREADS = 8 << 20
-
-
-class Result(NamedTuple):
-    """A handle on what `map` or `merge` gave. `notes` are the job's own, and must suit JSON."""
-
-    digest: bytes
-    path: str
-    notes: dict[str, Any]
-
-    @classmethod
-    def of(cls, path: str, notes: dict[str, Any]) -> "Result":
-        return cls(_core.digest_file(path), path, notes)
 
 
 def default_folder() -> str:
@@ -56,10 +45,26 @@ def discard_index(folder: str) -> None:
             os.unlink(os.path.join(folder, FORMAT, "index.sqlite" + suffix))
 
 
+def make_root(folder: str) -> str:
+    """The folder in `folder` that has this format, and that only its user can enter."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    root = os.path.join(folder, FORMAT)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(root, 0o700)
+        with open(os.path.join(root, "CACHEDIR.TAG"), "w") as tag:
+            tag.write(_TAG)
+    status = os.stat(root)
+    if status.st_uid != os.geteuid():
+        raise PermissionError(0, "It belongs to another user", root)
+    if status.st_mode & 0o077:
+        os.chmod(root, status.st_mode & 0o700)
+    return root
+
+
 class Cache:
     def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
         self.folder = os.path.realpath(folder)
-        self.root = os.path.join(self.folder, FORMAT)
+        self.root = make_root(self.folder)
         self._warn = warn
         self._results = os.path.join(self.root, "results")
         self._answers = os.path.join(self.root, "answers")
@@ -67,7 +72,8 @@ class Cache:
         # The entries that this run relies on, which its job's record keeps live.
         self.kept: set[bytes] = set()
 
-        self._make_folders()
+        # On a cluster, those who have the results that tasks give.
+        self.holders: Holders | None = None
         if not os.access(self.root, os.W_OK):
             raise PermissionError(0, "It is read-only", self.root)
         had_results = os.path.exists(self._results) or os.path.exists(self._answers)
@@ -77,17 +83,8 @@ class Cache:
             self.remove_strays()
         self.scratch = Scratch(self.root, "run-")
 
-    def _make_folders(self) -> None:
-        os.makedirs(self.folder, mode=0o700, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(self.root, 0o700)
-            with open(os.path.join(self.root, "CACHEDIR.TAG"), "w") as tag:
-                tag.write(_TAG)
-        status = os.stat(self.root)
-        if status.st_uid != os.geteuid():
-            raise PermissionError(0, "It belongs to another user", self.root)
-        if status.st_mode & 0o077:
-            os.chmod(self.root, status.st_mode & 0o700)
+    def on_worker(self) -> travel.Recipe:
+        return _of_site, ()
 
     def own_folder(self) -> str:
         """The highest folder that holds the cache and nothing of the user's."""
@@ -139,19 +136,26 @@ class Cache:
                 self.remove(name)
 
     def add(self, result: Result) -> None:
-        """Keep a result that a task wrote in the scratch folder."""
+        """Keep a result that a task wrote in the scratch folder. A worker keeps its own."""
+        if not isinstance(result.place, str):
+            return
         # The row comes first, so that a crash leaves no file that eviction does not know of.
         self.count(result.digest, os.path.getsize(result.path))
-        path, link = self.result_path(result.digest), self.scratch.new_path()
+        path, staged = self.result_path(result.digest), self.scratch.new_path()
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        _link(result.path, link)
-        os.replace(link, path)
+        link(result.path, staged)
+        os.replace(staged, path)
         self._pinned[result.digest] = result.path
 
     def fetch(self, listed: Sequence[tuple[str, dict[str, Any]]]) -> list[Result] | None:
         """The results with these digests in hex and these notes, if all are intact."""
         named = [(bytes.fromhex(digest), notes) for digest, notes in listed]
         wanted = {digest for digest, _ in named} - self._pinned.keys()
+        held = {}
+        if self.holders:
+            sizes = {one: self.holders.size_of(one) for one in wanted if not self._size(one)}
+            held = {one: size for one, size in sizes.items() if size is not None}
+            wanted -= held.keys()
         if len(wanted) < 2 or sum(map(self._size, wanted)) < _WORTH_THREADS:
             intact = all(map(self._pin, wanted))
         else:
@@ -159,7 +163,14 @@ class Cache:
 
             with ThreadPoolExecutor(os.cpu_count()) as threads:
                 intact = all(threads.map(self._pin, wanted))
-        return [Result(d, self._pinned[d], notes) for d, notes in named] if intact else None
+        if not intact:
+            return None
+        return [
+            Result(one, self.holders, notes, held[one])
+            if self.holders and one in held
+            else Result(one, self._pinned[one], notes)
+            for one, notes in named
+        ]
 
     def _size(self, digest: bytes) -> int:
         stamp = Stamp.if_any(self.result_path(digest))
@@ -168,7 +179,7 @@ class Cache:
     def _pin(self, digest: bytes) -> bool:
         path = self.scratch.new_path()
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            _link(self.result_path(digest), path)
+            link(self.result_path(digest), path)
             if _core.digest_file(path) == digest:
                 self._pinned[digest] = path
                 return True
@@ -182,7 +193,11 @@ class Cache:
         self.index.close()
 
 
-def _link(source: str, target: str) -> None:
+def _of_site() -> object:
+    return travel.here().cache
+
+
+def link(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:

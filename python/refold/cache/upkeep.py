@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from refold import _core
-from refold.cache import evict, store
+from refold.cache import evict, shelf, store
 from refold.cache.answers import Answers
 from refold.cache.index import is_damage
 from refold.cache.store import Cache
@@ -65,6 +65,7 @@ def prune(cache: Cache, cap: int, unused_since: float) -> None:
 
 def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
+    shelf.clear(cache.root)
     cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN)
 
 

@@ -58,6 +58,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         add(flag, action="store_true", help=meaning)
     add("--snapshot", metavar="ID", help="read relative input paths in this snapshot, or in latest")
     add_repo_option(add)
+    add(
+        "--cluster",
+        metavar="ADDRESS",
+        help="run on a Dask scheduler; local:N starts N workers here",
+    )
+    add(
+        "--deadline", metavar="TIME", help="such as 10m: ask for the workers that it needs, or warn"
+    )
     add("--split-size", metavar="SIZE", help="the most input for one task (default: measured)")
     add("--report", metavar="FILE", help="write the run's figures as JSON")
     add("-q", "--quiet", action="store_true", help="no progress and no summary")
@@ -158,6 +166,8 @@ def _options(arguments: argparse.Namespace) -> Options:
     given = {name: value for name, value in vars(arguments).items() if name in Options._fields}
     if arguments.split_size is not None:
         given["split_size"] = max(1, text.parse_size(arguments.split_size, "--split-size"))
+    if arguments.deadline is not None:
+        given["deadline"] = text.parse_duration(arguments.deadline, "--deadline")
     return Options(**given)
 
 

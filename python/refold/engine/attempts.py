@@ -20,6 +20,7 @@ from refold.errors import (
     InputChangedError,
     ReaderGoneError,
     RefoldError,
+    ResultLostError,
     UsageError,
 )
 from refold.inputs.places import Places
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 _SCANS = 4
 _IDENTITIES = 2
+_LOSSES = 8
 
 
 class Attempt(NamedTuple):
@@ -40,6 +42,8 @@ class Attempt(NamedTuple):
     doubted: Set[str] = frozenset()
     # If set, why the job has no identity that holds still. Nothing is then reused.
     unstable: str | None = None
+    # How often a cluster has lost a result that the run was using.
+    losses: int = 0
 
 
 def attempt_until_done(work: Callable[[Attempt], T], options: Options, report: Report) -> T:
@@ -158,6 +162,10 @@ def _attempt(work: Callable[[Attempt], T], attempt: Attempt) -> T:
                 raise
             scans += 1
             attempt = attempt._replace(doubted={*attempt.doubted, error.path})
+        except ResultLostError:
+            if attempt.losses == _LOSSES:
+                raise
+            attempt = attempt._replace(losses=attempt.losses + 1)
         except IdentityLostError as error:
             if identities == _IDENTITIES:
                 attempt.report.warn(f"{error}, so nothing is reused")

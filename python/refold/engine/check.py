@@ -15,7 +15,7 @@ PASSED = "a run from scratch with other splits gave the same output"
 
 @contextlib.contextmanager
 def from_scratch(first: Attempt) -> Iterator[Attempt]:
-    options, cache, report, places, _, unstable = first
+    options, cache, report, places, _, unstable, _ = first
     # Smaller chunks have other ends, and let even a small input be split.
     limit = max(
         1, min((report.split_limit or report.input_bytes) * 2 // 3, report.input_bytes // 3)

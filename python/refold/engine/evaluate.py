@@ -5,19 +5,25 @@ Memory is bounded by the plan and by the running tasks, since results are handle
 """
 
 import functools
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.engine import sizing, stored
 from refold.engine.attempts import Attempt
+from refold.engine.deadline import Deadline
 from refold.engine.job import Job, Split
 from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, Step, plan, spread, walk
 from refold.engine.sizing import Sizing
 from refold.engine.stored import ReplacedMerges, Stored
+from refold.errors import ResultLostError
 from refold.executors.base import Executor
 from refold.inputs.tree import Node
+from refold.travel import Shared
+
+_MOST_LOSSES = 8
 
 # It gets the answer's results in input order, each as soon as no merge can replace it.
 Deliver = Callable[[Node, Sequence[Result]], None]
@@ -58,10 +64,13 @@ class _Evaluation:
     ) -> None:
         self._deliver = deliver
         self._undelivered: deque[Step] = deque()
+        self._delivered: list[Stored] = []
         # The names of the nodes whose merge was given to the job.
         self._offered: set[bytes] = set()
         self._job = job
-        self._executor = executor
+        self._shared = Shared(job)
+        self._attempt, self._executor = attempt, executor
+        self._deadline: Deadline | None = None
         self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
         self._map_identity = job.identity.digest
         self._merge_identity = digest(b"merge", self._map_identity, job.merge_identity)
@@ -101,20 +110,46 @@ class _Evaluation:
         if job.merges:
             reused = {step.stored.key for step in distinct if isinstance(step, Reuse)}
             self._replaced = ReplacedMerges(self._cache, last_root, reused)
-        if self._deliver:
-            self._undelivered += steps
-            self._deliver_ready()
-        for batch in _batches(splits, job.batch_size):
-            self._submit_map(batch)
-        for merge in [step for step in distinct if isinstance(step, Merge)]:
-            self._merge_when_ready(merge)
-        self._executor.drain()
-
-        answer = self._answers(steps)
+        answer = self._compute(steps, rules, sizes)
         report.tasks_reused += sum(s.tasks for s in answer) - (report.tasks_run - tasks_before)
         workers = min(self._executor.workers, sum(s.tasks for s in answer) or 1)
         report.seconds_from_scratch += sum(s.seconds for s in answer) / workers
         return answer
+
+    def _compute(self, steps: Sequence[Step], rules: Rules, sizes: Sizing) -> list[Stored]:
+        """What a cluster loses on the way is planned anew, unless it has been delivered."""
+        before: list[Stored] = []
+        for losses in itertools.count(1):
+            try:
+                self._submit(steps, sizes)
+                self._executor.drain()
+                break
+            except ResultLostError as error:
+                if losses > _MOST_LOSSES or not self._forget_lost(error.digest):
+                    raise
+            before, left = [*self._delivered], self._undelivered if self._deliver else steps
+            steps = [step for old in left for step in plan(old.node, rules)]
+        return [*before, *self._answers(steps)]
+
+    def _submit(self, steps: Sequence[Step], sizes: Sizing) -> None:
+        distinct = {step.node.name: step for step in walk(steps)}.values()
+        self._deadline = Deadline(steps, sizes, self._attempt, self._executor)
+        self._waiting.clear()
+        if self._deliver:
+            self._undelivered = deque(steps)
+            self._deliver_ready()
+        splits = [step.node for step in distinct if isinstance(step, Map)]
+        for batch in _batches(splits, self._job.batch_size):
+            self._submit_map(batch)
+        for merge in [step for step in distinct if isinstance(step, Merge)]:
+            self._merge_when_ready(merge)
+
+    def _forget_lost(self, digest: bytes) -> bool:
+        """Gives whether that result is one of this job's own."""
+        known = {name: answer for name, answer in self._known.items() if answer}
+        self._known = {n: one for n, one in known.items() if stored.is_at_hand(self._cache, one)}
+        self._replaced = ReplacedMerges(self._cache, None, frozenset())
+        return any(result.digest == digest for one in known.values() for result in one.results)
 
     def stored_keys(self) -> list[bytes]:
         return [answer.key for answer in self._known.values() if answer]
@@ -147,7 +182,7 @@ class _Evaluation:
         elif self._options.dry_run or self._options.split_size or self.lookup(root):
             sizes = sizing.guess(size)
         else:
-            time_start_up = functools.partial(self._time, self._job.start_up)
+            time_start_up = functools.partial(self._time, self._shared.task("start_up"))
             trial = arrived.largest_closed(root) if arrived else root
             sizes = sizing.measure(trial, size, self._job, self._time_map, time_start_up, opened)
         if sizes.start_up and list(sizes) != known:
@@ -178,10 +213,12 @@ class _Evaluation:
             self._note_computed(nodes)
             for node, split, result in zip(nodes, splits, results, strict=True):
                 self._report.count_task(node.size, _input_bytes(split))
+                if self._deadline:
+                    self._deadline.mapped(node.size, seconds / len(nodes))
                 key = digest(self._map_identity, node.name)
                 self._settle(node, stored.save_new(self._cache, key, result, seconds / len(nodes)))
 
-        self._executor.submit(functools.partial(self._job.map, splits), store)
+        self._executor.submit(self._shared.task("map", splits), store)
 
     def _settle(self, node: Node, answer: Stored) -> None:
         self._known[node.name] = answer
@@ -197,6 +234,8 @@ class _Evaluation:
                 waiting.popleft()
                 waiting.extendleft(reversed(step.steps))
             elif answer := self._known.get(name):
+                paths_of(answer.results)
+                self._delivered.append(answer)
                 self._deliver(waiting.popleft().node, answer.results)
             else:
                 break
@@ -217,6 +256,8 @@ class _Evaluation:
         key = digest(self._merge_identity, merge.node.name)
 
         def store(merged: Result | None, seconds: float) -> None:
+            if self._deadline:
+                self._deadline.merged(seconds)
             if merged:
                 self._report.merges_run += 1
                 answer = stored.save_new(self._cache, key, merged, seconds, children)
@@ -226,7 +267,7 @@ class _Evaluation:
 
         if self._job.merges:
             self._offered.add(merge.node.name)
-            task = functools.partial(self._job.merge, results, self._replaced.like(results))
+            task = self._shared.task("merge", results, self._replaced.like(results))
             self._executor.submit(task, store, urgent=True)
         else:
             store(None, 0.0)

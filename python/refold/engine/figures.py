@@ -34,6 +34,8 @@ class Figures:
     would_send_lines: int | None
     stages: int
     unseen_bytes: int
+    moved_bytes: int
+    fetched_bytes: int
 
     @classmethod
     def of(cls, report: Report) -> "Figures":

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.inputs.tree import Node
 from refold.inputs.tree import Split as Split
 
@@ -51,6 +51,8 @@ class EarlierMerge(NamedTuple):
 
 class Job(Protocol):
     """`map` and `merge` run on the executor, several at once, and write into the cache's scratch.
+
+    On a cluster they run on a copy of the job (see `refold.travel`).
 
     The job's answer must not depend on where splits fall, nor on which merges are run.
     """

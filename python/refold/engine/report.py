@@ -1,8 +1,9 @@
 """A run's figures, and what it has to say to the user."""
 
 import time
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from refold import travel
 from refold.cache.stamp import Stamp
 from refold.engine.watched import Watched
 
@@ -19,6 +20,13 @@ class Progress(Protocol):
 
     def relay(self, output: bytes) -> None:
         """The job's own code wrote this to standard error."""
+
+
+class _Relayed:
+    """A task's progress on a worker."""
+
+    def __init__(self, warn: Any, relay: Any) -> None:
+        self.warn, self.relay = warn, relay
 
 
 class Seen(NamedTuple):
@@ -56,9 +64,14 @@ class Report:
         self.tasks_run = 0
         self.merges_run = 0
         self.finishes_run = 0
+        self.moved_bytes = 0
+        self.fetched_bytes = 0
         self.seconds = 0.0
         self.warnings: list[str] = []
         self.restart()
+
+    def on_worker(self) -> travel.Recipe:
+        return Report, (_Relayed(travel.Callback(self.warn), travel.Callback(self.progress.relay)),)
 
     def restart(self) -> None:
         """Forget what an attempt that was given up had found."""

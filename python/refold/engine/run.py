@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from refold import text
+from refold import text, travel
 from refold._core import digest
 from refold.cache import evict
-from refold.cache.store import Cache, Result
+from refold.cache.result import Result
+from refold.cache.store import Cache
 from refold.engine import ahead, changes, stored
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
@@ -22,15 +23,14 @@ from refold.engine.report import Report, Seen
 from refold.errors import ReaderGoneError, RefoldError
 from refold.executors.base import Executor, T
 from refold.executors.local import available_cores
+from refold.inputs import records
 from refold.inputs.place import Found
-from refold.inputs.scan import Scanner
-from refold.inputs.source import Source, codec_of
+from refold.inputs.reader import Errand
+from refold.inputs.records import Marking
+from refold.inputs.scan import Scanner, is_large, share_out
+from refold.inputs.source import Source
 from refold.inputs.tree import Node, tree_over
 from refold.s3.url import is_s3
-
-# A file of this size is scanned by all workers together; smaller ones share tasks.
-_LARGE_FILE = 4 << 20
-_FILES_IN_A_TASK = 500
 
 
 class Run:
@@ -43,14 +43,25 @@ class Run:
         self.attempt = attempt
         self.changes = Changes()
         self._name = name
-        self._executor = executor
-        self.workers = executor.workers
+        self.executor = executor
         self._cache, self._report = attempt.cache, attempt.report
+        executor.attach(self._cache, self._report)
         self._last = self._cache.load(name) or {}
         self.is_first = not self._last
         self._report.trail.job = name
         self._record: dict[str, Any] = {}
         self._counted: set[str] = set()
+
+    def on_worker(self) -> travel.Recipe:
+        return travel.only(self, "attempt")
+
+    @property
+    def workers(self) -> int:
+        return self.executor.workers
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return self.executor is not self.executor.here
 
     def recall(self, label: str) -> Any:
         """What the job's last run passed to `remember`, if anything."""
@@ -61,43 +72,44 @@ class Run:
 
     def memo(self, question: object, answer: Callable[[], T]) -> T:
         """A small answer that depends on `question` alone. It comes back as JSON would give it."""
-        key = digest(b"memo", ascii(question).encode())
-        self._cache.kept.add(key)
-        known: list[T] | None = None if self.attempt.options.refresh else self._cache.load(key)
-        if known is None:
-            known = json.loads(json.dumps([answer()]))
-            self._cache.save(key, known)
-        return known[0]
+        return self._memos([(question, answer)], lambda _: [answer()])[0]
 
-    def each(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+    def memos(self, tasks: Sequence[tuple[object, Callable[[], T]]]) -> list[T]:
+        """As `memo`, for questions that tasks answer."""
+        return self._memos(tasks, self.each)
+
+    def _memos(
+        self,
+        tasks: Sequence[tuple[object, Callable[[], T]]],
+        run: Callable[[Sequence[Callable[[], T]]], list[T]],
+    ) -> list[T]:
+        keys = [digest(b"memo", ascii(question).encode()) for question, _ in tasks]
+        self._cache.kept.update(keys)
+        known = {} if self.attempt.options.refresh else self._cache.index.get_many(keys)
+        new = {key: task for key, (_, task) in zip(keys, tasks, strict=True) if key not in known}
+        for key, answer in zip(new, run([*new.values()]) if new else (), strict=True):
+            known[key] = json.dumps([answer]).encode()
+            self._cache.index.put(key, known[key])
+        return [json.loads(known[key])[0] for key in keys]
+
+    def each(self, tasks: Sequence[Callable[[], T]], repeatable: bool = True) -> list[T]:
         """Run `tasks` side by side, and give their values in order."""
-        values: dict[int, T] = {}
+        return each(tasks, self.executor, repeatable)
 
-        def keep(index: int, value: T, _seconds: float) -> None:
-            values[index] = value
-
-        for index, task in enumerate(tasks):
-            self._executor.submit(task, functools.partial(keep, index))
-        self._executor.drain()
-        return [values[index] for index in range(len(tasks))]
+    def each_here(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """As `each`, for tasks that need this process."""
+        return each(tasks, self.executor.here)
 
     def scan(
         self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
     ) -> list[Source]:
         attempt = self.attempt
         scanner = Scanner(self._cache, attempt.options, attempt.places, attempt.doubted, sizes)
-        large = [found for found in files if _is_large(found)]
-        small = _share_out([found for found in files if not _is_large(found)])
         try:
-            [alone] = self.each([functools.partial(scanner.scan, large, self.workers, block)])
-            shared = self.each(
-                [functools.partial(scanner.scan, batch, 1, block) for batch in small]
-            )
+            self._read(scanner, scanner.look_up(files, block))
         finally:
             self._report.scanned_bytes += scanner.scanned_bytes
-        queues = {True: iter(alone), False: (source for batch in shared for source in batch)}
-        sources = [next(queues[_is_large(found)]) for found in files]
-
+        sources = [scanner.source(found.path) for found in files]
         self.count_input([(source.path, source.size) for source in sources])
         now = changes.contents(sources)
         before = self._last.get(f"files{label}", {})
@@ -114,6 +126,41 @@ class Run:
         if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
             self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
         return sources
+
+    def _read(self, scanner: Scanner, errands: Sequence[Errand]) -> None:
+        def submit(batch: Sequence[Errand], threads: int) -> None:
+            task = functools.partial(scanner.reader.read, batch, threads)
+            self.executor.submit(task, lambda readings, _: scanner.take(batch, readings))
+
+        if not self.is_on_cluster:
+            for errand in [errand for errand in errands if is_large(errand.found)]:
+                submit([errand], self.workers)
+                self.executor.drain()
+            errands = [errand for errand in errands if not is_large(errand.found)]
+        for batch in share_out(errands):
+            submit(batch, 1)
+        self.executor.drain()
+
+    def mark_records(self, markings: Sequence[Marking]) -> None:
+        """See to it that no split of these files ends within a CSV record."""
+        index, refresh = self._cache.index, self.attempt.options.refresh
+
+        def take(marking: Marking, earlier: bytes, marked: tuple[bytes, bytes], _: float) -> None:
+            if marked[1] != earlier:
+                index.put(marking.key(), marked[1])
+            marking.source.regroup(marked[0])
+
+        for marking in [one for one in markings if one.source.may_part_records()]:
+            self._cache.kept.add(key := marking.key())
+            memo = b"" if refresh else index.get(key) or b""
+            if marked := records.from_memo(marking, memo):
+                take(marking, memo, marked, 0.0)
+            else:
+                task = functools.partial(
+                    records.marked, marking.source.whole(), marking.layout, memo
+                )
+                self.executor.submit(task, functools.partial(take, marking, memo))
+        self.executor.drain()
 
     def count_input(self, sizes: Sequence[tuple[str, int]]) -> None:
         """Add these files to the size of the input, unless an earlier call has."""
@@ -139,7 +186,7 @@ class Run:
                 root = self._with_prepared(root, job, label)
             if root:
                 answer = evaluate(
-                    root, job, self.attempt, self._executor, last_root, deliver, arrived
+                    root, job, self.attempt, self.executor, last_root, deliver, arrived
                 )
         except (RefoldError, ReaderGoneError, KeyboardInterrupt):
             self.explain(job.identity, label, why)
@@ -169,7 +216,7 @@ class Run:
         return ahead.around(files, staying, stayed) if self._cache.load(key) else root
 
     def plan(self, root: Node, job: Job) -> list[Step]:
-        return planned(root, job, self.attempt, self._executor)
+        return planned(root, job, self.attempt, self.executor)
 
     def is_same(self, identity: Identity, label: str = "") -> bool:
         """Whether the last run had this identity. The next one will know that this one had."""
@@ -185,21 +232,22 @@ class Run:
     def foresee(self, root: Node, job: Job) -> list[tuple[str, int, int]]:
         """The path, start and end of each stretch that `evaluate` would compute."""
         aside = self._aside(dry_run=True)
-        evaluate(root, job, aside, self._executor)
+        evaluate(root, job, aside, self.executor)
         return aside.report.trail.computed
 
     def evaluate_once(self, root: Node, job: Job) -> list[Result]:
         """Store nothing: the results last as long as this run."""
         folder = self._cache.scratch.new_path()
         with contextlib.closing(Cache(folder, self._report.warn)) as cache:
-            answer = evaluate(root, job, self.attempt._replace(cache=cache), self._executor)
+            cache.holders = self._cache.holders
+            answer = evaluate(root, job, self.attempt._replace(cache=cache), self.executor)
         return [result for part in answer for result in part.results]
 
     def survey(self, root: Node, job: Job) -> list[Result]:
         """Evaluate a job that only describes the input. Like the scan, it runs in a dry run too,
         and does not count as computing."""
         aside = self._aside(dry_run=False)
-        answer = evaluate(root, job, aside, self._executor)
+        answer = evaluate(root, job, aside, self.executor)
         self._cache.kept.update(part.key for part in answer)
         self._report.seconds_from_scratch += aside.report.seconds_from_scratch
         return [result for part in answer for result in part.results]
@@ -234,8 +282,8 @@ class Run:
             done[name] = stored.save_new(cache, keys[name], result, seconds)
 
         for name in [name for name in steps if name not in done]:
-            self._executor.submit(steps[name], functools.partial(store, name))
-        self._executor.drain()
+            self.executor.submit(steps[name], functools.partial(store, name))
+        self.executor.drain()
         seconds = sum(step.seconds for step in done.values())
         seconds /= max(1, min(self.workers, len(steps)))
         report.seconds_from_scratch += seconds
@@ -266,14 +314,26 @@ class Run:
             self._cache.index.mark_used(self._name)
 
 
+def each(tasks: Sequence[Callable[[], T]], executor: Executor, repeatable: bool = False) -> list[T]:
+    values: dict[int, T] = {}
+
+    def keep(index: int, value: T, _seconds: float) -> None:
+        values[index] = value
+
+    for index, task in enumerate(tasks):
+        executor.submit(task, functools.partial(keep, index), repeatable=repeatable)
+    executor.drain()
+    return [values[index] for index in range(len(tasks))]
+
+
 @contextlib.contextmanager
 def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
     """Scan the large ones among `files` meanwhile, so that the job finds their records."""
     scanner = Scanner(attempt.cache, attempt.options, attempt.places, frozenset(), {})
-    is_trusting = not (attempt.options.refresh or attempt.doubted)
+    is_trusting = not (attempt.options.refresh or attempt.doubted or attempt.options.cluster)
     # The copy of what is read from S3 would be lost.
     large = [
-        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and _is_large(f)
+        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and is_large(f)
     ]
 
     def scan() -> None:
@@ -287,20 +347,3 @@ def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
     finally:
         thread.join()
         attempt.report.scanned_bytes += scanner.scanned_bytes
-
-
-def _is_large(found: Found) -> bool:
-    return found.stamp.size >= _LARGE_FILE and not codec_of(found.path)
-
-
-def _share_out(files: Sequence[Found]) -> Iterator[list[Found]]:
-    batch: list[Found] = []
-    size = 0
-    for found in files:
-        batch.append(found)
-        size += found.stamp.size
-        if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -3,7 +3,8 @@
 from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
-from refold.cache.store import Cache, Result
+from refold.cache.result import Result
+from refold.cache.store import Cache
 from refold.engine.job import EarlierMerge
 
 
@@ -22,6 +23,10 @@ def load(cache: Cache, key: bytes) -> Stored | None:
     entry = cache.load(key)
     results = None if entry is None else cache.fetch(entry["results"])
     return None if results is None else Stored(key, results, entry["tasks"], entry["seconds"])
+
+
+def is_at_hand(cache: Cache, stored: Stored) -> bool:
+    return cache.fetch(_listed(stored.results)) is not None
 
 
 def save_new(

@@ -30,8 +30,25 @@ class LocalExecutor:
         self._finished: SimpleQueue[tuple[threading.Thread, BaseException | Callable[[], None]]]
         self._finished = SimpleQueue()
 
+    @property
+    def here(self) -> "LocalExecutor":
+        return self
+
+    def attach(self, cache: object, log: object) -> None:
+        pass
+
+    def ask_for(self, workers: int) -> bool:
+        return False
+
+    def call(self, task: Callable[[], T]) -> T:
+        return task()
+
     def submit(
-        self, task: Callable[[], T], then: Callable[[T, float], None], urgent: bool = False
+        self,
+        task: Callable[[], T],
+        then: Callable[[T, float], None],
+        urgent: bool = False,
+        repeatable: bool = True,
     ) -> None:
         (self._waiting.appendleft if urgent else self._waiting.append)((task, then))
 
@@ -66,10 +83,7 @@ class LocalExecutor:
             self._finished.put((threading.current_thread(), lambda: then(value, seconds)))
 
     def close(self) -> None:
-        """Wait for the tasks that an interruption left running, since they use the cache.
-
-        It is then as new.
-        """
+        """It waits for the tasks, since they use the cache."""
         for thread in self._running:
             thread.join()
         self._waiting.clear()

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from refold import travel
 from refold.errors import RefoldError
 from refold.functions import origin
 
@@ -39,11 +40,14 @@ class Rebuilt(NamedTuple):
     error: Exception
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _without_init, (type(self.error), self.error.args), vars(self.error)
+        return travel.without_init, (type(self.error), self.error.args), vars(self.error)
 
 
-def _without_init(kind: type[Exception], args: tuple[object, ...]) -> Exception:
-    return kind.__new__(kind, *args)
+class OnItsWayError(RefoldError):
+    """Its `args` are those of `from_worker`. Only the client has the user's classes."""
+
+    def on_client(self) -> travel.Recipe:
+        return from_worker, self.args
 
 
 def outline_of(error: BaseException | None) -> list[Raised]:
@@ -61,6 +65,8 @@ def outline_of(error: BaseException | None) -> list[Raised]:
 
 
 def from_worker(pickled: bytes | None, chain: list[Raised], subject: str) -> RefoldError:
+    if travel.site:
+        return OnItsWayError(pickled, chain, subject)
     error: Exception | None = None
     with contextlib.suppress(Exception):
         error = pickle.loads(pickled) if pickled else None

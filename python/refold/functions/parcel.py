@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from refold.errors import RefoldError
+from refold.travel import Recipe
 
 
 class Parcel:
@@ -25,6 +26,9 @@ class Parcel:
         if not Parcel.fetch:
             raise RefoldError("a stored result names a class or a broadcast that this run lacks")
         return Parcel.fetch(self.name)
+
+    def on_worker(self) -> Recipe:
+        return type(self), (self.name, self._read, self.needs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.name,)

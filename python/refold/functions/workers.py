@@ -11,13 +11,15 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from refold import _core
+from refold import _core, travel
 from refold.engine.attempts import Attempt
-from refold.errors import RefoldError
+from refold.errors import RefoldError, UncopyableError
+from refold.executors.base import Executor
 from refold.executors.local import LocalExecutor, available_cores
 from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
-from refold.functions.shipment import ship
+from refold.functions.shipment import Shipment, ship
+from refold.identity import environment
 from refold.identity.accesses import Access
 from refold.identity.command import Commands
 from refold.identity.process import NO_BYTECODE, Launcher
@@ -42,23 +44,42 @@ class Listener(Protocol):
 
 
 class Workers:
-    """They start when a task needs one. `own` are the real paths of what the run writes."""
+    """They start when a task needs one. `own` are the real paths of what the run writes.
+
+    What it `brings` comes to a cluster's worker before any of them starts there.
+    """
 
     def __init__(
-        self, tracing: Tracing, own: Collection[str], attempt: Attempt, copies_modules: bool
+        self,
+        tracing: Tracing,
+        own: Collection[str],
+        attempt: Attempt,
+        copies_modules: bool,
+        brings: object = None,
     ) -> None:
+        self._attempt, self._brings = attempt, brings
+        self._classes: dict[bytes, Shipment] = {}
         tracing = tracing._replace(ignore_env=(*tracing.ignore_env, "PYTHONHASHSEED"))
         self.commands = Commands(tracing, own, attempt)
         self.surroundings = surroundings()
         self._cache, self._copies_modules = attempt.cache, copies_modules
         threads = max(1, available_cores() // (attempt.options.jobs or available_cores()))
         # Partitions go by the hash of a key, and results may hold the order of a set.
-        self._environment = {**dict.fromkeys(_THREADS, str(threads)), **os.environ, **NO_BYTECODE}
+        inherited = environment.inherited(tracing)
+        self._environment = {**dict.fromkeys(_THREADS, str(threads)), **inherited, **NO_BYTECODE}
         self._environment["PYTHONHASHSEED"] = "0"
         self._launcher: Launcher | None = None
         self._idle: list[Process] = []
         self._is_closed = False
         self._lock = threading.Lock()
+
+    def on_worker(self) -> travel.Recipe:
+        for name in values.CLASSES.keys() - self._classes.keys():
+            with contextlib.suppress(UncopyableError):
+                self._class(name)
+        tracing = self.commands.tracing._replace(enabled=self.commands.traced, depends=())
+        given = tracing, self.commands.files.own, self._attempt, self._copies_modules, self._brings
+        return *travel.once(self, _on_site, *given), {"_classes": self._classes}
 
     def identity(self, role: str, code: object) -> TracedIdentity:
         """`code` is made of fingerprints."""
@@ -113,9 +134,11 @@ class Workers:
             return Process(self._launcher, self._environment, self._cache.root)
 
     def _class(self, name: bytes) -> bytes:
-        if name not in values.CLASSES:
-            raise RefoldError("a stored result names a class that this run lacks. Refresh it.")
-        return ship(values.CLASSES[name], "a class", self._copies_modules).read()
+        if name not in self._classes:
+            if name not in values.CLASSES:
+                raise RefoldError("a stored result names a class that this run lacks. Refresh it.")
+            self._classes[name] = ship(values.CLASSES[name], "a class", self._copies_modules)
+        return self._classes[name].read()
 
     def retire_used(self) -> None:
         """Stop those that have used data files, which later identities would depend on too."""
@@ -124,13 +147,13 @@ class Workers:
             process.close()
 
     @contextlib.contextmanager
-    def serving(self, executor: LocalExecutor) -> Iterator[None]:
+    def serving(self, executor: Executor) -> Iterator[None]:
         try:
             yield
         finally:
             self.close(executor)
 
-    def close(self, executor: LocalExecutor) -> None:
+    def close(self, executor: Executor) -> None:
         """The workers are killed first, so that the executor's tasks end at once."""
         with self._lock:
             self._is_closed = True
@@ -140,6 +163,12 @@ class Workers:
         while self._idle:
             self._idle.pop().close()
         self.commands.warn_of_written()
+
+
+def _on_site(*given: Any) -> Workers:
+    workers = Workers(*given)
+    travel.here().at_close.append(lambda: workers.close(LocalExecutor(1)))
+    return workers
 
 
 def surroundings() -> object:

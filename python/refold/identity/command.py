@@ -3,12 +3,12 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from refold import _core, text
+from refold import text
 from refold.engine.attempts import Attempt
 from refold.errors import UsageError
 from refold.identity import environment
-from refold.identity.aside import Aside
 from refold.identity.files import Aspect, Files
+from refold.identity.process import obstacle_to_tracing
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
 
@@ -20,13 +20,13 @@ class Commands:
         for path in tracing.depends:
             if not os.path.exists(path):
                 raise UsageError(f"--depends {path} does not exist")
-        self._tracing = tracing
+        self.tracing = tracing
         self._attempt = attempt
         self.files = Files(attempt.cache, own, attempt.report.watched)
         self._identities: list[TracedIdentity] = []
         self._environment = environment.fingerprint(os.environ, tracing)
         self.traced = tracing.enabled
-        if tracing.enabled and (obstacle := _obstacle_to_tracing()):
+        if tracing.enabled and (obstacle := obstacle_to_tracing()):
             self.traced = False
             attempt.report.warn(
                 f"cannot trace which files the job reads ({obstacle}), so only those named in its "
@@ -38,14 +38,14 @@ class Commands:
     ) -> TracedIdentity:
         """One identity for commands that work together. `settings` is all else that they see."""
         portable = self.files.portable
-        depends = [portable(path) for path in self._tracing.depends]
+        depends = [portable(path) for path in self.tracing.depends]
         declared = [(Aspect.TREE, path) for path in depends]
         if not self.traced:
             declared += [(Aspect.FILE, path) for argv in argvs for path in self.named(argv)]
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
         # The program was looked up, and is known by its content wherever the project stands.
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
-        ignored = [os.path.abspath(path) for path in self._tracing.ignore_paths]
+        ignored = [os.path.abspath(path) for path in self.tracing.ignore_paths]
         description = (role, spelt, settings, depends, self.traced, *map(portable, ignored))
         identity = TracedIdentity(
             role, description, self._environment, declared, ignored, self.files, self._attempt
@@ -66,11 +66,3 @@ class Commands:
                 f"the job wrote {text.some(sorted(written))}. "
                 "What is reused will not write there again."
             )
-
-
-def _obstacle_to_tracing() -> str | None:
-    try:
-        Aside(_core.Tracer().attach).value()
-    except OSError as error:
-        return f"seccomp: {error.strerror}" if error.strerror else str(error)
-    return None

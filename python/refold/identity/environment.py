@@ -4,6 +4,7 @@ import fnmatch
 import os
 from collections.abc import Mapping
 
+from refold import travel
 from refold._core import digest
 from refold.options import Tracing
 
@@ -34,6 +35,16 @@ def fingerprint(environment: Mapping[str, str], tracing: Tracing) -> dict[str, s
         for name, value in environment.items()
         if _counts(name, tracing)
     }
+
+
+def inherited(tracing: Tracing) -> dict[str, str]:
+    """What a command gets. On a cluster that is the client's, but for names that do not count:
+    there the worker's own come first, and the client's volatile ones are left out."""
+    if not travel.site:
+        return dict(os.environ)
+    own = {n: value for n, value in travel.site.own_environment.items() if not _counts(n, tracing)}
+    sent = {n: v for n, v in os.environ.items() if _counts(n, tracing) or _counts(n, Tracing())}
+    return sent | own
 
 
 def _counts(name: str, tracing: Tracing) -> bool:

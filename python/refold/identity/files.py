@@ -48,14 +48,14 @@ class Files:
         self._glances = Files(None, own) if watched and watched.is_on else None
         self._cwd = os.getcwd()
         self._prefix = os.path.join(self._cwd, "")
-        self._own = own
+        self.own = own
         self._states: dict[tuple[str, str], tuple[Stamp, str]] = {}
 
     def portable(self, path: str) -> str:
         return "." if path == self._cwd else path.removeprefix(self._prefix)
 
     def is_own(self, path: str) -> bool:
-        return any(path == own or path.startswith(own + "/") for own in self._own)
+        return any(path == own or path.startswith(own + "/") for own in self.own)
 
     def holds_working_folder(self, path: str) -> bool:
         return self._prefix.startswith(os.path.join(path, ""))
@@ -91,7 +91,7 @@ class Files:
             for name in sorted(os.listdir(path))
             if name != "__pycache__"
             and not name.startswith(STAGING_PREFIX)
-            and os.path.join(real, name) not in self._own
+            and os.path.join(real, name) not in self.own
         ]
         if aspect == Aspect.TREE:
             names = [f"{name} {self.state(aspect, os.path.join(path, name))}" for name in names]

@@ -8,7 +8,8 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Generic, NamedTuple, TypeVar
 
-from refold import _core
+from refold import _core, travel
+from refold.errors import RefoldError
 from refold.identity.accesses import Access
 from refold.identity.aside import Aside
 
@@ -83,6 +84,9 @@ class Launcher:
             process_group=0,
         )
 
+    def on_worker(self) -> travel.Recipe:
+        return travel.once(self, _on_site, self._traced)
+
     def close(self) -> None:
         """Kill every command. None can be started afterwards."""
         if self._watchdog.returncode is None:
@@ -115,6 +119,26 @@ class Launcher:
 
         # The tracer stays on the thread that attaches it, so that thread is a disposable one.
         return Started(Aside(start).value(), tracer)
+
+
+def _on_site(traced: bool) -> Launcher:
+    if traced:
+        obstacle_to_tracing()
+    travel.here().at_close.append((launcher := Launcher(traced)).close)
+    return launcher
+
+
+def obstacle_to_tracing() -> str | None:
+    """On a worker it raises, since the client counts on the trace."""
+    try:
+        Aside(_core.Tracer().attach).value()
+    except OSError as error:
+        obstacle = f"seccomp: {error.strerror}" if error.strerror else str(error)
+        if travel.site:
+            problem = f"cannot trace which files the job reads ({obstacle}). Add --no-trace."
+            raise RefoldError(problem) from None
+        return obstacle
+    return None
 
 
 def ending(status: int) -> str:

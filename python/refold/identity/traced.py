@@ -11,25 +11,27 @@ dependencies. One set serves all tasks, and is validated once a run.
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from refold import text
-from refold._core import WRITTEN, digest
+from refold import text, travel
+from refold._core import digest
+from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
-from refold.errors import IdentityLostError
-from refold.identity import accesses
+from refold.errors import IdentityLostError, RefoldError
 from refold.identity.accesses import Access
 from refold.identity.files import MISSING, Aspect, Files
+from refold.identity.observer import AS_SENT, Dependency, Observer, Testimony, Witness
 
 # Enough to go back and forth between a few branches.
 _VERSIONS = 8
 
-# An aspect, a portable path, and its state.
-_Dependency = tuple[str, str, str]
+# File times come from a clock that lags.
+_TICK_NS = 10_000_000
 
 
-class TracedIdentity:
+class TracedIdentity(Observer):
     """`description` is all that is known beforehand.
 
     `declared` are files that count regardless, and what lies at an `ignored` path never does.
@@ -45,23 +47,19 @@ class TracedIdentity:
         files: Files,
         attempt: Attempt,
     ) -> None:
-        self._role = role
-        self._ignored = ignored
+        super().__init__(role, ignored, files)
+        self._began = time.time_ns() - _TICK_NS
         self._environment = environment
-        self._files = files
         self._attempt = attempt
         self._cache = attempt.cache
         self._key = digest(b"versions", ascii(description).encode())
         self._lock = threading.Lock()
-        self._declared = {
-            (str(aspect), path, files.state(aspect, path)) for aspect, path in declared
-        }
-        self._noted: set[Access] = set()
-        self.written: set[str] = set()
-
+        self._declared = self._states(declared)
+        # What workers have used, and was found to be as it is here.
+        self._heard: set[Dependency] = set()
         self.digest = os.urandom(32)
         self.reasons: Sequence[str] = []
-        self._dependencies: set[_Dependency] = set()
+        self._dependencies: set[Dependency] = set()
         self._saved = False
         if attempt.unstable:
             attempt.report.incremental = False
@@ -114,7 +112,7 @@ class TracedIdentity:
         changes = sorted(set(self._changes(_listed(version))))
         return found + ([f"{text.some(changes)}, which the {self._role} uses"] if changes else [])
 
-    def _changes(self, dependencies: Iterable[_Dependency]) -> Iterator[str]:
+    def _changes(self, dependencies: Iterable[Dependency]) -> Iterator[str]:
         for aspect, path, then in dependencies:
             if (now := self._files.state(aspect, path)) != then:
                 if MISSING in (then, now):
@@ -139,35 +137,60 @@ class TracedIdentity:
         """Take in what one task touched, or None if that is not fully known."""
         if self._attempt.unstable:
             return
-        if seen is None:
-            raise IdentityLostError(
-                f"the {self._role} runs a program that cannot be traced (see --no-trace)"
-            )
-        seen = accesses.relevant(seen, self._ignored)
-        self.written.update(accesses.left_written(seen, self._files))
-        # A task mostly repeats what others did. Only a file can change between its use and now.
-        fresh = [access for access in seen if access not in self._noted or access.was_file]
-        used = accesses.dependencies(fresh, self._files)
-        found = {(str(aspect), path, self._files.state(aspect, path)) for aspect, path in used}
+        if isinstance(seen, Testimony):
+            self._hear(seen)
+        else:
+            self._observe(seen, self._take)
+
+    def _take(self, found: set[Dependency]) -> None:
         self._require_unchanged(self._declared)
         self.save(found)
-        self._noted.update(access for access in fresh if not access.uses & WRITTEN)
 
     def note_failure(self, seen: Sequence[Access] | None) -> None:
         """Nothing rests on a task that failed, but a change to its files may mend it."""
-        if self._attempt.report.watched.is_on:
-            seen = accesses.relevant(seen or (), self._ignored)
-            self.written.update(accesses.left_written(seen, self._files))
-            for access in seen:
-                with contextlib.suppress(IdentityLostError):
-                    for aspect, path in accesses.dependencies([access], self._files):
-                        self._files.state(aspect, path)
+        if isinstance(seen, Testimony):
+            with contextlib.suppress(IdentityLostError):
+                self._as_here(seen.used - self._heard, seen.worker)
+        elif self._attempt.report.watched.is_on:
+            self._observe_failure(seen)
 
-    def files_used(self) -> set[_Dependency]:
+    def testify(self, seen: Sequence[Access] | None) -> Sequence[Access] | None:
+        """For a task that gives its accesses back, in place of noting them."""
+        return seen
+
+    def on_worker(self) -> travel.Recipe:
+        given = self._role, self._ignored, self._files.own
+        declared, is_idle = [one[:2] for one in self._declared], bool(self._attempt.unstable)
+        tell = travel.Callback(self._hear)
+        return travel.once(self, Witness, self.digest, given, declared, is_idle, tell)
+
+    def _hear(self, testimony: Testimony) -> None:
+        self.written |= testimony.written
+        if testimony.lost:
+            raise IdentityLostError(testimony.lost)
+        with contextlib.suppress(IdentityLostError):
+            self._as_here(testimony.tried - self._heard, testimony.worker)
+        if (news := testimony.used - self._heard) or not self._saved:
+            self._take(self._as_here(news, testimony.worker))
+            self._heard |= news
+
+    def _as_here(self, used: Iterable[Dependency], worker: str) -> set[Dependency]:
+        """Raises unless the worker's files are as they are here."""
+        found = set()
+        for aspect, path, theirs in sorted(used):
+            ours = self._files.state(aspect, path)
+            if theirs != ours and (stamp := Stamp.if_any(path)) and stamp.ctime > self._began:
+                raise IdentityLostError(f"{path} changed while the job was running")
+            if theirs not in (ours, AS_SENT):
+                raise RefoldError(_difference(path, ours, theirs, worker, self._role))
+            found.add((aspect, path, ours))
+        return found
+
+    def files_used(self) -> set[Dependency]:
         with self._lock:
             return self._dependencies | self._declared
 
-    def save(self, found: Iterable[_Dependency] = ()) -> None:
+    def save(self, found: Iterable[Dependency] = ()) -> None:
         with self._lock:
             added = {*found, *self._declared} - self._dependencies
             if self._attempt.unstable or (self._saved and not added):
@@ -192,10 +215,23 @@ class TracedIdentity:
             raise IdentityLostError(f"the cache lost its record of the {self._role} in mid-run")
         return version
 
-    def _require_unchanged(self, dependencies: Iterable[_Dependency]) -> None:
+    def _require_unchanged(self, dependencies: Iterable[Dependency]) -> None:
         for change in self._changes(dependencies):
             raise IdentityLostError(f"{change} while the job was running")
 
 
-def _listed(version: Any) -> set[_Dependency]:
+def _difference(path: str, ours: str, theirs: str, worker: str, role: str) -> str:
+    if theirs == MISSING:
+        problem = f"has no {path}, which the {role} uses"
+    elif ours == MISSING:
+        problem = f"has {path}, which the {role} uses and this client lacks"
+    else:
+        problem = f"has other contents in {path} than this client, and the {role} uses it"
+    return (
+        f"the worker {worker} {problem}.\n"
+        "Make them the same, or name it with --ignore-path if it does not affect the answer."
+    )
+
+
+def _listed(version: Any) -> set[Dependency]:
     return {(aspect, path, state) for aspect, path, state in version["dependencies"]}

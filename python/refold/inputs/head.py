@@ -8,9 +8,9 @@ from codecs import BOM_UTF8
 from typing import NamedTuple
 
 from refold import _core, text
-from refold.cache.store import Cache
 from refold.errors import RefoldError
 from refold.inputs.pipes import Pipe
+from refold.inputs.records import Marking
 from refold.inputs.source import Piece, Source, disguise_of
 
 _DELIMITERS = b",\t;|"
@@ -43,13 +43,14 @@ class Head(NamedTuple):
         """For the file's tree. `context_of` reads it."""
         return b"%d %b" % (self.start, self.header)
 
-    def mark_records(self, source: Source, cache: Cache, refresh: bool) -> None:
-        """See to it that no split ends within quotes."""
-        if self.delimiter:
-            quoting = {"delimiter": chr(self.delimiter), "quote": '"', "escape": '"'}
-            unused = {"comment": "", "names": [], "crlf": False, "pad": False, "drop": False}
-            layout = types.SimpleNamespace(**quoting, **unused, preamble=self.start)
-            source.mark_records(layout, quoting, cache, refresh)
+    def markings(self, source: Source) -> list[Marking]:
+        """What it takes for no split to end within quotes."""
+        if not self.delimiter:
+            return []
+        quoting = {"delimiter": chr(self.delimiter), "quote": '"', "escape": '"'}
+        unused = {"comment": "", "names": [], "crlf": False, "pad": False, "drop": False}
+        layout = types.SimpleNamespace(**quoting, **unused, preamble=self.start)
+        return [Marking(source, layout, quoting)]
 
     def require_like(self, first: "Head", path: str, first_path: str) -> None:
         if self.header.rstrip(b"\r\n") != first.header.rstrip(b"\r\n"):

@@ -11,6 +11,7 @@ from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
+from refold.s3.url import is_s3
 from refold.snapshots.folders import Folders, LostError
 from refold.snapshots.repository import Repository
 
@@ -20,6 +21,8 @@ class InSnapshot(Elsewhere):
         repository = Repository(url)
         snapshot = repository.find(given)
         self._folders = Folders(repository.reader(keeps_pages=True), snapshot)
+        self.url = repository.url if is_s3(repository.url) else os.path.abspath(repository.url)
+        self.id = snapshot.id
         self.where = f" in the snapshot {snapshot.id} of {snapshot.record.folder}"
 
     def exists(self, path: str) -> bool:

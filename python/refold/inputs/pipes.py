@@ -6,11 +6,13 @@ Tasks read their splits from that copy as from any file, and a run that starts a
 import os
 import stat
 import threading
+from collections.abc import Callable, Sequence
 
-from refold import _core
+from refold import _core, travel
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.inputs.source import Source
+from refold.inputs.chunks import Chunks
+from refold.inputs.source import Piece, Source
 
 STANDARD_INPUT = "-"
 # The copy stays at most this far ahead of its readers, so a writer that never ends is held back.
@@ -27,11 +29,36 @@ class Copy(Source):
     """Bytes that lie in `copy`, and that the user knows as `name`."""
 
     def __init__(self, name: str, copy: str, chunks: bytes, complete_lines: bool) -> None:
-        super().__init__("", b"", chunks, complete_lines, copy)
+        super().__init__("", b"", Chunks.of(chunks), complete_lines, copy)
         self.path = name
 
     def location(self) -> str:
         return self._copy
+
+    def recipe_for(self, piece: Piece) -> travel.Recipe:
+        """Only this process has the bytes, so they go along."""
+        with self.open() as file:
+            data = os.pread(
+                file.fileno(),
+                self._span(piece.first_chunk, piece.end_chunk)[1] - piece.offset,
+                piece.offset,
+            )
+        return _arrived, (*super().recipe_for(piece), travel.Cargo(data))
+
+    def describe(self, offset: int, size: int) -> str:
+        if travel.site:
+            return f"{self.path}, bytes {offset:,}-{offset + size:,}"
+        return super().describe(offset, size)
+
+
+def _arrived(make: Callable[..., Piece], arguments: Sequence[object], data: travel.Cargo) -> Piece:
+    source = (piece := make(*arguments)).source
+    assert isinstance(source, Copy)
+    source._copy = travel.here().path_for(os.urandom(8))
+    with open(source._copy, "wb") as file:
+        file.seek(piece.offset)
+        file.write(data.read())
+    return piece
 
 
 class Pipe:

@@ -62,6 +62,13 @@ def unreadable(path: str, error: OSError) -> RefoldError:
     return RefoldError(f"cannot read the input {path}: {error.strerror}")
 
 
+def not_shared(path: str, worker: str) -> RefoldError:
+    return RefoldError(
+        f"the worker {worker} does not see the same {os.path.abspath(path)} as this client.\n"
+        "On a cluster, inputs must be on a shared file system, in s3:// or in a snapshot."
+    )
+
+
 class Scanned(NamedTuple):
     head: bytes
     chunks: bytes

@@ -3,12 +3,14 @@
 import os
 from typing import TYPE_CHECKING
 
+from refold import travel
 from refold.errors import UsageError
 from refold.inputs.place import Elsewhere, Found, Remote
 from refold.options import Options
 from refold.s3 import url
 
 if TYPE_CHECKING:
+    from refold.inputs.in_snapshot import InSnapshot
     from refold.s3.bucket import Bucket
 
 
@@ -19,13 +21,20 @@ class Places:
         self._buckets: dict[str, Bucket] = {}
         # Absolute paths that the job has written. It reads those back from the disk.
         self.written: set[str] = set()
-        self.snapshot: Elsewhere | None = None
+        self.snapshot: InSnapshot | None = None
         if options.snapshot is not None:
-            from refold.inputs.in_snapshot import InSnapshot
+            from refold.inputs import in_snapshot
 
-            self.snapshot = InSnapshot(options.repo, options.snapshot)
+            self.snapshot = in_snapshot.InSnapshot(options.repo, options.snapshot)
         elif options.repo is not None:
             raise UsageError("--repo goes with --snapshot, such as --snapshot latest")
+
+    def on_worker(self) -> travel.Recipe:
+        """Only files that lie elsewhere go with it, so what the job has written does not matter."""
+        fixed = (
+            Options(repo=self.snapshot.url, snapshot=self.snapshot.id) if self.snapshot else None
+        )
+        return travel.once(self, Places, fixed or Options())
 
     def is_in_snapshot(self, path: str) -> bool:
         if not self.snapshot or "://" in path or os.path.isabs(os.path.expanduser(path)):
@@ -46,9 +55,11 @@ class Places:
             self._buckets[name] = Bucket(name)
         return InBucket(self._buckets[name])
 
-    def remote(self, found: Found) -> Remote | None:
+    def remote(self, found: Found) -> Remote:
+        """For a file that is not local."""
         place = self.of(found.path)
-        return place.remote(found) if place else None
+        assert place
+        return place.remote(found)
 
 
 def url_of(path: str) -> str:

@@ -1,68 +1,54 @@
-"""Finds each file's chunks, reading as little as is safe.
+"""Finds each file's chunks: in its record if that still holds, and else by having it read.
 
-A file's record is its stamp, how far that stamp can be trusted, and its chunks.
+A large file's record has only an outline, and its chunks are an entry of their own. So the cost for
+an unchanged file does not grow with its size.
 """
 
-import contextlib
 import functools
-import json
 import os
-import shutil
-import threading
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import IO, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
-from refold.errors import InputChangedError, RefoldError
-from refold.inputs.fetched import Fetched, fetch_to
-from refold.inputs.place import Found, Remote
+from refold.inputs.chunks import WIDTH, Chunks, Outline, content_of
+from refold.inputs.fetched import Fetched
+from refold.inputs.place import Found, not_shared
 from refold.inputs.places import Places
-from refold.inputs.source import Source, codec_of, content_of, open_input
-from refold.inputs.stretches import Stretch, coarsened
+from refold.inputs.reader import Errand, Reader, Reading, Record, edits_key, key_of
+from refold.inputs.source import Source, codec_of, open_input
+from refold.inputs.stretches import Stretch
 from refold.inputs.unread import Unread
 from refold.options import Options
 
-# Decompressed copies up to this total are kept from the scan for the tasks.
-_ROOM_FOR_COPIES = 2 << 30
-# A small remote file costs a wait, and little else.
-_REQUESTS_AT_ONCE = 16
-
-# The arguments of `Index.put`.
-_Entry = tuple[bytes, bytes, list[bytes]]
-
-
-class _Record(NamedTuple):
-    stamp: Stamp
-    # The stamp was settled when the file was read, so an equal stamp means equal content.
-    settled: bool
-    # Part of the file was taken on trust under `--append-only`.
-    vouched: bool
-    # The first bytes of the file.
-    head: bytes
-    chunks: bytes
-
-    def encode(self) -> bytes:
-        fields = self.stamp.encode(), self.settled, self.vouched, self.head.hex().encode()
-        return b"%b %d %d %b\n" % fields + self.chunks
-
-    @classmethod
-    def decode(cls, value: bytes) -> "_Record":
-        fields, _, chunks = value.partition(b"\n")
-        *numbers, head = fields.decode().split(" ")
-        *stamp, settled, vouched = map(int, numbers)
-        return cls(Stamp(*stamp), bool(settled), bool(vouched), bytes.fromhex(head), chunks)
+# A file of this size is scanned by all cores together; smaller ones share tasks.
+_LARGE_FILE = 4 << 20
+_FILES_IN_A_TASK = 500
+_MOST_IN_A_RECORD = 64 * WIDTH
+_OUTLINED = b"outlined "
 
 
 def edits(cache: Cache, before: str, now: str) -> list[Stretch] | None:
     """Where one content of a file differs from another, if a scan has compared the two."""
-    stretches = cache.load(_edits_key(before, now))
+    stretches = cache.load(edits_key(before, now))
     return None if stretches is None else [(start, end) for start, end in stretches]
 
 
-def _edits_key(before: str, now: str) -> bytes:
-    return _core.digest(b"edits", before.encode(), now.encode())
+def is_large(found: Found) -> bool:
+    return found.stamp.size >= _LARGE_FILE and not codec_of(found.path)
+
+
+def share_out(errands: Sequence[Errand]) -> Iterator[list[Errand]]:
+    batch: list[Errand] = []
+    size = 0
+    for errand in errands:
+        batch.append(errand)
+        size += errand.weight
+        if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class Scanner:
@@ -76,189 +62,132 @@ class Scanner:
         doubted: Set[str],
         sizes: Mapping[str, int],
     ) -> None:
-        self._cache = cache
-        self._places = places
-        self._options = options
-        self._doubted = doubted
-        self._sizes = sizes
-        self._lock = threading.Lock()
-        self._room_for_fetched = shutil.disk_usage(cache.root).free // 4
-        self._room = min(_ROOM_FOR_COPIES, self._room_for_fetched)
+        self._cache, self._options, self._places = cache, options, places
+        self._doubted, self._sizes = doubted, sizes
         self._cwd = os.getcwd()
+        self.reader = Reader(cache, options, places)
+        # By path. A file that is to stay unread has the size of its blocks.
+        self._found: dict[str, tuple[Errand, Record | int]] = {}
         self.scanned_bytes = 0
 
-    def scan(self, files: Sequence[Found], threads: int, block: int = 0) -> list[Source]:
-        """One task. It uses up to `threads` threads inside each file.
+    def scan(self, files: Sequence[Found], threads: int) -> None:
+        """All in this thread."""
+        errands = self.look_up(files)
+        self.take(errands, self.reader.read(errands, threads))
+
+    def look_up(self, files: Sequence[Found], block: int = 0) -> list[Errand]:
+        """Gives the files that have to be read.
 
         With a `block`, a plain file that has never been scanned is left unread.
         """
-        keys = [self._record_key(found.path) for found in files]
+        distinct = {found.path: found for found in files}.values()
+        local = [self._places.is_local(found.path) for found in distinct]
+        keys = [
+            self._key(one.path, is_local) for one, is_local in zip(distinct, local, strict=True)
+        ]
         self._cache.kept.update(keys)
         stored = {} if self._options.refresh else self._cache.index.get_many(keys)
-        learnt: list[_Entry] = []
-
-        def source(key: bytes, found: Found) -> Source:
-            usable = key in stored and found.path not in self._doubted
-            known = _Record.decode(stored[key]) if usable else None
-            try:
-                return self._source(key, found, known, threads, block, learnt)
-            except _core.ChangedError:
-                raise InputChangedError(found.path) from None
-
-        if threads > 1 or len(files) < 2 or self._places.is_local(files[0].path):
-            sources = [*map(source, keys, files)]
-        else:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
-                sources = [*requests.map(source, keys, files)]
-        if learnt:
-            with self._cache.index.transaction():
-                for entry in learnt:
-                    self._cache.index.put(*entry)
-        return sources
-
-    def _record_key(self, path: str) -> bytes:
-        whole = os.fsencode(os.path.join(self._cwd, path))
-        return self._key(whole) if self._places.is_local(path) else self._key(b"remote", whole)
-
-    def _key(self, *parts: bytes) -> bytes:
-        return _core.digest(b"chunks of %d" % self._options.chunk_size, *parts)
-
-    def _source(
-        self,
-        key: bytes,
-        found: Found,
-        known: _Record | None,
-        threads: int,
-        block: int,
-        learnt: list[_Entry],
-    ) -> Source:
-        remote, copy = self._places.remote(found), self._cache.scratch.new_path()
-        if block and not (known or remote) and self._may_stay_unread(*found):
-            return Unread(found, block, self._options.chunk_size)
-        record = known
-        if not record or not self._is_unchanged(record, found.stamp):
-            # The entries that belong to the record.
-            own: list[_Entry] = []
-            if remote:
-                record = self._fetch(found, remote, copy, own)
+        errands = []
+        for found, is_local, key in zip(distinct, local, keys, strict=True):
+            is_usable = key in stored and found.path not in self._doubted
+            known = self._decode(key, stored[key]) if is_usable else None
+            copy = self._cache.scratch.new_path()
+            errand = Errand(found, is_local, known, self._sizes.get(found.path), copy)
+            if block and is_local and not known and self._may_stay_unread(*found):
+                self._found[found.path] = errand, block
+            elif known and self._is_unchanged(known, found.stamp):
+                self._found[found.path] = errand, known
             else:
-                record = self._read(found.path, known, threads, copy, own)
-            chunks = record.chunks
-            if known and known.chunks != chunks and len(chunks) > _core.ENCODED_CHUNK_SIZE:
-                stretches = json.dumps(coarsened(_core.new_stretches(known.chunks, chunks)))
-                name = _edits_key(content_of(known.chunks), content_of(chunks))
-                own.append((name, stretches.encode(), []))
-            learnt += [*own, (key, record.encode(), [name for name, _, _ in own])]
-        rest = record.head, record.chunks, self._options.complete_lines, copy
-        return Fetched(found, remote, *rest) if remote else Source(found.path, *rest)
+                errands.append(errand)
+        return errands
 
-    def _read(
-        self, path: str, known: _Record | None, threads: int, copy: str, own: list[_Entry]
-    ) -> _Record:
-        with open_input(path) as file:
-            stamp = Stamp.of(file.fileno())
-            settled, vouched = stamp.settled(), False
-            if codec_of(path):
-                raw = _core.scan_plain(file, stamp.size, self._options.chunk_size, b"", 1)
-                self._count(stamp.size)
-                try:
-                    chunks = self._unpack(
-                        path, raw, lambda: contextlib.nullcontext(file), copy, own
-                    )
-                finally:
-                    if Stamp.of(file.fileno()) != stamp:
-                        raise _core.ChangedError
-            else:
-                seen = stamp._replace(size=min(stamp.size, self._sizes.get(path, stamp.size)))
-                chunks, vouched = self._scan_plain(file, seen, known, threads)
-            return _Record(stamp, settled, vouched, os.pread(file.fileno(), 4, 0), chunks)
+    def take(self, errands: Sequence[Errand], readings: Sequence[Reading]) -> None:
+        self.scanned_bytes += sum(reading.cost for reading in readings)
+        with self._cache.index.transaction():
+            for errand, (record, entries, _, worker) in zip(errands, readings, strict=True):
+                if worker and errand.is_local:
+                    record = _as_seen_here(record, errand.found, worker)
+                self._save(self._key(errand.found.path, errand.is_local), record, entries)
+                self._found[errand.found.path] = errand, record
 
-    def _fetch(self, found: Found, remote: Remote, copy: str, own: list[_Entry]) -> _Record:
-        (path, stamp), chunk_size = found, self._options.chunk_size
-        settled = stamp.settled()
-        if codec_of(path):
-            head, raw, cost = remote.scan(chunk_size, packed := copy + ".packed")
-            opener = functools.partial(_open_fetched, packed, remote, stamp.size)
-            chunks = self._unpack(path, raw, opener, copy, own)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(packed)
+    def source(self, path: str) -> Source:
+        """A file that is named twice has two, since a source's pieces are taken to adjoin."""
+        errand, record = self._found[path]
+        if isinstance(record, int):
+            return Unread(errand.found, record, self._options.chunk_size)
+        self._found[path] = errand._replace(copy=None), record
+        load = functools.partial(self._load_or_read, record.chunks, errand)
+        chunks = Chunks(record.chunks.content, record.chunks.outline, load)
+        copy = errand.copy or self._cache.scratch.new_path()
+        rest = record.head, chunks, self._options.complete_lines, copy
+        return (
+            Source(path, *rest) if errand.is_local else Fetched(errand.found, self._places, *rest)
+        )
+
+    def _load_or_read(self, chunks: Chunks, errand: Errand) -> bytes | None:
+        if (encoded := chunks.load()) is None:
+            again = errand._replace(known=None, most=errand.found.stamp.size, copy=None)
+            [(record, entries, _, _)] = self.reader.read([again], 1)
+            if record.chunks.content == chunks.content:
+                self._save(self._key(errand.found.path, errand.is_local), record, entries)
+                return record.chunks.load()
+        return encoded
+
+    def _key(self, path: str, is_local: bool) -> bytes:
+        whole, size = os.fsencode(os.path.join(self._cwd, path)), self._options.chunk_size
+        return key_of(size, whole) if is_local else key_of(size, b"remote", whole)
+
+    def _save(self, key: bytes, record: Record, entries: Mapping[bytes, bytes]) -> None:
+        fields = record.stamp.encode(), record.settled, record.vouched, record.head.hex().encode()
+        top, encoded = b"%b %d %d %b\n" % fields, record.chunks.load() or b""
+        if len(encoded) > _MOST_IN_A_RECORD:
+            entries = {**entries, _list_key(key): encoded}
+            digest, *numbers, first, is_open = record.chunks.outline
+            outline = record.chunks.content, digest.hex(), first.hex(), *numbers, int(is_open)
+            top, encoded = _OUTLINED + top, " ".join(map(str, outline)).encode()
+        for name, value in entries.items():
+            self._cache.index.put(name, value)
+        self._cache.index.put(key, top + encoded, entries)
+
+    def _decode(self, key: bytes, value: bytes) -> Record:
+        top, _, rest = value.partition(b"\n")
+        *numbers, head = top.removeprefix(_OUTLINED).decode().split(" ")
+        *stamp, settled, vouched = map(int, numbers)
+        if top.startswith(_OUTLINED):
+            content, digest, first, *numbers = rest.decode().split(" ")
+            mark, size, end, is_open = map(int, numbers)
+            ends = bytes.fromhex(first), bool(is_open)
+            outline = Outline(bytes.fromhex(digest), mark, size, end, *ends)
+            chunks = Chunks(content, outline, functools.partial(self._listed, key, content))
         else:
-            with self._lock:
-                keeps = stamp.size <= self._room_for_fetched
-                self._room_for_fetched -= stamp.size * keeps
-            head, chunks, cost = remote.scan(chunk_size, copy if keeps else None)
-        self._count(cost)
-        return _Record(stamp, settled, False, head, chunks)
+            chunks = Chunks.of(rest)
+        return Record(Stamp(*stamp), bool(settled), bool(vouched), bytes.fromhex(head), chunks)
+
+    def _listed(self, key: bytes, content: str) -> bytes | None:
+        """Another run may have put a later version's chunks there."""
+        encoded = self._cache.index.get(_list_key(key))
+        return encoded if encoded and content_of(encoded) == content else None
 
     def _may_stay_unread(self, path: str, stamp: Stamp) -> bool:
         is_plain = not codec_of(path) and not self._options.complete_lines
-        is_large = stamp.size > 4 * self._options.chunk_size
-        return is_plain and is_large and stamp.settled() and path not in self._doubted
+        is_long = stamp.size > 4 * self._options.chunk_size
+        return is_plain and is_long and stamp.settled() and path not in self._doubted
 
-    def _is_unchanged(self, known: _Record, stamp: Stamp) -> bool:
+    def _is_unchanged(self, known: Record, stamp: Stamp) -> bool:
         trusted = known.settled and (self._options.append_only or not known.vouched)
         return trusted and known.stamp == stamp
 
-    def _scan_plain(
-        self, file: IO[bytes], stamp: Stamp, known: _Record | None, threads: int
-    ) -> tuple[bytes, bool]:
-        def scan(earlier: bytes) -> bytes:
-            self._count(stamp.size)
-            return _core.scan_plain(file, stamp.size, self._options.chunk_size, earlier, threads)
 
-        if known and self._options.append_only and known.stamp.inode == stamp.inode:
-            size, chunk_size = stamp.size, self._options.chunk_size
-            if appended := _core.scan_appended(file, size, chunk_size, known.chunks, threads):
-                self._count(appended[1])
-                return appended[0], True
-        chunks = scan(known.chunks if known else b"")
-        # A file written to during the scan may only have grown. If not, the chunks could be a mix
-        # of two versions, and a second reading differs.
-        if Stamp.of(file.fileno()).ctime != stamp.ctime and scan(chunks) != chunks:
-            raise _core.ChangedError
-        return chunks, False
-
-    def _unpack(
-        self,
-        path: str,
-        raw: bytes,
-        opener: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
-        copy: str,
-        own: list[_Entry],
-    ) -> bytes:
-        """The chunks of a compressed file. They are kept under the `raw` chunks of its own bytes,
-        which outlast the renames of log rotation."""
-        codec, size = codec_of(path) or "", self._options.chunk_size
-        key = self._key(codec.encode(), raw)
-        chunks = None if self._options.refresh else self._cache.index.get(key)
-        if chunks is None:
-            try:
-                with opener() as file:
-                    chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
-            except _core.InvalidError as error:
-                problem = f"the input {path} is cut short, or is not valid {codec}: {error}"
-                raise RefoldError(problem) from None
-            self._keep_if_whole(copy, chunks)
-        own.append((key, chunks, []))
-        return chunks
-
-    def _keep_if_whole(self, copy: str, chunks: bytes) -> None:
-        tree = _core.Tree.of_lines(chunks, False)
-        _, _, (_, size), _, _ = tree.node(tree.root)
-        if os.path.getsize(copy) < size:
-            os.unlink(copy)
-        else:
-            with self._lock:
-                self._room -= size
-
-    def _count(self, size: int) -> None:
-        with self._lock:
-            self.scanned_bytes += size
+def _list_key(key: bytes) -> bytes:
+    return _core.digest(b"list", key)
 
 
-def _open_fetched(path: str, remote: Remote, size: int) -> IO[bytes]:
-    if not os.path.exists(path):
-        fetch_to(path, remote, size)
-    return open(path, "rb", buffering=0)
+def _as_seen_here(record: Record, found: Found, worker: str) -> Record:
+    """The worker must have read this client's file, which may have changed since it was listed."""
+    if record.stamp.is_of_same_file(found.stamp):
+        return record._replace(stamp=found.stamp)
+    # On NFS only an open file's stamp is sure to be fresh.
+    with open_input(found.path) as file:
+        if Stamp.of(file.fileno()) == found.stamp:
+            raise not_shared(found.path, worker)
+    return record._replace(stamp=found.stamp, settled=False)

@@ -7,13 +7,15 @@ import functools
 import itertools
 import os
 import struct
+import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
-from refold import _core
-from refold.cache.store import Cache
+from refold import _core, travel
 from refold.errors import InputChangedError, RefoldError
+from refold.inputs.chunks import WIDTH, Chunks, Outline
 from refold.inputs.place import unreadable
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2"}
@@ -36,11 +38,6 @@ def disguise_of(head: bytes) -> str | None:
     return "compressed" if head.startswith((b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd")) else None
 
 
-def content_of(chunks: bytes) -> str:
-    """A short name for one version of a file."""
-    return _core.digest(chunks)[:8].hex()
-
-
 class Source:
     """One input file as the scan saw it.
 
@@ -48,13 +45,16 @@ class Source:
     the scan left one, and removed when the last task that holds the file is done.
     """
 
+    # On a worker it has only some chunks. These are the number and the offset of the first.
+    _base = 0, 0
+
     def __init__(
-        self, path: str, head: bytes, chunks: bytes, complete_lines: bool, copy: str
+        self, path: str, head: bytes, chunks: Chunks, complete_lines: bool, copy: str
     ) -> None:
         self.path = path
-        self.content = content_of(chunks)
+        self.content = chunks.content
         self._complete_lines = complete_lines
-        self.regroup(chunks)
+        self._scanned, self.outline = chunks, chunks.outline
         self._codec = codec_of(path)
         # What the file seems to be, if that is not the text that its name promises.
         self.disguise = None if self._codec else disguise_of(head)
@@ -62,34 +62,74 @@ class Source:
         self._needs_copy = bool(self._codec)
         self._holders = 0
         self._lock = threading.Lock()
+        if self.waiting:
+            self.regroup(self.chunks)
 
-    def regroup(self, chunks: bytes) -> None:
-        """Build the tree over the file's chunks, whose tails say where records end."""
-        self.chunks = chunks
-        self.tree = _core.Tree.of_lines(chunks, self._complete_lines)
-        self.digest, _, (_, self.size), _, _ = self.tree.node(self.tree.root)
-        # Whether a last line without a line end is left out.
-        self.waiting = self._complete_lines and any(chunks[-4:])
+    @functools.cached_property
+    def chunks(self) -> bytes:
+        if (chunks := self._scanned.load()) is None:
+            raise InputChangedError(self.path)
+        return chunks
 
-    def mark_records(self, layout: object, quoting: object, cache: Cache, refresh: bool) -> None:
-        """Let CSV records take the place of lines. `quoting` is what their ends depend on."""
-        if len(self.chunks) > _core.ENCODED_CHUNK_SIZE or self._complete_lines:
-            key = _core.digest(b"records", ascii((self.path, quoting)).encode())
-            earlier = b"" if refresh else cache.index.get(key) or b""
-            with self._changes(), contextlib.ExitStack() as opened:
+    @functools.cached_property
+    def tree(self) -> _core.Tree:
+        return _core.Tree.of_lines(self.chunks, self._complete_lines)
 
-                def open_next(first: int, end: int) -> IO[bytes]:
-                    opened.close()
-                    return opened.enter_context(self.open_chunks(first, end))
+    @property
+    def size(self) -> int:
+        return self.outline.size
 
-                chunks, memo = _core.mark_records(open_next, self.chunks, layout, earlier)
-            if memo != earlier:
-                cache.index.put(key, memo)
-            cache.kept.add(key)
-            self.regroup(chunks)
+    @property
+    def waiting(self) -> bool:
+        """Whether a last line without a line end is left out."""
+        return self._complete_lines and self.outline.is_open
 
     def ends_in_mid_line(self) -> bool:
-        return any(self.chunks[-4:]) and not self._complete_lines
+        return self.outline.is_open and not self._complete_lines
+
+    def regroup(self, chunks: bytes) -> None:
+        """Take the same chunks with other tails, which say where records end."""
+        self.chunks, self.tree = chunks, _core.Tree.of_lines(chunks, self._complete_lines)
+        self.outline = Outline.of(self.tree, chunks)
+
+    def chunks_between(self, first: int, end: int) -> bytes:
+        return self.chunks[(first - self._base[0]) * WIDTH : (end - self._base[0]) * WIDTH]
+
+    def whole(self) -> "Piece":
+        return _Whole(self, b"", 0, self.size, 0, len(self.chunks) // WIDTH)
+
+    def may_part_records(self) -> bool:
+        return self.outline.end_chunk > 1 or self._complete_lines
+
+    @property
+    def home(self) -> bytes | None:
+        """Each worker that reads any of a compressed file must decompress it all."""
+        return os.fsencode(self.path) if self._codec else None
+
+    def on_worker(self) -> travel.Recipe:
+        """It has no chunks there. A piece brings its own."""
+        here = {"_scanned", "chunks", "tree", "_starts", "_copy", "_lock", "_remote", "_spans"}
+        return travel.only(self, *vars(self).keys() - here)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock(), _holders=1)
+        self._copy = travel.here().path_for((self.path, self.content))
+
+    def recipe_for(self, piece: "Piece") -> travel.Recipe:
+        return _arrived, (self, piece.chunks(), piece[1:])
+
+    def with_chunks(self, first: int, offset: int, chunks: bytes) -> Self:
+        """On a worker, for one piece."""
+        (own := object.__new__(type(self))).__dict__ = vars(self) | {"chunks": chunks}
+        own._base = first, offset
+        return own
+
+    def prefetch(self, first: int, end: int) -> None:
+        """These chunks are about to be read."""
+        if not self._needs_copy and hasattr(os, "posix_fadvise"):
+            start, stop = self._span(first, end)
+            with self.open() as file:
+                os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_WILLNEED)
 
     def keep_copy(self) -> None:
         """If the scan left a copy, let it serve every job of this run."""
@@ -107,7 +147,7 @@ class Source:
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The uncompressed content, for the core's functions that check it against its chunks."""
-        with self._changes(), open_input(self.location()) as file:
+        with self.changes(), open_input(self.location()) as file:
             yield file
 
     def open_chunks(self, first: int, end: int) -> contextlib.AbstractContextManager[IO[bytes]]:
@@ -115,10 +155,22 @@ class Source:
         return self.open()
 
     def open_top(self, size: int) -> contextlib.AbstractContextManager[IO[bytes]]:
-        return self.open_chunks(0, self._chunks_up_to(size))
+        """As `open`, but only the first `size` bytes are sure to be there."""
+        if not self._codec or size >= self.size or os.path.exists(self._copy):
+            return self.open()
+        return self._decompressed_top(size)
 
     @contextlib.contextmanager
-    def _changes(self) -> Iterator[None]:
+    def _decompressed_top(self, size: int) -> Iterator[IO[bytes]]:
+        assert self._codec
+        with tempfile.NamedTemporaryFile(buffering=0, dir=os.path.dirname(self._copy)) as top:
+            with self.changes(), self._open_stored(size) as file:
+                _core.decompress(file, self._codec, size, top.name)
+            with self.changes():
+                yield top
+
+    @contextlib.contextmanager
+    def changes(self) -> Iterator[None]:
         try:
             yield
         except (_core.ChangedError, _core.InvalidError):
@@ -131,15 +183,21 @@ class Source:
         first = bisect.bisect_right(self._starts, offset) - 1
         end = self._chunks_up_to(offset + size)
         start, stop = self._starts[first], min(self._starts[end], self.size)
-        return Piece(self, b"", start, stop - start, first, end).read()[offset - start :]
+        piece = Piece(self, b"", start, stop - start, first, end)
+        with self.open_top(self._starts[end]) if not offset else piece.open() as file:
+            return _core.read_span(file, piece.span())[offset - start :]
 
     def span_of(self, piece: "Piece") -> tuple[int, int, bytes]:
         """Its offset, size and chunks, as the core's readers take them."""
         return piece.offset, piece.size, piece.chunks()
 
     def first_chunk(self) -> bytes:
-        size = min(int.from_bytes(self.chunks[32:36], "little"), self.size)
-        return Piece(self, b"", 0, size, 0, 1).read() if size else b""
+        if not (
+            size := min(length := int.from_bytes(self.outline.first[32:36], "little"), self.size)
+        ):
+            return b""
+        with self.open_top(length) as file:
+            return _core.read_span(file, (0, size, self.outline.first))
 
     def describe(self, offset: int, size: int) -> str:
         with self.open_top(offset + size) as file:
@@ -150,7 +208,10 @@ class Source:
     @functools.cached_property
     def _starts(self) -> list[int]:
         lengths = (length for (length,) in struct.iter_unpack("<32xI4x", self.chunks))
-        return [0, *itertools.accumulate(lengths)]
+        return [*itertools.accumulate(lengths, initial=self._base[1])]
+
+    def _span(self, first: int, end: int) -> tuple[int, int]:
+        return self._starts[first - self._base[0]], self._starts[end - self._base[0]]
 
     def _chunks_up_to(self, offset: int) -> int:
         return min(bisect.bisect_left(self._starts, offset), len(self._starts) - 1)
@@ -167,10 +228,11 @@ class Source:
 
     def _write_copy(self, path: str) -> None:
         assert self._codec
-        with self._open_stored() as file:
-            _core.decompress(file, self._codec, path)
+        with self._open_stored(sys.maxsize) as file:
+            _core.decompress(file, self._codec, sys.maxsize, path)
 
-    def _open_stored(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+    def _open_stored(self, size: int) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """Enough of a compressed file for the first `size` bytes of its content."""
         return open_input(self.path)
 
 
@@ -199,8 +261,14 @@ class Piece(NamedTuple):
     end_chunk: int
 
     def chunks(self) -> bytes:
-        width = _core.ENCODED_CHUNK_SIZE
-        return self.source.chunks[self.first_chunk * width : self.end_chunk * width]
+        return self.source.chunks_between(self.first_chunk, self.end_chunk)
+
+    @property
+    def weight(self) -> int:
+        return self.size
+
+    def on_worker(self) -> travel.Recipe:
+        return self.source.recipe_for(self)
 
     def ends_file(self) -> bool:
         return self.offset + self.size == self.source.size
@@ -220,6 +288,21 @@ class Piece(NamedTuple):
         if not self.size:
             return f"{self.source.path} (empty)"
         return self.source.describe(self.offset, self.size)
+
+
+class _Whole(Piece):
+    """Only some of it may be read, so it is not prefetched."""
+
+    def on_worker(self) -> travel.Recipe:
+        return _arrived, (self.source, self.chunks(), self[1:], False)
+
+
+def _arrived(source: Source, chunks: bytes, fields: Any, is_read: bool = True) -> Piece:
+    piece = Piece(source, *fields)
+    own = source.with_chunks(piece.first_chunk, piece.offset, chunks)
+    if is_read:
+        travel.here().ahead.append(lambda: own.prefetch(piece.first_chunk, piece.end_chunk))
+    return piece._replace(source=own)
 
 
 def count_lines(file: IO[bytes], size: int) -> int:

@@ -9,17 +9,18 @@ names therefore mean that any job gives equal results.
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from refold import _core
 from refold.inputs.source import Piece, Source
 
 
 class Split(list[Piece]):
-    """The pieces below the node that has this `name`."""
+    """The pieces below the node that has this `name`, and all else that its job's task needs."""
 
-    def __init__(self, pieces: Iterable[Piece], name: bytes) -> None:
+    def __init__(self, pieces: Iterable[Piece], name: bytes, detail: Any = None) -> None:
         super().__init__(pieces)
-        self.name = name
+        self.name, self.detail = name, detail
 
 
 class Node:
@@ -78,14 +79,16 @@ class Node:
 class Leaf(Node):
     """One task's input, which may also come from earlier results. Its `name` must cover it all."""
 
-    __slots__ = ("_pieces",)
+    __slots__ = ("_split",)
 
-    def __init__(self, name: bytes, size: int, pieces: Sequence[Piece]) -> None:
+    def __init__(
+        self, name: bytes, size: int, pieces: Sequence[Piece], detail: object = None
+    ) -> None:
         super().__init__(name, int.from_bytes(name[:8], "little"), size, None, tuple)
-        self._pieces = pieces
+        self._split = Split(pieces, name, detail)
 
     def pieces(self) -> Split:
-        return Split(self._pieces, self.name)
+        return self._split
 
 
 def node_over(children: Sequence[Node], is_group: bool = False) -> Node:
@@ -113,20 +116,24 @@ def _spanning(first: Node, last: Node, size: int) -> Piece | None:
 
 
 def file_tree(source: Source, context: bytes) -> Node:
-    return _file_node(source, context, source.tree.root)
+    """The file's chunks are loaded only if a walk goes below its root."""
+
+    def children() -> list[Node]:
+        return _file_nodes(source, context, source.tree.node(source.tree.root)[4])
+
+    root = source.outline
+    piece = Piece(source, context, 0, root.size, 0, root.end_chunk)
+    return Node(_core.digest(b"start", context, root.digest), root.mark, root.size, piece, children)
 
 
-def _file_node(source: Source, context: bytes, index: int) -> Node:
-    digest, mark, (start, end), chunks, children = source.tree.node(index)
-    name = _core.digest(b"rest" if start else b"start", context, digest)
-    piece = Piece(source, context, start, end - start, *chunks)
-    return Node(
-        name,
-        mark,
-        piece.size,
-        piece,
-        lambda: [_file_node(source, context, i) for i in range(*children)],
-    )
+def _file_nodes(source: Source, context: bytes, indexes: tuple[int, int]) -> list[Node]:
+    def node(index: int) -> Node:
+        digest, mark, (start, end), chunks, children = source.tree.node(index)
+        name = _core.digest(b"rest" if start else b"start", context, digest)
+        piece = Piece(source, context, start, end - start, *chunks)
+        return Node(name, mark, piece.size, piece, lambda: _file_nodes(source, context, children))
+
+    return [*map(node, range(*indexes))]
 
 
 def tree_over(leaves: Sequence[Node]) -> Node | None:

@@ -6,12 +6,13 @@ while the file is unchanged, and no longer.
 """
 
 import os
-from typing import IO
+from typing import IO, Any
 
 from refold import _core
 from refold.cache.scratch import memory_file
 from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError
+from refold.inputs.chunks import Chunks
 from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, open_input
 
@@ -29,7 +30,10 @@ class Unread(Source):
             for start in range(0, size, block)
         )
         with open_input(path) as file:
-            super().__init__(path, file.read(4), chunks, False, "")
+            super().__init__(path, file.read(4), Chunks.of(chunks), False, "")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_spans": {}})
 
     def first_chunk(self) -> bytes:
         with self.open() as file:
@@ -57,7 +61,7 @@ class Unread(Source):
 
     def _checked(self, file: IO[bytes], start: int, end: int) -> bytes:
         data = os.pread(file.fileno(), end - start, start)
-        if Stamp.of(file.fileno()) != self._stamp or len(data) < end - start:
+        if not Stamp.of(file.fileno()).is_of_same_file(self._stamp) or len(data) < end - start:
             raise InputChangedError(self.path)
         return data
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refold import _core
+from refold.cache.result import Result
 from refold.cache.scratch import Scratch
-from refold.cache.store import Result
 from refold.engine.job import EarlierMerge
 
 # Fewer runs than this wait for a wider merge above them. More have already failed to shrink twice.
@@ -30,6 +30,10 @@ class Run(NamedTuple):
 
     def result(self, **notes: object) -> Result:
         return Result.of(self.path, {"totals": (self.keys, self.size), **notes})
+
+
+def with_keys(results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if result.notes["totals"][0]]
 
 
 def merge(

@@ -60,8 +60,8 @@ pub fn scan_compressed(
     Ok(chunks)
 }
 
-pub fn decompress(file: &File, codec: Codec, copy: &mut impl Write) -> Result<()> {
-    let mut decoded = BufReader::with_capacity(256 << 10, codec.open(file)?);
+pub fn decompress(file: &File, codec: Codec, most: u64, copy: &mut impl Write) -> Result<()> {
+    let mut decoded = BufReader::with_capacity(256 << 10, codec.open(file)?.take(most));
     io::copy(&mut decoded, copy).map_err(blame_data)?;
     Ok(())
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold import text
-from refold.engine.attempts import Attempt
+from refold.engine.run import Run
 from refold.errors import RefoldError
 from refold.inputs.head import context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
@@ -19,8 +19,8 @@ class Input(NamedTuple):
     shares_splits: bool
 
 
-def input_of(sources: Sequence[Source], header: bool | int, attempt: Attempt) -> Input:
-    trees, headers = [], set()
+def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
+    heads = {}
     for source in sources:
         if source.size and (head := read_head(source, bool(header), above=max(0, header - 1))):
             if header is True and (above := title_lines(source)):
@@ -29,11 +29,12 @@ def input_of(sources: Sequence[Source], header: bool | int, attempt: Attempt) ->
                     f"above it.\nheader={above + 1} starts each split with all of them, which map "
                     "must then skip. header=1 takes the first line for the header."
                 )
-            head.mark_records(source, attempt.cache, attempt.options.refresh)
-            trees.append(file_tree(source, head.context))
-            headers.add(head.header)
+            heads[source] = head
         elif source.size and header > 1:
             raise RefoldError(f"{source.path} has no header in line {header}")
+    run.mark_records([one for source, head in heads.items() for one in head.markings(source)])
+    trees = [file_tree(source, head.context) for source, head in heads.items()]
+    headers = {head.header for head in heads.values()}
     # A last line without an end would run into the next file's first.
     is_joinable = len(headers) == 1 and not any(one.ends_in_mid_line() for one in sources)
     return Input(tree_over(trees), trees, is_joinable)

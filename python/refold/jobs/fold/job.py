@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.attempts import Attempt
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.functions.merger import Merger
@@ -55,5 +55,4 @@ class FoldJob:
         return Result.of(out, {})
 
     def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        out = self.merger.merge([result.path for result in results])
-        return Result.of(out, {}) if out else None
+        return self.merger.merge(results)

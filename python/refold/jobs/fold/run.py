@@ -13,7 +13,7 @@ from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.errors import UncopyableError
-from refold.executors.local import LocalExecutor
+from refold.executors.choice import executor_for
 from refold.functions import compare, failure, merger, values
 from refold.functions.fingerprint import changed_parts
 from refold.functions.merging import merged
@@ -84,25 +84,25 @@ class _Fold:
         )
 
     def _compute(self, files: Sequence[Found], attempt: Attempt) -> Any:
-        with contextlib.closing(LocalExecutor(attempt.options.jobs)) as executor:
+        with contextlib.closing(executor_for(attempt.options)) as executor:
             run = Run(self._name(), attempt, executor)
             sources = run.scan(files, self._sizes)
             self._sizes = {source.path: source.size for source in sources}
-            given = input_of(sources, self._request.header, attempt)
+            given = input_of(sources, self._request.header, run)
             if given.root and not self._obstacle:
                 try:
                     with contextlib.closing(Total(self._request.merge)) as total:
-                        self._in_workers(given, run, executor, total)
+                        self._in_workers(given, run, total)
                         return _finish(run, total.value)
                 except UncopyableError as error:
                     self._obstacle = str(error)
             paths = self._in_this_process(given, attempt)
             return _finish(run, functools.partial(merged, self._request.merge, paths))
 
-    def _in_workers(self, given: Input, run: Run, executor: LocalExecutor, total: Total) -> None:
+    def _in_workers(self, given: Input, run: Run, total: Total) -> None:
         attempt, (map, merge) = run.attempt, self._shipped
         workers = Workers(self._request.tracing, (attempt.cache.own_folder(),), attempt, True)
-        with workers.serving(executor):
+        with workers.serving(run.executor):
             job = FoldJob(map, merge, workers, attempt, given.shares_splits)
             if code := changed_parts(run.recall("parts"), self._parts):
                 job.identity.reasons = []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.functions.merging import Merging
 from refold.inputs.tree import Node
 

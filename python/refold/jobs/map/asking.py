@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from refold.jobs.map.backlog import Backlog
+from refold.jobs.map.batches import Batches
 from refold.jobs.map.command import Command
 from refold.jobs.map.conversation import Conversation
 from refold.jobs.map.keeping import Keeping, Pace
@@ -60,7 +61,7 @@ class Asking:
         self._backlog = Backlog(workers)
         self._moved = threading.Condition()
         self._processes: list[threading.Thread] = []
-        self._conversations: list[Conversation] = []
+        self._conversations: list[Conversation | Batches] = []
         self._failure: BaseException | None = None
         self._is_stopped = self._is_probing = False
         self._running = 0
@@ -211,10 +212,12 @@ class Asking:
                 self._processes.append(self._spawn(self._converse))
 
     def _converse(self) -> None:
-        is_suspect = True
+        is_suspect, has_header, batches = True, bool(self._has_header), None
+        if self._site.command.attempt.options.cluster is not None:
+            batches = Batches(self._site, self._backlog, has_header, self._probe_seconds)
         while first := self._backlog.take(1, None):
-            start, has_header = time.monotonic(), bool(self._has_header)
-            one = Conversation(self._site, self._backlog, has_header, self._patience, is_suspect)
+            start, given = time.monotonic(), (self._site, self._backlog, has_header)
+            one = batches or Conversation(*given, self._patience, is_suspect)
             with self._moved:
                 self._report.tasks_run += 1
                 self._conversations.append(one)

@@ -1,5 +1,6 @@
 """The user's command: its identity, how it is started, and what is said when it fails."""
 
+import functools
 import math
 import os
 import shlex
@@ -10,9 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
+from refold import travel
 from refold.engine.attempts import Attempt
 from refold.engine.output import write_all
 from refold.errors import RefoldError
+from refold.executors.base import Executor
+from refold.identity import environment
 from refold.identity.accesses import Access
 from refold.identity.command import Commands
 from refold.identity.process import NO_BYTECODE, Ended, Launcher, Started, ending, why_not_started
@@ -33,10 +37,9 @@ class Command:
         self.request, self.attempt = request, attempt
         self.commands = Commands(tracing, own, attempt)
         self.is_steady = True
-        self._environment = {**os.environ, **NO_BYTECODE}
-        if request.each_line:
-            self._environment["PYTHONUNBUFFERED"] = "1"
+        self._tracing = tracing
         self._launcher: Launcher | None = None
+        self._executor: Executor | None = None
         name, *arguments = request.command
         attempt.report.watched.add_file(name)
         program = name if os.sep in name else shutil.which(name)
@@ -50,12 +53,23 @@ class Command:
             self.identity.claim()
         self._program = program
 
-    def prepare(self) -> None:
-        self._launcher = Launcher(self.commands.traced)
+    def on_worker(self) -> travel.Recipe:
+        names = "request", "attempt", "identity", "_tracing", "_launcher", "_program"
+        return travel.only(self, *names, _executor=None)
+
+    @functools.cached_property
+    def _environment(self) -> dict[str, str]:
+        unbuffered = {"PYTHONUNBUFFERED": "1"} if self.request.each_line else {}
+        return environment.inherited(self._tracing) | NO_BYTECODE | unbuffered
+
+    def prepare(self, executor: Executor) -> None:
+        self._launcher, self._executor = Launcher(self.commands.traced), executor
 
     def kill(self) -> None:
         if self._launcher:
             self._launcher.close()
+        if self._executor and self._executor is not self._executor.here:
+            self._executor.close()
 
     @contextmanager
     def started(
@@ -96,7 +110,11 @@ class Command:
     def run(
         self, given: bytes, is_silent: bool = False, most_lines: float = math.inf
     ) -> Ended[bytes]:
-        """It is killed if it writes more than `most_lines`."""
+        """Where the tasks run. It is killed if it writes more than `most_lines`."""
+        task = functools.partial(self._run, given, is_silent, most_lines)
+        return self._executor.call(task) if self._executor else task()
+
+    def _run(self, given: bytes, is_silent: bool, most_lines: float) -> Ended[bytes]:
 
         def feed(pipe: IO[bytes]) -> None:
             write_all(pipe, given)
@@ -112,7 +130,8 @@ class Command:
             return b"".join(blocks)
 
         with self.started(is_silent) as started:
-            return started.run(feed, collect)
+            ended = started.run(feed, collect)
+        return ended._replace(accesses=() if is_silent else self.identity.testify(ended.accesses))
 
     def has_failed(self, status: int) -> bool:
         return status != 0 and status not in self.request.allowed_exits

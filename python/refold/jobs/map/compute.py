@@ -11,7 +11,7 @@ from refold.engine.output import Sink
 from refold.engine.report import Seen
 from refold.engine.run import Run
 from refold.errors import TooManyNewError
-from refold.executors.local import LocalExecutor
+from refold.executors.choice import executor_for
 from refold.inputs.pipes import Pipe
 from refold.inputs.place import Found
 from refold.inputs.source import Source, disguise_of
@@ -37,7 +37,7 @@ class Computation:
     def __init__(self, command: Command, name: bytes) -> None:
         self._command, self._attempt = command, command.attempt
         self._closing = contextlib.ExitStack()
-        self._executor = LocalExecutor(self._attempt.options.jobs)
+        self._executor = executor_for(self._attempt.options)
         self.run = Run(name, self._attempt, self._executor)
 
     def open(self, given: Sequence[Found | Pipe], sizes: Mapping[str, int] | None = None) -> None:
@@ -46,7 +46,7 @@ class Computation:
         self._sources: list[Source] = self.run.scan(files, sizes or {})
         sources = iter(self._sources)
         inputs: list[Input] = [one if isinstance(one, Pipe) else next(sources) for one in given]
-        self._command.prepare()
+        self._command.prepare(self._executor)
         kind = EachLine if self._command.request.each_line else Splits
         self._mode: Mode = kind(self._command, inputs, self.run)
         self._closing.callback(self._mode.close)

@@ -93,7 +93,7 @@ class EachLine:
                 seen, was_over = self._glance()
                 with block.errors():
                     output, end, count, lacking, waits = self._index.render(
-                        block.head.shape, block.from_(start), self._workers
+                        block.head.shape, block.from_(start), self._run.executor.here.workers
                     )
                 self._note(block, count, lacking)
                 if output:

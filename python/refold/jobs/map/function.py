@@ -1,10 +1,12 @@
 """The Python function of `refold.map`: its identity, and where it is called.
 
 Without a key it runs in traced workers. Under a key its identity does not matter, so it runs in
-this process, where it can use the clients and models that the caller has loaded.
+this process, where it can use the clients and models that the caller has loaded, unless
+there is a cluster.
 """
 
 import contextvars
+import functools
 import os
 import pickle
 import reprlib
@@ -13,10 +15,12 @@ from typing import Any, NamedTuple
 
 from refold.cache.answers import Pending
 from refold.engine.attempts import Attempt
+from refold.executors.base import Executor
 from refold.functions import failure, values
 from refold.functions.shipment import Member
 from refold.functions.workers import Workers
 from refold.identity.accesses import Access
+from refold.identity.traced import TracedIdentity
 from refold.jobs.map import task
 from refold.jobs.map.keeping import Keeping
 from refold.jobs.map.request import Request
@@ -51,11 +55,14 @@ class Function:
         if not request.key:
             self.identity.claim()
         self._function, self._workers = function, workers
-        self._shipment = None if request.key or attempt.unstable else shipment
+        stays = request.key and attempt.options.cluster is None
+        self._shipment = None if stays or attempt.unstable else shipment
         self._callers = *CALLERS.get(), request.key
         self.is_here = not self._shipment
 
-    def answer(self, batch: Batch, keeping: Keeping, pending: Pending | None) -> list[Any]:
+    def answer(
+        self, batch: Batch, keeping: Keeping, pending: Pending | None, executor: Executor
+    ) -> list[Any]:
         if not self._shipment:
             before = CALLERS.set(self._callers)
             try:
@@ -63,22 +70,31 @@ class Function:
                     return task.answers_to(self._function, batch.items)
             finally:
                 CALLERS.reset(before)
-        listener = _Listener(self.identity.digest, keeping, pending)
         with failure.blaming(batch.subject):
-            arguments = self._shipment, values.dumps(batch.items)
-        answers = self._workers.call(listener, batch.subject, task.answer_batch, *arguments)
+            given = self._workers, self.identity, batch.subject(), self._shipment
+            call = functools.partial(_answer, *given, values.dumps(batch.items))
+        answers, seen = executor.call(call)
+        if pending:
+            keeping.note(seen, pending, is_final=True)
         with failure.blaming(batch.subject):
             return list(pickle.loads(answers))
 
 
-class _Listener(NamedTuple):
-    digest: bytes
-    keeping: Keeping
-    pending: Pending | None
+def _answer(
+    workers: Workers, identity: TracedIdentity, subject: str, function: Member, batch: bytes
+) -> tuple[bytes, Sequence[Access] | None]:
+    listener = _Listener(identity.digest)
+    answers = workers.call(listener, lambda: subject, task.answer_batch, function, batch)
+    return answers, identity.testify(listener.seen)
+
+
+class _Listener:
+    def __init__(self, digest: bytes) -> None:
+        self.digest = digest
+        self.seen: Sequence[Access] | None = None
 
     def note(self, seen: Sequence[Access] | None) -> None:
-        if self.pending:
-            self.keeping.note(seen, self.pending, is_final=True)
+        self.seen = seen
 
     def note_failure(self, seen: Sequence[Access] | None) -> None:
         pass

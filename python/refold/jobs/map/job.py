@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import IO
 
 from refold import _core, text
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.engine.output import write_all
 from refold.errors import RefoldError

@@ -7,7 +7,7 @@ each first line unseen would lose a record then.
 from collections.abc import Sequence
 
 from refold import text
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.run import Run
 from refold.errors import RefoldError
 from refold.inputs.head import Head

@@ -14,8 +14,10 @@ from refold.cache.answers import Pending
 from refold.engine import check
 from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.report import Report
-from refold.engine.run import Run
+from refold.engine.run import Run, each
 from refold.errors import RefoldError, TooManyNewError, UncopyableError, UsageError
+from refold.executors.base import Executor
+from refold.executors.choice import executor_for
 from refold.executors.local import LocalExecutor
 from refold.functions import compare, failure, origin
 from refold.functions.fingerprint import changed_parts, sketch
@@ -56,10 +58,12 @@ def run_over_items(call: Call, options: Options, report: Report) -> list[Any] | 
         key, shipment = call.request.key, None
         try:
             # A key that is in use adopts nothing, and hashing a loaded model takes time.
-            if not (key and os.path.exists(Keyed(key, COMMAND).folder)):
+            if options.cluster or not (key and os.path.exists(Keyed(key, COMMAND).folder)):
                 [shipment] = ship_together({"the function": call.function}, own)
             return _attempt(call, questions, shipment, attempt)
         except UncopyableError as error:
+            if options.cluster is not None:
+                report.warn(f"{error}, so it runs in this process and not on the cluster")
             unstable = attempt.unstable if key else str(error)
             return _attempt(call, questions, None, attempt._replace(unstable=unstable))
 
@@ -73,7 +77,8 @@ def _attempt(
     request, named = call.request, getattr(call.function, "__qualname__", "")
     workers = Workers(call.tracing, (attempt.cache.own_folder(), keys_folder()), attempt, True)
     function = Function(call.function, shipment, request, workers, attempt)
-    executor = LocalExecutor(attempt.options.jobs or (1 if function.is_here else None))
+    options = attempt.options
+    executor = LocalExecutor(options.jobs or 1) if function.is_here else executor_for(options)
     run = Run(
         digest(b"items", ascii((os.getcwd(), named, request.key)).encode()), attempt, executor
     )
@@ -83,8 +88,10 @@ def _attempt(
         run.remember("parts", shipment.fingerprint.parts)
     keeping = (UnderKey if request.key else Keeping)(function, b"", run)
     with contextlib.closing(keeping.answers):
-        asking = _Asking(call, questions, function, keeping, run)
-        with asking.keeping_open(), workers.serving(executor):
+        # Each waits for one batch at a time.
+        callers = LocalExecutor(run.workers) if run.is_on_cluster else executor
+        asking = _Asking(call, questions, function, keeping, run, callers)
+        with asking.keeping_open(), contextlib.closing(callers), workers.serving(executor):
             answers = asking.answers()
     if answers is not None:
         run.commit()
@@ -93,8 +100,15 @@ def _attempt(
 
 class _Asking:
     def __init__(
-        self, call: Call, questions: Sequence[bytes], function: Function, keeping: Keeping, run: Run
+        self,
+        call: Call,
+        questions: Sequence[bytes],
+        function: Function,
+        keeping: Keeping,
+        run: Run,
+        callers: Executor,
     ) -> None:
+        self._callers = callers
         self._call, self._questions = call, questions
         self._function, self._keeping, self._run = function, keeping, run
         self._options, self._report = run.attempt.options, run.attempt.report
@@ -185,13 +199,13 @@ class _Asking:
             for task in tasks:
                 task()
         else:
-            self._run.each(tasks)
+            each(tasks, self._callers)
 
     def _answer(self, questions: Sequence[bytes], pending: Pending | None) -> list[Any]:
         given = [self._call.items[self._first[question]] for question in questions]
         start = time.perf_counter()
         answers = self._function.answer(
-            Batch(self._first[questions[0]], given), self._keeping, pending
+            Batch(self._first[questions[0]], given), self._keeping, pending, self._run.executor
         )
         with self._lock:
             lines, seconds = self._pace

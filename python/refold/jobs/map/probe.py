@@ -12,7 +12,7 @@ from refold.errors import RefoldError
 from refold.jobs.map.pairing import Pairing, Question, header_question
 from refold.jobs.map.site import ONE_FOR_ONE, Site
 
-_MOST_SURPLUS = 10_000
+MOST_SURPLUS = 10_000
 
 
 def probe(site: Site, question: Question | None) -> bool:
@@ -20,7 +20,7 @@ def probe(site: Site, question: Question | None) -> bool:
     asked = [question] if question else []
     site.on_sent(asked)
     given = site.header + b"".join(question.text + b"\n" for question in asked)
-    most = given.count(b"\n") + _MOST_SURPLUS
+    most = given.count(b"\n") + MOST_SURPLUS
     status, output, seen = site.command.run(given, most_lines=most)
     if site.command.has_failed(status) and output.count(b"\n") <= most:
         subject = question.describe() if question else "the header"

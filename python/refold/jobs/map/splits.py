@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from refold import _core
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.output import Sink
 from refold.engine.plan import Arrived
 from refold.engine.run import Run
@@ -123,7 +123,7 @@ class Splits:
                 pipe.wait(sys.maxsize)
             pipe.wait(seen + _WINDOW, _WINDOW_SECONDS)
             is_first, seen = not seen, pipe.size
-            threads = self._run.workers
+            threads = self._run.executor.here.workers
             source, has_ended = pipe.source(options.chunk_size, options.complete_lines, threads)
             arrived = None if is_first and has_ended else Arrived(self._done, has_ended)
             yield from self._tree([source], arrived, pipe)
@@ -131,14 +131,14 @@ class Splits:
     def _tree(
         self, sources: Sequence[Source], arrived: Arrived | None, pipe: Pipe | None = None
     ) -> Iterator[tuple[Node, MapJob, Arrived | None]]:
-        trees, headers = [], set()
-        for source in sources:
-            if source.size and (head := self._command.request.head_of(pipe or source)):
-                head.mark_records(source, self._run.attempt.cache, self._options.refresh)
-                self._sources[source.path] = source
-                trees.append(file_tree(source, head.context))
-                headers.add(head.header)
-                if self._header:
-                    self._header.expect(head, source.path)
+        found = ((one, self._command.request.head_of(pipe or one)) for one in sources if one.size)
+        heads = {source: head for source, head in found if head}
+        self._run.mark_records([m for source, head in heads.items() for m in head.markings(source)])
+        for source, head in heads.items():
+            self._sources[source.path] = source
+            if self._header:
+                self._header.expect(head, source.path)
+        trees = [file_tree(source, head.context) for source, head in heads.items()]
+        headers = {head.header for head in heads.values()}
         if (root := tree_over(trees)) and root.size:
             yield root, MapJob(self._command, shares_splits=len(headers) == 1), arrived

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.engine.output import Sink as FileSink
 from refold.engine.parts import Output
 from refold.functions import failure, merger
@@ -25,7 +25,7 @@ def count_partitions(dataset: Dataset, session: Session) -> int:
 
 def stored(dataset: Dataset, session: Session) -> list[flows.Stored]:
     results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_records))
-    return [flows.Stored(result.path) for result in results]
+    return [*map(flows.Stored, paths_of(results))]
 
 
 def collect(dataset: Dataset, session: Session) -> list[Any]:
@@ -42,7 +42,7 @@ def take(count: int, dataset: Dataset, session: Session) -> list[Any]:
     parts, records, at_once = iter(flat(session.resolve(dataset))), list[Any](), 1
     while len(records) < count and (some := list(itertools.islice(parts, at_once))):
         results = session.stage(some, Sink(sinks.to_records))
-        records += _records([flows.Stored(result.path) for result in results])
+        records += _records([*map(flows.Stored, paths_of(results))])
         at_once *= _GROWTH
     return records[:count]
 
@@ -52,7 +52,7 @@ def reduce(function: Callable[[Any, Any], Any], dataset: Dataset, session: Sessi
     merge = functools.partial(steps.either, function)
     results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_list), shipped(merge))
     with failure.blaming(lambda: merger.SUBJECT):
-        return list(merged(merge, [result.path for result in results])) if results else []
+        return list(merged(merge, paths_of(results))) if results else []
 
 
 def foreach(dataset: Dataset, session: Session) -> None:
@@ -62,7 +62,10 @@ def foreach(dataset: Dataset, session: Session) -> None:
 def lines(ending: str, dataset: Dataset, session: Session) -> list[list[Result]]:
     """Each partition's text, in pieces."""
     partitions = session.resolve(dataset)
-    return shaped_like(partitions, session.stage(flat(partitions), Sink(sinks.to_lines, (ending,))))
+    results = session.stage(flat(partitions), Sink(sinks.to_lines, (ending,)))
+    # While the action can still start again.
+    paths_of(results)
+    return shaped_like(partitions, results)
 
 
 def write(partitions: Sequence[Sequence[Result]], ending: str, output: Output) -> None:

@@ -14,6 +14,7 @@ from refold.engine.report import Report
 from refold.errors import RefoldError
 from refold.executors.local import available_cores
 from refold.jobs.spark import datasets, files, pyspark
+from refold.jobs.spark.added import search_entry
 from refold.jobs.spark.base import partition_count
 from refold.jobs.spark.conf import EXECUTOR_VARIABLE, SparkConf
 from refold.jobs.spark.driver import Driver
@@ -51,6 +52,8 @@ class SparkContext:
         *,
         repo: Path | None = None,
         snapshot: str | None = None,
+        cluster: object = None,
+        deadline: float | str | None = None,
         cache_dir: Path | None = None,
         jobs: int | None = None,
         append_only: bool = False,
@@ -83,7 +86,9 @@ class SparkContext:
         self._is_stopped = False
         if not SparkContext._given:
             flags = append_only, complete_lines, check, refresh, False
-            options = keywords.options(cache_dir, jobs, flags, split_size, repo, snapshot)
+            options = keywords.options(
+                cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+            )
             tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
             report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")
@@ -179,8 +184,7 @@ class SparkContext:
 
     def addPyFile(self, path: Path) -> None:
         self.addFile(path)
-        local = os.path.abspath(files.local_path(path))
-        if (entry := os.path.dirname(local) if local.endswith(".py") else local) not in sys.path:
+        if (entry := search_entry(os.path.abspath(files.local_path(path)))) not in sys.path:
             sys.path.insert(1, entry)
 
     def getConf(self) -> SparkConf:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
+from refold.cache.result import paths_of
 from refold.errors import RefoldError
 from refold.functions import values
 from refold.jobs.spark.parts import (
@@ -155,11 +156,11 @@ class Numbered(Dataset):
         given, parts, start = parents[0], [], 0
         results = session.stage(flat(given), Sink(sinks.to_count), counts=False)
         step = len(given) if self._interleaves else 1
-        for at, row in enumerate(shaped_like(given, results)):
+        for at, row in enumerate(shaped_like(given, paths_of(results))):
             start = at if self._interleaves else start
-            for part, result in zip(given[at], row, strict=True):
+            for part, path in zip(given[at], row, strict=True):
                 parts.append(derived(flows.Numbered(part.flow, start, step), [part], start, step))
-                start += step * values.load(result.path)
+                start += step * values.load(path)
         return shaped_like(given, parts)
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine import check
 from refold.engine.output import Sink
 from refold.engine.parts import Output

@@ -6,12 +6,11 @@ records computed side by side and mostly reused.
 Invariant: a part's name covers its input's content, its programs, and any position that they see.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.functions.shipment import Shipment, ship
 from refold.inputs.source import Piece
 from refold.jobs.spark.worker import flows
@@ -73,7 +72,7 @@ def sliced(part: Part, count: int) -> list[Part]:
 def stored(result: Result) -> Part:
     """It is named by its content, so a result that comes out as before stops a change."""
     name = digest(b"stored", result.digest)
-    return Part(name, os.path.getsize(result.path), flows.Stored(result.path))
+    return Part(name, result.size, flows.Stored(result))
 
 
 def flat(partitions: Partitions) -> list[Part]:

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import functools
 import pickle
 import sqlite3
 import threading
@@ -12,13 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.attempts import Attempt, Attempts
 from refold.engine.changes import Changes
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.errors import RefoldError
-from refold.executors.local import LocalExecutor
+from refold.executors.choice import executor_for
 from refold.functions import failure
 from refold.functions.fingerprint import changed_parts
 from refold.functions.shipment import Shipment
@@ -27,10 +26,13 @@ from refold.identity.traced import TracedIdentity
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.inputs.source import Source
+from refold.jobs.spark import pyspark
+from refold.jobs.spark.added import AddedFiles
 from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
-from refold.jobs.spark.stage import Stage, run_task
+from refold.jobs.spark.stage import Runner, Stage
 from refold.jobs.spark.worker import sinks
 from refold.options import Options, Tracing
+from refold.travel import Shared
 
 if TYPE_CHECKING:
     from refold.jobs.spark.datasets import Dataset
@@ -59,7 +61,7 @@ class Session:
         self.options, self.tracing, self.report = options, tracing, report
         self._name = name
         self._attempts = Attempts(options, report, places)
-        self._executor = LocalExecutor(options.jobs)
+        self._executor = executor_for(options)
         self._lock = threading.RLock()
         self._run: Run | None = None
         self._workers: Workers | None = None
@@ -71,6 +73,8 @@ class Session:
         self._kept: weakref.WeakKeyDictionary[Dataset, Partitions] = weakref.WeakKeyDictionary()
         self._keeping: dict[Dataset, Partitions] = {}
         self._added: list[str] = []
+        # Those that a cluster has lost, whose tasks have added to the accumulators already.
+        self._counted: weakref.WeakSet[Dataset] = weakref.WeakSet()
         self._next_keep = 0.0
 
     @property
@@ -128,6 +132,9 @@ class Session:
             self._dismiss_workers()
             self._kept.clear()
             self._scans.clear()
+        if attempt.losses:
+            self._counted.update(self._kept)
+            self._kept.clear()
         if self._workers and (
             self._workers.surroundings != surroundings() or self._run.attempt.unstable
         ):
@@ -144,7 +151,7 @@ class Session:
     def _hired(self) -> Workers:
         attempt = self.run.attempt
         own = (attempt.cache.own_folder(),)
-        self._workers = self._workers or Workers(self.tracing, own, attempt, copies_modules=False)
+        self._workers = self._workers or Workers(self.tracing, own, attempt, False, AddedFiles())
         return self._workers
 
     def sources(self, patterns: Sequence[str]) -> list[Source]:
@@ -178,7 +185,10 @@ class Session:
                 pending += reversed(missing)
                 continue
             elif last not in known:
+                added = len(self._added)
                 known[last] = last.resolve(self, *(known[parent] for parent in last.parents))
+                if last in self._counted:
+                    del self._added[added:]
                 if last.is_kept:
                     self._keeping[last] = known[last]
             pending.pop()
@@ -239,9 +249,12 @@ class Session:
         if self.options.dry_run:
             report.foresee(len(parts), sum(sizes), None)
             raise WouldCompute
-        tasks = [functools.partial(run_task, part, sink, "", workers, None) for part in parts]
+        runner = Shared(Runner(sink, workers, None, pyspark.is_standing_in()))
+        tasks = [runner.task("run", part, "") for part in parts]
         try:
-            self._added += [notes["added"] for notes in self.run.each(tasks) if notes]
+            self._added += [
+                notes["added"] for notes in self.run.each(tasks, repeatable=False) if notes
+            ]
         except (RefoldError, OSError, sqlite3.Error) as error:
             if isinstance(error, failure.FunctionError):
                 raise

@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.functions import failure, values
 from refold.functions.shipment import Shipment
 from refold.jobs.spark.datasets import Dataset, Piped, Step
 from refold.jobs.spark.parts import Part, Partitions, Sink, flat, shipments_in, shipped
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, keys, sinks, steps
-from refold.jobs.spark.worker.buckets import DIGEST_SIZE, Table
+from refold.jobs.spark.worker.buckets import DIGEST_SIZE, Table, table_size
 from refold.jobs.spark.worker.gather import Room
 from refold.jobs.spark.worker.keys import BUCKETS
 
@@ -52,7 +52,7 @@ class _Shuffled(Dataset):
     ) -> Partitions:
         sink = Sink(sinks.to_buckets, (route, total))
         written = _Written([session.stage(flat(side), sink) for side in sides], total)
-        split_size, folder = session.options.split_size, session.run.attempt.cache.scratch.path
+        split_size, folder = session.options.split_size, session.run.attempt.cache.scratch
         room = Room(min(_ROOM, split_size * _ROOM_IN_SPLITS) if split_size else _ROOM, folder)
         count, limit = self.fixed or _FIRST_RANGES, min(_RANGE_LIMIT, split_size or _RANGE_LIMIT)
         partitions = [
@@ -102,7 +102,7 @@ class Ordered(_Shuffled):
         sampled = flat(self._sample.resolve(session, *parents))
         results = session.stage(sampled, Sink(sinks.to_list), counts=False)
         with failure.blaming(lambda: "as the keys were sorted"):
-            least = dict(pair for result in results for pair in values.load(result.path))
+            least = dict(pair for path in paths_of(results) for pair in values.load(path))
             bounds = sorted(least[value] for value in sorted(least)[: BUCKETS - 1])
         route = functools.partial(keys.by_order, self._function, bounds, self._ascending)
         return self._exchange(session, parents, shipped(route, "the sort's bounds"), BUCKETS)
@@ -113,7 +113,7 @@ class _Written:
 
     def __init__(self, sides: Sequence[Sequence[Result]], total: int) -> None:
         self._total = total
-        self._sides = [[(one.path, _table(one.path, total)) for one in side] for side in sides]
+        self._sides = [[*zip(side, _tables(side, total), strict=True)] for side in sides]
         self._offsets = [0] * (total + 1)
         for _, table in itertools.chain(*self._sides):
             self._offsets = list(map(operator.add, self._offsets, table.offsets))
@@ -134,7 +134,13 @@ class _Written:
         within = slice(start * DIGEST_SIZE, end * DIGEST_SIZE)
         contents = [b"".join([table.digests[within] for _, table in side]) for side in sides]
         own = ascii((gathering.flow.__name__, gathering.settings, end - start, room.size)).encode()
-        paths = [[path for path, _ in side] for side in sides]
+        paths = [
+            [
+                one.only((t.offsets[start], t.offsets[end]), (t.offsets[-1], one.size))
+                for one, t in side
+            ]
+            for side in sides
+        ]
         flow = gathering.flow(
             *gathering.settings, flows.Range(paths, self._total, start, end, room)
         )
@@ -142,6 +148,7 @@ class _Written:
         return Part(digest(own, *contents), size, flow, (), shipments_in(gathering.settings))
 
 
-def _table(path: str, total: int) -> Table:
-    with open(path, "rb", buffering=0) as file:
-        return Table.of(file, total)
+def _tables(results: Sequence[Result], total: int) -> Iterator[Table]:
+    for path in paths_of([one.only((one.size - table_size(total), one.size)) for one in results]):
+        with open(path, "rb", buffering=0) as file:
+            yield Table.of(file, total)

@@ -1,14 +1,14 @@
 """A stage as the engine's job: one task for each part, with one sink."""
 
 import functools
-import os
 import sys
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from refold import text
+from refold import text, travel
 from refold._core import digest
+from refold.cache.result import Result
 from refold.cache.scratch import Scratch
-from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.functions.merger import Merger
 from refold.functions.shipment import Shipment
@@ -44,11 +44,17 @@ class Stage:
         self.identity = identity
         self.merges, self.merge_identity = bool(merge), merge.name if merge else b""
         self._merger = merge and Merger(merge, identity, workers, scratch, lambda: len(parts))
-        self._sink, self._workers, self._scratch = sink, workers, scratch
+        self._runner = Runner(sink, workers, identity, pyspark.is_standing_in())
+        self._scratch = scratch
         named = ascii((sink.write.__name__, sink.settings)).encode()
-        leaves = [Leaf(digest(named, part.name), part.size, part.pieces) for part in parts]
-        self._parts = {leaf.name: part for leaf, part in zip(leaves, parts, strict=True)}
-        self.root = tree_over(leaves)
+        self.root = tree_over([Leaf(digest(named, p.name), p.size, p.pieces, p) for p in parts])
+
+    def on_worker(self) -> travel.Recipe:
+        return travel.only(self, "_merger", "_runner", "_scratch")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._runner.workers.retire_used()
 
     def choose(self, node: Node) -> Verdict:
         return Verdict.USE
@@ -60,26 +66,26 @@ class Stage:
         results = []
         for split in splits:
             out = self._scratch.new_path()
-            part = self._parts[split.name]
-            results.append(
-                Result.of(out, run_task(part, self._sink, out, self._workers, self.identity))
-            )
+            results.append(Result.of(out, self._runner.run(split.detail, out)))
         return results
 
     def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        paths = [result.path for result in results]
         # What a merge adds to an accumulator counts only in the driver.
-        if any(one.notes for one in results) or sum(map(os.path.getsize, paths)) < _WORTH_MERGING:
+        if any(one.notes for one in results) or sum(one.size for one in results) < _WORTH_MERGING:
             return None
-        out = self._merger and self._merger.merge(paths)
-        return Result.of(out, {}) if out else None
+        return self._merger.merge(results) if self._merger else None
 
 
-def run_task(
-    part: Part, sink: Sink, out: str, workers: Workers, identity: TracedIdentity | None
-) -> dict[str, str]:
-    arguments = part.flow, *sink, out, pyspark.is_standing_in()
-    return workers.call(identity, functools.partial(_subject, part), sinks.run, *arguments)
+class Runner(NamedTuple):
+    sink: Sink
+    workers: Workers
+    identity: TracedIdentity | None
+    as_pyspark: bool
+
+    def run(self, part: Part, out: str) -> dict[str, str]:
+        """Gives the notes of the result."""
+        subject, arguments = functools.partial(_subject, part), (part.flow, *self.sink, out)
+        return self.workers.call(self.identity, subject, sinks.run, *arguments, self.as_pyspark)
 
 
 def _subject(part: Part) -> str:

@@ -12,8 +12,8 @@ from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.output import own_paths
 from refold.engine.report import Report
 from refold.engine.run import Run
-from refold.errors import InputChangedError, RefoldError
-from refold.executors.local import LocalExecutor
+from refold.errors import InputChangedError, RefoldError, ResultLostError
+from refold.executors.choice import executor_for
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import Database
 from refold.jobs.sql.output import Output
@@ -66,8 +66,8 @@ def to_relation(
 
 @contextlib.contextmanager
 def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
-    executor = LocalExecutor(attempt.options.jobs)
-    database = Database(executor.workers, request.parameters)
+    executor = executor_for(attempt.options)
+    database = Database(executor.here.workers, request.parameters)
     try:
         run = Run(job_name(request), attempt, executor)
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
@@ -85,7 +85,7 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
 def _run(script: Script) -> None:
     try:
         script.run()
-    except (InputChangedError, OSError, sqlite3.Error) as error:
+    except (InputChangedError, ResultLostError, OSError, sqlite3.Error) as error:
         if script.has_effects:
             raise RefoldError(
                 f"{error}\nThe script is not started again, since it has already changed data."

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,6 +13,7 @@ import duckdb
 # Only through this class does DuckDB learn the number of rows, by which it orders joins.
 from duckdb._sources import ArrowScanSource
 
+from refold import travel
 from refold.cache.scratch import memory_file
 from refold.jobs.sql import syntax
 from refold.jobs.sql.syntax import Tree, UnsupportedError
@@ -34,6 +36,9 @@ _CONFIGURATION: dict[str, Any] = {
 }
 # These change how fast an answer comes, and not the answer.
 _TUNING = ("thread", "memory", "temp_directory", "progress", "profil", "logg", "secret", "s3_")
+_FENCE = ("allowed_", "enable_external_access", "lock_configuration")
+_ZONE = "SELECT current_setting('TimeZone'), current_setting('Calendar')"
+
 # Each with the casts that give it from the present instant, in whatever time zone is set then.
 CLOCK = {
     **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), ""),
@@ -175,6 +180,23 @@ class Database:
         # Whether the script has told DuckDB itself how to reach S3.
         self.has_own_s3 = False
 
+    def on_worker(self) -> travel.Recipe:
+        """Limits of memory and of access are this machine's own. The time zone is the script's."""
+        [zone] = self.main.rows(_ZONE)
+        changed = self._changed_settings().items()
+        settings = {n: v for n, v in changed if not any(w in n for w in (*_TUNING, *_FENCE))}
+        settings |= zip(("TimeZone", "Calendar"), zone, strict=True)
+        given = self.parameters, settings, self._macros
+        return travel.resident, (pickle.dumps(given), Database._on_site, *given)
+
+    @staticmethod
+    def _on_site(
+        parameters: Mapping[str, object], settings: dict[str, str], macros: list[str]
+    ) -> "Database":
+        database = Database(1, parameters)
+        database._changed, database._macros = settings, macros
+        return database
+
     @contextlib.contextmanager
     def worker(self) -> Iterator[Worker]:
         """It has the script's settings and macros, and none of its tables."""
@@ -223,7 +245,7 @@ class Database:
         changed = self._changed_settings()
         if arrow := [name for name in changed if name.startswith(("arrow_", "produce_arrow"))]:
             raise UnsupportedError(f"the setting {arrow[0]} changes how results would be stored")
-        zone = self.main.rows("SELECT current_setting('TimeZone'), current_setting('Calendar')")
+        zone = self.main.rows(_ZONE)
         others = [item for item in changed.items() if not any(w in item[0] for w in _TUNING)]
         return [VERSION, zone, sorted(others)]
 

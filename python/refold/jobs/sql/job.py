@@ -1,8 +1,9 @@
 """What the engine's jobs over a file table have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from refold import travel
 from refold._core import digest
 from refold.engine.job import Verdict
 from refold.inputs.tree import Node
@@ -28,6 +29,8 @@ class TableJob:
     min_split = 0
     start_up_share = 0.0
     batch_size = 0
+    # The attributes that its tasks use.
+    _TRAVELS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -43,6 +46,9 @@ class TableJob:
         self.split_limit = split_limit
         self.shares_splits = shares_splits
         self.verdicts: Callable[[Node], Verdict] = lambda _: Verdict.USE
+
+    def on_worker(self) -> travel.Recipe:
+        return travel.only(self, "work", *self._TRAVELS)
 
     def choose(self, node: Node) -> Verdict:
         return self.verdicts(node)

@@ -9,8 +9,9 @@ import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 
+from refold import travel
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.evaluate import Deliver
 from refold.engine.job import EarlierMerge
 from refold.jobs.sql import results, syntax
@@ -63,6 +64,10 @@ class JoinJob(StepJob):
         self._joins_early = before[1] == marks[1] or side_rows < smallest
         self.merge_identity = digest(ascii((marks, self._joins_early)).encode())
 
+    def on_worker(self) -> travel.Recipe:
+        own = "_join", "_sides", "_driver", "_fewest_rows", "_joins_early"
+        return travel.only(self, "work", *self._TRAVELS, *own, _turn=contextlib.nullcontext())
+
     def evaluate(self, keep: bool, deliver: Deliver | None = None) -> list[Result]:
         return self._joined(super().evaluate(keep, deliver))
 
@@ -97,4 +102,4 @@ def _unjoined(parts: Sequence[Result]) -> list[Result]:
 
 
 def _as_joined(result: Result) -> Result:
-    return result._replace(notes={**result.notes, "joined": True})
+    return result.noting(joined=True)

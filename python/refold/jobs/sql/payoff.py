@@ -1,5 +1,6 @@
 """Tells where stored results cannot pay for themselves."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import duckdb
@@ -50,7 +51,8 @@ def count_groups(job: StepJob) -> float | None:
         node = job.root
         while (node.size > job.split_limit or not node.piece) and (halves := node.halves()):
             node = max(halves, key=lambda half: half.size)
-        return [*_groups_and_rows(job, node.pieces()), job.root.size // max(node.size, 1)]
+        [counts] = job.work.run.each([functools.partial(_groups_and_rows, job, node.pieces())])
+        return [*counts, job.root.size // max(node.size, 1)]
 
     groups, rows, splits = job.work.run.memo(("groups", job.identity.digest), measure)
     if groups < 10_000 or 2 * groups < rows:

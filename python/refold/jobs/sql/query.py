@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 import duckdb
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.jobs.sql import explain, hints, payoff, results, syntax
 from refold.jobs.sql.cut.cutter import Cut, Cutter
 from refold.jobs.sql.cut.groups import Groups

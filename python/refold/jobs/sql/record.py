@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 
 from refold._core import VERSION, digest
+from refold.cache.result import Result
 from refold.cache.stamp import Stamp
-from refold.cache.store import Result
 from refold.engine.attempts import Attempt
 from refold.engine.record import RunRecord
 from refold.errors import NoAccessError

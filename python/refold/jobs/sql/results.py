@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from refold import _core
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.jobs.sql import syntax
 from refold.jobs.sql.database import STATE, Columns, Connection
 from refold.jobs.sql.syntax import UnsupportedError
@@ -46,7 +46,7 @@ def attach(
     if not results:
         return renamed(empty, columns) if empty else no_rows(columns)
     name, rows = stub.replace(syntax.RESERVED, syntax.RESERVED + "rows_"), count_rows(results)
-    paths = [result.path for result in results]
+    paths = paths_of(results)
     connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))
     items = []
     for index, (column, kind) in enumerate(columns):

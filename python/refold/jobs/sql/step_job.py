@@ -1,9 +1,10 @@
 """One step over one table, as the engine's job."""
 
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from refold._core import digest
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.evaluate import Deliver
 from refold.engine.job import EarlierMerge, Split
 from refold.jobs.sql import results, syntax
@@ -31,6 +32,8 @@ _REASONS = {
 
 class StepJob(TableJob):
     """`stub` says which of the step's tables has its turn."""
+
+    _TRAVELS: ClassVar[tuple[str, ...]] = "table", "_step", "_stub", "_shrinks", "_tables"
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class StepJob(TableJob):
         return run.evaluate(self.root, self, self.label, why, deliver)
 
     def query(self, split: Split, worker: Worker) -> str:
-        step = self._window.step_for(split) if self._window else self._step
+        step: Step = split.detail or self._step
         rows = self.table.read(split, step.tables[self._stub][1], worker)
         return syntax.fill(over_nothing(step, self._tables, self._stub), {self._stub: rows})
 

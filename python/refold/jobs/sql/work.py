@@ -8,6 +8,7 @@ from refold.jobs.sql.database import Database
 from refold.jobs.sql.sample.draw import Sampling
 from refold.jobs.sql.tables.mirror import Mirror
 from refold.options import Options
+from refold.travel import Recipe
 
 
 class Work(NamedTuple):
@@ -17,6 +18,9 @@ class Work(NamedTuple):
     own: tuple[str, ...]
     mirror: Mirror
     sampling: Sampling | None = None
+
+    def on_worker(self) -> Recipe:
+        return Work, (self.run, self.database, (), None)
 
     @property
     def options(self) -> Options:

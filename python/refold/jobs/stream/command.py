@@ -7,12 +7,15 @@ from typing import IO, NamedTuple, TypeVar
 from refold import _core
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
+from refold.identity import environment
 from refold.identity.process import NO_BYTECODE, Ended, Launcher, ending, why_not_started
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.settings import Argv, Surroundings
 from refold.jobs.stream.workplace import Workplace
+from refold.options import Tracing
+from refold.travel import Recipe
 
 T = TypeVar("T")
 
@@ -49,6 +52,7 @@ class Site(NamedTuple):
 
     attempt: Attempt
     surroundings: Surroundings
+    tracing: Tracing
     workplace: Workplace
     launcher: Launcher
 
@@ -60,7 +64,10 @@ class Command:
         self._identity = identity
         self._site = site
         self._given = {"TMPDIR": site.workplace.temporary, **dict(site.surroundings.variables)}
-        self._inherited = {**os.environ, **NO_BYTECODE}
+        self._inherited = environment.inherited(site.tracing) | NO_BYTECODE
+
+    def on_worker(self) -> Recipe:
+        return Command, (self._role, self._argv, self._identity, self._site)
 
     def start_up(self, variables: Mapping[str, str]) -> None:
         """Run it on no input, to be timed. What it says and how it ends do not matter."""
@@ -75,7 +82,7 @@ class Command:
         subject: Callable[[], str],
     ) -> tuple[T, Counters]:
         """`subject` says what it was working on, if it fails."""
-        attempt, surroundings, workplace, _ = self._site
+        attempt, surroundings, _, workplace, _ = self._site
         path = attempt.cache.scratch.new_path()
         with open(path, "w+b") as stderr:
             os.unlink(path)
@@ -104,9 +111,9 @@ class Command:
         collect: Callable[[IO[bytes]], T],
     ) -> Ended[T]:
         launcher, folder = self._site.launcher, self._site.workplace.folder
-        environment = {**self._inherited, **variables, **self._given}
+        merged = {**self._inherited, **variables, **self._given}
         try:
-            return launcher.start(self._argv, environment, folder, stderr).run(feed, collect)
+            return launcher.start(self._argv, merged, folder, stderr).run(feed, collect)
         except OSError as error:
             if error.filename != self._argv[0]:
                 raise

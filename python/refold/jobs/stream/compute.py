@@ -5,9 +5,9 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.run import Run
-from refold.executors.local import LocalExecutor
+from refold.executors.choice import executor_for
 from refold.identity.process import Launcher
 from refold.inputs.place import Found
 from refold.inputs.source import Source
@@ -29,7 +29,7 @@ def computation(prepared: Prepared, name: bytes) -> Iterator["Computation"]:
     try:
         # The commands are killed first, so that the executor's tasks end at once.
         with (
-            contextlib.closing(LocalExecutor(prepared.attempt.options.jobs)) as executor,
+            contextlib.closing(executor_for(prepared.attempt.options)) as executor,
             contextlib.closing(Launcher(prepared.traced)) as launcher,
         ):
             yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
@@ -43,7 +43,8 @@ class Computation:
         self.sources: list[Source] = []
         self._prepared = prepared
         self._settings, self._report = prepared.settings, prepared.attempt.report
-        self._site = Site(run.attempt, self._settings.surroundings, prepared.workplace, launcher)
+        given = self._settings.surroundings, prepared.commands.tracing
+        self._site = Site(run.attempt, *given, prepared.workplace, launcher)
         self._parts: list[Part] = []
 
         identity, argv = prepared.map_identity, prepared.argv
@@ -74,7 +75,7 @@ class Computation:
         if not side.partitions:
             self._parts = [reduce.lines(results)]
             return []
-        reducing = Reducing(side, self._job.records, self.run)
+        reducing = Reducing(self._settings, self.run)
         partitions = reducing.partitions(results)
         if not side.reducer:
             self._parts = [reducing.built_in(p, self._settings.map.aggregate) for p in partitions]
@@ -92,7 +93,7 @@ class Computation:
                     if part:
                         part(file)
 
-        self.run.each(
+        self.run.each_here(
             [functools.partial(write_part, *numbered) for numbered in enumerate(self._parts)]
         )
 

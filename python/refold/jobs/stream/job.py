@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 from refold import _core, text
+from refold.cache.result import Result
 from refold.cache.scratch import Scratch
-from refold.cache.store import Result
 from refold.engine.job import EarlierMerge, Identity, Split, Verdict
 from refold.errors import RefoldError
 from refold.inputs.places import url_of
@@ -17,6 +17,7 @@ from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.settings import Settings
 from refold.shuffle import runs
 from refold.shuffle.runs import Run
+from refold.travel import Recipe
 
 
 class StreamJob:
@@ -41,11 +42,20 @@ class StreamJob:
         self.merges = side.aggregate or combiner is not None
         self.shares_splits = not side.sees_paths
         self.records = _core.Records(side.comparator, scratch.path)
-        self._side = side
+        self._settings, self._side = settings, side
         self._mapper = mapper
         self._combiner = combiner
         self._scratch = scratch
         self._last_context = b""
+
+    def on_worker(self) -> Recipe:
+        return StreamJob, (
+            self._settings,
+            self.identity,
+            self._mapper,
+            self._combiner,
+            self._scratch,
+        )
 
     def context(self, path: str) -> bytes:
         return os.fsencode(url_of(path)) if self._side.sees_paths else b""

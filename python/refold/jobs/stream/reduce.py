@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import IO
 
 from refold import _core
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.engine.job import Identity
 from refold.engine.run import Run as EngineRun
 from refold.jobs.stream.command import Command, task_variables
-from refold.jobs.stream.settings import ReduceSide
-from refold.shuffle.runs import Run
+from refold.jobs.stream.settings import Settings
+from refold.shuffle.runs import Run, with_keys
+from refold.travel import Recipe
 
 # Writes one part file. None stands for a part whose reducer had no input.
 Part = Callable[[IO[bytes]], None] | None
@@ -18,30 +19,34 @@ Part = Callable[[IO[bytes]], None] | None
 
 def lines(results: Sequence[Result]) -> Part:
     """The part that holds results which are lines of output already."""
-    paths = [result.path for result in results if Run.of(result).keys]
+    paths = paths_of(with_keys(results))
     return functools.partial(_core.write_lines, paths) if paths else None
 
 
 class Reducing:
-    def __init__(self, side: ReduceSide, records: _core.Records, run: EngineRun) -> None:
-        self._side = side
-        self._records = records
-        self._run = run
+    def __init__(self, settings: Settings, run: EngineRun) -> None:
+        self._settings, self._side, self._run = settings, settings.reduce, run
         self._scratch = run.attempt.cache.scratch
+        self._records = _core.Records(settings.map.comparator, self._scratch.path)
+
+    def on_worker(self) -> Recipe:
+        return Reducing, (self._settings, self._run)
 
     def partitions(self, results: Sequence[Result]) -> list[list[Result]]:
         """The runs that make up each reducer's input, less the empty ones."""
-        results = [result for result in results if Run.of(result).keys]
         if self._side.partitions == 1:
-            return [results]
+            return [with_keys(results)]
+        return self._run.each([functools.partial(self._partition, with_keys(results))])[0]
+
+    def _partition(self, results: Sequence[Result]) -> list[list[Result]]:
         outs = [self._scratch.new_path() for _ in range(self._side.partitions)]
-        totals = self._records.partition([r.path for r in results], self._side.partitioner, outs)
+        totals = self._records.partition(paths_of(results), self._side.partitioner, outs)
         runs = [Run(out, *counts) for out, counts in zip(outs, totals, strict=True)]
         return [[run.result()] if run.keys else [] for run in runs]
 
     def built_in(self, partition: Sequence[Result], aggregate: bool) -> Part:
         """Built-in reducers are as fast as the cache would be, so their output is not stored."""
-        paths, separator = [result.path for result in partition], self._side.output_separator
+        paths, separator = paths_of(partition), self._side.output_separator
 
         def write(file: IO[bytes]) -> None:
             if not aggregate:
@@ -70,7 +75,7 @@ class Reducing:
 
     def _reduce(self, reducer: Command, index: int, partition: Sequence[Result]) -> Result:
         side, out = self._side, self._scratch.new_path()
-        paths = [result.path for result in partition]
+        paths = paths_of(partition)
         totals, counted = reducer.run(
             task_variables(index),
             lambda pipe: self._records.feed(paths, side.input_separator, pipe),

@@ -10,9 +10,11 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 
+from refold import travel
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.identity.accesses import Access, first_line, shebang
+from refold.identity.shipped import Shipped
 from refold.jobs.stream.settings import Argv
 
 # Interpreters follow a link to a script and look for its modules there, so scripts are copied.
@@ -27,11 +29,15 @@ class Workplace:
         self._cwd = os.getcwd()
         self._scratch = scratch
         self._shipped = {name: os.path.abspath(path) for name, path in shipped}
+        self._to_ship = [(name, Shipped(path)) for name, path in shipped]
         # For each stand-in that is no link, the stamp of what it stands for.
         self._stamps: dict[str, Stamp] = {}
         adds_names = any(os.path.abspath(name) != path for name, path in self._shipped.items())
         self.folder = os.path.join(scratch, "workplace") if adds_names else None
         self.temporary = os.path.join(scratch, "tmp")
+
+    def on_worker(self) -> travel.Recipe:
+        return travel.once(self, _on_site, self._to_ship)
 
     def prepare(self) -> None:
         os.makedirs(self.temporary)
@@ -94,6 +100,13 @@ class Workplace:
             f"the {role}'s program {name} is neither in the working folder nor on PATH.\n"
             "Commands get no shell; for pipes and variables use sh -c '...'."
         )
+
+
+def _on_site(shipped: Sequence[tuple[str, str]]) -> Workplace:
+    site = travel.here()
+    (workplace := Workplace(shipped, site.cache.scratch.new_path())).prepare()
+    site.at_close.append(workplace.bring_back)
+    return workplace
 
 
 def _interpreter(role: str, program: str) -> list[str]:

@@ -36,9 +36,13 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, file: IO[bytes], count: int) -> "Table":
-        size = count * DIGEST_SIZE + (count + 1) * _LENGTH_SIZE
+        size = table_size(count)
         data = os.pread(file.fileno(), size, os.fstat(file.fileno()).st_size - size)
         return cls(data[: count * DIGEST_SIZE], array.array("Q", data[count * DIGEST_SIZE :]))
+
+
+def table_size(count: int) -> int:
+    return count * DIGEST_SIZE + (count + 1) * _LENGTH_SIZE
 
 
 def block_of(pairs: Sequence[object]) -> bytes:

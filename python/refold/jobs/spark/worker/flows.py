@@ -4,7 +4,7 @@ import itertools
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from refold.errors import RefoldError
 from refold.functions import values
@@ -14,6 +14,10 @@ from refold.jobs.spark.worker import buckets, gather
 from refold.jobs.spark.worker.gather import Room, Side
 
 ZIP_ADVICE = "Join on the numbers of zipWithIndex instead."
+
+
+# The driver gives a result, which comes to the worker as its path.
+Path: TypeAlias = str | os.PathLike[str]
 
 
 class Flow(Protocol):
@@ -63,7 +67,7 @@ class Shipped(NamedTuple):
 
 
 class Stored(NamedTuple):
-    path: str
+    path: Path
 
     def records(self) -> Iterable[Any]:
         return itertools.chain.from_iterable(self._batches())
@@ -141,18 +145,26 @@ class Range(NamedTuple):
     They are taken one at a time, so the order of records does not depend on where ranges end.
     """
 
-    paths: Sequence[Sequence[str]]
+    paths: Sequence[Sequence[Path]]
     total: int
     start: int
     end: int
     room: Room
 
+    @property
+    def home(self) -> bytes:
+        """On a cluster, datasets that are joined have each range on one worker."""
+        return b"range %d of %d" % (self.start, self.total)
+
+    def on_worker(self) -> tuple[Any, ...]:
+        return Range, (*self,)
+
     def sides(self) -> Iterator[list[Side]]:
         for at in range(self.start, self.end):
             yield [self._side(paths, at) for paths in self.paths]
 
-    def _side(self, paths: Sequence[str], at: int) -> Side:
-        files = (buckets.opened(path, self.total) for path in paths)
+    def _side(self, paths: Sequence[Path], at: int) -> Side:
+        files = (buckets.opened(os.fspath(path), self.total) for path in paths)
         return Side([(file, o[at], o[at + 1]) for file, o in files if o[at] < o[at + 1]])
 
 

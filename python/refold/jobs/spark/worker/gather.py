@@ -6,6 +6,7 @@ bits of the hash, and the values of a single key that is too large stay there.
 
 import heapq
 import itertools
+import os
 import pickle
 import tempfile
 from collections import defaultdict
@@ -23,7 +24,7 @@ _RUN_BLOCKS = 64
 
 class Room(NamedTuple):
     size: int
-    folder: str
+    folder: str | os.PathLike[str]
 
 
 class Side:

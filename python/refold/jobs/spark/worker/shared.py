@@ -108,15 +108,15 @@ class SparkFiles:
     @staticmethod
     def get(filename: str) -> str:
         top, slash, rest = filename.partition("/")
-        if (path := _added_files().get(top)) is None:
+        if (path := added_files().get(top)) is None:
             raise RefoldError(f"no file named {top} was added with addFile")
         return os.path.abspath(path + slash + rest)
 
 
 def add_file(path: str) -> None:
     name = os.path.basename(os.path.normpath(path))
-    os.environ[_FILES] = json.dumps(_added_files() | {name: os.path.abspath(path)})
+    os.environ[_FILES] = json.dumps(added_files() | {name: os.path.abspath(path)})
 
 
-def _added_files() -> dict[str, str]:
+def added_files() -> dict[str, str]:
     return dict(json.loads(os.environ.get(_FILES, "{}")))

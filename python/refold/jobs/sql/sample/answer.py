@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from refold import text
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.inputs.tree import Node
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.cut.cutter import Cut

@@ -1,6 +1,5 @@
 """CSV and TSV tables."""
 
-import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import IO, Any, ClassVar
 from refold import _core
 from refold.engine.job import Split
 from refold.errors import RefoldError
+from refold.inputs.records import Marking
 from refold.inputs.source import Piece, Source
 from refold.inputs.unread import Unread
 from refold.jobs.sql.database import Worker
@@ -49,6 +49,7 @@ class CsvTable(Table):
         "encoding": ("utf-8", "UTF-8"),
         "compression": ("auto", "auto_detect"),
     }
+    _TRAVELS = "_given", "_formats", "_values"
 
     def _detect(self) -> dict[str, str]:
         given = self._options(*_ON_SPEED, "compression")
@@ -109,7 +110,7 @@ class CsvTable(Table):
         # With padding, the longest row decides the layout.
         is_short = source.size < 4 * self.work.options.chunk_size
         whole = self._given.get("null_padding") or (is_short and self.work.options.complete_lines)
-        return (source.digest if whole else source.chunks)[:12].hex()
+        return (source.outline.digest if whole else source.outline.first)[:12].hex()
 
     def _survey(self) -> list[Finding]:
         """Every line end is first taken to end a record, which saves most files a pass."""
@@ -137,12 +138,7 @@ class CsvTable(Table):
     def _mark_records(self, pairs: Sequence[tuple[Source, Layout]]) -> None:
         if any(isinstance(source, Unread) for source, _ in pairs):
             raise UnsupportedError("only a scan can tell where its records end")
-        self.work.run.each([functools.partial(self._mark, *pair) for pair in pairs])
-
-    def _mark(self, source: Source, one: Layout) -> None:
-        source.mark_records(
-            one, one.quoting(), self.work.run.attempt.cache, self.work.options.refresh
-        )
+        self.work.run.mark_records([Marking(source, one, one.quoting()) for source, one in pairs])
 
     def _refusal(self, problem: Problem) -> Exception:
         where, one = problem.describe(self.paths), self._layouts[problem.file]

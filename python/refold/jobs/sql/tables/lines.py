@@ -23,7 +23,7 @@ class LinesTable(Table):
     def _detect(self) -> dict[str, str]:
         # DuckDB takes the kind of line end from a file's first line.
         known = self.work.run.recall(f"line ends{self.label}") or {}
-        names = [source.chunks[:12].hex() for source in self.sources]
+        names = [source.outline.first[:12].hex() for source in self.sources]
         for name, source in zip(names, self.sources, strict=True):
             if name not in known:
                 first, ended, _ = source.first_chunk().partition(b"\n")

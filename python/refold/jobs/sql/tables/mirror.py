@@ -43,7 +43,7 @@ class Mirror:
         remote = {found.path: found for found in files if not is_local(found.path)}
         scanned = {source.path: source for source in sources}
         wanted = [found for path, found in remote.items() if self._copied.get(path) != found]
-        self._run.each([functools.partial(self._copy, f, scanned.get(f.path)) for f in wanted])
+        self._run.each_here([functools.partial(self._copy, f, scanned.get(f.path)) for f in wanted])
         sql = call([syntax.exactly(self._root * (path in remote) + path) for path, _ in files])
         if remote and (given := options.get("filename")):
             column = syntax.identifier(given if isinstance(given, str) else "filename")
@@ -72,8 +72,8 @@ class Mirror:
         staged = self._run.attempt.cache.scratch.new_path()
         if isinstance(source, Fetched):
             source.save_as(staged)
-        elif remote := self._places.remote(found):
-            fetch_to(staged, remote, found.stamp.size)
+        else:
+            fetch_to(staged, self._places.remote(found), found.stamp.size)
         shutil.move(staged, _made(self._root + found.path))
         self._copied[found.path] = found
 

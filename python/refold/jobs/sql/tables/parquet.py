@@ -3,15 +3,15 @@
 A piece's `offset` is its first row, and its chunks are its row groups.
 """
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from refold import _core
+from refold import _core, travel
 from refold.cache.stamp import Stamp
 from refold.engine.job import Split
 from refold.errors import InputChangedError
+from refold.inputs.chunks import content_of
 from refold.inputs.fetched import Fetched
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, tree_over
@@ -30,14 +30,31 @@ _GROUPS = """
 _SCHEMA = "SELECT COLUMNS(* EXCLUDE file_name)::VARCHAR FROM parquet_schema($1)"
 
 
+class _RowGroups(Piece):
+    @property
+    def home(self) -> bytes | None:
+        """Each worker that reads any of a remote file fetches it all."""
+        return os.fsencode(self.source.path) if isinstance(self.source, Fetched) else None
+
+    def on_worker(self) -> travel.Recipe:
+        return _RowGroups, (*self,)
+
+
 class ParquetTable(Table):
     OPTIONS: ClassVar = {"binary_as_string": None}
+    _TRAVELS = "_stamps", "_rows"
 
     def _detect(self) -> dict[str, str]:
         main = self.work.database.main
         self._stamps = {path: stamp for path, stamp in self.files if stamp.settled()}
-        described = self.work.run.each([functools.partial(self._describe, s) for s in self.sources])
+        task = travel.Shared(self).task
+        described: list[dict[str, Any]] = self.work.run.memos(
+            [(("parquet", VERSION, s.outline.digest), task("_describe", s)) for s in self.sources]
+        )
         self._described = dict(zip(self.sources, described, strict=True))
+        self._rows = {
+            s.path: [rows for _, rows, _ in f["groups"]] for s, f in self._described.items()
+        }
         # One file of each schema has all that decides the table's.
         kinds: dict[str, Source] = {}
         for source, file in self._described.items():
@@ -63,30 +80,28 @@ class ParquetTable(Table):
         return columns
 
     def _describe(self, source: Source) -> dict[str, Any]:
-        def describe() -> dict[str, Any]:
-            source.hold()
-            path = _path(source)
-            with self.work.database.worker() as (connection, _), source.open() as file:
-                reader = syntax.call("read_parquet", path, {"hive_partitioning": False})
-                columns = connection.describe(f"FROM {reader}")
-                schema = ascii((columns, connection.rows(_SCHEMA, path))).encode()
-                groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, path)]
-            self._confirm(source)
-            source.release()
-            names = [name.lower() for name, _ in columns]
-            return {"schema": _core.digest(schema).hex(), "names": names, "groups": groups}
-
-        return self.work.run.memo(("parquet", VERSION, source.digest), describe)
+        source.hold()
+        path = _path(source)
+        with self.work.database.worker() as (connection, _), source.open() as file:
+            reader = syntax.call("read_parquet", path, {"hive_partitioning": False})
+            columns = connection.describe(f"FROM {reader}")
+            schema = ascii((columns, connection.rows(_SCHEMA, path))).encode()
+            groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, path)]
+        self._confirm(source)
+        source.release()
+        names = [name.lower() for name, _ in columns]
+        return {"schema": _core.digest(schema).hex(), "names": names, "groups": groups}
 
     def _confirm(self, source: Source) -> None:
         """DuckDB reads the file itself, so its content is checked afterwards."""
         if isinstance(source, Fetched):
             return
-        if Stamp.if_any(source.path) != self._stamps.get(source.path, False):
+        now, known = Stamp.if_any(source.path), self._stamps.get(source.path)
+        if not (now and known and now.is_of_same_file(known)):
             with source.open() as file:
                 stamp = Stamp.of(file.fileno())
                 settled, size = stamp.settled(), self.work.options.chunk_size
-                if _core.scan_plain(file, stamp.size, size, source.chunks, 1) != source.chunks:
+                if content_of(_core.scan_plain(file, stamp.size, size, b"", 1)) != source.content:
                     raise InputChangedError(source.path)
             if settled:
                 self._stamps[source.path] = stamp
@@ -106,10 +121,10 @@ class ParquetTable(Table):
         leaves, row = [], 0
         for index, (digest, rows, size) in enumerate(self._described[source]["groups"]):
             name = _core.digest(b"row group", context, bytes.fromhex(digest))
-            piece = Piece(source, context, row, size, index, index + 1)
+            piece = _RowGroups(source, context, row, size, index, index + 1)
             leaves.append(Node(name, int(digest[:16], 16), size, piece, tuple))
             row += rows
-        nothing = Piece(source, context, 0, 0, 0, 0)
+        nothing = _RowGroups(source, context, 0, 0, 0, 0)
         return tree_over(leaves) or Node(_core.digest(b"no rows", context), 0, 0, nothing, tuple)
 
     def _reading(self) -> object:
@@ -117,8 +132,7 @@ class ParquetTable(Table):
 
     def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
         [piece] = split
-        groups = self._described[piece.source]["groups"][piece.first_chunk : piece.end_chunk]
-        end = piece.offset + sum(rows for _, rows, _ in groups)
+        end = piece.offset + sum(self._rows[piece.source.path][piece.first_chunk : piece.end_chunk])
         _, present = context_of(piece)
         values = {n: syntax.identifier(n) if n.lower() in present else "NULL" for n in names}
         items = [

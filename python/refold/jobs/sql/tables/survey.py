@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple, Protocol
 
 from refold import _core
-from refold.cache.store import Result
+from refold.cache.result import Result, paths_of
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node
@@ -81,6 +81,7 @@ def add_forms(forms: Forms, later: Forms, lines: int) -> None:
 
 class _SurveyJob(TableJob):
     merges = True
+    _TRAVELS = ("_surveyor",)
 
     def __init__(self, table: Table, surveyor: Surveyor, identity: object) -> None:
         super().__init__(
@@ -98,7 +99,8 @@ class _SurveyJob(TableJob):
         ):
             return None
         (root, self.verdicts), self._table.unsurveyed = draw.view(), {*map(place_of, draw.left)}
-        results = iter(run.survey(root, self))
+        paths_of(surveyed := run.survey(root, self))
+        results = iter(surveyed)
 
         def read(node: Node) -> dict[str, Any]:
             if self.verdicts(node) is Verdict.USE:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any, ClassVar
 
-from refold import text
+from refold import text, travel
 from refold.engine.job import Split
 from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, codec_of
@@ -32,6 +32,9 @@ class Table(abc.ABC):
 
     # The options that the format supports, each with the values that it does (None for any).
     OPTIONS: ClassVar[Mapping[str, tuple[object, ...] | None]]
+
+    # The format's own attributes that `read` and `confirm` use.
+    _TRAVELS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, reference: Reference, files: Sequence[Found], work: Work) -> None:
         for name, value in reference.options.items():
@@ -68,6 +71,11 @@ class Table(abc.ABC):
         self._from_path = PathColumns(self.paths, reference.options, work)
         self.stored = self._detect()
         self.columns = self._from_path.added_to(self.stored)
+
+    def on_worker(self) -> travel.Recipe:
+        """It may go while its types are being detected."""
+        names = "reference", "work", "stored", "columns", *self._TRAVELS
+        return travel.only(self, *vars(self).keys() & names)
 
     @property
     def size(self) -> int:

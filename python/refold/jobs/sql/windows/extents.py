@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from refold.cache.store import Result
+from refold.cache.result import Result
 from refold.engine.job import EarlierMerge, Split
 from refold.inputs.tree import Node
 from refold.jobs.sql import syntax
@@ -66,6 +66,7 @@ class ExtentsJob(TableJob):
     """The `step` gives one column, the value."""
 
     merges = True
+    _TRAVELS = "_table", "_used", "_stub", "_sql"
 
     def __init__(
         self, step: Step, stub: str, tables: Mapping[str, Table], functions: Functions, limit: int

@@ -55,7 +55,6 @@ class Window:
         found = ((one, self._extents_for(one)) for one in self._all if one not in self._idle)
         self._clustered = [(one, *extents) for one, extents in found if extents]
         self._variants: dict[tuple[Zone, ...], _Variant] = {}
-        self._steps: dict[bytes, Step] = {}
 
     def __bool__(self) -> bool:
         return bool(self._clustered)
@@ -72,9 +71,6 @@ class Window:
         assert isinstance(node, _Seen)
         return node.verdict
 
-    def step_for(self, split: Split) -> Step:
-        return self._steps[split.name]
-
     def describe(self) -> list[str]:
         lines = []
         for (comparison, _, _), zones in zip(self._clustered, self._zones, strict=True):
@@ -86,20 +82,20 @@ class Window:
             )
         return lines
 
-    def judge(self, node: Node, start: int) -> tuple[bytes, Verdict]:
-        """The name under which the node's result is stored, and what to do with it."""
+    def judge(self, node: Node, start: int) -> tuple[bytes, Verdict, Step | None]:
+        """The name under which the node's result is stored, what to do with it, and its step."""
         found = [zones.of(start, start + node.size) for zones in self._zones]
         if any(is_all_outside for _, is_all_outside in found):
-            return node.name, Verdict.SKIP
+            return node.name, Verdict.SKIP, None
         zones = tuple(min(zone, Zone.EDGE) for zone, _ in found)
         if zones not in self._variants:
             step = self._step_in(zones) if any(zones) else self.bare
             parts = any(zones) and step_parts(step, self._stub, self._tables, self._functions)
             self._variants[zones] = _Variant(step, digest(ascii(parts).encode()) if parts else b"")
         step, variant = self._variants[zones]
-        self._steps[name := digest(variant, node.name) if variant else node.name] = step
+        name = digest(variant, node.name) if variant else node.name
         is_partly_outside = any(zone is Zone.OUTSIDE for zone, _ in found)
-        return name, Verdict.DESCEND if is_partly_outside else Verdict.USE
+        return name, Verdict.DESCEND if is_partly_outside else Verdict.USE, step
 
     @functools.cached_property
     def _zones(self) -> list[Zones]:
@@ -173,10 +169,10 @@ class Window:
 
 
 class _Seen(Node):
-    __slots__ = ("_node", "_start", "_window", "verdict")
+    __slots__ = ("_node", "_start", "_step", "_window", "verdict")
 
     def __init__(self, node: Node, start: int, window: Window) -> None:
-        name, self.verdict = window.judge(node, start)
+        name, self.verdict, self._step = window.judge(node, start)
         super().__init__(name, node.mark, node.size, node.piece, tuple, node.is_group)
         self._node, self._start, self._window = node, start, window
 
@@ -187,7 +183,7 @@ class _Seen(Node):
         return [_Seen(*pair, self._window) for pair in zip(halves, starts, strict=True)]
 
     def pieces(self) -> Split:
-        return Split(self._node.pieces(), self.name)
+        return Split(self._node.pieces(), self.name, self._step)
 
 
 def _stubs(query: Tree) -> list[str]:

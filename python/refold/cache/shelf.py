@@ -1,0 +1,108 @@
+"""The results that one worker of a cluster keeps on its disk.
+
+They are plain files, named by their content, with no index: the client's cache says what they are
+results of. Each worker locks a folder of its own, and a restarted one takes over a free folder.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+from collections.abc import Iterator, Set
+from typing import IO
+
+from refold import _core
+from refold.cache import store
+
+# For results of which one copy is enough, and for those that are costly to compute again.
+_KINDS = ("once", "twice")
+_WORKERS = "workers"
+
+
+class Shelf:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        # The files that were checked against their names, each with its inode and mtime.
+        self.checked: dict[bytes, tuple[int, int]] = {}
+
+    def _path(self, name: bytes, is_costly: bool) -> str:
+        return os.path.join(self.folder, _KINDS[is_costly], name[:1].hex(), name.hex())
+
+    def add(self, path: str, name: bytes, is_costly: bool) -> None:
+        os.makedirs(os.path.dirname(target := self._path(name, is_costly)), exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(staged := path + ".shelved")
+        store.link(path, staged)
+        os.replace(staged, target)
+
+    def intact(self, name: bytes) -> str | None:
+        """Its path. A damaged file is removed."""
+        for path in (self._path(name, is_costly) for is_costly in (True, False)):
+            with contextlib.suppress(OSError):
+                mark = (status := os.stat(path)).st_ino, status.st_mtime_ns
+                if self.checked.get(name) == mark or _core.digest_file(path) == name:
+                    self.checked[name] = mark
+                    return path
+                os.unlink(path)
+        return None
+
+    def listed(self, shard: int | None = None) -> Iterator[tuple[bytes, os.stat_result, bool]]:
+        """Each name, with whether it is costly. A `shard` is the names' first byte."""
+        for is_costly, kind in enumerate(_KINDS):
+            for first in range(256) if shard is None else [shard]:
+                folder = os.path.join(self.folder, kind, f"{first:02x}")
+                with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+                    for entry in entries:
+                        with contextlib.suppress(ValueError, FileNotFoundError):
+                            yield bytes.fromhex(entry.name), entry.stat(), bool(is_costly)
+
+    def used_bytes(self) -> int:
+        return sum(status.st_blocks * 512 for _, status, _ in self.listed())
+
+    def prune(self, live: Set[bytes], cap: int) -> int:
+        """Dead results go first, and the oldest first. Gives the bytes that are left."""
+        files = sorted(self.listed(), key=lambda file: (file[0] in live, file[1].st_mtime))
+        used = sum(status.st_blocks * 512 for _, status, _ in files)
+        for name, status, is_costly in files:
+            if used > cap:
+                used -= status.st_blocks * 512
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._path(name, is_costly))
+        return used
+
+
+class Claim:
+    """A shelf in the cache at `folder` that no other worker has. Its `id` outlasts the worker."""
+
+    def __init__(self, folder: str) -> None:
+        root = store.make_root(os.path.realpath(folder))
+        for number in itertools.count():
+            self.shelf = Shelf(os.path.join(root, _WORKERS, str(number)))
+            os.makedirs(self.shelf.folder, exist_ok=True)
+            self._file: IO[bytes] = open(os.path.join(self.shelf.folder, "id"), "a+b", buffering=0)  # noqa: SIM115
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                self._file.close()
+        if not os.fstat(self._file.fileno()).st_size:
+            self._file.write(os.urandom(8).hex().encode())
+        self.id = os.pread(self._file.fileno(), 16, 0)
+
+    def holds(self) -> bool:
+        """False once the folder has been removed."""
+        try:
+            return os.path.samestat(os.stat(self._file.name), os.fstat(self._file.fileno()))
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def clear(root: str) -> None:
+    """Empty the shelves in a cache. Their workers may be running."""
+    with contextlib.suppress(FileNotFoundError):
+        for number, kind in itertools.product(os.listdir(os.path.join(root, _WORKERS)), _KINDS):
+            shutil.rmtree(os.path.join(root, _WORKERS, number, kind), ignore_errors=True)

@@ -1,0 +1,140 @@
+"""The connection to a cluster, and who its workers are."""
+
+import atexit
+import logging
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from refold.errors import RefoldError, UsageError
+
+try:
+    import distributed
+except ImportError:
+    raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
+
+from refold.executors.cluster import adaptive, messages, station
+from refold.executors.cluster.messages import Member
+from refold.executors.cluster.peers import Peers
+
+_CONNECT_SECONDS = 10
+_MOST_LOCAL = 256
+_SAME_EVERYWHERE = "Install the same on the client, the scheduler and every worker."
+
+# They last as long as this process, so that the next run under `--watch` or in a notebook has them.
+_clients: dict[object, Any] = {}
+
+
+class Link:
+    """`given` is an address, `local:N`, or one of Dask's clients or clusters."""
+
+    def __init__(self, given: object, cache_folder: str) -> None:
+        self.client = _client_for(given, cache_folder)
+        self.peers = Peers(self.client, self._send)
+        self.versions = messages.versions()
+        # A new mapping takes its place when workers come or go.
+        self.members: Mapping[str, Member] = {}
+        # Whether something is known to add the workers that are wished for.
+        self.is_adaptive = False
+        self._token = os.urandom(8)
+        self._lock = threading.Lock()
+
+    async def _send(self, address: str, request: bytes) -> bytes | None:
+        """Through the scheduler, since the client may have no way to the workers."""
+        message = {"op": "refold", "request": request}
+        replies = await self.client.scheduler.broadcast(
+            msg=message, workers=[address], on_error="ignore"
+        )
+        reply: bytes | None = replies.get(address)
+        return reply
+
+    def refresh(self) -> None:
+        async def greet(address: str) -> Any:
+            replies = await self.client.run(station.greet, workers=[address], on_error="return")
+            return replies.get(address)
+
+        with self._lock:
+            present = self.peers.threads()
+            members = {one: member for one, member in self.members.items() if one in present}
+            if new := {one: None for one in present if one not in members}:
+                for address, reply in self.peers.each(new, greet).items():
+                    if isinstance(reply, Member):
+                        members[address] = self.checked(reply)
+                    elif address in self.peers.threads():
+                        problem = f"{type(reply).__name__}: {reply}"
+                        advice = f"\n{_SAME_EVERYWHERE}" * isinstance(reply, ImportError)
+                        raise RefoldError(
+                            f"the worker {address} cannot run refold ({problem}){advice}"
+                        )
+            if members != self.members:
+                self.members = members
+
+    def checked(self, member: Member) -> Member:
+        for name, ours in self.versions.items():
+            if (theirs := member.versions.get(name)) != ours:
+                raise RefoldError(
+                    f"the worker {member.name} has {name} {theirs}, and this client has {ours}.\n"
+                    + _SAME_EVERYWHERE
+                )
+        return member
+
+    def wish(self, workers: int) -> None:
+        try:
+            self.is_adaptive = self.client.run_on_scheduler(adaptive.wish, self._token, workers)
+        except ImportError as error:
+            problem = f"the scheduler cannot run refold ({error}).\n{_SAME_EVERYWHERE}"
+            raise RefoldError(problem) from None
+        except OSError:
+            raise RefoldError("the connection to the cluster's scheduler was lost") from None
+
+
+def _client_for(given: object, cache_folder: str) -> Any:
+    if isinstance(given, distributed.Client):
+        return given
+    address = getattr(given, "scheduler_address", given)
+    if not isinstance(address, str):
+        raise UsageError(f"cluster must be an address, or Dask's client or cluster, not {given!r}")
+    is_local = address.startswith("local:")
+    if address not in _clients or _clients[address].status != "running":
+        target = _start_local(address, cache_folder) if is_local else given
+        try:
+            _clients[address] = _connect(target)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            cause = error.__cause__ or error
+            raise RefoldError(f"cannot connect to the scheduler at {address}: {cause}") from None
+    return _clients[address]
+
+
+def _connect(target: object) -> Any:
+    # refold says itself what has gone wrong.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    return distributed.Client(target, name="refold", set_as_default=False, timeout=_CONNECT_SECONDS)
+
+
+def _start_local(given: str, cache_folder: str) -> str:
+    count = given.removeprefix("local:")
+    if not (re.fullmatch("[0-9]+", count) and 1 <= int(count) <= _MOST_LOCAL):
+        raise UsageError(f"{given} must name from 1 to {_MOST_LOCAL} workers, as local:4 does")
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "refold.executors.cluster.on_this_machine", count],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "REFOLD_CACHE_DIR": os.path.abspath(cache_folder)},
+        process_group=0,
+    )
+    assert process.stdin
+    assert process.stdout
+    if not (address := process.stdout.readline().decode().strip()):
+        raise RefoldError(f"the cluster {given} did not start (status {process.wait()})")
+
+    def stop() -> None:
+        for client in _clients.values():
+            client.close()
+        process.communicate()
+
+    atexit.register(stop)
+    return address

@@ -1,0 +1,79 @@
+"""Requests to the workers' stations, from the client or from another worker."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from refold.errors import RefoldError
+
+T = TypeVar("T")
+
+# The name of one of `Station`'s methods, and its arguments.
+Request = tuple[Any, ...]
+
+_LOOK_SECONDS = 0.3
+# A worker that has stopped, but not died, stays in the cluster for five minutes.
+_PATIENCE = 60.0
+
+
+class Peers:
+    """`node` is Dask's client or worker. Call this from any thread but that of its loop."""
+
+    def __init__(self, node: Any, send: Callable[[str, bytes], Awaitable[bytes | None]]) -> None:
+        self._node, self._send = node, send
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._node.loop.asyncio_loop)
+
+    def threads(self) -> dict[str, int]:
+        """By address, for the workers that are in the cluster now."""
+        return self.start(self._threads()).result()
+
+    async def _threads(self) -> dict[str, int]:
+        try:
+            if scheduler := self._node.scheduler:
+                return dict(await scheduler.ncores())
+        except (OSError, RuntimeError):
+            pass
+        raise RefoldError("the connection to the cluster's scheduler was lost")
+
+    def ask(self, requests: Mapping[str, Request], patience: float = _PATIENCE) -> dict[str, Any]:
+        """By address. A worker that has left, or whose disk fails, gives no reply."""
+
+        async def ask(address: str) -> Any:
+            reply = await self._send(address, pickle.dumps(requests[address], protocol=5))
+            return pickle.loads(reply) if reply else None
+
+        return self.each(requests, ask, patience) if requests else {}
+
+    def each(
+        self,
+        addresses: Mapping[str, object],
+        call: Callable[[str], Awaitable[T | None]],
+        patience: float = _PATIENCE,
+    ) -> dict[str, T]:
+        async def gather() -> dict[str, T]:
+            # Dask would try for half a minute to reach a worker that has died.
+            calls = {address: asyncio.ensure_future(call(address)) for address in addresses}
+            waiting, end = [*calls.values()], time.monotonic() + patience
+            try:
+                while waiting and (await asyncio.wait(waiting, timeout=_LOOK_SECONDS))[1]:
+                    present = await self._threads() if time.monotonic() < end else ()
+                    waiting = [c for a, c in calls.items() if a in present and not c.done()]
+                ended = {address: _value(one) for address, one in calls.items() if one.done()}
+            finally:
+                for one in calls.values():
+                    one.cancel()
+            return {address: value for address, value in ended.items() if value is not None}
+
+        return self.start(gather()).result()
+
+
+def _value(call: asyncio.Future[T]) -> T | None:
+    try:
+        return call.result()
+    except (OSError, ValueError):  # The latter is Dask's answer where there is no station yet.
+        return None

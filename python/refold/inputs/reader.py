@@ -1,0 +1,206 @@
+"""The scan's task: it reads the files whose records do not serve, as little as is safe."""
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from typing import IO, NamedTuple
+
+from refold import _core, travel
+from refold.cache.stamp import Stamp
+from refold.cache.store import Cache
+from refold.errors import InputChangedError, RefoldError
+from refold.inputs.chunks import WIDTH, Chunks, content_of
+from refold.inputs.fetched import fetch_to
+from refold.inputs.place import Found, Remote
+from refold.inputs.places import Places
+from refold.inputs.source import codec_of, open_input
+from refold.inputs.stretches import coarsened
+from refold.options import Options
+
+# Decompressed copies up to this total are kept from the scan for the tasks.
+_ROOM_FOR_COPIES = 2 << 30
+# A small remote file costs a wait, and little else.
+_REQUESTS_AT_ONCE = 16
+
+
+class Record(NamedTuple):
+    """What the cache knows of a file."""
+
+    stamp: Stamp
+    # The stamp was settled when the file was read, so an equal stamp means equal content.
+    settled: bool
+    # Part of the file was taken on trust under `--append-only`.
+    vouched: bool
+    # The first bytes of the file.
+    head: bytes
+    chunks: Chunks
+
+
+class Errand(NamedTuple):
+    """One file to read."""
+
+    found: Found
+    is_local: bool
+    known: Record | None
+    # What the file has gained beyond this size is hidden.
+    most: int | None
+    # Where its bytes may be left for the tasks.
+    copy: str | None
+
+    @property
+    def weight(self) -> int:
+        return self.found.stamp.size
+
+    def on_worker(self) -> travel.Recipe:
+        return Errand, (*self._replace(copy=None),)
+
+
+class Reading(NamedTuple):
+    record: Record
+    # The cache's entries that belong to the record, by their keys.
+    entries: dict[bytes, bytes]
+    # The bytes that were read.
+    cost: int
+    # On a cluster, who read them.
+    worker: str | None
+
+
+def edits_key(before: str, now: str) -> bytes:
+    return _core.digest(b"edits", before.encode(), now.encode())
+
+
+def key_of(chunk_size: int, *parts: bytes) -> bytes:
+    return _core.digest(b"chunks of %d" % chunk_size, *parts)
+
+
+class Reader:
+    def __init__(self, cache: Cache, options: Options, places: Places) -> None:
+        self._cache, self._options, self._places = cache, options, places
+        self._lock = threading.Lock()
+        self._room_for_fetched = 0 if travel.site else shutil.disk_usage(cache.root).free // 4
+        self._room = min(_ROOM_FOR_COPIES, self._room_for_fetched)
+
+    def on_worker(self) -> travel.Recipe:
+        return Reader, (self._cache, self._options, self._places)
+
+    def read(self, errands: Sequence[Errand], threads: int) -> list[Reading]:
+        """One task. It uses up to `threads` threads inside each file."""
+        read = functools.partial(self._read, threads=threads)
+        if threads > 1 or len(errands) < 2 or errands[0].is_local:
+            return [*map(read, errands)]
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
+            return [*requests.map(read, errands)]
+
+    def _read(self, errand: Errand, threads: int) -> Reading:
+        earlier = (errand.known and errand.known.chunks.load()) or b""
+        errand = errand._replace(copy=errand.copy or self._cache.scratch.new_path())
+        entries: dict[bytes, bytes] = {}
+        try:
+            if errand.is_local:
+                record, cost = self._from_disk(errand, earlier, threads, entries)
+            else:
+                record, cost = self._from_elsewhere(errand, entries)
+        except _core.ChangedError:
+            raise InputChangedError(errand.found.path) from None
+        if earlier and (now := record.chunks.load() or b"") != earlier and len(now) > WIDTH:
+            stretches = json.dumps(coarsened(_core.new_stretches(earlier, now)))
+            entries[edits_key(content_of(earlier), record.chunks.content)] = stretches.encode()
+        return Reading(record, entries, cost, travel.site.worker if travel.site else None)
+
+    def _from_disk(
+        self, errand: Errand, earlier: bytes, threads: int, entries: dict[bytes, bytes]
+    ) -> tuple[Record, int]:
+        with open_input(errand.found.path) as file:
+            stamp = Stamp.of(file.fileno())
+            settled, vouched, cost = stamp.settled(), False, stamp.size
+            if codec_of(errand.found.path):
+                raw = _core.scan_plain(file, stamp.size, self._options.chunk_size, b"", 1)
+                try:
+                    chunks = self._unpack(
+                        errand, raw, lambda: contextlib.nullcontext(file), entries
+                    )
+                finally:
+                    if Stamp.of(file.fileno()) != stamp:
+                        raise _core.ChangedError
+            else:
+                chunks, vouched, cost = self._scan_plain(file, stamp, errand, earlier, threads)
+            head = os.pread(file.fileno(), 4, 0)
+        return Record(stamp, settled, vouched, head, Chunks.of(chunks)), cost
+
+    def _from_elsewhere(self, errand: Errand, entries: dict[bytes, bytes]) -> tuple[Record, int]:
+        (path, stamp), chunk_size = errand.found, self._options.chunk_size
+        settled, remote = stamp.settled(), self._places.remote(errand.found)
+        if codec_of(path):
+            head, raw, cost = remote.scan(chunk_size, packed := f"{errand.copy}.packed")
+            opener = functools.partial(_open_fetched, packed, remote, stamp.size)
+            chunks = self._unpack(errand, raw, opener, entries)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(packed)
+        else:
+            with self._lock:
+                keeps = stamp.size < self._room_for_fetched
+                self._room_for_fetched -= stamp.size * keeps
+            head, chunks, cost = remote.scan(chunk_size, errand.copy if keeps else None)
+        return Record(stamp, settled, False, head, Chunks.of(chunks)), cost
+
+    def _scan_plain(
+        self, file: IO[bytes], stamp: Stamp, errand: Errand, earlier: bytes, threads: int
+    ) -> tuple[bytes, bool, int]:
+        """The chunks, whether some were taken on trust, and the bytes read."""
+        size = stamp.size if errand.most is None else min(stamp.size, errand.most)
+        known, chunk_size = errand.known, self._options.chunk_size
+        is_same_file = known and known.stamp.inode == errand.found.stamp.inode
+        is_trusted = self._options.append_only and is_same_file and earlier
+        if is_trusted and (grown := _core.scan_appended(file, size, chunk_size, earlier, threads)):
+            return grown[0], True, grown[1]
+        chunks = _core.scan_plain(file, size, chunk_size, earlier, threads)
+        if Stamp.of(file.fileno()).ctime == stamp.ctime:
+            return chunks, False, size
+        # A file written to during the scan may only have grown. If not, the chunks could be a mix
+        # of two versions, and a second reading differs.
+        if _core.scan_plain(file, size, chunk_size, chunks, threads) != chunks:
+            raise _core.ChangedError
+        return chunks, False, 2 * size
+
+    def _unpack(
+        self,
+        errand: Errand,
+        raw: bytes,
+        opener: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
+        entries: dict[bytes, bytes],
+    ) -> bytes:
+        """The chunks of a compressed file. They are kept under the `raw` chunks of its own bytes,
+        which outlast the renames of log rotation."""
+        path, copy = errand.found.path, errand.copy or ""
+        codec, size = codec_of(path) or "", self._options.chunk_size
+        key = key_of(size, codec.encode(), raw)
+        chunks = None if self._options.refresh else self._cache.index.get(key)
+        if chunks is None:
+            try:
+                with opener() as file:
+                    chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
+            except _core.InvalidError as error:
+                problem = f"the input {path} is cut short, or is not valid {codec}: {error}"
+                raise RefoldError(problem) from None
+            self._keep_if_whole(copy, Chunks.of(chunks).outline.size)
+        entries[key] = chunks
+        return chunks
+
+    def _keep_if_whole(self, copy: str, size: int) -> None:
+        if os.path.getsize(copy) < size:
+            os.unlink(copy)
+        else:
+            with self._lock:
+                self._room -= size
+
+
+def _open_fetched(path: str, remote: Remote, size: int) -> IO[bytes]:
+    if not os.path.exists(path):
+        fetch_to(path, remote, size)
+    return open(path, "rb", buffering=0)

@@ -1,0 +1,45 @@
+"""Lets CSV records take the place of lines in a file's tree."""
+
+import contextlib
+from typing import IO, NamedTuple
+
+from refold import _core
+from refold.inputs.source import Piece, Source
+
+
+class Marking(NamedTuple):
+    """`quoting` is what the ends of records depend on."""
+
+    source: Source
+    layout: object
+    quoting: object
+
+    def key(self) -> bytes:
+        """That of the memo, by which unchanged chunks are not read again."""
+        return _core.digest(b"records", ascii((self.source.path, self.quoting)).encode())
+
+
+class _WouldReadError(Exception):
+    pass
+
+
+def from_memo(marking: Marking, memo: bytes) -> tuple[bytes, bytes] | None:
+    """As `marked`, if that takes no reading."""
+
+    def refuse(first: int, end: int) -> IO[bytes]:
+        raise _WouldReadError
+
+    with contextlib.suppress(_WouldReadError):
+        return _core.mark_records(refuse, marking.source.chunks, marking.layout, memo)
+    return None
+
+
+def marked(whole: Piece, layout: object, memo: bytes) -> tuple[bytes, bytes]:
+    """A task. It gives the chunks with the ends of records for line ends, and the next memo."""
+    with whole.source.changes(), contextlib.ExitStack() as opened:
+
+        def open_next(first: int, end: int) -> IO[bytes]:
+            opened.close()
+            return opened.enter_context(whole.source.open_chunks(first, end))
+
+        return _core.mark_records(open_next, whole.chunks(), layout, memo)
