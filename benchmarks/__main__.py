@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable
 
 from benchmarks import (
+    cluster,
     corpus,
     file_windows,
     fold,
     large,
     mapping,
+    planning,
     reruns,
     sample,
     scan,
@@ -57,6 +59,12 @@ BENCHMARKS = {
     "revisions": snapshots.measure_revisions,
     "million": snapshots.measure_many,
     "snapshot-query": snapshots.measure_query,
+    "cluster": on_text(cluster.measure_first_run),
+    "placement": on_text(cluster.measure_placement),
+    "resizing": on_text(cluster.measure_resizing),
+    "scaling": on_text(cluster.measure_scaling),
+    "planning": planning.measure,
+    "task-costs": on_text(cluster.measure_costs),
     "reruns": on_text(reruns.measure, "parallel", "java"),
     "scan": on_text(scan.measure, "b3sum"),
     "share": on_text(share.measure, "parallel"),

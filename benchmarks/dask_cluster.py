@@ -34,7 +34,7 @@ class Cluster:
         self.start(range(workers))
 
     def start(self, numbers: Sequence[int]) -> None:
-        self._scheduler = self._dask("scheduler", "--port", str(self._port), *_LOOPBACK)
+        self.scheduler = self._dask("scheduler", "--port", str(self._port), *_LOOPBACK)
         for number in numbers:
             self.add(number)
         self.client = distributed.Client(
@@ -65,7 +65,8 @@ class Cluster:
         )
 
     def await_workers(self) -> None:
-        self.client.wait_for_workers(len(self.workers), timeout=_STARTING_SECONDS)
+        if self.workers:
+            self.client.wait_for_workers(len(self.workers), timeout=_STARTING_SECONDS)
 
     def kill(self, number: int) -> None:
         with self.workers.pop(number) as worker:
@@ -76,5 +77,5 @@ class Cluster:
         self.client.close()
         for number in [*self.workers]:
             self.kill(number)
-        with self._scheduler:
-            self._scheduler.kill()
+        with self.scheduler:
+            self.scheduler.kill()

@@ -73,11 +73,12 @@ def spread(ratios: Sequence[float], form: str) -> str:
     return f"{median(ratios):{form}}× ({min(ratios):{form}} to {max(ratios):{form}})"
 
 
-def refold(combiner: bool = True, watch_memory: bool = False) -> Timed:
+def refold(combiner: bool = True, watch_memory: bool = False, flags: Sequence[str] = ()) -> Timed:
     command = [
         str(Path(sys.executable).with_name("refold")),
         "stream",
         "-q",
+        *flags,
         *_job(OUTPUT, combiner),
     ]
     return timed([*command, "--cache-dir", str(CACHE), "--report", "report.json"], watch_memory)

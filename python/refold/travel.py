@@ -2,8 +2,8 @@
 
 It is pickled. An object that belongs to its process, such as a cache or a connection, has a method
 `on_worker`, which gives a recipe for its counterpart there, in the form of `__reduce__`. It may
-also have a `home`, bytes that it shares with what should run on the same worker, and a `weight`, the
-bytes of input that it stands for. So a front end's task is the same code in both places.
+also have a `home`, bytes that it shares with what should run on the same worker, and a `weight`,
+the bytes of input that it stands for. So a front end's task is the same code in both places.
 """
 
 import copyreg

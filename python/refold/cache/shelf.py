@@ -9,8 +9,9 @@ import fcntl
 import itertools
 import os
 import shutil
-from collections.abc import Iterator, Set
-from typing import IO
+import time
+from collections.abc import Iterator, Sequence, Set
+from typing import IO, NamedTuple
 
 from refold import _core
 from refold.cache import store
@@ -18,6 +19,25 @@ from refold.cache import store
 # For results of which one copy is enough, and for those that are costly to compute again.
 _KINDS = ("once", "twice")
 _WORKERS = "workers"
+# An inventory has the start of each name, and the size.
+_PREFIX, _SIZE = 8, 6
+# A folder that changed so lately may change again within one tick of its clock.
+_SETTLED_NS = 100_000_000
+
+
+class Inventory(NamedTuple):
+    """What a shelf holds, in 14 bytes a result. Should two names start alike, a read fails."""
+
+    # By the names' first byte.
+    shards: Sequence[bytes]
+    used_bytes: int
+
+    def size_of(self, name: bytes) -> int | None:
+        shard, at = self.shards[name[0]], -1
+        while (at := shard.find(name[:_PREFIX], at + 1)) >= 0:
+            if at % (_PREFIX + _SIZE) == 0:
+                return int.from_bytes(shard[at + _PREFIX : at + _PREFIX + _SIZE])
+        return None
 
 
 class Shelf:
@@ -25,6 +45,8 @@ class Shelf:
         self.folder = folder
         # The files that were checked against their names, each with its inode and mtime.
         self.checked: dict[bytes, tuple[int, int]] = {}
+        # By shard, the times of its folders, its part of the inventory, and its bytes on the disk.
+        self._listings: dict[int, tuple[list[int], bytes, int]] = {}
 
     def _path(self, name: bytes, is_costly: bool) -> str:
         return os.path.join(self.folder, _KINDS[is_costly], name[:1].hex(), name.hex())
@@ -57,11 +79,27 @@ class Shelf:
                         with contextlib.suppress(ValueError, FileNotFoundError):
                             yield bytes.fromhex(entry.name), entry.stat(), bool(is_costly)
 
-    def used_bytes(self) -> int:
-        return sum(status.st_blocks * 512 for _, status, _ in self.listed())
+    def inventory(self) -> Inventory:
+        """Only the folders that have changed are listed again."""
+        shards, sizes = zip(*map(self._listing, range(256)), strict=True)
+        return Inventory(shards, sum(sizes))
 
-    def prune(self, live: Set[bytes], cap: int) -> int:
-        """Dead results go first, and the oldest first. Gives the bytes that are left."""
+    def _listing(self, shard: int) -> tuple[bytes, int]:
+        now, times = time.time_ns(), []
+        for kind in _KINDS:
+            with contextlib.suppress(FileNotFoundError):
+                times.append(os.stat(os.path.join(self.folder, kind, f"{shard:02x}")).st_ctime_ns)
+        if (known := self._listings.get(shard)) and known[0] == times:
+            return known[1:]
+        files = [*self.listed(shard)]
+        packed = b"".join(name[:_PREFIX] + one.st_size.to_bytes(_SIZE) for name, one, _ in files)
+        used = sum(status.st_blocks * 512 for _, status, _ in files)
+        if max(times, default=0) < now - _SETTLED_NS:
+            self._listings[shard] = times, packed, used
+        return packed, used
+
+    def prune(self, live: Set[bytes], cap: int) -> None:
+        """Dead results go first, and the oldest first."""
         files = sorted(self.listed(), key=lambda file: (file[0] in live, file[1].st_mtime))
         used = sum(status.st_blocks * 512 for _, status, _ in files)
         for name, status, is_costly in files:
@@ -69,7 +107,6 @@ class Shelf:
                 used -= status.st_blocks * 512
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(self._path(name, is_costly))
-        return used
 
 
 class Claim:

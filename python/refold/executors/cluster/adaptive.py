@@ -15,8 +15,9 @@ class _Wishes:
     def __init__(self, scheduler: Any) -> None:
         self.by_run: dict[bytes, tuple[int, float]] = {}
         self.polled = -float("inf")
-        self._own = scheduler.handlers["adaptive_target"]
-        scheduler.handlers["adaptive_target"] = self.target
+        self._own = scheduler.adaptive_target
+        # Dask's own clusters ask the handler, and its Kubernetes operator asks over HTTP.
+        scheduler.adaptive_target = scheduler.handlers["adaptive_target"] = self.target
 
     def target(self, target_duration: object = None) -> int:
         self.polled = now = time.monotonic()

@@ -1,27 +1,26 @@
 """What the client knows of which worker holds which result, and where copies should go.
 
-Cost: one request to each worker for a small shelf, and for a large one a request for each first
-byte of the names that a plan comes to.
+Cost: one request to each worker, for an inventory of 14 bytes a result.
 """
 
 import io
+import itertools
 import pickle
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from refold._core import digest
 from refold.cache.result import Result
+from refold.cache.shelf import Inventory
 from refold.errors import RefoldError, ResultLostError
 from refold.executors.base import Log
 from refold.executors.cluster import transfer
 from refold.executors.cluster.link import Link
 from refold.executors.cluster.messages import Member
 from refold.executors.cluster.transfer import Want
-
-_ALL_SHARDS = -1
 
 
 def ranked(key: bytes, members: Mapping[str, Member]) -> list[str]:
@@ -33,12 +32,10 @@ class Holdings:
     def __init__(self, link: Link, new_path: Callable[[], str], traffic: Log) -> None:
         self._link, self.new_path, self._traffic = link, new_path, traffic
         self._lock = threading.RLock()
-        self._holders: dict[bytes, set[str]] = defaultdict(set)
-        self._sizes: dict[bytes, int] = {}
-        self._costly: set[bytes] = set()
-        # By address, the shards that it has listed. By shard, the members that were asked.
-        self._listed: dict[str, set[int]] = defaultdict(set)
-        self._asked: dict[int, Mapping[str, Member]] = {}
+        # By name, the holders that this run has seen, each with the size.
+        self._seen: dict[bytes, dict[str, int]] = defaultdict(dict)
+        # By address. None for a worker that gave no reply.
+        self._inventories: dict[str, Inventory | None] = {}
         # The local paths of what was sent to the workers, and of what was fetched from them.
         self._sent: dict[bytes, Result] = {}
         self._brought: dict[object, str] = {}
@@ -48,41 +45,35 @@ class Holdings:
         self.made: set[bytes] = set()
 
     def size_of(self, digest: bytes) -> int | None:
-        with self._lock:
-            return self._sizes[digest] if self.holders(digest) else None
+        return next(iter(self._sizes(digest).values()), None)
 
     def holders(self, name: bytes) -> list[str]:
+        return [*self._sizes(name)]
+
+    def _sizes(self, name: bytes) -> dict[str, int]:
+        """By the address of each holder."""
         members = self._link.members
         with self._lock:
-            if not (known := self._holders.get(name)) or known.isdisjoint(members):
-                self._learn(name[0], members)
-            return [address for address in self._holders.get(name, ()) if address in members]
+            seen = self._seen[name]
+            if seen.keys().isdisjoint(members):
+                if new := [one for one in members if one not in self._inventories]:
+                    replies = self._link.peers.ask(dict.fromkeys(new, ("inventory",)))
+                    self._inventories |= {one: replies.get(one) for one in new}
+                for address, inventory in self._inventories.items():
+                    if inventory and (size := inventory.size_of(name)) is not None:
+                        seen[address] = size
+            return {address: size for address, size in seen.items() if address in members}
 
-    def _learn(self, shard: int, members: Mapping[str, Member]) -> None:
-        if self._asked.get(shard) is members:
-            return
-        self._asked[shard] = members
-        new = [one for one in members if self._listed[one].isdisjoint((shard, _ALL_SHARDS))]
-        replies = self._link.peers.ask(dict.fromkeys(new, ("inventory", shard)))
-        for address in new:
-            is_all, files = replies.get(address, (True, ()))
-            self._listed[address].add(_ALL_SHARDS if is_all else shard)
-            for name, size, is_costly in files:
-                self.add(address, name, size, is_costly)
-
-    def add(self, address: str, name: bytes, size: int, is_costly: bool = False) -> None:
+    def add(self, address: str, name: bytes, size: int) -> None:
         with self._lock:
-            self._holders[name].add(address)
-            self._sizes[name] = size
-            if is_costly:
-                self._costly.add(name)
+            self._seen[name][address] = size
 
     def doubt(self) -> None:
         """A result was not where it should be, so others may not be either."""
         self._link.refresh()
         with self._lock:
-            for known in (self._holders, self._listed, self._asked):
-                known.clear()
+            self._seen.clear()
+            self._inventories.clear()
 
     def best(self, inputs: Mapping[bytes, int]) -> str | None:
         """The worker that holds the most of these bytes."""
@@ -97,7 +88,7 @@ class Holdings:
 
         def result(stored: Any) -> Result:
             name, notes, size, is_costly = stored
-            self.add(address, name, size, is_costly)
+            self.add(address, name, size)
             self.made.add(name)
             if is_costly:
                 self._copy_soon([name])
@@ -165,9 +156,10 @@ class Holdings:
         with self._lock:
             names, self._to_copy, members = {*self._to_copy}, [], self._link.members
         for name in names if len(members) > 1 else ():
-            if len(holders := self.holders(name)) == 1:
-                target = next(one for one in ranked(name, members) if one not in holders)
-                wants[target].append(Want(name, self._sizes[name], None, holders))
+            if len(sizes := self._sizes(name)) == 1:
+                ((holder, size),) = sizes.items()
+                target = next(one for one in ranked(name, members) if one != holder)
+                wants[target].append(Want(name, size, None, [holder]))
         replies = self._link.peers.ask({one: ("copy", some, True) for one, some in wants.items()})
         for address, (moved, copied) in replies.items():
             self.note_copies(address, copied, moved)
@@ -180,10 +172,10 @@ class Holdings:
 
     def repair(self) -> None:
         """After workers have come or gone, copy every costly result that has one holder."""
-        with self._lock:
-            for shard in range(256):
-                self._learn(shard, self._link.members)
-            self._copy_soon([*self._costly])
+        self.await_copies()
+        held = self._link.peers.ask(dict.fromkeys(self._link.members, ("costly",)))
+        copies = Counter(itertools.chain.from_iterable(held.values()))
+        self._copy_soon(name for name, count in copies.items() if count == 1)
 
     def await_copies(self) -> None:
         self._copier.submit(bool).result()

@@ -77,7 +77,6 @@ class _Server:
         self._whole: dict[bytes, str] = {}
         self._excerpts: dict[bytes, tuple[str, set[Span]]] = {}
         self._fetching = threading.Lock()
-        self._added = 0
 
     def _settle_in(self, client: Surroundings) -> None:
         os.environ.clear()
@@ -128,11 +127,7 @@ class _Server:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
         calls, self.calls = self.calls, []
-        self._send(Reply(self._member, outcomes, calls, fault=fault))
-
-    def _send(self, message: object) -> None:
-        self._line.send((message, self._added))
-        self._added = 0
+        self._line.send(Reply(self._member, outcomes, calls, fault=fault))
 
     def _load(self, data: bytes) -> Callable[[], object]:
         """A task that cannot be loaded fails in its turn."""
@@ -151,7 +146,6 @@ class _Server:
             is_costly = seconds > _COSTLY * (_COPY_SECONDS + one.size / _COPY_RATE)
             self._shelf.add(path := one.path, one.digest, is_costly)
             self._whole.setdefault(one.digest, path)
-            self._added += one.size
             return one.digest, one.notes, one.size, is_costly
 
         pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(shelved)})
@@ -175,7 +169,7 @@ class _Server:
                 lacking[want.name, want.spans] = want
             if not lacking:
                 return
-            self._send([*lacking.values()])
+            self._line.send([*lacking.values()])
             for want, found in zip(lacking.values(), self._line.recv(), strict=True):
                 if isinstance(found, str):
                     with contextlib.suppress(FileNotFoundError):

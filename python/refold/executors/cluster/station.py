@@ -22,14 +22,12 @@ import distributed
 from refold import _core
 from refold.cache import evict, store
 from refold.cache.scratch import Scratch
-from refold.cache.shelf import Claim, Shelf
+from refold.cache.shelf import Claim, Inventory, Shelf
 from refold.executors.cluster import messages, transfer
 from refold.executors.cluster.messages import Batch, Member, Reply
 from refold.executors.cluster.peers import Peers
 from refold.executors.cluster.transfer import Want
 
-# A shelf with more results is listed shard by shard, as a plan comes to them.
-_LISTED_AT_ONCE = 20_000
 _LOOK_SECONDS = 0.1
 _REQUESTS_AT_ONCE = 32
 _START = "from refold.executors.cluster.site import serve; serve()"
@@ -91,15 +89,13 @@ class Station:
         self._lock = threading.RLock()
         self._claim = Claim(store.default_folder())
         self._idle: list[_Site] = []
-        # Too many, if results were added twice. None until it is needed.
-        self._used_bytes: int | None = None
 
     @property
     def shelf(self) -> Shelf:
         with self._lock:
             if not self._claim.holds():
                 self._claim.close()
-                self._claim, self._used_bytes = Claim(store.default_folder()), None
+                self._claim = Claim(store.default_folder())
                 self._close_sites(lambda _: True)
             return self._claim.shelf
 
@@ -152,8 +148,7 @@ class Station:
         while not is_cancelled():
             if not site.line.poll(_LOOK_SECONDS):
                 continue
-            message, added = site.line.recv()
-            self._count(added)
+            message = site.line.recv()
             if isinstance(message, Reply):
                 return message._replace(copied=copied, moved_bytes=moved)
             absent = [want for want in message if not self.shelf.intact(want.name)]
@@ -165,10 +160,6 @@ class Station:
             gone = {want.name for want in (*lost, *whole)}
             site.line.send([self.shelf.intact(w.name) or w.name not in gone for w in message])
         return Reply(self.member(), fault="it was cancelled")
-
-    def _count(self, size: int) -> None:
-        if self._used_bytes is not None:
-            self._used_bytes += size
 
     async def handle(self, request: bytes) -> bytes:
         def answer() -> bytes:
@@ -182,12 +173,11 @@ class Station:
 
     # The requests.
 
-    def inventory(self, shard: int) -> tuple[bool, list[tuple[bytes, int, bool]]]:
-        """Whether it lists all shards, and each name with its size and whether it is costly."""
-        files = [*self.shelf.listed(shard)]
-        if is_small := 256 * len(files) < _LISTED_AT_ONCE:
-            files = [*self.shelf.listed()]
-        return is_small, [(name, status.st_size, is_costly) for name, status, is_costly in files]
+    def inventory(self) -> Inventory:
+        return self.shelf.inventory()
+
+    def costly(self) -> list[bytes]:
+        return [name for name, _, is_costly in self.shelf.listed() if is_costly]
 
     def holds(self, names: Sequence[bytes]) -> set[bytes]:
         return {name for name in names if self.shelf.intact(name)}
@@ -212,13 +202,12 @@ class Station:
             came = [want for want in wants if want.name not in gone]
             for want in came:
                 self.shelf.add(want.path, want.name, is_costly)
-        self._count(moved)
         return moved, [(want.name, want.size) for want in came]
 
     def write(self, name: bytes, offset: int, data: bytes, is_last: bool) -> bool:
         """A block of a result that the client sends. False if the whole is not as named."""
         path = os.path.join(self.shelf.folder, f"sent-{name.hex()}")
-        self._count(transfer.write_at(path, offset, data))
+        transfer.write_at(path, offset, data)
         if not is_last:
             return True
         if is_intact := _core.digest_file(path) == name:
@@ -229,10 +218,8 @@ class Station:
     def end(self, run: bytes) -> bool:
         """Gives whether the shelf is over the cache's cap."""
         self._close_sites(lambda site: site.run == run)
-        if self._used_bytes is None:
-            self._used_bytes = self.shelf.used_bytes()
-        return self._used_bytes > evict.configured_cap()
+        return self.shelf.inventory().used_bytes > evict.configured_cap()
 
     def prune(self, live: Set[bytes]) -> bool:
-        self._used_bytes = self.shelf.prune(live, evict.configured_cap())
+        self.shelf.prune(live, evict.configured_cap())
         return True

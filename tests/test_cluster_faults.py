@@ -1,0 +1,290 @@
+"""Workers that die, lose their disks, come, crawl or differ, and a client that is killed."""
+
+import collections
+import os
+import shutil
+import time
+import warnings
+from unittest import mock
+
+import distributed
+import psutil
+import pytest
+
+import refold
+from benchmarks.dask_cluster import HOST, Cluster
+from edits import prose
+from project import SUM, counted
+from refold.cache.shelf import Claim
+from refold.engine.deadline import workers_needed
+from refold.executors.cluster.holdings import ranked
+from refold.executors.cluster.messages import Member
+from refold.spark import SparkContext
+from shell import eventually
+
+TEXT = prose(1_500_000)
+SPLITS = "--split-size", "130kB"
+
+# Each task signs in, waits while its worker is held, and is slow enough to be worth a second copy.
+MAPPER = """
+echo $NODE_NAME >> {events}/started
+while [ -e {events}/hold-$NODE_NAME ]; do sleep 0.05; done
+sleep 0.05
+exec awk '{{ for (i = 1; i <= NF; i++) print $i "\\t1" }}'
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    clusters = []
+    yield lambda workers: clusters.append(Cluster(tmp_path / "cluster", workers)) or clusters[-1]
+    for cluster in clusters:
+        cluster.stop()
+
+
+class Job:
+    def __init__(self, shell, cluster):
+        self.shell, self._started = shell, shell.events / "started"
+        shell.write("mapper.sh", MAPPER.format(events=shell.events))
+        shell.write("in", TEXT)
+        self.on = *SPLITS, "--cluster", cluster.address
+        self.flags = "-mapper", "sh mapper.sh", "-combiner", SUM, "-reducer", SUM, *self.on
+
+    def hold(self, *workers):
+        for path in self.shell.events.glob("hold-*"):
+            path.unlink()
+        for worker in workers:
+            (self.shell.events / f"hold-{worker}").touch()
+        self._started.write_text("")
+
+    def started(self):
+        return collections.Counter(map(int, self._started.read_text().split()))
+
+    def begin(self, *held):
+        """A run from scratch, once these workers are stuck in it."""
+        self.hold(*held)
+        process = self.shell.start(*self.flags, "--refresh")
+        eventually(lambda: self.started().keys() >= {*held})
+        return process
+
+    def finish(self, process):
+        run = self.shell.finish(process)
+        assert run.output == counted((self.shell / "in").read_bytes())
+        return run.report
+
+    def after_an_edit(self):
+        self.shell.append("in", b"more\n")
+        return self.finish(self.shell.start(*self.flags))
+
+
+def test_workers_come_and_go_and_the_cluster_restarts(shell, start):
+    job = Job(shell, cluster := start(3))
+    first = job.finish(job.begin())
+    assert first.tasks_run > 15
+
+    def computes_little():
+        # The mapper's results alone serve a job with other reducers.
+        shutil.rmtree(shell / "out")
+        run = shell.stream(*job.flags, "-numReduceTasks", str(len(seen) + 2))
+        seen.append(run)
+        assert sorted(run.output.splitlines()) == sorted(counted(TEXT).splitlines())
+        assert run.report.tasks_run == 0
+
+    seen = []
+    cluster.add(3)
+    cluster.await_workers()
+    computes_little()
+    # Each loss is mended, so all three first workers can go.
+    for number in range(3):
+        cluster.kill(number)
+        computes_little()
+    cluster.stop()
+    cluster.start([3])
+    computes_little()
+    assert job.after_an_edit().tasks_run <= 3
+
+
+def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
+    job = Job(shell, cluster := start(3))
+
+    # It never gets on, so only a second copy can end the run.
+    job.finish(job.begin(0))
+    eventually(lambda: not psutil.Process(cluster.workers[0].pid).children())
+
+    process = job.begin(0, 1, 2)
+    job.hold(1, 2)
+    eventually(lambda: job.started()[0] > 8)
+    for number in range(3):
+        shutil.rmtree(cluster.cache_of(number), ignore_errors=True)
+    job.hold()
+    job.finish(process)
+
+    process = job.begin(0, 1, 2)
+    cluster.kill(1)
+    cluster.add(3)
+    eventually(lambda: job.started()[3])
+    job.hold()
+    job.finish(process)
+
+    for path in cluster.folder.glob("cache-*/v1/workers/0/*ce/*/*"):
+        path.write_bytes(path.read_bytes()[::-1])
+    assert job.after_an_edit().tasks_run > 15
+
+
+def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start):
+    job = Job(shell, cluster := start(2))
+    job.hold(1)
+    process = shell.start(*job.flags)
+    eventually(lambda: job.started()[0] > 10 and job.started()[1])
+    job.hold(0, 1)
+    process.kill()
+    process.communicate()
+
+    def mappers():
+        family = (psutil.Process(w.pid).children(recursive=True) for w in cluster.workers.values())
+        return [one for some in family for one in some if "mapper.sh" in one.cmdline()]
+
+    eventually(lambda: not mappers())
+    job.hold()
+    assert job.finish(shell.start(*job.flags)).tasks_reused > 3
+
+
+def test_results_that_are_lost_while_they_are_being_used(shell, desk, start):
+    job = Job(shell, cluster := start(2))
+
+    def wipe():
+        for number in cluster.workers:
+            shutil.rmtree(cluster.cache_of(number), ignore_errors=True)
+
+    # The start is printed, and the rest is reused behind a split that has to wait.
+    command = "map", "in", *job.on, "--", "sh", "mapper.sh"
+    shell.refold(*command)
+    middle = TEXT.index(b"\n", len(TEXT) // 2)
+    shell.write("in", text := TEXT[:middle] + b" more" + TEXT[middle:])
+    job.hold(0, 1)
+    process = shell.begin(*command)
+    printed = b""
+    while len(printed) < len(TEXT) // 2:
+        printed += os.read(process.stdout.fileno(), 1 << 20)
+    wipe()
+    job.hold()
+    assert printed + shell.end(process).output == b"".join(w + b"\t1\n" for w in text.split())
+
+    with SparkContext(cluster=cluster.address, cache_dir=shell.cache) as context:
+        tally = context.accumulator(0)
+        pairs = context.range(1000, numSlices=4).map(lambda n: tally.add(1) or (n % 7, n))
+        sums = pairs.reduceByKey(lambda a, b: a + b)
+        assert sums.count() == 7
+        wipe()
+        assert sums.values().sum() == sum(range(1000))
+        assert tally.value == 1000
+
+
+def test_a_worker_that_shares_nothing_or_differs(keeper, start, small_disk, tmp_path):
+    keeper.write("data/in", "a b\n")
+    keeper.write("mapper.py", "import sys, helper\nprint(helper.WORD + sys.stdin.read(), end='')")
+    keeper.write("script.py", SPARK_SCRIPT)
+    keeper.write("mapper.sh", f"cat {tmp_path}/own/words")
+    keeper.create()
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/words").write_text("ours\n")
+    hiding = f"mount -t tmpfs none {tmp_path}/own && echo theirs > {tmp_path}/own/words"
+    cluster = start(0)
+    # Its folder of projects is empty.
+    within = tmp_path / "own/project"
+    shutil.move(keeper.folder, within)
+    keeper.folder = within
+    under = "unshare", "--map-root-user", "--mount", "sh", "-c", f'{hiding} && exec "$@"', "sh"
+    cluster.add(7, under=under)
+    cluster.await_workers()
+    on = "--cluster", cluster.address
+    flags = *on, "--snapshot", "latest", "-reducer", "NONE"
+    python = "-mapper", "python3 mapper.py"
+
+    for word in ("x", "y"):
+        keeper.write("helper.py", f"WORD = {word!r} # {'long' * 10_000}")
+        run = keeper.stream("-files", "mapper.py,helper.py", *python, *flags)
+        assert run.output == f"{word}a b\t\n".encode()
+        assert keeper.refold("spark", *on, "--snapshot=latest", "script.py").text == f"{word}a b\n"
+
+    errors = keeper.failure("-files", "mapper.py", *python, *flags)
+    assert "the worker 7 (" in errors
+    assert "has no helper.py" in errors
+    errors = keeper.failure("-file", "mapper.sh", "-mapper", "sh mapper.sh", *flags)
+    assert f"has other contents in {tmp_path}/own/words" in errors
+    for path in ("data/in", tmp_path / "own/words"):
+        assert "does not see the same" in keeper.map(path, *on, "--", "cat", status=1).errors
+
+    other = tmp_path / "other/duckdb-9.9.dist-info/METADATA"
+    other.parent.mkdir(parents=True)
+    other.write_text("Metadata-Version: 2.1\nName: duckdb\nVersion: 9.9\n")
+    cluster.add(8, PYTHONPATH=str(tmp_path / "other"))
+    cluster.await_workers()
+    errors = keeper.refold("sql", *on, "FROM 'data/in'", status=1).errors
+    assert "the worker 8 (" in errors
+    assert "has DuckDB 9.9" in errors
+
+
+SPARK_SCRIPT = """
+from pyspark import SparkContext
+context = SparkContext()
+context.addPyFile("helper.py")
+def led(line):
+    import helper
+    return helper.WORD + line
+print(*context.textFile("in").map(led).collect())
+"""
+
+
+def sleeping(data):
+    time.sleep(len(data) / 150_000)
+    return len(data)
+
+
+def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(desk, monkeypatch):
+    monkeypatch.setenv("REFOLD_CACHE_DIR", str(desk.cache))
+    options = {"split_size": 1, "no_trace": True, "refresh": True}
+    desk.write("in", prose(600_000))
+    loopback = {"threads_per_worker": 1, "host": HOST, "dashboard_address": f"{HOST}:0"}
+    with mock.patch.dict(os.environ), distributed.LocalCluster(1, **loopback) as cluster:
+        cluster.adapt(minimum=1, maximum=3, interval="200ms", target_duration="1000s")
+        refold.fold("in", sleeping, max, cluster=cluster, deadline="1h", **options)
+        assert len(cluster.workers) == 1
+        with warnings.catch_warnings(action="ignore"):
+            refold.fold("in", sleeping, max, cluster=cluster, deadline=2, **options)
+        assert len(cluster.workers) > 1
+
+    desk.write("in", prose(300_000))
+    with pytest.warns(UserWarning, match="cannot be met"):
+        refold.fold("in", sleeping, min, jobs=1, deadline="1s", **options)
+
+
+def test_the_bound_on_workers():
+    assert [workers_needed(100, 10, seconds) for seconds in (200, 100, 99, 20, 10)] == [
+        *(1, 1, 2, 9, None)
+    ]
+
+
+def test_a_new_worker_becomes_the_home_of_its_share_alone():
+    members = {name: Member(name, name, name.encode(), 1, {}) for name in "abcd"}
+    three = {name: members[name] for name in "abc"}
+    homes = [(ranked(b"%d" % n, three)[0], ranked(b"%d" % n, members)[0]) for n in range(4000)]
+
+    moved = [after for before, after in homes if before != after]
+    assert set(moved) == {"d"}
+    assert 900 < len(moved) < 1100
+
+
+def test_a_full_shelf_drops_dead_results_first_and_clear_empties_it(shell):
+    shelf = Claim(shell.cache).shelf
+    names = [bytes([number]) * 32 for number in range(4)]
+    for age, name in enumerate(names):
+        os.utime(path := shell.write(name.hex(), os.urandom(40_960)), (age, age))
+        shelf.add(str(path), name, is_costly=age % 2)
+
+    shelf.prune({names[0]}, 100_000)
+
+    assert {name for name, _, _ in shelf.listed()} == {names[0], names[3]}
+    shell.refold("sql", "SELECT 1")
+    shell.refold("cache", "clear")
+    assert not [*shelf.listed()]
