@@ -11,7 +11,6 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest import mock
@@ -117,7 +116,7 @@ def _reruns(text: bytes, is_placed: bool) -> tuple[float, float]:
             ) -> Any:
                 return submit(*given, **more)
 
-            patches.enter_context(mock.patch.object(Holdings, "best", lambda *_: None))
+            patches.enter_context(mock.patch.object(Holdings, "best", return_value=None))
             patches.enter_context(mock.patch.object(cluster.client, "submit", anywhere))
         text = _write(text, 32_000_000)
         fold = functools.partial(_fold, cluster, _sketch, operator.add, split_size=500_000)

@@ -6,6 +6,7 @@ the others. The workers' shelves are filled with as many results as the whole tr
 """
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -14,6 +15,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from benchmarks import harness
 from benchmarks.harness import CACHE, WORK, Row
@@ -109,9 +111,11 @@ def _first_run(shelves: Sequence[Shelf]) -> None:
         for number, path in enumerate(Path(cache.root).glob("results/*/*")):
             shelves[number % 3].add(str(path), name := bytes.fromhex(path.name), True)
             cache.remove(name)
+        for shelf, shard in itertools.product(shelves, range(256)):
+            Path(shelf.folder, "twice", f"{shard:02x}").mkdir(parents=True, exist_ok=True)
         for number in range(_RESULTS):
-            name = os.urandom(32).hex()
-            Path(shelves[number % 3].folder, "twice", name[:2], name).touch()
+            other = os.urandom(32).hex()
+            Path(shelves[number % 3].folder, "twice", other[:2], other).touch()
         os.utime(_TREE / f"{_CHANGED:05}")
         _record(attempt, _chunks(is_edited=True))
 
@@ -136,7 +140,9 @@ def measure() -> list[Row]:
         _first_run([Shelf(str(cluster.cache_of(n) / "v1/workers/0")) for n in range(3)])
         code = f"import benchmarks.planning as p; p._plan({cluster.address!r})"
         command = ["env", f"PYTHONPATH={harness.ROOT}", sys.executable, "-c", code]
-        runs = [(harness.timed(command, watch_memory=True), *harness.report()) for _ in range(6)]
+        runs: list[Any] = [
+            (harness.timed(command, watch_memory=True), *harness.report()) for _ in range(6)
+        ]
     harness.remove(_TREE)
     if not all(1 <= tasks <= 3 for *_, tasks in runs):
         sys.exit("the plan has other tasks than those of the change")

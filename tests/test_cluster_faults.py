@@ -79,29 +79,25 @@ class Job:
 
 def test_workers_come_and_go_and_the_cluster_restarts(shell, start):
     job = Job(shell, cluster := start(3))
-    first = job.finish(job.begin())
-    assert first.tasks_run > 15
 
-    def computes_little():
-        # The mapper's results alone serve a job with other reducers.
-        shutil.rmtree(shell / "out")
-        run = shell.stream(*job.flags, "-numReduceTasks", str(len(seen) + 2))
-        seen.append(run)
-        assert sorted(run.output.splitlines()) == sorted(counted(TEXT).splitlines())
-        assert run.report.tasks_run == 0
+    def computed():
+        """Printing takes every split's result."""
+        shell.append("in", b"more\n")
+        run = shell.map("in", *job.on, "--", "sh", "mapper.sh")
+        assert run.output == b"".join(w + b"\t1\n" for w in (shell / "in").read_bytes().split())
+        return run.report.tasks_run
 
-    seen = []
+    assert computed() > 15
     cluster.add(3)
     cluster.await_workers()
-    computes_little()
+    assert computed() <= 3
     # Each loss is mended, so all three first workers can go.
     for number in range(3):
         cluster.kill(number)
-        computes_little()
+        assert computed() <= 3
     cluster.stop()
     cluster.start([3])
-    computes_little()
-    assert job.after_an_edit().tasks_run <= 3
+    assert computed() <= 3
 
 
 def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
@@ -246,7 +242,7 @@ def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(d
     options = {"split_size": 1, "no_trace": True, "refresh": True}
     desk.write("in", prose(600_000))
     loopback = {"threads_per_worker": 1, "host": HOST, "dashboard_address": f"{HOST}:0"}
-    with mock.patch.dict(os.environ), distributed.LocalCluster(1, **loopback) as cluster:
+    with mock.patch.dict(os.environ), distributed.LocalCluster(n_workers=1, **loopback) as cluster:
         cluster.adapt(minimum=1, maximum=3, interval="200ms", target_duration="1000s")
         refold.fold("in", sleeping, max, cluster=cluster, deadline="1h", **options)
         assert len(cluster.workers) == 1

@@ -30,6 +30,8 @@ class Finder:
             if not (name in sys.stdlib_module_names and origin.is_installed(folder)):
                 for ending in _ENDINGS:
                     os.path.exists(os.path.join(folder, name + ending))
+                if os.path.isfile(os.path.join(folder, f"{name}.py")):
+                    break
         spec = PathFinder.find_spec(name, path, target)
         is_source = spec and isinstance(spec.loader, SourceFileLoader)
         if spec and spec.origin and is_source and not origin.is_installed(spec.origin):

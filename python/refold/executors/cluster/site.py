@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import resource
+import select
 import sqlite3
 import sys
 import tempfile
@@ -44,13 +45,26 @@ def serve() -> None:
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10_240, hard))
     os.set_inheritable(descriptor := int(sys.argv[1]), False)
-    line = Connection(descriptor)
+    line, busy = Connection(descriptor), threading.Event()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         _server = _Server(line, stack, *line.recv())
+        threading.Thread(target=_die_with_station, args=(descriptor, busy), daemon=True).start()
         while line.poll(_IDLE_SECONDS):
-            _server.run(line.recv())
+            tasks = line.recv()
+            busy.set()
+            reply = _server.run(tasks)
+            busy.clear()
+            line.send(reply)
     # A library's threads must not keep the station waiting.
     os._exit(0)
+
+
+def _die_with_station(descriptor: int, busy: threading.Event) -> None:
+    """The commands of a task die with this process. An idle one ends by itself, and tidies up."""
+    (hang_up := select.poll()).register(descriptor, select.POLLHUP)
+    hang_up.poll()
+    busy.wait()
+    os._exit(1)
 
 
 class _Server:
@@ -97,7 +111,7 @@ class _Server:
         # Where the client's packages are not here, this process still needs its own.
         sys.path[:] = [*path, *(one for one in sys.path if one not in path and "-packages" in one)]
 
-    def run(self, tasks: Sequence[bytes]) -> None:
+    def run(self, tasks: Sequence[bytes]) -> Reply:
         outcomes: list[Outcome] = []
         fault, coming = None, self._load(tasks[0])
         for following in [*tasks[1:], None]:
@@ -127,7 +141,7 @@ class _Server:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
         calls, self.calls = self.calls, []
-        self._line.send(Reply(self._member, outcomes, calls, fault=fault))
+        return Reply(self._member, outcomes, calls, fault=fault)
 
     def _load(self, data: bytes) -> Callable[[], object]:
         """A task that cannot be loaded fails in its turn."""
