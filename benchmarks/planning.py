@@ -6,6 +6,7 @@ the others. The workers' shelves are filled with as many results as the whole tr
 """
 
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -22,6 +23,7 @@ from benchmarks.harness import CACHE, WORK, Row
 from refold.cache.result import Result
 from refold.cache.shelf import Shelf
 from refold.cache.store import Cache
+from refold.cli.main import GC_THRESHOLD
 from refold.engine.attempts import Attempt
 from refold.engine.figures import Warnings
 from refold.engine.job import Split, Verdict
@@ -122,6 +124,7 @@ def _first_run(shelves: Sequence[Shelf]) -> None:
 
 def _plan(address: str) -> None:
     """In a process of its own. Importing Dask and connecting to it are timed apart."""
+    gc.set_threshold(GC_THRESHOLD)
     start = time.perf_counter()
     executor = executor_for((attempt := _attempt(address)).options)
     connected = time.perf_counter()

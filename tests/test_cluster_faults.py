@@ -1,6 +1,7 @@
 """Workers that die, lose their disks, come, crawl or differ, and a client that is killed."""
 
 import collections
+import contextlib
 import os
 import shutil
 import time
@@ -45,6 +46,7 @@ def start(tmp_path):
 class Job:
     def __init__(self, shell, cluster):
         self.shell, self._started = shell, shell.events / "started"
+        self._workers = cluster.workers
         shell.write("mapper.sh", MAPPER.format(events=shell.events))
         shell.write("in", TEXT)
         self.on = *SPLITS, "--cluster", cluster.address
@@ -59,6 +61,13 @@ class Job:
 
     def started(self):
         return collections.Counter(map(int, self._started.read_text().split()))
+
+    def running(self):
+        family = (psutil.Process(w.pid).children(recursive=True) for w in self._workers.values())
+        lines = (one.as_dict(["cmdline"])["cmdline"] for some in family for one in some)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return any("mapper.sh" in (line or ()) for line in lines)
+        return True
 
     def begin(self, *held):
         """A run from scratch, once these workers are stuck in it."""
@@ -105,7 +114,7 @@ def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
 
     # It never gets on, so only a second copy can end the run.
     job.finish(job.begin(0))
-    eventually(lambda: not psutil.Process(cluster.workers[0].pid).children())
+    eventually(lambda: not job.running())
 
     process = job.begin(0, 1, 2)
     job.hold(1, 2)
@@ -128,19 +137,14 @@ def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
 
 
 def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start):
-    job = Job(shell, cluster := start(2))
+    job = Job(shell, start(2))
     job.hold(1)
     process = shell.start(*job.flags)
     eventually(lambda: job.started()[0] > 10 and job.started()[1])
     job.hold(0, 1)
     process.kill()
     process.communicate()
-
-    def mappers():
-        family = (psutil.Process(w.pid).children(recursive=True) for w in cluster.workers.values())
-        return [one for some in family for one in some if "mapper.sh" in one.cmdline()]
-
-    eventually(lambda: not mappers())
+    eventually(lambda: not job.running())
     job.hold()
     assert job.finish(shell.start(*job.flags)).tasks_reused > 3
 

@@ -40,7 +40,7 @@ class Scratch:
                 os.close(self._lock)
 
     def new_path(self) -> str:
-        return os.path.join(self.path, str(next(self._names)))
+        return f"{self.path}/{next(self._names)}"
 
     def __fspath__(self) -> str:
         return self.path

@@ -23,6 +23,9 @@ _EXAMPLE = """example:
 """
 _STATUSES = {UsageError: 2, TooManyNewError: 3}
 
+# A run makes a few objects for each input file, and hardly any cycles.
+GC_THRESHOLD = 500_000
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
@@ -67,8 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stop in (signal.SIGTTIN, signal.SIGTTOU):
         signal.signal(stop, signal.SIG_IGN)
     _allow_open_files()
-    # A run makes a few objects for each input file, and hardly any cycles.
-    gc.set_threshold(500_000)
+    gc.set_threshold(GC_THRESHOLD)
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         arguments.run(arguments)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold import text
-from refold.inputs.source import CODECS, Source
+from refold.inputs.source import Source, codec_of
 
 # For each path, the name of its content.
 Contents = Mapping[str, str]
@@ -50,9 +50,5 @@ class Changes(NamedTuple):
 
 def twins(now: Contents) -> list[str]:
     """Files that are there both plain and compressed, as they are halfway through a rotation."""
-    split = ((path, *os.path.splitext(path)) for path in now)
-    return [
-        f"{plain} and {path}"
-        for path, plain, extension in split
-        if extension.lower() in CODECS and now.get(plain) == now[path]
-    ]
+    packed = ((os.path.splitext(path)[0], path) for path in now if codec_of(path))
+    return [f"{plain} and {path}" for plain, path in packed if now.get(plain) == now[path]]

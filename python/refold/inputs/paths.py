@@ -47,7 +47,7 @@ class Selection(NamedTuple):
             yield from self._walk(path, place, ())
 
     def _wanted(self, path: str) -> bool:
-        name = os.path.basename(path.rstrip("/"))
+        name = path.rstrip("/").rpartition("/")[2]
         if name.startswith(self.hidden):
             return False
         return not any(own.endswith(name) and own == os.path.realpath(path) for own in self.own)
@@ -63,8 +63,8 @@ class Selection(NamedTuple):
         elif (real := place.real(path)) in above:
             raise RefoldError(f"the input {path} is a link to a folder that holds it")
         else:
-            names = sorted(place.names(path), key=os.fsencode)
-            for child in filter(self._wanted, (os.path.join(path, name) for name in names)):
+            names, folder = sorted(place.names(path), key=os.fsencode), os.path.join(path, "")
+            for child in filter(self._wanted, (folder + name for name in names)):
                 yield from self._walk(child, place, (*above, real))
 
 

@@ -64,7 +64,7 @@ class Scanner:
     ) -> None:
         self._cache, self._options, self._places = cache, options, places
         self._doubted, self._sizes = doubted, sizes
-        self._cwd = os.getcwd()
+        self._cwd = os.path.join(os.getcwd(), "")
         self.reader = Reader(cache, options, places)
         # By path. A file that is to stay unread has the size of its blocks.
         self._found: dict[str, tuple[Errand, Record | int]] = {}
@@ -91,14 +91,13 @@ class Scanner:
         for found, is_local, key in zip(distinct, local, keys, strict=True):
             is_usable = key in stored and found.path not in self._doubted
             known = self._decode(key, stored[key]) if is_usable else None
-            copy = self._cache.scratch.new_path()
-            errand = Errand(found, is_local, known, self._sizes.get(found.path), copy)
+            errand = Errand(found, is_local, known, self._sizes.get(found.path), None)
             if block and is_local and not known and self._may_stay_unread(*found):
                 self._found[found.path] = errand, block
             elif known and self._is_unchanged(known, found.stamp):
                 self._found[found.path] = errand, known
             else:
-                errands.append(errand)
+                errands.append(errand._replace(copy=self._cache.scratch.new_path()))
         return errands
 
     def take(self, errands: Sequence[Errand], readings: Sequence[Reading]) -> None:
@@ -115,7 +114,8 @@ class Scanner:
         errand, record = self._found[path]
         if isinstance(record, int):
             return Unread(errand.found, record, self._options.chunk_size)
-        self._found[path] = errand._replace(copy=None), record
+        if errand.copy:
+            self._found[path] = errand._replace(copy=None), record
         load = functools.partial(self._load_or_read, record.chunks, errand)
         chunks = Chunks(record.chunks.content, record.chunks.outline, load)
         copy = errand.copy or self._cache.scratch.new_path()
@@ -134,7 +134,8 @@ class Scanner:
         return encoded
 
     def _key(self, path: str, is_local: bool) -> bytes:
-        whole, size = os.fsencode(os.path.join(self._cwd, path)), self._options.chunk_size
+        whole = os.fsencode(path if path.startswith("/") else self._cwd + path)
+        size = self._options.chunk_size
         return key_of(size, whole) if is_local else key_of(size, b"remote", whole)
 
     def _save(self, key: bytes, record: Record, entries: Mapping[bytes, bytes]) -> None:
@@ -151,8 +152,7 @@ class Scanner:
 
     def _decode(self, key: bytes, value: bytes) -> Record:
         top, _, rest = value.partition(b"\n")
-        *numbers, head = top.removeprefix(_OUTLINED).decode().split(" ")
-        *stamp, settled, vouched = map(int, numbers)
+        *stamp, settled, vouched, head = top.removeprefix(_OUTLINED).decode().split(" ")
         if top.startswith(_OUTLINED):
             content, digest, first, *numbers = rest.decode().split(" ")
             mark, size, end, is_open = map(int, numbers)
@@ -161,7 +161,8 @@ class Scanner:
             chunks = Chunks(content, outline, functools.partial(self._listed, key, content))
         else:
             chunks = Chunks.of(rest)
-        return Record(Stamp(*stamp), bool(settled), bool(vouched), bytes.fromhex(head), chunks)
+        flags = settled == "1", vouched == "1"
+        return Record(Stamp(*map(int, stamp)), *flags, bytes.fromhex(head), chunks)
 
     def _listed(self, key: bytes, content: str) -> bytes | None:
         """Another run may have put a later version's chunks there."""

@@ -20,9 +20,12 @@ from refold.inputs.place import unreadable
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2"}
 _OTHER_CODECS = {".deflate", ".lz4", ".lzo", ".snappy", ".xz", ".zip"}
+_ENDINGS = (*CODECS, *_OTHER_CODECS)
 
 
 def codec_of(path: str) -> str | None:
+    if not path.lower().endswith(_ENDINGS):
+        return None
     extension = os.path.splitext(path)[1].lower()
     if extension in _OTHER_CODECS:
         raise RefoldError(

@@ -48,6 +48,7 @@ class ClusterExecutor:
                 log.warn("the cluster has no workers, so refold waits for one")
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
             self._link.refresh()
+        self._holdings.look_ahead()
 
     @property
     def workers(self) -> int:

@@ -3,6 +3,7 @@
 Cost: one request to each worker, for an inventory of 14 bytes a result.
 """
 
+import contextlib
 import io
 import itertools
 import pickle
@@ -19,8 +20,7 @@ from refold.errors import RefoldError, ResultLostError
 from refold.executors.base import Log
 from refold.executors.cluster import transfer
 from refold.executors.cluster.link import Link
-from refold.executors.cluster.messages import Member
-from refold.executors.cluster.transfer import Want
+from refold.executors.cluster.messages import Member, Want
 
 
 def ranked(key: bytes, members: Mapping[str, Member]) -> list[str]:
@@ -56,13 +56,27 @@ class Holdings:
         with self._lock:
             seen = self._seen[name]
             if seen.keys().isdisjoint(members):
-                if new := [one for one in members if one not in self._inventories]:
-                    replies = self._link.peers.ask(dict.fromkeys(new, ("inventory",)))
-                    self._inventories |= {one: replies.get(one) for one in new}
+                self._take_stock()
                 for address, inventory in self._inventories.items():
                     if inventory and (size := inventory.size_of(name)) is not None:
                         seen[address] = size
             return {address: size for address, size in seen.items() if address in members}
+
+    def look_ahead(self) -> None:
+        """Ask for the inventories while the input is being listed."""
+
+        def look() -> None:
+            # The plan meets the same fault.
+            with contextlib.suppress(RefoldError, RuntimeError):
+                self._take_stock()
+
+        threading.Thread(target=look, daemon=True).start()
+
+    def _take_stock(self) -> None:
+        with self._lock:
+            if new := [one for one in self._link.members if one not in self._inventories]:
+                replies = self._link.peers.ask(dict.fromkeys(new, ("inventory",)))
+                self._inventories |= {one: replies.get(one) for one in new}
 
     def add(self, address: str, name: bytes, size: int) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ try:
 except ImportError:
     raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
 
-from refold.executors.cluster import adaptive, messages, station
+from refold.executors.cluster import adaptive, station
 from refold.executors.cluster.messages import Member
 from refold.executors.cluster.peers import Peers
 
@@ -35,7 +35,7 @@ class Link:
     def __init__(self, given: object, cache_folder: str) -> None:
         self.client = _client_for(given, cache_folder)
         self.peers = Peers(self.client, self._send)
-        self.versions = messages.versions()
+        self.versions = station.versions()
         # A new mapping takes its place when workers come or go.
         self.members: Mapping[str, Member] = {}
         # Whether something is known to add the workers that are wished for.
@@ -132,9 +132,9 @@ def _start_local(given: str, cache_folder: str) -> str:
         raise RefoldError(f"the cluster {given} did not start (status {process.wait()})")
 
     def stop() -> None:
-        for client in _clients.values():
-            client.close()
-        process.communicate()
+        with process:
+            for client in _clients.values():
+                client.close()
 
     atexit.register(stop)
     return address

@@ -1,20 +1,24 @@
 """What the client and the workers send each other."""
 
 import dataclasses
-import importlib.metadata
 import os
-import platform
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from refold import _core
+from refold.cache.result import Span
 
 
-def versions() -> dict[str, str]:
-    """Those that results depend on, and that no tracing sees."""
-    duckdb = importlib.metadata.version("duckdb")
-    return {"refold": _core.VERSION, "DuckDB": duckdb, "Python": platform.python_version()}
+class Want(NamedTuple):
+    """A result, or some spans of it, to be fetched."""
+
+    name: bytes
+    size: int
+    # None for all of it.
+    spans: Sequence[Span] | None
+    # Those that are thought to have it.
+    holders: Sequence[str]
+    path: str = ""
 
 
 class Member(NamedTuple):

@@ -25,8 +25,7 @@ from refold.cache.scratch import Scratch
 from refold.cache.shelf import Shelf
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError, ResultLostError
-from refold.executors.cluster.messages import Member, Outcome, Reply, Surroundings
-from refold.executors.cluster.transfer import Want
+from refold.executors.cluster.messages import Member, Outcome, Reply, Surroundings, Want
 from refold.travel import Cargo, Shared
 
 # A client that was killed never says that its run has ended.

@@ -6,9 +6,11 @@ killed when the client goes. The worker's own threads only wait.
 
 import asyncio
 import contextlib
+import importlib.metadata
 import itertools
 import os
 import pickle
+import platform
 import subprocess
 import sys
 import threading
@@ -23,16 +25,21 @@ from refold import _core
 from refold.cache import evict, store
 from refold.cache.scratch import Scratch
 from refold.cache.shelf import Claim, Inventory, Shelf
-from refold.executors.cluster import messages, transfer
-from refold.executors.cluster.messages import Batch, Member, Reply
+from refold.executors.cluster import transfer
+from refold.executors.cluster.messages import Batch, Member, Reply, Want
 from refold.executors.cluster.peers import Peers
-from refold.executors.cluster.transfer import Want
 
 _LOOK_SECONDS = 0.1
 _REQUESTS_AT_ONCE = 32
 _START = "from refold.executors.cluster.site import serve; serve()"
 
 _installing = threading.Lock()
+
+
+def versions() -> dict[str, str]:
+    """Those that results depend on, and that no tracing sees."""
+    duckdb = importlib.metadata.version("duckdb")
+    return {"refold": _core.VERSION, "DuckDB": duckdb, "Python": platform.python_version()}
 
 
 def greet(dask_worker: Any) -> Member:
@@ -59,15 +66,15 @@ def _station_of(worker: Any) -> "Station":
 
 
 class _Site:
-    def __init__(self, run: bytes, setup: object) -> None:
-        self.run = run
+    def __init__(self) -> None:
+        # None for a spare, which has started ahead of the next run.
+        self.run: bytes | None = None
         self.line, theirs = Pipe()
         with theirs:
             argv = [sys.executable, "-P", "-c", _START, str(theirs.fileno())]
             self.process = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
             )
-        self.line.send(setup)
 
     def kill(self) -> None:
         self.process.kill()
@@ -85,7 +92,7 @@ class Station:
             worker, lambda address, request: worker.rpc(address).refold(request=request)
         )
         self._threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
-        self._versions = messages.versions()
+        self._versions = versions()
         self._lock = threading.RLock()
         self._claim = Claim(store.default_folder())
         self._idle: list[_Site] = []
@@ -137,9 +144,13 @@ class Station:
         folder = self.shelf.folder
         self._close_sites(lambda site: site.process.poll() is not None)
         with self._lock:
-            if site := next((site for site in self._idle if site.run == batch.run), None):
-                self._idle.remove(site)
-        return site or _Site(batch.run, (folder, self.member(), batch.surroundings))
+            ours = [site for run in (batch.run, None) for site in self._idle if site.run == run]
+            if ours:
+                self._idle.remove(ours[0])
+        if (site := ours[0] if ours else _Site()).run is None:
+            site.run = batch.run
+            site.line.send((folder, self.member(), batch.surroundings))
+        return site
 
     def _attend(self, site: _Site, batch: Batch, is_cancelled: Callable[[], bool]) -> Reply:
         site.line.send(batch.tasks)
@@ -218,6 +229,9 @@ class Station:
     def end(self, run: bytes) -> bool:
         """Gives whether the shelf is over the cache's cap."""
         self._close_sites(lambda site: site.run == run)
+        with self._lock:
+            if all(site.run for site in self._idle):
+                self._idle.append(_Site())
         return self.shelf.inventory().used_bytes > evict.configured_cap()
 
     def prune(self, live: Set[bytes]) -> bool:

@@ -4,24 +4,14 @@ import itertools
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from refold.cache.result import Span
+from refold.executors.cluster.messages import Want
 from refold.executors.cluster.peers import Peers
 
 # The most bytes in a request, and the most holders that are asked at once.
 BLOCK = 16 << 20
 _AT_ONCE = 8
-
-
-class Want(NamedTuple):
-    name: bytes
-    size: int
-    # None for all of it.
-    spans: Sequence[Span] | None
-    # Those that are thought to have it.
-    holders: Sequence[str]
-    path: str = ""
 
 
 def fetch(wants: Sequence[Want], peers: Peers) -> tuple[int, list[Want]]:
