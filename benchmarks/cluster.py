@@ -28,6 +28,7 @@ _FOLDER = WORK / "cluster"
 _ROUNDS = 3
 _LINK_RATE = 12.5e6
 _EDITS = 8
+_SLEEP_RATE = 100_000
 
 
 @contextlib.contextmanager
@@ -151,8 +152,8 @@ def measure_placement(text: bytes, _more: bytes) -> list[Row]:
 
 
 def _sleeping(data: bytes) -> int:
-    """Ten seconds for each megabyte. The worker numbered 99 takes ten times as long."""
-    time.sleep(len(data) / 100_000 * (10 if os.environ.get("NODE_NAME") == "99" else 1))
+    """The worker numbered 99 takes ten times as long."""
+    time.sleep(len(data) / _SLEEP_RATE * (10 if os.environ.get("NODE_NAME") == "99" else 1))
     return len(data)
 
 
@@ -192,14 +193,14 @@ def measure_resizing(text: bytes, _more: bytes) -> list[Row]:
 
 
 def measure_scaling(text: bytes, _more: bytes) -> list[Row]:
-    _write(text, 32_000_000)
-    seconds = []
-    for workers in (16, 1):
-        with started(workers) as cluster:
-            seconds.append(_fold(cluster, _sleeping, operator.add).report.seconds)
-    ratio = seconds[1] / seconds[0]
-    measured = f"{ratio:.1f}× ({seconds[0]:.1f} s, {seconds[1]:.0f} s)"
-    return [Row("16 workers to one, on tasks that sleep", measured, "13×", ratio >= 13)]
+    rows = []
+    for size in (32_000_000, 128_000_000):
+        asleep = len(_write(text, size)) / _SLEEP_RATE
+        with started(16) as cluster:
+            seconds = _fold(cluster, _sleeping, operator.add).report.seconds
+        case, ratio = f"16 workers, to the {asleep:,.0f} s that one would sleep", asleep / seconds
+        rows.append(Row(case, f"{ratio:.1f}× ({seconds:.1f} s)", "13×", ratio >= 13))
+    return rows
 
 
 def measure_costs(text: bytes, _more: bytes) -> list[Row]:

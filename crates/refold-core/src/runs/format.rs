@@ -6,14 +6,17 @@ use std::ops::Range;
 use std::path::Path;
 
 use zstd::bulk::{Compressor, Decompressor};
+use zstd::stream::read::Decoder;
 
 use crate::{Error, Result};
 
 const MAGIC: [u8; 8] = *b"refoldR1";
 /// An entry or a block is closed by the addition that takes it to this size.
 const FULL: usize = 128 << 10;
-/// zstd spends at least 4 bytes on each 128 KiB.
-const HIGHEST_RATIO: u64 = 32 << 10;
+/// Only a long record makes a block larger. Its stated length is then not trusted with memory.
+const USUAL_BLOCK: u64 = 8 * FULL as u64;
+/// Above what the levels that runs are written at ask for.
+const WINDOW_LOG: u32 = 23;
 
 /// What a run holds: distinct keys, and bytes before compression.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -214,7 +217,7 @@ impl RunReader {
         let mut lengths = [[0; 8]; 2];
         self.read(lengths.as_flattened_mut())?;
         let [stored_len, len] = lengths.map(u64::from_le_bytes);
-        if stored_len > self.size || len > stored_len.saturating_mul(HIGHEST_RATIO) {
+        if stored_len > self.size {
             return Err(damaged());
         }
         if stored_len == 0 {
@@ -223,10 +226,17 @@ impl RunReader {
         let mut stored = vec![0; stored_len as usize];
         self.read(&mut stored)?;
         self.block.clear();
-        self.block.reserve_exact(len as usize);
-        Decompressor::new()?
-            .decompress_to_buffer(&stored, &mut self.block)
-            .map_err(|_| damaged())?;
+        let unpacked = if len <= USUAL_BLOCK {
+            self.block.reserve_exact(len as usize);
+            Decompressor::new()?.decompress_to_buffer(&stored, &mut self.block)
+        } else {
+            let mut decoder = Decoder::with_buffer(stored.as_slice())?;
+            decoder.window_log_max(WINDOW_LOG)?;
+            decoder.take(len).read_to_end(&mut self.block)
+        };
+        if unpacked.ok() != Some(len as usize) {
+            return Err(damaged());
+        }
         self.packed = 0..0;
         Ok(true)
     }

@@ -44,6 +44,7 @@ class Queue:
         self._waiting: deque[Task] = deque()
         self._set_aside: dict[str, deque[Task]] = defaultdict(deque)
         self._aside_count = 0
+        self._is_sorted = False
         self._samples: dict[object, deque[tuple[float, int]]] = {}
 
     def __len__(self) -> int:
@@ -51,6 +52,7 @@ class Queue:
 
     def add(self, task: Task) -> None:
         (self._waiting.appendleft if task.is_urgent else self._waiting.append)(task)
+        self._is_sorted &= task.is_urgent
 
     def add_first(self, tasks: Iterable[Task]) -> None:
         self._waiting.extendleft(reversed([*tasks]))
@@ -75,6 +77,8 @@ class Queue:
         return statistics.median(seconds * max(0.5, load / (n + 1)) for seconds, n in samples)
 
     def batch_for(self, address: str, slots: int, may_steal: bool) -> list[Task]:
+        if not self._is_sorted and len(self._waiting) <= _ROUNDS_LEFT * slots:
+            self._largest_first()
         most = min(_MOST, len(self) // (_ROUNDS_LEFT * slots))
         batch: list[Task] = []
         seconds = 0.0
@@ -85,6 +89,14 @@ class Queue:
             if is_enough or len(batch) >= most or seconds + expected > _LONGEST_BATCH:
                 break
         return batch
+
+    def _largest_first(self) -> None:
+        """So that no long task starts last."""
+        for task in self._waiting:
+            self._prefer(task)
+        left = (task for task in self._waiting if not task.future.done())
+        order = sorted(left, key=lambda t: (not (t.is_urgent or t.avoids), -t.packed.load))
+        self._waiting, self._is_sorted = deque(order), True
 
     def _next_for(self, address: str, slots: int, may_steal: bool) -> Task | None:
         while task := self._pop(address, slots, may_steal):

@@ -110,7 +110,10 @@ class _Fold:
             if job.identity.is_new and not attempt.options.dry_run:
                 # Otherwise the first split would be timed with the imports, and all be too large.
                 is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
-                run.each([job.start_up] * (run.workers if is_large else 1))
+                # A cluster's first worker gets that split, and need not wait for the others.
+                run.each(
+                    [job.start_up] * (run.workers if is_large and not run.is_on_cluster else 1)
+                )
             run.evaluate(given.root, job, "", run.changes._replace(code=code), total.deliver)
             if not run.is_same(job.merger.identity, "merge") and not (run.is_first or code):
                 attempt.report.explain(*job.merger.identity.reasons)
