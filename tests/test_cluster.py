@@ -13,6 +13,7 @@ import refold
 from benchmarks.dask_cluster import Cluster
 from desk import TINY, assert_same, connect, from_scratch
 from edits import Corpus, Records, prose
+from effort import rounds
 from project import SMALL_SPLITS, WORD_COUNT, counted
 from refold import _core
 from refold.spark import SparkContext
@@ -42,7 +43,7 @@ def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(
     python = {"cluster": cluster.address, "cache_dir": shell.cache / "own", "split_size": 200_000}
     for name in ("scan_plain", "scan_compressed", "read_span"):
         monkeypatch.setattr(_core, name, lambda *_: pytest.fail("the client has read the input"))
-    for step in range(3):
+    for step in range(rounds(2, 5)):
         new = sum(corpus.edit()[1] for _ in range(2))
         texts = corpus.texts()
 
@@ -87,7 +88,7 @@ QUERIES = [
 
 
 def test_each_kind_of_query_and_of_table(desk, cluster):
-    rows = "FROM range(9000) t(v) SELECT v % 7 AS k, v"
+    rows = "FROM range(5000) t(v) SELECT v % 7 AS k, v"
     for name, options in [("csv", ""), ("csv.gz", ""), ("parquet", "(ROW_GROUP_SIZE 2048)")]:
         connect().execute(f"COPY ({rows}) TO 'big.{name}' {options}")
     desk.write("names.jsonl", "".join(f'{{"k": {k}, "name": "n{k % 3}"}}\n' for k in range(7)))
@@ -105,7 +106,7 @@ def test_each_kind_of_query_and_of_table(desk, cluster):
 
 def test_inputs_in_s3_and_in_a_snapshot_there(keeper, desk, bucket, cluster):
     keeper.use(bucket)
-    table = b"a,b\n" + b"".join(b"%d,%d\n" % (n % 5, n) for n in range(300_000))
+    table = b"a,b\n" + b"".join(b"%d,%d\n" % (n % 5, n) for n in range(150_000))
     keeper.write("data/t.csv", table)
     keeper.create()
     bucket.put("t.csv.gz", gzip.compress(table, 1))

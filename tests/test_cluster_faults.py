@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import shutil
+import signal
 import time
 import warnings
 from unittest import mock
@@ -20,6 +21,8 @@ from refold.cache.shelf import Claim
 from refold.engine.deadline import workers_needed
 from refold.executors.cluster.holdings import ranked
 from refold.executors.cluster.messages import Member
+from refold.executors.cluster.packing import Packed
+from refold.executors.cluster.queue import Queue, Task
 from refold.spark import SparkContext
 from shell import eventually
 
@@ -134,6 +137,36 @@ def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
     for path in cluster.folder.glob("cache-*/v1/workers/0/*ce/*/*"):
         path.write_bytes(path.read_bytes()[::-1])
     assert job.after_an_edit().tasks_run > 15
+
+
+def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell, start):
+    job = Job(shell, cluster := start(2))
+    process = job.begin(0, 1)
+    cluster.workers[0].send_signal(signal.SIGSTOP)
+    job.hold()
+    job.finish(process)
+
+    process = job.begin(1)
+    cluster.scheduler.send_signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    process.send_signal(signal.SIGINT)
+    assert "interrupted" in process.stderr.readline()
+    process.kill()
+    process.communicate()
+    cluster.scheduler.send_signal(signal.SIGCONT)
+    job.hold()
+
+
+def test_a_task_that_avoids_a_worker_holds_up_no_other_and_runs_if_that_is_the_last():
+    queue = Queue(lambda task: setattr(task, "packed", Packed(b"", 0, {}, None)))
+    again, other = Task(print, False, True), Task(print, False, True)
+    again.avoids = "a"
+    queue.add(other)
+    queue.add_first([again])
+
+    assert [queue.batch_for("a", 1, True) for _ in range(2)] == [[other], []]
+    queue.stop_avoiding()
+    assert queue.batch_for("a", 1, True) == [again]
 
 
 def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start):
@@ -285,6 +318,5 @@ def test_a_full_shelf_drops_dead_results_first_and_clear_empties_it(shell):
     shelf.prune({names[0]}, 100_000)
 
     assert {name for name, _, _ in shelf.listed()} == {names[0], names[3]}
-    shell.refold("sql", "SELECT 1")
-    shell.refold("cache", "clear")
+    assert shell.json("cache", "clear")["freed"] >= 2 * 40_960
     assert not [*shelf.listed()]

@@ -6,9 +6,9 @@ results of. Each worker locks a folder of its own, and a restarted one takes ove
 
 import contextlib
 import fcntl
+import glob
 import itertools
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence, Set
 from typing import IO, NamedTuple
@@ -138,8 +138,7 @@ class Claim:
         self._file.close()
 
 
-def clear(root: str) -> None:
-    """Empty the shelves in a cache. Their workers may be running."""
-    with contextlib.suppress(FileNotFoundError):
-        for number, kind in itertools.product(os.listdir(os.path.join(root, _WORKERS)), _KINDS):
-            shutil.rmtree(os.path.join(root, _WORKERS, number, kind), ignore_errors=True)
+def within(root: str) -> list[Shelf]:
+    """The shelves in a cache. Their workers may be running."""
+    folder = os.path.join(root, _WORKERS)
+    return [Shelf(os.path.join(folder, one)) for one in glob.glob("[0-9]*", root_dir=folder)]

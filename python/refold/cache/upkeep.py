@@ -19,7 +19,7 @@ from refold.errors import RefoldError
 def opened(folder: str | None, warn: Callable[[str], None]) -> Iterator[Cache | None]:
     """None where there is no cache. A damaged index is begun anew."""
     folder = folder or store.default_folder()
-    if not os.path.exists(os.path.join(folder, store.FORMAT, "index.sqlite")):
+    if not os.path.exists(os.path.join(folder, store.FORMAT)):
         yield None
         return
     try:
@@ -58,6 +58,11 @@ def jobs(cache: Cache) -> list[dict[str, Any]]:
     ]
 
 
+def used_bytes(cache: Cache) -> int:
+    shelves = shelf.within(cache.root)
+    return cache.index.used_bytes() + sum(one.inventory().used_bytes for one in shelves)
+
+
 def prune(cache: Cache, cap: int, unused_since: float) -> None:
     evict.prune(cache, cap, unused_since)
     cache.remove_strays()
@@ -65,7 +70,8 @@ def prune(cache: Cache, cap: int, unused_since: float) -> None:
 
 def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
-    shelf.clear(cache.root)
+    for one in shelf.within(cache.root):
+        one.prune(frozenset(), -1)
     cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN)
 
 
@@ -84,7 +90,9 @@ def verify(cache: Cache) -> tuple[int, int]:
         elif not _is_intact(cache, name):
             damaged += len(index.query("SELECT 1 FROM results WHERE digest = ?", name))
             cache.remove(name)
-    return len(keys) + len(names), damaged
+    shelved = [(one, name) for one in shelf.within(cache.root) for name, _, _ in one.listed()]
+    damaged += sum(not one.intact(name) for one, name in shelved)
+    return len(keys) + len(names) + len(shelved), damaged
 
 
 def _mend(folder: str) -> bool:

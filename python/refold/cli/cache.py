@@ -42,7 +42,7 @@ def _run(arguments: argparse.Namespace) -> None:
     with upkeep.opened(arguments.cache_dir, problems.append) as cache:
         was_damaged = bool(problems)
         if cache:
-            before = cache.index.used_bytes()
+            before = upkeep.used_bytes(cache)
             if action == "prune":
                 upkeep.prune(cache, cap, since)
             elif action == "clear":
@@ -50,7 +50,7 @@ def _run(arguments: argparse.Namespace) -> None:
             elif action == "verify":
                 checked, damaged = upkeep.verify(cache)
             jobs = upkeep.jobs(cache)
-        told |= {"size": (size := cache.index.used_bytes() if cache else 0), "jobs": jobs}
+        told |= {"size": (size := upkeep.used_bytes(cache) if cache else 0), "jobs": jobs}
     damaged += was_damaged
     told |= {"freed": max(0, before - size)} if action in ("prune", "clear") else {}
     told |= {"checked": checked, "damaged": damaged} if action == "verify" else {}

@@ -39,12 +39,11 @@ def fingerprint(environment: Mapping[str, str], tracing: Tracing) -> dict[str, s
 
 def inherited(tracing: Tracing) -> dict[str, str]:
     """What a command gets. On a cluster that is the client's, but for names that do not count:
-    there the worker's own come first, and the client's volatile ones are left out."""
+    there the worker's own come first."""
     if not travel.site:
         return dict(os.environ)
     own = {n: value for n, value in travel.site.own_environment.items() if not _counts(n, tracing)}
-    sent = {n: v for n, v in os.environ.items() if _counts(n, tracing) or _counts(n, Tracing())}
-    return sent | own
+    return dict(os.environ) | own
 
 
 def _counts(name: str, tracing: Tracing) -> bool:

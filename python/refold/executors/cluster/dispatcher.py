@@ -19,7 +19,8 @@ from typing import Any
 import distributed
 
 from refold.errors import InputChangedError, RefoldError, ResultLostError
-from refold.executors.cluster import adaptive, station
+from refold.executors.base import Log
+from refold.executors.cluster import on_scheduler, station
 from refold.executors.cluster.holdings import Holdings, ranked
 from refold.executors.cluster.link import Link
 from refold.executors.cluster.messages import Batch, Outcome, Reply, Surroundings
@@ -35,6 +36,9 @@ _WORTH_WAITING = 256 << 10
 # A batch is late after this many times its expected time, and the time for a site to start.
 _LATE, _SLACK_SECONDS = 1.5, 1.0
 _MOST_FAULTS = 3
+_STOPPING_SECONDS = 5.0
+WAITING_SECONDS = 3.0
+NO_WORKERS = "the cluster has no workers, so refold waits for one"
 
 
 class _Flight:
@@ -47,7 +51,8 @@ class _Flight:
 class Dispatcher:
     """It serves one `run`, whose sites the workers keep until it has stopped."""
 
-    def __init__(self, link: Link, holdings: Holdings, most: int | None) -> None:
+    def __init__(self, link: Link, holdings: Holdings, most: int | None, log: Log) -> None:
+        self._log, self._staffed = log, time.monotonic()
         self.run = os.urandom(16)
         self._link, self._holdings, self._most = link, holdings, most or math.inf
         self._surroundings = pickle.dumps(Surroundings.now())
@@ -65,9 +70,11 @@ class Dispatcher:
     def add(self, tasks: Sequence[Task]) -> None:
         self._events.put(lambda: self._accept(tasks))
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """False if it is waiting for a cluster that does not answer."""
         self._events.put(None)
-        self._thread.join()
+        self._thread.join(_STOPPING_SECONDS)
+        return not self._thread.is_alive()
 
     def _serve(self) -> None:
         while True:
@@ -115,11 +122,14 @@ class Dispatcher:
     def _tick(self) -> None:
         self._link.refresh()
         self._ticked = now = time.monotonic()
+        if members := self._link.members:
+            self._staffed = now
+        elif now > self._staffed + WAITING_SECONDS:
+            self._log.warn(NO_WORKERS)
         # Workers that hold this run's results should stay.
-        members = self._link.members
         threads = max((member.threads for member in members.values()), default=1)
         workers = max(1, len(members), math.ceil(min(self.wanted, self._most) / threads))
-        if workers != self._wished[0] or now > self._wished[1] + adaptive.WISH_SECONDS / 3:
+        if workers != self._wished[0] or now > self._wished[1] + on_scheduler.WISH_SECONDS / 3:
             self._link.wish(workers)
             self._wished = workers, now
 
@@ -139,8 +149,10 @@ class Dispatcher:
                     self._launch(address, batch)
                     load[address] += 1
 
+        if len(members) == 1:
+            self._queue.stop_avoiding()
         fill(1, may_steal=False)
-        if not self._queue:
+        if not self._queue.has_new():
             self._copy_stragglers([a for a, member in members.items() if load[a] < member.threads])
         fill(1, may_steal=True)
         if len(self._queue) > slots and all(map(self._is_short, self._flights)):
@@ -156,7 +168,8 @@ class Dispatcher:
         now = time.monotonic()
         for flight in self._flights if idle else ():
             is_late = now > flight.due + _LATE * self._seconds(flight) + _SLACK_SECONDS
-            if is_late and idle != [flight.address]:
+            is_silent = flight.address not in self._link.members
+            if (is_late or is_silent) and idle != [flight.address]:
                 tasks = [task for task in flight.tasks if task.is_repeatable and not task.avoids]
                 for task in tasks:
                     task.avoids = flight.address
@@ -236,7 +249,7 @@ class Dispatcher:
             task.faults += 1
             if task.faults > _MOST_FAULTS or not task.is_repeatable:
                 _settle(task, RefoldError(f"the worker {reply.member.name} failed: {reply.fault}"))
-            elif len(self._link.members) > 1:
+            else:
                 task.avoids = reply.member.address
 
 

@@ -12,7 +12,7 @@ from refold.cache import evict
 from refold.cache.store import Cache
 from refold.errors import RefoldError, ResultLostError
 from refold.executors.base import Log, T
-from refold.executors.cluster.dispatcher import Dispatcher
+from refold.executors.cluster.dispatcher import NO_WORKERS, WAITING_SECONDS, Dispatcher
 from refold.executors.cluster.holdings import Holdings
 from refold.executors.cluster.link import Link
 from refold.executors.cluster.queue import Task
@@ -20,7 +20,6 @@ from refold.executors.local import LocalExecutor
 
 # The entry with the ids of the shelves, as they were when every costly result last had its copy.
 _SHELVES = digest(b"shelves")
-_WAITING_SECONDS = 3.0
 _ENDING_SECONDS = 5.0
 
 
@@ -37,15 +36,15 @@ class ClusterExecutor:
         self._finished: SimpleQueue[Task] = SimpleQueue()
 
     def attach(self, cache: Cache, log: Log) -> None:
-        self._cache = cache
+        self._cache, self._log = cache, log
         cache.holders = self._holdings = Holdings(self._link, cache.scratch.new_path, log)
         # Without its workers, none of the stored results would be found.
         start = time.monotonic()
         self._link.refresh()
         while not self._link.members:
             self._link.wish(1)
-            if time.monotonic() > start + _WAITING_SECONDS:
-                log.warn("the cluster has no workers, so refold waits for one")
+            if time.monotonic() > start + WAITING_SECONDS:
+                log.warn(NO_WORKERS)
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
             self._link.refresh()
         self._holdings.look_ahead()
@@ -65,7 +64,7 @@ class ClusterExecutor:
                 # If this run is killed, the next one makes the copies that it did not.
                 self._shelves = self._cache.load(_SHELVES)
                 self._cache.save(_SHELVES, None)
-                self._dispatcher = Dispatcher(self._link, self._holdings, self._most)
+                self._dispatcher = Dispatcher(self._link, self._holdings, self._most, self._log)
             return self._dispatcher
 
     def _ids(self) -> list[str]:
@@ -119,11 +118,10 @@ class ClusterExecutor:
         """Kill what still runs. It is then as new."""
         with self._lock:
             dispatcher, self._dispatcher = self._dispatcher, None
-        if dispatcher:
-            dispatcher.stop()
+        has_stopped = dispatcher and dispatcher.stop()
         self.here.close()
         self._unsent, self._thens, self._finished = [], {}, SimpleQueue()
-        if dispatcher:
+        if dispatcher and has_stopped:
             # The run's answer does not depend on this.
             with contextlib.suppress(RefoldError):
                 self._tidy(dispatcher.run)

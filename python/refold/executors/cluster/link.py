@@ -17,13 +17,14 @@ try:
 except ImportError:
     raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
 
-from refold.executors.cluster import adaptive, station
+from refold.executors.cluster import on_scheduler, station
 from refold.executors.cluster.messages import Member
-from refold.executors.cluster.peers import Peers
+from refold.executors.cluster.peers import LOST, SCHEDULER_SECONDS, Peers
 
 _CONNECT_SECONDS = 10
 _MOST_LOCAL = 256
 _SAME_EVERYWHERE = "Install the same on the client, the scheduler and every worker."
+_TLS_ADVICE = "\nTLS needs the files that DASK_DISTRIBUTED__COMM__TLS__* name: see docs/cluster.md."
 
 # They last as long as this process, so that the next run under `--watch` or in a notebook has them.
 _clients: dict[object, Any] = {}
@@ -42,6 +43,17 @@ class Link:
         self.is_adaptive = False
         self._token = os.urandom(8)
         self._lock = threading.Lock()
+        try:
+            self.client.sync(
+                self.client.run_on_scheduler,
+                on_scheduler.install,
+                callback_timeout=SCHEDULER_SECONDS,
+            )
+        except ImportError as error:
+            problem = f"the scheduler cannot run refold ({error}).\n{_SAME_EVERYWHERE}"
+            raise RefoldError(problem) from None
+        except OSError:
+            raise RefoldError(LOST) from None
 
     async def _send(self, address: str, request: bytes) -> bytes | None:
         """Through the scheduler, since the client may have no way to the workers."""
@@ -83,21 +95,16 @@ class Link:
         return member
 
     def wish(self, workers: int) -> None:
-        try:
-            self.is_adaptive = self.client.run_on_scheduler(adaptive.wish, self._token, workers)
-        except ImportError as error:
-            problem = f"the scheduler cannot run refold ({error}).\n{_SAME_EVERYWHERE}"
-            raise RefoldError(problem) from None
-        except OSError:
-            raise RefoldError("the connection to the cluster's scheduler was lost") from None
+        wish = self.peers.of_scheduler("refold_wish", token=self._token, workers=workers)
+        self.is_adaptive = self.peers.start(wish).result()
 
 
 def _client_for(given: object, cache_folder: str) -> Any:
     if isinstance(given, distributed.Client):
         return given
     address = getattr(given, "scheduler_address", given)
-    if not isinstance(address, str):
-        raise UsageError(f"cluster must be an address, or Dask's client or cluster, not {given!r}")
+    if not (address and isinstance(address, str)):
+        raise UsageError(f"a cluster is an address, or Dask's client or cluster, not {given!r}")
     is_local = address.startswith("local:")
     if address not in _clients or _clients[address].status != "running":
         target = _start_local(address, cache_folder) if is_local else given
@@ -105,7 +112,8 @@ def _client_for(given: object, cache_folder: str) -> Any:
             _clients[address] = _connect(target)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             cause = error.__cause__ or error
-            raise RefoldError(f"cannot connect to the scheduler at {address}: {cause}") from None
+            problem = f"cannot connect to the scheduler at {address}: {cause}"
+            raise RefoldError(problem + _TLS_ADVICE * address.startswith("tls:")) from None
     return _clients[address]
 
 
@@ -128,8 +136,8 @@ def _start_local(given: str, cache_folder: str) -> str:
     )
     assert process.stdin
     assert process.stdout
-    if not (address := process.stdout.readline().decode().strip()):
-        raise RefoldError(f"the cluster {given} did not start (status {process.wait()})")
+    if not (address := process.stdout.readline().decode().strip()).startswith("tcp://"):
+        raise RefoldError(f"the cluster {given} did not start: {address or 'its process died'}")
 
     def stop() -> None:
         with process:

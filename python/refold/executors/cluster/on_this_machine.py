@@ -30,6 +30,11 @@ async def serve(count: int, folder: str) -> None:
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
     with contextlib.closing(Scratch(tempfile.gettempdir(), "refold-cluster-")) as scratch:
-        asyncio.new_event_loop().run_until_complete(serve(int(sys.argv[1]), scratch.path))
+        try:
+            asyncio.new_event_loop().run_until_complete(serve(int(sys.argv[1]), scratch.path))
+        except Exception as error:
+            # The client may have gone.
+            with contextlib.suppress(BrokenPipeError):
+                print(error.__cause__ or error, flush=True)
     # The sites end as their lines close.
     os._exit(0)

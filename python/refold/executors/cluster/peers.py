@@ -1,6 +1,7 @@
 """Requests to the workers' stations, from the client or from another worker."""
 
 import asyncio
+import contextlib
 import pickle
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -15,8 +16,10 @@ T = TypeVar("T")
 Request = tuple[Any, ...]
 
 _LOOK_SECONDS = 0.3
-# A worker that has stopped, but not died, stays in the cluster for five minutes.
-_PATIENCE = 60.0
+# For a worker that is alive, and whose disk may be slow or stuck.
+_PATIENCE = 300.0
+SCHEDULER_SECONDS = 30.0
+LOST = "the connection to the cluster's scheduler was lost"
 
 
 class Peers:
@@ -29,16 +32,15 @@ class Peers:
         return asyncio.run_coroutine_threadsafe(work, self._node.loop.asyncio_loop)
 
     def threads(self) -> dict[str, int]:
-        """By address, for the workers that are in the cluster now."""
-        return self.start(self._threads()).result()
+        """By address, for the workers that are in the cluster now, and answer."""
+        return dict(self.start(self.of_scheduler("refold_threads")).result())
 
-    async def _threads(self) -> dict[str, int]:
-        try:
+    async def of_scheduler(self, request: str, **arguments: object) -> Any:
+        with contextlib.suppress(OSError, RuntimeError):
             if scheduler := self._node.scheduler:
-                return dict(await scheduler.ncores())
-        except (OSError, RuntimeError):
-            pass
-        raise RefoldError("the connection to the cluster's scheduler was lost")
+                reply = getattr(scheduler, request)(**arguments)
+                return await asyncio.wait_for(reply, SCHEDULER_SECONDS)
+        raise RefoldError(LOST)
 
     def ask(self, requests: Mapping[str, Request], patience: float = _PATIENCE) -> dict[str, Any]:
         """By address. A worker that has left, or whose disk fails, gives no reply."""
@@ -61,7 +63,8 @@ class Peers:
             waiting, end = [*calls.values()], time.monotonic() + patience
             try:
                 while waiting and (await asyncio.wait(waiting, timeout=_LOOK_SECONDS))[1]:
-                    present = await self._threads() if time.monotonic() < end else ()
+                    is_patient = time.monotonic() < end
+                    present = await self.of_scheduler("refold_threads") if is_patient else ()
                     waiting = [c for a, c in calls.items() if a in present and not c.done()]
                 ended = {address: _value(one) for address, one in calls.items() if one.done()}
             finally:

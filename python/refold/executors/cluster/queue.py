@@ -32,7 +32,7 @@ class Task:
         function, names = getattr(call, "func", call), getattr(call, "args", ())[:1]
         self.kind = function, *(name for name in names if isinstance(name, str))
         self.faults = 0
-        # Set for the second copy of a straggler, to the worker that has the first.
+        # The worker that was late with it, or failed at it.
         self.avoids: str | None = None
 
 
@@ -42,22 +42,33 @@ class Queue:
     def __init__(self, prefer: Callable[[Task], str | None]) -> None:
         self._prefer = prefer
         self._waiting: deque[Task] = deque()
+        # Those that one worker was late with, or failed at.
+        self._again: list[Task] = []
         self._set_aside: dict[str, deque[Task]] = defaultdict(deque)
         self._aside_count = 0
         self._is_sorted = False
         self._samples: dict[object, deque[tuple[float, int]]] = {}
 
     def __len__(self) -> int:
-        return len(self._waiting) + self._aside_count
+        return len(self._waiting) + self._aside_count + len(self._again)
+
+    def has_new(self) -> bool:
+        return bool(self._waiting or self._aside_count)
 
     def add(self, task: Task) -> None:
         (self._waiting.appendleft if task.is_urgent else self._waiting.append)(task)
         self._is_sorted &= task.is_urgent
 
     def add_first(self, tasks: Iterable[Task]) -> None:
-        self._waiting.extendleft(reversed([*tasks]))
+        for task in reversed([*tasks]):
+            (self._again.append if task.avoids else self._waiting.appendleft)(task)
+
+    def stop_avoiding(self) -> None:
+        again, self._again = self._again, []
+        self._waiting.extendleft(again)
 
     def remove_all(self) -> list[Task]:
+        self.stop_avoiding()
         tasks = [*self._waiting, *(task for some in self._set_aside.values() for task in some)]
         self._waiting.clear()
         self._set_aside.clear()
@@ -105,10 +116,12 @@ class Queue:
         return None
 
     def _pop(self, address: str, slots: int, may_steal: bool) -> Task | None:
+        self._again = [task for task in self._again if not task.future.done()]
+        if again := [task for task in self._again if task.avoids != address]:
+            self._again.remove(again[-1])
+            return again[-1]
         own = self._set_aside[address]
         while self._waiting and not own and self._aside_count < _LOOK_AHEAD * slots:
-            if self._waiting[0].avoids == address:
-                return None
             task = self._waiting.popleft()
             if task.future.done() or (preferred := self._prefer(task)) in (None, address):
                 return task
