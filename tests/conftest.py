@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -20,6 +21,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The user's own settings must lead no test to a real bucket.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
+
+
+def pytest_collection_finish():
+    # Collections would walk all that the tests import, again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """Seeded text, and seeded edits to a set of files. Every front end's property tests use these."""
 
 import csv
+import functools
 import gzip
 import io
 import json
 import random
 
 
+@functools.lru_cache(maxsize=16)
 def prose(size, seed=0):
     """About `size` bytes of lines whose words repeat as those of a language do."""
     rng = random.Random(seed)

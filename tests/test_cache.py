@@ -10,6 +10,7 @@ import time
 import pytest
 
 from edits import prose
+from effort import rounds
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from refold import text
 
@@ -86,7 +87,7 @@ def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path
     project.append("in", b"more\n")
     intact, rng = project.cache, random.Random(1)
 
-    for trial in range(12):
+    for trial in range(rounds(5, 12)):
         project.cache = shutil.copytree(intact, tmp_path / str(trial))
         index = project.cache / "v1/index.sqlite"
         content = bytearray(index.read_bytes())
@@ -101,7 +102,7 @@ def test_runs_share_a_new_cache_at_once_while_others_empty_it(project):
     project.write("in", TEXT)
     caps = ["10GB", "1kB", "10GB", "1kB"]
 
-    for _ in range(3):
+    for _ in range(rounds(1, 3)):
         started = [
             project.start(*JOB, output=f"out{n}", REFOLD_CACHE_SIZE=cap)
             for n, cap in enumerate(caps)
@@ -116,7 +117,7 @@ def test_kill_9_at_any_moment_leaves_the_next_run_right(project):
     project.write("in", content)
     seconds = project.stream(*JOB).report.seconds
 
-    for step in range(12):
+    for step in range(rounds(4, 12)):
         old = counted(content)
         content = content[: rng.randrange(len(content))] + prose(700_000, step + 1)
         project.write("in", content)
@@ -133,7 +134,7 @@ def test_daily_runs_stay_under_the_cap_and_keep_reusing(project):
     cap, days = 1_500_000, [prose(100_000, day) for day in range(20)]
     job, evictions, size = (*MAP_ONLY, *SMALL_SPLITS), 0, 0
 
-    for day in range(20, 60):
+    for day in range(20, rounds(36, 60)):
         days = [*days[1:], prose(100_000, day)]
         project.write("in", b"".join(days))
         run = project.stream(*job, REFOLD_CACHE_SIZE=str(cap))
@@ -143,7 +144,7 @@ def test_daily_runs_stay_under_the_cap_and_keep_reusing(project):
         evictions += size_of(project.cache) < size
         size = size_of(project.cache)
         assert size <= cap
-    assert evictions >= 3
+    assert evictions >= rounds(1, 3)
 
 
 def test_the_job_that_was_used_longest_ago_goes_first(project):

@@ -9,6 +9,7 @@ import pytest
 
 from desk import Silent
 from edits import prose
+from effort import rounds
 from refold.cache import evict
 from refold.engine.output import Sink
 from refold.engine.report import Report
@@ -145,13 +146,13 @@ def test_upkeep_beside_a_run_costs_it_nothing(shell, action):
 
 
 @pytest.mark.parametrize("each_line", [False, True])
-def test_200_runs_stay_under_a_small_cap_and_still_reuse(shell, monkeypatch, each_line):
+def test_many_runs_stay_under_a_small_cap_and_still_reuse(shell, monkeypatch, each_line):
     monkeypatch.chdir(shell.folder)
     monkeypatch.setenv("REFOLD_CACHE_SIZE", "700kB")
     rng = random.Random(0)
     lines = [b"%040x\n" % rng.getrandbits(160) for _ in range(5000)]
     options = Options(str(shell.cache), chunk_size=1024, split_size=4096)
-    for _ in range(200):
+    for _ in range(rounds(70, 200)):
         at = rng.randrange(len(lines) - 50)
         lines[at : at + 50] = [b"%040x\n" % rng.getrandbits(160) for _ in range(50)]
         shell.write("in", text := b"".join(lines))

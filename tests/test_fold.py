@@ -13,6 +13,7 @@ import pytest
 
 import refold
 from edits import Corpus, Records, prose
+from effort import rounds
 from scripts import python
 
 LIMIT = 150_000
@@ -57,7 +58,7 @@ def test_random_edits(desk, fold, map, merge):
     first = fold("in", map, merge)
     assert first.report.computed_bytes == first.report.input_bytes > 5 * SLACK
 
-    for _ in range(7):
+    for _ in range(rounds(4, 7)):
         edit, moved = corpus.edit()
         run = fold("in", map, merge)
 
@@ -75,7 +76,7 @@ def test_random_edits_to_a_table_with_line_breaks_in_its_fields(desk, fold):
 
     table = Records(desk / "in", 1, [2_500_000, 1_000_000, 800], row, "csv")
     fold("in/*", totals, update, header=True)
-    for _ in range(5):
+    for _ in range(rounds(3, 5)):
         edit, moved = table.edit()
         run = fold("in/*", totals, update, header=True)
 

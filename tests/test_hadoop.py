@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from edits import prose
+from effort import rounds
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, parts_in, python
 
 JARS = Path(__file__).parent.parent / "build" / "hadoop"
@@ -85,7 +86,7 @@ def by_fields(options, reducers):
 
 def books():
     return {
-        "a.txt": prose(600_000, 1),
+        "a.txt": prose(rounds(300_000, 600_000), 1),
         "b.txt": prose(200_000, 2),
         "c": prose(900, 3),
         "empty": b"",

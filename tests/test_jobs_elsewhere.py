@@ -10,6 +10,7 @@ import pytest
 import refold
 from desk import assert_same, connect, from_scratch
 from edits import Corpus, Records, prose
+from effort import rounds
 from project import SMALL_SPLITS, WORD_COUNT, counted
 from refold.inputs.paths import Selection
 from refold.inputs.places import Places
@@ -61,7 +62,7 @@ def added(one, other):
 def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(keeper, place):
     corpus = Corpus(keeper / "data", 3, [1_500_000, 400_000, 100])
     pattern, python = f"{place.prefix}*.txt*", place.options | {"cache_dir": keeper.cache}
-    for step in range(4):
+    for step in range(rounds(2, 4)):
         new = sum(corpus.edit()[1] for _ in range(2))
         place.publish()
         texts = corpus.texts()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from edits import Corpus
+from effort import rounds, some
 from football import first_revision, patch
 from shell import UPPER, eventually, numbered
 
@@ -22,7 +23,7 @@ def lines(text):
     return sorted(text.splitlines())
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", some([1, 2], 1))
 def test_random_edits(shell, seed):
     corpus, command, seen = (
         Corpus(shell / "in", seed, [300_000, 40_000, 300, 0]),
@@ -40,9 +41,9 @@ def test_random_edits(shell, seed):
         corpus.edit()
 
 
-def test_the_command_sees_exactly_the_new_lines_of_forty_real_revisions(shell, require):
+def test_the_command_sees_exactly_the_new_lines_of_real_revisions(shell, require):
     results, command, seen = first_revision(shell.folder, require), shell.script(), set()
-    for revision in range(41):
+    for revision in range(rounds(13, 41)):
         if revision:
             patch(results, revision)
         run = shell.map("results.csv", "--each-line", *command)

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from edits import Corpus, prose
+from effort import some
 from shell import eventually, numbered
 
 SMALL = ("--split-size", "150kB")
@@ -21,7 +22,7 @@ def table(count):
     return out.getvalue().encode()
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", some([1, 2], 1))
 def test_random_edits(shell, seed):
     corpus = Corpus(shell / "in", seed, [2_500_000, 1_500_000, 40_000, 300, 0])
     command = ("--allow-exit", "1", "--", "grep", "w1")

@@ -3,6 +3,7 @@
 import pytest
 
 from edits import Corpus
+from effort import rounds
 from project import HIDE_PATHS, MAP_ONLY, SUM, WORD_COUNT, WORDS, counted, echoed
 
 LIMIT = 150_000
@@ -26,7 +27,7 @@ def test_random_edits(project, job, seed):
     first = project.stream(*flags, "--split-size", str(LIMIT))
     assert first.report.computed_bytes == first.report.input_bytes > 5 * SLACK
 
-    for _ in range(14):
+    for _ in range(rounds(5, 14)):
         edit, moved = corpus.edit()
         run = project.stream(*flags, "--split-size", str(LIMIT))
 
@@ -46,7 +47,7 @@ def test_random_edits_with_measured_splits_and_a_combiner_that_keeps_order(proje
     )
     corpus = Corpus(project / "in", 3, [2_000_000, 500_000, 1000])
 
-    for _ in range(10):
+    for _ in range(rounds(3, 10)):
         run = project.stream("-mapper", mapper, "-combiner", ends, "-reducer", ends)
 
         seen = {}

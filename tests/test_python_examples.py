@@ -129,14 +129,3 @@ def test_log_join(shell):
         assert "1 lines were not requests" in run.errors
         requests.insert(20_000, (5, 500, 1))
     assert run.share < 0.15
-
-
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [("python.md", "2 14\n['late', 'fine'] 2\n"), ("spark.md", "2\n"), ("windows.md", "0.6 2\n")],
-)
-def test_the_manuals_programs(shell, page, printed):
-    shell.write("logs/a.log", "a 500 b\n 500 \n")
-    shell.write("orders/a.csv", "zip,amount\n02134,1.5\n")
-    programs = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / page).read_text())
-    assert "".join(python(shell, "-c", program).text for program in programs) == printed

@@ -9,6 +9,7 @@ import pytest
 
 import football
 from edits import Corpus, prose
+from effort import rounds, some
 from folders import noise, sample, size_of, state, varied
 
 FORMATS = Path(__file__).with_name("formats")
@@ -46,7 +47,7 @@ def test_a_later_format_is_refused(keeper):
     assert "has format 2" in keeper.snapshot("forget", "v1", status=1).errors
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", some(range(2), 1))
 def test_after_random_edits_every_version_restores_and_cost_little(keeper, seed):
     corpus = Corpus(keeper / "data", seed, [900_000, 300_000, 2000])
     versions = {keeper.create(): state(corpus.folder)}
@@ -64,16 +65,16 @@ def test_after_random_edits_every_version_restores_and_cost_little(keeper, seed)
     keeper.snapshot("verify")
 
 
-def test_forty_real_revisions_cost_under_a_tenth_of_what_restic_takes(keeper, require):
+def test_real_revisions_cost_under_a_tenth_of_what_restic_takes(keeper, require):
     (keeper / "data").mkdir()
     results = football.first_revision(keeper / "data", require)
     keeper.create()
     before = size_of(keeper.repo)
-    for revision in range(1, 41):
+    for revision in range(1, 1 + (revisions := rounds(20, 40))):
         football.patch(results, revision)
         keeper.create()
 
-    assert size_of(keeper.repo) - before < 570_000
+    assert size_of(keeper.repo) - before < 570_000 * revisions / 40
     assert len([*(keeper.repo / "indexes").iterdir()]) <= 8
     # The latest rests on deltas against what only forgotten ones had.
     keeper.snapshot("forget", "--keep-last", "1")

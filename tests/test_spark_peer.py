@@ -12,6 +12,7 @@ import pytest
 
 import pyspark_peer
 from edits import prose
+from effort import rounds
 from refold.spark import RDD
 
 METHODS = Path(__file__).with_name("spark_methods.py")
@@ -55,7 +56,7 @@ def test_every_method_is_compared():
 
 
 def test_each_method(shell, start):
-    shell.write("ours/prose.txt", prose(900_000))
+    shell.write("ours/prose.txt", prose(rounds(400_000, 900_000)))
     shell.write("ours/odd.txt", b"\xef\xbb\xbfa\r\nb\rc\n\n\xff d\x0be\xe2\x80\xa8f\n  \nlast")
     shell.write("ours/small/a.txt", "é one\n\ntwo\n")
     shell.write("ours/small/b.txt", "three")

@@ -7,6 +7,7 @@ from operator import add
 import pytest
 
 from edits import Corpus, prose
+from effort import rounds
 from refold import RefoldError
 from refold.spark import SparkContext
 
@@ -59,7 +60,7 @@ def test_random_edits(desk, spark, script, plain):
     _, first = spark(script)
     assert first.computed_bytes == first.input_bytes > 5 * SLACK
 
-    for _ in range(7):
+    for _ in range(rounds(3, 7)):
         edit, moved = corpus.edit()
         value, report = spark(script)
 

@@ -8,9 +8,10 @@ import pytest
 import queries
 from desk import TINY
 from edits import Records
+from effort import rounds
 
 # More seeds make a longer search: REFOLD_TEST_SEEDS=500 pytest tests/test_sql_properties.py
-SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", rounds(3, 8))))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -6,6 +6,7 @@ import pytest
 
 import refold
 from desk import TINY
+from effort import some
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +30,7 @@ def test_each_table_of_a_join_is_cached_in_its_own_right(desk):
     assert "small.csv" not in run.reasons
 
 
-@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "ANTI JOIN"])
+@pytest.mark.parametrize("join", some(["LEFT JOIN", "ANTI JOIN", "JOIN"], 2))
 def test_an_edit_to_the_large_table_joins_only_its_neighbourhood(desk, join):
     rows = [f"{i},{i % 9},{i % 100}\n" for i in range(60_000)]
     query = f"SELECT b.k, avg(n) FROM 'big.csv' b {join} 'small.csv' s ON b.k = s.k GROUP BY ALL"

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from desk import TINY, connect
+from effort import rounds
 from refold import RefoldError
 
 START = datetime.datetime(2026, 3, 1)
@@ -67,7 +68,7 @@ def test_a_moved_window_costs_its_edges(desk, script):
 def test_random_edits_and_moves_with_late_future_and_missing_times(desk):
     rng, rows, start, width = random.Random(0), events(), 2000, 6000
     script = SUMS.format("ts >= $a AND ts < $z")
-    for step in range(14):
+    for step in range(rounds(7, 14)):
         at, odd = (
             rng.randrange(len(rows)),
             rng.choice(["", moment(-5), moment(10**6), moment(5000)]),

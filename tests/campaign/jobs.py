@@ -1,0 +1,127 @@
+"""A job for each front end, with the answer that it must give."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from project import SUM
+
+_SPLIT = "--split-size", "12kB"
+
+SCRIPTS = {
+    "fold.py": """
+import collections, operator, sys, refold, helper
+def words(data):
+    tag = helper.tag()
+    return collections.Counter(tag + word for word in data.split())
+counts = refold.fold("text", words, operator.add, split_size=12_000).value
+sys.stdout.buffer.writelines(b"%b\\t%d\\n" % pair for pair in sorted(counts.items()))
+""",
+    "items.py": """
+import glob, gzip, sys, refold, helper
+opened = ((gzip.open if p.endswith("gz") else open)(p, "rb") for p in sorted(glob.glob("text/*")))
+lines = [line for file in opened for line in file.read().splitlines()]
+def led(batch):
+    return [b"%b %b\\n" % (helper.tag(), line) for line in batch]
+sys.stdout.buffer.writelines(refold.map(lines, led, batch_size=500).value)
+""",
+    "spark.py": """
+import operator, sys, pyspark, helper
+def pairs(lines):
+    tag = helper.tag()
+    return ((tag + word, 1) for line in lines for word in line.split())
+lines = pyspark.SparkContext().textFile("text", use_unicode=False)
+counts = lines.mapPartitions(pairs).reduceByKey(operator.add).collect()
+sys.stdout.buffer.writelines(b"%b\\t%d\\n" % pair for pair in sorted(counts))
+""",
+}
+
+
+class Job(NamedTuple):
+    # The kind of input that it reads.
+    kind: str
+    # From the world and an output folder. `python` runs a script, and any other word is refold's.
+    commands: Callable
+    expected: Callable
+    # How often it is drawn. The slow ones are drawn less.
+    weight: float
+
+
+def _lines(world):
+    return [line for text in world.inputs["text"].texts() for line in text.splitlines()]
+
+
+def _counts(world):
+    counts = Counter(world.tag + word for line in _lines(world) for word in line.split())
+    return b"".join(b"%b\t%d\n" % pair for pair in sorted(counts.items()))
+
+
+def _led(world):
+    return b"".join(b"%b %b\n" % (world.tag, line) for line in _lines(world))
+
+
+def _stream(*flags):
+    job = "-mapper", "awk -f words.awk", "-reducer", SUM, *flags, *_SPLIT
+    return lambda _, out: [("stream", "-input", "text", "-output", out, *job)]
+
+
+def _map(*flags):
+    return lambda *_: [("map", "text", *flags, "--", "awk", "-f", "lines.awk")]
+
+
+def _keyed(world, _):
+    return _map("--key", world.tag.decode())()
+
+
+def _on_snapshot(world, _):
+    forget = "snapshot", "forget", "--keep-last", "3"
+    return [
+        ("snapshot", "create", "text"),
+        forget,
+        ("map", ".", "--snapshot=latest", *_map()()[0][2:]),
+    ]
+
+
+def _sql(kind, *flags):
+    reader = {"csv": "read_csv", "jsonl": "read_json"}[kind]
+
+    def commands(world, _):
+        types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
+        table = f"{reader}('{kind}/*', columns={types}{', header=true' * (kind == 'csv')})"
+        query = f"""SELECT k, sum(v + {world.code}) AS s, sum(length(note)) AS n FROM {table}
+                    WHERE k <> $data GROUP BY k ORDER BY k"""
+        return [("sql", query, f"--param=data={world.data}", "--format=csv", *_SPLIT, *flags)]
+
+    def expected(world):
+        rows = itertools.chain.from_iterable(world.inputs[kind].texts())
+        sums, lengths = Counter(), Counter()
+        for row in (row for row in rows if row["k"] != world.data):
+            sums[row["k"]] += row["v"] + world.code
+            lengths[row["k"]] += len(row["note"])
+        return "".join(
+            ["k,s,n\n", *(f"{k},{sums[k]},{lengths[k]}\n" for k in sorted(sums))]
+        ).encode()
+
+    return kind, commands, expected
+
+
+def _script(*argv):
+    return lambda *_: [argv]
+
+
+JOBS = {
+    "stream": Job("text", _stream("-combiner", SUM), _counts, 16),
+    "stream-uncombined": Job("text", _stream(), _counts, 6),
+    "map": Job("text", _map(*_SPLIT), _led, 18),
+    "each-line": Job("text", _map("--each-line"), _led, 10),
+    "key": Job("text", _keyed, _led, 6),
+    "sql-csv": Job(*_sql("csv"), 18),
+    "sql-json": Job(*_sql("jsonl"), 8),
+    "fold": Job("text", _script(sys.executable, "fold.py"), _counts, 5),
+    "items": Job("text", _script(sys.executable, "items.py"), _led, 3),
+    "spark": Job("text", _script("spark", *_SPLIT, "spark.py"), _counts, 4),
+    "snapshot": Job("text", _on_snapshot, _led, 6),
+    "cluster": Job("text", _stream("-combiner", SUM, "--cluster=local:2"), _counts, 0.4),
+}

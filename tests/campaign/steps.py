@@ -1,0 +1,140 @@
+"""What happens in one step."""
+
+import contextlib
+import os
+import random
+import time
+
+from campaign.child import Child
+from campaign.jobs import JOBS, SCRIPTS
+from campaign.world import World
+from project import parts_in
+
+_HANG_SECONDS = 90
+
+
+class FailureError(Exception):
+    pass
+
+
+class Campaign:
+    """`disk` is a small file system of its own, for the cache."""
+
+    def __init__(self, folder, disk, seed, names):
+        self._rng, self._names, self._disk = random.Random(seed), names, disk
+        self._world = World(folder / "project", seed)
+        for name, source in SCRIPTS.items():
+            (self._world.folder / name).write_text(source)
+        os.chdir(self._world.folder)
+        self._outputs = [folder / "out", folder / "other"]
+        places = {"CACHE_DIR": disk / "cache", "DATA_DIR": folder / "keys", "REPO": folder / "repo"}
+        os.environ.update({f"REFOLD_{name}": str(path) for name, path in places.items()})
+        # It is often reached.
+        os.environ["REFOLD_CACHE_SIZE"] = "6MB"
+        # By job, what its last run took.
+        self._seconds = dict.fromkeys(names, 0.2)
+        self._faults = {
+            self.alone: 44,
+            self.concurrent: 12,
+            self.killed: 12,
+            self.edited_meanwhile: 8,
+            self.full_disk: 8,
+            self.damaged: 16,
+        }
+
+    def draw(self):
+        """A job's name, and the fault to run it under."""
+        return self._job(), *self._rng.choices([*self._faults], self._faults.values())
+
+    def _job(self):
+        return self._rng.choices(self._names, [JOBS[name].weight for name in self._names])[0]
+
+    def edit(self, name):
+        for _ in range(self._rng.choice([0, 1, 1, 1, 2])):
+            self._world.edit_input(JOBS[name].kind)
+        if self._rng.random() < 0.06:
+            self._world.edit_job()
+
+    def _start(self, name, slot=0):
+        """Its last command. Those before it have ended."""
+        *before, last = JOBS[name].commands(self._world, str(self._outputs[slot]))
+        for argv in before:
+            self._output(Child(argv))
+        return Child(last)
+
+    def _output(self, child, statuses=(0,)):
+        has_ended = child.has_ended(_HANG_SECONDS)
+        status, output, errors = child.end()
+        if not has_ended or status not in statuses:
+            problem = f"ended with status {status}" if has_ended else "hangs"
+            raise FailureError(f"{child.argv} {problem}:\n{errors}")
+        return output
+
+    def _check(self, name, child, slot=0):
+        output = self._output(child)
+        if "-output" in child.argv:
+            output = b"".join(parts_in(self._outputs[slot]).values())
+        if output != JOBS[name].expected(self._world):
+            raise FailureError(f"{child.argv} gave a wrong answer")
+
+    def _moment(self, name):
+        return self._rng.uniform(0, self._seconds[name])
+
+    # The faults.
+
+    def alone(self, name):
+        start = time.monotonic()
+        self._check(name, self._start(name))
+        self._seconds[name] = time.monotonic() - start
+
+    def concurrent(self, name):
+        names = name, self._rng.choice([name, self._job()])
+        children = [self._start(one, slot) for slot, one in enumerate(names)]
+        for slot, (one, child) in enumerate(zip(names, children, strict=True)):
+            self._check(one, child, slot)
+
+    def killed(self, name):
+        child = Child(self._rng.choice(JOBS[name].commands(self._world, str(self._outputs[0]))))
+        child.has_ended(self._moment(name))
+        child.end()
+        self.alone(name)
+
+    def edited_meanwhile(self, name):
+        """That run may see a file half written, but must leave nothing wrong for the next."""
+        child = self._start(name)
+        child.has_ended(self._moment(name))
+        self._rng.choice([self._world.edit_job, lambda: self._world.edit_input(JOBS[name].kind)])()
+        self._output(child, statuses=(0, 1))
+        self.alone(name)
+
+    def full_disk(self, name):
+        status, room = os.statvfs(self._disk), self._rng.choice([0, 20_000, 100_000, 400_000])
+        with open(filler := self._disk / "filler", "wb") as file:
+            os.posix_fallocate(file.fileno(), 0, max(1, status.f_bavail * status.f_frsize - room))
+        try:
+            self.alone(name)
+        except FailureError as failure:
+            # What it has printed cannot be taken back, so it may only stop.
+            if not (str(failure).startswith("('map',") and "Make room" in str(failure)):
+                raise
+        filler.unlink()
+        self.alone(name)
+
+    def damaged(self, name):
+        paths = sorted(path for path in self._disk.rglob("*") if path.is_file())
+        share = self._rng.choice([0.02, 0.3])
+        for path in [path for path in paths if self._rng.random() < share]:
+            # A process of a killed run may still be tidying up.
+            with contextlib.suppress(FileNotFoundError):
+                self._damage(path)
+        self.alone(name)
+
+    def _damage(self, path):
+        data = path.read_bytes()
+        at = self._rng.randrange(len(data) + 1)
+        flipped = data[:at] + bytes(byte ^ 1 for byte in data[at : at + 1]) + data[at + 1 :]
+        zeroed = data[:at] + bytes(len(data[at : at + 4096])) + data[at + 4096 :]
+        if (new := self._rng.choice([flipped, flipped, zeroed, data[:at], None])) is None:
+            path.unlink()
+        else:
+            path.write_bytes(new)

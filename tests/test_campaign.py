@@ -1,0 +1,31 @@
+"""A short fault campaign passes, and fails when a safeguard is taken away."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from effort import rounds
+
+
+@pytest.fixture
+def campaign(small_disk, tmp_path):
+    def campaign(*flags):
+        argv = [sys.executable, "-m", "campaign", *flags]
+        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        folder = os.path.dirname(__file__)
+        return subprocess.run(argv, cwd=folder, env=environment, capture_output=True, text=True)
+
+    return campaign
+
+
+def test_it_finds_no_fault(campaign):
+    run = campaign("--steps", str(rounds(40, 500)))
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("safeguard", ["unchanged-file", "identity", "checksum"])
+def test_it_notices_a_safeguard_that_is_broken(campaign, safeguard):
+    run = campaign("--steps=500", "--job=map", "--break", safeguard)
+    assert "gave a wrong answer" in run.stderr
