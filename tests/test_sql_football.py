@@ -3,7 +3,6 @@
 import pytest
 
 from desk import assert_same, connect, from_every_row, from_scratch
-from effort import rounds
 from football import first_revision, patch
 
 VIEWS = """
@@ -41,7 +40,7 @@ def results(desk, require):
 @pytest.mark.parametrize("queries", [QUERIES[:2], QUERIES[2:7], QUERIES[7:]], ids=["raw", "a", "b"])
 def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
     computed = read = 0
-    for revision in range(rounds(41 if len(queries) == 2 else 13, 41)):
+    for revision in range(41):
         if revision:
             patch(results, revision)
         # Each revision gets some of the queries, so a query also meets several changes at once.

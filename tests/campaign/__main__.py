@@ -10,7 +10,7 @@ from pathlib import Path
 
 from campaign import child
 from campaign.jobs import JOBS
-from campaign.steps import Campaign, FailureError
+from campaign.steps import Campaign, FailureError, WrongAnswerError
 
 _INSIDE = "--in-namespace"
 
@@ -45,6 +45,9 @@ def main():
             campaign.edit(name)
             fault(name)
         except FailureError as failure:
+            if arguments.broken and not isinstance(failure, WrongAnswerError):
+                # Another safeguard has stopped the run.
+                continue
             shutil.copytree(disk, folder / "disk-as-left")
             sys.exit(f"step {step}, {fault.__name__}: {failure}\nIts files are in {folder}.")
         done.update([name, fault.__name__])

@@ -1,5 +1,6 @@
 """One command in a process of its own. It is forked, which spares it the time of its imports."""
 
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -38,8 +39,10 @@ def _without_dependencies():
 
 def _without_checksum():
     def pin(cache, digest):
-        cache._pinned[digest] = cache.result_path(digest)
-        return os.path.exists(cache.result_path(digest))
+        with contextlib.suppress(FileNotFoundError):
+            store.link(cache.result_path(digest), path := cache.scratch.new_path())
+            cache._pinned[digest] = path
+        return digest in cache._pinned
 
     store.Cache._pin = pin
 

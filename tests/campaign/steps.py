@@ -17,6 +17,10 @@ class FailureError(Exception):
     pass
 
 
+class WrongAnswerError(FailureError):
+    pass
+
+
 class Campaign:
     """`disk` is a small file system of its own, for the cache."""
 
@@ -75,7 +79,7 @@ class Campaign:
         if "-output" in child.argv:
             output = b"".join(parts_in(self._outputs[slot]).values())
         if output != JOBS[name].expected(self._world):
-            raise FailureError(f"{child.argv} gave a wrong answer")
+            raise WrongAnswerError(f"{child.argv} gave a wrong answer")
 
     def _moment(self, name):
         return self._rng.uniform(0, self._seconds[name])
@@ -117,7 +121,8 @@ class Campaign:
             # What it has printed cannot be taken back, so it may only stop.
             if not (str(failure).startswith("('map',") and "Make room" in str(failure)):
                 raise
-        filler.unlink()
+        finally:
+            filler.unlink()
         self.alone(name)
 
     def damaged(self, name):
