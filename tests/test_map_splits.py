@@ -225,3 +225,14 @@ def test_mistakes_are_named(shell, arguments, status, message):
 
     assert message in shell.map(*arguments, status=status).errors
     assert (shell / "in").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("command", ["cat", "cat 2>/dev/null; cat >/dev/null"])
+def test_a_disk_that_fills_under_the_command_cuts_no_output_short(shell, small_disk, command):
+    shell.write("in", text := prose(3_000_000))
+    flags = "in", "-o", "out", "--split-size", "9MB", "--", "sh", "-c", command
+
+    run = shell.map(*flags, under=small_disk(shell.cache, "1m"))
+
+    assert (shell / "out").read_bytes() == text
+    assert "keeps nothing" in run.errors

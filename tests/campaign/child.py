@@ -13,9 +13,9 @@ import traceback
 
 import refold
 from refold.cache import store
-from refold.cache.stamp import Stamp
 from refold.cli.main import main
 from refold.identity.traced import TracedIdentity
+from refold.inputs.scan import Scanner
 from refold.options import Options
 
 _CHUNK_SIZE = 1024
@@ -29,8 +29,7 @@ def preload():
 
 
 def _without_ctime():
-    of = Stamp.of
-    Stamp.of = lambda file: (stamp := of(file))._replace(ctime=stamp.mtime)
+    Scanner._is_unchanged = lambda _, known, stamp: known.stamp[:3] == stamp[:3]
 
 
 def _without_dependencies():
