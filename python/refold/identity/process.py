@@ -46,14 +46,6 @@ class Started(NamedTuple):
         seen = self.tracer.accesses(only_recent) if self.tracer else []
         return None if seen is None else [Access(*access) for access in seen]
 
-    def feed(self, feed: Callable[[IO[bytes]], None]) -> Ended[None]:
-        """Run it to its end, if its output goes to a file."""
-        with self.process as process:
-            assert process.stdin
-            resize(process.stdin, _core.PIPE_SIZE)
-            _feed(feed, process.stdin)
-        return Ended(process.returncode, None, self.accesses())
-
     def run(self, feed: Callable[[IO[bytes]], None], collect: Callable[[IO[bytes]], T]) -> Ended[T]:
         """Run it to its end. Feeding and collecting overlap, so neither can block it."""
         with self.process as process:
@@ -99,7 +91,6 @@ class Launcher:
         environment: Mapping[str, str],
         folder: str | None,
         stderr: IO[bytes] | int,
-        stdout: IO[bytes] | int = subprocess.PIPE,
     ) -> Started:
         tracer = _core.Tracer() if self._traced else None
 
@@ -110,7 +101,7 @@ class Launcher:
                 argv,
                 bufsize=0,
                 stdin=subprocess.PIPE,
-                stdout=stdout,
+                stdout=subprocess.PIPE,
                 stderr=stderr,
                 env=environment,
                 cwd=folder,

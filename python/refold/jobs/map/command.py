@@ -72,14 +72,12 @@ class Command:
             self._executor.close()
 
     @contextmanager
-    def started(
-        self, is_silent: bool = False, stdout: IO[bytes] | int = subprocess.PIPE
-    ) -> Iterator[Started]:
+    def started(self, is_silent: bool = False) -> Iterator[Started]:
         """Its standard error is passed on as it comes, unless it `is_silent`."""
         assert self._launcher
         argv, stderr = self.request.command, subprocess.DEVNULL if is_silent else subprocess.PIPE
         try:
-            started = self._launcher.start(argv, self._environment, None, stderr, stdout)
+            started = self._launcher.start(argv, self._environment, None, stderr)
         except OSError as error:
             if not self._program or not os.path.exists(self._program):
                 raise RefoldError(_not_found(argv[0])) from None

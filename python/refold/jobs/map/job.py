@@ -1,6 +1,6 @@
 """The command as the engine's job: one process for each split, whose output is the result."""
 
-import os
+import shutil
 from collections.abc import Sequence
 from typing import IO
 
@@ -12,8 +12,6 @@ from refold.errors import RefoldError
 from refold.inputs.head import context_of
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
-
-_BEYOND_ITS_BLOCK = 1 << 16
 
 
 class MapJob:
@@ -55,19 +53,14 @@ class MapJob:
                 with piece.open() as file:
                     is_open = _core.feed_span(file, piece.span(), start, pipe) not in (None, 10)
 
-        with open(path, "wb") as result, command.started(stdout=result) as started:
-            status, _, seen = started.feed(feed)
-            _require_room(result.fileno())
+        # A command that wrote to the file itself might not say that the disk was full.
+        with open(path, "wb") as result, command.started() as started:
+            status, _, seen = started.run(
+                feed, lambda pipe: shutil.copyfileobj(pipe, result, _core.PIPE_SIZE)
+            )
         if command.has_failed(status):
             subject = text.some([piece.describe() for piece in split], most=10)
             raise RefoldError(command.failure(status, subject, seen))
         self.identity.note(seen)
         # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
         return Result.of(path, {"status": status, "is open": is_open})
-
-
-def _require_room(result: int) -> None:
-    """The command writes to the cache's disk itself, and may not have said that this is full."""
-    size = os.fstat(result).st_size
-    os.pwrite(result, b"\0", size + _BEYOND_ITS_BLOCK)
-    os.ftruncate(result, size)
