@@ -1,5 +1,6 @@
 """`refold sql` as a command: its output, its options and its failures."""
 
+import errno
 import json
 import os
 import random
@@ -9,8 +10,14 @@ import time
 
 import pytest
 
-from desk import connect
+from desk import Silent, connect
 from project import REFOLD
+from refold.engine import history
+from refold.engine.output import Sink
+from refold.engine.report import Report
+from refold.jobs.sql.request import Request
+from refold.jobs.sql.run import run_sql
+from refold.options import Options
 
 QUERY = "SELECT name, sum(n) AS n FROM 'in/*.csv' GROUP BY name ORDER BY name"
 ANSWER = "name,n\na|b,1\nc,5\n"
@@ -285,3 +292,16 @@ def test_an_interrupt_stops_a_long_query(desk, source):
         finally:
             process.kill()
     assert os.listdir(desk / "out") == []
+
+
+def test_a_cache_that_fills_after_the_answer_was_printed_does_not_repeat_it(desk, monkeypatch):
+    def fill(*_):
+        monkeypatch.setattr(history, "save", lambda *_: None)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(history, "save", fill)
+    with open("out", "wb") as out:
+        request = Request("SELECT 1 AS a", {}, format="csv")
+        run_sql(request, Sink(out, "out"), Options(str(desk.cache)), Report(Silent()))
+
+    assert (desk / "out").read_text() == "a\n1\n"

@@ -136,6 +136,18 @@ def _attempt_within_cap(work: Callable[[Attempt], T], first: Attempt, cap: int, 
             # A job that fails every night must not fill the disk either.
             evict.evict(first.cache, cap)
         raise
+    try:
+        _tidy_up(first, cap, is_last)
+    except (OSError, sqlite3.Error) as error:
+        # The answer may have been printed, so there must be no other attempt.
+        first.report.warn(f"cannot tidy the cache in {first.cache.folder} ({error})")
+        if isinstance(error, sqlite3.Error) and is_damage(error):
+            with contextlib.suppress(OSError):
+                store.discard_index(first.cache.folder)
+    return value
+
+
+def _tidy_up(first: Attempt, cap: int, is_last: bool) -> None:
     if is_last:
         _leave_history(first, None)
     if not first.options.dry_run and not evict.evict(first.cache, cap):
@@ -143,7 +155,6 @@ def _attempt_within_cap(work: Callable[[Attempt], T], first: Attempt, cap: int, 
             f"this job's results do not fit in the cache's cap of {text.size(cap)}, so the next "
             "run starts from scratch. Raise REFOLD_CACHE_SIZE."
         )
-    return value
 
 
 def _leave_history(attempt: Attempt, error: BaseException | None) -> None:
