@@ -96,7 +96,7 @@ def _record(attempt: Attempt, changed: Chunks) -> None:
 
 def _trees(run: Run) -> list[Node]:
     files = Selection((str(_TREE),)).files(run.attempt.places)
-    return [file_tree(source, b"") for source in run.scan(files, {})]
+    return [file_tree(source, b"") for source in run.input.scan(files, {})]
 
 
 def _first_run(shelves: Sequence[Shelf]) -> None:

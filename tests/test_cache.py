@@ -1,5 +1,6 @@
 """The cache is disposable: losing or damaging any of it costs time, never correctness."""
 
+import contextlib
 import random
 import shutil
 import sqlite3
@@ -13,6 +14,7 @@ from edits import prose
 from effort import rounds
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from refold import text
+from shell import numbered
 
 TEXT = prose(1_500_000)
 JOB = (*WORD_COUNT, *SMALL_SPLITS)
@@ -79,6 +81,28 @@ def test_a_damaged_header_or_schema_is_repaired(project, place):
 
     assert (run.output, run.report.incremental) == (counted(TEXT), True)
     assert "damaged" in run.stderr
+
+
+@pytest.mark.parametrize("table", ["entries", "results", "jobs"])
+def test_a_run_that_has_printed_goes_on_past_a_damaged_index(shell, table):
+    shell.write("in", lines := numbered(1000))
+    shell.map(*(job := ("--each-line", "in", *shell.script())))
+    with contextlib.closing(sqlite3.connect(path := shell.cache / "v1/index.sqlite")) as index:
+        sql = "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = ?"
+        page, size = index.execute(sql, [table]).fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    shell.append("in", b"more\n")
+
+    damaged = shell.map(*job)
+    shell.billed()
+    repaired = shell.map(*job)
+
+    assert damaged.output == repaired.output == lines.upper() + b"MORE\n"
+    assert "damaged" in damaged.errors
+    assert "damaged" not in repaired.errors
+    assert shell.billed() == []
 
 
 def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path):

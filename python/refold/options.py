@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from refold import _core
+from refold import _core, machine
 from refold.travel import Recipe
 
 
@@ -26,6 +26,10 @@ class Options(NamedTuple):
     # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
     looks_ahead: bool = False
     prepares: bool = False
+
+    @property
+    def threads(self) -> int:
+        return self.jobs or machine.available_cores()
 
     def on_worker(self) -> Recipe:
         return Options, (*self._replace(cluster=None, jobs=None),)

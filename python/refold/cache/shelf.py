@@ -9,20 +9,18 @@ import fcntl
 import glob
 import itertools
 import os
-import time
 from collections.abc import Iterator, Sequence, Set
 from typing import IO, NamedTuple
 
 from refold import _core
 from refold.cache import store
+from refold.cache.stamp import Stamp
 
 # For results of which one copy is enough, and for those that are costly to compute again.
 _KINDS = ("once", "twice")
 _WORKERS = "workers"
 # An inventory has the start of each name, and the size.
 _PREFIX, _SIZE = 8, 6
-# A folder that changed so lately may change again within one tick of its clock.
-_SETTLED_NS = 100_000_000
 
 
 class Inventory(NamedTuple):
@@ -45,8 +43,8 @@ class Shelf:
         self.folder = folder
         # The files that were checked against their names, each with its inode and mtime.
         self.checked: dict[bytes, tuple[int, int]] = {}
-        # By shard, the times of its folders, its part of the inventory, and its bytes on the disk.
-        self._listings: dict[int, tuple[list[int], bytes, int]] = {}
+        # By shard, the stamps of its folders, its part of the inventory, and its bytes on the disk.
+        self._listings: dict[int, tuple[list[Stamp | None], bytes, int]] = {}
 
     def _path(self, name: bytes, is_costly: bool) -> str:
         return os.path.join(self.folder, _KINDS[is_costly], name[:1].hex(), name.hex())
@@ -85,18 +83,25 @@ class Shelf:
         return Inventory(shards, sum(sizes))
 
     def _listing(self, shard: int) -> tuple[bytes, int]:
-        now, times = time.time_ns(), []
-        for kind in _KINDS:
-            with contextlib.suppress(FileNotFoundError):
-                times.append(os.stat(os.path.join(self.folder, kind, f"{shard:02x}")).st_ctime_ns)
-        if (known := self._listings.get(shard)) and known[0] == times:
+        folders = (os.path.join(self.folder, kind, f"{shard:02x}") for kind in _KINDS)
+        stamps = [*map(Stamp.if_any, folders)]
+        is_settled = all(stamp.settled() for stamp in stamps if stamp)
+        if (known := self._listings.get(shard)) and known[0] == stamps:
             return known[1:]
         files = [*self.listed(shard)]
         packed = b"".join(name[:_PREFIX] + one.st_size.to_bytes(_SIZE) for name, one, _ in files)
         used = sum(status.st_blocks * 512 for _, status, _ in files)
-        if max(times, default=0) < now - _SETTLED_NS:
-            self._listings[shard] = times, packed, used
+        if is_settled:
+            self._listings[shard] = stamps, packed, used
         return packed, used
+
+    def clear(self) -> None:
+        for name, _, is_costly in [*self.listed()]:
+            self._remove(name, is_costly)
+
+    def _remove(self, name: bytes, is_costly: bool) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path(name, is_costly))
 
     def prune(self, live: Set[bytes], cap: int) -> None:
         """Dead results go first, and the oldest first."""
@@ -105,8 +110,7 @@ class Shelf:
         for name, status, is_costly in files:
             if used > cap:
                 used -= status.st_blocks * 512
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(self._path(name, is_costly))
+                self._remove(name, is_costly)
 
 
 class Claim:

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from refold import _core, travel
+from refold import _core, machine, travel
 from refold.cache.index import Index
 from refold.cache.result import Holders, Result
 from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
@@ -37,12 +37,6 @@ def default_folder() -> str:
     return os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "refold"
     )
-
-
-def discard_index(folder: str) -> None:
-    for suffix in ("-wal", "-shm", ""):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(folder, FORMAT, "index.sqlite" + suffix))
 
 
 def make_root(folder: str) -> str:
@@ -69,18 +63,14 @@ class Cache:
         self._results = os.path.join(self.root, "results")
         self._answers = os.path.join(self.root, "answers")
         self._pinned: dict[bytes, str] = {}
-        # The entries that this run relies on, which its job's record keeps live.
-        self.kept: set[bytes] = set()
-
         # On a cluster, those who have the results that tasks give.
         self.holders: Holders | None = None
         if not os.access(self.root, os.W_OK):
             raise PermissionError(0, "It is read-only", self.root)
-        had_results = os.path.exists(self._results) or os.path.exists(self._answers)
-        self.index = Index(os.path.join(self.root, "index.sqlite"), self._note_damage)
-        if self.index.is_new and had_results:
-            self._note_damage()
-            self.remove_strays()
+        path = os.path.join(self.root, "index.sqlite")
+        self.index = Index(path, self._note_damage, self._note_new_index)
+        self.kept = self.index.kept
+        self.index.open()
         self.scratch = Scratch(self.root, "run-")
 
     def on_worker(self) -> travel.Recipe:
@@ -92,6 +82,10 @@ class Cache:
 
     def _note_damage(self) -> None:
         self._warn(f"part of the cache in {self.folder} was damaged or missing, and is rebuilt")
+
+    def _note_new_index(self) -> None:
+        if self.count_strays():
+            self._note_damage()
 
     def load(self, key: bytes) -> Any:
         value = self.index.get(key)
@@ -129,11 +123,21 @@ class Cache:
         if not os.path.exists(self.answers_path(name)):
             self.index.query("DELETE FROM results WHERE digest = ?", name)
 
-    def remove_strays(self) -> None:
-        """The results and answers that the index does not know of."""
-        for name in [*self._named(os.path.join("results", "?")), *self._named("answers")]:
-            if not self.index.query("SELECT 1 FROM results WHERE digest = ?", name):
-                self.remove(name)
+    def count_strays(self) -> int:
+        """Let eviction know of the results and answers that the index lacks. Says how many."""
+        # A row comes before its file, so the files are listed first.
+        results, answers = self._named(os.path.join("results", "?")), self._named("answers")
+        known = {name for (name,) in self.index.query("SELECT digest FROM results")}
+        sizes = {name: self._size(name) for name in {*results} - known}
+        for name in {*answers} - known:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                os.scandir(self.answers_path(name)) as files,
+            ):
+                sizes[name] = sum(file.stat().st_size for file in files)
+        for name, size in sizes.items():
+            self.count(name, size)
+        return len(sizes)
 
     def add(self, result: Result) -> None:
         """Keep a result that a task wrote in the scratch folder. A worker keeps its own."""
@@ -161,7 +165,7 @@ class Cache:
         else:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
+            with ThreadPoolExecutor(machine.available_cores()) as threads:
                 intact = all(threads.map(self._pin, wanted))
         if not intact:
             return None

@@ -10,7 +10,6 @@ from typing import Any
 from refold import _core
 from refold.cache import evict, shelf, store
 from refold.cache.answers import Answers
-from refold.cache.index import is_damage
 from refold.cache.store import Cache
 from refold.errors import RefoldError
 
@@ -23,25 +22,12 @@ def opened(folder: str | None, warn: Callable[[str], None]) -> Iterator[Cache | 
         yield None
         return
     try:
-        with contextlib.closing(_sound(folder, warn)) as cache:
+        with contextlib.closing(Cache(folder, warn)) as cache:
+            if cache.index.query("PRAGMA quick_check(1)") != [("ok",)]:
+                cache.index.rebuild()
             yield cache
     except (OSError, sqlite3.Error) as error:
         raise RefoldError(f"cannot use the cache in {folder}: {error}") from None
-
-
-def _sound(folder: str, warn: Callable[[str], None]) -> Cache:
-    try:
-        with contextlib.ExitStack() as stack:
-            cache = stack.enter_context(contextlib.closing(Cache(folder, warn)))
-            if cache.index.query("PRAGMA quick_check(1)") == [("ok",)]:
-                stack.pop_all()
-                return cache
-    except sqlite3.Error as error:
-        if not is_damage(error):
-            raise
-    warn(f"the cache's index in {folder} was damaged, and is rebuilt")
-    store.discard_index(folder)
-    return Cache(folder, warn)
 
 
 def jobs(cache: Cache) -> list[dict[str, Any]]:
@@ -64,14 +50,14 @@ def used_bytes(cache: Cache) -> int:
 
 
 def prune(cache: Cache, cap: int, unused_since: float) -> None:
+    cache.count_strays()
     evict.prune(cache, cap, unused_since)
-    cache.remove_strays()
 
 
 def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
     for one in shelf.within(cache.root):
-        one.prune(frozenset(), -1)
+        one.clear()
     cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN)
 
 

@@ -42,7 +42,7 @@ def _run(arguments: argparse.Namespace) -> None:
     with upkeep.opened(arguments.cache_dir, problems.append) as cache:
         was_damaged = bool(problems)
         if cache:
-            before = upkeep.used_bytes(cache)
+            before = upkeep.used_bytes(cache) if action in ("prune", "clear") else 0
             if action == "prune":
                 upkeep.prune(cache, cap, since)
             elif action == "clear":

@@ -1,18 +1,16 @@
 """The `refold` command: picks the subcommand, and turns failures into exit statuses."""
 
 import argparse
-import contextlib
 import gc
 import io
 import os
-import resource
 import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from refold import __version__
+from refold import __version__, machine
 from refold.cli import cache, completion, keys, map, snapshot, spark, sql, stream, why
 from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
 
@@ -69,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Commands run in the terminal's background. One that prompts there fails, and does not hang.
     for stop in (signal.SIGTTIN, signal.SIGTTOU):
         signal.signal(stop, signal.SIG_IGN)
-    _allow_open_files()
+    machine.allow_open_files()
     gc.set_threshold(GC_THRESHOLD)
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
@@ -88,11 +86,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would spend some 30 ms on a last collection as it exits.
         gc.freeze()
     return 0
-
-
-def _allow_open_files() -> None:
-    """Each task may merge 64 files at once, which outgrows the usual soft limit on many cores."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

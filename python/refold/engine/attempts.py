@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 
 from refold import text
 from refold.cache import evict, store
-from refold.cache.index import is_damage
 from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
 from refold.engine import history
@@ -66,7 +65,6 @@ class Attempts:
         self._cap = evict.configured_cap()
         self._closing = contextlib.ExitStack()
         self._cache: Cache | None = None
-        self._may_rebuild = True
         # If set, why a temporary cache stands in.
         self._problem: str | None = None
 
@@ -75,7 +73,7 @@ class Attempts:
         self._closing.close()
 
     def until_done(self, work: Callable[[Attempt], T], is_last: bool) -> T:
-        while not self._problem:
+        if not self._problem:
             try:
                 if not self._cache:
                     self._cache = Cache(self._folder, self._report.warn)
@@ -86,19 +84,12 @@ class Attempts:
                 # Front ends give the user's own files their own errors, so this one is the cache's.
                 with contextlib.suppress(OSError, sqlite3.Error):
                     self.close()
-                self._rebuild_or_give_up(error)
+                self._problem = getattr(error, "strerror", None) or str(error)
+                self._report.warn(
+                    f"cannot use the cache in {self._folder} ({self._problem}), "
+                    "so this run keeps nothing"
+                )
         return self._without_cache(work)
-
-    def _rebuild_or_give_up(self, error: OSError | sqlite3.Error) -> None:
-        folder, warn = self._folder, self._report.warn
-        if isinstance(error, sqlite3.Error) and self._may_rebuild and is_damage(error):
-            self._may_rebuild = False
-            warn(f"the cache's index in {folder} was damaged ({error}), and is rebuilt")
-            with contextlib.suppress(OSError):
-                store.discard_index(folder)
-        else:
-            self._problem = getattr(error, "strerror", None) or str(error)
-            warn(f"cannot use the cache in {folder} ({self._problem}), so this run keeps nothing")
 
     def _without_cache(self, work: Callable[[Attempt], T]) -> T:
         report = self._report
@@ -141,16 +132,14 @@ def _attempt_within_cap(work: Callable[[Attempt], T], first: Attempt, cap: int, 
     except (OSError, sqlite3.Error) as error:
         # The answer may have been printed, so there must be no other attempt.
         first.report.warn(f"cannot tidy the cache in {first.cache.folder} ({error})")
-        if isinstance(error, sqlite3.Error) and is_damage(error):
-            with contextlib.suppress(OSError):
-                store.discard_index(first.cache.folder)
     return value
 
 
 def _tidy_up(first: Attempt, cap: int, is_last: bool) -> None:
     if is_last:
         _leave_history(first, None)
-    if not first.options.dry_run and not evict.evict(first.cache, cap):
+    fits = first.options.dry_run or evict.evict(first.cache, cap)
+    if not (fits or first.cache.index.was_rebuilt):
         first.report.warn(
             f"this job's results do not fit in the cache's cap of {text.size(cap)}, so the next "
             "run starts from scratch. Raise REFOLD_CACHE_SIZE."

@@ -4,33 +4,25 @@ import contextlib
 import functools
 import json
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refold import text, travel
 from refold._core import digest
-from refold.cache import evict
 from refold.cache.result import Result
 from refold.cache.store import Cache
-from refold.engine import ahead, changes, stored
+from refold.engine import ahead, stored
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
 from refold.engine.evaluate import Deliver, evaluate, planned
+from refold.engine.intake import Intake
 from refold.engine.job import Identity, Job, Verdict
+from refold.engine.memory import Memory
 from refold.engine.plan import Arrived, Step
-from refold.engine.report import Report, Seen
+from refold.engine.report import Report
 from refold.errors import ReaderGoneError, RefoldError
 from refold.executors.base import Executor, T
-from refold.executors.local import available_cores
-from refold.inputs import records
-from refold.inputs.place import Found
-from refold.inputs.reader import Errand
-from refold.inputs.records import Marking
-from refold.inputs.scan import Scanner, is_large, share_out
-from refold.inputs.source import Source
 from refold.inputs.tree import Node, tree_over
-from refold.s3.url import is_s3
 
 
 class Run:
@@ -41,16 +33,14 @@ class Run:
 
     def __init__(self, name: bytes, attempt: Attempt, executor: Executor) -> None:
         self.attempt = attempt
-        self.changes = Changes()
-        self._name = name
         self.executor = executor
         self._cache, self._report = attempt.cache, attempt.report
         executor.attach(self._cache, self._report)
-        self._last = self._cache.load(name) or {}
+        self._memory = Memory(name, self._cache)
+        self._last, self._next = self._memory.last, self._memory.next
+        self.input = Intake(attempt, executor, self._memory)
         self.is_first = not self._last
         self._report.trail.job = name
-        self._record: dict[str, Any] = {}
-        self._counted: set[str] = set()
 
     def on_worker(self) -> travel.Recipe:
         return travel.only(self, "attempt")
@@ -59,16 +49,17 @@ class Run:
     def workers(self) -> int:
         return self.executor.workers
 
-    @property
-    def is_on_cluster(self) -> bool:
-        return self.executor is not self.executor.here
-
     def recall(self, label: str) -> Any:
         """What the job's last run passed to `remember`, if anything."""
         return None if self.attempt.options.refresh else self._last.get(f"own {label}")
 
     def remember(self, label: str, value: object) -> None:
-        self._record[f"own {label}"] = value
+        self._next[f"own {label}"] = value
+
+    def exchange(self, label: str, value: object) -> Any:
+        """Remember `value`, and give what the last run remembered in its place."""
+        self.remember(label, value)
+        return self.recall(label)
 
     def memo(self, question: object, answer: Callable[[], T]) -> T:
         """A small answer that depends on `question` alone. It comes back as JSON would give it."""
@@ -100,73 +91,6 @@ class Run:
         """As `each`, for tasks that need this process."""
         return each(tasks, self.executor.here)
 
-    def scan(
-        self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
-    ) -> list[Source]:
-        attempt = self.attempt
-        scanner = Scanner(self._cache, attempt.options, attempt.places, attempt.doubted, sizes)
-        try:
-            self._read(scanner, scanner.look_up(files, block))
-        finally:
-            self._report.scanned_bytes += scanner.scanned_bytes
-        sources = [scanner.source(found.path) for found in files]
-        self.count_input([(source.path, source.size) for source in sources])
-        now = changes.contents(sources)
-        before = self._last.get(f"files{label}", {})
-        self.changes = Changes.between(before or now, now)
-        self._report.trail.inputs |= {
-            source.path: Seen(source.size, found.stamp, before.get(source.path), source.content)
-            for source, found in zip(sources, files, strict=True)
-        }
-        if f"files{label}" not in self._record:
-            self._report.files_left += self.changes.left
-        self._record[f"files{label}"] = now
-        if twins := changes.twins(now):
-            self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
-        if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
-            self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
-        return sources
-
-    def _read(self, scanner: Scanner, errands: Sequence[Errand]) -> None:
-        def submit(batch: Sequence[Errand], threads: int) -> None:
-            task = functools.partial(scanner.reader.read, batch, threads)
-            self.executor.submit(task, lambda readings, _: scanner.take(batch, readings))
-
-        if not self.is_on_cluster:
-            for errand in [errand for errand in errands if is_large(errand.found)]:
-                submit([errand], self.workers)
-                self.executor.drain()
-            errands = [errand for errand in errands if not is_large(errand.found)]
-        for batch in share_out(errands):
-            submit(batch, 1)
-        self.executor.drain()
-
-    def mark_records(self, markings: Sequence[Marking]) -> None:
-        """See to it that no split of these files ends within a CSV record."""
-        index, refresh = self._cache.index, self.attempt.options.refresh
-
-        def take(marking: Marking, earlier: bytes, marked: tuple[bytes, bytes], _: float) -> None:
-            if marked[1] != earlier:
-                index.put(marking.key(), marked[1])
-            marking.source.regroup(marked[0])
-
-        for marking in [one for one in markings if one.source.may_part_records()]:
-            self._cache.kept.add(key := marking.key())
-            memo = b"" if refresh else index.get(key) or b""
-            if marked := records.from_memo(marking, memo):
-                take(marking, memo, marked, 0.0)
-            else:
-                task = functools.partial(
-                    records.marked, marking.source.whole(), marking.layout, memo
-                )
-                self.executor.submit(task, functools.partial(take, marking, memo))
-        self.executor.drain()
-
-    def count_input(self, sizes: Sequence[tuple[str, int]]) -> None:
-        """Add these files to the size of the input, unless an earlier call has."""
-        self._report.input_bytes += sum(size for path, size in sizes if path not in self._counted)
-        self._counted.update(path for path, _ in sizes)
-
     def evaluate(
         self,
         root: Node | None,
@@ -179,7 +103,9 @@ class Run:
         """`why` are the changes below `root`, if those of the last scan are not."""
         report, answer = self._report, []
         before = report.tasks_run, report.merges_run, report.would_run_tasks
-        last_root = self._last.get(f"root{label}") if self.is_same(job.identity, label) else None
+        last_root = (
+            self._last.get(f"root{label}") if self.keeps_identity(job.identity, label) else None
+        )
         last_root = bytes.fromhex(last_root) if last_root else None
         try:
             if root and job.merges and self.attempt.options.looks_ahead:
@@ -194,7 +120,7 @@ class Run:
                 self.keep()
             raise
         self._cache.kept.update(part.key for part in answer)
-        self._record[f"root{label}"] = answer[0].key.hex() if len(answer) == 1 else None
+        self._next[f"root{label}"] = answer[0].key.hex() if len(answer) == 1 else None
         if (report.tasks_run, report.merges_run, report.would_run_tasks) != before:
             self.explain(job.identity, label, why)
         return [result for part in answer for result in part.results]
@@ -218,15 +144,15 @@ class Run:
     def plan(self, root: Node, job: Job) -> list[Step]:
         return planned(root, job, self.attempt, self.executor)
 
-    def is_same(self, identity: Identity, label: str = "") -> bool:
+    def keeps_identity(self, identity: Identity, label: str = "") -> bool:
         """Whether the last run had this identity. The next one will know that this one had."""
-        self._record[f"identity{label}"] = name = identity.digest.hex()
+        self._next[f"identity{label}"] = name = identity.digest.hex()
         return bool(self._last.get(f"identity{label}") == name)
 
     def explain(self, identity: Identity, label: str = "", why: Changes | None = None) -> None:
         """Say why something had to be computed."""
-        reasons = [] if self.is_same(identity, label) else [*identity.reasons]
-        reasons += (why or self.changes).reasons()
+        reasons = [] if self.keeps_identity(identity, label) else [*identity.reasons]
+        reasons += (why or self.input.changes).reasons()
         self._report.explain(*reasons or self._report.reasons or [self._why_else()])
 
     def foresee(self, root: Node, job: Job) -> list[tuple[str, int, int]]:
@@ -260,7 +186,7 @@ class Run:
         """Why results were missing, when neither the job nor its input is known to have changed."""
         if not self.is_first:
             return "some results were not in the cache"
-        paths = text.some(sorted(self._counted))
+        paths = text.some(sorted(self.input.paths))
         return f"the job has not finished on {paths} in this folder before"
 
     def finish(
@@ -287,7 +213,7 @@ class Run:
         seconds = sum(step.seconds for step in done.values())
         seconds /= max(1, min(self.workers, len(steps)))
         report.seconds_from_scratch += seconds
-        self._record |= {"finish": identity.digest.hex(), "finish seconds": seconds}
+        self._next |= {"finish": identity.digest.hex(), "finish seconds": seconds}
         return {name: step.results[0] for name, step in done.items()}
 
     def explain_finish(self, identity: Identity) -> None:
@@ -295,23 +221,17 @@ class Run:
         if self._last.get("finish") != identity.digest.hex():
             self._report.explain(*identity.reasons)
         if not self._report.reasons:
-            self._report.explain(*self.changes.reasons())
+            self._report.explain(*self.input.changes.reasons())
         if self.attempt.options.dry_run and self._report.reasons:
             self._report.foresee(0, 0, self._last.get("finish seconds"))
 
     def keep(self) -> None:
         """Make live what the run has touched so far, in case it never gets to `commit`."""
-        index, unfinished = self._cache.index, evict.unfinished(self._name)
-        with index.transaction():
-            index.put(unfinished, b"", self._cache.kept)
-            self._cache.save(self._name, self._last, {*index.refs(self._name), unfinished})
-            index.mark_used(self._name)
+        self._memory.keep()
 
     def commit(self) -> None:
         """Make this the job's latest run. What only earlier ones needed is now dead."""
-        with self._cache.index.transaction():
-            self._cache.save(self._name, self._record, self._cache.kept)
-            self._cache.index.mark_used(self._name)
+        self._memory.commit()
 
 
 def each(tasks: Sequence[Callable[[], T]], executor: Executor, repeatable: bool = False) -> list[T]:
@@ -324,26 +244,3 @@ def each(tasks: Sequence[Callable[[], T]], executor: Executor, repeatable: bool 
         executor.submit(task, functools.partial(keep, index), repeatable=repeatable)
     executor.drain()
     return [values[index] for index in range(len(tasks))]
-
-
-@contextlib.contextmanager
-def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
-    """Scan the large ones among `files` meanwhile, so that the job finds their records."""
-    scanner = Scanner(attempt.cache, attempt.options, attempt.places, frozenset(), {})
-    is_trusting = not (attempt.options.refresh or attempt.doubted or attempt.options.cluster)
-    # The copy of what is read from S3 would be lost.
-    large = [
-        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and is_large(f)
-    ]
-
-    def scan() -> None:
-        # The job's own scan meets the same fault, if it still reads that file.
-        with contextlib.suppress(Exception):
-            scanner.scan(large, attempt.options.jobs or available_cores())
-
-    (thread := threading.Thread(target=scan)).start()
-    try:
-        yield
-    finally:
-        thread.join()
-        attempt.report.scanned_bytes += scanner.scanned_bytes

@@ -20,6 +20,8 @@ class Log(Protocol):
 class Executor(Protocol):
     """A task may run in another process, so it must be able to travel (see `refold.travel`)."""
 
+    is_remote: bool
+
     @property
     def workers(self) -> int:
         """How many tasks run at once."""

@@ -3,7 +3,6 @@
 Threads are enough: a task spends its time in the core or in a child process, without the GIL.
 """
 
-import os
 import threading
 import time
 from collections import deque
@@ -12,17 +11,14 @@ from queue import SimpleQueue
 from typing import Any
 
 from refold.executors.base import T
+from refold.machine import available_cores
 
 _Queued = tuple[Callable[[], Any], Callable[[Any, float], None]]
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class LocalExecutor:
+    is_remote = False
+
     def __init__(self, workers: int | None) -> None:
         self.workers = workers or available_cores()
         self._waiting: deque[_Queued] = deque()

@@ -5,11 +5,11 @@ import contextlib
 import gc
 import os
 import pickle
-import resource
 import sys
 import warnings
 from typing import IO, Any
 
+from refold import machine
 from refold.functions import shipment, values  # noqa: F401 (it loads before tracing counts)
 from refold.functions.failure import Rebuilt, outline_of
 from refold.functions.imports import Finder
@@ -50,9 +50,7 @@ def _settle_in() -> None:
     # A task makes millions of records, and few cycles.
     gc.freeze()
     gc.set_threshold(200_000, 20, 100)
-    with contextlib.suppress(ValueError, OSError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10_240, hard))
+    machine.allow_open_files()
     # Showing a warning's line would read the script, comments and all, as if it were data.
     warnings.formatwarning = lambda message, category, filename, lineno, line=None: (
         f"{filename}:{lineno}: {category.__name__}: {message}\n"

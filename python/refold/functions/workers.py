@@ -15,7 +15,7 @@ from refold import _core, travel
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError, UncopyableError
 from refold.executors.base import Executor
-from refold.executors.local import LocalExecutor, available_cores
+from refold.executors.local import LocalExecutor
 from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
 from refold.functions.shipment import Shipment, ship
@@ -24,6 +24,7 @@ from refold.identity.accesses import Access
 from refold.identity.command import Commands
 from refold.identity.process import NO_BYTECODE, Launcher
 from refold.identity.traced import TracedIdentity
+from refold.machine import available_cores
 from refold.options import Tracing
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ class Workers:
         self.commands = Commands(tracing, own, attempt)
         self.surroundings = surroundings()
         self._cache, self._copies_modules = attempt.cache, copies_modules
-        threads = max(1, available_cores() // (attempt.options.jobs or available_cores()))
+        threads = max(1, available_cores() // attempt.options.threads)
         # Partitions go by the hash of a key, and results may hold the order of a set.
         inherited = environment.inherited(tracing)
         self._environment = {**dict.fromkeys(_THREADS, str(threads)), **inherited, **NO_BYTECODE}

@@ -1,11 +1,10 @@
 """Runs a long operation of the core, with progress, and so that Ctrl-C stops it."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Protocol, TypeVar
 
-from refold import _core
+from refold import _core, machine
 from refold.errors import RefoldError
 
 T = TypeVar("T")
@@ -23,7 +22,7 @@ class Watcher(Protocol):
 
 
 def watched(operation: Callable[[_core.Work], T], watcher: Watcher) -> T:
-    work = _core.Work(min((os.cpu_count() or 1) + _SPARE_THREADS, _MOST_THREADS))
+    work = _core.Work(min(machine.available_cores() + _SPARE_THREADS, _MOST_THREADS))
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(operation, work)
         try:

@@ -37,8 +37,6 @@ _WORTH_WAITING = 256 << 10
 _LATE, _SLACK_SECONDS = 1.5, 1.0
 _MOST_FAULTS = 3
 _STOPPING_SECONDS = 5.0
-WAITING_SECONDS = 3.0
-NO_WORKERS = "the cluster has no workers, so refold waits for one"
 
 
 class _Flight:
@@ -52,12 +50,12 @@ class Dispatcher:
     """It serves one `run`, whose sites the workers keep until it has stopped."""
 
     def __init__(self, link: Link, holdings: Holdings, most: int | None, log: Log) -> None:
-        self._log, self._staffed = log, time.monotonic()
+        self._log = log
         self.run = os.urandom(16)
         self._link, self._holdings, self._most = link, holdings, most or math.inf
         self._surroundings = pickle.dumps(Surroundings.now())
         self._packer = Packer(holdings)
-        self._queue = Queue(self._preferred)
+        self._queue = Queue(self._pack, self._preferred)
         self._flights: set[_Flight] = set()
         self._events: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         # The slots that the work needs, and what the scheduler was last told.
@@ -106,26 +104,27 @@ class Dispatcher:
             else:
                 self._queue.add(task)
 
-    def _preferred(self, task: Task) -> str | None:
+    def _pack(self, task: Task) -> bool:
+        """A task that cannot travel fails."""
         if not hasattr(task, "packed"):
             try:
                 task.packed = self._packer.pack(task.call)
             except Exception as error:
                 _settle(task, error)
-                return None
-        if task.avoids or not self._link.members:
+                return False
+        return True
+
+    def _preferred(self, task: Task) -> str | None:
+        if not self._pack(task) or task.avoids or not self._link.members:
             return None
         if task.packed.home:
             return ranked(task.packed.home, self._link.members)[0]
         return self._holdings.best(task.packed.inputs)
 
     def _tick(self) -> None:
-        self._link.refresh()
+        self._link.look_for_workers(self._log.warn)
         self._ticked = now = time.monotonic()
-        if members := self._link.members:
-            self._staffed = now
-        elif now > self._staffed + WAITING_SECONDS:
-            self._log.warn(NO_WORKERS)
+        members = self._link.members
         # Workers that hold this run's results should stay.
         threads = max((member.threads for member in members.values()), default=1)
         workers = max(1, len(members), math.ceil(min(self.wanted, self._most) / threads))

@@ -12,7 +12,7 @@ from refold.cache import evict
 from refold.cache.store import Cache
 from refold.errors import RefoldError, ResultLostError
 from refold.executors.base import Log, T
-from refold.executors.cluster.dispatcher import NO_WORKERS, WAITING_SECONDS, Dispatcher
+from refold.executors.cluster.dispatcher import Dispatcher
 from refold.executors.cluster.holdings import Holdings
 from refold.executors.cluster.link import Link
 from refold.executors.cluster.queue import Task
@@ -25,6 +25,8 @@ _ENDING_SECONDS = 5.0
 
 class ClusterExecutor:
     """`most` caps the tasks that run at once."""
+
+    is_remote = True
 
     def __init__(self, link: Link, most: int | None) -> None:
         self.here = LocalExecutor(None)
@@ -43,10 +45,8 @@ class ClusterExecutor:
         self._link.refresh()
         while not self._link.members:
             self._link.wish(1)
-            if time.monotonic() > start + WAITING_SECONDS:
-                log.warn(NO_WORKERS)
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
-            self._link.refresh()
+            self._link.look_for_workers(log.warn)
         self._holdings.look_ahead()
 
     @property

@@ -2,12 +2,14 @@
 
 import atexit
 import logging
+import math
 import os
 import re
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from refold.errors import RefoldError, UsageError
@@ -21,7 +23,7 @@ from refold.executors.cluster import on_scheduler, station
 from refold.executors.cluster.messages import Member
 from refold.executors.cluster.peers import LOST, SCHEDULER_SECONDS, Peers
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _PATIENT_SECONDS = 10, 3
 _MOST_LOCAL = 256
 _SAME_EVERYWHERE = "Install the same on the client, the scheduler and every worker."
 _TLS_ADVICE = "\nTLS needs the files that DASK_DISTRIBUTED__COMM__TLS__* name: see docs/cluster.md."
@@ -41,6 +43,7 @@ class Link:
         self.members: Mapping[str, Member] = {}
         # Whether something is known to add the workers that are wished for.
         self.is_adaptive = False
+        self._empty_since = math.inf
         self._token = os.urandom(8)
         self._lock = threading.Lock()
         try:
@@ -84,6 +87,14 @@ class Link:
                         )
             if members != self.members:
                 self.members = members
+
+    def look_for_workers(self, warn: Callable[[str], None]) -> None:
+        """Refresh, and say so if there have been none for a while."""
+        self.refresh()
+        now = time.monotonic()
+        self._empty_since = math.inf if self.members else min(now, self._empty_since)
+        if now > self._empty_since + _PATIENT_SECONDS:
+            warn("the cluster has no workers, so refold waits for one")
 
     def checked(self, member: Member) -> Member:
         for name, ours in self.versions.items():

@@ -37,10 +37,10 @@ class Task:
 
 
 class Queue:
-    """`prefer` packs a task, and gives the address of the worker that should have it, if any."""
+    """`prefer` packs a task too, and gives the address of the worker that should have it."""
 
-    def __init__(self, prefer: Callable[[Task], str | None]) -> None:
-        self._prefer = prefer
+    def __init__(self, pack: Callable[[Task], bool], prefer: Callable[[Task], str | None]) -> None:
+        self._pack, self._prefer = pack, prefer
         self._waiting: deque[Task] = deque()
         # Those that one worker was late with, or failed at.
         self._again: list[Task] = []
@@ -103,9 +103,7 @@ class Queue:
 
     def _largest_first(self) -> None:
         """So that no long task starts last."""
-        for task in self._waiting:
-            self._prefer(task)
-        left = (task for task in self._waiting if not task.future.done())
+        left = (task for task in self._waiting if not task.future.done() and self._pack(task))
         order = sorted(left, key=lambda t: (not (t.is_urgent or t.avoids), -t.packed.load))
         self._waiting, self._is_sorted = deque(order), True
 

@@ -5,7 +5,6 @@ import functools
 import io
 import os
 import pickle
-import resource
 import select
 import sqlite3
 import sys
@@ -17,9 +16,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from refold import travel
+from refold import machine, travel
 from refold.cache import store
-from refold.cache.index import is_damage
 from refold.cache.result import Result, Span
 from refold.cache.scratch import Scratch
 from refold.cache.shelf import Shelf
@@ -40,9 +38,7 @@ _server: "_Server"
 
 def serve() -> None:
     global _server
-    with contextlib.suppress(ValueError, OSError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10_240, hard))
+    machine.allow_open_files()
     os.set_inheritable(descriptor := int(sys.argv[1]), False)
     line, busy = Connection(descriptor), threading.Event()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
@@ -76,7 +72,8 @@ class _Server:
         given: bytes,
     ) -> None:
         self._line, self._member, self._shelf = line, member, Shelf(folder)
-        cache = stack.enter_context(contextlib.closing(_cache_in(folder)))
+        # It has the tasks' scratch folder, and the hashes of the files that they depend on.
+        cache = stack.enter_context(contextlib.closing(Cache(folder, lambda _: None)))
         travel.site = self._site = travel.Site(member.name, cache, dict(os.environ))
         temporary = Scratch(os.path.realpath(tempfile.gettempdir()), "refold-site-")
         self._site.temporary = stack.enter_context(contextlib.closing(temporary)).path
@@ -245,17 +242,6 @@ def shared(token: bytes, pickled: Cargo) -> Shared[Any]:
 
 def call_back(number: int, *arguments: object) -> None:
     _server.calls.append((number, arguments))
-
-
-def _cache_in(folder: str) -> Cache:
-    """It has the tasks' scratch folder, and the hashes of the files that they depend on."""
-    try:
-        return Cache(folder, lambda _: None)
-    except sqlite3.Error as error:
-        if not is_damage(error):
-            raise
-    store.discard_index(folder)
-    return Cache(folder, lambda _: None)
 
 
 def _prefetch(calls: Sequence[Callable[[], None]]) -> None:

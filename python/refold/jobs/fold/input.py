@@ -32,7 +32,7 @@ def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
             heads[source] = head
         elif source.size and header > 1:
             raise RefoldError(f"{source.path} has no header in line {header}")
-    run.mark_records([one for source, head in heads.items() for one in head.markings(source)])
+    run.input.mark_records([one for source, head in heads.items() for one in head.markings(source)])
     trees = [file_tree(source, head.context) for source, head in heads.items()]
     headers = {head.header for head in heads.values()}
     # A last line without an end would run into the next file's first.

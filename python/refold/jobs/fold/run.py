@@ -86,7 +86,7 @@ class _Fold:
     def _compute(self, files: Sequence[Found], attempt: Attempt) -> Any:
         with contextlib.closing(executor_for(attempt.options)) as executor:
             run = Run(self._name(), attempt, executor)
-            sources = run.scan(files, self._sizes)
+            sources = run.input.scan(files, self._sizes)
             self._sizes = {source.path: source.size for source in sources}
             given = input_of(sources, self._request.header, run)
             if given.root and not self._obstacle:
@@ -104,18 +104,17 @@ class _Fold:
         workers = Workers(self._request.tracing, (attempt.cache.own_folder(),), attempt, True)
         with workers.serving(run.executor):
             job = FoldJob(map, merge, workers, attempt, given.shares_splits)
-            if code := changed_parts(run.recall("parts"), self._parts):
+            if code := changed_parts(run.exchange("parts", self._parts), self._parts):
                 job.identity.reasons = []
-            run.remember("parts", self._parts)
             if job.identity.is_new and not attempt.options.dry_run:
                 # Otherwise the first split would be timed with the imports, and all be too large.
                 is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
                 # A cluster's first worker gets that split, and need not wait for the others.
                 run.each(
-                    [job.start_up] * (run.workers if is_large and not run.is_on_cluster else 1)
+                    [job.start_up] * (run.workers if is_large and not run.executor.is_remote else 1)
                 )
-            run.evaluate(given.root, job, "", run.changes._replace(code=code), total.deliver)
-            if not run.is_same(job.merger.identity, "merge") and not (run.is_first or code):
+            run.evaluate(given.root, job, "", run.input.changes._replace(code=code), total.deliver)
+            if not run.keeps_identity(job.merger.identity, "merge") and not (run.is_first or code):
                 attempt.report.explain(*job.merger.identity.reasons)
             job.merger.identity.confirm()
             if not attempt.options.dry_run:

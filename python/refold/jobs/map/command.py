@@ -68,7 +68,7 @@ class Command:
     def kill(self) -> None:
         if self._launcher:
             self._launcher.close()
-        if self._executor and self._executor is not self._executor.here:
+        if self._executor and self._executor.is_remote:
             self._executor.close()
 
     @contextmanager

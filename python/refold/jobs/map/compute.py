@@ -43,7 +43,7 @@ class Computation:
     def open(self, given: Sequence[Found | Pipe], sizes: Mapping[str, int] | None = None) -> None:
         self._given = given
         files = [found for found in given if isinstance(found, Found)]
-        self._sources: list[Source] = self.run.scan(files, sizes or {})
+        self._sources: list[Source] = self.run.input.scan(files, sizes or {})
         sources = iter(self._sources)
         inputs: list[Input] = [one if isinstance(one, Pipe) else next(sources) for one in given]
         self._command.prepare(self._executor)
@@ -121,5 +121,5 @@ class Computation:
                     f"{pipe.path} seems to be {disguise}, but the job gets the bytes as they are"
                 )
         if self._command.request.limit is None:
-            self.run.count_input([(pipe.path, pipe.size) for pipe in pipes])
+            self.run.input.count([(pipe.path, pipe.size) for pipe in pipes])
         self._attempt.report.trail.inputs |= {p.path: Seen(p.size, None, None, "") for p in pipes}

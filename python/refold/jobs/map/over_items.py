@@ -83,13 +83,13 @@ def _attempt(
         digest(b"items", ascii((os.getcwd(), named, request.key)).encode()), attempt, executor
     )
     if shipment:
-        if code := changed_parts(run.recall("parts"), shipment.fingerprint.parts):
+        parts = shipment.fingerprint.parts
+        if code := changed_parts(run.exchange("parts", parts), parts):
             function.identity.reasons = [f"{text.some(code)} changed"]
-        run.remember("parts", shipment.fingerprint.parts)
     keeping = (UnderKey if request.key else Keeping)(function, b"", run)
     with contextlib.closing(keeping.answers):
         # Each waits for one batch at a time.
-        callers = LocalExecutor(run.workers) if run.is_on_cluster else executor
+        callers = LocalExecutor(run.workers) if run.executor.is_remote else executor
         asking = _Asking(call, questions, function, keeping, run, callers)
         with asking.keeping_open(), contextlib.closing(callers), workers.serving(executor):
             answers = asking.answers()

@@ -133,7 +133,9 @@ class Splits:
     ) -> Iterator[tuple[Node, MapJob, Arrived | None]]:
         found = ((one, self._command.request.head_of(pipe or one)) for one in sources if one.size)
         heads = {source: head for source, head in found if head}
-        self._run.mark_records([m for source, head in heads.items() for m in head.markings(source)])
+        self._run.input.mark_records(
+            [m for source, head in heads.items() for m in head.markings(source)]
+        )
         for source, head in heads.items():
             self._sources[source.path] = source
             if self._header:

@@ -69,7 +69,7 @@ class UnderKey(Keeping):
         elif not self.answers.index.count():
             report.explain(f"the key {key} has no answers for this command yet")
             report.explain(*(f"none are adopted: {why}" for why in self._command.identity.reasons))
-        report.explain(*self._run.changes.reasons())
+        report.explain(*self._run.input.changes.reasons())
 
     def _prepare(self) -> None:
         with self.errors():

@@ -12,7 +12,6 @@ from refold._core import digest
 from refold.engine.figures import Figures, Warnings
 from refold.engine.report import Report
 from refold.errors import RefoldError
-from refold.executors.local import available_cores
 from refold.jobs.spark import datasets, files, pyspark
 from refold.jobs.spark.added import search_entry
 from refold.jobs.spark.base import partition_count
@@ -24,6 +23,7 @@ from refold.jobs.spark.unsupported import Jvm, no_method
 from refold.jobs.spark.worker import shared
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
 from refold.keywords import Path, Paths
+from refold.machine import available_cores
 
 T = TypeVar("T")
 

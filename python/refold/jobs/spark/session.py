@@ -162,11 +162,11 @@ class Session:
         label = f" {','.join(patterns)}"
         if label in self._scans and self._scans[label][0] == files:
             return self._scans[label][1]
-        sources = self.run.scan(files, {}, label)
+        sources = self.run.input.scan(files, {}, label)
         self._changes = Changes(
             *(
                 [*dict.fromkeys([*a, *b])]
-                for a, b in zip(self._changes, self.run.changes, strict=True)
+                for a, b in zip(self._changes, self.run.input.changes, strict=True)
             )
         )
         if all(found.stamp.settled() for found in files):
@@ -233,9 +233,8 @@ class Session:
         self._occurrences[sink.write.__name__] += 1
         label = f" {sink.write.__name__} {self._occurrences[sink.write.__name__]}"
         now = [program.fingerprint.parts for program in programs[:_MOST_PROGRAMS]]
-        pairs = zip(self.run.recall(label) or (), now, strict=False)
+        pairs = zip(self.run.exchange(label, now) or (), now, strict=False)
         code = [*dict.fromkeys(name for pair in pairs for name in changed_parts(*pair))]
-        self.run.remember(label, now)
         if code:
             identity.reasons = []
         return label, self._changes._replace(code=code)

@@ -19,10 +19,9 @@ def run_sql(request: Request, stdout: Sink, options: Options, report: Report) ->
 
 
 def keep_warm(options: Options) -> None:
-    from refold.executors.local import available_cores
     from refold.jobs.sql import database
 
-    database.keep_warm(options.jobs or available_cores())
+    database.keep_warm(options.threads)
 
 
 def job_name(request: Request) -> bytes:
@@ -36,7 +35,7 @@ def _attempt(request: Request, stdout: Sink, attempt: Attempt) -> None:
         return _print([result.path for result in results], stdout)
 
     # A run with nothing to do never pays for importing DuckDB.
-    from refold.engine.run import scanning_ahead
+    from refold.engine.intake import scanning_ahead
 
     with scanning_ahead(() if "duckdb" in sys.modules else record.files, attempt):
         from refold.jobs.sql.compute import to_files

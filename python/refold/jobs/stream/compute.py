@@ -56,7 +56,7 @@ class Computation:
 
     def compute(self, files: Sequence[Found], sizes: Mapping[str, int]) -> None:
         job, run = self._job, self.run
-        self.sources = run.scan(files, sizes)
+        self.sources = run.input.scan(files, sizes)
         root = tree_over([file_tree(source, job.context(source.path)) for source in self.sources])
         results = run.evaluate(root, job)
         self._suggest_hiding_paths()
@@ -102,9 +102,9 @@ class Computation:
         if not self._settings.map.sees_paths or not (report.tasks_run or report.would_run_tasks):
             return
         small = sum(8 * source.size < report.split_limit for source in self.sources)
-        if self.run.changes.renamed or (self.run.is_first and not self._job.identity.is_new):
+        if self.run.input.changes.renamed or (self.run.is_first and not self._job.identity.is_new):
             report.explain("a mapper can see its file's path, so a file at another path is new")
-        if self.run.changes.renamed:
+        if self.run.input.changes.renamed:
             cost = "renamed files are computed again"
         elif min(small, report.tasks_run + report.would_run_tasks) >= _MANY_SMALL_FILES:
             cost = f"{small:,} small files each need a task"

@@ -138,7 +138,9 @@ class CsvTable(Table):
     def _mark_records(self, pairs: Sequence[tuple[Source, Layout]]) -> None:
         if any(isinstance(source, Unread) for source, _ in pairs):
             raise UnsupportedError("only a scan can tell where its records end")
-        self.work.run.mark_records([Marking(source, one, one.quoting()) for source, one in pairs])
+        self.work.run.input.mark_records(
+            [Marking(source, one, one.quoting()) for source, one in pairs]
+        )
 
     def _refusal(self, problem: Problem) -> Exception:
         where, one = problem.describe(self.paths), self._layouts[problem.file]

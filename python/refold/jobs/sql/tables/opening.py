@@ -92,7 +92,7 @@ def _open(reference: Reference, work: Work) -> Table | Unsplit:
         files = list_files(reference.patterns, work)
         return kind(reference, files, work)
     except (UnsupportedError, duckdb.Error) as error:
-        work.run.count_input([(path, stamp.size) for path, stamp in files])
+        work.run.input.count([(path, stamp.size) for path, stamp in files])
         name = text.some(reference.patterns, most=2)
         reason = f"DuckDB reads {name} on its own: {first_line(error)}"
         return Unsplit(reference, files, reason, work.mirror)

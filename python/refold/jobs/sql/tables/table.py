@@ -57,10 +57,10 @@ class Table(abc.ABC):
         self.name = text.some(reference.patterns, most=2)
         is_of_lines = reference.format != "parquet"
         block = work.sampling.block(files, work.options) if work.sampling and is_of_lines else 0
-        self.sources = work.run.scan(files, {}, self.label, block)
+        self.sources = work.run.input.scan(files, {}, self.label, block)
         # Whether `whole` has handed DuckDB the types that the survey found.
         self.trusts_types = False
-        self.changes = work.run.changes
+        self.changes = work.run.input.changes
         # Under `--sample`, the splits that have had no say in the types.
         self.unsurveyed: set[Place] = set()
         for source in self.sources:

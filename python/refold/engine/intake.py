@@ -1,0 +1,120 @@
+"""A run's input: it scans the files, and tells what has changed since the job's last run."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+
+from refold import text
+from refold.engine import changes
+from refold.engine.attempts import Attempt
+from refold.engine.changes import Changes
+from refold.engine.memory import Memory
+from refold.engine.report import Seen
+from refold.executors.base import Executor
+from refold.inputs import records
+from refold.inputs.place import Found
+from refold.inputs.reader import Errand
+from refold.inputs.records import Marking
+from refold.inputs.scan import Scanner, is_large, share_out
+from refold.inputs.source import Source
+from refold.s3.url import is_s3
+
+
+class Intake:
+    def __init__(self, attempt: Attempt, executor: Executor, memory: Memory) -> None:
+        self._attempt, self._executor, self._memory = attempt, executor, memory
+        self._cache, self._report = attempt.cache, attempt.report
+        # Those of the last scan.
+        self.changes = Changes()
+        self.paths: set[str] = set()
+
+    def scan(
+        self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
+    ) -> list[Source]:
+        attempt = self._attempt
+        scanner = Scanner(self._cache, attempt.options, attempt.places, attempt.doubted, sizes)
+        try:
+            self._read(scanner, scanner.look_up(files, block))
+        finally:
+            self._report.scanned_bytes += scanner.scanned_bytes
+        sources = [scanner.source(found.path) for found in files]
+        self.count([(source.path, source.size) for source in sources])
+        now = changes.contents(sources)
+        before = self._memory.last.get(f"files{label}", {})
+        self.changes = Changes.between(before or now, now)
+        self._report.trail.inputs |= {
+            source.path: Seen(source.size, found.stamp, before.get(source.path), source.content)
+            for source, found in zip(sources, files, strict=True)
+        }
+        if f"files{label}" not in self._memory.next:
+            self._report.files_left += self.changes.left
+        self._memory.next[f"files{label}"] = now
+        if twins := changes.twins(now):
+            self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
+        if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
+            self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
+        return sources
+
+    def _read(self, scanner: Scanner, errands: Sequence[Errand]) -> None:
+        def submit(batch: Sequence[Errand], threads: int) -> None:
+            task = functools.partial(scanner.reader.read, batch, threads)
+            self._executor.submit(task, lambda readings, _: scanner.take(batch, readings))
+
+        if not self._executor.is_remote:
+            for errand in [errand for errand in errands if is_large(errand.found)]:
+                submit([errand], self._executor.workers)
+                self._executor.drain()
+            errands = [errand for errand in errands if not is_large(errand.found)]
+        for batch in share_out(errands):
+            submit(batch, 1)
+        self._executor.drain()
+
+    def mark_records(self, markings: Sequence[Marking]) -> None:
+        """See to it that no split of these files ends within a CSV record."""
+        index, refresh = self._cache.index, self._attempt.options.refresh
+
+        def take(marking: Marking, earlier: bytes, marked: tuple[bytes, bytes], _: float) -> None:
+            if marked[1] != earlier:
+                index.put(marking.key(), marked[1])
+            marking.source.regroup(marked[0])
+
+        for marking in [one for one in markings if one.source.may_part_records()]:
+            self._cache.kept.add(key := marking.key())
+            memo = b"" if refresh else index.get(key) or b""
+            if marked := records.from_memo(marking, memo):
+                take(marking, memo, marked, 0.0)
+            else:
+                task = functools.partial(
+                    records.marked, marking.source.whole(), marking.layout, memo
+                )
+                self._executor.submit(task, functools.partial(take, marking, memo))
+        self._executor.drain()
+
+    def count(self, sizes: Sequence[tuple[str, int]]) -> None:
+        """Add these files to the size of the input, unless an earlier call has."""
+        self._report.input_bytes += sum(size for path, size in sizes if path not in self.paths)
+        self.paths.update(path for path, _ in sizes)
+
+
+@contextlib.contextmanager
+def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
+    """Scan the large ones among `files` meanwhile, so that the job finds their records."""
+    scanner = Scanner(attempt.cache, attempt.options, attempt.places, frozenset(), {})
+    is_trusting = not (attempt.options.refresh or attempt.doubted or attempt.options.cluster)
+    # The copy of what is read from S3 would be lost.
+    large = [
+        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and is_large(f)
+    ]
+
+    def scan() -> None:
+        # The job's own scan meets the same fault, if it still reads that file.
+        with contextlib.suppress(Exception):
+            scanner.scan(large, attempt.options.threads)
+
+    (thread := threading.Thread(target=scan)).start()
+    try:
+        yield
+    finally:
+        thread.join()
+        attempt.report.scanned_bytes += scanner.scanned_bytes
