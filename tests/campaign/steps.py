@@ -107,7 +107,11 @@ class Campaign:
         """That run may see a file half written, but must leave nothing wrong for the next."""
         child = self._start(name)
         child.has_ended(self._moment(name))
-        self._rng.choice([self._world.edit_job, lambda: self._world.edit_input(JOBS[name].kind)])()
+        # A key is the user's word that the command stays the same.
+        if self._rng.random() < 0.5 and name != "key":
+            self._world.edit_job()
+        else:
+            self._world.edit_input(JOBS[name].kind)
         self._output(child, statuses=(0, 1))
         self.alone(name)
 
