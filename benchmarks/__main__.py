@@ -1,9 +1,11 @@
 """Runs the benchmarks named, or all, and rewrites their tables in `docs/benchmarks.md`."""
 
+import platform
 import re
 import shutil
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from benchmarks import (
     cluster,
@@ -17,6 +19,7 @@ from benchmarks import (
     sample,
     scan,
     share,
+    sizes,
     snapshots,
     spark,
     sql_formats,
@@ -26,6 +29,7 @@ from benchmarks import (
     watch,
 )
 from benchmarks.harness import ROOT, WORK, Row
+from refold import machine
 
 
 def on_text(measure: Callable[[bytes, bytes], list[Row]], *tools: str) -> Callable[[], list[Row]]:
@@ -37,7 +41,7 @@ def on_text(measure: Callable[[bytes, bytes], list[Row]], *tools: str) -> Callab
     return run
 
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "q1": tpch.measure_q1,
     "tpch": tpch.measure_all,
     "formats": sql_formats.measure,
@@ -69,14 +73,25 @@ BENCHMARKS = {
     "scan": on_text(scan.measure, "b3sum"),
     "share": on_text(share.measure, "parallel"),
     "large": on_text(large.measure),
+    "many-files": sizes.measure_files,
+    "large-file": sizes.measure_bytes,
+    "many-keys": sizes.measure_keys,
+    "long-line": sizes.measure_line,
 }
 PAGE = ROOT / "docs" / "benchmarks.md"
+
+
+def hardware() -> str:
+    about = dict(re.findall(r"(model name|cpu MHz)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    model = re.sub(r"\(R\)| Processor", "", about.get("model name", platform.machine()))
+    speed = f" at {float(about['cpu MHz']) / 1000:.1f} GHz" if "cpu MHz" in about else ""
+    return f"{machine.available_cores()} cores, {model}{speed}"
 
 
 def table(rows: list[Row]) -> str:
     verdicts = {True: ": met", False: ": **missed**", None: ""}
     lines = [f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in rows]
-    return "\n".join(["| case | measured | target |", "| --- | --- | --- |", *lines])
+    return "\n".join([f"| case | on {hardware()} | target |", "| --- | --- | --- |", *lines])
 
 
 def main() -> None:

@@ -38,18 +38,20 @@ class Timed(NamedTuple):
     seconds: float
     # Of the process itself, or with `watch_family` of all its processes. 0 unless asked for.
     peak_bytes: int
+    # Of all its processes.
+    processor_seconds: float
 
 
 def timed(command: Sequence[str], watch_memory: bool = False, watch_family: bool = False) -> Timed:
     # Writing out the file that was just made is no part of the job.
     os.sync()
-    peaks, start = [0], time.perf_counter()
+    peaks, start, used = [0], time.perf_counter(), sum(os.times()[2:4])
     with subprocess.Popen(command, cwd=WORK, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
         if watch_memory or watch_family:
             threading.Thread(target=_watch, args=(process.pid, peaks, watch_family)).start()
     if process.returncode:
         sys.exit(f"{shlex.join(command)} failed")
-    return Timed(time.perf_counter() - start, max(peaks))
+    return Timed(time.perf_counter() - start, max(peaks), sum(os.times()[2:4]) - used)
 
 
 def _watch(pid: int, peaks: list[int], with_family: bool) -> None:

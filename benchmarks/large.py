@@ -20,7 +20,7 @@ def measure(text: bytes, _more: bytes) -> list[Row]:
     rows = []
     for combiner in (False, True):
         harness.remove(CACHE)
-        seconds, peak = harness.refold(combiner, watch_memory=True)
+        seconds, peak, _ = harness.refold(combiner, watch_memory=True)
         case = f"memory on {size / 1e9:.1f} GB, {'with' if combiner else 'without'} a combiner"
         rows.append(
             Row(

@@ -209,7 +209,7 @@ def measure_many() -> list[Row]:
         "verify": action("verify"),
         "forget": action("forget latest"),
     }.items():
-        seconds, peak = ours.run(command)
+        seconds, peak, _ = ours.run(command)
         measured = f"{text.size(peak)}, {seconds:.1f} s"
         rows.append(Row(f"a million files: {case}", measured, "under 1 GB", peak < 1e9))
     harness.remove(_HERE)

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import stat
 import subprocess
+import sys
 import time
 
 import pytest
@@ -218,6 +219,20 @@ def test_a_full_cache_disk_costs_a_warning(project, small_disk, size):
     run = project.stream(*MAP_ONLY, *SMALL_SPLITS, under=small_disk(project.cache, size))
 
     assert run.output == echoed(TEXT)
+    assert "cannot use the cache" in run.stderr
+
+
+def test_a_cache_that_fills_under_a_python_worker_is_no_fault_of_the_function(shell, small_disk):
+    shell.write("in", b"a\n")
+    call = "refold.fold('in', lambda _: os.urandom(10**6), max)"
+    source = f"import os, refold; print(len({call}.value))"
+    argv = [*small_disk(shell.cache, "400k"), sys.executable, "-c", source]
+
+    run = subprocess.run(
+        argv, cwd=shell.folder, env=shell.environment, capture_output=True, text=True
+    )
+
+    assert run.stdout == "1000000\n", run.stderr
     assert "cannot use the cache" in run.stderr
 
 

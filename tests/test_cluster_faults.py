@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import re
 import shutil
 import signal
 import time
@@ -16,7 +17,7 @@ import pytest
 import refold
 from benchmarks.dask_cluster import HOST, Cluster
 from edits import prose
-from project import SUM, counted
+from project import MAP_ONLY, SUM, counted
 from refold.cache.shelf import Claim
 from refold.engine.deadline import workers_needed
 from refold.executors.cluster.holdings import ranked
@@ -256,6 +257,16 @@ def test_a_worker_that_shares_nothing_or_differs(keeper, start, small_disk, tmp_
     errors = keeper.refold("sql", *on, "FROM 'data/in'", status=1).errors
     assert "the worker 8 (" in errors
     assert "has DuckDB 9.9" in errors
+
+
+def test_a_worker_with_a_full_disk_is_named(project, small_disk):
+    project.write("in", "a\n")
+
+    under = small_disk(project.cache, "56k")
+    errors = project.failure(*MAP_ONLY, "--cluster=local:1", under=under)
+
+    assert re.search(r"the worker .* failed: cannot use .*workers", errors)
+    assert "Traceback" not in errors
 
 
 SPARK_SCRIPT = """

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from desk import TINY, connect
+from refold import RefoldError
+from refold.jobs.sql.tables import layout
 
 ROWS = [(i, f"name {i % 7}", i % 5) for i in range(3000)]
 TOTALS = "SELECT name, sum(n) AS n, count(*) AS c FROM {} GROUP BY ALL ORDER BY ALL"
@@ -354,3 +356,27 @@ def test_a_name_that_looks_like_a_glob_stands_for_its_own_file(desk, kind):
         connect().execute(f"COPY (SELECT {value} AS a) TO '{name}.{kind}'{options}")
 
     assert desk.sql(f"SELECT sum(a) FROM '*.{kind}'").rows == [(21,)]
+
+
+def test_a_very_long_line_of_a_log_is_refused_until_its_size_is_allowed(desk):
+    desk.write("t.log", "short\n" + "x" * 33_000_000 + "\nshort\n")
+
+    with pytest.raises(RefoldError, match="max_line_size"):
+        desk.sql("SELECT count(line) FROM read_lines('t.log')")
+    run = desk.agrees("SELECT max(length(line)) FROM read_lines('t.log', max_line_size=34000000)")
+
+    assert run.rows == [(33_000_000,)]
+    assert run.report.incremental
+
+
+def test_files_without_a_header_share_a_layout_if_their_first_rows_look_alike(desk, monkeypatch):
+    for n in range(30):
+        desk.write(f"t/{n}.csv", f"{n},name {n},2026-01-{n + 1:02}\n7,x,2026-02-01\n")
+    desk.write("t/other.csv", "1;x;2026-01-01\n2;y;2026-01-02\n")
+    sniffed, sniff = [], layout.detect
+    monkeypatch.setattr(layout, "detect", lambda *a: sniffed.append(a[0].path) or sniff(*a))
+
+    run = desk.sql("SELECT count(*), sum(column0), max(column2)::TEXT FROM 't/*.csv'")
+
+    assert run.rows == [(62, sum(range(30)) + 7 * 30 + 3, "2026-02-01")]
+    assert sniffed == ["t/0.csv", "t/other.csv"]

@@ -44,6 +44,9 @@ def read_span(file: IO[bytes], span: _Piece) -> bytes: ...
 def feed_span(file: IO[bytes], span: _Piece, start: int, pipe: IO[bytes]) -> int | None:
     """Write the span's bytes from the file's offset `start` on, and give the last of them."""
 
+def collect(pipe: IO[bytes], file: IO[bytes]) -> bytes:
+    """Write all that comes through `pipe` to `file`, and give its digest."""
+
 def copy(source: IO[bytes], target: IO[bytes]) -> int:
     """The rest of `source`, within the kernel where it can. Gives the number of bytes."""
 

@@ -23,6 +23,8 @@ _CRASHED = 70
 
 
 def preload():
+    # Python itself would run the old helper.py, after an edit within a second that keeps its size.
+    sys.dont_write_bytecode = True
     for module in pkgutil.walk_packages(refold.__path__, "refold."):
         if not any(part in module.name for part in ("cluster", "__main__", ".s3")):
             importlib.import_module(module.name)

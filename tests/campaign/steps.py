@@ -11,6 +11,14 @@ from campaign.world import World
 from project import parts_in
 
 _HANG_SECONDS = 90
+# With a full cache most jobs go on without it. These may stop, by what they then say.
+_STOPS = {
+    # What was printed cannot be taken back.
+    "Make room": ("map", "each-line", "key", "snapshot"),
+    "nothing is paid for in vain": ("each-line", "items"),
+    "failed: cannot use": ("cluster",),
+    "cannot run refold (OSError": ("cluster",),
+}
 
 
 class FailureError(Exception):
@@ -122,8 +130,7 @@ class Campaign:
         try:
             self.alone(name)
         except FailureError as failure:
-            # What it has printed cannot be taken back, so it may only stop.
-            if not (str(failure).startswith("('map',") and "Make room" in str(failure)):
+            if not any(m in str(failure) and name in names for m, names in _STOPS.items()):
                 raise
         finally:
             filler.unlink()

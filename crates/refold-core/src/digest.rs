@@ -1,7 +1,7 @@
 //! BLAKE3 names for bytes, lists and files.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 pub type Digest = [u8; 32];
@@ -23,5 +23,18 @@ pub fn of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
 pub fn of_file(path: &Path) -> io::Result<Digest> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(File::open(path)?)?;
+    Ok(hasher.finalize().into())
+}
+
+/// Copies `from` to `to`, and hashes each block while the processor's cache still has it.
+pub fn of_copy(mut from: impl Read, mut to: impl Write) -> io::Result<Digest> {
+    const BLOCK: usize = 256 << 10;
+    let (mut hasher, mut block) = (blake3::Hasher::new(), Vec::with_capacity(BLOCK));
+    // Whole blocks keep the hasher on its widest path.
+    while from.by_ref().take(BLOCK as u64).read_to_end(&mut block)? > 0 {
+        hasher.update(&block);
+        to.write_all(&block)?;
+        block.clear();
+    }
     Ok(hasher.finalize().into())
 }

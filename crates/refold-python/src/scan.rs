@@ -104,6 +104,12 @@ fn feed_span(
 }
 
 #[pyfunction]
+fn collect(pipe: &Bound<'_, PyAny>, file: &Bound<'_, PyAny>) -> PyResult<Digest> {
+    let (py, pipe, file) = (pipe.py(), Paced::new(duplicate(pipe)?), duplicate(file)?);
+    detached(py, || Ok(refold_core::digest::of_copy(pipe, file)?))
+}
+
+#[pyfunction]
 fn copy(source: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>) -> PyResult<u64> {
     let (py, mut source, mut target) = (source.py(), duplicate(source)?, duplicate(target)?);
     detached(py, || Ok(std::io::copy(&mut source, &mut target)?))
@@ -155,6 +161,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(decompress, module)?)?;
     module.add_function(wrap_pyfunction!(read_span, module)?)?;
     module.add_function(wrap_pyfunction!(feed_span, module)?)?;
+    module.add_function(wrap_pyfunction!(collect, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
     module.add_class::<Tree>()

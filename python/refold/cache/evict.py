@@ -52,7 +52,8 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
         _remove(cache, [key for (key,) in stored if key not in live])
         used = dict(index.query("SELECT key, used FROM jobs"))
         while jobs and not _is_paying(index, jobs[-1][0], busy):
-            if used[jobs[-1][0]] >= unused_since and index.used_bytes() <= cap:
+            # An index that was rebuilt on the way knows of no job.
+            if used.get(jobs[-1][0], 0) >= unused_since and index.used_bytes() <= cap:
                 break
             job, share = jobs.pop()
             index.query("DELETE FROM jobs WHERE key = ?", job)

@@ -32,7 +32,9 @@ def _closing_line(report: Report) -> str:
         size, computed = report.input_lines, report.sent_lines
         work = f"{text.counted(size, 'line')}, computed {computed:,}"
     # Rounded down, so that only a run that computed nothing says 100%.
-    share = math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100
+    share = (
+        math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100 * report.incremental
+    )
     line = f"reused {share:g}% of {work}"
     line += f", {text.duration(report.seconds)}"
     if (report.tasks_reused or report.input_lines) and report.seconds_from_scratch > report.seconds:

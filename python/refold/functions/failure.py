@@ -1,6 +1,7 @@
 """An exception in the user's function, on its way from a worker to whoever called refold."""
 
 import contextlib
+import errno
 import linecache
 import pickle
 import traceback
@@ -64,6 +65,14 @@ def outline_of(error: BaseException | None) -> list[Raised]:
     return chain
 
 
+def is_full_cache(error: BaseException) -> bool:
+    """Whether a disk was full, and it was none of the user's code that wrote to it."""
+    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return False
+    frames = traceback.walk_tb(error.__traceback__)
+    return all(origin.is_installed(frame.f_code.co_filename) for frame, _ in frames)
+
+
 def from_worker(pickled: bytes | None, chain: list[Raised], subject: str) -> RefoldError:
     if travel.site:
         return OnItsWayError(pickled, chain, subject)
@@ -94,6 +103,8 @@ def blaming(subject: Callable[[], str]) -> Iterator[None]:
     except RefoldError:
         raise
     except Exception as error:
+        if is_full_cache(error):
+            raise
         raise FunctionError(error, subject()) from None
 
 

@@ -85,6 +85,8 @@ class Process:
         message = file.getvalue()
         while True:
             kind, value, sources = self._exchange(message)
+            if kind == worker.FULL:
+                raise value
             if kind != worker.FETCH:
                 self._take_accesses(sources)
                 return kind == worker.DONE, value

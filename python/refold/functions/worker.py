@@ -11,13 +11,13 @@ from typing import IO, Any
 
 from refold import machine
 from refold.functions import shipment, values  # noqa: F401 (it loads before tracing counts)
-from refold.functions.failure import Rebuilt, outline_of
+from refold.functions.failure import Rebuilt, is_full_cache, outline_of
 from refold.functions.imports import Finder
 from refold.functions.parcel import Parcel
 
 # What comes before it was printed as Python started.
 READY = b"\nrefold's worker is ready\n"
-FETCH, DONE, FAILED = range(3)
+FETCH, DONE, FAILED, FULL = range(4)
 
 
 def send(message: object, file: IO[bytes]) -> None:
@@ -62,6 +62,8 @@ def _run(request: bytes) -> tuple[int, Any]:
         task, arguments = pickle.loads(request)
         return DONE, task(*arguments)
     except BaseException as error:
+        if is_full_cache(error):
+            return FULL, error
         return FAILED, (_pickled(error), outline_of(error))
 
 

@@ -42,7 +42,13 @@ def serve() -> None:
     os.set_inheritable(descriptor := int(sys.argv[1]), False)
     line, busy = Connection(descriptor), threading.Event()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
-        _server = _Server(line, stack, *line.recv())
+        folder, member, given = line.recv()
+        try:
+            _server = _Server(line, stack, folder, member, given)
+        except (OSError, sqlite3.Error) as error:
+            line.recv()
+            line.send(Reply(member, fault=f"cannot use {folder}: {error}"))
+            return
         threading.Thread(target=_die_with_station, args=(descriptor, busy), daemon=True).start()
         while line.poll(_IDLE_SECONDS):
             tasks = line.recv()

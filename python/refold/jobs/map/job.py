@@ -1,6 +1,5 @@
 """The command as the engine's job: one process for each split, whose output is the result."""
 
-import shutil
 from collections.abc import Sequence
 from typing import IO
 
@@ -55,12 +54,10 @@ class MapJob:
 
         # A command that wrote to the file itself might not say that the disk was full.
         with open(path, "wb") as result, command.started() as started:
-            status, _, seen = started.run(
-                feed, lambda pipe: shutil.copyfileobj(pipe, result, _core.PIPE_SIZE)
-            )
+            status, digest, seen = started.run(feed, lambda pipe: _core.collect(pipe, result))
         if command.has_failed(status):
             subject = text.some([piece.describe() for piece in split], most=10)
             raise RefoldError(command.failure(status, subject, seen))
         self.identity.note(seen)
         # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
-        return Result.of(path, {"status": status, "is open": is_open})
+        return Result(digest, path, {"status": status, "is open": is_open})

@@ -86,7 +86,7 @@ class Records:
             offset, line = last.offset + len(last.data), last.line_at(len(last.data))
             size = count = 0
             while not size:
-                if not (more := _read(given, offset + len(rest), idle)):
+                if not (more := _read(given, offset + len(rest), len(rest), idle)):
                     if rest and not self._complete_lines:
                         # If a quote is open, whoever parses this says so.
                         data, total = rest + b"\n", last.total + 1
@@ -104,10 +104,11 @@ class Records:
             yield last
 
 
-def _read(given: Input, offset: int, idle: Idle) -> bytes:
+def _read(given: Input, offset: int, held: int, idle: Idle) -> bytes:
+    """What is `held` of a record is searched again after each read, so reads double it."""
     if isinstance(given, Pipe) and not given.wait(offset + 1, _IDLE_SECONDS):
         idle(lambda: given.wait(offset + 1, _IDLE_SECONDS))
-    return given.read(offset, _BLOCK)
+    return given.read(offset, max(_BLOCK, min(held, _core.LONGEST_LINE - held)))
 
 
 @contextlib.contextmanager

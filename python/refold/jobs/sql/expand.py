@@ -161,9 +161,11 @@ class _Expansion:
         declared = header["select_list"][0]["arguments"]
         names = [(a["name"] or a["expression"]["column_names"][0]).lower() for a in declared]
         values = {a["name"].lower(): a["expression"] for a in declared if a["name"]}
-        for position, given in zip([*names, ""], function["arguments"], strict=False):
-            values[given["name"].lower() or position] = given["expression"]
-        is_constant = not any(syntax.is_a(n, "COLUMN_REF") for n in syntax.walk(function))
+        given = [*map(reference.named, function["arguments"])]
+        for position, (name, value) in zip([*names, ""], given, strict=False):
+            values[name.lower() or position] = value
+        nodes = syntax.walk([value for _, value in given])
+        is_constant = not any(syntax.is_a(node, "COLUMN_REF") for node in nodes)
         if values.keys() != set(names) or not is_constant:
             raise UnsupportedError(f"{macro.name} is not called with a constant for each parameter")
         return values

@@ -1,14 +1,14 @@
 -- The table macros of `refold sql`. Run this text in DuckDB to have them there.
 
 -- No text holds the delimiter U+10FFFF, so each line is one field.
-CREATE OR REPLACE TEMP MACRO read_lines(files) AS TABLE
+CREATE OR REPLACE TEMP MACRO read_lines(files, max_line_size := 2000000) AS TABLE
 SELECT coalesce(line, '') AS line
 FROM read_csv(files, columns = {'line': 'VARCHAR'}, auto_detect = false, header = false,
               delim = chr(1114111), quote = '', escape = '', strict_mode = false,
-              hive_partitioning = false);
+              hive_partitioning = false, max_line_size := max_line_size);
 
 -- The common and combined formats of nginx and Apache. Fields after those are allowed.
-CREATE OR REPLACE TEMP MACRO read_access_log(files) AS TABLE
+CREATE OR REPLACE TEMP MACRO read_access_log(files, max_line_size := 2000000) AS TABLE
 SELECT nullif(f.ip, '') AS ip,
        nullif(nullif(f.remote_user, ''), '-') AS remote_user,
        try_strptime(f.ts, '%d/%b/%Y:%H:%M:%S %z') AS ts,
@@ -29,5 +29,5 @@ FROM (
         ['ip', 'remote_user', 'ts', 'method', 'path', 'protocol', 'status', 'bytes', 'referer',
          'user_agent']
     ) AS f
-    FROM read_lines(files)
+    FROM read_lines(files, max_line_size := max_line_size)
 );

@@ -268,6 +268,8 @@ class Script:
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
     """DuckDB's message, without its long lists and its quotation from a query that refold wrote."""
     message = re.split(r"\n\nLINE |\n\n  file = |\n\tCandidate functions:", str(error))[0].rstrip()
+    if "Parallel CSV Reader" in message:
+        hints = [*hints, "One cause is a line of over 32 MB, which needs a larger max_line_size."]
     return RefoldError("\n".join([message, *hints]))
 
 

@@ -80,12 +80,16 @@ class CsvTable(Table):
         known = [Layout.of(fields) for fields in layouts]
         names = [self._head_name(source) for source in self.sources]
         by_head = {name: known[heads[name]] for name in names if name in heads}
+        by_form: dict[bytes | None, Layout] = {}
         for name, source in zip(names, self.sources, strict=True):
             if name not in by_head:
-                head = source.first_chunk()
-                main = self.work.database.main
-                by_head[name] = layout.detect(source, head, known, self._given, main)
-                known += [by_head[name]] * (by_head[name] not in known)
+                head, main = source.first_chunk(), self.work.database.main
+                form = layout.first_row_form(head)
+                found = by_form.get(form) or layout.detect(source, head, known, self._given, main)
+                by_head[name] = found
+                known += [found] * (found not in known)
+                if form and found.is_bare:
+                    by_form[form] = found
         self._layouts = [by_head[name] for name in names]
 
         self._findings = self._survey()

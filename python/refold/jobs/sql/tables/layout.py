@@ -17,6 +17,7 @@ from refold.jobs.sql.database import Connection, first_line, path_of
 from refold.jobs.sql.syntax import UnsupportedError
 
 _LONGEST_LEAD = 4 << 20
+_TEXT_FIELD = re.compile(rb'(?<![^,;|\t])"?[A-Za-z][^,;|\t\r]*')
 _SNIFFED = """Delimiter, Quote, Escape, Comment, NewLineDelimiter, SkipRows, HasHeader, Columns,
               DateFormat, TimestampFormat"""
 
@@ -45,6 +46,12 @@ class Layout(NamedTuple):
     @property
     def preamble(self) -> int:
         return len(self.lead.encode())
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the file is rows of several fields and nothing else, in the usual dialect."""
+        is_usual = self.delimiter in ",;|\t" and self.quote == self.escape == '"'
+        return is_usual and len(self.names) > 1 and not (self.lead or self.comment or self.pad)
 
     def quoting(self) -> dict[str, object]:
         return {"delim": self.delimiter, "quote": self.quote, "escape": self.escape}
@@ -103,6 +110,16 @@ def detect(
     escape = layout.escape or ("" if "escape" in options else quote)
     pad, drop = bool(options.get("null_padding")), bool(options.get("ignore_errors"))
     return layout._replace(quote=quote, escape=escape, lead=lead, pad=pad, drop=drop)
+
+
+def first_row_form(head: bytes) -> bytes | None:
+    """The delimiters of the first line, and the form of its numbers and dates, if it has any.
+
+    A header could not have the form of a row, so among files without one it stands for the layout.
+    """
+    line, ended, _ = head.partition(b"\n")
+    form = re.sub(rb"[0-9]+", b"9", _TEXT_FIELD.sub(b"a", line))
+    return form if ended and b"9" in form else None
 
 
 def _likeliest(connection: Connection, path: str, options: Mapping[str, object]) -> Layout:
