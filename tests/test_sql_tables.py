@@ -1,12 +1,14 @@
 """Files as people save them, and the ways in which a query names them."""
 
 import gzip
+import random
 import subprocess
 
 import pytest
 
 from desk import TINY, connect
 from refold import RefoldError
+from refold.jobs.sql.request import macros
 from refold.jobs.sql.tables import layout
 
 ROWS = [(i, f"name {i % 7}", i % 5) for i in range(3000)]
@@ -321,6 +323,24 @@ def test_an_access_log_has_typed_columns_and_keeps_what_does_not_parse(desk):
         ("::1", None, "2026-03-02 01:30:00+00", None, None, None, 400, 0, None, None),
         *[(None,) * 10] * 2,
     ]
+
+
+def test_splitting_a_plain_request_gives_what_the_whole_pattern_would(desk):
+    rng, lines = random.Random(0), []
+    plain = '1.2.3.4 - ann [01/Mar/2026:10:00:00 +0100] "GET /é HTTP/1.1" 200 51 "-" "a (b; c)"'
+    for line in [plain] * 20_000:
+        for _ in range(rng.randrange(3)):
+            at, new = rng.randrange(len(line) + 1), rng.choice(["", *' "\\[]-é\t7A', ' "x"'])
+            line = line[:at] + new + line[at + rng.randrange(2) :]
+        lines.append(line + "\n")
+    desk.write("access.log", "".join(lines))
+
+    def rows(source):
+        query = "SELECT * REPLACE epoch(ts) AS ts FROM read_access_log('access.log')"
+        return connect().execute(source + query).fetchall()
+
+    assert (captured := macros().replace("CASE WHEN", "CASE WHEN false AND")) != macros()
+    assert rows(macros()) == rows(captured)
 
 
 def test_a_rotated_log_costs_only_its_new_day(desk):

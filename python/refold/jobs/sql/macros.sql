@@ -21,13 +21,25 @@ SELECT nullif(f.ip, '') AS ip,
        nullif(nullif(f.user_agent, ''), '-') AS user_agent,
        line
 FROM (
-    SELECT line, regexp_extract(
+    -- Capturing is slow, so a line that needs no more than splitting is split.
+    SELECT line, CASE WHEN regexp_full_match(
+        line,
+        '[^ "]+ [^ "]+ [^ "\[]+ \[[^ "\]]+ [^ "\]]+\] "[A-Z]+ [^ "\\]+ HTTP/[0-9.]+" '
+        || '[0-9]{3} [0-9]+ "[^"\\]*" "[^"\\]*"(?: .*)?'
+    ) THEN {
+        ip: word[1], remote_user: word[3], ts: word[4][2:] || ' ' || word[5][:-2],
+        method: word[6][2:], path: word[7], protocol: word[8][:-2], status: word[9],
+        bytes: word[10], referer: quoted[4], user_agent: quoted[6]
+    } ELSE regexp_extract(
         line,
         '^([^ ]+) [^ ]+ ([^\[]+) \[([^\]]+)\] '
         || '"(?:([A-Z-]+) ((?:[^"\\]|\\.)+?)(?: (HTTP/[0-9.]+))?|(?:[^"\\]|\\.)*)" '
         || '([0-9]{3}) ([0-9]+|-)(?: "((?:[^"\\]|\\.)*)" "((?:[^"\\]|\\.)*)")?(?: |$)',
         ['ip', 'remote_user', 'ts', 'method', 'path', 'protocol', 'status', 'bytes', 'referer',
          'user_agent']
-    ) AS f
-    FROM read_lines(files, max_line_size := max_line_size)
+    ) END AS f
+    FROM (
+        SELECT line, string_split(line, ' ') AS word, string_split(line, '"') AS quoted
+        FROM read_lines(files, max_line_size := max_line_size)
+    )
 );
