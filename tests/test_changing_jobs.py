@@ -153,6 +153,29 @@ def test_a_copy_of_the_project_and_its_cache_reuses_everything(job, tmp_path):
     assert (words(run), run.report.tasks_run, run.report.finishes_run) == ("a", 0, 0)
 
 
+def test_a_virtual_environment_that_is_built_again_elsewhere_is_the_same(tmp_path):
+    def run(name, word):
+        project = Project(tmp_path / name, tmp_path / "cache")
+        venv = project / ".venv"
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        # As pip leaves a command of a project that is installed in place.
+        next(venv.glob("lib/*/site-packages")).joinpath("own.pth").write_text(
+            f"{project.folder}/src\n"
+        )
+        source = f"#!{venv}/bin/python\nimport own; print(own.WORD + {word!r})"
+        project.write(".venv/bin/tool", source)
+        (venv / "bin/tool").chmod(0o755)
+        project.write("src/own.py", "WORD = 'own '")
+        project.write("in", "a\n")
+        path = f"{venv}/bin:{os.environ['PATH']}"
+        done = project.stream("-mapper", "tool", "-reducer", "NONE", *HIDE_PATHS, PATH=path)
+        return words(done), done.report.tasks_run
+
+    runs = [run("first", "a"), run("second", "a"), run("third", "b")]
+
+    assert runs == [("own a", 1), ("own a", 0), ("own b", 1)]
+
+
 def test_the_environment_counts_unless_it_is_set_aside(job):
     job.stream(*JOB, SUFFIX="-hunter2")
     changed = job.stream(*JOB, SUFFIX="!")

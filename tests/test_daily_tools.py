@@ -194,7 +194,8 @@ def test_fish_and_zsh_take_their_scripts(shell, require):
     require("zsh")
 
     fish = shell.sh(
-        """fish -c 'refold completion fish | source; complete -C "refold map --each"'"""
+        """fish -c 'refold completion fish | source; complete -C "refold map --each"; """
+        """complete -C "refold stream -map"'"""
     )
     zsh = shell.sh(
         """zsh -fc 'autoload compinit; compinit -uD; eval "$(refold completion zsh)"; """
@@ -202,4 +203,5 @@ def test_fish_and_zsh_take_their_scripts(shell, require):
     )
 
     assert fish.output.startswith(b"--each-line")
+    assert b"\n-mapper\t" in fish.output
     assert b"refold" in zsh.output

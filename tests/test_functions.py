@@ -1,5 +1,7 @@
 """When a Python function is the same, and when it is not."""
 
+import sys
+
 import pytest
 
 from scripts import shown
@@ -212,3 +214,69 @@ def test_generated_classes_are_the_same_in_every_process(shell):
     assert [(run.value, run.report.tasks_run) for run in runs] == [
         ((4, 6, 3), n) for n in (1, 0, 1)
     ]
+
+
+@pytest.mark.parametrize("base", ["", "typing.TypedDict", "typing.NamedTuple"])
+def test_the_annotations_of_a_class_reach_the_function_and_count(shell, base):
+    shell.write("text", "a\n")
+    source = f"""
+        import refold, typing
+        class Row({base}):
+            a: int
+            b: %s
+        def map(_): return [*Row.__annotations__], typing.get_type_hints(Row)["b"].__name__
+        %s
+        show(refold.fold("text", map, max))
+    """
+    runs = [shown(shell, source % one) for one in [("int", ""), ("int", "map(0)"), ("str", "")]]
+
+    assert [run.value for run in runs] == [(["a", "b"], kind) for kind in ("int", "int", "str")]
+    assert [run.report.tasks_run for run in runs] == [1, 0, 1]
+
+
+# By the Python that brought it, code whose `map` gives the number that it is filled with.
+NEW_SYNTAX = {
+    "aliases": (
+        (3, 12),
+        """
+        type Json = list[Json] | typing.Literal[%d]
+        type Pair[T] = tuple[T, T]
+        class Box[T, *Ts, **P]: pass
+        def map[U](_: Pair[U], box: Box = Box()): return Json.__value__.__args__[1].__args__[0]
+        """,
+    ),
+    "unknown names": (
+        (3, 14),
+        """
+        @dataclasses.dataclass
+        class Row:
+            items: list[Unknown]
+        def map(_: Unknown[str]): return Row([%d]).items[0]
+        """,
+    ),
+    "lazy imports": (
+        (3, 15),
+        """
+        lazy import fractions, helper
+        lazy from helper import same
+        def map(_): return same(helper.same(int(fractions.Fraction(%d))))
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEW_SYNTAX)
+def test_new_syntax_is_copied_and_counts(shell, name):
+    version, source = NEW_SYNTAX[name]
+    if sys.version_info < version:
+        pytest.skip("it takes a newer Python")
+    shell.write("text", "a\n")
+    shell.write("helper.py", "def same(n): return n")
+    source = f"""
+        import refold, typing{source}show(refold.fold("text", map, max))
+    """
+
+    runs = [shown(shell, source % n) for n in (1, 1, 2)]
+
+    assert [(run.value, run.report.tasks_run) for run in runs] == [(1, 1), (1, 0), (2, 1)]
+    assert not any(run.errors for run in runs)

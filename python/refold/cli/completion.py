@@ -2,12 +2,13 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable, Iterator
 
 _EXAMPLES = """examples:
   eval "$(refold completion bash)"        # in ~/.bashrc
   eval "$(refold completion zsh)"         # in ~/.zshrc, after compinit
-  refold completion fish > ~/.config/fish/completions/refold.fish
+  refold completion fish | source         # in ~/.config/fish/config.fish
 """
 
 
@@ -31,7 +32,9 @@ def _run(root: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     for action in _actions(root):
         if action.metavar in paths:
             vars(action)["complete"] = paths[action.metavar]
-    print(shtab.complete(root, arguments.shell))
+    script = shtab.complete(root, arguments.shell)
+    # To fish, -s is for one letter, and -o for a word after one dash, such as -mapper.
+    print(re.sub(r" -s (?=\w\w)", " -o ", script) if arguments.shell == "fish" else script)
 
 
 def _actions(parser: argparse.ArgumentParser) -> Iterator[argparse.Action]:

@@ -36,7 +36,7 @@ def add_actions(
         name: add(
             name,
             help=meaning,
-            description=f"{meaning.capitalize()}.",
+            description=f"{meaning[0].upper()}{meaning[1:]}.",
             epilog=f"example:\n  {example}",
         )
         for name, (meaning, example) in actions.items()
@@ -51,7 +51,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--append-only": "you vouch that inputs only grow or are replaced; read only their ends",
         "--complete-lines": "leave a last line that has no line end for the next run",
         "--watch": "stay running, and run again when an input or the job's code changes",
-        "--check": "also run from scratch with other splits, and fail on a difference",
+        "--check": "also run from scratch, and fail on a difference",
         "--refresh": "ignore cached results and replace them",
         "--dry-run": "say what would be computed, why, and about how long it would take",
     }.items():

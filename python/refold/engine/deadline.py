@@ -95,7 +95,8 @@ class Deadline:
         if max(path, work / have) <= left:
             self._short_since = None
         elif path > left:
-            self._warn(f"its longest chain of tasks alone takes about {text.duration(path)}")
+            rest, chain = text.duration(max(left, 0)), text.duration(path)
+            self._warn(f"{rest} are left, and its longest chain of tasks takes about {chain}")
         else:
             self._short_since = self._short_since or now
             waited = now - self._short_since

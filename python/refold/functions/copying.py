@@ -12,19 +12,21 @@ import importlib
 import marshal
 import sys
 import threading
-import typing
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
-from refold.functions import origin, reach
+from refold.functions import lazy, origin, reach
 from refold.functions.parcel import Parcel
 from refold.functions.reach import Binding, Namespace
 
-_FIELDS = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_FIELDS = (
+    *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"),
+    "__type_params__",
+)
 _CACHED = type(functools.cache(id))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # Each process has its own, and a copy would give every task the same numbers.
@@ -83,7 +85,8 @@ class Copier(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, type) and self.is_copied(value):
             self.classes.append(value)
             with _by_value(value.__module__):
-                return super().reducer_override(value)
+                make, arguments, (fields, slots), *rest = super().reducer_override(value)
+            return make, arguments, (annotated(value, fields), slots), *rest
         if kind is ModuleType and self.is_copied_module(value.__name__):
             state = self._bound(reach.everything_in(vars(value)))
             return _same, (self._shell(vars(value)),), state, None, None, _bind
@@ -104,13 +107,11 @@ class Copier(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is functools.cached_property:
             return _cached_property, (value.func, value.attrname)
-        if kind is typing.NewType:
-            return typing.NewType, (value.__name__, value.__supertype__)
         if kind is weakref.WeakKeyDictionary:
             return kind, (dict(value),)
         if place := shared_generator(value):
             return _attribute, place
-        return None
+        return lazy.reduce_type(value)
 
     def _reduce_function(self, function: FunctionType) -> tuple[Any, ...]:
         code, cells, bindings = function.__code__, function.__closure__, self.bindings(function)
@@ -145,7 +146,14 @@ def installed_module(namespace: Namespace) -> ModuleType | None:
 
 
 def fields_of(function: FunctionType) -> dict[str, object]:
-    return {name: getattr(function, name) for name in (*_FIELDS, "__annotations__", "__dict__")}
+    fields = {name: getattr(function, name) for name in _FIELDS if hasattr(function, name)}
+    return fields | {"__annotations__": lazy.annotations_of(function), "__dict__": vars(function)}
+
+
+def annotated(cls: type, fields: Mapping[str, object]) -> dict[str, object]:
+    """The `fields` of a class, with its annotations in the one form that every Python takes."""
+    plain = {name: value for name, value in fields.items() if name not in lazy.ANNOTATION_FIELDS}
+    return plain | ({"__annotations__": found} if (found := lazy.annotations_of(cls)) else {})
 
 
 def contents(cell: CellType) -> list[object]:

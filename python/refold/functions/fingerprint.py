@@ -221,9 +221,7 @@ def _qualified(module: object, name: str) -> str:
 
 def _class(cls: type) -> object:
     fields = {name: value for name, value in vars(cls).items() if name not in _CLASS_MACHINERY}
-    # Looking at a class's annotations gives it empty ones.
-    if not fields.get("__annotations__"):
-        fields.pop("__annotations__", None)
+    fields = copying.annotated(cls, fields)
     # A dataclass's own docstring shows its defaults, sets among them.
     if "__dataclass_fields__" in fields and (cls.__doc__ or "").startswith(f"{cls.__name__}("):
         del fields["__doc__"]

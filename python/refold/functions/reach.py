@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from refold.functions import lazy
+
 Namespace = dict[str, Any]
 
 _GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL"}
@@ -53,7 +55,7 @@ def bindings(
         for name, following in zip(chain, [*chain[1:], None], strict=True):
             if name not in namespace or name in _MACHINERY:
                 break
-            value = namespace[name]
+            value = lazy.imported(namespace[name])
             is_module = type(value) is ModuleType and is_copied(value.__name__)
             is_partial = is_module and following in vars(value)
             found.append(Binding(namespace, name, value, is_partial))
@@ -78,12 +80,13 @@ def _imported(
     if not fields.keys() >= set(wanted):
         return []
     given = Binding(home, statement.key(), module, is_partial=bool(wanted))
-    return [given, *(Binding(fields, one, fields[one]) for one in wanted)]
+    return [given, *(Binding(fields, one, lazy.imported(fields[one])) for one in wanted)]
 
 
 def everything_in(namespace: Namespace) -> list[Binding]:
     left_out = {*_MACHINERY, "__file__", "__path__"}
-    return [Binding(namespace, n, v) for n, v in list(namespace.items()) if n not in left_out]
+    names = [name for name in namespace if name not in left_out]
+    return [Binding(namespace, name, lazy.imported(namespace[name])) for name in names]
 
 
 def submodules(module: ModuleType, code: CodeType) -> Iterator[str]:

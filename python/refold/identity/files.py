@@ -18,6 +18,7 @@ from refold.engine.watched import Watched
 
 MISSING = errno.errorcode[errno.ENOENT]
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
+_LARGEST_GENERATED = 64 << 10
 
 
 class Aspect(enum.StrEnum):
@@ -50,6 +51,7 @@ class Files:
         self._prefix = os.path.join(self._cwd, "")
         self.own = own
         self._states: dict[tuple[str, str], tuple[Stamp, str]] = {}
+        self._venvs: dict[str, bool] = {}
 
     def portable(self, path: str) -> str:
         return "." if path == self._cwd else path.removeprefix(self._prefix)
@@ -107,6 +109,8 @@ class Files:
         if not self._cache:
             return stamp.encode().decode()
         kind, digest = (b"code", _digest_code) if as_code else (b"content", _core.digest_file)
+        if stamp.size <= _LARGEST_GENERATED and self._is_in_venv(os.path.dirname(path)):
+            kind, digest = os.fsencode(self._cwd), self._digest_anywhere
         key = _core.digest(kind, os.fsencode(os.path.join(self._cwd, path)))
         self._cache.kept.add(key)
         known_stamp, _, content = (self._cache.index.get(key) or b"").partition(b"\n")
@@ -115,6 +119,20 @@ class Files:
             if settled:
                 self._cache.index.put(key, b"%b\n%b" % (stamp.encode(), content))
         return content[:16].hex()
+
+    def _is_in_venv(self, folder: str) -> bool:
+        """Whether it is part of a virtual environment below the working folder."""
+        if not folder or os.path.isabs(folder):
+            return False
+        if folder not in self._venvs:
+            is_top = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
+            self._venvs[folder] = is_top or self._is_in_venv(os.path.dirname(folder))
+        return self._venvs[folder]
+
+    def _digest_anywhere(self, path: str) -> bytes:
+        """Installers write the project's path into scripts, `.pth` files and `pyvenv.cfg`."""
+        with open(path, "rb") as file:
+            return _core.digest(*file.read().split(os.fsencode(self._cwd)))
 
 
 def _digest_code(path: str) -> bytes:

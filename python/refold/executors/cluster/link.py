@@ -122,7 +122,7 @@ def _client_for(given: object, cache_folder: str) -> Any:
         try:
             _clients[address] = _connect(target)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            cause = error.__cause__ or error
+            cause = re.sub(r"^in <.*?>: ", "", str(error.__cause__ or error))
             problem = f"cannot connect to the scheduler at {address}: {cause}"
             raise RefoldError(problem + _TLS_ADVICE * address.startswith("tls:")) from None
     return _clients[address]

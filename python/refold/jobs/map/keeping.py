@@ -92,8 +92,8 @@ class Keeping:
             self._prepare()
 
     def _prepare(self) -> None:
-        if self._run.attempt.unstable and not self._options.check:
-            self._report.warn(f"this run's answers are not kept. {self._command.would_keep}")
+        if (cause := self._run.attempt.unstable) and not self._options.check:
+            self._warn_of_loss(cause)
         with self.errors():
             self.answers.catch_up()
             self._command.identity.confirm()
@@ -119,8 +119,11 @@ class Keeping:
         if not is_costly:
             raise error
         self._command.is_steady = self._report.incremental = False
+        self._warn_of_loss(str(error))
+
+    def _warn_of_loss(self, cause: str) -> None:
         advice = self._command.would_keep
-        self._report.warn(f"{error}, so this run's answers are not kept. {advice}")
+        self._report.warn(f"{cause}, so this run's answers are not kept. {advice}")
 
     def finish(self, pace: Pace, is_whole: bool) -> None:
         """`is_whole` says that every record of the input has had its answer."""
