@@ -35,7 +35,7 @@ keys.reduceByKey(operator.add).map(lambda p: f"{p[1]} {p[0]}").saveAsTextFile("s
 """
 _QUERY = """COPY (SELECT count(*), k
   FROM read_csv('sized/*', header = false, columns = {k: 'BIGINT', text: 'TEXT'}, delim = ',',
-                auto_detect = false, max_line_size = 1100000000) GROUP BY k
+                auto_detect = false, max_line_size = $longest) GROUP BY k
 ) TO 'sized-out/counts' (HEADER false, DELIMITER ' ')"""
 
 _REFOLD = str(Path(sys.executable).with_name("refold"))
@@ -51,7 +51,7 @@ JOBS = {
     "sql": (_REFOLD, "sql", *_OWN, _QUERY),
     "stream": (_REFOLD, "stream", *_OWN, *_STREAM, "-reducer", "uniq -c"),
     "map": (*_LISTING, "--", *_CUT),
-    "map --each-line": (*_LISTING, "--each-line", "--", *_CUT),
+    "map --each-line": ("env", "REFOLD_CACHE_SIZE=50GB", *_LISTING, "--each-line", "--", *_CUT),
     "fold": (sys.executable, "-c", _FOLD),
     "spark": (_REFOLD, "spark", *_OWN, "sized.py"),
     "snapshot create": (_REFOLD, "snapshot", "create", "-q", "sized", "--repo", str(_REPOSITORY)),
@@ -61,6 +61,8 @@ JOBS = {
 class Input(NamedTuple):
     lines: int
     keys: int
+    # DuckDB's default. Its buffers are 16 times as large.
+    longest: int = 2_000_000
 
 
 def _write(name: str, blocks: Iterable[bytes]) -> None:
@@ -91,20 +93,21 @@ def many_keys(count: int) -> Input:
 def long_line(size: int) -> Input:
     text = (base64.b64encode(random.Random(n).randbytes(750_000)) for n in range(size // 10**6))
     _write("0.csv", [b"0,short\n1,", *text, b"\n2,short\n"])
-    return Input(3, 3)
+    return Input(3, 3, 1_100_000_000)
 
 
 def _run(job: str, given: Input) -> Timed:
     harness.remove(_OUTPUT)
     _OUTPUT.mkdir()
-    timed = harness.timed(JOBS[job], watch_family=True)
+    flags = [f"--param=longest={given.longest}"] * (job == "sql")
+    timed = harness.timed([*JOBS[job], *flags], watch_family=True)
     paths = [path for path in _OUTPUT.rglob("[!._]*") if path.is_file()]
     lines = [line for path in paths for line in path.read_bytes().splitlines()]
     if job.startswith("map"):
         found = Input(len(lines), len({*lines}))
     else:
         found = Input(sum(int(line.split()[0]) for line in lines), len(lines))
-    if found != given and job != "snapshot create":
+    if found[:2] != given[:2] and job != "snapshot create":
         sys.exit(f"{job} found {found} in {given}")
     return timed
 

@@ -30,6 +30,17 @@ def spark(shell):
     return spark
 
 
+def test_a_shuffle_takes_more_files_than_may_be_open(shell):
+    for n in range(120):
+        shell.write(f"many/{n}", f"{n}\n")
+    grouped = "sc.textFile('many').map(lambda n: (0, int(n))).groupByKey()"
+    shell.write("job.py", f"{TOP}print({grouped}.mapValues(sum).collect())")
+
+    run = shell.sh("ulimit -n 80; refold spark -j 2 job.py")
+
+    assert run.output == b"[(0, 7140)]\n", run.errors
+
+
 def test_it_needs_neither_java_nor_pyspark_and_passes_its_arguments_on(shell, spark):
     shell.write("elsewhere/pyspark/__init__.py", "raise SystemExit('the real one')")
     shell.write("helper.py", "from pyspark import Row\ndef parse(row): return Row(w=row[0][0])")

@@ -86,13 +86,14 @@ impl Catalog {
             let sizes = named_in(store, PACKS)?;
             let mut known = new.retired();
             known.extend(new.tables().map(|table| table.pack));
-            let others = sizes.iter().filter(|(pack, _)| !known.contains(pack));
-            let read = Work::new(REQUESTS_AT_ONCE).each(others, |&(pack, size)| {
-                Ok(match self.unindexed.get(&pack) {
-                    Some(table) => (pack, table.clone()),
-                    None => (pack, Table::read(store, pack, size)?.map(Arc::new)),
-                })
-            })?;
+            let others: Vec<_> = sizes.iter().filter(|(pack, _)| !known.contains(pack)).collect();
+            let read =
+                Work::new(REQUESTS_AT_ONCE.min(others.len())).each(others, |&(pack, size)| {
+                    Ok(match self.unindexed.get(&pack) {
+                        Some(table) => (pack, table.clone()),
+                        None => (pack, Table::read(store, pack, size)?.map(Arc::new)),
+                    })
+                })?;
             (new.unindexed, new.sizes) =
                 (read.into_iter().collect(), Some(BTreeMap::from_iter(sizes)));
         }

@@ -1,10 +1,11 @@
 """Where a task's records come from. The driver nests these, and a worker runs them."""
 
+import functools
 import itertools
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import IO, Any, NamedTuple, Protocol, TypeAlias
 
 from refold.errors import RefoldError
 from refold.functions import values
@@ -160,12 +161,20 @@ class Range(NamedTuple):
         return Range, (*self,)
 
     def sides(self) -> Iterator[list[Side]]:
-        for at in range(self.start, self.end):
-            yield [self._side(paths, at) for paths in self.paths]
+        sides = [self._sides(paths) for paths in self.paths]
+        return map(list, zip(*sides, strict=True))
 
-    def _side(self, paths: Sequence[Path], at: int) -> Side:
-        files = (buckets.opened(os.fspath(path), self.total) for path in paths)
-        return Side([(file, o[at], o[at + 1]) for file, o in files if o[at] < o[at + 1]])
+    def _sides(self, paths: Sequence[Path]) -> Iterator[Side]:
+        files = []
+        for path in map(os.fspath, paths):
+            offsets = buckets.opened(path, self.total)[1][self.start : self.end + 1]
+            files.append((functools.partial(_file, path, self.total), offsets))
+        for at in range(self.end - self.start):
+            yield Side([(file, o[at], o[at + 1]) for file, o in files if o[at] < o[at + 1]])
+
+
+def _file(path: str, total: int) -> IO[bytes]:
+    return buckets.opened(path, total)[0]
 
 
 class AsSent(NamedTuple):

@@ -28,14 +28,15 @@ class Room(NamedTuple):
 
 
 class Side:
-    """One dataset's pairs, in input order, as stretches of files."""
+    """One dataset's pairs, in input order, as stretches of files, each opened in its turn."""
 
-    def __init__(self, stretches: Sequence[tuple[IO[bytes], int, int]]) -> None:
+    def __init__(self, stretches: Sequence[tuple[Callable[[], IO[bytes]], int, int]]) -> None:
         self._stretches = stretches
         self.size = sum(end - start for _, start, end in stretches)
 
     def blocks(self) -> Iterator[bytes]:
-        return itertools.chain.from_iterable(itertools.starmap(buckets.blocks_in, self._stretches))
+        for file, start, end in self._stretches:
+            yield from buckets.blocks_in(file(), start, end)
 
     def __iter__(self) -> Iterator[Pair]:
         return itertools.chain.from_iterable(map(pickle.loads, self.blocks()))
@@ -53,7 +54,7 @@ class _Spill:
 
     def side(self) -> Side:
         self._file.flush()
-        return Side([(self._file, 0, self._file.tell())])
+        return Side([(lambda: self._file, 0, self._file.tell())])
 
 
 class ValuesOnDisk:
