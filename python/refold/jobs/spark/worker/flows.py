@@ -166,7 +166,7 @@ class Range(NamedTuple):
 
     def _sides(self, paths: Sequence[Path]) -> Iterator[Side]:
         files = []
-        for path in map(os.fspath, paths):
+        for path in [os.fspath(one) for one in paths]:
             offsets = buckets.opened(path, self.total)[1][self.start : self.end + 1]
             files.append((functools.partial(_file, path, self.total), offsets))
         for at in range(self.end - self.start):
