@@ -23,11 +23,36 @@ def exchange(a: str, b: str) -> None:
 
 # Scanning and trees
 
-def scan_plain(file: IO[bytes], size: int, chunk_size: int, earlier: bytes, threads: int) -> bytes:
+@final
+class Device:
+    @staticmethod
+    def gpu() -> Device:
+        """This process's, which is opened once. Raises `InvalidError` if none is usable."""
+    @property
+    def name(self) -> str: ...
+    @property
+    def is_software(self) -> bool: ...
+    @property
+    def scanned(self) -> int:
+        """The bytes that it has cut so far."""
+
+def scan_plain(
+    file: IO[bytes],
+    size: int,
+    chunk_size: int,
+    earlier: bytes,
+    threads: int,
+    device: Device | None = None,
+) -> bytes:
     """The chunks of the first `size` bytes. `earlier` chunks only make the scan faster."""
 
 def scan_appended(
-    file: IO[bytes], size: int, chunk_size: int, earlier: bytes, threads: int
+    file: IO[bytes],
+    size: int,
+    chunk_size: int,
+    earlier: bytes,
+    threads: int,
+    device: Device | None = None,
 ) -> tuple[bytes, int] | None:
     """The chunks and the bytes read, or None if the file does not seem to have only grown."""
 
@@ -215,7 +240,7 @@ class AnswerIndex:
 
 @final
 class Work:
-    def __new__(cls, threads: int) -> Work: ...
+    def __new__(cls, threads: int, device: Device | None) -> Work: ...
     def progress(self) -> tuple[int, int]:
         """The bytes done, and the bytes to do."""
     def stop(self) -> None: ...

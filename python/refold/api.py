@@ -34,6 +34,7 @@ def sql(
     snapshot: str | None = None,
     cluster: object = None,
     deadline: float | str | None = None,
+    device: str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -56,7 +57,7 @@ def sql(
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     flags = append_only, complete_lines, check, refresh, dry_run
     options = keywords.options(
-        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
     )
     report = Report(Warnings(), f"refold.sql({query!r})")
     request = Request(
@@ -76,6 +77,7 @@ def fold(
     snapshot: str | None = None,
     cluster: object = None,
     deadline: float | str | None = None,
+    device: str | None = None,
     cache_dir: Path | None = None,
     jobs: int | None = None,
     append_only: bool = False,
@@ -105,7 +107,7 @@ def fold(
     keywords.require_at_least(0, header=header)
     flags = append_only, complete_lines, check, refresh, dry_run
     options = keywords.options(
-        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
     )
     tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
     request = Request(keywords.strings(paths), map, merge, header, tracing)

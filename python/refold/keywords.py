@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from refold import text
+from refold.device import chosen
 from refold.errors import UsageError
 from refold.options import Options, Tracing
 
@@ -21,6 +22,7 @@ def options(
     snapshot: str | None = None,
     cluster: object = None,
     deadline: float | str | None = None,
+    device: str | None = None,
 ) -> Options:
     require_at_least(1, jobs=jobs, split_size=split_size)
     folder, url = (None if path is None else os.fspath(path) for path in (cache_dir, repo))
@@ -28,7 +30,7 @@ def options(
     if deadline is not None:
         spelt = deadline if isinstance(deadline, str) else f"{deadline}s"
         given = given._replace(deadline=text.parse_duration(spelt, "deadline"))
-    return given._replace(cluster=cluster)
+    return given._replace(cluster=cluster, device=chosen(device))
 
 
 def tracing(no_trace: bool, *lists: Paths) -> Tracing:

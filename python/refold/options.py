@@ -22,6 +22,7 @@ class Options(NamedTuple):
     cluster: object = None
     # In seconds from the start of the run.
     deadline: float | None = None
+    device: str = "cpu"
     chunk_size: int = _core.CHUNK_SIZE
     # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
     looks_ahead: bool = False

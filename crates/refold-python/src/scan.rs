@@ -10,7 +10,7 @@ use pyo3::types::PyBytes;
 use refold_core::chunk::{Chunk, Chunker, Isa};
 use refold_core::digest::Digest;
 use refold_core::paced::Paced;
-use refold_core::scan::{self, Codec};
+use refold_core::scan::{self, Codec, Means};
 use refold_core::tree;
 
 use crate::{detached, duplicate};
@@ -24,31 +24,63 @@ fn codec(name: &str) -> PyResult<Codec> {
     }
 }
 
+#[pyclass(frozen, module = "refold._core")]
+pub struct Device(pub &'static dyn scan::Device);
+
+#[pymethods]
+impl Device {
+    #[staticmethod]
+    fn gpu(py: Python<'_>) -> PyResult<Self> {
+        detached(py, scan::gpu).map(Self)
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    #[getter]
+    fn is_software(&self) -> bool {
+        self.0.is_software()
+    }
+
+    #[getter]
+    fn scanned(&self) -> u64 {
+        self.0.scanned()
+    }
+}
+
 #[pyfunction]
+#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None))]
 fn scan_plain(
     file: &Bound<'_, PyAny>,
     size: u64,
     chunk_size: usize,
     earlier: &[u8],
     threads: usize,
+    device: Option<&Device>,
 ) -> PyResult<Vec<u8>> {
     let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    let means = Means { threads, device: device.map(|device| device.0) };
     detached(py, || {
-        Ok(Chunk::encode(&scan::scan(&file, size, chunker, &Chunk::decode(earlier)?, threads)?))
+        Ok(Chunk::encode(&scan::scan(&file, size, chunker, &Chunk::decode(earlier)?, means)?))
     })
 }
 
 #[pyfunction]
+#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None))]
 fn scan_appended(
     file: &Bound<'_, PyAny>,
     size: u64,
     chunk_size: usize,
     earlier: &[u8],
     threads: usize,
+    device: Option<&Device>,
 ) -> PyResult<Option<(Vec<u8>, u64)>> {
     let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    let means = Means { threads, device: device.map(|device| device.0) };
     detached(py, || {
-        let scanned = scan::scan_appended(&file, size, chunker, &Chunk::decode(earlier)?, threads)?;
+        let scanned = scan::scan_appended(&file, size, chunker, &Chunk::decode(earlier)?, means)?;
         Ok(scanned.map(|(chunks, read)| (Chunk::encode(&chunks), read)))
     })
 }
@@ -164,5 +196,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(collect, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
+    module.add_class::<Device>()?;
     module.add_class::<Tree>()
 }

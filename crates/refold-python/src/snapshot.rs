@@ -13,6 +13,7 @@ use refold_core::chunk::Chunk;
 use refold_core::digest::Digest;
 use refold_core::snapshot;
 
+use crate::scan::Device;
 use crate::{call, detached, duplicate};
 
 struct Store {
@@ -54,8 +55,8 @@ struct Work(snapshot::Work);
 #[pymethods]
 impl Work {
     #[new]
-    fn new(threads: usize) -> Self {
-        Self(snapshot::Work::new(threads))
+    fn new(threads: usize, device: Option<&Device>) -> Self {
+        Self(snapshot::Work::new(threads).on(device.map(|device| device.0)))
     }
 
     fn progress(&self) -> (u64, u64) {

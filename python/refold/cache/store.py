@@ -59,7 +59,7 @@ class Cache:
     def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
         self.folder = os.path.realpath(folder)
         self.root = make_root(self.folder)
-        self._warn = warn
+        self.warn = warn
         self._results = os.path.join(self.root, "results")
         self._answers = os.path.join(self.root, "answers")
         self._pinned: dict[bytes, str] = {}
@@ -81,7 +81,7 @@ class Cache:
         return self.folder if os.listdir(self.folder) == [FORMAT] else self.root
 
     def _note_damage(self) -> None:
-        self._warn(f"part of the cache in {self.folder} was damaged or missing, and is rebuilt")
+        self.warn(f"part of the cache in {self.folder} was damaged or missing, and is rebuilt")
 
     def _note_new_index(self) -> None:
         if self.count_strays():

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping
 
-from refold import text
+from refold import device, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
 from refold.engine.output import Sink, cannot_write
@@ -24,6 +24,11 @@ def add_cache_option(add: Callable[..., object]) -> None:
 
 def add_repo_option(add: Callable[..., object]) -> None:
     add("--repo", metavar="URL", help="a folder or s3://bucket/prefix (default: REFOLD_REPO)")
+
+
+def add_device_option(add: Callable[..., object]) -> None:
+    meaning = "what cuts and hashes files (default: REFOLD_DEVICE, else cpu)"
+    add("--device", type=str.lower, choices=device.NAMES, help=meaning)
 
 
 def add_actions(
@@ -66,6 +71,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--deadline", metavar="TIME", help="such as 10m: ask for the workers that it needs, or warn"
     )
+    add_device_option(add)
     add("--split-size", metavar="SIZE", help="the most input for one task (default: measured)")
     add("--report", metavar="FILE", help="write the run's figures as JSON")
     add("-q", "--quiet", action="store_true", help="no progress and no summary")
@@ -168,6 +174,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         given["split_size"] = max(1, text.parse_size(arguments.split_size, "--split-size"))
     if arguments.deadline is not None:
         given["deadline"] = text.parse_duration(arguments.deadline, "--deadline")
+    given["device"] = device.chosen(arguments.device)
     return Options(**given)
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from refold import text
+from refold import device, text
 from refold.cli import job, tables
 from refold.cli.terminal import Terminal
 from refold.errors import RefoldError, UsageError
@@ -51,6 +51,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("--tag", metavar="NAME", action="append", default=[], help="another name for it")
     add("--exclude", metavar="PATTERN", action="append", default=[], help="as in .gitignore")
     add("--refresh", action="store_true", help="read the files that seem unchanged too")
+    job.add_device_option(add)
     add = actions["diff"].add_argument
     add("old", metavar="ID", help=_ID)
     add("new", metavar="ID", help="the same, for the later one")
@@ -94,7 +95,10 @@ def _create(arguments: argparse.Namespace) -> None:
 
     started = time.perf_counter()
     with _terminal(arguments, "storing") as terminal:
-        request = Request(arguments.folder, arguments.tag, arguments.exclude, arguments.refresh)
+        opened = device.opened(device.chosen(arguments.device), terminal.warn)
+        request = Request(
+            arguments.folder, arguments.tag, arguments.exclude, arguments.refresh, opened
+        )
         snapshot, read, stored = create(arguments.repo, request, terminal)
     print(snapshot.id)
     _say(

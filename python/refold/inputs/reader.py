@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
-from refold import _core, travel
+from refold import _core, device, travel
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
@@ -80,6 +80,8 @@ def key_of(chunk_size: int, *parts: bytes) -> bytes:
 class Reader:
     def __init__(self, cache: Cache, options: Options, places: Places) -> None:
         self._cache, self._options, self._places = cache, options, places
+        # On a cluster it is the workers that scan.
+        self._device = device.opened("cpu" if options.cluster else options.device, cache.warn)
         self._lock = threading.Lock()
         self._room_for_fetched = 0 if travel.site else shutil.disk_usage(cache.root).free // 4
         self._room = min(_ROOM_FOR_COPIES, self._room_for_fetched)
@@ -108,6 +110,8 @@ class Reader:
                 record, cost = self._from_elsewhere(errand, entries)
         except _core.ChangedError:
             raise InputChangedError(errand.found.path) from None
+        except _core.InvalidError as error:
+            raise RefoldError(f"cannot scan {errand.found.path}: {error}") from None
         if earlier and (now := record.chunks.load() or b"") != earlier and len(now) > WIDTH:
             stretches = json.dumps(coarsened(_core.new_stretches(earlier, now)))
             entries[edits_key(content_of(earlier), record.chunks.content)] = stretches.encode()
@@ -157,9 +161,10 @@ class Reader:
         known, chunk_size = errand.known, self._options.chunk_size
         is_same_file = known and known.stamp.inode == errand.found.stamp.inode
         is_trusted = self._options.append_only and is_same_file and earlier
-        if is_trusted and (grown := _core.scan_appended(file, size, chunk_size, earlier, threads)):
+        given = file, size, chunk_size, earlier, threads, self._device
+        if is_trusted and (grown := _core.scan_appended(*given)):
             return grown[0], True, grown[1]
-        chunks = _core.scan_plain(file, size, chunk_size, earlier, threads)
+        chunks = _core.scan_plain(*given)
         if Stamp.of(file.fileno()).ctime == stamp.ctime:
             return chunks, False, size
         # A file written to during the scan may only have grown. If not, the chunks could be a mix

@@ -34,10 +34,11 @@ class Request(NamedTuple):
     excluded: Sequence[str]
     # Whether to read the files that seem unchanged too.
     refresh: bool
+    device: _core.Device | None = None
 
 
 def create(url: str | None, request: Request, watcher: Watcher) -> Created:
-    folder, tags, excluded, _ = request
+    folder, tags, excluded, *_ = request
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise RefoldError(f"{folder} {problem}")
@@ -72,14 +73,14 @@ def _create(
     exclude: Callable[[str, bool], bool] | None,
     watcher: Watcher,
 ) -> Created:
-    folder, tags, _, refresh = request
+    folder, tags, _, refresh, device = request
     time = datetime.datetime.now(datetime.UTC).isoformat()
     origin = socket.gethostname(), os.path.realpath(folder)
     snapshots, _ = repository.snapshots()
     own = [one for one in snapshots if (one.record.host, one.record.folder) == origin]
     earlier = ((own or snapshots)[-1].root, bool(own) and not refresh) if snapshots else None
     root, files, size, read, stored, special, met_damage = watched(
-        lambda work: _core.Reader(claim).create(folder, earlier, exclude, work), watcher
+        lambda work: _core.Reader(claim).create(folder, earlier, exclude, work), watcher, device
     )
     if met_damage:
         watcher.warn("the repository has damage, which `refold snapshot verify` names")

@@ -21,8 +21,10 @@ class Watcher(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-def watched(operation: Callable[[_core.Work], T], watcher: Watcher) -> T:
-    work = _core.Work(min(machine.available_cores() + _SPARE_THREADS, _MOST_THREADS))
+def watched(
+    operation: Callable[[_core.Work], T], watcher: Watcher, device: _core.Device | None = None
+) -> T:
+    work = _core.Work(min(machine.available_cores() + _SPARE_THREADS, _MOST_THREADS), device)
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(operation, work)
         try:

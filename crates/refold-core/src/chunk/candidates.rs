@@ -5,7 +5,7 @@
 //! suits vector units and GPUs alike.
 
 pub(super) const WINDOW: usize = 32;
-pub(super) const M: u32 = 0x9E37_79B5;
+pub(crate) const M: u32 = 0x9E37_79B5;
 
 /// An instruction set that this processor has. All of them find the same candidates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

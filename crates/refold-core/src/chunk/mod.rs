@@ -12,6 +12,8 @@ mod candidates;
 mod x86;
 
 pub use candidates::Isa;
+#[cfg(feature = "gpu")]
+pub(crate) use candidates::M;
 
 use crate::digest::{self, Digest};
 use crate::{Error, Result};
@@ -93,6 +95,11 @@ impl Chunker {
 
     pub fn using(self, isa: Isa) -> Self {
         Self { isa, ..self }
+    }
+
+    /// `min`, `max`, `near` and `threshold`, for a device that follows the rule by itself.
+    pub fn rule(&self) -> [u32; 4] {
+        [self.min as u32, self.max as u32, self.near as u32, self.threshold]
     }
 
     pub fn longest(&self) -> usize {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 
 use super::cutter::Cutter;
+use super::device::Cuts;
 use crate::chunk::{Chunk, Chunker};
 use crate::{Error, Result};
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use super::device::Cuts;
 use crate::chunk::{Chunk, Chunker};
 
 pub(crate) struct Cutter<R> {
@@ -13,17 +14,8 @@ pub(crate) struct Cutter<R> {
     exhausted: bool,
 }
 
-impl<R: Read> Cutter<R> {
-    /// `reader` yields at most `most` bytes, which spares a small file a large buffer.
-    pub fn new(chunker: Chunker, reader: R, most: u64) -> Self {
-        let capacity = (2 * chunker.longest() as u64).min(most.saturating_add(1));
-        let buffer = vec![0; capacity as usize];
-        Self { chunker, reader, buffer, start: 0, end: 0, exhausted: false }
-    }
-
-    /// The next chunk and its bytes. `expected` is tried first; it must be a chunk that the
-    /// chunker cut, not one that the end of a file cut short.
-    pub fn next(&mut self, expected: Option<&Chunk>) -> io::Result<Option<(Chunk, &[u8])>> {
+impl<R: Read> Cuts for Cutter<R> {
+    fn next(&mut self, expected: Option<&Chunk>) -> io::Result<Option<(Chunk, &[u8])>> {
         let chunk = match expected {
             Some(expected) if self.starts_with(expected)? => *expected,
             _ => match self.search()? {
@@ -34,6 +26,15 @@ impl<R: Read> Cutter<R> {
         let start = self.start;
         self.start += chunk.len as usize;
         Ok(Some((chunk, &self.buffer[start..self.start])))
+    }
+}
+
+impl<R: Read> Cutter<R> {
+    /// `reader` yields at most `most` bytes, which spares a small file a large buffer.
+    pub fn new(chunker: Chunker, reader: R, most: u64) -> Self {
+        let capacity = (2 * chunker.longest() as u64).min(most.saturating_add(1));
+        let buffer = vec![0; capacity as usize];
+        Self { chunker, reader, buffer, start: 0, end: 0, exhausted: false }
     }
 
     fn starts_with(&mut self, chunk: &Chunk) -> io::Result<bool> {

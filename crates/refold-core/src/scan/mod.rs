@@ -5,11 +5,15 @@
 mod compare;
 mod compressed;
 mod cutter;
+mod device;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod plain;
 mod read;
 
 pub use compare::new_stretches;
 pub use compressed::{Codec, decompress, scan_compressed};
 pub(crate) use cutter::Cutter;
+pub use device::{Cuts, Device, Means, Stretch, gpu};
 pub use plain::{scan, scan_appended};
 pub use read::{copy_chunks, read_chunks};

@@ -1,4 +1,4 @@
-//! Scans an uncompressed file on several threads.
+//! Scans an uncompressed file, on a device or on several threads.
 //!
 //! Each thread cuts a segment as if a chunk began at its first byte. Two chains of cuts that meet
 //! once stay together, and they meet within a chunk or two. So a short sequential pass carries the
@@ -6,15 +6,13 @@
 //! The answer is always that of one thread reading from the start.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 
-use super::cutter::Cutter;
+use super::device::{Cuts, Means, Stretch};
 use super::read_chunks;
 use crate::chunk::{Chunk, Chunker};
 use crate::digest::Digest;
@@ -22,25 +20,25 @@ use crate::{Error, Result};
 
 /// The chunks of the first `size` bytes of `file`. `earlier`, the chunks of any version of the
 /// file, makes the scan faster and never changes its answer.
-pub fn scan(
+pub fn scan<'a>(
     file: &File,
     size: u64,
     chunker: Chunker,
     earlier: &[Chunk],
-    threads: usize,
+    means: impl Into<Means<'a>>,
 ) -> Result<Vec<Chunk>> {
     let successors = successors(earlier);
-    Scan { file, size, chunker, successors }.from(0, threads)
+    Scan { file, size, chunker, successors }.from(0, means.into())
 }
 
 /// Scans a file that its owner says has only grown since `earlier`, and gives its chunks and the
 /// number of bytes read. Gives `None` if either end of the known part differs.
-pub fn scan_appended(
+pub fn scan_appended<'a>(
     file: &File,
     size: u64,
     chunker: Chunker,
     earlier: &[Chunk],
-    threads: usize,
+    means: impl Into<Means<'a>>,
 ) -> Result<Option<(Vec<Chunk>, u64)>> {
     let total = |chunks: &[Chunk]| chunks.iter().map(|chunk| u64::from(chunk.len)).sum::<u64>();
     // The last chunk may be a few bytes, too few to tell a replaced file by, so two are checked.
@@ -57,7 +55,7 @@ pub fn scan_appended(
     }
     let scan = Scan { file, size, chunker, successors: HashMap::default() };
     let mut chunks = earlier[..earlier.len() - 1].to_vec();
-    chunks.extend(scan.from(known - u64::from(last.len), threads)?);
+    chunks.extend(scan.from(known - u64::from(last.len), means.into())?);
     Ok(Some((chunks, u64::from(first.len) + total(ending) + size - known)))
 }
 
@@ -78,7 +76,24 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn from(&self, start: u64, threads: usize) -> Result<Vec<Chunk>> {
+    fn from(&self, start: u64, means: Means) -> Result<Vec<Chunk>> {
+        let Some(mut cuts) = means.on_device(&self.rest(start)) else {
+            return self.on_threads(start, means.threads);
+        };
+        match self.follow(&mut *cuts, start, |at| at >= self.size) {
+            // The device's own errors carry no system error number.
+            Err(Error::Io(error)) if error.raw_os_error().is_none() => {
+                Err(Error::Invalid(error.to_string()))
+            }
+            chain => Ok(chain?.into_iter().map(|(_, chunk)| chunk).collect()),
+        }
+    }
+
+    fn rest(&self, at: u64) -> Stretch<'_> {
+        Stretch { file: self.file, range: at..self.size, chunker: self.chunker, wants_bytes: false }
+    }
+
+    fn on_threads(&self, start: u64, threads: usize) -> Result<Vec<Chunk>> {
         let segments = self.segments(start, threads);
         let chains = self.cut_segments(&segments, threads)?;
         let mut chunks = Vec::new();
@@ -123,33 +138,26 @@ impl Scan<'_> {
         chains.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
-    fn cut_until(&self, mut at: u64, stop: impl Fn(u64) -> bool) -> Result<Chain> {
-        let mut chain = Chain::new();
+    fn cut_until(&self, at: u64, stop: impl Fn(u64) -> bool) -> Result<Chain> {
         if stop(at) {
-            return Ok(chain);
+            return Ok(Chain::new());
         }
-        let reader = ReadAt { file: self.file, at }.take(self.size - at);
-        let mut cutter = Cutter::new(self.chunker, reader, self.size - at);
-        let mut expected = None;
+        self.follow(&mut self.rest(at).on_this_thread(), at, stop)
+    }
+
+    fn follow(
+        &self,
+        cuts: &mut dyn Cuts,
+        mut at: u64,
+        stop: impl Fn(u64) -> bool,
+    ) -> Result<Chain> {
+        let (mut chain, mut expected) = (Chain::new(), None);
         while !stop(at) {
-            let (chunk, _) = cutter.next(expected)?.ok_or(Error::Changed)?;
+            let (chunk, _) = cuts.next(expected)?.ok_or(Error::Changed)?;
             expected = self.successors.get(&chunk.digest).copied();
             chain.push((at, chunk));
             at += u64::from(chunk.len);
         }
         Ok(chain)
-    }
-}
-
-struct ReadAt<'a> {
-    file: &'a File,
-    at: u64,
-}
-
-impl Read for ReadAt<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read_at(buffer, self.at)?;
-        self.at += read as u64;
-        Ok(read)
     }
 }

@@ -1,7 +1,7 @@
 //! Stores a folder: its files on all threads, then its listings from the bottom up, then an index.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Seek};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -124,26 +124,24 @@ fn save(path: &Path, item: &mut Item, saver: &mut Saver) -> Result<State> {
 }
 
 /// A file that is written to meanwhile may only have grown. If so, a second reading agrees.
-fn save_file(mut file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Result<()> {
+fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Result<()> {
     let (blame, entry, earlier) = (cannot("read", path), &mut item.entry, item.earlier.as_deref());
     for _ in 0..READINGS {
         let (size, is_settled) = (entry.content.size, is_settled(entry.ctime));
         if size > LARGEST_FILE {
             return Err(Error::Invalid(format!("{} is past the limit of 1 TiB", path.display())));
         }
-        let (content, head) = saver.save(file, size, earlier, &blame)?;
+        let (content, head) = saver.save_file(file, size, earlier, &blame)?;
         let now = Entry::of(&entry.name, &file.metadata().map_err(&blame)?);
         let mut has_only_grown = || -> Result<bool> {
-            file.rewind().map_err(&blame)?;
             let may_have = now.inode == entry.inode && content.size == size;
-            Ok(may_have && saver.save(file, size, earlier, &blame)?.0 == content)
+            Ok(may_have && saver.save_file(file, size, earlier, &blame)?.0 == content)
         };
         if now.stamp() == entry.stamp() || has_only_grown()? {
             (entry.content, entry.head) = (content, head);
             entry.ctime = if is_settled { entry.ctime } else { Time::default() };
             return Ok(());
         }
-        file.rewind().map_err(&blame)?;
         *entry = if now.is_file() { now } else { break };
     }
     Err(Error::Invalid(format!(

@@ -1,6 +1,7 @@
 //! One thread's way from bytes to a stored content.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io;
 use std::sync::mpsc::{SyncSender, TrySendError};
 
 use super::entry::{Content, total};
@@ -9,7 +10,7 @@ use super::pack::Packer;
 use super::work::Work;
 use super::writer::{Batch, NewBlob, Writer};
 use crate::chunk::{Chunk, Chunker};
-use crate::scan::Cutter;
+use crate::scan::{Cuts, Cutter, Means, Stretch};
 use crate::{Error, Result};
 
 pub(super) const BATCH: usize = 4 << 20;
@@ -33,45 +34,58 @@ impl<'a> Saver<'a> {
     }
 
     /// Saves up to `size` bytes, and gives the first four too. `blame` is for a failure to read.
-    pub fn save(
+    pub fn save_file(
         &mut self,
-        source: impl Read,
+        file: &File,
         size: u64,
+        earlier: Option<&Content>,
+        blame: &dyn Fn(io::Error) -> Error,
+    ) -> Result<(Content, [u8; 4])> {
+        let chunker = Chunker::new(Chunker::AVERAGE);
+        let stretch = Stretch { file, range: 0..size, chunker, wants_bytes: true };
+        // The other threads have files of their own, or compress.
+        match (Means { threads: 1, device: self.work.device }).on_device(&stretch) {
+            Some(mut cuts) => self.save(&mut *cuts, earlier, blame),
+            None => self.save(&mut stretch.on_this_thread(), earlier, blame),
+        }
+    }
+
+    fn save(
+        &mut self,
+        cuts: &mut dyn Cuts,
         earlier: Option<&Content>,
         blame: &dyn Fn(io::Error) -> Error,
     ) -> Result<(Content, [u8; 4])> {
         let levels = earlier.map(|earlier| self.writer.reader.levels(earlier)).transpose()?;
         let levels = levels.flatten().unwrap_or_default();
         let earlier = |depth: u8| levels.get(usize::from(depth)).map_or(&[][..], Vec::as_slice);
-        let (mut chunks, head) = self.cut(source, size, earlier(0), blame)?;
+        let (mut chunks, head) = self.cut(cuts, earlier(0), blame)?;
         let (size, mut depth) = (total(&chunks), 0);
         while chunks.len() > MOST_CHUNKS_IN_AN_ENTRY {
             let list = Chunk::encode(&chunks);
             depth += 1;
             self.work.expect(list.len() as u64);
-            (chunks, _) = self.cut(&list[..], list.len() as u64, earlier(depth), blame)?;
+            (chunks, _) = self.cut(&mut cuts_of(&list), earlier(depth), blame)?;
         }
         Ok((Content { size, depth, chunks: chunks.into() }, head))
     }
 
     pub fn save_bytes(&mut self, bytes: &[u8], earlier: Option<&Content>) -> Result<Content> {
         self.work.expect(bytes.len() as u64);
-        Ok(self.save(bytes, bytes.len() as u64, earlier, &Error::Io)?.0)
+        Ok(self.save(&mut cuts_of(bytes), earlier, &Error::Io)?.0)
     }
 
     fn cut(
         &mut self,
-        source: impl Read,
-        size: u64,
+        cuts: &mut dyn Cuts,
         earlier: &[Chunk],
         blame: &dyn Fn(io::Error) -> Error,
     ) -> Result<(Vec<Chunk>, [u8; 4])> {
         let writer = self.writer;
-        let mut cutter = Cutter::new(Chunker::new(Chunker::AVERAGE), source.take(size), size);
         let mut likeness = Likeness::new(&writer.index, earlier);
         let (mut chunks, mut head) = (Vec::new(), [0; 4]);
         self.contents += 1;
-        while let Some((chunk, bytes)) = cutter.next(likeness.expected()).map_err(blame)? {
+        while let Some((chunk, bytes)) = cuts.next(likeness.expected()).map_err(blame)? {
             if chunks.is_empty() {
                 head.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
             }
@@ -117,4 +131,8 @@ impl<'a> Saver<'a> {
         self.batch.blobs.clear();
         Ok(())
     }
+}
+
+fn cuts_of(bytes: &[u8]) -> impl Cuts {
+    Cutter::new(Chunker::new(Chunker::AVERAGE), bytes, bytes.len() as u64)
 }

@@ -6,11 +6,13 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crate::scan::Device;
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct Work {
     pub(super) threads: usize,
+    pub(super) device: Option<&'static dyn Device>,
     total: AtomicU64,
     done: AtomicU64,
     stopped: AtomicBool,
@@ -19,6 +21,10 @@ pub struct Work {
 impl Work {
     pub fn new(threads: usize) -> Self {
         Self { threads: threads.max(1), ..Self::default() }
+    }
+
+    pub fn on(self, device: Option<&'static dyn Device>) -> Self {
+        Self { device, ..self }
     }
 
     /// The bytes done, and the bytes to do.

@@ -54,6 +54,7 @@ class SparkContext:
         snapshot: str | None = None,
         cluster: object = None,
         deadline: float | str | None = None,
+        device: str | None = None,
         cache_dir: Path | None = None,
         jobs: int | None = None,
         append_only: bool = False,
@@ -87,7 +88,7 @@ class SparkContext:
         if not SparkContext._given:
             flags = append_only, complete_lines, check, refresh, False
             options = keywords.options(
-                cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline
+                cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
             )
             tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
