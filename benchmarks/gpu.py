@@ -28,9 +28,9 @@ def _run(size: int) -> tuple[list[str], dict[str, float]]:
         file.truncate(size)
     command = ["cargo", "run", "--quiet", "--release", "--package", "refold-core"]
     command += ["--features", "gpu", "--example", "gpu_speed", str(path)]
-    printed = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
     path.unlink()
-    adapter, *lines = [line.split("\t") for line in printed.splitlines()] or [["none", ""]]
+    adapter, *lines = [line.split("\t") for line in printed.splitlines()]
     samples = defaultdict(list)
     for name, seconds in lines:
         samples[name].append(float(seconds))
@@ -58,4 +58,4 @@ def measure() -> list[Row]:
     if kind == "software":
         print(f"{adapter} is a software driver. These are no GPU's figures, and are not kept:")
         print(*(f"  {row.case}: {row.measured}" for row in rows(adapter, times, size)), sep="\n")
-    return [Row("a scan on a GPU", "not measured: the machine has none", "3× the processor")]
+    return [Row("a scan on a GPU", "not measured: the machine has no usable one", "3× the processor")]

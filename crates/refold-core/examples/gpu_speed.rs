@@ -15,7 +15,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (size, chunker) = (file.metadata()?.len(), Chunker::new(Chunker::AVERAGE));
     let cores = std::thread::available_parallelism()?.get();
     let start = Instant::now();
-    let mut gpu = Gpu::open(Gpu::BUFFER)?;
+    let Ok(mut gpu) = Gpu::open(Gpu::BUFFER).inspect_err(|error| eprintln!("{error}")) else {
+        println!("none\t");
+        return Ok(());
+    };
     println!("{}\t{}", if gpu.is_software() { "software" } else { "hardware" }, gpu.name());
     println!("open\t{}", start.elapsed().as_secs_f64());
 
