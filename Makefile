@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name Cargo.toml)
+CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name '*.s' -o -name '*.wgsl' -o -name Cargo.toml)
 
 .PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark tpch model s3 tools clean
 
@@ -48,7 +48,8 @@ lint: $(VENV)/with-lint $(VENV)/with-s3 $(VENV)/with-cluster $(VENV)/with-bench 
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/with-bench $(VENV)/with-s3 $(VENV)/with-cluster hadoop pyspark tpch s3
+PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark tpch s3)
+bench: $(VENV)/with-bench $(VENV)/with-s3 $(VENV)/with-cluster $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Real Hadoop, for the tests and benchmarks that compare with it.

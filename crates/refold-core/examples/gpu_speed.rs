@@ -31,8 +31,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for (name, device) in [("cpu", None), ("gpu", Some(&gpu as &dyn Device))] {
             let start = Instant::now();
             let chunks = scan(&file, size, chunker, &[], Means { threads: cores, device })?;
-            println!("{name}\t{}", start.elapsed().as_secs_f64());
+            let seconds = start.elapsed().as_secs_f64();
             assert!(chunks == expected, "the {name} gave other chunks");
+            println!("{name}\t{seconds}");
         }
     }
     Ok(())

@@ -116,6 +116,18 @@ fn a_scan_uses_it_for_what_is_new_and_notices_a_file_cut_short() {
     assert!(matches!(scan(&file, size + 1, usual(), &[], means), Err(Error::Changed)));
 }
 
+#[test]
+fn a_file_that_is_emptied_meanwhile_ends_its_chunks_early() {
+    let (gpu, data) = (gpu(), noise(6, 4 << 20));
+    let (file, mut size) = (file_of(&data), 0);
+    let mut cuts = gpu.cuts(whole(&file, usual()), 1).unwrap();
+    while let Some((chunk, _)) = cuts.next(None).unwrap() {
+        size += chunk.len as usize;
+        file.set_len(0).unwrap();
+    }
+    assert!((1..data.len()).contains(&size));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(24))]
 

@@ -13,7 +13,7 @@ mod stages;
 
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Mutex, OnceLock};
 
 pub use stages::Stage;
 
@@ -29,9 +29,19 @@ pub struct Gpu {
     scanned: AtomicU64,
 }
 
+/// A process may outlive a failure to open the device, or its loss.
 pub(super) fn shared() -> Result<&'static dyn Device> {
-    static SHARED: LazyLock<Result<Gpu>> = LazyLock::new(|| Gpu::open(Gpu::BUFFER));
-    SHARED.as_ref().map(|gpu| gpu as _).map_err(|error| Error::Invalid(error.to_string()))
+    static SHARED: OnceLock<Gpu> = OnceLock::new();
+    let Some(gpu) = SHARED.get() else {
+        return Gpu::open(Gpu::BUFFER).map(|gpu| SHARED.get_or_init(|| gpu) as _);
+    };
+    if let Ok(mut ring) = gpu.ring.try_lock()
+        && ring.check().is_err()
+        && let Ok(fresh) = Gpu::open(Gpu::BUFFER)?.ring.into_inner()
+    {
+        *ring = fresh;
+    }
+    Ok(gpu)
 }
 
 impl Gpu {

@@ -73,7 +73,8 @@ impl<'a> Pipeline<'a> {
             let end = self.end + u64::from(chunk.len);
             std::mem::replace(&mut self.end, end) == load.offset + *start as u64
         });
-        let limit = load.offset + load.len as u64;
+        // A file that has been cut short may now end before the chunks that have come back do.
+        let limit = before.max(load.offset + load.len as u64);
         if !adjoin || !(load.next.unwrap_or(limit)..=limit).contains(&self.end) {
             return Err(io::Error::other("the GPU gave chunks that do not cover their bytes"));
         }

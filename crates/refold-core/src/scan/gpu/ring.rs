@@ -113,7 +113,7 @@ impl Ring {
         ring.check().map(|()| ring)
     }
 
-    fn check(&self) -> io::Result<()> {
+    pub fn check(&self) -> io::Result<()> {
         self.fault.get().map_or(Ok(()), |fault| Err(failed(fault)))
     }
 
