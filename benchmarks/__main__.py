@@ -26,6 +26,7 @@ from benchmarks import (
     sql_formats,
     sql_no_gain,
     sql_windows,
+    threads,
     tpch,
     watch,
 )
@@ -53,6 +54,7 @@ BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "nearest": fold.measure_nearest,
     "spark": on_text(spark.measure, "java"),
     "spilling": spark.measure_spilling,
+    "exec": threads.measure,
     "sql-windows": sql_windows.measure,
     "file-windows": on_text(file_windows.measure),
     "preparing": on_text(file_windows.measure_preparing),

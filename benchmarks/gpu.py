@@ -58,4 +58,6 @@ def measure() -> list[Row]:
     if kind == "software":
         print(f"{adapter} is a software driver. These are no GPU's figures, and are not kept:")
         print(*(f"  {row.case}: {row.measured}" for row in rows(adapter, times, size)), sep="\n")
-    return [Row("a scan on a GPU", "not measured: the machine has no usable one", "3× the processor")]
+    return [
+        Row("a scan on a GPU", "not measured: the machine has no usable one", "3× the processor")
+    ]

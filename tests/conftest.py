@@ -12,7 +12,9 @@ from bucket import Bucket
 from desk import Desk
 from keeper import Keeper
 from project import Project
+from refold import _core
 from shell import Shell
+from threads import Threads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -46,6 +48,15 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     yield shell
     shell.close()
+
+
+@pytest.fixture
+def threads(tmp_path, tmp_path_factory):
+    if not _core.exec_runtime():
+        pytest.skip("refold exec needs Linux on x86-64")
+    threads = Threads(tmp_path, built=tmp_path_factory.getbasetemp())
+    yield threads
+    threads.close()
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ PRINTED = {
     "CONTRIBUTING.md": ["2 1\n2 0\n"],
     "sql.md": ["[('AA', 2), ('UA', 1)]", "2026-03-01,200,2\n", "AA,2,"],
     "map.md": ['{"status":500}\n'],
+    "exec.md": ["2 be\n2 to\n1 not\n"],
     "python.md": ["2 14\n['late', 'fine'] 2\n"],
     "spark.md": ["2\n"],
     "stream.md": ["a\t2\t\na\t1\t\n"],

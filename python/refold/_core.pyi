@@ -78,6 +78,15 @@ def copy(source: IO[bytes], target: IO[bytes]) -> int:
 def new_stretches(earlier: bytes, chunks: bytes) -> list[_Span]:
     """The start and end of each run of `chunks` that `earlier` lacks."""
 
+def stretches_out_of_place(old: bytes, new: bytes) -> list[_Span]:
+    """Those of `new` whose bytes may not be what `old` had at the same offsets."""
+
+def exec_runtime() -> bytes:
+    """The library that `refold exec` preloads. Empty where it does not run."""
+
+def fix_addresses(are_fixed: bool) -> bool:
+    """Turn address randomisation off for what this thread starts, or on. Gives what held."""
+
 @final
 class Tree:
     @staticmethod

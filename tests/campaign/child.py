@@ -78,6 +78,8 @@ class Child:
             sys.path.insert(0, os.getcwd())
             runpy.run_path(self.argv[1], run_name="__main__")
             sys.stdout.flush()
+        except SystemExit as ending:
+            return ending.code
         except refold.RefoldError as error:
             print(error, file=sys.stderr)
             return 1

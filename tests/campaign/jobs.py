@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -60,6 +61,11 @@ def _counts(world):
 
 def _led(world):
     return b"".join(b"%b %b\n" % (world.tag, line) for line in _lines(world))
+
+
+def _sums(world):
+    paths = sorted((world.folder / "text").iterdir())
+    return b"".join(b"%d\n" % zlib.adler32(path.read_bytes(), int(world.tag)) for path in paths)
 
 
 def _stream(*flags):
@@ -122,6 +128,7 @@ JOBS = {
     "fold": Job("text", _script(sys.executable, "fold.py"), _counts, 5),
     "items": Job("text", _script(sys.executable, "items.py"), _led, 3),
     "spark": Job("text", _script("spark", *_SPLIT, "spark.py"), _counts, 4),
+    "exec": Job("text", _script("exec", "--", "./sums"), _sums, 8),
     "snapshot": Job("text", _on_snapshot, _led, 6),
     "cluster": Job("text", _stream("-combiner", SUM, "--cluster=local:2"), _counts, 0.4),
 }

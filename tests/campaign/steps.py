@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import signal
 import time
 
 from campaign.child import Child
@@ -120,7 +121,8 @@ class Campaign:
             self._world.edit_job()
         else:
             self._world.edit_input(JOBS[name].kind)
-        self._output(child, statuses=(0, 1))
+        # A program dies, natively too, if a file that it has mapped shrinks.
+        self._output(child, statuses=(0, 1, *[-signal.SIGBUS] * (name == "exec")))
         self.alone(name)
 
     def full_disk(self, name):

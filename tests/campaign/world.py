@@ -2,6 +2,8 @@
 
 import os
 import random
+import subprocess
+from pathlib import Path
 
 from edits import Corpus, Records
 
@@ -49,6 +51,9 @@ class World:
             "text": _Texts(folder / "text", seed, sizes),
             **{kind: _Tables(folder / kind, seed, sizes, _row, kind) for kind in ("csv", "jsonl")},
         }
+        for code in range(_EDITIONS):
+            flags = f"-DCODE={code}", "-pthread", "-o", folder / f"sums{code}"
+            subprocess.run(["cc", *flags, Path(__file__).with_name("sums.c")], check=True)
         self._write(0, 0)
 
     def edit_input(self, kind):
@@ -66,6 +71,8 @@ class World:
         """Each job has `code` in its source, and finds `data` in a file that it opens."""
         self.code, self.data = code, data
         self.tag = b"%d%d" % (code, data)
+        (self.folder / "next").symlink_to(f"sums{code}")
+        os.replace(self.folder / "next", self.folder / "sums")
         tag = f'BEGIN {{ getline tag < "data"; tag = "{code}" tag }}\n'
         for name, source in {
             "data": f"{data}\n",

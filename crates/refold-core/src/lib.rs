@@ -1,5 +1,6 @@
 //! The parts of refold that touch every byte. `docs/design.md` says how they fit together.
 
+pub mod addresses;
 pub mod answers;
 pub mod chunk;
 pub mod digest;

@@ -101,3 +101,22 @@ fn compressed_streams_in_a_row_are_cut_as_their_content() {
     let failed = scan_compressed(&cut_short, Codec::Zstd, chunker(), &mut copy, 0);
     assert!(matches!(failed, Err(Error::Invalid(_))));
 }
+
+proptest! {
+    #[test]
+    fn bytes_outside_the_stretches_out_of_place_are_where_they_were(
+        seed: u64, at in 0..20_000usize, removed in 0..300usize, added in 0..300usize, keeps_size: bool,
+    ) {
+        let (old, chunker) = (common::noise(seed, 20_300), Chunker::new(256));
+        let added = common::noise(!seed, if keeps_size { removed } else { added });
+        let new = [&old[..at], &added, &old[at + removed..]].concat();
+        let [before, now] = [&old, &new].map(|data| Vec::from_iter(chunker.split(data).map(Chunk::of)));
+
+        let stretches = refold_core::scan::stretches_out_of_place(&before, &now);
+
+        let is_listed = |at: &usize| stretches.iter().any(|it| (it.0..it.1).contains(&(*at as u64)));
+        let vouched_for = Vec::from_iter((0..21_000).filter(|at| !is_listed(at)));
+        prop_assert!(vouched_for.iter().all(|&at| old.get(at) == new.get(at)));
+        prop_assert!(vouched_for.len() + 1200 >= if keeps_size { 14_000 } else { at });
+    }
+}

@@ -2,6 +2,7 @@
 //! Whatever touches bulk data releases the GIL. `python/refold/_core.pyi` documents each name.
 
 mod answers;
+mod exec;
 mod runs;
 mod scan;
 mod snapshot;
@@ -83,6 +84,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(digest_file, module)?)?;
     module.add_function(wrap_pyfunction!(exchange, module)?)?;
     answers::register(module)?;
+    exec::register(module)?;
     scan::register(module)?;
     runs::register(module)?;
     snapshot::register(module)?;

@@ -152,6 +152,11 @@ fn new_stretches(py: Python<'_>, earlier: &[u8], chunks: &[u8]) -> PyResult<Vec<
     detached(py, || Ok(scan::new_stretches(&Chunk::decode(earlier)?, &Chunk::decode(chunks)?)))
 }
 
+#[pyfunction]
+fn stretches_out_of_place(py: Python<'_>, old: &[u8], new: &[u8]) -> PyResult<Vec<(u64, u64)>> {
+    detached(py, || Ok(scan::stretches_out_of_place(&Chunk::decode(old)?, &Chunk::decode(new)?)))
+}
+
 /// Digest, mark, and the bounds of its bytes, its items and its children.
 type NodeFields = (Digest, u64, (u64, u64), (usize, usize), (usize, usize));
 
@@ -196,6 +201,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(collect, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
+    module.add_function(wrap_pyfunction!(stretches_out_of_place, module)?)?;
     module.add_class::<Device>()?;
     module.add_class::<Tree>()
 }

@@ -34,13 +34,14 @@ class Stamp(NamedTuple):
         except OSError:
             return None
 
-    def settled(self) -> bool:
-        """Whether a write from now on would show. Ask before reading the file.
+    def settled(self, since: int | None = None) -> bool:
+        """Whether a write from now on would show. Ask before reading the file, or say `since` when
+        it has been read.
 
         A write in the same clock tick as the last one leaves the stamp as it was.
         """
         tick = _TICK_NS if self.ctime % 1_000_000_000 else _COARSE_TICK_NS
-        return time.time_ns() > self.ctime + tick
+        return (since or time.time_ns()) > self.ctime + tick
 
     def is_of_same_file(self, other: "Stamp") -> bool:
         """As another machine sees it, where a shared file system may give other inodes."""

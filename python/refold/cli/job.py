@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from refold import device, text
 from refold.cli import summary
@@ -48,8 +49,13 @@ def add_actions(
     }
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("options of every job").add_argument
+def add_options(parser: argparse.ArgumentParser, but_for: Collection[str] = ()) -> None:
+    group = parser.add_argument_group("options of every job")
+
+    def add(*flags: str, **settings: Any) -> None:
+        if flags[-1] not in but_for:
+            group.add_argument(*flags, **settings)
+
     add_cache_option(add)
     add("-j", "--jobs", metavar="N", type=int, help="parallel tasks (default: the cores available)")
     for flag, meaning in {
@@ -170,9 +176,9 @@ def _options(arguments: argparse.Namespace) -> Options:
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {arguments.jobs}")
     given = {name: value for name, value in vars(arguments).items() if name in Options._fields}
-    if arguments.split_size is not None:
+    if given.get("split_size") is not None:
         given["split_size"] = max(1, text.parse_size(arguments.split_size, "--split-size"))
-    if arguments.deadline is not None:
+    if given.get("deadline") is not None:
         given["deadline"] = text.parse_duration(arguments.deadline, "--deadline")
     given["device"] = device.chosen(arguments.device)
     return Options(**given)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refold import __version__, machine
-from refold.cli import cache, completion, keys, map, snapshot, spark, sql, stream, why
+from refold.cli import cache, completion, exec, keys, map, snapshot, spark, sql, stream, why
 from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
 
 _EXAMPLE = """example:
@@ -36,7 +36,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="refold", description=description, epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=f"refold {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (sql, map, stream, spark, snapshot, why, cache, keys):
+    for module in (sql, map, stream, spark, exec, snapshot, why, cache, keys):
         module.register(commands.add_parser)
     completion.register(commands.add_parser, parser)
 

@@ -18,7 +18,12 @@ def print_summary(report: Report) -> None:
 
 
 def _closing_line(report: Report) -> str:
-    if report.stages:
+    if report.spans == 0:
+        return f"ran natively, {text.duration(report.seconds)}"
+    if report.spans:
+        size, computed = report.spans, report.tasks_run
+        work = f"{text.counted(size, 'span')}, computed {computed:,}"
+    elif report.stages:
         size, computed = report.tasks_run + report.tasks_reused, report.tasks_run
         stages = text.counted(report.stages, "stage")
         work = f"{text.counted(size, 'task')} in {stages}, computed {computed:,}"

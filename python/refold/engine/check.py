@@ -29,7 +29,9 @@ def from_scratch(first: Attempt) -> Iterator[Attempt]:
         yield Attempt(options, empty, silent, places, unstable=unstable or "--check was given")
 
 
-def require_same(name: str, ours: str, theirs: str, causes: str) -> None:
+def require_same(
+    name: str, ours: str, theirs: str, causes: str, outcome: str = "The output was not replaced"
+) -> None:
     """`causes` are what the job may wrongly depend on. A file that is missing counts as empty."""
     ours, theirs = (path if os.path.exists(path) else os.devnull for path in (ours, theirs))
     with open(ours, "rb") as left, open(theirs, "rb") as right:
@@ -40,8 +42,7 @@ def require_same(name: str, ours: str, theirs: str, causes: str) -> None:
                     f"  this run:     {_show(mine)}\n"
                     f"  from scratch: {_show(fresh)}\n"
                     f"The job depends on {causes}, or on something that refold\ncannot see, such "
-                    "as the clock or the network. The output was not replaced. --refresh drops "
-                    "cached results."
+                    f"as the clock or the network. {outcome}. --refresh drops cached results."
                 )
 
 

@@ -79,6 +79,7 @@ class Report:
         self.input_bytes = 0
         self.input_lines: int | None = None
         self.stages = 0
+        self.spans: int | None = None
         self.unseen_bytes = 0
         self.tasks_reused = 0
         self.finishes_reused = 0

@@ -23,8 +23,12 @@ _OTHER_CODECS = {".deflate", ".lz4", ".lzo", ".snappy", ".xz", ".zip"}
 _ENDINGS = (*CODECS, *_OTHER_CODECS)
 
 
+def is_compressed(path: str) -> bool:
+    return path.lower().endswith(_ENDINGS)
+
+
 def codec_of(path: str) -> str | None:
-    if not path.lower().endswith(_ENDINGS):
+    if not is_compressed(path):
         return None
     extension = os.path.splitext(path)[1].lower()
     if extension in _OTHER_CODECS:

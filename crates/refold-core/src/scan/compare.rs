@@ -21,3 +21,27 @@ pub fn new_stretches(earlier: &[Chunk], chunks: &[Chunk]) -> Vec<(u64, u64)> {
     }
     stretches
 }
+
+/// The start and end of each stretch whose bytes may not be those that `earlier` had at the same
+/// offsets. If the size has changed, the last one has no end.
+pub fn stretches_out_of_place(earlier: &[Chunk], chunks: &[Chunk]) -> Vec<(u64, u64)> {
+    fn placed(chunks: &[Chunk]) -> impl Iterator<Item = (u64, &Chunk)> {
+        chunks.iter().scan(0, |end, chunk| {
+            Some((std::mem::replace(end, *end + u64::from(chunk.len)), chunk))
+        })
+    }
+    let size = |chunks: &[Chunk]| chunks.iter().map(|chunk| u64::from(chunk.len)).sum::<u64>();
+    let mut old = placed(earlier).peekable();
+    let differing = placed(chunks).filter(|&(start, chunk)| {
+        while old.next_if(|&(at, _)| at < start).is_some() {}
+        old.peek() != Some(&(start, chunk))
+    });
+    let mut stretches: Vec<_> = differing.map(|(at, it)| (at, at + u64::from(it.len))).collect();
+    stretches.extend((size(earlier) != size(chunks)).then_some((size(chunks), u64::MAX)));
+    stretches.dedup_by(|next, last| {
+        let adjoins = last.1 == next.0;
+        last.1 = if adjoins { next.1 } else { last.1 };
+        adjoins
+    });
+    stretches
+}

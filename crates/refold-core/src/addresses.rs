@@ -1,0 +1,22 @@
+//! Address randomisation.
+
+use std::io;
+
+/// Whether the programs that this thread starts get the same addresses each time. Gives what held
+/// before.
+#[cfg(target_os = "linux")]
+pub fn fix(are_fixed: bool) -> io::Result<bool> {
+    // SAFETY: it takes and gives only numbers.
+    let set = |persona: libc::c_int| match unsafe { libc::personality(persona as u32 as _) } {
+        -1 => Err(io::Error::last_os_error()),
+        before => Ok(before),
+    };
+    let (before, flag) = (set(-1)?, libc::ADDR_NO_RANDOMIZE);
+    set(if are_fixed { before | flag } else { before & !flag })?;
+    Ok(before & flag != 0)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn fix(_: bool) -> io::Result<bool> {
+    Err(io::ErrorKind::Unsupported.into())
+}

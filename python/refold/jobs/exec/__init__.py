@@ -1,0 +1,1 @@
+"""`refold exec`: a pthreads program under the runtime of `crates/refold-threads`."""

@@ -1,0 +1,70 @@
+"""What the report says of a program's run, or of the run that would be."""
+
+from refold import text
+from refold.engine.report import Report
+from refold.jobs.exec.files import Files
+from refold.jobs.exec.journal import Journal
+from refold.jobs.exec.record import Record
+from refold.options import Options
+
+_FIRST = "the program has no record for these arguments"
+
+
+def note_native(report: Report, reason: str) -> None:
+    report.incremental, report.spans = False, 0
+    report.note_reason(f"it runs natively, because {reason}")
+
+
+def count(report: Report, journal: Journal, last: Record, files: Files, options: Options) -> None:
+    spans, released = journal.spans, journal.said.get("released")
+    report.spans, report.tasks_run = len(spans), len(journal.computed)
+    report.tasks_reused = len(spans) - len(journal.computed)
+    # What a span reads is mostly copies of the input, so the input's bytes are shared out by that.
+    read = sum(span.bytes_read for span in spans)
+    reused = 0 if released else read - sum(spans[n].bytes_read for n in journal.computed)
+    report.computed_bytes = report.input_bytes - report.input_bytes * reused // max(1, read)
+    report.stop_clock()
+    gain = (journal.saved - journal.cost) / options.threads
+    report.seconds_from_scratch = max(0.0, report.seconds + gain / 1e9)
+    files.explain()
+    report.trail.computed += [read[1:] for read in journal.reads if read.span in journal.computed]
+    if not spans:
+        return note_native(report, released or "it never had two threads at once")
+    if options.refresh:
+        report.explain("--refresh was given")
+    elif journal.code != last.code:
+        other = "the program, one of its libraries or the processor has changed"
+        report.explain(_FIRST if last.code is None else other)
+    for place, missed in journal.missed.most_common():
+        report.explain(f"what {text.counted(missed, 'span')} read had changed, in {place}")
+    if released:
+        report.note_reason(f"it went on natively, because {released}")
+    elif journal.computed and not report.reasons:
+        report.explain("some spans were not in the record")
+    return None
+
+
+def foresee(report: Report, last: Record, files: Files, objection: str | None) -> None:
+    if objection:
+        note_native(report, objection)
+    if objection or last.code is None:
+        report.explain(*[_FIRST] * (not objection))
+        return report.foresee(0, 0, None)
+    files.compare()
+    files.explain()
+    inputs = report.trail.inputs
+    report.input_bytes = sum(seen.size for seen in inputs.values())
+    hit = {
+        span
+        for span, path, start, end in last.reads
+        if any(first < end and start < stop for first, stop in files.changed.get(path, [(0, end)]))
+    }
+    size = sum(read.end - read.start for read in last.reads if read.span in hit)
+    seconds = sum(last.spans[number].nanoseconds for number in hit) / 1e9
+    # Where the bytes of a file that is not mapped end up, only a run can tell.
+    mapped = {read.path for read in last.reads}
+    copied = [it.size for path, it in inputs.items() if it.before != it.now and path not in mapped]
+    if hit or copied:
+        report.notes.append("a span that reads what another has computed may run again too")
+    size = min(report.input_bytes, size + sum(copied))
+    return report.foresee(len(hit), size, None if copied else seconds)

@@ -1,0 +1,124 @@
+"""The program's input files, and where they differ from those that its record was made on.
+
+Which files they are is known only from a run. So those of the last run are scanned before this one,
+and new ones after it. The scan is only a shortcut: the runtime hashes the pages that it does not
+vouch for.
+"""
+
+import contextlib
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from refold import _core
+from refold.cache.stamp import Stamp
+from refold.engine.attempts import Attempt
+from refold.engine.changes import Changes
+from refold.engine.memory import Memory
+from refold.engine.report import Seen
+from refold.errors import RefoldError
+from refold.inputs.place import Found
+from refold.inputs.scan import Scanner
+from refold.inputs.source import Source, is_compressed
+from refold.inputs.stretches import Stretch
+from refold.jobs.exec.journal import Journal, field
+
+# A larger file is known by its stamp alone. The runtime hashes it where it is mapped, with no copy
+# and no cuts, which takes about a third of the scan's time.
+_LARGEST_SCANNED = 128 << 20
+
+
+class Scanned(NamedTuple):
+    stamp: Stamp
+    content: str
+    source: Source | None
+
+
+class Files:
+    def __init__(self, attempt: Attempt, memory: Memory) -> None:
+        self._attempt, self._memory = attempt, memory
+        self._began = time.time_ns()
+        # By path, the name of the content that the record was made on.
+        self._before: dict[str, str] = memory.last.get("files", {})
+        self._scanned: dict[str, Scanned] = {}
+        self.changed: dict[str, list[Stretch]] = {}
+
+    def compare(self) -> None:
+        """Before the run."""
+        for path in self._before:
+            self._attempt.report.watched.add_file(path)
+        self._scan(self._before)
+        for path, (stamp, content, source) in self._scanned.items():
+            if content == self._before[path]:
+                self.changed[path] = []
+            elif not source:
+                self._attempt.report.scanned_bytes += stamp.size
+            elif (earlier := self._attempt.cache.index.get(_key(self._before[path]))) is not None:
+                self.changed[path] = _core.stretches_out_of_place(earlier, source.chunks)
+
+    def plan(self) -> Iterator[str]:
+        for path, stretches in self.changed.items():
+            ends = (end for stretch in stretches for end in stretch)
+            numbers = (str(number % 2**64) for number in (*self._scanned[path].stamp, *ends))
+            yield " ".join(("file", field(path), *numbers))
+
+    def take(self, journal: Journal) -> bool:
+        """After the run. Says whether every mapped file has held still, as the record needs."""
+        opened = {p: stamp for p, stamp in journal.inputs.items() if p not in journal.outputs}
+        self._scanned = {p: it for p, it in self._scanned.items() if opened.get(p) == it.stamp}
+        still = {path for path, stamp in journal.inputs.items() if Stamp.if_any(path) == stamp}
+        self._scan(sorted(still & opened.keys() - self._scanned.keys()))
+        self._scanned = {p: it for p, it in self._scanned.items() if opened[p] == it.stamp}
+        for path in filter(_is_data, opened):
+            self._attempt.report.watched.add_file(path)
+            self._attempt.report.input_bytes += opened[path].size
+        # A write in the same clock tick as an earlier one would not have shown.
+        settled = self._scanned.keys() | journal.outputs.keys()
+        return journal.mapped <= still & settled
+
+    def remember(self, mapped: Iterable[str]) -> None:
+        cache = self._attempt.cache
+        self._memory.next["files"] = self._contents()
+        for path in self._scanned.keys() & mapped:
+            _, content, source = self._scanned[path]
+            cache.kept.add(key := _key(content))
+            if source and self.changed.get(path) != []:
+                cache.index.put(key, source.chunks)
+
+    def explain(self) -> None:
+        report, now = self._attempt.report, self._contents()
+        report.explain(*Changes.between(self._before or now, now)._replace(left=()).reasons())
+        report.trail.inputs |= {
+            path: Seen(stamp.size, stamp, self._before.get(path), content)
+            for path, (stamp, content, _) in self._scanned.items()
+        }
+
+    def _contents(self) -> dict[str, str]:
+        return {path: scanned.content for path, scanned in self._scanned.items()}
+
+    def _scan(self, paths: Iterable[str]) -> None:
+        options, cache, report, places, *_ = self._attempt
+        scanner = Scanner(cache, options, places, frozenset(), {})
+        for path in [*filter(_is_data, paths)]:
+            stamp = Stamp.if_any(path)
+            if not (stamp and stat.S_ISREG(stamp.mode) and stamp.settled(self._began)):
+                continue
+            # Of a compressed file, the scan would give the chunks of what is in it.
+            if stamp.size > _LARGEST_SCANNED or is_compressed(path):
+                self._scanned[path] = Scanned(stamp, stamp.encode().decode(), None)
+                continue
+            with contextlib.suppress(RefoldError):
+                scanner.scan([Found(path, stamp)], options.threads)
+                if Stamp.if_any(path) == stamp:
+                    source = scanner.source(path)
+                    self._scanned[path] = Scanned(stamp, source.content, source)
+        report.scanned_bytes += scanner.scanned_bytes
+
+
+def _is_data(path: str) -> bool:
+    return not path.startswith(("/proc/", "/sys/", "/memfd:"))
+
+
+def _key(content: str) -> bytes:
+    return _core.digest(b"chunks that spans read", content.encode())
