@@ -172,6 +172,20 @@ def test_a_signal_reaches_the_program_and_what_was_done_is_kept(threads):
     assert threads.exec(program).report.tasks_reused == 4
 
 
+def test_the_program_runs_once_though_the_cache_goes_meanwhile(threads):
+    program = threads.compile("""
+        int main(void) {
+            puts("once"), mkdir("begun", 0700);
+            return getchar() == EOF ? 125 : 0;
+        }""")
+    process = threads.begin("exec", "--", program)
+    eventually((threads / "begun").exists)
+
+    shutil.rmtree(threads.cache)
+
+    assert threads.end(process, status=125).text == "once\n"
+
+
 def test_a_run_that_fails_early_keeps_the_record(threads, program):
     threads.same(program)
     os.rename(threads / "input", threads / "away")

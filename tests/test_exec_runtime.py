@@ -2,8 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
+
+from shell import eventually
 
 FOLLOWED = {
     "read-write lock": """
@@ -115,6 +118,49 @@ FOLLOWED = {
             return argument;
         }
         int main(void) { pthread_t id; pthread_create(&id, 0, work, 0); pthread_exit(0); }""",
+    "a lock that refuses its holder, and a pause that an alarm ends": """
+        static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+        static void ring(int number) {}
+        static void *work(void *argument) {
+            uint64_t value = 0;
+            for (int n = 0; n < 40; n++) value = churn(value);
+            return (void *)value;
+        }
+        int main(void) {
+            pthread_t id;
+            void *value;
+            pthread_create(&id, 0, work, 0), pthread_mutex_lock(&lock);
+            printf("%d\\n", pthread_mutex_lock(&lock));
+            signal(SIGALRM, ring), ualarm(100000, 0), pause();
+            pthread_join(id, &value), printf("%p\\n", value);
+        }""",
+    "a locked stream, stacks from malloc, and a share for main": """
+        static void *work(void *argument) {
+            flockfile(stdout), fputc('a' + churn(1) % 26, stdout), funlockfile(stdout);
+            return (void *)churn((uintptr_t)argument);
+        }
+        int main(void) {
+            pthread_t ids[4];
+            pthread_attr_t attributes;
+            pthread_attr_init(&attributes);
+            for (uintptr_t n = 0; n < 4; n++) {
+                pthread_attr_setstack(&attributes, malloc(1 << 20), 1 << 20);
+                pthread_create(&ids[n], &attributes, work, (void *)n);
+            }
+            uint64_t total = churn(getpid() > 0);
+            void *value;
+            for (int n = 0; n < 4; n++) pthread_join(ids[n], &value), total += (uintptr_t)value;
+            printf("%lu\\n", total);
+        }""",
+    "a long loop that looks idle, and writes what it has read": """
+        static struct { volatile long rounds; volatile long double sum; } own[2];
+        static void *work(void *argument) {
+            for (int n = 0; n < 30; n++) own[ME].sum += own[ME].rounds;
+            own[ME].rounds = 1;
+            while (own[ME].sum < 1e8) own[ME].sum += 1;
+            return 0;
+        }
+        int main(void) { RUN(2, work); printf("%Lf\\n", own[1].sum); }""",
     "every kind of allocation": """
         #include <malloc.h>
         static void *work(void *argument) {
@@ -182,6 +228,24 @@ def test_a_file_is_mapped_privately_and_written_and_another_is_shared(threads, f
     assert (run.report.tasks_run, run.report.tasks_reused) == (1, 7)
 
 
+def test_the_scan_does_not_vouch_for_what_a_span_read_in_a_private_copy(threads):
+    program = threads.compile("""
+        static char *text;
+        static void *work(void *argument) { return (void *)churn(text[ME * 4096]); }
+        int main(void) {
+            text = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE, open("input", O_RDONLY), 0);
+            if (getenv("LOWER")) text[0] |= 32;
+            RUN(2, work);
+            printf("%p\\n", shares[0].result);
+        }""")
+    threads.write("input", "w" * 8192)
+    threads.same(program)
+    threads.write("input", "W" + "w" * 8191)
+    threads.same(program, LOWER="1")
+
+    threads.same(program)
+
+
 def test_a_span_that_writes_what_it_wrote_before_changes_nothing_downstream(threads):
     program = threads.compile("""
         static const uint64_t *numbers;
@@ -246,7 +310,7 @@ TIMED = """
         struct job on_the_stack[2], *jobs = %s;
         pthread_t ids[2];
         for (int n = 0; n < 2; n++) {
-            jobs[n].rounds = 1000000, jobs[n].result = 0, stat("input", &jobs[n].status);
+            jobs[n].rounds = 1000000, jobs[n].result = n, stat("input", &jobs[n].status);
             pthread_create(&ids[n], 0, work, &jobs[n]);
         }
         for (int n = 0; n < 2; n++) pthread_join(ids[n], 0), printf("%%lu\\n", jobs[n].result);
@@ -254,6 +318,11 @@ TIMED = """
 USES = {
     "not at all": ("", "", "on_the_stack"),
     "first": ("job->result = 3 * job->status.st_mtim.tv_nsec", "", "on_the_stack"),
+    "first, by a later thread": (
+        "if (job->result) job->result = 3 * job->status.st_mtim.tv_nsec",
+        "",
+        "on_the_stack",
+    ),
     "last, as a copy": ("", "job->result = job->status.st_mtim.tv_nsec", "on_the_stack"),
     "last, in static data": ("", "job->result += job->status.st_mtim.tv_nsec", "in_static_data"),
     "last, its own": ('stat("input", &own)', "job->result += own.st_mtim.tv_nsec", "on_the_stack"),
@@ -266,7 +335,7 @@ def test_the_time_of_a_file_counts_where_a_span_uses_it(threads, use):
     threads.write("input", "the same")
     for nanoseconds in (10**18 + 123_456_789, 10**18 + 987_654_321):
         os.utime(threads / "input", ns=(nanoseconds, nanoseconds))
-        run = threads.same(program)
+        run = threads.same(program, flags=["-j1"])
     assert (run.report.tasks_run == 0) == (use == "not at all")
 
 
@@ -434,6 +503,65 @@ def test_released_threads_go_on_from_whatever_they_waited_for(threads, reason):
 
     assert run.text == "1\n"
     assert f"went on natively, because {reason}" in run.errors
+
+
+SET_FREE = {
+    "maps the same memory twice": """
+        int fd = memfd_create("ring", 0);
+        require(!ftruncate(fd, 4096), "ring");
+        volatile char *views[2];
+        for (int n = 0; n < 2; n++) views[n] = mmap(0, 4096, 3, MAP_SHARED, fd, 0);
+        pthread_barrier_wait(&barrier);
+        views[0][0] = churn(ME) | 1;
+        return (void *)(intptr_t)views[1][0];""",
+    "may interrupt its wait for a semaphore": """
+        if (!ME) first = pthread_self();
+        pthread_barrier_wait(&barrier);
+        if (ME) usleep(100000), pthread_kill(first, SIGUSR1);
+        return (void *)(intptr_t)(ME || (sem_wait(&never) && errno == EINTR));""",
+    "which a signal handler may write": """
+        if (ME) usleep(100000), raise(SIGUSR1);
+        while (!is_rung);
+        return 0;""",
+}
+
+
+@pytest.mark.parametrize("reason", SET_FREE)
+def test_what_frozen_memory_would_hide_releases_the_threads(threads, reason):
+    program = threads.compile(f"""
+        static pthread_barrier_t barrier;
+        static pthread_t first;
+        static sem_t never;
+        static volatile sig_atomic_t is_rung;
+        static void ring(int number) {{ is_rung = 1; }}
+        static void *work(void *argument) {{ {SET_FREE[reason]} }}
+        int main(void) {{
+            sigaction(SIGUSR1, &(struct sigaction){{.sa_handler = ring}}, 0);
+            pthread_barrier_init(&barrier, 0, 2), sem_init(&never, 0, 0), RUN(2, work);
+            printf("%p\\n", shares[0].result);
+        }}""")
+    assert reason in threads.same(program).reasons
+
+
+def test_a_slow_pipe_does_not_starve_the_other_threads(threads):
+    program = threads.compile("""
+        static void *work(void *argument) { return (void *)(intptr_t)mkdir("worked", churn(1)); }
+        int main(void) {
+            char line[9];
+            pthread_t id;
+            pthread_create(&id, 0, work, 0);
+            while (fgets(line, sizeof line, stdin));
+            pthread_join(id, 0);
+        }""")
+    process = threads.begin("exec", "--", program)
+
+    def has_worked():
+        os.write(process.stdin.fileno(), b"line\n")
+        time.sleep(0.2)
+        return (threads / "worked").exists()
+
+    eventually(has_worked)
+    threads.end(process)
 
 
 def test_a_signal_handler_posts_a_semaphore(threads):

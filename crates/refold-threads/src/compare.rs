@@ -40,17 +40,17 @@ impl<'a> Comparison<'a> {
         let Some(region) = region.filter(|_| !read.has(Read::WRITTEN)) else {
             return Some(region.is_some());
         };
-        let is_same_place = read.has(Read::OF_INPUT)
-            && inputs.name_of(region) == Some(read.input)
-            && region.offset_of(read.start) == read.offset;
-        if !is_same_place {
+        if !read.has(Read::OF_INPUT) {
             return None;
         }
-        let answer = match inputs.is_unchanged(region, &read.bytes()) {
-            true => true,
-            false => inputs.hash_of(read)? == read.hash,
-        };
-        maps::are_pristine(&self.pagemap, &read.range()).then_some(answer)
+        // Equal bytes from elsewhere will not do: the next scan would vouch for them unseen.
+        let is_that_input = inputs.name_of(region) == Some(read.input)
+            && region.offset_of(read.start) == read.offset
+            && maps::are_pristine(&self.pagemap, &read.range());
+        if !is_that_input || inputs.is_unchanged(region, &read.bytes()) {
+            return Some(is_that_input);
+        }
+        inputs.hash_of(read).map(|hash| hash == read.hash)
     }
 
     /// For a read that `doubts` has given, or has come to.

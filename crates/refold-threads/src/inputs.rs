@@ -88,7 +88,7 @@ impl Inputs {
             }
         }
         // A write through a mapping need not change the stamp.
-        for region in maps.0.iter().filter(|it| it.is_shared && it.access & libc::PROT_WRITE != 0) {
+        for region in maps.0.iter().filter(|region| region.writes_through()) {
             self.steady.remove(&region.inode);
         }
     }
@@ -113,7 +113,6 @@ impl Inputs {
         self.hashes.get(&(read.input, read.bytes())).copied().filter(|_| read.has(Read::OF_INPUT))
     }
 
-    /// For a span that has run. A reused one may have found its bytes in a private copy.
     pub fn note_hash(&mut self, read: &Read) {
         self.hashes.insert((read.input, read.bytes()), read.hash);
     }

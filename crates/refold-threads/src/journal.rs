@@ -11,6 +11,8 @@ use crate::sys::{self, File};
 pub struct Journal {
     folder: Vec<u8>,
     unwritten: String,
+    /// Nothing is written after a failure, so that the journal has no gaps.
+    state: sys::Result<()>,
 }
 
 /// One line of the plan. A field is a number, or bytes in hex.
@@ -47,7 +49,7 @@ pub fn hex(bytes: &[u8]) -> String {
 
 impl Journal {
     pub fn new(folder: &[u8]) -> Self {
-        Self { folder: folder.to_vec(), unwritten: String::new() }
+        Self { folder: folder.to_vec(), unwritten: String::new(), state: Ok(()) }
     }
 
     pub fn path(&self, name: &str) -> CString {
@@ -71,13 +73,15 @@ impl Journal {
     }
 
     /// Something for the user, which is written at once.
-    pub fn say(&mut self, word: &str, sentence: &str) {
+    pub fn say(&mut self, word: &str, sentence: &str) -> sys::Result<()> {
         self.note(format_args!("{word} {}", hex(sentence.as_bytes())));
-        let _ = self.flush();
+        self.flush()
     }
 
     pub fn flush(&mut self) -> sys::Result<()> {
         let lines = std::mem::take(&mut self.unwritten);
-        File::append_to(&self.path("journal"))?.write(lines.as_bytes())
+        let write = |()| File::append_to(&self.path("journal"))?.write(lines.as_bytes());
+        self.state = self.state.and_then(write);
+        self.state
     }
 }

@@ -31,9 +31,11 @@ impl Ledger {
         now - std::mem::replace(&mut self.clock, now)
     }
 
-    /// Since the last call the program itself has run, one thread at a time.
-    pub fn count_turns(&mut self, others_waited: bool) {
-        self.cost += self.lap() / 2 * u64::from(others_waited);
+    /// Since the last call the program itself has run, one thread at a time. Gives for how long.
+    pub fn count_turns(&mut self, others_waited: bool) -> u64 {
+        let lap = self.lap();
+        self.cost += lap / 2 * u64::from(others_waited);
+        lap
     }
 
     /// Since the last call the runtime has run, and its workers have lost `overhead`.
@@ -51,7 +53,7 @@ impl Ledger {
 
     /// A program may have hundreds of sites, and nearly all are short.
     pub fn affords_a_trial(&self) -> bool {
-        self.trials < ALLOWANCE / 20 + self.work / 100
+        self.trials < ALLOWANCE / 10 + self.work / 100
     }
 
     pub fn count_span(&mut self, work: u64, size: u64, is_reused: bool) {

@@ -42,6 +42,16 @@ impl Maps {
         self.index_of(address).map(|index| &self.0[index])
     }
 
+    /// Whether a write at one address may show at another.
+    pub fn has_aliases(&self) -> bool {
+        let bytes = |it: &Region| it.offset..it.offset_of(it.range.end);
+        self.0.iter().filter(|it| it.writes_through()).any(|one| {
+            let mut others =
+                self.0.iter().filter(|it| it.inode == one.inode && it.range != one.range);
+            others.any(|other| layout::overlap(&bytes(one), &bytes(other)))
+        })
+    }
+
     /// For the user.
     pub fn describe(&self, address: usize) -> String {
         let name = self.find(address).map(|region| String::from_utf8_lossy(&region.name));
@@ -75,6 +85,10 @@ impl Region {
     /// The kernel's clock, which is no memory of the program's.
     pub fn is_special(&self) -> bool {
         self.name.starts_with(b"[v")
+    }
+
+    pub fn writes_through(&self) -> bool {
+        self.is_shared && self.access & libc::PROT_WRITE != 0
     }
 
     pub fn allows(&self, range: &Range, access: c_int) -> bool {

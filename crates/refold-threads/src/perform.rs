@@ -14,6 +14,8 @@ use crate::{layout, mix, sys, watchdog};
 /// A thread that never waits gives up its turn after so many spans.
 const MOST_CUTS: u64 = 1 << 14;
 
+/// Among more, one share of the work is too little to try a span for.
+const FEW_THREADS: usize = 16;
 /// In bytes.
 const SMALL_FRAME: usize = 96;
 
@@ -60,7 +62,10 @@ pub extern "C" fn stray(frame: &mut Frame) {
 
 fn synchronises(call: Call) -> bool {
     use Kind::*;
-    !matches!(call.kind(), Plain | Open { .. } | Stat { .. } | Clock { .. } | Away | Yield | Pause)
+    !matches!(
+        call.kind(),
+        Plain | LockStream { .. } | Open { .. } | Stat { .. } | Clock { .. } | Away | Yield | Pause
+    )
 }
 
 impl Visit {
@@ -154,8 +159,7 @@ impl Visit {
         let returns_to = frame.go_through_real();
         self.own().pending = Some(Pending { call, args, returns_to, is_new });
         if call.kind() == Kind::Away {
-            self.absent += 1;
-            self.pass_on(false);
+            self.go_away();
         }
     }
 
@@ -169,6 +173,10 @@ impl Visit {
             self.absent -= 1;
             self.queue();
             self.await_turn();
+        }
+        if let Kind::LockStream { takes } = call.kind() {
+            let held = &mut self.own().locked_streams;
+            *held = held.saturating_add_signed(if takes { 1 } else { -1 });
         }
         let runtime = &mut **self;
         // SAFETY: the call has succeeded, so it has filled in its buffer or opened its stream.
@@ -207,6 +215,9 @@ impl Visit {
     /// Says whether it is long.
     fn begin_span(&mut self, frame: &Frame, call: Call, guess: Option<bool>) -> bool {
         (self.own().frame, self.own().polled) = (frame.address(), None);
+        if self.own().locked_streams > 0 {
+            return false;
+        }
         if !self.is_native && self.cuts - self.cuts_at_last_yield > MOST_CUTS {
             self.yield_turn();
         }
@@ -219,8 +230,11 @@ impl Visit {
         let stack_end = self.own().stack.end;
         let (depth, caller) =
             (stack_end.wrapping_sub(frame.address()), self.caller(frame, stack_end));
+        // A thread may take a share of the work itself, once it has started the last of the others.
+        let started =
+            if call == Call::pthread_create { self.alive.min(FEW_THREADS + 1) } else { 0 };
         let thread = self.own();
-        let place = mix(&[thread.routine, call as usize, frame.returns_to, caller, depth]);
+        let place = mix(&[thread.routine, call as usize, frame.returns_to, caller, depth, started]);
         let site = mix(&[place as usize, std::mem::replace(&mut thread.place, place) as usize]);
         thread.site = site;
         let (me, runtime) = (self.me, &mut **self);

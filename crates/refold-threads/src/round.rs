@@ -73,6 +73,9 @@ impl Runtime {
     fn freeze(&mut self) -> sys::Result<Maps> {
         self.bury();
         let maps = Maps::read(&self.code.untracked)?;
+        if maps.has_aliases() {
+            self.release("it maps the same memory twice");
+        }
         self.inputs.begin_round(&maps, &mut self.journal);
         Ok(maps)
     }
@@ -123,10 +126,10 @@ impl Runtime {
 
     fn play(&mut self, slots: &[usize]) -> sys::Result<()> {
         let maps = self.freeze()?;
+        let (reused, tasks, mut missed) = self.compare(slots, &maps)?;
         if self.is_native {
             return Ok(());
         }
-        let (reused, tasks, mut missed) = self.compare(slots, &maps)?;
         let (done, overhead) = self.run(&maps, &tasks)?;
         let mut done = done.into_iter().zip(&tasks);
         let (mut written, mut is_whole) = (Written::default(), true);
@@ -240,9 +243,7 @@ impl Runtime {
         self.ledger.count_span(span.work, span.size, is_reused);
         self.journal.note_numbers(if is_reused { "reused" } else { "ran" }, kept.numbers());
         let of_inputs: Vec<_> = reads.iter().filter(|it| it.has(Read::OF_INPUT)).collect();
-        for read in of_inputs.iter().filter(|_| !is_reused) {
-            self.inputs.note_hash(read);
-        }
+        of_inputs.iter().for_each(|read| self.inputs.note_hash(read));
         let mut habits = Vec::new();
         for reads in of_inputs.chunk_by(|a, b| (a.end, a.input) == (b.start, b.input)) {
             let (first, last) = (reads[0], reads[reads.len() - 1]);
@@ -260,6 +261,9 @@ impl Runtime {
     fn refuse_spinning(&mut self, slot: usize, maps: &Maps, comparison: &mut Comparison) {
         let polled = self.thread(slot).polled.clone().unwrap_or_default();
         if let Err(read) = comparison.doubts(&polled, &self.inputs) {
+            if sys::signal_handlers().next().is_some() {
+                return self.release("a thread polls memory, which a signal handler may write");
+            }
             let (address, place) = (read.start, maps.describe(read.start));
             self.fail(&format!(
                 "a thread spins: it waits for another by reading {address:#x}, in {place}, again \

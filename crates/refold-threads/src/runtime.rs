@@ -46,6 +46,8 @@ pub struct Thread {
     /// Where it last stopped.
     pub frame: usize,
     pub pending: Option<Pending>,
+    /// While it holds any, it keeps its turn.
+    pub locked_streams: usize,
     pub outcome: Outcome,
     /// The object that it waits for, and whether that is a condition variable.
     pub awaits: Option<(usize, bool)>,
@@ -139,7 +141,8 @@ impl Runtime {
         let has_waiters = self.is_native && !self.waiting.is_empty();
         calls::route(|kind| match kind {
             _ if self.is_native => has_waiters && matches!(kind, Signal { .. }),
-            Create | InitBarrier | Open { .. } | Stat { .. } | Clock { .. } | Foreign => true,
+            Create | InitBarrier | Open { .. } | Stat { .. } | Clock { .. } => true,
+            LockStream { .. } | Foreign => true,
             _ => self.alive > 1,
         });
     }
@@ -150,7 +153,7 @@ impl Runtime {
             return;
         }
         self.ledger.note(&mut self.journal);
-        self.journal.say("released", reason);
+        let _ = self.journal.say("released", reason);
         malloc::IS_ON.store(false, Relaxed);
         // Waking those on a condition variable is allowed, but not every program is ready for it.
         let threads = &self.threads;
@@ -162,7 +165,10 @@ impl Runtime {
 
     /// The program has broken the promise that the user made for it.
     pub fn fail(&mut self, fault: &str) -> ! {
-        self.journal.say("failed", fault);
+        if self.journal.say("failed", fault).is_err() {
+            let line = format!("refold: {fault}\n");
+            let _ = sys::syscall!(SYS_write, 2, line.as_ptr(), line.len());
+        }
         sys::exit(1)
     }
 }

@@ -83,7 +83,7 @@ impl Read {
     pub const OF_INPUT: u64 = 1;
     /// All that matters is that these pages can be written. They have no hash.
     pub const WRITTEN: u64 = 2;
-    /// The span read this word again and again, and did not write it.
+    /// The span read this word again and again, and did not change it.
     pub const POLLED: u64 = 4;
     /// Only a hint: the span used this page too often for its accesses to be noted one by one.
     pub const HOT: u64 = 8;

@@ -20,6 +20,8 @@ const MARK: &[u8] = b"REFOLD_RUNTIME=";
 /// `main` starts at a multiple of this, whatever the size of the environment.
 const STACK_STEP: usize = 64 << 10;
 
+const NO_ROOM: &str = "refold cannot reserve address space for it";
+
 type Strings = *mut *const c_char;
 
 unsafe extern "C" {
@@ -49,14 +51,17 @@ extern "C" fn start(_: c_int, _: Strings, environment: Strings) {
     let (fd, folder) = bytes(variables[mark])[MARK.len()..].split_at(10);
     variables[mark] = std::ptr::null();
     let fd = fd.iter().fold(0, |number, digit| 10 * number + c_int::from(digit - b'0'));
-    // With no heap there is no journal, and refold goes by the status alone.
     if reserve(layout::OWN).is_err() {
-        sys::exit(125);
+        refuse(fd, NO_ROOM);
     }
-    if let Err(reason) = set_up(Journal::new(folder), fd) {
-        Journal::new(folder).say("refused", &reason);
-        sys::exit(125);
-    }
+    set_up(Journal::new(folder), fd).unwrap_or_else(|reason| refuse(fd, &reason));
+}
+
+/// The reason goes to the end of the runtime's own file, which is in memory and cannot be lost.
+/// So refold knows for certain that the program has had no effect.
+fn refuse(fd: c_int, reason: &str) -> ! {
+    let _ = syscall!(SYS_write, fd, reason.as_ptr(), reason.len());
+    sys::exit(1)
 }
 
 fn reserve(range: crate::Range) -> sys::Result<usize> {
@@ -65,7 +70,7 @@ fn reserve(range: crate::Range) -> sys::Result<usize> {
 }
 
 fn set_up(journal: Journal, fd: c_int) -> Result<(), String> {
-    let no_room = |errno| format!("refold cannot reserve address space for it: {errno}");
+    let no_room = |_| NO_ROOM;
     reserve(HEAPS).map_err(no_room)?;
     frame::take_slot(0);
     malloc::IS_ON.store(true, Relaxed);
@@ -93,9 +98,9 @@ fn set_up(journal: Journal, fd: c_int) -> Result<(), String> {
     if let Ok(status) = sys::status(fd, c"") {
         runtime.fleeting.numbers.insert([status.st_dev, status.st_ino]);
     }
-    let _ = syscall!(SYS_close, fd);
     let _ = runtime.inputs.note_open(0, false, &mut runtime.journal);
     runtime.journal.flush().map_err(|errno| format!("it cannot be recorded: {errno}"))?;
+    let _ = syscall!(SYS_close, fd);
     runtime.route();
     *RUNTIME.lock() = Some(runtime);
     // Programs that it executes get random addresses again.

@@ -10,7 +10,7 @@ use crate::guest::calls::Call;
 use crate::guest::frame::{self, refold_finish, refold_thread};
 use crate::layout::{self, THREADS};
 use crate::runtime::{Outcome, Thread};
-use crate::sys::syscall;
+use crate::sys::{self, syscall};
 use crate::turns::Visit;
 use crate::watchdog;
 
@@ -25,6 +25,22 @@ fn real(call: Call, args: &[usize]) -> c_int {
 fn deadline_in(args: &Args, place: Option<usize>) -> Option<libc::timespec> {
     // SAFETY: the program gave it as a deadline.
     unsafe { (args[place?] as *const libc::timespec).as_ref().copied() }
+}
+
+/// Whether the lock that is held would tell this thread that it is the holder.
+fn is_own_deadlock(attempt: Call, lock: usize) -> bool {
+    let (timed, undo) = match attempt {
+        Call::pthread_mutex_trylock => (Call::pthread_mutex_timedlock, Call::pthread_mutex_unlock),
+        Call::pthread_spin_trylock => return false,
+        _ => (Call::pthread_rwlock_timedwrlock, Call::pthread_rwlock_unlock),
+    };
+    let long_ago = [-1i64, 0];
+    let result = real(timed, &[lock, long_ago.as_ptr() as usize]);
+    if result == 0 {
+        // Another process has given it up meanwhile.
+        real(undo, &[lock]);
+    }
+    result == libc::EDEADLK
 }
 
 /// Destructors run in up to four passes, and those of the program should come first. The value is
@@ -125,7 +141,13 @@ impl Visit {
         while !self.is_native {
             match real(attempt, &args[..1]) {
                 // A semaphore gives -1.
-                libc::EBUSY | -1 => {}
+                -1 if sys::signal_handlers().any(|flags| flags & libc::SA_RESTART == 0) => {
+                    self.release("a signal may interrupt its wait for a semaphore");
+                    break;
+                }
+                -1 => {}
+                libc::EBUSY if is_own_deadlock(attempt, args[0]) => return Some(libc::EDEADLK),
+                libc::EBUSY => {}
                 result => return Some(result),
             }
             if self.block((args[0], false), deadline_in(&args, deadline)) != Outcome::Woken {

@@ -117,6 +117,16 @@ pub fn block_signals(blocked: u64) -> u64 {
     before
 }
 
+/// The flags of each handler that the program has installed.
+pub fn signal_handlers() -> impl Iterator<Item = c_int> {
+    // The next two signals are the C library's.
+    (1..32).chain(34..=64).filter_map(|signal| {
+        let mut action = [0usize; 4];
+        syscall!(SYS_rt_sigaction, signal, 0, action.as_mut_ptr(), 8).ok()?;
+        (action[0] > libc::SIG_IGN).then_some(action[1] as c_int)
+    })
+}
+
 pub fn exit(status: c_int) -> ! {
     loop {
         let _ = syscall!(SYS_exit_group, status);

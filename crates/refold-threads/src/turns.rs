@@ -100,6 +100,14 @@ impl Visit {
         }
     }
 
+    /// For a thread that is about to wait outside. It leaves the round to another, since a signal
+    /// that came meanwhile would not end its wait.
+    pub fn go_away(&mut self) {
+        self.absent += 1;
+        self.turn = self.ready.pop_front().or(self.deferred.first().copied());
+        self.waking = self.turn;
+    }
+
     pub fn yield_turn(&mut self) {
         let me = self.me;
         self.cuts_at_last_yield = self.cuts;
@@ -117,8 +125,10 @@ impl Visit {
         let me = self.me;
         self.own().outcome = Outcome::Released;
         self.deferred.push(me);
-        self.pass_on(false);
-        self.await_turn();
+        while !self.is_native && self.deferred.contains(&me) {
+            self.pass_on(false);
+            self.await_turn();
+        }
         self.own().outcome == Outcome::Woken
     }
 

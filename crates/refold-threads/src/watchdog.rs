@@ -3,6 +3,7 @@
 //! It is unknown to the C library, which would otherwise wait for it before the process ends.
 
 use std::ffi::{c_int, c_void};
+use std::mem::replace;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,7 +27,7 @@ pub fn start() -> bool {
 }
 
 extern "C" fn watch(_: *mut c_void) -> c_int {
-    let (mut last_cuts, mut still_ticks) = (0, 0);
+    let (mut last_cuts, mut last_yield, mut still_ticks) = (0, 0, 0);
     loop {
         sys::sleep(TICK);
         let mut runtime = Visit::begin(layout::WATCHDOG);
@@ -34,9 +35,12 @@ extern "C" fn watch(_: *mut c_void) -> c_int {
             return 0;
         }
         let others_wait = !(runtime.ready.is_empty() && runtime.deferred.is_empty());
-        runtime.ledger.count_turns(others_wait);
-        let is_still = std::mem::replace(&mut last_cuts, runtime.cuts) == runtime.cuts;
-        still_ticks = if is_still && others_wait { still_ticks + 1 } else { 0 };
+        let is_blocked = runtime.ledger.count_turns(others_wait) < TICK / 10;
+        let is_still = replace(&mut last_cuts, runtime.cuts) == runtime.cuts;
+        let has_yielded = replace(&mut last_yield, runtime.cuts_at_last_yield) != last_yield;
+        // They add up for as long as the others wait, since a slow pipe gives a line now and then.
+        still_ticks = if others_wait && !has_yielded { still_ticks } else { 0 };
+        still_ticks += u32::from(others_wait && (is_still || is_blocked));
         if HAS_STRAYED.load(Relaxed) {
             runtime.release("it synchronised in a signal handler");
         } else if still_ticks == MOST_STILL_TICKS {

@@ -2,6 +2,7 @@
 //!
 //! One that is missing here does no harm: a worker traps its system calls and locked instructions.
 //! But what follows it is then not recorded, up to the thread's next call that is here.
+//! Those of other libraries cannot be added, since they may be loaded only later.
 
 use std::arch::naked_asm;
 use std::sync::atomic::AtomicUsize;
@@ -42,6 +43,10 @@ pub enum Kind {
     Yield,
     /// The real function runs, in the thread's turn.
     Plain,
+    /// As `Plain`, for a lock that other threads would wait for unseen.
+    LockStream {
+        takes: bool,
+    },
     Open {
         path: usize,
         gives_stream: bool,
@@ -133,13 +138,18 @@ calls! {
         pthread_mutex_trylock pthread_spin_trylock pthread_rwlock_tryrdlock
         pthread_rwlock_trywrlock sem_trywait sem_getvalue pthread_tryjoin_np pthread_detach
         pthread_sigmask pthread_setname_np pthread_setaffinity_np sched_setaffinity
-        __cxa_guard_acquire __cxa_guard_release
         read write pread pwrite pread64 pwrite64 readv writev __read_chk __pread_chk __pread64_chk
         lseek lseek64 close mmap mmap64 munmap madvise posix_fadvise
         printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vprintf_chk __vfprintf_chk
         puts fputs fwrite fflush fread __fread_chk fgets __fgets_chk getline getdelim __getdelim
         fscanf __isoc99_fscanf __isoc23_fscanf fseek fseeko fseeko64 fclose perror
-        time clock getrusage sysconf rand srand random srandom;
+        fputc putc putchar fgetc getc getchar ungetc feof ferror ftell ftello ftello64 rewind
+        dprintf __dprintf_chk setvbuf fdopen fsync ftruncate ftruncate64
+        access mkdir unlink remove rename opendir readdir readdir64 closedir
+        time clock getrusage sysconf getpid localtime localtime_r gmtime gmtime_r mktime
+        rand srand random srandom;
+    LockStream { takes: true } => flockfile;
+    LockStream { takes: false } => funlockfile;
     Open { path: 0, gives_stream: false } => open open64 __open_2 __open64_2 creat creat64;
     Open { path: 1, gives_stream: false } => openat openat64 __openat_2 __openat64_2;
     Open { path: 0, gives_stream: true } => fopen fopen64 freopen freopen64;

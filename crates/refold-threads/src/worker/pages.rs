@@ -91,8 +91,8 @@ pub struct Pages<'a> {
     /// The pages that may have been written, each with the place of its old bytes in `twins`.
     pub changed: BTreeMap<usize, usize>,
     pub twins: Vec<u8>,
-    /// Each access to a lent page, and whether it was a write.
-    pub accesses: Vec<(Range, bool)>,
+    /// Each access to a lent page.
+    pub accesses: Vec<Range>,
     steps: Map<usize, usize>,
     lent: Vec<usize>,
     site: u64,
@@ -208,7 +208,7 @@ impl<'a> Pages<'a> {
                 return Ok(Touch::Refused);
             }
             let bytes = page.max(address - before)..(page + PAGE).min(address + after);
-            self.accesses.push((bytes, is_write));
+            self.accesses.push(bytes);
             self.lent.push(page);
             *self.steps.entry(page).or_default() += 1;
             self.steps_left -= 1;
@@ -306,6 +306,19 @@ impl<'a> Pages<'a> {
             .iter()
             .filter(|it| it.0 == self.site && self.readable.contains(it.1))
             .map(|it| it.1)
+    }
+
+    pub fn used_all_steps(&self, page: usize) -> bool {
+        self.steps.get(&page) == Some(&MOST_STEPS_ON_A_PAGE)
+    }
+
+    /// Whether the span has changed any of these bytes, which lie on one page.
+    pub fn has_changed(&self, bytes: &Range) -> bool {
+        self.changed.get(&page_of(bytes.start)).is_some_and(|place| {
+            // SAFETY: a page that has a twin is open.
+            *unsafe { memory(bytes.clone()) }
+                != self.twins[place + bytes.start % PAGE..][..bytes.len()]
+        })
     }
 
     /// Later spans of the site have their first accesses to it noted again.

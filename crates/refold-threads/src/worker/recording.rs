@@ -28,13 +28,14 @@ pub fn write(
     span.offset = file.size()? as u64;
     let whole = pages.open_lent()?;
     let left_out = joined(unread::within(pages, &whole, span.end as usize));
+    let polled = polled(pages);
     span.lines = write_lines(pages, span.end as usize, file)?;
     let mut reads = Vec::new();
     for range in read_ranges(pages, whole, &left_out) {
         span.bytes_read += range.len() as u64;
         reads.extend(pieces(pages, range).map(|it| describe(pages, it, pagemap, hashes)));
     }
-    for range in polled(pages) {
+    for range in polled {
         let read = describe(pages, range, pagemap, hashes);
         reads.push(Read { flags: read.flags | Read::POLLED, ..read });
     }
@@ -103,16 +104,15 @@ fn write_lines(pages: &Pages, end: usize, file: &File) -> sys::Result<u64> {
 
 fn read_ranges(pages: &Pages, whole: Vec<Range>, left_out: &[Range]) -> Vec<Range> {
     let open = whole.into_iter().flat_map(|run| layout::without(run, left_out));
-    joined(open.chain(pages.accesses.iter().map(|access| access.0.clone())).collect())
+    joined(open.chain(pages.accesses.iter().cloned()).collect())
 }
 
 fn polled(pages: &Pages) -> Vec<Range> {
     let mut counts = Map::<Range, usize>::default();
-    for (range, _) in pages.accesses.iter().filter(|access| access.0.len() <= 8) {
+    for range in pages.accesses.iter().filter(|access| access.len() <= 8) {
         *counts.entry(range.clone()).or_default() += 1;
     }
-    let is_written = |range: &Range| pages.accesses.iter().any(|it| it.1 && overlap(&it.0, range));
-    counts.retain(|range, count| *count >= LEAST_POLLS && !is_written(range));
+    counts.retain(|range, count| *count >= LEAST_POLLS && !pages.has_changed(range));
     counts.into_keys().collect()
 }
 

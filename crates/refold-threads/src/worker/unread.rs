@@ -23,7 +23,10 @@ pub fn within(pages: &mut Pages, whole: &[Range], end: usize) -> Vec<Range> {
     let mut ranges: Vec<Range> = others.cloned().chain([pages.below_frame.clone()]).collect();
     for page in whole.iter().flat_map(|run| run.clone().step_by(PAGE)) {
         let Some(region) = scene.maps.find(page) else { continue };
-        if Pages::is_bulk(page, region) || pages.readable.around(page, region) > MOST_SEARCHED {
+        let is_large =
+            Pages::is_bulk(page, region) || pages.readable.around(page, region) > MOST_SEARCHED;
+        // Its control block lies at the top of its stack.
+        if is_large && !(page..page + 2 * PAGE).contains(&(pages.own_stack.end - 1)) {
             continue;
         }
         ranges.extend(found(pages, page, &scene.fleeting.numbers).into_iter().map(|it| it.0));
@@ -32,9 +35,13 @@ pub fn within(pages: &mut Pages, whole: &[Range], end: usize) -> Vec<Range> {
         }
         let mut times = found(pages, page, &scene.fleeting.times);
         times.retain(|(range, _)| !scene.unused.iter().any(|unused| overlap(unused, range)));
-        if times.len() > MOST_TIMES || times.iter().any(|time| may_have_used(pages, time, end)) {
-            pages.cool(page);
-        } else {
+        if times.is_empty() {
+            continue;
+        }
+        // Each span must show for itself what it reads there first.
+        pages.cool(page);
+        let is_unused = |time| !may_have_used(pages, time, end);
+        if pages.used_all_steps(page) && times.len() <= MOST_TIMES && times.iter().all(is_unused) {
             ranges.extend(times.into_iter().map(|it| it.0));
         }
     }
@@ -70,7 +77,7 @@ fn may_have_used(pages: &Pages, (range, pair): &(Range, Pair), end: usize) -> bo
     };
     let top = page_of(pages.below_frame.end);
     let bottom = page_of(end).min(top).saturating_sub(SEARCHED_STACK).max(pages.lowest_stack);
-    pages.accesses.iter().any(|access| overlap(&access.0, range))
+    pages.accesses.iter().any(|access| overlap(access, range))
         || pages.changed.keys().any(has_copy)
         || words(bottom..top).iter().any(is_copy)
 }

@@ -15,6 +15,15 @@ def note_native(report: Report, reason: str) -> None:
     report.note_reason(f"it runs natively, because {reason}")
 
 
+def note_unrecorded(report: Report, journal: Journal, processor_seconds: float) -> None:
+    """A run may reuse every span that was recorded, and still do most of the work."""
+    rest = processor_seconds - (journal.work - journal.saved) / 1e9
+    if journal.saved and "released" not in journal.said and rest > max(0.2, journal.work / 1e9):
+        report.note_reason(
+            f"{text.duration(rest)} of processor time went on spans that are not recorded"
+        )
+
+
 def count(report: Report, journal: Journal, last: Record, files: Files, options: Options) -> None:
     spans, released = journal.spans, journal.said.get("released")
     report.spans, report.tasks_run = len(spans), len(journal.computed)

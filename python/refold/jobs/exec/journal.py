@@ -1,6 +1,7 @@
 """What the runtime says of a run. `docs/formats.md` has its lines."""
 
 import collections
+import contextlib
 import os
 import re
 from typing import NamedTuple
@@ -52,11 +53,11 @@ class Journal:
         # For each kind of memory, how many spans ran again because it differed.
         self.missed = collections.Counter[str]()
         self.cost = 0
-        # By "refused", "released" or "failed".
+        # By "released" or "failed".
         self.said: dict[str, str] = {}
         self._paths: dict[str, str] = {}
-        if path and os.path.exists(path):
-            with open(path) as file:
+        if path:
+            with contextlib.suppress(FileNotFoundError), open(path) as file:
                 # The last one may have been cut short.
                 for line in file.read().split("\n")[:-1]:
                     self._take(line, *line.split(" "))
@@ -85,10 +86,7 @@ class Journal:
             case "cost":
                 self.cost = int(fields[0])
             case _:
-                spelt = re.sub(
-                    r"\[errno (\d+)]", lambda n: os.strerror(int(n[1])), _text(fields[0])
-                )
-                self.said[word] = spelt
+                self.said[word] = spelt_out(_text(fields[0]))
 
     @property
     def work(self) -> int:
@@ -97,6 +95,11 @@ class Journal:
     @property
     def saved(self) -> int:
         return self.work - sum(self.spans[number].nanoseconds for number in self.computed)
+
+
+def spelt_out(sentence: str) -> str:
+    """The runtime gives the system's errors by number."""
+    return re.sub(r"\[errno (\d+)]", lambda found: os.strerror(int(found[1])), sentence)
 
 
 def field(path: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
+from refold.jobs.exec.journal import spelt_out
 
 # For the program's descriptors, the ones that stand in for them.
 Redirections = Mapping[int, int]
@@ -61,8 +62,8 @@ class Program:
         self._inspect()
         with contextlib.ExitStack() as undo:
             try:
-                library = undo.enter_context(open(os.memfd_create("refold-runtime", 0), "wb"))
-                library.write(_core.exec_runtime())
+                library = undo.enter_context(open(os.memfd_create("refold-runtime", 0), "w+b"))
+                size = library.write(_core.exec_runtime())
                 library.flush()
                 undo.callback(_core.fix_addresses, _core.fix_addresses(True))
             except OSError as error:
@@ -78,7 +79,11 @@ class Program:
                 "LD_BIND_NOW": "1",
                 "GLIBC_TUNABLES": ":".join(filter(None, tunables)),
             }
-            return self.run(redirections, more)
+            status = self.run(redirections, more)
+            if reason := os.pread(library.fileno(), 4096, size):
+                self.has_run = False
+                raise CannotFollowError(spelt_out(os.fsdecode(reason)))
+            return status
 
     def _inspect(self) -> None:
         """Only whether the runtime would be loaded. It looks at the rest itself."""

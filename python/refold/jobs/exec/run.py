@@ -22,14 +22,19 @@ from refold.jobs.exec.program import CannotFollowError, Program, Redirections
 from refold.jobs.exec.record import Record
 from refold.options import Options
 
-# With this status and no journal, the runtime has found no room for itself.
-_NO_ROOM = 125
-
 
 def run_exec(program: Program, stdout: Sink, options: Options, report: Report) -> int:
     """Gives the program's exit status, or minus the signal that ended it."""
     report.watched.add_file(program.path)
-    return attempt_until_done(lambda attempt: _Run(program, attempt).run(stdout), options, report)
+
+    def work(attempt: Attempt) -> int:
+        if program.has_run:
+            raise RefoldError(
+                "the program has run, but the cache failed before refold had finished"
+            )
+        return _Run(program, attempt).run(stdout)
+
+    return attempt_until_done(work, options, report)
 
 
 class _Run:
@@ -56,23 +61,18 @@ class _Run:
             from refold.jobs.exec.check import Check
 
             check = Check(self._cache.scratch)
-        try:
-            with contextlib.ExitStack() as files:
-                status = self._run_once(check.redirect(files) if check else {})
-            if fault := self._journal.said.get("failed"):
-                raise RefoldError(
-                    f"{self._program.argv[0]} was stopped, because {fault}.\n"
-                    "refold exec needs threads that synchronise only through pthreads calls. "
-                    "Mend the program, or run it without refold."
-                )
-            self._keep(status)
-            if check:
-                check.compare(self._program, self._journal, status, self._report)
-                check.print_output(stdout)
-        except (OSError, sqlite3.Error) as error:
-            if self._program.has_run:
-                raise RefoldError(f"the program has run, but the cache failed: {error}") from None
-            raise
+        with contextlib.ExitStack() as files:
+            status = self._run_once(check.redirect(files) if check else {})
+        if fault := self._journal.said.get("failed"):
+            raise RefoldError(
+                f"{self._program.argv[0]} was stopped, because {fault}.\n"
+                "refold exec needs threads that synchronise only through pthreads calls. "
+                "Mend the program, or run it without refold."
+            )
+        self._keep(status)
+        if check:
+            check.compare(self._program, self._journal, status, self._report)
+            check.print_output(stdout)
         return status
 
     def _run_once(self, redirections: Redirections) -> int:
@@ -82,7 +82,6 @@ class _Run:
                 raise CannotFollowError(objection)
             return self._run_with_runtime(redirections)
         except CannotFollowError as reason:
-            self._journal = Journal()
             figures.note_native(self._report, str(reason))
         status = self._program.run(redirections)
         # These are a guess at its inputs. One that it has written has settled by now.
@@ -97,14 +96,13 @@ class _Run:
         with open(os.path.join(self._folder, "plan"), "w") as plan:
             print(*self._plan(), *self._files.plan(), *self._record.plan(), sep="\n", file=plan)
         self._waited += time.process_time_ns() - began
+        spent = sum(os.times()[2:4])
         status = self._program.run_with_runtime(redirections, self._folder)
+        spent = sum(os.times()[2:4]) - spent
         self._journal = journal = Journal(os.path.join(self._folder, "journal"))
-        if reason := journal.said.get("refused"):
-            raise CannotFollowError(reason)
-        if journal.code is None and status == _NO_ROOM:
-            raise CannotFollowError("refold cannot reserve address space for it")
         if journal.code is None:
-            figures.note_native(self._report, "the system did not load refold's runtime into it")
+            figures.note_native(self._report, "the runtime was not loaded, or its journal was lost")
+        figures.note_unrecorded(self._report, journal, spent)
         return status
 
     def _plan(self) -> Sequence[str]:
