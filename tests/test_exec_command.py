@@ -129,6 +129,11 @@ def test_check_leaves_the_files_of_one_run(threads, program, mode):
     assert len((threads / "out").read_text().split()) == 8 + (mode == "a")
 
 
+def test_check_with_standard_output_as_a_file(threads, program):
+    run = threads.exec(program, "/dev/stdout", "w", flags=["--check"])
+    assert run.output == threads.sh(program).output
+
+
 def test_check_gives_both_runs_the_piped_input(threads, require):
     require("pigz")
     text = b"".join(PROGRAMS["pigz"].blocks(1 << 20))

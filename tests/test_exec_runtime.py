@@ -543,6 +543,23 @@ def test_what_frozen_memory_would_hide_releases_the_threads(threads, reason):
     assert reason in threads.same(program).reasons
 
 
+@pytest.mark.parametrize(("count", "is_followed"), [(999, True), (1100, False)])
+def test_the_most_threads(threads, count, is_followed):
+    program = threads.compile(f"""
+        static pthread_barrier_t barrier;
+        static void *work(void *argument) {{ return argument + !pthread_barrier_wait(&barrier); }}
+        int main(void) {{
+            static pthread_t ids[{count}];
+            long total = 0;
+            void *value;
+            pthread_barrier_init(&barrier, 0, {count});
+            for (long n = 0; n < {count}; n++) pthread_create(&ids[n], 0, work, (void *)n);
+            for (int n = 0; n < {count}; n++) pthread_join(ids[n], &value), total += (long)value;
+            printf("%ld\\n", total);
+        }}""")
+    assert ("more than 1000 threads" not in threads.same(program).reasons) == is_followed
+
+
 def test_a_slow_pipe_does_not_starve_the_other_threads(threads):
     program = threads.compile("""
         static void *work(void *argument) { return (void *)(intptr_t)mkdir("worked", churn(1)); }

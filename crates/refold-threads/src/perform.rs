@@ -154,7 +154,8 @@ impl Visit {
         let mut is_new = false;
         if let Kind::Open { path, .. } = call.kind() {
             let folder = if path == 0 { libc::AT_FDCWD as usize } else { args[0] };
-            is_new = sys::syscall!(SYS_faccessat, folder, args[path], libc::F_OK).is_err();
+            let access = sys::syscall!(SYS_faccessat, folder, args[path], libc::F_OK);
+            is_new = access == Err(sys::Errno(libc::ENOENT));
         }
         let returns_to = frame.go_through_real();
         self.own().pending = Some(Pending { call, args, returns_to, is_new });

@@ -66,7 +66,8 @@ class Check:
 
     def _take_back_outputs(self, journal: Journal) -> dict[str, str]:
         """Gives a copy of each."""
-        written = [path for path in journal.outputs if os.path.isfile(path)]
+        # The program may have opened /dev/stdout.
+        written = [path for path in journal.outputs if os.path.isfile(path) and path != self._ours]
         copies = {path: shutil.copyfile(path, self._scratch.new_path()) for path in written}
         for path in written:
             if (output := journal.outputs[path]).is_new:

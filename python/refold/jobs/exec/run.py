@@ -13,7 +13,7 @@ from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.memory import Memory
 from refold.engine.output import Sink
 from refold.engine.report import Report
-from refold.errors import RefoldError
+from refold.errors import InputChangedError, RefoldError
 from refold.jobs.exec import figures
 from refold.jobs.exec.files import Files
 from refold.jobs.exec.journal import Journal, field
@@ -127,6 +127,6 @@ class _Run:
                 self._payoff = self._payoff.after(cost, journal.work, journal.saved, is_rerun)
             memory.next |= {"program": self._program.stamp, "payoff": self._payoff}
             memory.commit()
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, InputChangedError) as error:
             folder = text.printable(self._cache.folder)
             self._report.warn(f"cannot keep this run's record in {folder} ({error})")
