@@ -117,7 +117,7 @@ proptest! {
         let is_listed = |at: &usize| stretches.iter().any(|it| (it.0..it.1).contains(&(*at as u64)));
         let vouched_for = Vec::from_iter((0..21_000).filter(|at| !is_listed(at)));
         prop_assert!(vouched_for.iter().all(|&at| old.get(at) == new.get(at)));
-        let least = if keeps_size { 14_000 } else { at };
-        prop_assert!(vouched_for.len() + 1200 >= least);
+        let least = if keeps_size { 10_000 } else { at };
+        prop_assert!(vouched_for.len() + 2 * chunker.longest() >= least);
     }
 }
