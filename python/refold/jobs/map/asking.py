@@ -21,6 +21,8 @@ from refold.jobs.map.records import Block, Records
 from refold.jobs.map.site import Site
 
 _AT_A_TIME = 4096
+# The questions of small files are gathered, since each batch costs round trips to the command.
+_GATHERING_SECONDS = 0.05
 # Processes that are stopped early get up to this long to answer what they hold.
 _LONGEST_GRACE = 5.0
 _MOST_STRETCHES = 100_000
@@ -177,13 +179,23 @@ class Asking:
 
         first = [self._at] if self._at else []
         rest = self._records.blocks(self._at[0] if self._at else None, idle)
+        keeping, computed = self._site.keeping, self._report.trail.computed
+        held: list[Question] = []
+        due = 0.0
         for block, start in itertools.chain(first, ((block, 0) for block in rest)):
             if self._is_stopped:
                 return
-            keeping, computed = self._site.keeping, self._report.trail.computed
             for questions in new_questions(block, start, keeping, computed):
                 # A run from scratch asks in another order, so that `--check` sees if that matters.
-                yield questions[::-1] if self._site.command.attempt.unstable else questions
+                held += questions[::-1] if self._site.command.attempt.unstable else questions
+                if len(held) >= _AT_A_TIME:
+                    yield held
+                    held = []
+            if held and (self._records.has_pipes or time.monotonic() > due):
+                yield held
+                held, due = [], time.monotonic() + _GATHERING_SECONDS
+        if held:
+            yield held
 
     def _take(self, turn: IO[bytes]) -> None:
         self._site.keeping.take(turn, lambda: self._is_stopped)

@@ -6,7 +6,6 @@ from refold import text
 from refold.engine.output import Sink
 from refold.engine.run import Run
 from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
-from refold.inputs.source import Source
 from refold.jobs.map import advice
 from refold.jobs.map.asking import Asking, new_questions
 from refold.jobs.map.command import Command
@@ -24,7 +23,6 @@ class EachLine:
         self._command, self._request, self._run = command, command.request, run
         options, self._report = run.attempt.options, run.attempt.report
         self._workers = run.workers
-        self._has_pipes = not all(isinstance(one, Source) for one in inputs)
         self._records = Records(inputs, self._request, options.complete_lines)
         self._has_own_header = not self._request.field and bool(self._records.head.header)
         header = self._records.head.header if self._has_own_header else b""
@@ -67,7 +65,7 @@ class EachLine:
 
     def write(self, sink: Sink) -> None:
         report, is_whole = self._report, False
-        report.progress.begin(None if self._has_pipes else report.input_bytes)
+        report.progress.begin(None if self._records.has_pipes else report.input_bytes)
         report.input_lines = 0
         try:
             self._print(sink)

@@ -51,6 +51,7 @@ class Records:
 
     def __init__(self, inputs: Sequence[Input], request: Request, complete_lines: bool) -> None:
         self._inputs, self._request, self._complete_lines = inputs, request, complete_lines
+        self.has_pipes = not all(isinstance(one, Source) for one in inputs)
         self._limit = sys.maxsize if request.limit is None else request.limit
         heads = ((one.path, request.head_of(one)) for one in inputs)
         nothing = "", Head(_core.Shape.lines(None))
