@@ -1,5 +1,6 @@
 """The pthreads programs of `examples/threads`, with seeded inputs. The tests use them too."""
 
+import functools
 import random
 import subprocess
 from collections.abc import Callable, Iterator
@@ -26,11 +27,15 @@ def floats(rng: np.random.Generator, size: int) -> bytes:
     return rng.random(size // 4, np.float32).tobytes()
 
 
+@functools.cache
+def _vocabulary() -> list[bytes]:
+    letters = random.Random(0)
+    return [bytes(letters.choices(range(97, 123), k=2 + n % 8)) for n in range(_VOCABULARY)]
+
+
 def prose(rng: np.random.Generator, size: int) -> bytes:
     """Words of two to nine letters, whose frequencies follow Zipf's law."""
-    letters = random.Random(0)
-    spelt = (bytes(letters.choices(range(97, 123), k=2 + n % 8)) for n in range(_VOCABULARY))
-    words, weights = np.array([*spelt], object), 1 / np.arange(1, _VOCABULARY + 1)
+    words, weights = np.array(_vocabulary(), object), 1 / np.arange(1, _VOCABULARY + 1)
     return b" ".join(rng.choice(words, size // 5 + 9, p=weights / weights.sum())).ljust(size)[:size]
 
 

@@ -159,8 +159,9 @@ def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell
 
 
 def test_a_task_that_avoids_a_worker_holds_up_no_other_and_runs_if_that_is_the_last():
-    queue = Queue(lambda task: setattr(task, "packed", Packed(b"", 0, {}, None)))
+    queue = Queue(pack=lambda _: True, prefer=lambda _: None)
     again, other = Task(print, False, True), Task(print, False, True)
+    again.packed = other.packed = Packed(b"", 0, {}, None)
     again.avoids = "a"
     queue.add(other)
     queue.add_first([again])

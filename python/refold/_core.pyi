@@ -84,6 +84,9 @@ def stretches_out_of_place(old: bytes, new: bytes) -> list[_Span]:
 def exec_runtime() -> bytes:
     """The library that `refold exec` preloads. Empty where it does not run."""
 
+def file_for_runtime() -> int:
+    """The descriptor of an empty file in memory, which programs inherit."""
+
 def fix_addresses(are_fixed: bool) -> bool:
     """Turn address randomisation off for what this thread starts, or on. Gives what held."""
 

@@ -1,11 +1,12 @@
-//! Address randomisation.
+//! What `refold exec` needs of Linux, and Python does not always offer.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 /// Whether the programs that this thread starts get the same addresses each time. Gives what held
 /// before.
 #[cfg(target_os = "linux")]
-pub fn fix(are_fixed: bool) -> io::Result<bool> {
+pub fn fix_addresses(are_fixed: bool) -> io::Result<bool> {
     // SAFETY: it takes and gives only numbers.
     let set = |persona: libc::c_int| match unsafe { libc::personality(persona as u32 as _) } {
         -1 => Err(io::Error::last_os_error()),
@@ -16,7 +17,18 @@ pub fn fix(are_fixed: bool) -> io::Result<bool> {
     Ok(before & flag != 0)
 }
 
+/// An empty file in memory, which the programs that are started inherit.
+#[cfg(target_os = "linux")]
+pub fn file_for_runtime() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::memfd_create("refold-runtime", rustix::fs::MemfdFlags::empty())?)
+}
+
 #[cfg(not(target_os = "linux"))]
-pub fn fix(_: bool) -> io::Result<bool> {
+pub fn fix_addresses(_: bool) -> io::Result<bool> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn file_for_runtime() -> io::Result<OwnedFd> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -1,10 +1,10 @@
 //! The parts of refold that touch every byte. `docs/design.md` says how they fit together.
 
-pub mod addresses;
 pub mod answers;
 pub mod chunk;
 pub mod digest;
 mod error;
+pub mod exec;
 pub mod folders;
 pub mod paced;
 pub mod runs;

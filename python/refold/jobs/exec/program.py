@@ -62,7 +62,7 @@ class Program:
         self._inspect()
         with contextlib.ExitStack() as undo:
             try:
-                library = undo.enter_context(open(os.memfd_create("refold-runtime", 0), "w+b"))
+                library = undo.enter_context(open(_core.file_for_runtime(), "w+b"))
                 size = library.write(_core.exec_runtime())
                 library.flush()
                 undo.callback(_core.fix_addresses, _core.fix_addresses(True))
