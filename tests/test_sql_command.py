@@ -107,6 +107,42 @@ def test_an_output_that_was_changed_or_removed_is_written_again(desk, arguments)
         assert (desk / "o.csv").read_text() == ANSWER
 
 
+@pytest.mark.parametrize("target", ["'/dev/stdout'", "STDOUT"])
+def test_a_copy_to_standard_output_is_printed_in_its_turn(desk, target):
+    script = f"SELECT 1 AS a; COPY ({QUERY}) TO {target} (HEADER false); SELECT 2 AS b"
+
+    for _ in range(2):
+        assert settled(desk, script).stdout == "a\n1\na|b,1\nc,5\nb\n2\n"
+
+
+@pytest.mark.parametrize("device", ["/dev/stdout", "/dev/fd/1"])
+def test_a_device_is_written_in_every_run(desk, device):
+    assert [settled(desk, QUERY, "-o", device).stdout for _ in range(2)] == [ANSWER] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "printed"),
+    [
+        (["sql", f"COPY ({QUERY}) TO '/dev/stdout'"], ANSWER),
+        (["sql", QUERY, "-o", "/dev/stdout"], ANSWER),
+        (["sql", QUERY, "--report", "/dev/stdout"], ANSWER),
+        (["map", "in/t.csv", "-o", "/dev/stdout", "--", "grep", "c,3"], "c,3\n"),
+    ],
+)
+def test_a_file_that_the_shell_appends_to_loses_nothing(desk, arguments, printed):
+    desk.write("all.txt", "before\n")
+    command = [REFOLD, arguments[0], "--cache-dir", desk.cache, *arguments[1:]]
+
+    for _ in range(2):
+        time.sleep(0.05)
+        with open(desk / "all.txt", "a") as file:
+            subprocess.run(command, stdout=file, check=True)
+
+    held = (desk / "all.txt").read_text()
+    assert held.startswith("before\n" + printed)
+    assert held.count(printed) == 2
+
+
 def test_a_glob_does_not_read_the_runs_own_output(desk):
     for _ in range(2):
         desk.command(QUERY, "-o", "in/out.csv", "--refresh")

@@ -10,7 +10,7 @@ from typing import Any
 from refold import device, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
-from refold.engine.output import Sink, cannot_write
+from refold.engine.output import Sink, cannot_write, open_to_write
 from refold.engine.report import Report
 from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
@@ -185,5 +185,5 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _write_report(path: str, report: Report) -> None:
-    with cannot_write(f"the report {path}"), open(path, "w") as file:
-        print(json.dumps(report.as_dict(), indent=2), file=file)
+    with cannot_write(f"the report {path}"), open_to_write(path) as file:
+        file.write(json.dumps(report.as_dict(), indent=2).encode() + b"\n")

@@ -71,15 +71,15 @@ class StagedFile:
         self.path = self._staging.new_path() + ending
 
     def publish(self) -> str:
-        """Gives the real path."""
+        """Gives the real path, or a device's as it was given."""
         with cannot_write(self._given):
             if is_device(self._given):
-                with open(self.path, "rb") as staged, open(self._given, "wb") as device:
+                with open(self.path, "rb") as staged, open_to_write(self._given) as device:
                     shutil.copyfileobj(staged, device)
-            else:
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copymode(self._target, self.path)
-                os.replace(self.path, self._target)
+                return self._given
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(self._target, self.path)
+            os.replace(self.path, self._target)
         return self._target
 
     def close(self) -> None:
@@ -107,5 +107,19 @@ def own_paths(output: str | None, attempt: Attempt) -> tuple[str, ...]:
 
 
 def is_device(path: str) -> bool:
-    real = os.path.realpath(path)
-    return not os.path.isfile(real) and (os.path.exists(real) or real.startswith("/proc/"))
+    """Whether it takes what is written, but does not keep it under that name."""
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return is_special or _descriptor(path) is not None
+
+
+def open_to_write(path: str) -> IO[bytes]:
+    """Linux would open /dev/stdout anew, and so empty a file to which the shell appends."""
+    descriptor = _descriptor(path)
+    return open(path if descriptor is None else os.dup(descriptor), "wb")
+
+
+def _descriptor(path: str) -> int | None:
+    folder, name = os.path.split(path)
+    if folder in ("/dev/fd", "/proc/self/fd") and name.isdecimal():
+        return int(name)
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(path)

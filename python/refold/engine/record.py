@@ -10,6 +10,7 @@ from refold._core import digest
 from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
 from refold.engine.job import Identity
+from refold.engine.output import is_device
 from refold.inputs.place import Found
 
 _REPLAYED = (
@@ -54,7 +55,7 @@ class RunRecord:
 
     def save(self, outputs: Sequence[str]) -> None:
         cache, report = self._attempt.cache, self._attempt.report
-        if self._settled:
+        if self._settled and not any(map(is_device, outputs)):
             figures = {name: getattr(report, name) for name in _REPLAYED}
             figures["tasks_reused"] = report.tasks_run + report.tasks_reused
             figures["finishes_reused"] = report.finishes_run + report.finishes_reused

@@ -11,7 +11,7 @@ from refold import text
 from refold._core import digest
 from refold.cache.scratch import Scratch
 from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import Sink, is_device, own_paths, writing
+from refold.engine.output import Sink, own_paths, writing
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
@@ -88,7 +88,7 @@ class _Attempts:
         record = RunRecord(attempt, name, request, files, [command.identity])
         # Other runs and `refold keys` change the answers under a key.
         is_repeatable = not (self._pipes or request.key or request.retry_matching)
-        outputs = [request.output] if request.output and not is_device(request.output) else []
+        outputs = [request.output] if request.output else []
         if is_repeatable and outputs and record.serve(outputs):
             return
 

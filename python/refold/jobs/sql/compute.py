@@ -30,7 +30,7 @@ from refold.options import Options
 def to_files(request: Request, attempt: Attempt, record: ScriptRecord) -> list[str]:
     """Write the output file, or give the files that hold what is to be printed."""
     with _work(request, attempt) as work, contextlib.closing(Output(request, work)) as output:
-        script = Script(request.script, work, output.write)
+        script = Script(request.script, work, output.write, output.printed)
         output.expect(sum(statement.gives_rows for statement in script.statements))
         script.fence.outputs += output.folders()
         _run(script)

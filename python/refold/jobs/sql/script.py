@@ -30,10 +30,13 @@ _FILE_FUNCTIONS = {*READERS, *BUILT_IN}
 
 
 class Script:
-    """`give` gets the SQL of each result, and runs it."""
+    """`give` gets the SQL of each result, and runs it. With `printed`, a COPY to standard output
+    adds a file to that instead, so that it comes out once, and in its turn."""
 
-    def __init__(self, text: str, work: Work, give: Callable[[str], None]) -> None:
-        self._work, self._give = work, give
+    def __init__(
+        self, text: str, work: Work, give: Callable[[str], None], printed: list[str] | None = None
+    ) -> None:
+        self._work, self._give, self._printed = work, give, printed
         self._main, self._report = work.database.main, work.report
         self.statements = _split(text, work)
         self._functions = Functions(work)
@@ -82,7 +85,7 @@ class Script:
         hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
         if reads_more or hides_query or kind is Kind.OTHER:
             self.is_repeatable = False
-        if kind is Kind.COPY:
+        if kind is Kind.COPY and not statement.copies_to_stdout:
             self._note_target(statement)
         try:
             if reads_more - {"glob", "read_text", "read_blob"} or statement.shows():
@@ -127,7 +130,7 @@ class Script:
         target = statement.target
         self._report.watched.ignore([os.path.expanduser(target)] if target else [])
         many = {"partition_by", "per_thread_output", "file_size_bytes", "append"}
-        if not target or statement.words() & many or target.startswith("/dev/") or "://" in target:
+        if not target or statement.words() & many or "://" in target:
             self.is_repeatable = False
         else:
             self.written.append(os.path.abspath(os.path.expanduser(target)))
@@ -258,6 +261,10 @@ class Script:
         elif statement.gives_rows:
             self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
             self._give(f"FROM {syntax.RESERVED}given")
+        elif statement.copies_to_stdout and self._printed is not None:
+            rewritten, path = statements.split(self._main.raw, sql)[0], self._work.new_path()
+            self._main.execute(rewritten.with_part("target", syntax.literal(path)))
+            self._printed.append(path)
         else:
             self._main.execute(sql)
             self.has_effects |= not self._catalog.is_private or "append" in statement.words()

@@ -73,6 +73,11 @@ class Statement(NamedTuple):
         """The path to which a COPY writes, if it is spelt out."""
         return tokenize(self.text[self.spans["target"][0] :])[0].string
 
+    @property
+    def copies_to_stdout(self) -> bool:
+        is_keyword = self.part("target").lower() == "stdout"
+        return self.kind is Kind.COPY and (is_keyword or self.target == "/dev/stdout")
+
     def words(self) -> set[str]:
         return {token.word for token in self.tokens}
 
