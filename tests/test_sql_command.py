@@ -115,6 +115,12 @@ def test_a_copy_to_standard_output_is_printed_in_its_turn(desk, target):
         assert settled(desk, script).stdout == "a\n1\na|b,1\nc,5\nb\n2\n"
 
 
+def test_standard_output_cannot_be_a_folder(desk):
+    run = desk.command(f"COPY ({QUERY}) TO '/dev/stdout' (PARTITION_BY name)", status=1)
+
+    assert "/dev/stdout" in run.stderr
+
+
 @pytest.mark.parametrize("device", ["/dev/stdout", "/dev/fd/1"])
 def test_a_device_is_written_in_every_run(desk, device):
     assert [settled(desk, QUERY, "-o", device).stdout for _ in range(2)] == [ANSWER] * 2

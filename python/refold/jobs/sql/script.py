@@ -129,8 +129,7 @@ class Script:
     def _note_target(self, statement: Statement) -> None:
         target = statement.target
         self._report.watched.ignore([os.path.expanduser(target)] if target else [])
-        many = {"partition_by", "per_thread_output", "file_size_bytes", "append"}
-        if not target or statement.words() & many or "://" in target:
+        if not target or not statement.copies_to_one_file or "://" in target:
             self.is_repeatable = False
         else:
             self.written.append(os.path.abspath(os.path.expanduser(target)))

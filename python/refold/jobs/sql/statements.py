@@ -74,9 +74,16 @@ class Statement(NamedTuple):
         return tokenize(self.text[self.spans["target"][0] :])[0].string
 
     @property
+    def copies_to_one_file(self) -> bool:
+        if self.kind is not Kind.COPY:
+            return False
+        options = {token.word for token in self.tokens if token.start >= self.spans["target"][1]}
+        return not options & {"partition_by", "per_thread_output", "file_size_bytes", "append"}
+
+    @property
     def copies_to_stdout(self) -> bool:
         is_keyword = self.part("target").lower() == "stdout"
-        return self.kind is Kind.COPY and (is_keyword or self.target == "/dev/stdout")
+        return self.copies_to_one_file and (is_keyword or self.target == "/dev/stdout")
 
     def words(self) -> set[str]:
         return {token.word for token in self.tokens}
