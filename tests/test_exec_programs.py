@@ -7,17 +7,18 @@ import pytest
 from benchmarks.programs import PAGE, PROGRAMS
 from effort import rounds
 
-# The size of the input, and the program's measure of work.
+# The size of the input, and the program's measure of work. Spans that begin at a barrier or a lock
+# are recorded only if they are long, so those must take milliseconds on a fast machine too.
 SIZES = {
     "histogram": (6 << 20, 0),
     "linear_regression": (6 << 20, 0),
     "string_match": (3 << 20, 0),
     "word_count": (1 << 20, 0),
-    "kmeans": (1 << 20, 4),
+    "kmeans": (8 << 20, 3),
     "matrix_multiply": (4 * 256 * 256, 0),
     "black_scholes": (64 * PAGE, 40),
     "monte_carlo": (64 * PAGE, 2),
-    "queue": (4 << 20, 16),
+    "queue": (4 << 20, 48),
     "pigz": (8 << 20, 0),
     "pbzip2": (1 << 20, 0),
     "xz": (1 << 20, 0),
