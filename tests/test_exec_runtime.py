@@ -73,7 +73,7 @@ FOLLOWED = {
         static void *work(void *argument) {
             long double x = ME;
             fesetround(FE_UPWARD);
-            for (int n = 0; n < 600000; n++) {
+            for (int n = 0; n < 2000000; n++) {
                 time_t day = 86400L * n;
                 struct tm parts;
                 x = x / 3 + sqrt(n);
