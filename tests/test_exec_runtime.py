@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from shell import eventually
+
 FOLLOWED = {
     "read-write lock": """
         static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
@@ -289,6 +291,25 @@ def test_a_thread_takes_a_new_path(threads):
         threads.write("input", b"".join(bytes([n]) * 4096 for n in [3, 3, count, *[3] * 5]))
         run = threads.same(program)
         assert count == 3 or run.report.tasks_run <= count + 1 < 21 <= run.report.tasks_reused
+
+
+def test_reruns_keep_to_the_record_after_the_last_long_span(threads):
+    program = threads.compile("""
+        static sem_t done;
+        static volatile int rounds;
+        static void *work(void *argument) {
+            volatile uint64_t value = churn(ME);
+            sem_post(&done);
+            for (int n = 0; n < rounds; n++) value = value * 3 + n;
+            return 0;
+        }
+        int main(void) { rounds = atoi(getenv("ROUNDS")), sem_init(&done, 0, 0), RUN(1, work); }""")
+    # A busy machine can make a short span look long.
+    eventually(lambda: threads.same(program, flags=["--refresh"], ROUNDS="0").report.spans == 1)
+
+    # As if it did so now. A new verdict would change the order of all that follows.
+    for _ in range(2):
+        assert threads.same(program, ROUNDS="2000000").report.spans == 1
 
 
 # Each job reads its own fields too often for each read to be noted.

@@ -35,6 +35,12 @@ struct Site {
     last: Option<Last>,
 }
 
+/// It is written at once, since no round may follow. If one does, it reports any failure.
+fn note_change(name: u64, number: u64, is_long: bool, journal: &mut Journal) {
+    journal.note_numbers("site", [name, number, is_long.into()]);
+    let _ = journal.flush();
+}
+
 #[derive(Default)]
 pub struct Sites(Map<u64, Site>);
 
@@ -55,7 +61,7 @@ impl Sites {
         while let Some(&(number, is_long)) = site.changes.front().filter(|it| it.0 <= site.spans) {
             site.changes.pop_front();
             site.is_long = Some(is_long);
-            journal.note_numbers("site", [name, number, is_long.into()]);
+            note_change(name, number, is_long, journal);
         }
         site.is_long
     }
@@ -68,7 +74,7 @@ impl Sites {
     pub fn settle(&mut self, name: u64, is_long: bool, journal: &mut Journal) {
         let site = self.0.entry(name).or_default();
         site.is_long = Some(is_long);
-        journal.note_numbers("site", [name, site.spans, is_long.into()]);
+        note_change(name, site.spans, is_long, journal);
     }
 
     pub fn ran_short(&mut self, name: u64, cycles: u64, journal: &mut Journal) {
@@ -80,7 +86,7 @@ impl Sites {
         if site.slow_spans >= LEAST_SLOW && 3 * site.slow_spans > site.spans {
             // Its trials have met only its short spans.
             site.is_long = Some(true);
-            journal.note_numbers("site", [name, site.spans + 1, 1]);
+            note_change(name, site.spans + 1, true, journal);
         } else if site.slow_spans.is_power_of_two() {
             // Ever more seldom, since page faults or a busy machine can be the cause too.
             site.is_long = None;
@@ -93,7 +99,7 @@ impl Sites {
         site.last = Some(span);
         if site.short_in_a_row == MOST_SHORT_IN_A_ROW && !site.is_recorded {
             site.is_long = Some(false);
-            journal.note_numbers("site", [name, site.spans + 1, 0]);
+            note_change(name, site.spans + 1, false, journal);
         }
     }
 
