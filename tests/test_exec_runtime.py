@@ -328,7 +328,7 @@ TIMED = """
         struct job on_the_stack[2], *jobs = %s;
         pthread_t ids[2];
         for (int n = 0; n < 2; n++) {
-            jobs[n].rounds = 1000000, jobs[n].result = n, stat("input", &jobs[n].status);
+            jobs[n].rounds = 20000000, jobs[n].result = n, stat("input", &jobs[n].status);
             pthread_create(&ids[n], 0, work, &jobs[n]);
         }
         for (int n = 0; n < 2; n++) pthread_join(ids[n], 0), printf("%%lu\\n", jobs[n].result);
