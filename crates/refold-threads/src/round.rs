@@ -57,7 +57,8 @@ impl Runtime {
     /// Whether the span at which this thread stands is long. Nothing of the trial stays.
     pub fn try_span(&mut self, slot: usize) -> bool {
         self.ledger.count_turns(false);
-        let task = self.task(slot, 0);
+        // On a busy machine steps cost so much that a short span would pass for a long one.
+        let task = Task { steps: 0, ..self.task(slot, 0) };
         let outcome = self.freeze().and_then(|maps| {
             self.code.prepare_for_workers()?;
             worker::is_long(&self.scene(&maps), &task)
