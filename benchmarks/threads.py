@@ -25,12 +25,12 @@ class Case(NamedTuple):
     target: int | None = None
 
 
-# Each takes three to five seconds on two cores.
+# Each takes two to five seconds on two cores.
 _EXAMPLES = {
     "black_scholes": Case(160 * PAGE, 5000, 10),
     "monte_carlo": Case(64 * PAGE, 500, 10),
     "string_match": Case(800 << 20, 0, 10),
-    "histogram": Case(6 << 30),
+    "histogram": Case(8 << 30),
     "linear_regression": Case(8 << 30),
     "word_count": Case(600 << 20),
     "kmeans": Case(32 << 20, 25),
