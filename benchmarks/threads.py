@@ -25,7 +25,7 @@ class Case(NamedTuple):
     target: int | None = None
 
 
-# Each takes two to five seconds on two cores.
+# Each must take at least `_LEAST_SECONDS` natively on two cores.
 _EXAMPLES = {
     "black_scholes": Case(160 * PAGE, 5000, 10),
     "monte_carlo": Case(64 * PAGE, 500, 10),
