@@ -14,10 +14,9 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from botocore import config, exceptions, session
 
 WEED = shutil.which("weed") or shutil.which(Path(__file__).parent.parent / "build/s3/bin/weed")
 KEY, SECRET = "test-key", "test-secret"
@@ -41,6 +40,8 @@ class Server:
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
         user = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        # Just after its start, the server answers a few requests with an internal error.
+        self.client = self._client(attempts=6)
         self.start()
 
     def start(self) -> None:
@@ -51,13 +52,13 @@ class Server:
         command += ["-volume.minFreeSpace=0", *(f"{f}={port}" for f, port in self._ports.items())]
         with open(self._folder / "log", "ab") as log:
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
-        deadline = time.monotonic() + _STARTING_SECONDS
+        client, deadline = self._client(attempts=1), time.monotonic() + _STARTING_SECONDS
         while True:
             try:
                 # An administrator's first object makes its bucket.
-                self.store(retries=0).put("ready", bytes(1 << 20))
+                client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(1 << 20))
                 return
-            except (BaseError, OSError):
+            except (exceptions.BotoCoreError, exceptions.ClientError):
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     self.stop()
                     raise RuntimeError((self._folder / "log").read_text()[-3000:]) from None
@@ -67,16 +68,18 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    def store(self, prefix: str | None = None, retries: int = 5) -> S3Store:
-        """Just after its start, the server answers a few requests with an internal error."""
-        return S3Store(
-            BUCKET,
-            prefix=prefix,
-            endpoint=f"http://{_HOST}:{self.port}",
-            access_key_id=KEY,
-            secret_access_key=SECRET,
-            client_options={"allow_http": True},
-            retry_config={"max_retries": retries},
+    def _client(self, attempts: int) -> Any:
+        return session.Session().create_client(
+            "s3",
+            region_name="us-east-1",
+            endpoint_url=f"http://{_HOST}:{self.port}",
+            aws_access_key_id=KEY,
+            aws_secret_access_key=SECRET,
+            config=config.Config(
+                defaults_mode="legacy",
+                retries={"mode": "standard", "total_max_attempts": attempts},
+                request_checksum_calculation="when_required",
+            ),
         )
 
 

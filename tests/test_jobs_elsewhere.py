@@ -39,7 +39,7 @@ class Objects:
         data = self.keeper / "data"
         files = {f"in/{p.relative_to(data)}": p for p in data.rglob("*") if p.is_file()}
         for key in self._bucket.sizes("in").keys() - files.keys():
-            self._bucket.store.delete(key)
+            self._bucket.delete(key)
         for key, path in files.items():
             self._bucket.put(key, path.read_bytes())
 

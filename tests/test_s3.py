@@ -168,10 +168,8 @@ def test_instance_metadata_is_asked_only_on_request(keeper, bucket):
     threading.Thread(target=service.serve_forever, args=[0.01]).start()
     address = f"http://127.0.0.1:{service.server_port}"
     del keeper.environment["AWS_ACCESS_KEY_ID"], keeper.environment["AWS_SECRET_ACCESS_KEY"]
-    # botocore's name for it, and obstore's.
-    names = "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT"
-    keeper.environment |= dict.fromkeys(names, address)
-    keeper.write("config", "[default]\nregion = eu-west-1\n")
+    keeper.environment["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = address
+    keeper.write("config", "[default]\nregion = eu-west-1\ndefaults_mode = auto\n")
     try:
         for settings in ({}, {"AWS_CONFIG_FILE": "config"}):
             assert "No credentials" in keeper.snapshot("list", status=1, **settings).errors

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import stat
 import time
@@ -15,7 +16,7 @@ from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError
 from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
 from refold.s3 import url
-from refold.s3.bucket import Bucket, Object
+from refold.s3.bucket import Bucket, Listing, Object
 
 # S3's guide to performance advises ranges of 8 to 16 MB, on several connections.
 _PART = 8 << 20
@@ -23,10 +24,14 @@ _PARTS_AT_ONCE = 6
 
 
 class InBucket(Elsewhere):
-    """It remembers what it has listed, so it serves one look at the bucket."""
+    """It remembers what it has listed, so it serves one look at the bucket.
+
+    An object `b` may stand beside a folder `b/`. Then the slash tells the two apart.
+    """
 
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
+        # The children of each. Those that are folders have a slash after their names.
         self._folders: dict[str, dict[str, Stamp]] = {}
         self._heads: dict[str, Stamp | None] = {}
 
@@ -39,10 +44,29 @@ class InBucket(Elsewhere):
         return stamp
 
     def names(self, folder: str) -> Iterable[str]:
-        return self._children(url.split(folder)[1].rstrip("/"))
+        children = self._children(url.split(folder)[1].rstrip("/"))
+        bare = ((name, name.removesuffix("/")) for name in children if name)
+        return [name if without in children else without for name, without in bare]
+
+    def glob(self, pattern: str, is_duckdbs: bool = False) -> list[str]:
+        """What matches an object's name matches the folder of that name too."""
+        paths = super().glob(pattern, is_duckdbs)
+        beside = [f"{path}/" for path in paths if self._is_beside_folder(path)]
+        return [*dict.fromkeys(paths + beside)]
+
+    def _step(
+        self, path: str, part: str, is_duckdbs: bool, above: tuple[str, ...]
+    ) -> Iterator[str]:
+        # A wildcard must not match the slash that `names` adds.
+        matches = super()._step(path, part, is_duckdbs, above)
+        return (one for one in matches if not part or one == path or not one.endswith("/"))
 
     def remote(self, found: Found) -> "_File":
         return _File(self._bucket, found)
+
+    def _is_beside_folder(self, path: str) -> bool:
+        folder, name = os.path.split(url.split(path)[1])
+        return {name, f"{name}/"} <= (self._listed(folder) or {}).keys()
 
     def _stamp_if_any(self, path: str) -> Stamp | None:
         key = url.split(path)[1].rstrip("/")
@@ -50,8 +74,7 @@ class InBucket(Elsewhere):
         if not key:
             return FOLDER
         if (listed := self._listed(folder)) is not None:
-            stamp = listed.get(name)
-            return None if path.endswith("/") and stamp != FOLDER else stamp
+            return (None if path.endswith("/") else listed.get(name)) or listed.get(f"{name}/")
         if path not in self._heads:
             head = None if path.endswith("/") else self._bucket.head(key)
             # Some servers answer for a folder as for an empty object.
@@ -64,28 +87,34 @@ class InBucket(Elsewhere):
         if folder and folder not in self._folders:
             above, name = os.path.split(folder)
             siblings = self._listed(above) if above != folder else None
-            return {} if siblings is not None and siblings.get(name) != FOLDER else None
+            return {} if siblings is not None and f"{name}/" not in siblings else None
         return self._folders.get(folder)
 
     def _children(self, folder: str) -> dict[str, Stamp]:
         if (children := self._listed(folder)) is None:
-            objects, folders = self._bucket.level(folder)
-            children = {os.path.basename(one.key): _stamp(one) for one in objects}
-            children |= {os.path.basename(key): FOLDER for key in folders}
-            self._folders[folder] = children
+            children = self._folders[folder] = _tree(folder, self._bucket.level(folder))[folder]
         return children
 
     def _expect(self, folder: str) -> None:
         top = url.split(folder)[1].rstrip("/")
-        below: dict[str, dict[str, Stamp]] = collections.defaultdict(dict, {top: {}})
-        for one in self._bucket.below(top):
-            key, stamp = one.key, _stamp(one)
-            while len(key) > len(top):
-                key, name = os.path.split(key)
-                if below[key].get(name) == FOLDER:
-                    break
-                below[key][name], stamp = stamp, FOLDER
-        self._folders |= below
+        self._folders |= _tree(top, self._bucket.below(top))
+
+
+def _tree(top: str, listing: Listing) -> dict[str, dict[str, Stamp]]:
+    """The children of each folder from `top` down. A folder's marker is a child with no name."""
+    tree: dict[str, dict[str, Stamp]] = collections.defaultdict(dict, {top: {}})
+    markers = ((key, FOLDER) for key in listing.folders)
+    for key, stamp in itertools.chain(markers, ((o.key, _stamp(o)) for o in listing.objects)):
+        folder, _, name = key.rpartition("/")
+        tree[folder][name] = stamp
+        while len(folder) > len(top):
+            folder, _, name = folder.rpartition("/")
+            tree[folder][f"{name}/"] = FOLDER
+    # Some tools mark a folder with an empty object that has no slash.
+    for folder, _, name in (one.key.rpartition("/") for one in listing.objects if not one.size):
+        if f"{name}/" in tree[folder]:
+            del tree[folder][name]
+    return tree
 
 
 def _stamp(one: Object) -> Stamp:

@@ -1,29 +1,24 @@
-"""Requests to one bucket, with failures in the user's terms.
-
-obstore follows a listing's pages. It repeats a request that was throttled, met a server's error or
-lost its connection, after pauses that grow and have jitter.
-"""
+"""Requests to one bucket, with failures in the user's terms."""
 
 import contextlib
-import datetime
+import functools
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from refold.errors import NoAccessError, RefoldError
-from refold.s3 import settings
 
-if TYPE_CHECKING:
-    from obstore import GetOptions, ObjectMeta
+try:
+    import urllib3
+    from botocore import exceptions, parsers
+except ImportError:
+    raise NoAccessError("s3:// needs an extra: pip install 'refold[s3]'") from None
 
-_PAUSES = {
-    "init_backoff": datetime.timedelta(seconds=0.1),
-    "max_backoff": datetime.timedelta(seconds=15),
-    "base": 2,
-}
-# A signature is good for 15 minutes, and a repeated request is not signed again.
-_LONGEST_TRYING = datetime.timedelta(minutes=4)
-_LONGEST_REQUEST = "120s"
+from refold.s3 import retry, settings
+
+T = TypeVar("T")
+
+_FORBIDDEN, _NOT_FOUND, _OTHER_TAG, _PAST_THE_END = 403, 404, 412, 416
 _WAYS_IN = (
     "No credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.\n"
     "For the role of an EC2 instance, set AWS_EC2_METADATA_DISABLED=false."
@@ -38,100 +33,133 @@ class Object(NamedTuple):
     tag: str | None
 
     @classmethod
-    def of(cls, meta: "ObjectMeta") -> "Object":
-        return cls(meta["path"], meta["size"], meta["last_modified"].timestamp(), meta["e_tag"])
+    def of(cls, key: str, size: int, fields: dict[str, Any]) -> "Object":
+        time = fields["LastModified"].timestamp() if "LastModified" in fields else 0.0
+        return cls(key, size, time, fields.get("ETag"))
+
+
+class Listing(NamedTuple):
+    objects: list[Object]
+    # Each ends in a slash. They are the common prefixes, and the objects that mark a folder.
+    folders: list[str]
 
 
 class Bucket:
     """`url` is the scheme and the bucket's name."""
 
     def __init__(self, url: str) -> None:
-        try:
-            from obstore.store import S3Store
-        except ImportError:
-            raise NoAccessError(f"{url} needs an extra: pip install 'refold[s3]'") from None
-        self.url, name = url, url.partition("://")[2]
-        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        self.url, self._name = url, url.partition("://")[2]
+        if not re.fullmatch(r"[\w.-]+", self._name, re.ASCII):
             raise RefoldError(f"{url} does not name a bucket, as s3://bucket/path does")
-        given = settings.store_arguments()
-        self.endpoint: str = given.get("endpoint", "")
-        if not re.match(r"$|https?://[^\s/]", self.endpoint):
-            raise RefoldError(
-                f"the S3 endpoint {self.endpoint} must start with https:// or http://"
-            )
-        self._is_unsigned = given["skip_signature"]
-        is_plain = self.endpoint.startswith("http://")
-        retries = {"max_retries": settings.attempts() - 1, "retry_timeout": _LONGEST_TRYING}
-        given["retry_config"] = retries | {"backoff": _PAUSES}
-        given["client_options"] = {"allow_http": is_plain, "timeout": _LONGEST_REQUEST}
-        with self._errors("use", ""):
-            self._store = S3Store(name, **given)
+        self._client, self._attempts, self._is_unsigned = settings.resolve()
 
-    def level(self, folder: str) -> tuple[list[Object], list[str]]:
-        """The objects and the folders that are directly in `folder`, by their whole keys."""
-        with self._errors("list", folder):
-            found = self._store.list_with_delimiter(folder or None)
-        # Consoles mark a folder with an empty object.
-        objects = [Object.of(meta) for meta in found["objects"] if meta["path"] != folder]
-        return objects, [*found["common_prefixes"]]
+    def level(self, folder: str) -> Listing:
+        """What is directly in `folder`, and its own marker, by their whole keys."""
+        return self._list(folder, Delimiter="/")
 
-    def below(self, folder: str) -> list[Object]:
-        with self._errors("list", folder):
-            return [*map(Object.of, self._store.list(folder or None).collect())]
+    def below(self, folder: str) -> Listing:
+        return self._list(folder)
+
+    def _list(self, folder: str, **arguments: str) -> Listing:
+        objects, folders = [], []
+        for page in self._pages(folder, arguments):
+            folders += [one["Prefix"] for one in page.get("CommonPrefixes", ())]
+            for one in page.get("Contents", ()):
+                if one["Key"].endswith("/"):
+                    folders.append(one["Key"])
+                else:
+                    objects.append(Object.of(one["Key"], one["Size"], one))
+        for key in (*folders, *(one.key for one in objects)):
+            if "//" in f"/{key}":
+                problem = f"the key {key} has a folder with no name"
+                raise RefoldError(f"cannot list {self.url}/{folder}: {problem}")
+        return Listing(objects, folders)
+
+    def _pages(self, folder: str, arguments: dict[str, str]) -> Iterator[dict[str, Any]]:
+        ask = functools.partial(
+            self._client.list_objects_v2, Bucket=self._name, Prefix=folder and f"{folder}/"
+        )
+        while True:
+            page = self._request("list", folder, functools.partial(ask, **arguments))
+            assert page
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            if not (token := page.get("NextContinuationToken")):
+                raise RefoldError(f"cannot list {self.url}/{folder}: the server gave only a part")
+            arguments = {**arguments, "ContinuationToken": token}
 
     def head(self, key: str) -> Object | None:
-        with self._errors("read", key), contextlib.suppress(FileNotFoundError):
-            return Object.of(self._store.head(key))
-        return None
+        ask = functools.partial(self._client.head_object, Bucket=self._name, Key=key)
+        fields = self._request("read", key, ask, [_NOT_FOUND])
+        return Object.of(key, fields["ContentLength"], fields) if fields else None
 
     def read(self, key: str, start: int, end: int, tag: str | None = None) -> bytes | None:
         """None if the object is gone or no longer has `tag`, and fewer bytes if it ends sooner."""
-        from obstore.exceptions import GenericError, PreconditionError
-
         if start >= end:
             return b""
-        options: GetOptions = {"range": (start, end)}
-        if tag:
-            options["if_match"] = tag
-        with self._errors("read", key), contextlib.suppress(FileNotFoundError, PreconditionError):
+        conditions = {"Range": f"bytes={start}-{end - 1}", **({"IfMatch": tag} if tag else {})}
+
+        def get() -> bytes:
             try:
-                return self._store.get(key, options=options).bytes().to_bytes()
-            except GenericError as error:
-                if "416 Range Not Satisfiable" in str(error):
+                answer = self._client.get_object(Bucket=self._name, Key=key, **conditions)
+            except exceptions.ClientError as error:
+                if retry.status_of(error) == _PAST_THE_END:
                     return b""
                 raise
-        return None
+            with contextlib.closing(answer["Body"]) as body:
+                try:
+                    data: bytes = body.read()
+                except urllib3.exceptions.HTTPError as error:
+                    # botocore lets those of TLS through.
+                    raise exceptions.ResponseStreamingError(error=error) from None
+            # HTTP lets a server answer a request for a range with the whole object.
+            return data if "ContentRange" in answer else data[start:end]
+
+        return self._request("read", key, get, [_NOT_FOUND, _OTHER_TAG])
 
     def write(self, key: str, data: bytes) -> None:
-        with self._errors("write", key):
-            self._store.put(key, data, use_multipart=False)
+        put = functools.partial(self._client.put_object, Bucket=self._name, Key=key, Body=data)
+        self._request("write", key, put)
 
     def delete(self, key: str) -> None:
-        with self._errors("delete", key), contextlib.suppress(FileNotFoundError):
-            self._store.delete(key)
+        delete = functools.partial(self._client.delete_object, Bucket=self._name, Key=key)
+        self._request("delete", key, delete, [_NOT_FOUND])
 
-    @contextlib.contextmanager
-    def _errors(self, verb: str, key: str) -> Iterator[None]:
-        from obstore.exceptions import BaseError
-
+    def _request(
+        self, verb: str, key: str, send: Callable[[], T], expected: Collection[int] = ()
+    ) -> T | None:
+        """None if the server answers with one of the `expected` statuses."""
         try:
-            yield
-        except (BaseError, OSError, ValueError) as error:
-            message = f"cannot {verb} {self.url}/{key}: {_cause(str(error))}"
-            if self._is_unsigned and "403 Forbidden" in str(error):
+            return retry.retried(send, self._attempts)
+        except (
+            exceptions.BotoCoreError,
+            exceptions.ClientError,
+            parsers.ResponseParserError,
+            OSError,
+            ValueError,
+        ) as error:
+            # Credentials are renewed within a request, and their service's answer is not S3's.
+            is_of_s3 = getattr(error, "operation_name", "").endswith("Object")
+            if is_of_s3 and retry.status_of(error) in expected:
+                return None
+            message = f"cannot {verb} {self.url}/{key}: {_cause(error)}"
+            if self._is_unsigned and retry.status_of(error) == _FORBIDDEN:
                 raise NoAccessError(f"{message}\n{_WAYS_IN}") from None
             raise RefoldError(message) from None
 
 
-def _cause(message: str) -> str:
+def _cause(error: Exception) -> str:
     """The server's own words, if it had any."""
-    told = message.partition("\n\nDebug source:")[0]
-    if said := re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", told, re.DOTALL):
-        return f"{said[2].rstrip('.')} ({said[1]})"
-    if status := re.search(r"status code: (\d+ [\w ]+)", told):
-        return f"the server answered {status[1]}"
-    if "redirect" in told:
-        return "the bucket is in another region. Name it in AWS_REGION."
-    if server := re.search(r"(https?://[^/\s]+).*HTTP error", told):
-        return f"{server[1]} does not answer"
-    return " ".join(told.split())
+    if isinstance(error, exceptions.ClientError):
+        said = error.response.get("Error", {})
+        code, words = said.get("Code") or str(retry.status_of(error)), said.get("Message") or ""
+        if code.isdecimal():
+            return f"the server answered {code} {words}".rstrip()
+        return f"{words.rstrip('.')} ({code})".lstrip()
+    told = " ".join(str(error).split())
+    if isinstance(error, exceptions.SSLError):
+        return f"{told}\nAWS_CA_BUNDLE names the certificate of a private authority."
+    if isinstance(error, retry.BROKEN) and (server := re.search(r'https?://[^/\s"]+', told)):
+        return f"{server[0]} does not answer"
+    return told

@@ -1,84 +1,83 @@
-"""Finds the endpoint, the region and the credentials, in the order of AWS's own tools.
+"""An S3 client with the endpoint, the region, the credentials and the certificates of AWS's tools.
 
-Left to itself, obstore ignores profiles and asks the instance's metadata service, whatever the
-endpoint. So it is always told where its credentials come from.
+botocore resolves each of them by itself, so keys in the environment do not hide a profile's
+endpoint. What refold adds is that the instance's metadata service is asked only on request.
 """
 
 import datetime
-import functools
 import os
-from typing import Any
+from typing import Any, NamedTuple
+
+from botocore import UNSIGNED, config, exceptions, session, utils
 
 from refold.errors import RefoldError
 
-_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
-_NAMED_SOURCES = (
-    *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
-    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
-)
+_ATTEMPTS = 11
+# For each block that is sent or received, so a large transfer on a slow line is not cut off.
+_SILENT_SECONDS = 60
+_CONNECTIONS = 64
 
 
-def store_arguments() -> dict[str, Any]:
-    """For obstore's `S3Store`. Without credentials, requests go unsigned."""
-    found: dict[str, Any] = {
-        "endpoint": _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
-        "region": _variable("AWS_REGION", "AWS_DEFAULT_REGION"),
-    }
-    keys = {
-        "access_key_id": _variable("AWS_ACCESS_KEY_ID"),
-        "secret_access_key": _variable("AWS_SECRET_ACCESS_KEY"),
-    }
-    if any(keys.values()) and not all(keys.values()):
-        raise RefoldError("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set")
-    is_settled = all(keys.values()) and any(found.values()) and not _variable("AWS_PROFILE")
-    # botocore takes a third of a second to import.
-    if not is_settled and _has_more_to_say():
-        found = _from_botocore() | {name: value for name, value in found.items() if value}
-    elif all(keys.values()):
-        found |= keys | {"session_token": _variable("AWS_SESSION_TOKEN")}
-    found["skip_signature"] = not found.keys() & {"access_key_id", "credential_provider"}
-    return {name: value for name, value in found.items() if value is not None}
+class Settings(NamedTuple):
+    # It tries each request once.
+    client: Any
+    attempts: int
+    is_unsigned: bool
 
 
-def attempts() -> int:
-    given = _variable("AWS_MAX_ATTEMPTS") or "11"
-    if not given.isdecimal() or not int(given):
-        raise RefoldError(f"AWS_MAX_ATTEMPTS must be a number of at least 1, not {given!r}")
-    return int(given)
-
-
-def _variable(*names: str) -> str | None:
-    return next(filter(None, map(os.environ.get, names)), None)
-
-
-def _wants_metadata() -> bool:
-    return os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
-
-
-def _has_more_to_say() -> bool:
-    files = (os.path.expanduser(_variable(name) or usual) for name, usual in _FILES.items())
-    return bool(_variable(*_NAMED_SOURCES)) or _wants_metadata() or any(map(os.path.exists, files))
-
-
-def _from_botocore() -> dict[str, Any]:
-    from botocore import configprovider, exceptions, session
-
+def resolve() -> Settings:
+    """Without credentials, requests go unsigned."""
     try:
-        aws = session.Session()
-        if not _wants_metadata():
-            aws.get_component("credential_provider").remove("iam-role")
-        credentials, region = aws.get_credentials(), aws.get_config_variable("region")
-        profiles = aws.full_config, aws.get_scoped_config()
-        endpoint = configprovider.ConfiguredEndpointProvider(*profiles, "s3").provide()
+        aws = _session()
+        is_unsigned = aws.get_credentials() is None
+        return Settings(_client(aws, is_unsigned), _attempts(aws), is_unsigned)
     except (exceptions.BotoCoreError, exceptions.ClientError, OSError, ValueError) as error:
-        raise RefoldError(f"cannot use the AWS settings: {error}") from None
-    signing = {"credential_provider": functools.partial(_current, credentials)}
-    return {"endpoint": endpoint, "region": region, **(signing if credentials else {})}
+        advice = ". It must start with https:// or http://" * ("Invalid endpoint" in str(error))
+        raise RefoldError(f"cannot use the AWS settings: {error}{advice}") from None
 
 
-def _current(credentials: Any) -> dict[str, object]:
-    """botocore renews them ten minutes before they end, and obstore asks five minutes early."""
-    now = credentials.get_frozen_credentials()
-    until = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=9)
-    keys = {"access_key_id": now.access_key, "secret_access_key": now.secret_key}
-    return {**keys, "token": now.token, "expires_at": until}
+def _session() -> Any:
+    aws = session.Session()
+    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
+        # The mode `auto` asks the service for the instance's region.
+        aws.set_config_variable("defaults_mode", "legacy")
+        aws.get_component("credential_provider").remove("iam-role")
+    aws.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+    return aws
+
+
+def _client(aws: Any, is_unsigned: bool) -> Any:
+    own = config.Config(
+        signature_version=UNSIGNED if is_unsigned else None,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        connect_timeout=_SILENT_SECONDS,
+        read_timeout=_SILENT_SECONDS,
+        max_pool_connections=_CONNECTIONS,
+        # Many servers know no trailing checksums. The signature covers the body.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    # botocore knows neither AWS_REGION, which AWS's other tools do, nor Arrow's AWS_ENDPOINT.
+    has_url = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    endpoint = None if has_url else os.environ.get("AWS_ENDPOINT") or None
+    region = os.environ.get("AWS_REGION") or None
+    return aws.create_client("s3", region_name=region, endpoint_url=endpoint, config=own)
+
+
+def _attempts(aws: Any) -> int:
+    try:
+        given: int | None = aws.get_config_variable("max_attempts")
+    except ValueError:
+        given = 0
+    if given is not None and given < 1:
+        raise RefoldError("AWS_MAX_ATTEMPTS, or max_attempts, must be a number of at least 1")
+    return given or _ATTEMPTS
+
+
+def _time(text: str) -> datetime.datetime:
+    """botocore's own parser would take most of a listing's time."""
+    try:
+        time = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        time = utils.parse_timestamp(text)
+    return time

@@ -138,8 +138,9 @@ class BucketStore:
         self._bucket, self._prefix = Bucket(bucket), os.path.join(prefix.strip("/"), "")
 
     def list(self, folder: str) -> list[Listed]:
-        objects, folders = self._bucket.level((self._prefix + folder).rstrip("/"))
-        found = [*(one[:3] for one in objects), *((key, 0, 0.0) for key in folders)]
+        objects, folders = self._bucket.level(whole := (self._prefix + folder).rstrip("/"))
+        inner = (key[:-1] for key in folders if key != f"{whole}/")
+        found = [*(one[:3] for one in objects), *((key, 0, 0.0) for key in inner)]
         return [Listed(os.path.basename(key), size, time) for key, size, time in found]
 
     def read(self, path: str, start: int, end: int) -> bytes | None:
