@@ -21,6 +21,12 @@ def digest_file(path: str) -> bytes: ...
 def exchange(a: str, b: str) -> None:
     """Swap two paths in one step."""
 
+def sync(file: IO[bytes] | int) -> None:
+    """Wait until a file or a folder is on the drive, which `os.fsync` does not do on macOS.
+
+    Python's own buffer must have been flushed.
+    """
+
 # Scanning and trees
 
 @final

@@ -75,6 +75,16 @@ fn exchange(a: PathBuf, b: PathBuf) -> PyResult<()> {
     refold_core::folders::exchange(&a, &b).map_err(raise)
 }
 
+#[pyfunction]
+fn sync(py: Python<'_>, file: &Bound<'_, PyAny>) -> PyResult<()> {
+    let file = match file.extract::<RawFd>() {
+        // SAFETY: the number is not -1. If it names no open file, duplicating it fails.
+        Ok(fd @ 0..) => unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map_err(raise)?.into(),
+        _ => duplicate(file)?,
+    };
+    detached(py, || Ok(refold_core::folders::sync(&file)?))
+}
+
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
@@ -83,6 +93,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(digest, module)?)?;
     module.add_function(wrap_pyfunction!(digest_file, module)?)?;
     module.add_function(wrap_pyfunction!(exchange, module)?)?;
+    module.add_function(wrap_pyfunction!(sync, module)?)?;
     answers::register(module)?;
     exec::register(module)?;
     scan::register(module)?;

@@ -215,11 +215,11 @@ class Answers:
     def sync(self, file: IO[bytes]) -> None:
         file.flush()
         if self.is_durable:
-            os.fsync(file.fileno())
+            _core.sync(file)
 
     def _sync_folder(self) -> None:
         if self.is_durable and self._in_use is not None:
-            os.fsync(self._in_use)
+            _core.sync(self._in_use)
 
 
 class Pending:
