@@ -22,6 +22,7 @@ from benchmarks import harness
 from benchmarks.harness import CACHE, WORK, Row
 from refold.cache.result import Result
 from refold.cache.shelf import Shelf
+from refold.cache.stamp import Observation
 from refold.cache.store import Cache
 from refold.cli.main import GC_THRESHOLD
 from refold.engine.attempts import Attempt
@@ -90,7 +91,8 @@ def _record(attempt: Attempt, changed: Chunks) -> None:
         outline = changed.outline._replace(digest=os.urandom(32), mark=random.getrandbits(64))
         is_changed = errand.found.path.endswith(f"/{_CHANGED:05}")
         chunks = changed if is_changed else Chunks(os.urandom(8).hex(), outline, lambda: few)
-        readings.append(Reading(Record(errand.found.stamp, True, False, b"", chunks), {}, 0, None))
+        observed = Observation(errand.found.stamp, True, errand.found.stamp.size)
+        readings.append(Reading(Record(observed, False, b"", chunks), {}, 0, None))
     scanner.take(errands, readings)
 
 

@@ -3,6 +3,8 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
+import time
 
 import pytest
 from hypothesis import settings
@@ -23,6 +25,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The user's own settings must lead no test to a real bucket.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
+
+
+def pytest_configure():
+    # A file in memory is read in every run, and tests count the bytes that are read.
+    with tempfile.TemporaryFile() as file:
+        if not _core.observe(file, time.time_ns() + 10**10)[2]:
+            tempfile.tempdir = "/var/tmp"
 
 
 def pytest_collection_finish():

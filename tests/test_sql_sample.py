@@ -7,7 +7,7 @@ import pytest
 
 import refold
 from desk import connect, from_scratch
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation
 from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
 from shell import eventually
 
@@ -85,7 +85,7 @@ def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
     header, line, table = LINES[ending]
     count = 1_300_000 // (len(line) + 1)
     path = desk.write(f"big.{ending}", (header + "".join(map(line.format, range(count)))).rstrip())
-    eventually(Stamp.of(str(path)).settled)
+    eventually(lambda: Observation.take(str(path)).settled)
     script, options = (
         f"SELECT count(*), sum(n) FROM {table}",
         SMALL | {"split_size": 5000 if "long" in ending else 40_000},
@@ -103,7 +103,7 @@ def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
 
 def test_blocks_that_are_longer_than_any_chunk(desk):
     path = desk.write("big.csv", "n\n" + "1\n" * 4_000_000)
-    eventually(Stamp.of(str(path)).settled)
+    eventually(lambda: Observation.take(str(path)).settled)
     run = desk.sql("SELECT sum(n) FROM 'big.csv'", sample=0.05, chunk_size=1024, split_size=1 << 20)
     assert run.report.scanned_bytes == 0 < run.report.unseen_bytes
     assert run.rows[0][0] == pytest.approx(4_000_000, abs=5)

@@ -27,6 +27,14 @@ def sync(file: IO[bytes] | int) -> None:
     Python's own buffer must have been flushed.
     """
 
+# Stamps
+
+def stamp(path: str) -> tuple[int, int, int, int, int]:
+    """Mode, size, mtime, ctime and inode. On NFS they come from the server."""
+
+def observe(file: str | IO[bytes], now: int) -> tuple[tuple[int, int, int, int, int], bool, bool]:
+    """The stamp, whether it is quiet, and whether it is settled. `now` is in nanoseconds."""
+
 # Scanning and trees
 
 @final

@@ -10,6 +10,7 @@ pub mod paced;
 pub mod runs;
 pub mod scan;
 pub mod snapshot;
+pub mod stamp;
 pub mod streaming;
 pub mod tables;
 pub mod trace;

@@ -6,6 +6,7 @@ mod exec;
 mod runs;
 mod scan;
 mod snapshot;
+mod stamp;
 mod streaming;
 mod tables;
 mod trace;
@@ -79,7 +80,9 @@ fn exchange(a: PathBuf, b: PathBuf) -> PyResult<()> {
 fn sync(py: Python<'_>, file: &Bound<'_, PyAny>) -> PyResult<()> {
     let file = match file.extract::<RawFd>() {
         // SAFETY: the number is not -1. If it names no open file, duplicating it fails.
-        Ok(fd @ 0..) => unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map_err(raise)?.into(),
+        Ok(fd @ 0..) => {
+            unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map_err(raise)?.into()
+        }
         _ => duplicate(file)?,
     };
     detached(py, || Ok(refold_core::folders::sync(&file)?))
@@ -99,6 +102,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     scan::register(module)?;
     runs::register(module)?;
     snapshot::register(module)?;
+    stamp::register(module)?;
     streaming::register(module)?;
     tables::register(module)?;
     trace::register(module)

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 from refold import _core
 from refold.cache import store
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 
 # For results of which one copy is enough, and for those that are costly to compute again.
 _KINDS = ("once", "twice")
@@ -83,16 +83,16 @@ class Shelf:
         return Inventory(shards, sum(sizes))
 
     def _listing(self, shard: int) -> tuple[bytes, int]:
-        folders = (os.path.join(self.folder, kind, f"{shard:02x}") for kind in _KINDS)
+        folders = [os.path.join(self.folder, kind, f"{shard:02x}") for kind in _KINDS]
         stamps = [*map(Stamp.if_any, folders)]
-        is_settled = all(stamp.settled() for stamp in stamps if stamp)
         if (known := self._listings.get(shard)) and known[0] == stamps:
             return known[1:]
+        observed = [*map(Observation.if_any, folders)]
         files = [*self.listed(shard)]
         packed = b"".join(name[:_PREFIX] + one.st_size.to_bytes(_SIZE) for name, one, _ in files)
         used = sum(status.st_blocks * 512 for _, status, _ in files)
-        if is_settled:
-            self._listings[shard] = stamps, packed, used
+        if all(one.settled for one in observed if one):
+            self._listings[shard] = [one and one.stamp for one in observed], packed, used
         return packed, used
 
     def clear(self) -> None:

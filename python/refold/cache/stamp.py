@@ -2,17 +2,15 @@
 
 import os
 import time
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-# File times come from a clock that ticks every 1 to 10 ms, and some file systems keep only
-# every second or every other one.
-_TICK_NS = 20_000_000
-_COARSE_TICK_NS = 2_100_000_000
+from refold import _core
 
 
 class Stamp(NamedTuple):
-    """A file whose stamp is equal to a settled earlier one has not changed.
+    """A file's status. If it differs from an earlier one, the file may have changed.
 
+    Only an `Observation` can tell that an equal one means equal bytes.
     No program can set ctime, so an edit shows even if size and mtime are put back.
     """
 
@@ -24,7 +22,9 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, file: str | int) -> "Stamp":
-        s = os.stat(file)
+        if not isinstance(file, int):
+            return cls(*_core.stamp(file))
+        s = os.fstat(file)
         return cls(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
 
     @classmethod
@@ -34,18 +34,56 @@ class Stamp(NamedTuple):
         except OSError:
             return None
 
-    def settled(self, since: int | None = None) -> bool:
-        """Whether a write from now on would show. Ask before reading the file, or say `since` when
-        it has been read.
-
-        A write in the same clock tick as the last one leaves the stamp as it was.
-        """
-        tick = _TICK_NS if self.ctime % 1_000_000_000 else _COARSE_TICK_NS
-        return (since or time.time_ns()) > self.ctime + tick
-
     def is_of_same_file(self, other: "Stamp") -> bool:
         """As another machine sees it, where a shared file system may give other inodes."""
         return self[1:4] == other[1:4]
 
     def encode(self) -> bytes:
         return b"%d %d %d %d %d" % self
+
+
+class Observation(NamedTuple):
+    """A file's stamp as it was before a read, and what it proves of the bytes that are read.
+
+    There is no way to tell afterwards. `stamp.rs` in the core has the rules.
+    """
+
+    stamp: Stamp
+    # Any later write changes the stamp, and the read covers the whole file.
+    settled: bool
+    # How many of the file's first bytes the read covers.
+    size: int
+
+    @classmethod
+    def take(cls, file: str | IO[bytes]) -> "Observation":
+        fields, _, settled = _core.observe(file, time.time_ns())
+        return cls(stamp := Stamp(*fields), settled, stamp.size)
+
+    @classmethod
+    def if_any(cls, path: str) -> "Observation | None":
+        try:
+            return cls.take(path)
+        except OSError:
+            return None
+
+    @classmethod
+    def if_quiet_since(cls, path: str, began: int) -> "Observation | None":
+        """None unless the file's times last moved more than a clock tick before `began`."""
+        try:
+            fields, is_quiet, settled = _core.observe(path, began)
+        except OSError:
+            return None
+        return cls(stamp := Stamp(*fields), settled, stamp.size) if is_quiet else None
+
+    @classmethod
+    def of_remote(cls, stamp: Stamp) -> "Observation":
+        """Away from the disk a stamp names the content, and has a time only where it cannot."""
+        return cls(stamp, not stamp.ctime, stamp.size)
+
+    def up_to(self, size: int | None) -> "Observation":
+        """For a read that stops at `size`."""
+        return self if size is None or size >= self.size else Observation(self.stamp, False, size)
+
+    def proves(self, stamp: Stamp | None) -> bool:
+        """Whether a file with this stamp holds just the bytes that were read."""
+        return self.settled and self.stamp == stamp

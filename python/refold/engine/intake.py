@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 
 from refold import text
+from refold.cache.stamp import Observation, Stamp
 from refold.engine import changes
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
@@ -28,6 +29,8 @@ class Intake:
         # Those of the last scan.
         self.changes = Changes()
         self.paths: set[str] = set()
+        # By path, the stamp that stands for all that this run has read of a file, if one does.
+        self.settled: dict[str, Stamp | None] = {}
 
     def scan(
         self, files: Sequence[Found], sizes: Mapping[str, int], label: str = "", block: int = 0
@@ -40,21 +43,37 @@ class Intake:
             self._report.scanned_bytes += scanner.scanned_bytes
         sources = [scanner.source(found.path) for found in files]
         self.count([(source.path, source.size) for source in sources])
+        for source in sources:
+            self._note(source.path, source.observed)
         now = changes.contents(sources)
         before = self._memory.last.get(f"files{label}", {})
         self.changes = Changes.between(before or now, now)
-        self._report.trail.inputs |= {
-            source.path: Seen(source.size, found.stamp, before.get(source.path), source.content)
-            for source, found in zip(sources, files, strict=True)
-        }
+        for source, found in zip(sources, files, strict=True):
+            # With a stamp, `refold why` counts the file's lines.
+            stamp, earlier = None if found.as_stored else found.stamp, before.get(found.path)
+            self._report.trail.inputs[found.path] = Seen(
+                source.size, stamp, earlier, source.content
+            )
         if f"files{label}" not in self._memory.next:
             self._report.files_left += self.changes.left
         self._memory.next[f"files{label}"] = now
-        if twins := changes.twins(now):
+        if not any(found.as_stored for found in files) and (twins := changes.twins(now)):
             self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
         if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
             self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
         return sources
+
+    def observe(self, files: Sequence[Found]) -> None:
+        """Called before something other than a task reads files that have not been scanned."""
+        for found in files:
+            if self._attempt.places.is_local(found.path):
+                self._note(found.path, Observation.if_any(found.path))
+            else:
+                self._note(found.path, Observation.of_remote(found.stamp))
+
+    def _note(self, path: str, observed: Observation | None) -> None:
+        holds = observed and observed.proves(self.settled.get(path, observed.stamp))
+        self.settled[path] = observed.stamp if observed and holds else None
 
     def _read(self, scanner: Scanner, errands: Sequence[Errand]) -> None:
         def submit(batch: Sequence[Errand], threads: int) -> None:
@@ -102,14 +121,18 @@ def scanning_ahead(files: Sequence[Found], attempt: Attempt) -> Iterator[None]:
     """Scan the large ones among `files` meanwhile, so that the job finds their records."""
     scanner = Scanner(attempt.cache, attempt.options, attempt.places, frozenset(), {})
     is_trusting = not (attempt.options.refresh or attempt.doubted or attempt.options.cluster)
-    # The copy of what is read from S3 would be lost.
-    large = [
-        f for f in files if is_trusting and not is_s3(f.path) and f.stamp.settled() and is_large(f)
-    ]
+
+    def is_worth_it(found: Found) -> bool:
+        if not attempt.places.is_local(found.path):
+            # The copy of what is read from S3 would be lost.
+            return not is_s3(found.path)
+        observed = Observation.if_any(found.path)
+        return bool(observed and observed.settled)
 
     def scan() -> None:
         # The job's own scan meets the same fault, if it still reads that file.
         with contextlib.suppress(Exception):
+            large = [f for f in files if is_trusting and is_large(f) and is_worth_it(f)]
             scanner.scan(large, attempt.options.threads)
 
     (thread := threading.Thread(target=scan)).start()

@@ -4,7 +4,7 @@ It is checked before the engine is even imported, and costs one `stat` for each 
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from refold._core import digest
 from refold.cache.stamp import Stamp
@@ -35,8 +35,8 @@ class RunRecord:
         self._attempt = attempt
         self._job = job
         self._key = digest(b"run", job, ascii((request, flags)).encode())
-        self._settled = not attempt.unstable and all(found.stamp.settled() for found in files)
-        self._given = digest(_stamps(files), *(identity.digest for identity in identities))
+        self._files = [(found.path, found.stamp) for found in files]
+        self._given = digest(_stamps(self._files), *(identity.digest for identity in identities))
 
     def serve(self, outputs: Sequence[str]) -> bool:
         """Whether `outputs` are what this run would write. If so, the report is filled in."""
@@ -53,9 +53,11 @@ class RunRecord:
             cache.index.mark_used(self._job)
         return True
 
-    def save(self, outputs: Sequence[str]) -> None:
+    def save(self, outputs: Sequence[str], settled: Mapping[str, Stamp | None]) -> None:
+        """`settled` has the stamps that stand for what the run has read, as in `Intake`."""
         cache, report = self._attempt.cache, self._attempt.report
-        if self._settled and not any(map(is_device, outputs)):
+        is_proven = all(settled.get(path) == stamp for path, stamp in self._files)
+        if is_proven and not self._attempt.unstable and not any(map(is_device, outputs)):
             figures = {name: getattr(report, name) for name in _REPLAYED}
             figures["tasks_reused"] = report.tasks_run + report.tasks_reused
             figures["finishes_reused"] = report.finishes_run + report.finishes_reused

@@ -18,7 +18,7 @@ from refold.options import Options
 from refold.s3.url import is_s3
 
 # It gives paths, each with a state that any change alters.
-Glance = Callable[[], Iterable[tuple[str, object]]]
+Glance = Callable[[], Iterable[tuple[str, object] | Found]]
 # By name and aspect, each path's state.
 States = dict[tuple[str, str], dict[str, object]]
 
@@ -117,6 +117,6 @@ def _seldom(glance: Glance) -> Glance:
 
 def _states(name: str, glance: Glance) -> dict[str, object]:
     try:
-        return dict(glance())
+        return {seen[0]: seen[1] for seen in glance()}
     except RefoldError as error:
         return {name: str(error)}

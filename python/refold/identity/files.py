@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.engine.watched import Watched
 
@@ -70,7 +70,7 @@ class Files:
             known = self._states.get((aspect, path))
             if known and known[0] == stamp:
                 return known[1]
-            settled = stamp.settled()
+            stamp, settled, _ = Observation.take(path)
             state = self._describe(aspect, path, stamp, settled)
         except OSError as error:
             return errno.errorcode.get(error.errno or 0, "error")

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO
 
+from refold.cache.stamp import Observation
 from refold.inputs.chunks import Chunks
 from refold.inputs.place import Found, Remote
 from refold.inputs.places import Places
@@ -25,12 +26,13 @@ class Fetched(Source):
         self,
         found: Found,
         places: Places,
+        observed: Observation,
         head: bytes,
         chunks: Chunks,
         complete_lines: bool,
         copy: str,
     ) -> None:
-        super().__init__(found.path, head, chunks, complete_lines, copy)
+        super().__init__(found, observed, head, chunks, complete_lines, copy)
         self._found, self._places, self._stored_size = found, places, found.stamp.size
         self._needs_copy = True
         self._ahead: tuple[tuple[int, int], IO[bytes]] | None = None

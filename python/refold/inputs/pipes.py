@@ -9,9 +9,10 @@ import threading
 from collections.abc import Callable, Sequence
 
 from refold import _core, travel
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.errors import RefoldError
 from refold.inputs.chunks import Chunks
+from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source
 
 STANDARD_INPUT = "-"
@@ -29,7 +30,9 @@ class Copy(Source):
     """Bytes that lie in `copy`, and that the user knows as `name`."""
 
     def __init__(self, name: str, copy: str, chunks: bytes, complete_lines: bool) -> None:
-        super().__init__("", b"", Chunks.of(chunks), complete_lines, copy)
+        unknown = Observation(Stamp(stat.S_IFIFO, 0, 0, 0, 0), False, 0)
+        found = Found("", unknown.stamp)
+        super().__init__(found, unknown, b"", Chunks.of(chunks), complete_lines, copy)
         self.path = name
 
     def location(self) -> str:

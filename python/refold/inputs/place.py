@@ -19,6 +19,12 @@ class Found(NamedTuple):
 
     path: str
     stamp: Stamp
+    # The job wants its bytes as they are stored: not decompressed, and not taken for lines.
+    as_stored: bool = False
+
+
+def as_stored(files: Iterable[Found]) -> list[Found]:
+    return [Found(found.path, found.stamp, True) for found in files]
 
 
 class Place(Protocol):

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 from refold import _core, device, travel
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
 from refold.inputs.chunks import WIDTH, Chunks, content_of
 from refold.inputs.fetched import fetch_to
 from refold.inputs.place import Found, Remote
 from refold.inputs.places import Places
-from refold.inputs.source import codec_of, open_input
+from refold.inputs.source import codec_for, open_input
 from refold.inputs.stretches import coarsened
 from refold.options import Options
 
@@ -30,9 +30,7 @@ _REQUESTS_AT_ONCE = 16
 class Record(NamedTuple):
     """What the cache knows of a file."""
 
-    stamp: Stamp
-    # The stamp was settled when the file was read, so an equal stamp means equal content.
-    settled: bool
+    observed: Observation
     # Part of the file was taken on trust under `--append-only`.
     vouched: bool
     # The first bytes of the file.
@@ -121,26 +119,27 @@ class Reader:
         self, errand: Errand, earlier: bytes, threads: int, entries: dict[bytes, bytes]
     ) -> tuple[Record, int]:
         with open_input(errand.found.path) as file:
-            stamp = Stamp.of(file.fileno())
-            settled, vouched, cost = stamp.settled(), False, stamp.size
-            if codec_of(errand.found.path):
-                raw = _core.scan_plain(file, stamp.size, self._options.chunk_size, b"", 1)
+            observed = Observation.take(file)
+            if codec_for(errand.found):
+                vouched, cost = False, observed.size
+                raw = _core.scan_plain(file, observed.size, self._options.chunk_size, b"", 1)
                 try:
                     chunks = self._unpack(
                         errand, raw, lambda: contextlib.nullcontext(file), entries
                     )
                 finally:
-                    if Stamp.of(file.fileno()) != stamp:
+                    if Stamp.of(file.fileno()) != observed.stamp:
                         raise _core.ChangedError
             else:
-                chunks, vouched, cost = self._scan_plain(file, stamp, errand, earlier, threads)
+                observed = observed.up_to(errand.most)
+                chunks, vouched, cost = self._scan_plain(file, observed, errand, earlier, threads)
             head = os.pread(file.fileno(), 4, 0)
-        return Record(stamp, settled, vouched, head, Chunks.of(chunks)), cost
+        return Record(observed, vouched, head, Chunks.of(chunks)), cost
 
     def _from_elsewhere(self, errand: Errand, entries: dict[bytes, bytes]) -> tuple[Record, int]:
-        (path, stamp), chunk_size = errand.found, self._options.chunk_size
-        settled, remote = stamp.settled(), self._places.remote(errand.found)
-        if codec_of(path):
+        stamp, chunk_size = errand.found.stamp, self._options.chunk_size
+        remote = self._places.remote(errand.found)
+        if codec_for(errand.found):
             head, raw, cost = remote.scan(chunk_size, packed := f"{errand.copy}.packed")
             opener = functools.partial(_open_fetched, packed, remote, stamp.size)
             chunks = self._unpack(errand, raw, opener, entries)
@@ -151,21 +150,21 @@ class Reader:
                 keeps = stamp.size < self._room_for_fetched
                 self._room_for_fetched -= stamp.size * keeps
             head, chunks, cost = remote.scan(chunk_size, errand.copy if keeps else None)
-        return Record(stamp, settled, False, head, Chunks.of(chunks)), cost
+        return Record(Observation.of_remote(stamp), False, head, Chunks.of(chunks)), cost
 
     def _scan_plain(
-        self, file: IO[bytes], stamp: Stamp, errand: Errand, earlier: bytes, threads: int
+        self, file: IO[bytes], observed: Observation, errand: Errand, earlier: bytes, threads: int
     ) -> tuple[bytes, bool, int]:
         """The chunks, whether some were taken on trust, and the bytes read."""
-        size = stamp.size if errand.most is None else min(stamp.size, errand.most)
-        known, chunk_size = errand.known, self._options.chunk_size
-        is_same_file = known and known.stamp.inode == errand.found.stamp.inode
-        is_trusted = self._options.append_only and is_same_file and earlier
+        known, size, chunk_size = errand.known, observed.size, self._options.chunk_size
+        is_same_file = known and known.observed.stamp.inode == errand.found.stamp.inode
+        is_log = self._options.append_only and not errand.found.as_stored
+        is_trusted = is_log and is_same_file and earlier
         given = file, size, chunk_size, earlier, threads, self._device
         if is_trusted and (grown := _core.scan_appended(*given)):
             return grown[0], True, grown[1]
         chunks = _core.scan_plain(*given)
-        if Stamp.of(file.fileno()).ctime == stamp.ctime:
+        if Stamp.of(file.fileno()).ctime == observed.stamp.ctime:
             return chunks, False, size
         # A file written to during the scan may only have grown. If not, the chunks could be a mix
         # of two versions, and a second reading differs.
@@ -183,7 +182,7 @@ class Reader:
         """The chunks of a compressed file. They are kept under the `raw` chunks of its own bytes,
         which outlast the renames of log rotation."""
         path, copy = errand.found.path, errand.copy or ""
-        codec, size = codec_of(path) or "", self._options.chunk_size
+        codec, size = codec_for(errand.found) or "", self._options.chunk_size
         key = key_of(size, codec.encode(), raw)
         chunks = None if self._options.refresh else self._cache.index.get(key)
         if chunks is None:

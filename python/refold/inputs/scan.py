@@ -7,16 +7,17 @@ an unchanged file does not grow with its size.
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from refold import _core
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.inputs.chunks import WIDTH, Chunks, Outline, content_of
 from refold.inputs.fetched import Fetched
 from refold.inputs.place import Found, not_shared
 from refold.inputs.places import Places
 from refold.inputs.reader import Errand, Reader, Reading, Record, edits_key, key_of
-from refold.inputs.source import Source, codec_of, open_input
+from refold.inputs.source import Source, codec_for, is_compressed
 from refold.inputs.stretches import Stretch
 from refold.inputs.unread import Unread
 from refold.options import Options
@@ -35,7 +36,7 @@ def edits(cache: Cache, before: str, now: str) -> list[Stretch] | None:
 
 
 def is_large(found: Found) -> bool:
-    return found.stamp.size >= _LARGE_FILE and not codec_of(found.path)
+    return found.stamp.size >= _LARGE_FILE and not codec_for(found)
 
 
 def share_out(errands: Sequence[Errand]) -> Iterator[list[Errand]]:
@@ -49,6 +50,13 @@ def share_out(errands: Sequence[Errand]) -> Iterator[list[Errand]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+class _Unscanned(NamedTuple):
+    """A file that is to stay unread, and the size of its blocks."""
+
+    observed: Observation
+    block: int
 
 
 class Scanner:
@@ -66,8 +74,8 @@ class Scanner:
         self._doubted, self._sizes = doubted, sizes
         self._cwd = os.path.join(os.getcwd(), "")
         self.reader = Reader(cache, options, places)
-        # By path. A file that is to stay unread has the size of its blocks.
-        self._found: dict[str, tuple[Errand, Record | int]] = {}
+        # By path.
+        self._found: dict[str, tuple[Errand, Record | _Unscanned]] = {}
         self.scanned_bytes = 0
 
     def scan(self, files: Sequence[Found], threads: int) -> None:
@@ -82,9 +90,7 @@ class Scanner:
         """
         distinct = {found.path: found for found in files}.values()
         local = [self._places.is_local(found.path) for found in distinct]
-        keys = [
-            self._key(one.path, is_local) for one, is_local in zip(distinct, local, strict=True)
-        ]
+        keys = [self._key(one, is_local) for one, is_local in zip(distinct, local, strict=True)]
         self._cache.kept.update(keys)
         stored = {} if self._options.refresh else self._cache.index.get_many(keys)
         errands = []
@@ -92,9 +98,9 @@ class Scanner:
             is_usable = key in stored and found.path not in self._doubted
             known = self._decode(key, stored[key]) if is_usable else None
             errand = Errand(found, is_local, known, self._sizes.get(found.path), None)
-            if block and is_local and not known and self._may_stay_unread(*found):
-                self._found[found.path] = errand, block
-            elif known and self._is_unchanged(known, found.stamp):
+            if block and is_local and not known and (observed := self._to_leave_unread(found)):
+                self._found[found.path] = errand, _Unscanned(observed, block)
+            elif known and self._is_unchanged(known, found):
                 self._found[found.path] = errand, known
             else:
                 errands.append(errand._replace(copy=self._cache.scratch.new_path()))
@@ -106,41 +112,43 @@ class Scanner:
             for errand, (record, entries, _, worker) in zip(errands, readings, strict=True):
                 if worker and errand.is_local:
                     record = _as_seen_here(record, errand.found, worker)
-                self._save(self._key(errand.found.path, errand.is_local), record, entries)
+                self._save(self._key(errand.found, errand.is_local), record, entries)
                 self._found[errand.found.path] = errand, record
 
     def source(self, path: str) -> Source:
         """A file that is named twice has two, since a source's pieces are taken to adjoin."""
         errand, record = self._found[path]
-        if isinstance(record, int):
-            return Unread(errand.found, record, self._options.chunk_size)
+        if isinstance(record, _Unscanned):
+            return Unread(errand.found, *record, self._options.chunk_size)
         if errand.copy:
             self._found[path] = errand._replace(copy=None), record
-        load = functools.partial(self._load_or_read, record.chunks, errand)
+        load = functools.partial(self._load_or_read, record, errand)
         chunks = Chunks(record.chunks.content, record.chunks.outline, load)
         copy = errand.copy or self._cache.scratch.new_path()
-        rest = record.head, chunks, self._options.complete_lines, copy
-        return (
-            Source(path, *rest) if errand.is_local else Fetched(errand.found, self._places, *rest)
-        )
+        rest = record.observed, record.head, chunks, self._options.complete_lines, copy
+        if errand.is_local:
+            return Source(errand.found, *rest)
+        return Fetched(errand.found, self._places, *rest)
 
-    def _load_or_read(self, chunks: Chunks, errand: Errand) -> bytes | None:
-        if (encoded := chunks.load()) is None:
-            again = errand._replace(known=None, most=errand.found.stamp.size, copy=None)
+    def _load_or_read(self, known: Record, errand: Errand) -> bytes | None:
+        if (encoded := known.chunks.load()) is None:
+            again = errand._replace(known=None, most=known.observed.size, copy=None)
             [(record, entries, _, _)] = self.reader.read([again], 1)
-            if record.chunks.content == chunks.content:
-                self._save(self._key(errand.found.path, errand.is_local), record, entries)
+            if record.chunks.content == known.chunks.content:
+                self._save(self._key(errand.found, errand.is_local), record, entries)
                 return record.chunks.load()
         return encoded
 
-    def _key(self, path: str, is_local: bool) -> bytes:
+    def _key(self, found: Found, is_local: bool) -> bytes:
+        path = found.path
         whole = os.fsencode(path if path.startswith("/") else self._cwd + path)
-        size = self._options.chunk_size
-        return key_of(size, whole) if is_local else key_of(size, b"remote", whole)
+        way = b"%d %d" % (is_local, found.as_stored and is_compressed(path))
+        return key_of(self._options.chunk_size, b"file", way, whole)
 
     def _save(self, key: bytes, record: Record, entries: Mapping[bytes, bytes]) -> None:
-        fields = record.stamp.encode(), record.settled, record.vouched, record.head.hex().encode()
-        top, encoded = b"%b %d %d %b\n" % fields, record.chunks.load() or b""
+        stamp, settled, size = record.observed
+        fields = stamp.encode(), settled, size, record.vouched, record.head.hex().encode()
+        top, encoded = b"%b %d %d %d %b\n" % fields, record.chunks.load() or b""
         if len(encoded) > _MOST_IN_A_RECORD:
             entries = {**entries, _list_key(key): encoded}
             digest, *numbers, first, is_open = record.chunks.outline
@@ -152,7 +160,7 @@ class Scanner:
 
     def _decode(self, key: bytes, value: bytes) -> Record:
         top, _, rest = value.partition(b"\n")
-        *stamp, settled, vouched, head = top.removeprefix(_OUTLINED).decode().split(" ")
+        *stamp, settled, covered, vouched, head = top.removeprefix(_OUTLINED).decode().split(" ")
         if top.startswith(_OUTLINED):
             content, digest, first, *numbers = rest.decode().split(" ")
             mark, size, end, is_open = map(int, numbers)
@@ -161,22 +169,25 @@ class Scanner:
             chunks = Chunks(content, outline, functools.partial(self._listed, key, content))
         else:
             chunks = Chunks.of(rest)
-        flags = settled == "1", vouched == "1"
-        return Record(Stamp(*map(int, stamp)), *flags, bytes.fromhex(head), chunks)
+        observed = Observation(Stamp(*map(int, stamp)), settled == "1", int(covered))
+        return Record(observed, vouched == "1", bytes.fromhex(head), chunks)
 
     def _listed(self, key: bytes, content: str) -> bytes | None:
         """Another run may have put a later version's chunks there."""
         encoded = self._cache.index.get(_list_key(key))
         return encoded if encoded and content_of(encoded) == content else None
 
-    def _may_stay_unread(self, path: str, stamp: Stamp) -> bool:
-        is_plain = not codec_of(path) and not self._options.complete_lines
-        is_long = stamp.size > 4 * self._options.chunk_size
-        return is_plain and is_long and stamp.settled() and path not in self._doubted
+    def _to_leave_unread(self, found: Found) -> Observation | None:
+        is_plain = not codec_for(found) and not self._options.complete_lines
+        is_long = found.stamp.size > 4 * self._options.chunk_size
+        if not (is_plain and is_long) or found.path in self._doubted:
+            return None
+        observed = Observation.if_any(found.path)
+        return observed if observed and observed.settled else None
 
-    def _is_unchanged(self, known: Record, stamp: Stamp) -> bool:
-        trusted = known.settled and (self._options.append_only or not known.vouched)
-        return trusted and known.stamp == stamp
+    def _is_unchanged(self, known: Record, found: Found) -> bool:
+        takes_on_trust = self._options.append_only and not found.as_stored
+        return known.observed.proves(found.stamp) and (takes_on_trust or not known.vouched)
 
 
 def _list_key(key: bytes) -> bytes:
@@ -185,10 +196,8 @@ def _list_key(key: bytes) -> bytes:
 
 def _as_seen_here(record: Record, found: Found, worker: str) -> Record:
     """The worker must have read this client's file, which may have changed since it was listed."""
-    if record.stamp.is_of_same_file(found.stamp):
-        return record._replace(stamp=found.stamp)
-    # On NFS only an open file's stamp is sure to be fresh.
-    with open_input(found.path) as file:
-        if Stamp.of(file.fileno()) == found.stamp:
-            raise not_shared(found.path, worker)
-    return record._replace(stamp=found.stamp, settled=False)
+    is_same = record.observed.stamp.is_of_same_file(found.stamp)
+    if not is_same and Stamp.if_any(found.path) == found.stamp:
+        raise not_shared(found.path, worker)
+    _, settled, size = record.observed
+    return record._replace(observed=Observation(found.stamp, settled and is_same, size))

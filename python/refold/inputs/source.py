@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, Self
 
 from refold import _core, travel
+from refold.cache.stamp import Observation
 from refold.errors import InputChangedError, RefoldError
 from refold.inputs.chunks import WIDTH, Chunks, Outline
-from refold.inputs.place import unreadable
+from refold.inputs.place import Found, unreadable
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2"}
 _OTHER_CODECS = {".deflate", ".lz4", ".lzo", ".snappy", ".xz", ".zip"}
@@ -39,6 +40,11 @@ def codec_of(path: str) -> str | None:
     return CODECS.get(extension)
 
 
+def codec_for(found: Found) -> str | None:
+    """The codec through which a job reads a file."""
+    return None if found.as_stored else codec_of(found.path)
+
+
 def disguise_of(head: bytes) -> str | None:
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in head:
         return "UTF-16"
@@ -56,15 +62,21 @@ class Source:
     _base = 0, 0
 
     def __init__(
-        self, path: str, head: bytes, chunks: Chunks, complete_lines: bool, copy: str
+        self,
+        found: Found,
+        observed: Observation,
+        head: bytes,
+        chunks: Chunks,
+        complete_lines: bool,
+        copy: str,
     ) -> None:
-        self.path = path
+        self.path, self.observed = found.path, observed
         self.content = chunks.content
-        self._complete_lines = complete_lines
+        self._complete_lines = complete_lines and not found.as_stored
         self._scanned, self.outline = chunks, chunks.outline
-        self._codec = codec_of(path)
+        self._codec = codec_for(found)
         # What the file seems to be, if that is not the text that its name promises.
-        self.disguise = None if self._codec else disguise_of(head)
+        self.disguise = None if self._codec or found.as_stored else disguise_of(head)
         self._copy = copy
         self._needs_copy = bool(self._codec)
         self._holders = 0

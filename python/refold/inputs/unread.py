@@ -1,6 +1,6 @@
 """A file that has never been scanned, for a sample that should read only what it draws.
 
-Its chunks are stand-ins: blocks of one size, named by the file's stamp. A block stands for the
+Its chunks are stand-ins: blocks of one size, named by its settled stamp. A block stands for the
 lines that start in it, which are found and hashed when a task asks for them. So its results last
 while the file is unchanged, and no longer.
 """
@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from refold import _core
 from refold.cache.scratch import memory_file
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.errors import InputChangedError
 from refold.inputs.chunks import Chunks
 from refold.inputs.place import Found
@@ -20,17 +20,16 @@ _HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10
 
 
 class Unread(Source):
-    def __init__(self, found: Found, block: int, chunk_size: int) -> None:
-        path, self._stamp = found
+    def __init__(self, found: Found, observed: Observation, block: int, chunk_size: int) -> None:
         self._chunk_size = chunk_size
         self._spans: dict[tuple[int, int], tuple[int, int, bytes]] = {}
-        name, size = b"unread %d %b" % (block, found.stamp.encode()), found.stamp.size
+        name, size = b"unread %d %b" % (block, observed.stamp.encode()), observed.size
         chunks = b"".join(
             _stand_ins(_core.digest(name, b"%d" % start), min(block, size - start))
             for start in range(0, size, block)
         )
-        with open_input(path) as file:
-            super().__init__(path, file.read(4), Chunks.of(chunks), False, "")
+        with open_input(found.path) as file:
+            super().__init__(found, observed, file.read(4), Chunks.of(chunks), False, "")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_spans": {}})
@@ -61,7 +60,8 @@ class Unread(Source):
 
     def _checked(self, file: IO[bytes], start: int, end: int) -> bytes:
         data = os.pread(file.fileno(), end - start, start)
-        if not Stamp.of(file.fileno()).is_of_same_file(self._stamp) or len(data) < end - start:
+        is_same = Stamp.of(file.fileno()).is_of_same_file(self.observed.stamp)
+        if not is_same or len(data) < end - start:
             raise InputChangedError(self.path)
         return data
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
@@ -17,6 +17,7 @@ use super::saver::{BATCH, Saver};
 use super::walk::{Exclude, Folder, Item, State, Walk};
 use super::work::{Work, batches, cannot, next};
 use super::writer::Writer;
+use crate::stamp::Observation;
 use crate::{Error, Result};
 
 const READINGS: usize = 4;
@@ -127,7 +128,12 @@ fn save(path: &Path, item: &mut Item, saver: &mut Saver) -> Result<State> {
 fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Result<()> {
     let (blame, entry, earlier) = (cannot("read", path), &mut item.entry, item.earlier.as_deref());
     for _ in 0..READINGS {
-        let (size, is_settled) = (entry.content.size, is_settled(entry.ctime));
+        let seen = Observation::of(file, SystemTime::now()).map_err(&blame)?;
+        if !seen.status.is_file() {
+            break;
+        }
+        *entry = Entry::of(&entry.name, &seen.status);
+        let size = entry.content.size;
         if size > LARGEST_FILE {
             return Err(Error::Invalid(format!("{} is past the limit of 1 TiB", path.display())));
         }
@@ -139,22 +145,15 @@ fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Re
         };
         if now.stamp() == entry.stamp() || has_only_grown()? {
             (entry.content, entry.head) = (content, head);
-            entry.ctime = if is_settled { entry.ctime } else { Time::default() };
+            entry.ctime = if seen.is_settled { entry.ctime } else { Time::default() };
             return Ok(());
         }
-        *entry = if now.is_file() { now } else { break };
     }
     Err(Error::Invalid(format!(
         "{} keeps being rewritten while refold reads it.\nRun again when it has settled, or leave \
          it out with --exclude.",
         path.display()
     )))
-}
-
-/// The rule of `Stamp.settled`: a write in the same clock tick as the last one would not show.
-fn is_settled(ctime: Time) -> bool {
-    let tick = Duration::from_millis(if ctime.nanos == 0 { 2100 } else { 20 });
-    SystemTime::now().duration_since(ctime.system()).is_ok_and(|age| age > tick)
 }
 
 fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Result<Entry> {

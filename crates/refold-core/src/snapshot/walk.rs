@@ -11,6 +11,7 @@ use super::entry::{Content, Entry};
 use super::work::{Work, cannot};
 use super::writer::Writer;
 use crate::Result;
+use crate::stamp::fresh;
 
 /// Gets a path within the folder, and whether that is a folder.
 pub type Exclude<'a> = &'a (dyn Fn(&Path, bool) -> io::Result<bool> + Sync);
@@ -91,7 +92,7 @@ impl Walk<'_> {
             }
             let entry = match found.metadata() {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                status => Entry::of(found.file_name().as_bytes(), &status?),
+                status => Entry::of(found.file_name().as_bytes(), &fresh(&found.path(), status?)),
             };
             if entry.is_file() || entry.is_folder() || entry.is_link() {
                 entries.push(entry);

@@ -6,13 +6,14 @@ vouch for.
 """
 
 import contextlib
+import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refold import _core
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.engine.attempts import Attempt
 from refold.engine.changes import Changes
 from refold.engine.memory import Memory
@@ -101,12 +102,13 @@ class Files:
         options, cache, report, places, *_ = self._attempt
         scanner = Scanner(cache, options, places, frozenset(), {})
         for path in [*filter(_is_data, paths)]:
-            stamp = Stamp.if_any(path)
-            if not (stamp and stat.S_ISREG(stamp.mode) and stamp.settled(self._began)):
+            observed = Observation.if_quiet_since(path, self._began)
+            if not (observed and stat.S_ISREG((stamp := observed.stamp).mode)):
                 continue
             # Of a compressed file, the scan would give the chunks of what is in it.
             if stamp.size > _LARGEST_SCANNED or is_compressed(path):
-                self._scanned[path] = Scanned(stamp, stamp.encode().decode(), None)
+                content = stamp.encode().decode() if observed.settled else os.urandom(8).hex()
+                self._scanned[path] = Scanned(stamp, content, None)
                 continue
             with contextlib.suppress(RefoldError):
                 scanner.scan([Found(path, stamp)], options.threads)

@@ -106,7 +106,7 @@ class _Attempts:
                 work.write(sink, prepare)
             self._is_done = True
             if is_repeatable and outputs and command.is_steady:
-                record.save(outputs)
+                record.save(outputs, work.run.input.settled)
             work.run.commit()
 
     def _inputs(self, own: tuple[str, ...], attempt: Attempt) -> Sequence[Found | Pipe]:
@@ -116,7 +116,7 @@ class _Attempts:
                 given.append(self._pipes[pattern])
                 continue
             found = attempt.report.watched.select_flat(pattern, attempt.places, own)
-            if [path for path, _ in found] == [pattern] and os.path.realpath(pattern) in own:
+            if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
                 raise UsageError(f"{pattern} is both an input and an output. Name another output.")
             given += found
         if not given:

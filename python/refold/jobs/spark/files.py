@@ -91,7 +91,7 @@ class WholeFiles(Dataset):
         self._patterns, self._form = patterns, (as_text, is_binary)
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
-        sources = session.sources(self._patterns)
+        sources = session.sources(self._patterns, is_binary=self._form[1])
         trees = [file_tree(one, os.fsencode(url_of(one.path))) for one in sources]
         root = tree_over([Leaf(tree.name, tree.size, tree.pieces()) for tree in trees])
         return (

@@ -23,7 +23,7 @@ from refold.functions.fingerprint import changed_parts
 from refold.functions.shipment import Shipment
 from refold.functions.workers import Workers, surroundings
 from refold.identity.traced import TracedIdentity
-from refold.inputs.place import Found
+from refold.inputs.place import Found, as_stored
 from refold.inputs.places import Places
 from refold.inputs.source import Source
 from refold.jobs.spark import pyspark
@@ -154,12 +154,13 @@ class Session:
         self._workers = self._workers or Workers(self.tracing, own, attempt, False, AddedFiles())
         return self._workers
 
-    def sources(self, patterns: Sequence[str]) -> list[Source]:
+    def sources(self, patterns: Sequence[str], is_binary: bool = False) -> list[Source]:
         """As in Spark, each action reads the files as they then are."""
         own, select = (self.run.attempt.cache.own_folder(),), self.report.watched.select_flat
         places = self.run.attempt.places
         files = [one for pattern in patterns for one in select(pattern, places, own, (".", "_"))]
-        label = f" {','.join(patterns)}"
+        files = as_stored(files) if is_binary else files
+        label = f" {','.join(patterns)}{' as stored' * is_binary}"
         if label in self._scans and self._scans[label][0] == files:
             return self._scans[label][1]
         sources = self.run.input.scan(files, {}, label)
@@ -169,7 +170,7 @@ class Session:
                 for a, b in zip(self._changes, self.run.input.changes, strict=True)
             )
         )
-        if all(found.stamp.settled() for found in files):
+        if all(s.observed.proves(found.stamp) for s, found in zip(sources, files, strict=True)):
             self._scans[label] = files, sources
         return sources
 

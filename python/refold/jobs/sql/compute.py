@@ -37,7 +37,8 @@ def to_files(request: Request, attempt: Attempt, record: ScriptRecord) -> list[s
         if not attempt.options.dry_run:
             written = output.publish()
             if script.is_repeatable:
-                record.save(script.read, [*script.written, *written], output.printed)
+                written = [*script.written, *written]
+                record.save(script.read, written, output.printed, work.run.input.settled)
             work.run.commit()
         return output.printed
 

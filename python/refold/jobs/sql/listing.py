@@ -32,7 +32,7 @@ def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list
     stamps: dict[str, Stamp | None] = {}
     for pattern in patterns:
         if place := places.of(pattern):
-            stamps |= matches_elsewhere(pattern, place)
+            stamps |= {found.path: found.stamp for found in matches_elsewhere(pattern, place)}
         else:
             paths = glob.glob(os.path.expanduser(pattern), recursive=True, include_hidden=True)
             stamps |= {path: Stamp.if_any(path) for path in paths}

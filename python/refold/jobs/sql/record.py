@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from refold._core import VERSION, digest
 from refold.cache.result import Result
@@ -48,6 +48,7 @@ class ScriptRecord:
         read: Sequence[tuple[Sequence[str], Sequence[Found]]],
         written: Sequence[str],
         printed: Sequence[str],
+        settled: Mapping[str, Stamp | None],
     ) -> None:
         cache = self._attempt.cache
         patterns = sorted({pattern for patterns, _ in read for pattern in patterns})
@@ -66,7 +67,11 @@ class ScriptRecord:
         last = {"patterns": patterns, "written": written, "printed": [n.hex() for n in names]}
         cache.save(self._key, last, names)
         cache.kept.add(self._key)
-        self._record(files).save(written)
+        # DuckDB may spell a path in another way.
+        proven = {os.path.abspath(path): stamp for path, stamp in settled.items()}
+        proven |= {os.path.abspath(path): None for path, stamp in settled.items() if not stamp}
+        spelt = {found.path: proven.get(os.path.abspath(found.path)) for found in files}
+        self._record(files).save(written, spelt)
 
     def _matches(self, patterns: Sequence[str]) -> list[Found]:
         return listing.matches(patterns, self._own, self._attempt.places)
@@ -76,4 +81,4 @@ class ScriptRecord:
 
 
 def _absolute(files: Sequence[Found]) -> set[tuple[str, Stamp]]:
-    return {(os.path.abspath(path), stamp) for path, stamp in files}
+    return {(os.path.abspath(found.path), found.stamp) for found in files}

@@ -235,7 +235,7 @@ class Script:
             report.computed_bytes += tables.size()
             read = (found for _, files in tables.listed() for found in files)
             inputs = report.trail.inputs
-            report.trail.computed += [(p, 0, inputs[p].size) for p, _ in read if p in inputs]
+            report.trail.computed += [(p, 0, inputs[p].size) for p, *_ in read if p in inputs]
 
     def _confirm(self, tables: Tables) -> None:
         """Types that were found before DuckDB read a file may not fit what it has read."""

@@ -51,7 +51,7 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
             check(work, files, prepare)
         with output.replacing() as folder:
             work.write(folder)
-        record.save(output.files())
+        record.save(output.files(), work.run.input.settled)
         work.run.commit()
 
 

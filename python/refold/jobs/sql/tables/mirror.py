@@ -44,7 +44,7 @@ class Mirror:
         scanned = {source.path: source for source in sources}
         wanted = [found for path, found in remote.items() if self._copied.get(path) != found]
         self._run.each_here([functools.partial(self._copy, f, scanned.get(f.path)) for f in wanted])
-        sql = call([syntax.exactly(self._root * (path in remote) + path) for path, _ in files])
+        sql = call([syntax.exactly(self._root * (path in remote) + path) for path, *_ in files])
         if remote and (given := options.get("filename")):
             column = syntax.identifier(given if isinstance(given, str) else "filename")
             own = f"replace({column}, {syntax.literal(self._root)}, '')"

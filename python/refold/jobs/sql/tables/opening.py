@@ -8,7 +8,7 @@ import duckdb
 
 from refold import text
 from refold.cache.stamp import Stamp
-from refold.inputs.place import Found
+from refold.inputs.place import Found, as_stored
 from refold.jobs.sql.database import first_line
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.csv import SYNONYMS, CsvTable
@@ -74,7 +74,7 @@ class Tables:
     def outdated(self, written: Set[str]) -> str | None:
         """A file that has changed since its types were found, other than those `written`."""
         for table in self._opened.values():
-            for path, stamp in table.files if table.trusts_types else ():
+            for path, stamp, _ in table.files if table.trusts_types else ():
                 has_changed = self._places.is_local(path) and Stamp.if_any(path) != stamp
                 if has_changed and os.path.abspath(path) not in written:
                     return path
@@ -90,9 +90,11 @@ def _open(reference: Reference, work: Work) -> Table | Unsplit:
     files: list[Found] = []
     try:
         files = list_files(reference.patterns, work)
+        files = as_stored(files) if kind is ParquetTable else files
         return kind(reference, files, work)
     except (UnsupportedError, duckdb.Error) as error:
-        work.run.input.count([(path, stamp.size) for path, stamp in files])
+        work.run.input.observe(files)
+        work.run.input.count([(found.path, found.stamp.size) for found in files])
         name = text.some(reference.patterns, most=2)
         reason = f"DuckDB reads {name} on its own: {first_line(error)}"
         return Unsplit(reference, files, reason, work.mirror)

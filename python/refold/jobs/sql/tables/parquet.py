@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from refold import _core, travel
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Observation, Stamp
 from refold.engine.job import Split
 from refold.errors import InputChangedError
 from refold.inputs.chunks import content_of
@@ -46,7 +46,7 @@ class ParquetTable(Table):
 
     def _detect(self) -> dict[str, str]:
         main = self.work.database.main
-        self._stamps = {path: stamp for path, stamp in self.files if stamp.settled()}
+        self._stamps = {s.path: s.observed.stamp for s in self.sources if s.observed.settled}
         task = travel.Shared(self).task
         described: list[dict[str, Any]] = self.work.run.memos(
             [(("parquet", VERSION, s.outline.digest), task("_describe", s)) for s in self.sources]
@@ -99,12 +99,12 @@ class ParquetTable(Table):
         now, known = Stamp.if_any(source.path), self._stamps.get(source.path)
         if not (now and known and now.is_of_same_file(known)):
             with source.open() as file:
-                stamp = Stamp.of(file.fileno())
-                settled, size = stamp.settled(), self.work.options.chunk_size
-                if content_of(_core.scan_plain(file, stamp.size, size, b"", 1)) != source.content:
-                    raise InputChangedError(source.path)
-            if settled:
-                self._stamps[source.path] = stamp
+                observed = Observation.take(file)
+                chunks = _core.scan_plain(file, observed.size, self.work.options.chunk_size, b"", 1)
+            if content_of(chunks) != source.content:
+                raise InputChangedError(source.path)
+            if observed.settled:
+                self._stamps[source.path] = observed.stamp
 
     def split_limit(self) -> int:
         """Each task parses the file's footer, which takes as long as a row group does."""

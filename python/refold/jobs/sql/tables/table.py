@@ -8,7 +8,7 @@ from typing import IO, Any, ClassVar
 from refold import text, travel
 from refold.engine.job import Split
 from refold.inputs.place import Found
-from refold.inputs.source import Piece, Source, codec_of
+from refold.inputs.source import Piece, Source, codec_for
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql import results, syntax
 from refold.jobs.sql.database import Worker, path_of
@@ -44,7 +44,7 @@ class Table(abc.ABC):
             elif (
                 name == "compression"
                 and allowed
-                and len(codecs := {codec_of(f.path) for f in files}) == 1
+                and len(codecs := {codec_for(f) for f in files}) == 1
             ):
                 allowed = *allowed, codecs.pop() or "none"
             if allowed is not None and value not in allowed:
