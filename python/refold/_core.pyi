@@ -343,9 +343,19 @@ LISTED: int
 SEARCHED: int
 WRITTEN: int
 CREATED: int
+CONNECTED: int
 
 @final
 class Tracer:
+    @staticmethod
+    def confining(clock_ahead: int, is_in_process: bool) -> Tracer:
+        """One whose commands reach no socket and change no file that they did not make.
+
+        Their clock is so many seconds ahead. If it `is_in_process`, the thread that attaches it
+        is confined too.
+        """
+    def made(self) -> list[str]:
+        """The paths at which the commands put something where nothing was."""
     def attach(self) -> None:
         """Trace every process that the calling thread starts. This cannot be undone."""
     def accesses(

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use refold_core::trace::{self, Stamp, uses};
+use refold_core::trace::{self, Confinement, Stamp, uses};
 
 use crate::raise;
 
@@ -14,11 +14,21 @@ struct Tracer(trace::Tracer);
 impl Tracer {
     #[new]
     fn new() -> PyResult<Self> {
-        trace::Tracer::start().map(Self).map_err(raise)
+        trace::Tracer::start(None).map(Self).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn confining(clock_ahead: i64, is_in_process: bool) -> PyResult<Self> {
+        let confinement = Confinement { clock_ahead, is_in_process };
+        trace::Tracer::start(Some(confinement)).map(Self).map_err(raise)
     }
 
     fn attach(&self) -> PyResult<()> {
         self.0.attach().map_err(raise)
+    }
+
+    fn made(&self) -> Vec<OsString> {
+        self.0.made().into_iter().map(OsString::from).collect()
     }
 
     fn accesses(&self, only_recent: bool) -> Option<Vec<(OsString, u8, Option<Stamp>)>> {
@@ -35,5 +45,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("SEARCHED", uses::SEARCHED)?;
     module.add("WRITTEN", uses::WRITTEN)?;
     module.add("CREATED", uses::CREATED)?;
+    module.add("CONNECTED", uses::CONNECTED)?;
     module.add_class::<Tracer>()
 }

@@ -23,6 +23,7 @@ from refold._core import digest
 from refold.errors import UncopyableError
 from refold.functions import copying, origin, own_code, reach
 from refold.functions.reach import Binding
+from refold.identity import environment
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, tuple})
 _NESTED = 0x10
@@ -46,6 +47,10 @@ class Fingerprint(NamedTuple):
     outline: bytes
     # Whether it seems to draw random numbers without a seed.
     is_random: bool
+    # What could be the names of environment variables, among its strings.
+    variables: frozenset[str]
+    # The packages that it uses, installed or standard.
+    libraries: frozenset[str]
 
 
 def fingerprint(value: object, label: str, copies_modules: bool) -> Fingerprint:
@@ -76,6 +81,8 @@ class _Walk:
         self.seen: _Seen = {}
         # The labels of Pydantic's classes.
         self.models: set[str] = set()
+        self.variables: set[str] = set()
+        self._libraries: set[str] = set()
         self._parts: dict[str, str] = {}
         self._pending: deque[tuple[str, Callable[[], object]]] = deque()
         self._labels: dict[object, str] = {}
@@ -95,11 +102,16 @@ class _Walk:
                 raise
             except Exception as error:  # The user's own `__reduce__` may raise anything.
                 raise UncopyableError(f"{label} cannot be copied ({error})") from None
+        for code in self._codes:
+            self.variables |= _variables_in(code)
+            self._libraries |= {one.name.partition(".")[0] for one in reach.imports(code)}
         return Fingerprint(
             digest(ascii(sorted(self._parts.items())).encode()),
             self._parts,
             digest(ascii(sorted(self._named)).encode(), *sorted(map(_code_digest, self._codes))),
             own_code.seems_random([*self._imported, *(one for one, _ in self.seen.values())]),
+            frozenset(self.variables),
+            frozenset(top for top in self._libraries if not origin.is_own(top)),
         )
 
     def part(self, key: object, label: str, describe: Callable[[], object]) -> str:
@@ -137,6 +149,7 @@ class _Walk:
     def _note_version(self, module: str) -> None:
         if (top := module.partition(".")[0]) not in self._labels:
             self._labels[top] = top
+            self._libraries.add(top)
             if not origin.is_own(top) and (version := origin.version(top)):
                 self._parts[f"the version of {top}"] = version
 
@@ -182,6 +195,8 @@ class _Hasher(copying.Copier):
     def persistent_id(self, value: Any) -> object:
         kind = type(value)
         if kind in _ATOMS:
+            if kind is str and value.isupper() and environment.is_volatile(value):
+                self._walk.variables.add(value)
             if kind is str and self._is_model and _ADDRESS.search(value):
                 return ("without addresses", _ADDRESS.sub("", value))
             return None
@@ -235,6 +250,13 @@ def _code_digest(code: CodeType) -> bytes:
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     rest = counts, names, code.co_flags & ~_NESTED, _constant(code.co_consts)
     return digest(code.co_code, code.co_exceptiontable, ascii(rest).encode())
+
+
+@functools.lru_cache(maxsize=4096)
+def _variables_in(code: CodeType) -> frozenset[str]:
+    constants = (one for inner in reach.nested(code) for one in inner.co_consts)
+    texts = (_constant(one) for one in constants if not isinstance(one, CodeType))
+    return frozenset(environment.named_in(" ".join(texts).encode()))
 
 
 def _constant(value: object) -> str:

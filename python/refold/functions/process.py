@@ -134,8 +134,8 @@ class Process:
         return self._log[start:]
 
     def has_used_data(self) -> bool:
-        """Whether it has read or written a file that is neither code nor part of the system."""
-        opened = _core.READ | _core.WRITTEN
+        """Whether it has used a socket, or a file that is neither code nor part of the system."""
+        opened = _core.READ | _core.WRITTEN | _core.CONNECTED
         return self._log is None or any(
             uses & opened and not uses & IMPORTED and not _is_of_the_system(path)
             for path, uses, _ in self._log

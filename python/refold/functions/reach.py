@@ -48,7 +48,7 @@ def bindings(
     found = everything_in(home) if follows_globals and ("globals",) in chains else []
     if names_in(function.__code__) & {"argv", "parse_args", "parse_known_args"}:
         found.append(Binding(vars(sys), "argv", sys.argv))
-    for statement in _imports(function.__code__):
+    for statement in imports(function.__code__):
         found += _imported(statement, home, is_copied)
     for chain in chains:
         namespace = home
@@ -127,7 +127,7 @@ def _chains(code: CodeType) -> list[tuple[str, ...]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _imports(code: CodeType) -> list[Import]:
+def imports(code: CodeType) -> list[Import]:
     found: list[Import] = []
     for one in nested(code):
         steps = [step for step in dis.get_instructions(one) if step.opname != "EXTENDED_ARG"]

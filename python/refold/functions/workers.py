@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from refold import _core, travel
@@ -82,10 +82,11 @@ class Workers:
         given = tracing, self.commands.files.own, self._attempt, self._copies_modules, self._brings
         return *travel.once(self, _on_site, *given), {"_classes": self._classes}
 
-    def identity(self, role: str, code: object) -> TracedIdentity:
-        """`code` is made of fingerprints."""
+    def identity(self, role: str, code: object, variables: Iterable[str]) -> TracedIdentity:
+        """`code` and `variables` come from fingerprints."""
         path = [self.commands.files.portable(folder) for folder in search_path()]
-        return self.commands.identity(role, [], (code, sys.version, _core.VERSION, path), ())
+        settings = code, sys.version, _core.VERSION, path
+        return self.commands.identity(role, [], settings, (), variables)
 
     def call(
         self,

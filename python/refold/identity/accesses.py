@@ -17,6 +17,7 @@ IMPORTED = 1 << 8
 _INTERPRETERS = 4
 # That of Python, of the JVM, and of the telemetry in ONNX Runtime.
 _BOOKKEEPING = re.compile(r"/__pycache__|^/tmp/hsperfdata_|/Microsoft/DeveloperTools(/|$)")
+_BYTECODE = re.compile(r"/__pycache__/([^/.]*)\.[^/]*$")
 
 
 class Access(NamedTuple):
@@ -34,8 +35,13 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
     """Each aspect and portable path that mattered. Raises if one changed under the task."""
     made = (a.path for a in accesses if a.uses & _core.CREATED and a.stamp is None)
     temporary = tuple(path + "/" for path in made if not os.path.lexists(path))
+    # By their stamps, since one file may have several spellings.
+    used = {a.stamp for a in accesses if a.uses & (_core.READ | _core.EXECUTED | _core.WRITTEN)}
     for access in accesses:
         (path, uses, before), is_file = access, access.was_file
+        if uses & _core.CONNECTED:
+            yield Aspect.CONNECTION, path
+            continue
         if (path + "/").startswith(temporary):
             continue
         # Coming across refold's output is nothing. Reading it, or looking for it, is.
@@ -46,7 +52,11 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
         opened = uses & (_core.READ | _core.EXECUTED)
         name = files.portable(path)
         if (examined or opened) and not files.holds_working_folder(path):
-            yield Aspect.CODE if uses & IMPORTED else Aspect.FILE, name
+            if uses & IMPORTED:
+                yield Aspect.CODE, name
+            else:
+                # A job that examines a file and never opens it is after what `stat` tells.
+                yield Aspect.METADATA if is_file and before not in used else Aspect.FILE, name
             if is_file or before is None:
                 _require_as_before(path, before, name)
         if uses & _core.LISTED:
@@ -67,8 +77,10 @@ def lasting(accesses: Sequence[Access]) -> list[Access]:
 def relevant(accesses: Sequence[Access], ignored: Sequence[str]) -> list[Access]:
     """Less those to the `ignored` paths, and to what runtimes keep for themselves."""
     below = tuple(path + "/" for path in ignored)
+    # Python only examines a module's source if it has the bytecode.
+    compiled = {_BYTECODE.sub(r"/\1.py", a.path) for a in accesses if a.path.endswith(".pyc")}
     return [
-        access
+        access._replace(uses=access.uses | _core.READ) if access.path in compiled else access
         for access in accesses
         if not _BOOKKEEPING.search(access.path)
         and not (below and (os.path.normpath(access.path) + "/").startswith(below))

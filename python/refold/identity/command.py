@@ -24,7 +24,7 @@ class Commands:
         self._attempt = attempt
         self.files = Files(attempt.cache, own, attempt.report.watched)
         self._identities: list[TracedIdentity] = []
-        self._environment = environment.fingerprint(os.environ, tracing)
+        self._environment = environment.Environment(tracing)
         self.traced = tracing.enabled
         if tracing.enabled and (obstacle := obstacle_to_tracing()):
             self.traced = False
@@ -34,12 +34,21 @@ class Commands:
             )
 
     def identity(
-        self, role: str, argvs: Sequence[Sequence[str]], settings: object, shipped: Sequence[str]
+        self,
+        role: str,
+        argvs: Sequence[Sequence[str]],
+        settings: object,
+        shipped: Sequence[str],
+        variables: Iterable[str] = (),
     ) -> TracedIdentity:
-        """One identity for commands that work together. `settings` is all else that they see."""
+        """One identity for commands that work together. `settings` is all else that they see, and
+        `variables` are names that their code is known to hold."""
         portable = self.files.portable
         depends = [portable(path) for path in self.tracing.depends]
         declared = [(Aspect.TREE, path) for path in depends]
+        words = (f"'{word}" for argv in argvs for word in argv[1:])
+        names = {*variables, *environment.named_in(os.fsencode(" ".join(words)))}
+        declared += [(Aspect.VARIABLE, name) for name in self._environment.volatile_among(names)]
         if not self.traced:
             declared += [(Aspect.FILE, path) for argv in argvs for path in self.named(argv)]
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
@@ -58,11 +67,11 @@ class Commands:
         words = [*argv, *(word.partition("=")[2] for word in argv)]
         return [self.files.portable(word) for word in words if word]
 
-    def warn_of_written(self, more: Iterable[str] = ()) -> None:
+    def warn_of_written(self) -> None:
         report = self._attempt.report
-        if written := {*more, *(path for one in self._identities for path in one.written)}:
+        if written := {path for one in self._identities for path in one.written}:
             report.watched.ignore(written)
             report.warn(
                 f"the job wrote {text.some(sorted(written))}. "
-                "What is reused will not write there again."
+                "What is reused writes there again only if that is gone."
             )

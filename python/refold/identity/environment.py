@@ -2,7 +2,8 @@
 
 import fnmatch
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable
 
 from refold import travel
 from refold._core import digest
@@ -28,13 +29,44 @@ _PREFIXES = tuple(name[:-1] for name in VOLATILE if name.endswith("*"))
 _SEARCH_PATHS = {"PATH", "PYTHONPATH", "VIRTUAL_ENV", "LD_LIBRARY_PATH"}
 
 
-def fingerprint(environment: Mapping[str, str], tracing: Tracing) -> dict[str, str]:
-    """A hash for each variable that counts. Values may be secrets, so they are not kept."""
-    return {
-        name: digest(os.fsencode(name), os.fsencode(_portable(name, value)))[:12].hex()
-        for name, value in environment.items()
-        if _counts(name, tracing)
-    }
+# A word such as WINDOW is a variable's name only where code would spell one: `$WINDOW`, `"WINDOW"`,
+# `env.WINDOW`. One with an underscore may be anywhere.
+_NAME = re.compile(rb"""(?<=[$"'{.%])[A-Z][A-Z0-9_]*\b|\b[A-Z][A-Z0-9]*_[A-Z0-9_]*\b""")
+
+
+class Environment:
+    """The variables that count for one run's identities."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self._tracing = tracing
+        # Values may be secrets, so they are not kept.
+        self.hashes = {
+            name: digest(os.fsencode(name), os.fsencode(_portable(name, value)))[:12].hex()
+            for name, value in os.environ.items()
+            if _counts(name, tracing)
+        }
+
+    def volatile_among(self, names: Iterable[str]) -> set[str]:
+        """Those that count only since a job names them. The user's options have the last word."""
+        if self._tracing.only_env:
+            return set()
+        return {n for n in names if is_volatile(n) and not _is_ignored(n, self._tracing)}
+
+
+def named_in(source: bytes) -> set[str]:
+    """The words in code or in an argument that could be the names of variables."""
+    return {name.decode() for name in _NAME.findall(source)}
+
+
+def is_volatile(name: str) -> bool:
+    return name in _NAMES or name.startswith(_PREFIXES)
+
+
+def state_of(name: str) -> str:
+    """A hash of a variable's value. A name such as `GITHUB_` stands for all that start with it."""
+    names = sorted(n for n in os.environ if n.startswith(name)) if name.endswith("_") else [name]
+    values = (f"{one}={os.environ[one]}" for one in names if one in os.environ)
+    return digest(*map(os.fsencode, values))[:12].hex()
 
 
 def inherited(tracing: Tracing) -> dict[str, str]:
@@ -49,9 +81,11 @@ def inherited(tracing: Tracing) -> dict[str, str]:
 def _counts(name: str, tracing: Tracing) -> bool:
     if tracing.only_env:
         return name in tracing.only_env
-    if name in _NAMES or name.startswith(_PREFIXES):
-        return False
-    return not any(fnmatch.fnmatchcase(name, pattern) for pattern in tracing.ignore_env)
+    return not (is_volatile(name) or _is_ignored(name, tracing))
+
+
+def _is_ignored(name: str, tracing: Tracing) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in tracing.ignore_env)
 
 
 def _portable(name: str, value: str) -> str:

@@ -1,12 +1,13 @@
 """The state of a file or folder that a job depends on, as a short string.
 
 Equal states mean that the job would see the same thing. They hold no times and, under the working
-folder, no absolute paths, so they survive a fresh checkout.
+folder, no absolute paths, so they survive a fresh checkout. `Aspect.METADATA` is the exception.
 """
 
 import enum
 import errno
 import os
+import re
 import stat
 from collections.abc import Collection
 
@@ -15,10 +16,14 @@ from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.engine.watched import Watched
+from refold.identity import environment
 
 MISSING = errno.errorcode[errno.ENOENT]
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
 _LARGEST_GENERATED = 64 << 10
+_INSTALLED = re.compile(r"/(usr/(?!src/)|lib\d*/|etc/|s?bin/)|.*/lib/python3|.*/site-packages/")
+# In a state, what follows it is true of one machine's copy alone.
+LOCAL = " | "
 
 
 class Aspect(enum.StrEnum):
@@ -33,6 +38,13 @@ class Aspect(enum.StrEnum):
     MODULES = "m"
     # Everything below it.
     TREE = "t"
+    # As `FILE`, with all that `stat` tells and its real path.
+    METADATA = "s"
+    # The job wrote it, so it must still be there.
+    WRITTEN = "w"
+    # These two are no paths: a variable that the job names, and an address that it connected to.
+    VARIABLE = "v"
+    CONNECTION = "k"
 
 
 class Files:
@@ -62,7 +74,23 @@ class Files:
     def holds_working_folder(self, path: str) -> bool:
         return self._prefix.startswith(os.path.join(path, ""))
 
+    def is_installed(self, path: str) -> bool:
+        """Whether a portable path belongs to the system, a package or a virtual environment."""
+        return bool(_INSTALLED.match(path)) or self._is_in_venv(os.path.dirname(path))
+
+    def is_users(self, path: str) -> bool:
+        """Whether it is neither installed nor in a tool's folder, such as `~/.cache`."""
+        return not (self.is_installed(path) or (os.path.isabs(path) and "/." in path))
+
     def state(self, aspect: str, path: str) -> str:
+        if aspect == Aspect.VARIABLE:
+            return environment.state_of(path)
+        if aspect == Aspect.CONNECTION:
+            return ""
+        if aspect == Aspect.WRITTEN:
+            return "" if os.path.exists(path) else MISSING
+        if aspect == Aspect.METADATA:
+            return f"{self.state(Aspect.FILE, path)}{LOCAL}{self._metadata(path)}"
         if self._watched and (glances := self._glances):
             self._watched.add(path, lambda: [(path, glances.state(aspect, path))], aspect)
         try:
@@ -73,10 +101,29 @@ class Files:
             stamp, settled, _ = Observation.take(path)
             state = self._describe(aspect, path, stamp, settled)
         except OSError as error:
-            return errno.errorcode.get(error.errno or 0, "error")
+            return errno.errorcode.get(error.errno or 0, "error") + self._dangling(path)
         if settled and aspect != Aspect.TREE:
             self._states[aspect, path] = stamp, state
         return state
+
+    def _dangling(self, path: str) -> str:
+        """A job can see a link that leads nowhere, and where it points."""
+        try:
+            return f" {self.portable(os.readlink(path))}"
+        except OSError:
+            return ""
+
+    def _metadata(self, path: str) -> str:
+        """Runtimes examine installed files as they start, whose times differ between machines."""
+        if self._watched:
+            self._watched.add_file(path)
+        try:
+            s = os.stat(path)
+        except OSError:
+            return ""
+        if self.is_installed(path):
+            return str(s.st_mode)
+        return ascii((s.st_mode, s.st_mtime_ns, s.st_ctime_ns, os.path.realpath(path)))
 
     def _describe(self, aspect: str, path: str, stamp: Stamp, settled: bool) -> str:
         if not stat.S_ISDIR(stamp.mode):

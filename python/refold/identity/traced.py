@@ -10,10 +10,11 @@ dependencies. One set serves all tasks, and is validated once a run.
 
 import contextlib
 import os
+import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn
 
 from refold import text, travel
 from refold._core import digest
@@ -21,7 +22,8 @@ from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity.accesses import Access
-from refold.identity.files import MISSING, Aspect, Files
+from refold.identity.environment import Environment, named_in
+from refold.identity.files import LOCAL, MISSING, Aspect, Files
 from refold.identity.observer import AS_SENT, Dependency, Observer, Testimony, Witness
 
 # Enough to go back and forth between a few branches.
@@ -29,6 +31,8 @@ _VERSIONS = 8
 
 # File times come from a clock that lags.
 _TICK_NS = 10_000_000
+# A larger file is taken for data, and is not searched for the names of variables.
+_LARGEST_CODE = 4 << 20
 
 
 class TracedIdentity(Observer):
@@ -41,7 +45,7 @@ class TracedIdentity(Observer):
         self,
         role: str,
         description: object,
-        environment: Mapping[str, str],
+        environment: Environment,
         declared: Iterable[tuple[str, str]],
         ignored: Sequence[str],
         files: Files,
@@ -106,7 +110,9 @@ class TracedIdentity(Observer):
         self._cache.kept.add(self.digest)
 
     def _differences(self, version: Any) -> list[str]:
-        old, new = version["environment"], self._environment
+        if "retired" in version:
+            return [version["retired"]]
+        old, new = version["environment"], self._environment.hashes
         variables = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
         found = [f"the environment changed: {text.some(variables)}"] if variables else []
         changes = sorted(set(self._changes(_listed(version))))
@@ -115,12 +121,43 @@ class TracedIdentity(Observer):
     def _changes(self, dependencies: Iterable[Dependency]) -> Iterator[str]:
         for aspect, path, then in dependencies:
             if (now := self._files.state(aspect, path)) != then:
-                if MISSING in (then, now):
-                    yield f"{path} {'appeared' if then == MISSING else 'is gone'}"
+                was_there, is_there = (not one.startswith(MISSING) for one in (then, now))
+                if aspect == Aspect.VARIABLE:
+                    yield f"the variable {path} changed"
+                elif was_there != is_there:
+                    yield f"{path} {'appeared' if is_there else 'is gone'}"
                 elif aspect in (Aspect.NAMES, Aspect.MODULES):
                     yield f"the folder {os.path.abspath(path)} has other names in it"
                 else:
                     yield f"{path} changed"
+
+    @property
+    def is_reusable(self) -> bool:
+        return not self._attempt.unstable
+
+    @property
+    def connection(self) -> str | None:
+        """An address that one of its tasks has connected to, in this run or an earlier one."""
+        addresses = (path for aspect, path, _ in self.files_used() if aspect == Aspect.CONNECTION)
+        return min(addresses, default=None)
+
+    def was_touched(self, since: int) -> bool:
+        """Whether one of the user's files has other metadata since that time, in nanoseconds."""
+        paths = (path for aspect, path, _ in self.files_used() if aspect == Aspect.FILE)
+        stamps = map(Stamp.if_any, filter(self._files.is_users, paths))
+        return any(s and stat.S_ISREG(s.mode) and s.ctime > since - _TICK_NS for s in stamps)
+
+    def forgo(self, reason: str) -> None:
+        """From here on nothing is reused, and what is stored serves no other run."""
+        self._attempt = self._attempt._replace(unstable=reason)
+        self.digest, self.is_new, self._saved, self.reasons = os.urandom(32), True, False, [reason]
+        self._attempt.report.incremental = False
+
+    def retire(self, reason: str) -> NoReturn:
+        """This version never holds again, and the run starts anew."""
+        with self._cache.index.transaction():
+            self._cache.save(self.digest, self._load() | {"retired": reason})
+        raise IdentityLostError(reason)
 
     def holds(self) -> bool:
         """Whether it still serves, in a run that goes on after the user's own code has run."""
@@ -170,7 +207,7 @@ class TracedIdentity(Observer):
             raise IdentityLostError(testimony.lost)
         with contextlib.suppress(IdentityLostError):
             self._as_here(testimony.tried - self._heard, testimony.worker)
-        if (news := testimony.used - self._heard) or not self._saved:
+        if (news := testimony.used - self._heard) or testimony.written or not self._saved:
             self._take(self._as_here(news, testimony.worker))
             self._heard |= news
 
@@ -179,9 +216,10 @@ class TracedIdentity(Observer):
         found = set()
         for aspect, path, theirs in sorted(used):
             ours = self._files.state(aspect, path)
-            if theirs != ours and (stamp := Stamp.if_any(path)) and stamp.ctime > self._began:
+            is_same = theirs.partition(LOCAL)[0] == ours.partition(LOCAL)[0]
+            if not is_same and (stamp := Stamp.if_any(path)) and stamp.ctime > self._began:
                 raise IdentityLostError(f"{path} changed while the job was running")
-            if theirs not in (ours, AS_SENT):
+            if not is_same and theirs != AS_SENT:
                 raise RefoldError(_difference(path, ours, theirs, worker, self._role))
             found.add((aspect, path, ours))
         return found
@@ -192,9 +230,10 @@ class TracedIdentity(Observer):
 
     def save(self, found: Iterable[Dependency] = ()) -> None:
         with self._lock:
-            added = {*found, *self._declared} - self._dependencies
+            added = {*found, *self._declared, *self._left_written()} - self._dependencies
             if self._attempt.unstable or (self._saved and not added):
                 return
+            added |= self._states((Aspect.VARIABLE, name) for name in self._variables_in(added))
             # A path that is known with another state has changed since the run began.
             paths = {(aspect, path) for aspect, path, _ in added}
             self._require_unchanged(known for known in self._dependencies if known[:2] in paths)
@@ -205,10 +244,28 @@ class TracedIdentity(Observer):
             self._dependencies |= added
             self._saved = True
 
+    def _left_written(self) -> Iterator[Dependency]:
+        for path in self.written.copy():
+            dependency = str(Aspect.WRITTEN), path, ""
+            is_new = dependency not in self._dependencies
+            if is_new and self._files.is_users(path) and os.path.exists(path):
+                yield dependency
+
+    def _variables_in(self, dependencies: Iterable[Dependency]) -> set[str]:
+        """The volatile ones that the user's own scripts and settings name."""
+        names: set[str] = set()
+        for aspect, path, _ in dependencies:
+            if aspect in (Aspect.FILE, Aspect.CODE) and self._files.is_users(path):
+                with contextlib.suppress(OSError):
+                    if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_CODE:
+                        with open(path, "rb") as file:
+                            names |= named_in(file.read())
+        return self._environment.volatile_among(names)
+
     def _begin_version(self) -> dict[str, object]:
         others = [] if self._attempt.options.refresh else self._cache.load(self._key) or []
         self._cache.save(self._key, [self.digest.hex(), *others][:_VERSIONS])
-        return {"environment": self._environment, "dependencies": []}
+        return {"environment": self._environment.hashes, "dependencies": []}
 
     def _load(self) -> Any:
         if (version := self._cache.load(self.digest)) is None:
@@ -221,9 +278,9 @@ class TracedIdentity(Observer):
 
 
 def _difference(path: str, ours: str, theirs: str, worker: str, role: str) -> str:
-    if theirs == MISSING:
+    if theirs.startswith(MISSING):
         problem = f"has no {path}, which the {role} uses"
-    elif ours == MISSING:
+    elif ours.startswith(MISSING):
         problem = f"has {path}, which the {role} uses and this client lacks"
     else:
         problem = f"has other contents in {path} than this client, and the {role} uses it"

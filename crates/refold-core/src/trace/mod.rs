@@ -1,9 +1,12 @@
-//! Observes which files a command and its children touch, through seccomp user notification.
+//! Observes which files and sockets a command and its children use, through seccomp user
+//! notification.
 //!
 //! A seccomp filter belongs to one thread and to what that thread starts. So a thread made for the
 //! purpose attaches the filter, starts the command in the ordinary way, and ends. Each call that
 //! names a file then waits until the supervisor thread has noted it, and goes on unchanged. This is
 //! observation and not a sandbox: a command that wants to mislead it can.
+//!
+//! A probe's commands are also confined, so that they leave no mark: see [`Confinement`].
 
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod linux;
@@ -30,6 +33,20 @@ pub mod uses {
     pub const WRITTEN: u8 = 32;
     /// The command made it or emptied it.
     pub const CREATED: u8 = 64;
+    /// The path is a socket's address, to which the command connected or sent.
+    pub const CONNECTED: u8 = 128;
+}
+
+/// The rules for a command that runs only to be looked at.
+///
+/// Its process group is killed at its first connection. What it writes to a file that it did not
+/// make goes to a private copy, and other changes to such a file succeed without happening.
+#[derive(Clone, Copy)]
+pub struct Confinement {
+    /// Seconds that are added to the time of day.
+    pub clock_ahead: i64,
+    /// Whether the thread that attaches runs the job's code itself, as in a forked child.
+    pub is_in_process: bool,
 }
 
 /// Mode, size, mtime and ctime in nanoseconds, and inode.
@@ -37,7 +54,7 @@ pub type Stamp = (u32, u64, i128, i128, u64);
 
 #[derive(Clone, Debug)]
 pub struct Access {
-    /// Absolute, and spelt as the command spelt it: symbolic links are not resolved.
+    /// Absolute, and spelt as the command spelt it. Only links that will not outlast it are resolved.
     pub path: PathBuf,
     pub uses: u8,
     /// The file just before its first use, or `None` if there was none.

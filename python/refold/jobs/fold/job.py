@@ -30,8 +30,8 @@ class FoldJob:
 
         self.shares_splits = shares
         self._map, self._workers, self._scratch = map, workers, attempt.cache.scratch
-        self.identity = workers.identity("map function", map.name)
-        merging = workers.identity("merge function", merge.name)
+        self.identity = workers.identity("map function", map.name, map.fingerprint.variables)
+        merging = workers.identity("merge function", merge.name, merge.fingerprint.variables)
         self.merger = Merger(merge, merging, workers, self._scratch, splits)
         self.merge_identity = merging.digest
 

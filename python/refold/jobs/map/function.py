@@ -51,7 +51,9 @@ class Function:
         attempt: Attempt,
     ) -> None:
         self.request, self.commands, self.is_steady = request, workers.commands, True
-        self.identity = workers.identity("function", shipment.name if shipment else os.urandom(16))
+        variables = shipment.fingerprint.variables if shipment else ()
+        name = shipment.name if shipment else os.urandom(16)
+        self.identity = workers.identity("function", name, variables)
         if not request.key:
             self.identity.claim()
         self._function, self._workers = function, workers

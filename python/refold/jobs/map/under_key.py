@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -13,9 +12,6 @@ from refold.identity.accesses import Access
 from refold.identity.files import Aspect
 from refold.jobs.map.keeping import Keeping, Pace
 from refold.keys import folders
-
-# An upgrade of the system is not what a user means by a change of code.
-_INSTALLED = re.compile(r"/(usr/(?!src/)|lib|etc/|s?bin/)|.*/lib/python3|.*/site-packages/")
 
 
 class UnderKey(Keeping):
@@ -99,5 +95,6 @@ class UnderKey(Keeping):
             if aspect == Aspect.TREE or (aspect == Aspect.FILE and os.path.isfile(path))
         }
         first = [] if self._options.refresh else answers.about.get("files", [])
-        files = {one[1]: one for one in [*used, *first] if not _INSTALLED.match(one[1])}
+        # An upgrade of the system is not what a user means by a change of code.
+        files = {one[1]: one for one in [*used, *first] if not commands.files.is_installed(one[1])}
         answers.describe(**self.keyed._asdict(), files=sorted(map(list, files.values())), **more)

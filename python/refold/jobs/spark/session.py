@@ -207,7 +207,7 @@ class Session:
         if any(program.fingerprint.is_random for program in programs):
             report.incremental = False
             report.note_reason(RANDOM)
-        identity = self._identity(sorted({program.fingerprint.outline for program in programs}))
+        identity = self._identity(programs)
         stage = Stage(parts, sink, merge, identity, workers, run.attempt.cache.scratch)
         label, why = self._label_and_changes(sink, programs, identity)
         report.stages += 1
@@ -221,11 +221,13 @@ class Session:
         self._added += [one.notes["added"] for one in results if counts and one.notes]
         return results
 
-    def _identity(self, outlines: Sequence[bytes]) -> TracedIdentity:
+    def _identity(self, programs: Sequence[Shipment]) -> TracedIdentity:
         """The stages of a loop share one, unless the script changes a file that they read."""
-        known = self._identities.get(key := tuple(outlines))
+        outlines = sorted({program.fingerprint.outline for program in programs})
+        variables = sorted({name for one in programs for name in one.fingerprint.variables})
+        known = self._identities.get(key := (*outlines, *variables))
         if not (known and known.holds()):
-            self._identities[key] = self._hired().identity("stage", key)
+            self._identities[key] = self._hired().identity("stage", key, variables)
         return self._identities[key]
 
     def _label_and_changes(

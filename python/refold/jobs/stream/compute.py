@@ -34,7 +34,10 @@ def computation(prepared: Prepared, name: bytes) -> Iterator["Computation"]:
         ):
             yield Computation(prepared, Run(name, prepared.attempt, executor), launcher)
     finally:
-        prepared.commands.warn_of_written(prepared.workplace.bring_back())
+        if made := prepared.workplace.bring_back():
+            prepared.map_identity.written.update(made)
+            prepared.map_identity.save()
+        prepared.commands.warn_of_written()
 
 
 class Computation:

@@ -1,4 +1,4 @@
-//! The system calls that name files, and what each says about them.
+//! The system calls that name files and sockets, and what each says about them.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use libc::{c_long, seccomp_notif};
 
 use super::seccomp::{FOREIGN_NUMBERS, NATIVE_ARCH, read_memory};
+use super::sockets::Address;
 
 pub(super) enum Event {
     Examine(PathBuf),
@@ -17,9 +18,16 @@ pub(super) enum Event {
     List(PathBuf),
     /// The path is made, if nothing is there.
     Make(PathBuf),
+    /// Another file takes this name.
+    Replace(PathBuf),
+    /// The file is removed, moved, cut short or given other metadata, without being opened.
+    Alter(PathBuf),
+    Bind(Address),
+    Connect(Address),
 }
 
-/// The call cannot be observed: it is of another ABI, or its process hides its memory.
+/// The call cannot be observed: it is of another ABI, its process hides its memory, or paths will
+/// mean other files to that process than to refold.
 pub(super) struct Opaque;
 
 /// Which argument holds a path: one relative to the working folder, or to the descriptor before it.
@@ -39,9 +47,18 @@ enum Call {
     Execute(Name),
     List,
     Make(Name),
-    Overwrite(Name),
+    #[cfg(target_arch = "x86_64")]
+    Create(Name),
+    Truncate(Name),
     /// The first path's content appears under the second.
     Transfer(Name, Name),
+    Alter(Name),
+    Bind,
+    /// This argument points to the address, and the next is its length.
+    Connect(usize),
+    /// The second argument points to a `msghdr`.
+    Send,
+    Unfollowable,
 }
 
 use Name::{At, Plain};
@@ -60,17 +77,32 @@ const CALLS: &[(c_long, Call)] = &[
     (libc::SYS_getdents64, Call::List),
     (libc::SYS_mkdirat, Call::Make(At(1))),
     (libc::SYS_mknodat, Call::Make(At(1))),
-    (libc::SYS_symlinkat, Call::Transfer(Plain(0), At(2))),
+    (libc::SYS_symlinkat, Call::Make(At(2))),
     (libc::SYS_linkat, Call::Transfer(At(1), At(3))),
     (libc::SYS_renameat, Call::Transfer(At(1), At(3))),
     (libc::SYS_renameat2, Call::Transfer(At(1), At(3))),
-    (libc::SYS_truncate, Call::Overwrite(Plain(0))),
+    (libc::SYS_truncate, Call::Truncate(Plain(0))),
+    (libc::SYS_bind, Call::Bind),
+    (libc::SYS_connect, Call::Connect(1)),
+    (libc::SYS_sendto, Call::Connect(4)),
+    (libc::SYS_sendmsg, Call::Send),
+    (libc::SYS_sendmmsg, Call::Send),
+    (libc::SYS_mount, Call::Unfollowable),
+    (libc::SYS_move_mount, Call::Unfollowable),
+    (libc::SYS_chroot, Call::Unfollowable),
+    (libc::SYS_pivot_root, Call::Unfollowable),
+    (libc::SYS_setns, Call::Unfollowable),
+    (libc::SYS_open_by_handle_at, Call::Unfollowable),
+    (libc::SYS_unlinkat, Call::Alter(At(1))),
+    (libc::SYS_fchmodat, Call::Alter(At(1))),
+    (libc::SYS_fchownat, Call::Alter(At(1))),
+    (libc::SYS_utimensat, Call::Alter(At(1))),
 ];
 
 #[cfg(target_arch = "x86_64")]
 const OLDER_CALLS: &[(c_long, Call)] = &[
     (libc::SYS_open, Call::Open(Plain(0))),
-    (libc::SYS_creat, Call::Overwrite(Plain(0))),
+    (libc::SYS_creat, Call::Create(Plain(0))),
     (libc::SYS_stat, Call::Examine(Plain(0))),
     (libc::SYS_lstat, Call::Examine(Plain(0))),
     (libc::SYS_access, Call::Examine(Plain(0))),
@@ -78,15 +110,23 @@ const OLDER_CALLS: &[(c_long, Call)] = &[
     (libc::SYS_getdents, Call::List),
     (libc::SYS_mkdir, Call::Make(Plain(0))),
     (libc::SYS_mknod, Call::Make(Plain(0))),
-    (libc::SYS_symlink, Call::Transfer(Plain(0), Plain(1))),
+    (libc::SYS_symlink, Call::Make(Plain(1))),
     (libc::SYS_link, Call::Transfer(Plain(0), Plain(1))),
     (libc::SYS_rename, Call::Transfer(Plain(0), Plain(1))),
+    (libc::SYS_unlink, Call::Alter(Plain(0))),
+    (libc::SYS_rmdir, Call::Alter(Plain(0))),
+    (libc::SYS_chmod, Call::Alter(Plain(0))),
+    (libc::SYS_chown, Call::Alter(Plain(0))),
+    (libc::SYS_lchown, Call::Alter(Plain(0))),
 ];
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(c_long, Call)] = &[];
 
-pub(super) fn numbers() -> Vec<c_long> {
-    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number).collect()
+/// Calls that only alter a file say nothing of what a command depends on.
+pub(super) fn numbers(is_confined: bool) -> Vec<c_long> {
+    let calls = CALLS.iter().chain(OLDER_CALLS);
+    let wanted = calls.filter(|(_, call)| is_confined || !matches!(call, Call::Alter(_)));
+    wanted.map(|(number, _)| *number).collect()
 }
 
 pub(super) fn decode(call: &seccomp_notif) -> Result<Vec<Event>, Opaque> {
@@ -106,7 +146,7 @@ pub(super) fn decode(call: &seccomp_notif) -> Result<Vec<Event>, Opaque> {
 
 fn events(call: &seccomp_notif, kind: Call) -> io::Result<Vec<Event>> {
     let args = call.data.args;
-    let overwrite = |path| Event::Open(path, libc::O_WRONLY | libc::O_TRUNC);
+    let address = |at: usize| Address::read(call.pid, args[at], args[at + 1] as u32);
     Ok(match kind {
         Call::Examine(name) => vec![Event::Examine(path(call, name)?)],
         Call::Open(name @ (Plain(at) | At(at))) => {
@@ -120,10 +160,26 @@ fn events(call: &seccomp_notif, kind: Call) -> io::Result<Vec<Event>> {
         Call::Execute(name) => vec![Event::Execute(path(call, name)?)],
         Call::List => vec![Event::List(descriptor(call.pid, args[0] as i32)?)],
         Call::Make(name) => vec![Event::Make(path(call, name)?)],
-        Call::Overwrite(name) => vec![overwrite(path(call, name)?)],
-        Call::Transfer(from, to) => {
-            vec![Event::Open(path(call, from)?, libc::O_RDONLY), overwrite(path(call, to)?)]
+        #[cfg(target_arch = "x86_64")]
+        Call::Create(name) => {
+            vec![Event::Open(path(call, name)?, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC)]
         }
+        Call::Truncate(name) => {
+            let path = path(call, name)?;
+            vec![Event::Alter(path.clone()), Event::Open(path, libc::O_WRONLY | libc::O_TRUNC)]
+        }
+        Call::Transfer(from, to) => {
+            let (from, to) = (path(call, from)?, path(call, to)?);
+            let read = Event::Open(from.clone(), libc::O_RDONLY);
+            vec![Event::Alter(from), Event::Alter(to.clone()), read, Event::Replace(to)]
+        }
+        Call::Alter(name) => vec![Event::Alter(path(call, name)?)],
+        Call::Bind => address(1)?.map(Event::Bind).into_iter().collect(),
+        Call::Connect(at) => address(at)?.map(Event::Connect).into_iter().collect(),
+        Call::Send => {
+            Address::of_message(call.pid, args[1])?.map(Event::Connect).into_iter().collect()
+        }
+        Call::Unfollowable => return Err(io::ErrorKind::Unsupported.into()),
     })
 }
 
@@ -140,7 +196,7 @@ fn path(call: &seccomp_notif, name: Name) -> io::Result<PathBuf> {
     Ok(whole.components().collect())
 }
 
-fn descriptor(pid: u32, fd: i32) -> io::Result<PathBuf> {
+pub(super) fn descriptor(pid: u32, fd: i32) -> io::Result<PathBuf> {
     std::fs::read_link(match fd {
         libc::AT_FDCWD => format!("/proc/{pid}/cwd"),
         _ => format!("/proc/{pid}/fd/{fd}"),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 
 use super::calls::Event;
+use super::paths::is_of_the_kernel;
 use crate::trace::uses::*;
 use crate::trace::{Access, Stamp};
 
@@ -14,30 +15,36 @@ pub(super) struct Log {
     paths: HashMap<PathBuf, (u8, Option<Stamp>)>,
     threads: HashMap<u32, Importing>,
     recent: HashSet<PathBuf>,
+    has_connected: bool,
     pub incomplete: bool,
 }
 
 impl Log {
-    pub fn note(&mut self, pid: u32, event: Event) {
-        let importing = self.threads.entry(pid).or_default().follow(pid, &event);
-        let (Event::Examine(path)
-        | Event::Open(path, _)
-        | Event::Execute(path)
-        | Event::List(path)
-        | Event::Make(path)) = &event;
-        if is_not_a_file(path) {
+    pub fn note(&mut self, pid: u32, event: &Event) {
+        let importing = self.threads.entry(pid).or_default().follow(pid, event);
+        let path = match event {
+            Event::Examine(path)
+            | Event::Open(path, _)
+            | Event::Execute(path)
+            | Event::List(path)
+            | Event::Make(path)
+            | Event::Replace(path) => path,
+            Event::Connect(address) => return self.note_connection(address.to_string().into()),
+            Event::Alter(_) | Event::Bind(_) => return,
+        };
+        if !path.is_absolute() || is_of_the_kernel(path) {
             return;
         }
         self.recent.insert(path.clone());
         let (uses, stamp) = self.paths.entry(path.clone()).or_insert_with(|| (0, stamp(path)));
         let added = match event {
-            Event::Examine(_) => EXAMINED,
-            Event::Open(_, flags) => opened(flags, stamp.is_some()),
+            Event::Open(_, flags) => opened(*flags, stamp.is_some()),
             Event::Execute(_) => EXECUTED,
             Event::List(_) if importing => SEARCHED,
             Event::List(_) => LISTED,
             Event::Make(_) if stamp.is_none() => WRITTEN | CREATED,
-            Event::Make(_) => EXAMINED,
+            Event::Replace(_) => WRITTEN | CREATED,
+            _ => EXAMINED,
         };
         // What a command reads back of its own work is no input to it, unless it first asked whether
         // the file was there: then it may well use one that it did not make.
@@ -45,6 +52,14 @@ impl Log {
         let asked = *uses & EXAMINED != 0;
         let ignored = if asked { EXAMINED } else { EXAMINED | READ | EXECUTED };
         *uses |= if own { added & !ignored } else { added };
+    }
+
+    /// One is enough to tell what kind of job it is.
+    fn note_connection(&mut self, address: PathBuf) {
+        if !std::mem::replace(&mut self.has_connected, true) {
+            self.recent.insert(address.clone());
+            self.paths.insert(address, (CONNECTED, None));
+        }
     }
 
     pub fn accesses(&mut self, only_recent: bool) -> Vec<Access> {
@@ -75,11 +90,6 @@ fn opened(flags: i32, existed: bool) -> u8 {
         libc::O_WRONLY => created | WRITTEN,
         _ => created | READ | WRITTEN,
     }
-}
-
-fn is_not_a_file(path: &Path) -> bool {
-    let of_the_kernel = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root));
-    !path.is_absolute() || (of_the_kernel && !path.starts_with("/dev/shm"))
 }
 
 fn stamp(path: &Path) -> Option<Stamp> {
@@ -116,7 +126,7 @@ impl Importing {
                 self.active = is_python(pid) && self.searched.insert(path.clone());
             }
             Event::Execute(_) => self.searched.clear(),
-            Event::Open(..) | Event::Make(_) => {}
+            _ => {}
         }
         self.active
     }

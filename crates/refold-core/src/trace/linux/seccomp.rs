@@ -1,5 +1,6 @@
 //! The system calls behind tracing. See `seccomp_unotify(2)`.
 
+use std::fs::File;
 use std::io;
 use std::mem::{offset_of, zeroed};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -15,21 +16,32 @@ pub(super) const FOREIGN_NUMBERS: u32 = 0x4000_0000;
 
 const NOTIF_RECV: u32 = 0xC050_2100;
 const NOTIF_SEND: u32 = 0xC018_2101;
+const NOTIF_ADDFD: u32 = 0x4018_2103;
 const NOTIF_SET_FLAGS: u32 = 0x4008_2104;
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
+/// What becomes of a call.
+pub(super) enum Reply {
+    Continue,
+    /// It returns this, and does nothing.
+    Return(i64),
+    Fail(i32),
+    /// It returns a descriptor of this file, with `O_CLOEXEC` if these flags have it.
+    Open(File, i32),
+}
+
 pub(super) struct Listener {
     fd: OwnedFd,
-    /// The thread that installed the filter. It is part of refold, so its calls are not noted.
-    installer: u32,
+    /// The thread that installed the filter.
+    pub installer: u32,
 }
 
 impl Listener {
     /// Makes the system calls `numbers` of this thread, and of what it starts, wait for `serve`.
     pub fn install(numbers: &[libc::c_long]) -> io::Result<Self> {
-        if kernel_version() < (5, 8) {
-            // Earlier kernels cannot let a call continue, or never report that the command ended.
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux 5.8 or later"));
+        if kernel_version() < (5, 9) {
+            // Earlier kernels cannot hand a call a descriptor.
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux 5.9 or later"));
         }
         let mut filter = program(numbers);
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -52,8 +64,8 @@ impl Listener {
         }
     }
 
-    /// Shows `observe` each call and lets it continue, until no process carries the filter.
-    pub fn serve(&self, mut observe: impl FnMut(&seccomp_notif)) {
+    /// Asks `decide` about each call, until no process carries the filter.
+    pub fn serve(&self, mut decide: impl FnMut(&seccomp_notif) -> Reply) {
         let fd = self.fd.as_raw_fd();
         while self.wait() {
             // SAFETY: the struct is plain integers, which the kernel wants zeroed and then fills.
@@ -65,14 +77,31 @@ impl Listener {
                 // A signal withdrew the call.
                 continue;
             }
-            if call.pid != self.installer {
-                observe(&call);
-            }
-            let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-            let response = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+            let (val, error, flags) = match decide(&call) {
+                Reply::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+                Reply::Return(value) => (value, 0, 0),
+                Reply::Fail(errno) => (0, -errno, 0),
+                Reply::Open(file, flags) => match self.hand_over(&call, &file, flags) {
+                    Ok(descriptor) => (descriptor.into(), 0, 0),
+                    Err(_) => (0, -libc::EMFILE, 0),
+                },
+            };
+            let response = seccomp_notif_resp { id: call.id, val, error, flags };
             // SAFETY: the kernel only reads `response`. It refuses only if the caller has died.
             unsafe { libc::ioctl(fd, NOTIF_SEND as _, &response) };
         }
+    }
+
+    fn hand_over(&self, call: &seccomp_notif, file: &File, flags: i32) -> io::Result<i32> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: 0,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: (flags & libc::O_CLOEXEC) as u32,
+        };
+        // SAFETY: the kernel only reads `request`.
+        check(unsafe { libc::ioctl(self.fd.as_raw_fd(), NOTIF_ADDFD as _, &request) })
     }
 
     fn wait(&self) -> bool {
@@ -122,6 +151,14 @@ fn program(numbers: &[libc::c_long]) -> Vec<sock_filter> {
     // Files opened through a ring cannot be seen. Programs fall back to plain calls without one.
     let absent = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
     program.extend(when(libc::BPF_JEQ, libc::SYS_io_uring_setup as u32, absent));
+    // `send` is `sendto` with an address of no length, and is frequent.
+    program.extend([
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_sendto as u32, 0, 4),
+        load(offset_of!(seccomp_data, args) + 5 * size_of::<u64>()),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 0, 0, 1),
+        answer(libc::SECCOMP_RET_ALLOW),
+        answer(notify),
+    ]);
     program.extend(numbers.iter().flat_map(|&number| when(libc::BPF_JEQ, number as u32, notify)));
     program.push(answer(libc::SECCOMP_RET_ALLOW));
     program
