@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from typing import IO
 
@@ -14,28 +15,31 @@ from refold import travel
 STAGING_PREFIX = ".refold-staging-"
 # What the path of a `memory_file` resolves to.
 MEMORY_FILE = "/memfd:split (deleted)"
+_LOCK = ".lock"
 
 
 class Scratch:
-    """A new folder in `parent`, locked for as long as it is in use.
+    """A new private folder in `parent`, locked for as long as it is in use.
 
-    Making one removes those with the same prefix that nobody holds.
+    Making one removes those with the same prefix that nobody holds. The lock is on a file within,
+    since NFS shows no other machine a lock on a folder.
     """
 
     def __init__(self, parent: str, prefix: str) -> None:
         for name in os.listdir(parent):
             if name.startswith(prefix) and len(name) == len(prefix) + 16:
-                remove_if_abandoned(os.path.join(parent, name))
+                _remove_if_unlocked(os.path.join(parent, name))
         self._names = itertools.count()
         while True:
             self.path = os.path.join(parent, prefix + os.urandom(8).hex())
-            os.mkdir(self.path)
+            os.mkdir(self.path, 0o700)
             # Until it is locked, another run may take it for abandoned.
             with contextlib.suppress(FileNotFoundError):
-                self._lock = os.open(self.path, os.O_RDONLY)
+                path = os.path.join(self.path, _LOCK)
+                self._lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                 with contextlib.suppress(OSError):  # Where locks fail, nothing is removed either.
                     fcntl.flock(self._lock, fcntl.LOCK_EX)
-                if os.path.exists(self.path):
+                if os.path.exists(path):
                     return
                 os.close(self._lock)
 
@@ -53,12 +57,49 @@ class Scratch:
         return _of_site, ()
 
     def close(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
-        os.close(self._lock)
+        _remove(self.path, self._lock)
 
 
 def _of_site() -> object:
     return travel.here().cache.scratch
+
+
+def _remove_if_unlocked(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        # In a shared parent, another user's may be a link, or become one.
+        status = os.lstat(folder)
+        if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
+            return
+        try:
+            lock = os.open(os.path.join(folder, _LOCK), os.O_RDWR)
+        except FileNotFoundError:
+            # This fails if its maker has just come to the lock.
+            os.rmdir(folder)
+            return
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(lock)
+        else:
+            _remove(folder, lock)
+
+
+def _remove(folder: str, lock: int) -> None:
+    """The lock's file goes last, so that the next run can finish what a killed one began."""
+    with contextlib.suppress(OSError):
+        try:
+            for entry in [entry for entry in os.scandir(folder) if entry.name != _LOCK]:
+                if entry.is_dir(follow_symlinks=False):
+                    shutil.rmtree(entry, ignore_errors=True)
+                else:
+                    with contextlib.suppress(OSError):
+                        os.unlink(entry)
+            if os.listdir(folder) == [_LOCK]:
+                os.unlink(os.path.join(folder, _LOCK))
+        finally:
+            # NFS keeps an open file under another name.
+            os.close(lock)
+        os.rmdir(folder)
 
 
 def remove_if_abandoned(path: str) -> None:
