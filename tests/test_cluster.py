@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import socket
+import stat
 import subprocess
 import sys
 from collections import Counter, namedtuple
@@ -203,18 +205,22 @@ def test_a_failure_names_the_worker_and_an_edited_script_counts(shell, cluster):
     assert "on the worker" in errors
 
 
-def test_local_workers_listen_on_loopback_only_and_end_with_the_client(shell):
+def test_local_workers_listen_on_private_sockets_only_and_end_with_the_client(shell):
     shell.write("in", "a\n")
     started = shell.events / "started"
-    client = shell.begin(
-        "map", "in", "--cluster=local:2", "--", "sh", "-c", f">{started}; sleep 99"
-    )
+    # A socket's path in this folder would be too long.
+    (temporary := shell.events / ("long" * 30)).mkdir()
+    command = "sh", "-c", f">{started}; sleep 99"
+    client = shell.begin("map", "in", "--cluster=local:2", "--", *command, TMPDIR=str(temporary))
     eventually(started.exists)
     family = psutil.Process(client.pid).children(recursive=True)
-    sockets = [one for process in family for one in process.net_connections()]
+    sockets = [one for process in family for one in process.net_connections("all")]
+    paths = {one.laddr for one in sockets if one.family == socket.AF_UNIX and one.laddr}
+    modes = {stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode) for path in paths}
     client.kill()
 
-    assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
+    assert {one.family for one in sockets} == {socket.AF_UNIX}
+    assert (len(paths), modes) == (3, {0o700})
     eventually(lambda: all(not p.is_running() or p.status() == "zombie" for p in family))
 
 

@@ -19,7 +19,7 @@ try:
 except ImportError:
     raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
 
-from refold.executors.cluster import on_scheduler, station
+from refold.executors.cluster import on_scheduler, private, station
 from refold.executors.cluster.messages import Member
 from refold.executors.cluster.peers import LOST, SCHEDULER_SECONDS, Peers
 
@@ -138,6 +138,7 @@ def _start_local(given: str, cache_folder: str) -> str:
     count = given.removeprefix("local:")
     if not (re.fullmatch("[0-9]+", count) and 1 <= int(count) <= _MOST_LOCAL):
         raise UsageError(f"{given} must name from 1 to {_MOST_LOCAL} workers, as local:4 does")
+    private.register()
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "refold.executors.cluster.on_this_machine", count],
         stdin=subprocess.PIPE,
@@ -147,7 +148,7 @@ def _start_local(given: str, cache_folder: str) -> str:
     )
     assert process.stdin
     assert process.stdout
-    if not (address := process.stdout.readline().decode().strip()).startswith("tcp://"):
+    if not (address := process.stdout.readline().decode().strip()).startswith(private.PREFIX):
         raise RefoldError(f"the cluster {given} did not start: {address or 'its process died'}")
 
     def stop() -> None:
