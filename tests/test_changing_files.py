@@ -245,6 +245,17 @@ def test_compressed_files_share_results_with_their_content(project, require, ext
     assert (project / "out/part-00000").read_bytes() == known.output
 
 
+@pytest.mark.parametrize(("name", "compress"), [("x.gz", gzip.compress), ("x.bz2", bz2.compress)])
+def test_only_zeros_may_follow_the_last_compressed_member(shell, name, compress):
+    members = compress(b"one\n") + compress(b"") + compress(b"two\n")
+    shell.write(name, members + bytes(200_000))
+    assert shell.map(name, "--", "cat").output == b"one\ntwo\n"
+
+    for rest in (b"\n", b"three\n" * 9, bytes(200_000) + compress(b"three\n")):
+        shell.write(name, members + rest)
+        assert f"{name} is cut short" in shell.map(name, "--", "cat", status=1).errors
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -1,7 +1,10 @@
 //! Compressed files, which are chunked after decompression.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use bzip2::bufread::BzDecoder;
+use flate2::bufread::GzDecoder;
 
 use super::cutter::Cutter;
 use super::device::Cuts;
@@ -20,8 +23,8 @@ impl Codec {
     fn open(self, file: &File) -> io::Result<Box<dyn Read + '_>> {
         let reader = BufReader::with_capacity(128 << 10, file);
         Ok(match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
-            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
+            Self::Gzip => Box::new(Members::new(reader, GzDecoder::new, GzDecoder::into_inner)),
+            Self::Bzip2 => Box::new(Members::new(reader, BzDecoder::new, BzDecoder::into_inner)),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(reader)?;
                 // The default refuses what `zstd --long=28` and above write.
@@ -29,6 +32,48 @@ impl Codec {
                 Box::new(decoder)
             }
         })
+    }
+}
+
+/// The content of the members of a gzip or bzip2 file, which may end in the zeros with which tapes
+/// and some archivers fill a block. Anything else after a member must be another member.
+struct Members<R, D> {
+    /// None at the end.
+    decoder: Option<D>,
+    begin: fn(R) -> D,
+    end: fn(D) -> R,
+}
+
+impl<R, D> Members<R, D> {
+    fn new(reader: R, begin: fn(R) -> D, end: fn(D) -> R) -> Self {
+        Self { decoder: Some(begin(reader)), begin, end }
+    }
+}
+
+impl<R: BufRead, D: Read> Read for Members<R, D> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(decoder) = &mut self.decoder {
+            let count = decoder.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let mut reader = (self.end)(self.decoder.take().expect("it has just been read"));
+            if has_member(&mut reader)? {
+                self.decoder = Some((self.begin)(reader));
+            }
+        }
+        Ok(0)
+    }
+}
+
+/// False if nothing but zeros is left. `gzip -d` drops what follows zeros, with a warning.
+fn has_member(reader: &mut impl BufRead) -> io::Result<bool> {
+    if reader.fill_buf()?.first().is_some_and(|&byte| byte != 0) {
+        return Ok(true);
+    }
+    match reader.bytes().find(|byte| !matches!(byte, Ok(0))).transpose()? {
+        None => Ok(false),
+        Some(_) => Err(io::Error::other("more bytes follow the zeros that pad its end")),
     }
 }
 
