@@ -1,4 +1,4 @@
-"""An S3 server in memory, on loopback. Unlike SeaweedFS, it takes any set of keys, as Amazon does."""
+"""An S3 server in memory, on loopback. It takes any set of keys, as Amazon's does."""
 
 import hashlib
 import http.server

@@ -48,6 +48,17 @@ def test_each_snapshot_is_a_read_only_folder(keeper, mount):
     assert os.listdir(keeper / "past") == []
 
 
+def test_there_is_no_latest_among_several_folders(keeper, mount):
+    keeper.write("data/a", "one")
+    keeper.write("other/a", "two")
+    ids = keeper.create(), keeper.snapshot("create", "other").text.strip()
+    process = mount()
+
+    assert sorted(os.listdir(keeper / "past")) == sorted(ids)
+    process.send_signal(signal.SIGINT)
+    assert "several folders" in keeper.end(process).errors
+
+
 def test_reads_in_s3_fetch_what_they_need_and_only_once(keeper, mount, bucket):
     keeper.use(bucket)
     data = keeper.write("data/large", noise(24 << 20)).read_bytes()

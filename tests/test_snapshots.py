@@ -1,6 +1,7 @@
 """`refold snapshot` on a repository in a folder."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -190,7 +191,7 @@ def test_forget_makes_room_on_a_full_disk(keeper, small_disk):
     script = f'"$0" snapshot create a; "$0" snapshot create b; {fill}; exec "$0" "$@"'
     under = *small_disk(keeper.repo, "1m"), "sh", "-c", script
 
-    assert "freed 301 kB" in keeper.snapshot("forget", "latest", under=under).errors
+    assert "freed 301 kB" in keeper.snapshot("forget", "latest@b", under=under).errors
 
 
 def test_a_folder_with_other_things_does_not_become_a_repository(keeper):
@@ -248,7 +249,7 @@ def test_forget_frees_what_only_the_forgotten_had(keeper):
         ids.append(keeper.create("--tag", "odd" if number % 2 else "even"))
 
     dry = keeper.snapshot("forget", "--keep-last", "1", "--tag", "odd", "--dry-run")
-    assert dry.text == f"would forget {ids[1]}\n"
+    assert re.fullmatch(f"would forget {ids[1]} of .*/data, .*\n", dry.text)
     keeper.snapshot("forget", ids[0], "none", status=1)
     for wrong in ([], ["--keep-last", "0"], [ids[0], "--keep-last", "1"]):
         keeper.snapshot("forget", *wrong, status=2)

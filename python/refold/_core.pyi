@@ -328,7 +328,7 @@ class Mount:
         cls,
         reader: Reader,
         folder: str,
-        roots: Callable[[], Sequence[tuple[str, int, Entry]]],
+        roots: Callable[[], Sequence[tuple[str, int, Entry, bool]]],
         warn: Callable[[str], None],
     ) -> Mount: ...
     def serve(self) -> None: ...

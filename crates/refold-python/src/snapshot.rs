@@ -232,11 +232,12 @@ impl Mount {
         warn: Py<PyAny>,
     ) -> PyResult<Self> {
         let roots = Box::new(move || {
-            let roots: Vec<(String, i64, Entry)> = call(|py| roots.call0(py)?.extract(py))?;
-            let root = |(id, seconds, Entry(entry))| snapshot::Root {
+            let roots: Vec<(String, i64, Entry, bool)> = call(|py| roots.call0(py)?.extract(py))?;
+            let root = |(id, seconds, Entry(entry), is_latest)| snapshot::Root {
                 id,
                 time: snapshot::Time { seconds, nanos: 0 },
                 entry,
+                is_latest,
             };
             Ok(roots.into_iter().map(root).collect())
         });

@@ -16,7 +16,7 @@ from refold.cli.terminal import Terminal
 from refold.errors import RefoldError, UsageError
 
 if TYPE_CHECKING:
-    from refold.snapshots.repository import Repository
+    from refold.snapshots.repository import Repository, Snapshot
 
 _ACTIONS = {
     "create": (
@@ -30,7 +30,7 @@ _ACTIONS = {
     "forget": ("drop snapshots and free space", "refold snapshot forget 3f9c --repo backups"),
     "verify": ("check every stored byte", "refold snapshot verify --repo backups"),
 }
-_ID = "an ID or its start, a tag, or latest"
+_ID = "an ID or its start, a tag, or latest; the last two may end in @FOLDER"
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -63,7 +63,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     actions["mount"].add_argument("folder", metavar="DIR", help="a new or an empty folder")
     add = actions["forget"].add_argument
     add("ids", metavar="ID", nargs="*", help=_ID)
-    add("--keep-last", metavar="N", type=int, help="forget all but the latest N")
+    add("--keep-last", metavar="N", type=int, help="forget all but each folder's latest N")
+    add("--together", action="store_true", help="--keep-last counts all folders and hosts as one")
     add("--tag", metavar="NAME", help="--keep-last looks only at the snapshots with this tag")
     add("--unused", action="store_true", help="forget nothing, and only free unused space")
     add("--dry-run", action="store_true", help="say which would be forgotten")
@@ -88,6 +89,10 @@ def _say(arguments: argparse.Namespace, message: str) -> None:
 
 def _files(count: int, size: int) -> str:
     return f"{text.counted(count, 'file')} of {text.size(size)}"
+
+
+def _local_time(snapshot: "Snapshot") -> str:
+    return f"{snapshot.time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def _create(arguments: argparse.Namespace) -> None:
@@ -119,14 +124,15 @@ def _list(arguments: argparse.Namespace) -> None:
         return tables.print_json([{k: v for k, v in one.items() if k != "root"} for one in listed])
     if not snapshots:
         return print("there are no snapshots")
+    has_hosts = len({one.record.host for one in snapshots}) > 1
     rows = [
         (
             one.id,
-            f"{one.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            _local_time(one),
             f"{one.record.files:,}",
             text.size(one.record.size),
             ",".join(one.record.tags),
-            one.record.folder,
+            str(one.origin) if has_hosts else one.record.folder,
         )
         for one in snapshots
     ]
@@ -172,27 +178,30 @@ def _mount(arguments: argparse.Namespace) -> None:
 def _forget(arguments: argparse.Namespace) -> None:
     from refold.snapshots.claims import BusyError
     from refold.snapshots.repository import id_of
-    from refold.snapshots.upkeep import sweep
+    from refold.snapshots.upkeep import all_but_last, sweep
 
     if bool(arguments.ids) + (arguments.keep_last is not None) + arguments.unused != 1:
         raise UsageError("say what to forget with one of: IDs, --keep-last N, --unused")
-    if arguments.tag is not None and arguments.keep_last is None:
-        raise UsageError("--tag goes with --keep-last")
+    if (arguments.tag is not None or arguments.together) and arguments.keep_last is None:
+        raise UsageError(f"{'--together' if arguments.together else '--tag'} goes with --keep-last")
     if arguments.keep_last is not None and arguments.keep_last < 1:
         raise UsageError("--keep-last must be at least 1. To forget every snapshot, give the IDs.")
     repository = _repository(arguments)
     names = sorted({*map(repository.name_of, arguments.ids)})
+    snapshots, _ = repository.snapshots()
     if arguments.keep_last:
-        snapshots, _ = repository.snapshots()
-        tagged = [one.name for one in snapshots if arguments.tag in (None, *one.record.tags)]
-        names = tagged[: -arguments.keep_last]
+        tagged = [one for one in snapshots if arguments.tag in (None, *one.record.tags)]
+        names = all_but_last(arguments.keep_last, tagged, arguments.together)
+    about = {s.name: f" of {text.escaped(str(s.origin))}, {_local_time(s)}" for s in snapshots}
+    named = {name: id_of(name) + about.get(name, "") for name in names}
     if arguments.dry_run:
-        return print("\n".join(f"would forget {id_of(n)}" for n in names) or "would forget nothing")
+        return print("\n".join(f"would forget {one}" for one in [*named.values()] or ["nothing"]))
     if arguments.keep_last and not repository.names():
         # Perhaps this is a copy whose records are yet to come.
         return _say(arguments, "there are no snapshots")
     for name in names:
         repository.remove(name)
+        _say(arguments, f"forgot {named[name]}")
     done = f"forgot {text.counted(len(names), 'snapshot')}"
     try:
         with _terminal(arguments, "freeing") as terminal:

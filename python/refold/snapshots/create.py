@@ -12,6 +12,7 @@ from typing import NamedTuple
 from refold import _core, text
 from refold.errors import RefoldError, UsageError
 from refold.snapshots.claims import Claim, ClaimLostError, Purpose, claimed
+from refold.snapshots.origin import Origin
 from refold.snapshots.repository import LATEST, Record, Repository, Snapshot
 from refold.snapshots.store import FolderStore
 from refold.snapshots.working import Watcher, watched
@@ -75,9 +76,9 @@ def _create(
 ) -> Created:
     folder, tags, _, refresh, device = request
     time = datetime.datetime.now(datetime.UTC).isoformat()
-    origin = socket.gethostname(), os.path.realpath(folder)
+    origin = Origin(socket.gethostname(), os.path.realpath(folder))
     snapshots, _ = repository.snapshots()
-    own = [one for one in snapshots if (one.record.host, one.record.folder) == origin]
+    own = [one for one in snapshots if one.origin == origin]
     earlier = ((own or snapshots)[-1].root, bool(own) and not refresh) if snapshots else None
     root, files, size, read, stored, special, met_damage = watched(
         lambda work: _core.Reader(claim).create(folder, earlier, exclude, work), watcher, device

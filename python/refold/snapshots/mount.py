@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import sys
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Callable
 
 from refold import _core
 from refold.errors import RefoldError
-from refold.snapshots.repository import Repository
+from refold.snapshots.repository import LATEST, Repository, latest_among
 
 
 def mount(
@@ -18,8 +19,16 @@ def mount(
     if sys.platform != "linux":
         raise RefoldError("mount needs Linux. `refold snapshot restore` works anywhere.")
 
-    def roots() -> list[tuple[str, int, _core.Entry]]:
-        return [(one.id, int(one.time.timestamp()), one.root) for one in repository.snapshots()[0]]
+    warn_once = functools.cache(warn)
+
+    def roots() -> list[tuple[str, int, _core.Entry, bool]]:
+        snapshots, damaged = repository.snapshots()
+        try:
+            latest = latest_among(snapshots, damaged, LATEST)
+        except RefoldError as error:
+            latest = None
+            warn_once(f"the mount has no {LATEST}: {str(error).splitlines()[0]}")
+        return [(one.id, int(one.time.timestamp()), one.root, one is latest) for one in snapshots]
 
     reader = repository.reader(keeps_pages=True)
     try:

@@ -4,11 +4,14 @@ import datetime
 import json
 import os
 import re
+import shlex
+import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold import _core, text
 from refold.errors import RefoldError, UsageError
+from refold.snapshots.origin import Origin
 from refold.snapshots.store import UNFINISHED, FolderStore, Store, store_at
 
 FORMAT = 1
@@ -43,6 +46,10 @@ class Snapshot(NamedTuple):
     @property
     def id(self) -> str:
         return id_of(self.name)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.record.host, self.record.folder)
 
     @property
     def time(self) -> datetime.datetime:
@@ -144,14 +151,13 @@ class Repository:
         return self._known[name]
 
     def name_of(self, given: str) -> str:
-        """`given` is an ID or its start, `latest`, or a tag, which means its latest snapshot."""
-        names, start = self.names(), given.lower()
-        if start == LATEST and names:
-            return names[-1]
-        is_id = len(start) >= _SHORTEST_ID
-        alike = [name for name in names if is_id and id_of(name).startswith(start)]
-        if not (alike and start == id_of(alike[0])):
-            alike += [one.name for one in self.snapshots()[0] if given in one.record.tags][-1:]
+        """`given` is an ID or its start, or else `latest` or a tag, as for `latest_among`."""
+        start = given.lower()
+        is_id = len(start) >= _SHORTEST_ID and all(digit in string.hexdigits for digit in start)
+        alike = [name for name in self.names() if id_of(name).startswith(start)] if is_id else []
+        is_whole_id = alike and start == id_of(alike[0])
+        if not is_whole_id and (latest := latest_among(*self.snapshots(), given)):
+            alike.append(latest.name)
         if len(set(alike)) > 1:
             raise RefoldError(f"{given} could be {text.some([*map(id_of, alike)])}. Say which.")
         if not alike:
@@ -177,6 +183,30 @@ class Repository:
 
     def remove(self, name: str) -> None:
         self.store.delete(f"{_RECORDS}/{name}")
+
+
+def latest_among(
+    snapshots: Sequence[Snapshot], damaged: Sequence[str], given: str
+) -> Snapshot | None:
+    """The last snapshot that `latest` or a tag stands for, which may be followed by `@ORIGIN`.
+
+    It is an error if they are of several folders, or if a damaged record may be a later one.
+    """
+    is_tag = any(given in one.record.tags for one in snapshots)
+    name, has_origin, rest = (given, "", "") if is_tag else given.partition("@")
+    is_latest, wanted = name.lower() == LATEST, rest if has_origin else None
+    named = (one for one in snapshots if is_latest or name in one.record.tags)
+    matches = [(one, seen) for one in named if (seen := one.origin.as_named_by(wanted))]
+    if len(origins := {str(origin): None for _, origin in reversed(matches)}) > 1:
+        example = shlex.quote(f"{name}@{next(iter(origins))}")
+        raise RefoldError(
+            f"{given} could be of several folders: {text.some([*origins])}.\n"
+            f"Say which, as in {example}, or give an ID."
+        )
+    latest = matches[-1][0] if matches else None
+    if damaged and (damaged[-1] > latest.name if latest else is_latest):
+        raise DamagedRecordError(damaged[-1])
+    return latest
 
 
 def _id(data: bytes) -> str:

@@ -1,8 +1,9 @@
-"""Frees the space that no snapshot needs, and checks or repairs a repository."""
+"""Chooses snapshots to forget, frees the space that none needs, and checks a repository."""
 
+import collections
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from refold import _core
@@ -13,6 +14,14 @@ from refold.snapshots.store import UNFINISHED
 from refold.snapshots.working import Watcher, watched
 
 _LONGEST_WAIT = 5
+
+
+def all_but_last(count: int, snapshots: Sequence[Snapshot], together: bool) -> list[str]:
+    """The names of all but the last `count` of each folder and host, or of all `together`."""
+    series = collections.defaultdict(list)
+    for one in snapshots:
+        series[None if together else one.origin].append(one.name)
+    return sorted(name for names in series.values() for name in names[:-count])
 
 
 def sweep(repository: Repository, watcher: Watcher) -> int:

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
@@ -33,9 +33,11 @@ pub struct Root {
     pub id: String,
     pub time: Time,
     pub entry: Entry,
+    /// Whether the link `latest` leads to it. If that is so of none, there is no link.
+    pub is_latest: bool,
 }
 
-/// Gives the snapshots that there are now, the latest last.
+/// Gives the snapshots that there are now.
 type Roots = Box<dyn Fn() -> io::Result<Vec<Root>> + Send + Sync>;
 /// Is told why a request has failed. Its caller only learns that it has.
 type Warn = Box<dyn Fn(String) + Send + Sync>;
@@ -92,8 +94,8 @@ struct Node {
 #[derive(Default)]
 struct Top {
     listed: Option<Instant>,
-    /// The latest snapshot last.
     current: Vec<u64>,
+    latest: Option<u64>,
     by_id: HashMap<String, u64>,
 }
 
@@ -130,7 +132,7 @@ impl Folders {
     }
 
     /// A name that is not there yet is worth a new look at once.
-    fn snapshots(&self, wanted: Option<&OsStr>) -> Answer<Vec<u64>> {
+    fn top(&self, wanted: Option<&OsStr>) -> Answer<MutexGuard<'_, Top>> {
         let mut top = self.top.lock().unwrap();
         let is_id = |name: &&str| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit());
         let id = wanted.and_then(OsStr::to_str).filter(is_id);
@@ -138,7 +140,8 @@ impl Folders {
         if is_new || top.listed.is_none_or(|listed| listed.elapsed() > FOR_NOW) {
             let roots = self.or_failure(TOP, (self.roots)().map(Some).map_err(Into::into))?;
             let mut nodes = self.nodes.write().unwrap();
-            let inode_of = |Root { id, time, mut entry }| {
+            let latest = roots.iter().position(|root| root.is_latest);
+            let inode_of = |Root { id, time, mut entry, .. }| {
                 entry.name = id.as_bytes().into();
                 *top.by_id.entry(id).or_insert_with(|| {
                     nodes.push(Node {
@@ -150,16 +153,16 @@ impl Folders {
                     nodes.len() as u64 - 1
                 })
             };
-            let current = roots.into_iter().map(inode_of).collect();
+            let current: Vec<_> = roots.into_iter().map(inode_of).collect();
+            top.latest = latest.map(|at| current[at]);
             (top.current, top.listed) = (current, Some(Instant::now()));
         }
-        Ok(top.current.clone())
+        Ok(top)
     }
 
     fn top_folder(&self, wanted: Option<&OsStr>) -> Answer<Vec<u64>> {
-        let mut inodes = self.snapshots(wanted)?;
-        inodes.extend((!inodes.is_empty()).then_some(LATEST));
-        Ok(inodes)
+        let top = self.top(wanted)?;
+        Ok(top.current.iter().copied().chain(top.latest.and(Some(LATEST))).collect())
     }
 
     fn children(&self, inode: u64) -> Answer<Range<u64>> {
@@ -194,7 +197,7 @@ impl Folders {
 
     fn target(&self, inode: u64) -> Answer<Vec<u8>> {
         if inode == LATEST {
-            let latest = *self.snapshots(None)?.last().ok_or(Errno::ENOENT)?;
+            let latest = self.top(None)?.latest.ok_or(Errno::ENOENT)?;
             return Ok(self.node(latest)?.entry.name.to_vec());
         }
         self.or_failure(inode, self.reader.content(&self.node(inode)?.entry.content))
