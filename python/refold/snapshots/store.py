@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from refold import _core
 from refold.errors import RefoldError, UsageError
 from refold.s3 import url as s3_url
 
@@ -91,7 +92,7 @@ class FolderStore:
             with open(staged, "xb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                _core.sync(file)
             os.replace(staged, path)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -122,7 +123,7 @@ def _make(folder: str, mode: int = 0o777) -> None:
 def _sync(folder: str) -> None:
     opened = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(opened)
+        _core.sync(opened)
     finally:
         os.close(opened)
 
