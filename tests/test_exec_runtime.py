@@ -312,49 +312,112 @@ def test_reruns_keep_to_the_record_after_the_last_long_span(threads):
         assert threads.same(program, ROUNDS="2000000").report.spans == 1
 
 
-# Each job reads its own fields too often for each read to be noted.
+# Each job reads its own fields too often for each read to be stepped.
 TIMED = """
-    struct job { volatile uint64_t rounds, result; struct stat status; };
+    struct job { volatile uint64_t rounds, step, result; struct stat status; };
     static struct job in_static_data[2];
     static void *work(void *argument) {
         struct job *job = argument;
         struct stat own;
+        volatile uint64_t sum = 0, *field = &job->step;
         %s;
-        for (uint64_t n = 0; n < job->rounds; n++) job->result += n;
+        for (uint64_t n = 0; n < job->rounds; n++) {
+            sum += *field;
+            if (n == job->rounds / 2) { %s; }
+        }
         %s;
+        job->result += sum;
         return 0;
     }
     int main(void) {
         struct job on_the_stack[2], *jobs = %s;
         pthread_t ids[2];
         for (int n = 0; n < 2; n++) {
-            jobs[n].rounds = 20000000, jobs[n].result = n, stat("input", &jobs[n].status);
+            jobs[n].rounds = 5000000, jobs[n].step = 7, jobs[n].result = n;
+            stat("input", &jobs[n].status);
             pthread_create(&ids[n], 0, work, &jobs[n]);
         }
         for (int n = 0; n < 2; n++) pthread_join(ids[n], 0), printf("%%lu\\n", jobs[n].result);
     }"""
+TIME = "job->status.st_mtim.tv_nsec"
+# What a job does before, in the middle of and after its loop.
 USES = {
-    "not at all": ("", "", "on_the_stack"),
-    "first": ("job->result = 3 * job->status.st_mtim.tv_nsec", "", "on_the_stack"),
-    "first, by a later thread": (
-        "if (job->result) job->result = 3 * job->status.st_mtim.tv_nsec",
-        "",
-        "on_the_stack",
-    ),
-    "last, as a copy": ("", "job->result = job->status.st_mtim.tv_nsec", "on_the_stack"),
-    "last, in static data": ("", "job->result += job->status.st_mtim.tv_nsec", "in_static_data"),
-    "last, its own": ('stat("input", &own)', "job->result += own.st_mtim.tv_nsec", "on_the_stack"),
+    "not at all": ("", "", ""),
+    "not at all, but it changes what it reads": ("", "job->step = 9", ""),
+    "first": (f"sum = 3 * {TIME}", "", ""),
+    "first, by a later thread": (f"if (job->result) sum = 3 * {TIME}", "", ""),
+    "by the load that read another field": ("", f"field = (uint64_t *)&{TIME}", ""),
+    "by every round": (f"field = (uint64_t *)&{TIME}", "", ""),
+    "last, as a copy": ("", "", f"sum = {TIME}"),
+    "last, in a sum": ("", "", f"sum += 3 * {TIME}"),
+    "last, in a branch": ("", "", f"if ({TIME} > 500000000) sum = 0"),
+    "last, after many writes": ("", "while (++job->result < 99);", f"sum += 3 * {TIME}"),
+    "last, in static data": ("", "", f"sum += {TIME}"),
+    "last, its own": ('stat("input", &own)', "", "sum += own.st_mtim.tv_nsec"),
 }
 
 
 @pytest.mark.parametrize("use", USES)
 def test_the_time_of_a_file_counts_where_a_span_uses_it(threads, use):
-    program = threads.compile(TIMED % USES[use], "-O0")
+    place = "in_static_data" if "static" in use else "on_the_stack"
+    program = threads.compile(TIMED % (*USES[use], place), "-O0")
     threads.write("input", "the same")
     for nanoseconds in (10**18 + 123_456_789, 10**18 + 987_654_321):
         os.utime(threads / "input", ns=(nanoseconds, nanoseconds))
         run = threads.same(program, flags=["-j1"])
-    assert (run.report.tasks_run == 0) == (use == "not at all")
+    assert (run.report.tasks_run == 0) == use.startswith("not at all")
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-O3"])
+def test_a_span_depends_on_just_the_arguments_that_its_loop_reads(threads, level):
+    source = """
+        typedef float four __attribute__((vector_size(16)));
+        struct job { four vector; uint64_t rounds, result; int table[2]; double real; char byte; };
+        static void *work(void *argument) {
+            volatile struct job *job = argument;
+            volatile int index = 1;
+            uint64_t sum = 0;
+            four sums = {0};
+            for (uint64_t n = 0; n < job->rounds; n++) {
+                sum = sum * 3 + n / job->table[index] + (n < job->real) + job->byte;
+                sums += job->vector;
+            }
+            job->result = sum + sums[3];
+            return 0;
+        }
+        int main(void) {
+            struct { struct timespec began; struct job jobs[3]; } near __attribute__((aligned(256)));
+            pthread_t ids[3];
+            clock_gettime(CLOCK_MONOTONIC, &near.began);
+            for (int n = 0; n < 3; n++) {
+                int divisor = n ? 3 : atoi(getenv("DIVISOR"));
+                near.jobs[n] = (struct job){{1, 2, 3, n}, 1000000, 0, {0, divisor}, 1e3 * n, n};
+                pthread_create(&ids[n], 0, work, &near.jobs[n]);
+            }
+            for (int n = 0; n < 3; n++) pthread_join(ids[n], 0), printf("%lu ", near.jobs[n].result);
+        }"""
+    program = threads.compile(source, level)
+    threads.same(program, DIVISOR="5")
+
+    run = threads.same(program, DIVISOR="7").report
+
+    assert (run.tasks_run, run.tasks_reused) == (1, 2), run.reasons
+
+
+def test_a_thread_gets_its_own_number_of_this_run(threads):
+    program = threads.compile("""
+        static void *work(void *argument) {
+            clockid_t clock;
+            struct timespec time;
+            uint64_t value = churn(ME);
+            pthread_getcpuclockid(pthread_self(), &clock);
+            if (!ME) printf("%lu %d\\n", value, clock_gettime(clock, &time));
+            return 0;
+        }
+        int main(void) { RUN(2, work); }""")
+    threads.same(program)
+
+    assert threads.same(program).report.tasks_reused == 2
 
 
 def test_system_calls_of_reused_threads_still_happen(threads):

@@ -7,11 +7,11 @@ use std::ffi::{CStr, c_int, c_void};
 
 use elf::ElfBytes;
 use elf::endian::LittleEndian;
-use iced_x86::{Decoder, Instruction, Mnemonic, OpKind};
+use iced_x86::{Decoder, Encoder, Instruction, Mnemonic, OpKind, Register};
 
 use crate::layout::{self, PAGE, page_of};
 use crate::sys::{self, File, memory, syscall};
-use crate::{Range, hash};
+use crate::{Range, fleeting, hash};
 
 const SYSTEM: &str = "ld-linux-x86-64 libc libm libmvec libpthread libdl librt libstdc++ libgcc_s";
 /// A `*` ends a prefix.
@@ -25,6 +25,7 @@ const REFUSED: [(&str, &str); 6] = [
 ];
 const INT3: u8 = 0xcc;
 const CALL: u8 = 0xe8;
+const LONGEST_INSTRUCTION: usize = 15;
 const SMALL_FUNCTION: usize = 512;
 
 struct Object {
@@ -116,6 +117,7 @@ impl Object {
             }
         }
         let (mut traps, is_system) = (Vec::new(), self.is_system());
+        let is_glibc = is_system && ["libc.", "ld-"].iter().any(|it| self.name().starts_with(it));
         for section in sections {
             if section.sh_flags & u64::from(elf::abi::SHF_EXECINSTR) == 0 {
                 continue;
@@ -127,6 +129,9 @@ impl Object {
             while decoder.can_decode() {
                 decoder.decode_out(&mut instruction);
                 match impurity(&instruction) {
+                    None if is_glibc && may_name_thread_number(&instruction) => {
+                        traps.push(self.base + instruction.ip() as usize);
+                    }
                     None => {}
                     Some(_) if is_system => traps.push(self.base + instruction.ip() as usize),
                     Some(what) => return Err(format!("{what} (at {:#x})", instruction.ip())),
@@ -149,6 +154,13 @@ fn impurity(instruction: &Instruction) -> Option<&'static str> {
         Rdtsc | Rdtscp | Rdrand | Rdseed => Some("reads the processor's clock or random numbers"),
         _ => None,
     }
+}
+
+/// Whether it has a memory operand at that offset from what may be a thread's control block.
+fn may_name_thread_number(instruction: &Instruction) -> bool {
+    instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && instruction.memory_displacement64() == fleeting::THREAD_NUMBER as u64
+        && instruction.memory_base() != Register::RSP
 }
 
 impl Code {
@@ -196,8 +208,8 @@ impl Code {
         if !self.copies.is_empty() {
             return Ok(());
         }
-        // The decoder builds its tables.
-        let _ = Decoder::new(64, &[INT3], 0).decode();
+        // The decoder and the encoder build their tables.
+        let _ = Encoder::new(64).encode(&Decoder::new(64, &[INT3], 0).decode(), 0);
         let mut at = layout::COPIES;
         for text in &self.text {
             let mut traps = self.traps.iter().filter(|trap| text.contains(trap)).peekable();
@@ -234,13 +246,24 @@ impl Code {
         call[0] == CALL && within.wrapping_sub(target) < SMALL_FUNCTION
     }
 
+    fn instruction_at(&self, address: usize) -> Option<Instruction> {
+        let text = self.text.iter().find(|text| text.contains(&address))?;
+        // SAFETY: a worker leaves the text readable.
+        let bytes = unsafe { memory(address..text.end.min(address + LONGEST_INSTRUCTION)) };
+        Some(Decoder::with_ip(64, bytes, address as u64, 0).decode())
+    }
+
+    /// The instruction at `address`, if a worker may put a jump there.
+    pub fn patchable(&self, address: usize) -> Option<Instruction> {
+        let fits = |text: &Range| (text.start..text.end - LONGEST_INSTRUCTION).contains(&address);
+        let may = self.text.iter().any(fits) && !self.own_text.contains(&address);
+        self.instruction_at(address).filter(|_| may)
+    }
+
     /// How many bytes to each side of its faulting address the instruction at `address` may
     /// touch, if it has one plain memory operand.
     pub fn reach(&self, address: usize) -> Option<(usize, usize)> {
-        let text = self.text.iter().find(|text| text.contains(&address))?;
-        // SAFETY: a worker leaves the text readable.
-        let bytes = unsafe { memory(address..text.end.min(address + 15)) };
-        let instruction = Decoder::new(64, bytes, 0).decode();
+        let instruction = self.instruction_at(address)?;
         let size = instruction.memory_size().size();
         let is_plain = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
             && instruction.vsib().is_none()

@@ -1,37 +1,18 @@
-//! Values that differ in every run, and lie on pages that spans use for other things.
+//! Values that differ in every run, and that no span can read although they lie on its pages.
 //!
-//! A typical `main` has a `struct stat` and a start time beside the arguments of its threads. If a
-//! thread reads its arguments too often for each read to be noted, it depends on that whole page,
-//! and would never be reused. So such values are left out, where nothing suggests that the span
-//! used them. This is the one place where the runtime assumes what it has not seen.
+//! One is the kernel's number for a thread, in its control block. Each instruction of the C library
+//! that may name that field is a trap in a worker. The other is the device and inode of the
+//! runtime's file, which the loader compares only under its lock, and taking that traps too.
+//!
+//! What the program itself has asked for, such as the clock or a file's times, is not among them.
+//! Any instruction may read that, so it counts as all other memory does.
 
 use crate::Set;
 
 /// Two words in a row, which no other data matches by chance.
 pub type Pair = [u64; 2];
 
-const MOST: usize = 1 << 14;
+pub type Fleeting = Set<Pair>;
 
-#[derive(Default)]
-pub struct Fleeting {
-    /// What only the C library reads, and only in calls that end a span: the kernel's numbers for
-    /// the threads, and for the runtime's file.
-    pub numbers: Set<Pair>,
-    /// What the program has asked for: the clock, and the times and inodes of files.
-    pub times: Set<Pair>,
-}
-
-impl Fleeting {
-    pub fn note_time(&mut self, pair: Pair) {
-        if self.times.len() < MOST {
-            self.times.insert(pair);
-        }
-    }
-
-    pub fn note_status(&mut self, it: &libc::stat) {
-        self.note_time([it.st_dev, it.st_ino]);
-        self.note_time([it.st_atime as u64, it.st_atime_nsec as u64]);
-        self.note_time([it.st_mtime as u64, it.st_mtime_nsec as u64]);
-        self.note_time([it.st_ctime as u64, it.st_ctime_nsec as u64]);
-    }
-}
+/// The offset of a thread's number in its control block.
+pub const THREAD_NUMBER: usize = 0x2d0;

@@ -141,7 +141,7 @@ impl Runtime {
         let has_waiters = self.is_native && !self.waiting.is_empty();
         calls::route(|kind| match kind {
             _ if self.is_native => has_waiters && matches!(kind, Signal { .. }),
-            Create | InitBarrier | Open { .. } | Stat { .. } | Clock { .. } => true,
+            Create | InitBarrier | Open { .. } => true,
             LockStream { .. } | Foreign => true,
             _ => self.alive > 1,
         });

@@ -96,7 +96,7 @@ fn set_up(journal: Journal, fd: c_int) -> Result<(), String> {
     read_plan(&mut runtime)?;
     malloc::start_the_librarys(&runtime.code.system_data);
     if let Ok(status) = sys::status(fd, c"") {
-        runtime.fleeting.numbers.insert([status.st_dev, status.st_ino]);
+        runtime.fleeting.insert([status.st_dev, status.st_ino]);
     }
     let _ = runtime.inputs.note_open(0, false, &mut runtime.journal);
     runtime.journal.flush().map_err(|errno| format!("it cannot be recorded: {errno}"))?;

@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
+use crate::fleeting::{Pair, THREAD_NUMBER};
 use crate::guest::calls::Call;
 use crate::guest::frame::{self, refold_finish, refold_thread};
 use crate::layout::{self, THREADS};
@@ -109,12 +110,12 @@ impl Visit {
         self.own().pointer = frame::thread_pointer();
         let number = syscall!(SYS_gettid).unwrap_or_default() as u64;
         // SAFETY: a control block is larger than this, and the key is ours.
-        let block = unsafe {
+        let pair = unsafe {
             libc::pthread_setspecific(self.ending, (4 * self.ending as usize + 1) as _);
-            &*(frame::thread_pointer() as *const [u64; 128])
+            *((frame::thread_pointer() + THREAD_NUMBER) as *const Pair)
         };
-        for pair in block.windows(2).filter(|pair| pair[0] == number) {
-            self.fleeting.numbers.insert([pair[0], pair[1]]);
+        if pair[0] == number {
+            self.fleeting.insert(pair);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Forked copies of the program's process, which run spans and leave no trace but their records.
 
+mod loads;
 mod pages;
 mod recording;
 mod signals;

@@ -1,14 +1,16 @@
 //! What a span touches. All pages are hidden, and each is opened when a fault asks for it.
 //!
 //! Where unrelated values share a page, it is lent for one instruction at a time, so that the span
-//! depends only on the bytes that it used. Where a span goes through much memory, a fault opens
-//! more than it asks for. That adds false dependences, but never loses a true one.
+//! depends only on the bytes that it used. What it keeps reading on another thread's stack is
+//! cached by `loads`. Where a span goes through much memory, a fault opens more than it asks for.
+//! That adds false dependences, but never loses a true one.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
 
+use super::loads::Loads;
 use super::{Scene, Task};
 use crate::layout::{self, HEAPS, PAGE, bits_of, page_of};
 use crate::maps::Region;
@@ -20,9 +22,14 @@ const BLOCK: usize = PAGES_IN_A_BLOCK * PAGE;
 const MOST_STEPS_ON_A_PAGE: usize = 24;
 /// Most of what a span reads there is constant: addresses of functions, and sizes of caches.
 const MOST_STEPS_IN_A_LIBRARY: usize = 6;
+/// Enough for some ten loads to be cached.
+const MOST_STEPS_ON_A_STACK: usize = 48;
+/// A span polls what it has read this often.
+pub const LEAST_POLLS: usize = 4;
 const WIDEST_WINDOW: usize = 128;
 
 pub enum Touch {
+    /// The instruction can run: the page is open, or the load is cached.
     Opened,
     /// Until `take_back`, after one instruction.
     Lent,
@@ -78,8 +85,6 @@ pub struct Pages<'a> {
     pub scene: &'a Scene<'a>,
     /// The part of the span's own stack that is below its first frame.
     pub below_frame: Range,
-    /// From here to that frame, the stack is open.
-    pub lowest_stack: usize,
     pub own_stack: Range,
     own_heap: Range,
     steps_left: usize,
@@ -93,6 +98,7 @@ pub struct Pages<'a> {
     pub twins: Vec<u8>,
     /// Each access to a lent page.
     pub accesses: Vec<Range>,
+    pub loads: Loads,
     steps: Map<usize, usize>,
     lent: Vec<usize>,
     site: u64,
@@ -116,7 +122,6 @@ impl<'a> Pages<'a> {
         Ok(Self {
             scene,
             below_frame: 0..0,
-            lowest_stack: 0,
             own_stack: 0..0,
             own_heap: 0..0,
             steps_left: 0,
@@ -127,6 +132,7 @@ impl<'a> Pages<'a> {
             changed: BTreeMap::new(),
             twins: Vec::new(),
             accesses: Vec::new(),
+            loads: Loads::default(),
             steps: Map::default(),
             lent: Vec::new(),
             site: 0,
@@ -145,12 +151,12 @@ impl<'a> Pages<'a> {
         let (heap, page) = (layout::heap_of(task.slot), page_of(task.frame));
         (self.own_stack, self.own_heap) = (task.stack.clone(), heap..heap + layout::HEAP);
         self.below_frame = task.stack.start..task.frame;
+        self.loads.stack = task.stack.clone();
         (self.steps_left, self.may_spin) = (task.steps, task.may_spin);
         self.habits.clone_from(&task.habits);
         self.site = task.site;
         self.hot.extend(task.hot.iter().map(|&page| (task.site, page)));
         let lowest = region.range.start.max(task.stack.start.next_multiple_of(PAGE)).min(page);
-        self.lowest_stack = lowest;
         syscall!(SYS_madvise, lowest, page - lowest, libc::MADV_DONTNEED)?;
         sys::protect(lowest..page, PROT_READ | PROT_WRITE)?;
         self.open(page..page + PAGE, region, true)?;
@@ -169,7 +175,7 @@ impl<'a> Pages<'a> {
         self.twins.clear();
         self.accesses.clear();
         self.steps.clear();
-        Ok(())
+        self.loads.clear()
     }
 
     /// Whether it holds one large thing, rather than many small ones.
@@ -193,7 +199,12 @@ impl<'a> Pages<'a> {
         let is_bulk = Self::is_bulk(page, region);
         let is_own = self.own_stack.contains(&page) || self.own_heap.contains(&page);
         let is_library = scene.code.library_data.iter().any(|data| data.contains(&page));
-        let most = if is_library { MOST_STEPS_IN_A_LIBRARY } else { MOST_STEPS_ON_A_PAGE };
+        let is_stack = !is_own && scene.stacks.iter().any(|stack| stack.contains(&page));
+        let most = match (is_library, is_stack) {
+            (true, _) => MOST_STEPS_IN_A_LIBRARY,
+            (_, true) => MOST_STEPS_ON_A_STACK,
+            _ => MOST_STEPS_ON_A_PAGE,
+        };
         let has_steps = self.steps.get(&page).is_none_or(|&steps| steps < most);
         if !has_steps {
             self.hot.insert((self.site, page));
@@ -208,16 +219,35 @@ impl<'a> Pages<'a> {
                 return Ok(Touch::Refused);
             }
             let bytes = page.max(address - before)..(page + PAGE).min(address + after);
-            self.accesses.push(bytes);
+            self.accesses.push(bytes.clone());
             self.lent.push(page);
             *self.steps.entry(page).or_default() += 1;
             self.steps_left -= 1;
+            let is_whole = before == 0 && bytes.len() == after;
+            if is_stack && is_whole && !is_write && self.cache_load(at, bytes)? {
+                self.take_back()?;
+                return Ok(Touch::Opened);
+            }
             return Ok(Touch::Lent);
         }
         let window = self.window(page, region, is_write, is_bulk);
         let is_open = self.open(window, region, is_write)?
             || self.open(page..page + PAGE, region, is_write)?;
         Ok(if is_open { Touch::Opened } else { Touch::Refused })
+    }
+
+    /// Says whether the instruction `at` now reads a copy of `bytes`, whose page has just been lent.
+    fn cache_load(&mut self, at: usize, bytes: Range) -> sys::Result<bool> {
+        let is_polled = self.accesses.iter().filter(|&it| *it == bytes).count() >= LEAST_POLLS;
+        // With another page lent, the instruction is in the middle of a single step.
+        let is_due = is_polled && !self.may_spin && self.lent.len() == 1;
+        match self.scene.code.patchable(at).filter(|_| is_due) {
+            // SAFETY: they are lent.
+            Some(instruction) => {
+                self.loads.cache(instruction, bytes.start, unsafe { memory(bytes) })
+            }
+            None => Ok(false),
+        }
     }
 
     /// The system's libraries do not always lock their own variables, so no span writes those.
@@ -271,6 +301,9 @@ impl<'a> Pages<'a> {
 
     /// False if they lie past the end of a file.
     fn expose(&mut self, pages: Range, region: &Region, is_write: bool) -> sys::Result<bool> {
+        if is_write {
+            self.loads.invalidate(&pages)?;
+        }
         sys::protect(pages.clone(), if is_write { PROT_READ | PROT_WRITE } else { PROT_READ })?;
         if region.inode != 0 && sys::populate(pages.clone()).is_err() {
             for page in pages.step_by(PAGE) {
@@ -308,10 +341,6 @@ impl<'a> Pages<'a> {
             .map(|it| it.1)
     }
 
-    pub fn used_all_steps(&self, page: usize) -> bool {
-        self.steps.get(&page) == Some(&MOST_STEPS_ON_A_PAGE)
-    }
-
     /// Whether the span has changed any of these bytes, which lie on one page.
     pub fn has_changed(&self, bytes: &Range) -> bool {
         self.changed.get(&page_of(bytes.start)).is_some_and(|place| {
@@ -319,11 +348,6 @@ impl<'a> Pages<'a> {
             *unsafe { memory(bytes.clone()) }
                 != self.twins[place + bytes.start % PAGE..][..bytes.len()]
         })
-    }
-
-    /// Later spans of the site have their first accesses to it noted again.
-    pub fn cool(&mut self, page: usize) {
-        self.hot.remove(&(self.site, page));
     }
 
     pub fn take_back(&mut self) -> sys::Result<()> {

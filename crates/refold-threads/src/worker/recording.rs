@@ -7,7 +7,7 @@ use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8};
 
 use bytemuck::{Zeroable, cast_slice, pod_read_unaligned};
 
-use super::pages::Pages;
+use super::pages::{LEAST_POLLS, Pages};
 use super::unread;
 use crate::layout::{self, PAGE, bits_of, overlap, page_of};
 use crate::maps::{self, Region};
@@ -16,7 +16,6 @@ use crate::sys::{self, File, memory};
 use crate::{Map, Range};
 
 const BATCH: usize = 2048;
-const LEAST_POLLS: usize = 4;
 
 pub fn write(
     pages: &mut Pages,
@@ -27,7 +26,7 @@ pub fn write(
 ) -> sys::Result<Span> {
     span.offset = file.size()? as u64;
     let whole = pages.open_lent()?;
-    let left_out = joined(unread::within(pages, &whole, span.end as usize));
+    let left_out = joined(unread::within(pages, &whole));
     let polled = polled(pages);
     span.lines = write_lines(pages, span.end as usize, file)?;
     let mut reads = Vec::new();

@@ -127,6 +127,12 @@ impl<'a> Watch<'a> {
 
     fn handle(&mut self, signal: c_int, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
         let registers = &mut context.uc_mcontext.gregs;
+        if let Some(patched) = self.pages.loads.step_out(registers)
+            && !matches!(signal, libc::SIGALRM | libc::SIGPROF)
+        {
+            // The instruction itself runs next, and meets the fault again if that is its own.
+            return self.pages.loads.refuse(patched).unwrap_or_else(|_| sys::exit(1));
+        }
         let (at, fault) = (registers[REG_RIP as usize] as usize, registers[REG_ERR as usize]);
         match signal {
             libc::SIGALRM | libc::SIGPROF => self.tick(context),
