@@ -37,6 +37,7 @@ mod span;
 mod start;
 mod sync;
 mod sys;
+mod times;
 mod turns;
 mod watchdog;
 mod worker;

@@ -62,7 +62,10 @@ pub extern "C" fn stray(frame: &mut Frame) {
 
 fn synchronises(call: Call) -> bool {
     use Kind::*;
-    !matches!(call.kind(), Plain | LockStream { .. } | Open { .. } | Away | Yield | Pause)
+    !matches!(
+        call.kind(),
+        Plain | LockStream { .. } | Open { .. } | Stat { .. } | Clock { .. } | Away | Yield | Pause
+    )
 }
 
 impl Visit {
@@ -177,14 +180,22 @@ impl Visit {
             *held = held.saturating_add_signed(if takes { 1 } else { -1 });
         }
         let runtime = &mut **self;
-        // SAFETY: the call has succeeded, so it has opened its stream.
+        // SAFETY: the call has succeeded, so it has filled in its buffer or opened its stream.
         unsafe {
             match (call.kind(), result as c_int) {
                 (Kind::InitBarrier, 0) => {
                     runtime.barriers.insert(args[0], args[2] as u32 as _);
                 }
+                (Kind::Stat { buffer }, 0) => {
+                    runtime.times.note_status(&*(args[buffer] as *const _))
+                }
+                (Kind::Clock { buffer }, 0..) if args[buffer] != 0 => {
+                    runtime.times.note_time(*(args[buffer] as *const _));
+                }
                 (Kind::Open { gives_stream, .. }, fd) if result != 0 || !gives_stream => {
                     let fd = if gives_stream { libc::fileno(result as _) } else { fd };
+                    // A stream's first read leaves this on the stack.
+                    sys::status(fd, c"").iter().for_each(|it| runtime.times.note_status(it));
                     let _ = runtime.inputs.note_open(fd, is_new, &mut runtime.journal);
                 }
                 _ => {}

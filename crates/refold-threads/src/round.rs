@@ -92,6 +92,7 @@ impl Runtime {
             code: &self.code,
             inputs: &self.inputs,
             fleeting: &self.fleeting,
+            times: &self.times,
             stacks,
             unused,
         }

@@ -14,6 +14,7 @@ use crate::record::Record;
 use crate::sites::Sites;
 use crate::span::Read;
 use crate::sys::{self, Lock};
+use crate::times::Times;
 use crate::{Map, Range, turns};
 
 pub static RUNTIME: Lock<Option<Runtime>> = Lock::new(None);
@@ -67,6 +68,7 @@ pub struct Runtime {
     pub journal: Journal,
     pub inputs: Inputs,
     pub fleeting: Fleeting,
+    pub times: Times,
     pub record: Record,
     pub sites: Sites,
     pub ledger: Ledger,
@@ -106,6 +108,7 @@ impl Runtime {
             journal,
             inputs: Inputs::default(),
             fleeting: Fleeting::default(),
+            times: Times::default(),
             record: Record::default(),
             sites: Sites::default(),
             ledger: Ledger::default(),
@@ -141,7 +144,7 @@ impl Runtime {
         let has_waiters = self.is_native && !self.waiting.is_empty();
         calls::route(|kind| match kind {
             _ if self.is_native => has_waiters && matches!(kind, Signal { .. }),
-            Create | InitBarrier | Open { .. } => true,
+            Create | InitBarrier | Open { .. } | Stat { .. } | Clock { .. } => true,
             LockStream { .. } | Foreign => true,
             _ => self.alive > 1,
         });

@@ -51,6 +51,12 @@ pub enum Kind {
         path: usize,
         gives_stream: bool,
     },
+    Stat {
+        buffer: usize,
+    },
+    Clock {
+        buffer: usize,
+    },
     /// The real function runs while other threads take their turns.
     Away,
     /// The threads are released first.
@@ -140,9 +146,6 @@ calls! {
         fputc putc putchar fgetc getc getchar ungetc feof ferror ftell ftello ftello64 rewind
         dprintf __dprintf_chk setvbuf fdopen fsync ftruncate ftruncate64
         access mkdir unlink remove rename opendir readdir readdir64 closedir
-        stat stat64 fstat fstat64 lstat lstat64 fstatat fstatat64
-        __xstat __xstat64 __fxstat __fxstat64 __lxstat __lxstat64
-        gettimeofday timespec_get clock_gettime
         time clock getrusage sysconf getpid localtime localtime_r gmtime gmtime_r mktime
         rand srand random srandom;
     LockStream { takes: true } => flockfile;
@@ -150,6 +153,11 @@ calls! {
     Open { path: 0, gives_stream: false } => open open64 __open_2 __open64_2 creat creat64;
     Open { path: 1, gives_stream: false } => openat openat64 __openat_2 __openat64_2;
     Open { path: 0, gives_stream: true } => fopen fopen64 freopen freopen64;
+    Stat { buffer: 1 } => stat stat64 fstat fstat64 lstat lstat64;
+    Stat { buffer: 2 } =>
+        fstatat fstatat64 __xstat __xstat64 __fxstat __fxstat64 __lxstat __lxstat64;
+    Clock { buffer: 0 } => gettimeofday timespec_get;
+    Clock { buffer: 1 } => clock_gettime;
     Away =>
         sleep usleep nanosleep clock_nanosleep sigwait sigwaitinfo sigtimedwait sigsuspend pause
         poll ppoll select pselect epoll_wait accept accept4;
@@ -179,7 +187,7 @@ pub fn resolve() {
         // Condition variables have an older version of another layout, and `__xstat` has only one.
         let version = match call.kind() {
             Wait { deadline: None | Some(2) } | Signal { .. } => Some(c"GLIBC_2.3.2"),
-            Plain if name.contains("xstat") => Some(c"GLIBC_2.2.5"),
+            Stat { .. } if name.starts_with("__") => Some(c"GLIBC_2.2.5"),
             _ => None,
         };
         // SAFETY: the names end in a zero.

@@ -23,6 +23,7 @@ use crate::layout::{self, THREADS};
 use crate::maps::Maps;
 use crate::span::{Hashes, Read, Span};
 use crate::sys::{self, Errno, File, syscall};
+use crate::times::Times;
 use crate::{Range, compare, sites};
 
 const ARCH_SET_FS: usize = 0x1002;
@@ -34,6 +35,7 @@ pub struct Scene<'a> {
     pub code: &'a Code,
     pub inputs: &'a Inputs,
     pub fleeting: &'a Fleeting,
+    pub times: &'a Times,
     pub stacks: Vec<Range>,
     /// In order, the part of each stack that no other thread can have a pointer to.
     pub unused: Vec<Range>,

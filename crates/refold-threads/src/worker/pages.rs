@@ -1,9 +1,9 @@
 //! What a span touches. All pages are hidden, and each is opened when a fault asks for it.
 //!
 //! Where unrelated values share a page, it is lent for one instruction at a time, so that the span
-//! depends only on the bytes that it used. What it keeps reading on another thread's stack is
-//! cached by `loads`. Where a span goes through much memory, a fault opens more than it asks for.
-//! That adds false dependences, but never loses a true one.
+//! depends only on the bytes that it used. What it keeps reading beside a time on another
+//! thread's stack is cached by `loads`. Where a span goes through much memory, a fault opens more
+//! than it asks for. That adds false dependences, but never loses a true one.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -240,13 +240,18 @@ impl<'a> Pages<'a> {
     fn cache_load(&mut self, at: usize, bytes: Range) -> sys::Result<bool> {
         let is_polled = self.accesses.iter().filter(|&it| *it == bytes).count() >= LEAST_POLLS;
         // With another page lent, the instruction is in the middle of a single step.
-        let is_due = is_polled && !self.may_spin && self.lent.len() == 1;
-        match self.scene.code.patchable(at).filter(|_| is_due) {
-            // SAFETY: they are lent.
-            Some(instruction) => {
-                self.loads.cache(instruction, bytes.start, unsafe { memory(bytes) })
+        if !is_polled || self.may_spin || self.lent.len() > 1 {
+            return Ok(false);
+        }
+        let start = page_of(bytes.start);
+        // SAFETY: it is lent.
+        let page = unsafe { memory(start..start + PAGE) };
+        let value = &page[bytes.start - start..bytes.end - start];
+        match self.scene.code.patchable(at) {
+            Some(instruction) if self.scene.times.are_among(bytemuck::cast_slice(page)) => {
+                self.loads.cache(instruction, bytes.start, value)
             }
-            None => Ok(false),
+            _ => Ok(false),
         }
     }
 
