@@ -19,6 +19,7 @@ from typing import Any
 import distributed
 
 from refold.errors import InputChangedError, RefoldError, ResultLostError
+from refold.executors import secrets
 from refold.executors.base import Log
 from refold.executors.cluster import on_scheduler, station
 from refold.executors.cluster.holdings import Holdings, ranked
@@ -53,7 +54,8 @@ class Dispatcher:
         self._log = log
         self.run = os.urandom(16)
         self._link, self._holdings, self._most = link, holdings, most or math.inf
-        self._surroundings = pickle.dumps(Surroundings.now())
+        self._withheld = [] if link.is_private else secrets.withheld()
+        self._surroundings = pickle.dumps(Surroundings.now(self._withheld))
         self._packer = Packer(holdings)
         self._queue = Queue(self._pack, self._preferred)
         self._flights: set[_Flight] = set()

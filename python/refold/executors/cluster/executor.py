@@ -11,6 +11,7 @@ from refold._core import digest
 from refold.cache import evict
 from refold.cache.store import Cache
 from refold.errors import RefoldError, ResultLostError
+from refold.executors import secrets
 from refold.executors.base import Log, T
 from refold.executors.cluster.dispatcher import Dispatcher
 from refold.executors.cluster.holdings import Holdings
@@ -48,6 +49,8 @@ class ClusterExecutor:
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
             self._link.look_for_workers(log.warn)
         self._holdings.look_ahead()
+        if not self._link.is_private and (names := secrets.withheld()):
+            log.warn(secrets.notice(names))
 
     @property
     def workers(self) -> int:

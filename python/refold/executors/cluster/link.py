@@ -1,6 +1,7 @@
 """The connection to a cluster, and who its workers are."""
 
 import atexit
+import ipaddress
 import logging
 import math
 import os
@@ -47,7 +48,7 @@ class Link:
         self._token = os.urandom(8)
         self._lock = threading.Lock()
         try:
-            self.client.sync(
+            listening = self.client.sync(
                 self.client.run_on_scheduler,
                 on_scheduler.install,
                 callback_timeout=SCHEDULER_SECONDS,
@@ -57,6 +58,8 @@ class Link:
             raise RefoldError(problem) from None
         except OSError:
             raise RefoldError(LOST) from None
+        # Tasks pass through the scheduler, to any worker that can reach it, now or later.
+        self.is_private = all(map(is_private, [self.client.scheduler.address, *listening]))
 
     async def _send(self, address: str, request: bytes) -> bytes | None:
         """Through the scheduler, since the client may have no way to the workers."""
@@ -108,6 +111,18 @@ class Link:
     def wish(self, workers: int) -> None:
         wish = self.peers.of_scheduler("refold_wish", token=self._token, workers=workers)
         self.is_adaptive = self.peers.start(wish).result()
+
+
+def is_private(address: str) -> bool:
+    """Whether traffic to it is encrypted, or stays on one machine."""
+    scheme, _, place = address.rpartition("://")
+    if f"{scheme}://" in ("tls://", "wss://", "inproc://", private.PREFIX):
+        return True
+    host = place.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _client_for(given: object, cache_folder: str) -> Any:

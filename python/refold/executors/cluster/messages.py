@@ -3,10 +3,11 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from refold.cache.result import Span
+from refold.executors.secrets import PLACEHOLDER
 
 
 class Want(NamedTuple):
@@ -42,10 +43,11 @@ class Surroundings(NamedTuple):
     environment: Mapping[str, str]
 
     @classmethod
-    def now(cls) -> "Surroundings":
+    def now(cls, withheld: Iterable[str]) -> "Surroundings":
         path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
         names = os.listdir() if os.access(".", os.R_OK) else []
-        return cls(os.getcwd(), names, path, dict(os.environ))
+        environment = dict(os.environ) | dict.fromkeys(withheld, PLACEHOLDER)
+        return cls(os.getcwd(), names, path, environment)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -14,9 +14,11 @@ _POLLED_WITHIN = 15
 _SILENT_SECONDS, _WORKERS_A_SECOND = 10, 50
 
 
-def install(dask_scheduler: Any) -> None:
+def install(dask_scheduler: Any) -> list[str]:
+    """Gives the addresses on which it listens."""
     if "refold" not in dask_scheduler.extensions:
         dask_scheduler.extensions["refold"] = _Extension(dask_scheduler)
+    return [listener.listen_address for listener in dask_scheduler.listeners]
 
 
 class _Extension:

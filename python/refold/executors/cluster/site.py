@@ -23,6 +23,7 @@ from refold.cache.scratch import Scratch
 from refold.cache.shelf import Shelf
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError, ResultLostError
+from refold.executors import secrets
 from refold.executors.cluster.messages import Member, Outcome, Reply, Surroundings, Want
 from refold.travel import Cargo, Shared
 
@@ -96,7 +97,7 @@ class _Server:
 
     def _settle_in(self, client: Surroundings) -> None:
         os.environ.clear()
-        os.environ.update(client.environment)
+        os.environ.update(secrets.on_worker(client.environment, self._site.own_environment))
         os.environ["TMPDIR"] = tempfile.gettempdir()
         time.tzset()
         try:

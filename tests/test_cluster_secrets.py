@@ -1,0 +1,115 @@
+"""What a client keeps from a cluster whose traffic others could read."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+
+import pytest
+
+from benchmarks.dask_cluster import HOST, Cluster
+from refold.executors import secrets
+from refold.executors.cluster.link import is_private
+
+SECRETS = {"API_TOKEN": "hush-1", "DATABASE": "postgres://me:hush-2@db/x", "OTHER_KEY": "hush-3"}
+
+
+class Tap(socketserver.ThreadingTCPServer):
+    """A relay on loopback to the scheduler, which keeps all that clients send."""
+
+    daemon_threads = True
+
+    def __init__(self, cluster):
+        super().__init__((HOST, 0), _Passing)
+        self.cluster, self.heard = cluster, bytearray()
+        # The system reads this as 127.0.0.1. To refold it is a name like any other machine's.
+        self.address = f"tcp://127.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+
+class _Passing(socketserver.BaseRequestHandler):
+    def handle(self):
+        port = int(self.server.cluster.address.rpartition(":")[2])
+        with socket.create_connection((HOST, port)) as far:
+            threading.Thread(target=_copy, args=[far, self.request, bytearray()]).start()
+            _copy(self.request, far, self.server.heard)
+
+
+def _copy(source, target, kept):
+    with contextlib.suppress(OSError):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 16):
+            kept += data
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), 0)
+    cluster.add(0, AWS_ACCESS_KEY_ID="own-id", AWS_SECRET_ACCESS_KEY="own-key")
+    cluster.await_workers()
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def tap(cluster, shell):
+    shell.write("in", "a\n")
+    shell.environment |= SECRETS
+    with Tap(cluster) as tap:
+        yield tap
+        tap.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("addresses", "are_private"),
+    [
+        ("tcp://127.0.0.1:1 tcp://[::1]:1 ws://localhost:1 tls://10.0.0.1:1 unix:///tmp/a:1", True),
+        ("tcp://10.0.0.1:1 tcp://0.0.0.0:1 tcp://[::]:1 tcp://:1 tcp://127.0.0.1.test:1", False),
+    ],
+)
+def test_which_addresses_are_private(addresses, are_private):
+    assert {*map(is_private, addresses.split())} == {are_private}
+
+
+def test_what_looks_secret():
+    names = "AWS_SECRET_ACCESS_KEY OPENAI_API_KEY HF_TOKEN PGPASSWORD MYSQL_PWD db_pass APIKEY2"
+    values = "redis://:a@b", "https://token@b/c", "Server=a;Password=b", "https://a/b?sig=c"
+    plain = {"PWD": "/", "SSH_AUTH_SOCK": "/", "API_KEY": "", "MAX_TOKENS": "9", "KEYMAP": "us"}
+    plain |= {"GIT_AUTHOR_NAME": "a", "PATH": "/a:/b", "URL": "http://a:80/b", "GIT": "ssh://a@b"}
+
+    assert all(secrets.looks_secret(name, "/x") for name in names.split())
+    assert all(secrets.looks_secret("A", value) for value in values)
+    assert not any(secrets.looks_secret(*pair) for pair in plain.items())
+
+
+def environment_on(shell, address, *flags, **variables):
+    run = shell.map("in", "--cluster", address, *flags, "--", "env", "-0", **variables)
+    return dict(one.partition("=")[::2] for one in run.text.split("\0")), run.errors
+
+
+def test_secrets_are_withheld_unless_the_user_names_them(shell, tap):
+    keys = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush", "AWS_SESSION_TOKEN": "hush"}
+
+    seen, errors = environment_on(
+        shell, tap.address, REFOLD_SEND_ENV="X,OTHER_*", A="plain", **keys
+    )
+
+    assert [seen[name] for name in (*SECRETS, "A")] == [
+        *[secrets.PLACEHOLDER] * 2,
+        "hush-3",
+        "plain",
+    ]
+    assert [seen.get(name) for name in keys] == ["own-id", "own-key", None]
+    assert all(name in errors for name in ("API_TOKEN", "DATABASE", *keys))
+    assert "OTHER_KEY" not in errors
+    assert tap.heard.count(b"hush") == tap.heard.count(b"hush-3") > 0
+
+
+def test_on_loopback_nothing_is_withheld(shell, tap, cluster):
+    seen, errors = environment_on(shell, cluster.address)
+
+    assert SECRETS.items() <= seen.items()
+    assert "TLS" not in errors
