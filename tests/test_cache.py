@@ -1,6 +1,7 @@
 """The cache is disposable: losing or damaging any of it costs time, never correctness."""
 
 import contextlib
+import os
 import random
 import shutil
 import sqlite3
@@ -14,7 +15,8 @@ import pytest
 from edits import prose
 from effort import rounds
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
-from refold import text
+from refold import _core, text
+from refold.cache.store import Cache
 from shell import numbered
 
 TEXT = prose(1_500_000)
@@ -39,6 +41,15 @@ def alter_rows(path):
     with sqlite3.connect(path) as index:
         index.execute("UPDATE entries SET value = CAST(replace(value, '1', '2') AS BLOB)")
     index.close()
+
+
+def wipe_root_page(cache, table):
+    with contextlib.closing(sqlite3.connect(path := cache / "v1/index.sqlite")) as index:
+        sql = "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = ?"
+        page, size = index.execute(sql, [table]).fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
 
 
 DAMAGE = {
@@ -88,12 +99,7 @@ def test_a_damaged_header_or_schema_is_repaired(project, place):
 def test_a_run_that_has_printed_goes_on_past_a_damaged_index(shell, table):
     shell.write("in", lines := numbered(1000))
     shell.map(*(job := ("--each-line", "in", *shell.script())))
-    with contextlib.closing(sqlite3.connect(path := shell.cache / "v1/index.sqlite")) as index:
-        sql = "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = ?"
-        page, size = index.execute(sql, [table]).fetchone()
-    with path.open("r+b") as file:
-        file.seek((page - 1) * size)
-        file.write(bytes(size))
+    wipe_root_page(shell.cache, table)
     shell.append("in", b"more\n")
 
     damaged = shell.map(*job)
@@ -261,3 +267,61 @@ def test_the_cache_is_private(project):
 )
 def test_sizes_are_read_as_people_write_them(given, size):
     assert text.parse_size(given, "the cap") == size
+
+
+@pytest.mark.parametrize(
+    "statement", ["SELECT nothing", "INSERT INTO jobs VALUES (x'01', 1), (x'01', 2)"]
+)
+def test_an_error_that_is_no_damage_leaves_the_index_alone(project, statement):
+    with contextlib.closing(Cache(project.cache, pytest.fail)) as cache:
+        cache.save(b"key", "paid for")
+
+        with pytest.raises(sqlite3.Error):
+            cache.index.query(statement)
+        assert cache.load(b"key") == "paid for"
+
+
+def test_paid_answers_outlast_a_rebuild_by_another_command(shell):
+    shell.write("in", lines := numbered(10))
+    shell.map(*(job := ("--each-line", "in", *shell.script())))
+    shell.billed()
+    wipe_root_page(shell.cache, "sqlite_autoindex_entries_1")
+
+    assert "damaged" in shell.refold("cache", "verify", status=1).errors
+    assert (shell.map(*job).output, shell.billed()) == (lines.upper(), [])
+
+
+def test_two_runs_that_meet_the_same_damage_share_the_new_index(project):
+    first, second = (Cache(project.cache, lambda _: None) for _ in range(2))
+    first.index.rebuild()
+    first.save(b"key", "paid for")
+
+    second.index.rebuild()
+
+    assert second.load(b"key") == "paid for"
+
+
+def test_another_build_of_refold_reuses_only_answers_under_a_key(shell, tmp_path):
+    package = shutil.copytree(
+        os.path.dirname(text.__file__),
+        tmp_path / "other/refold",
+        ignore=shutil.ignore_patterns("*.so"),
+    )
+    (package / os.path.basename(_core.__file__)).symlink_to(_core.__file__)
+    shell.write("in", lines := numbered(10))
+    flags = "--only-env", "NONE", "in"
+    by_splits, keyed = (*flags, "--", "cat"), ("--each-line", "--key", "k", *flags, *shell.script())
+    shell.map(*by_splits)
+    shell.map(*keyed)
+    shell.billed()
+    other = {"PYTHONPATH": str(package.parent)}
+
+    assert shell.map(*by_splits, **other).report.tasks_run == 0
+    with open(package / "text.py", "a") as source:
+        source.write("EDITED = True\n")
+    assert "(unknown)" not in shell.refold("cache", "info", **other).text
+    run = shell.map(*by_splits, **other)
+    assert (run.output, run.report.computed_bytes, run.report.warnings) == (lines, len(lines), [])
+    assert (shell.map(*keyed, **other).output, shell.billed()) == (lines.upper(), [])
+    shell.refold("cache", "clear")
+    assert results(shell.cache) == []

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import IO, TypeAlias, final
 
 VERSION: str
+# A hash of the core's source files.
+SOURCES: str
 INSTRUCTION_SET: str
 CHUNK_SIZE: int
 ENCODED_CHUNK_SIZE: int

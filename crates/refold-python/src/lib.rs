@@ -91,6 +91,7 @@ fn sync(py: Python<'_>, file: &Bound<'_, PyAny>) -> PyResult<()> {
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("SOURCES", env!("REFOLD_SOURCES"))?;
     module.add("ChangedError", module.py().get_type::<ChangedError>())?;
     module.add("InvalidError", module.py().get_type::<InvalidError>())?;
     module.add_function(wrap_pyfunction!(digest, module)?)?;

@@ -21,8 +21,8 @@ from refold.cache.result import Holders, Result
 from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
 from refold.cache.stamp import Stamp
 
-# Every format in the cache has this version. Raise it with any change to one, or to what a task
-# gives for the same input.
+# What all builds of refold must agree on to share a folder: its layout, the index's tables, and the
+# entries that `refold cache` lists. Every other entry serves only the build that wrote it.
 FORMAT = "v1"
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# refold's cache. It is safe to delete.\n"
 _BLOCK = 4096
@@ -87,8 +87,8 @@ class Cache:
         if self.count_strays():
             self._note_damage()
 
-    def load(self, key: bytes) -> Any:
-        value = self.index.get(key)
+    def load(self, key: bytes, of_any_build: bool = False) -> Any:
+        value = self.index.get(key, of_any_build)
         return None if value is None else json.loads(value)
 
     def save(self, key: bytes, value: object, refs: Iterable[bytes] = ()) -> None:

@@ -38,7 +38,7 @@ def jobs(cache: Cache) -> list[dict[str, Any]]:
     used = dict(index.query("SELECT key, used FROM jobs"))
     unknown = {"job": "(unknown)", "folder": None, "runs": 0, "seconds_saved": 0.0}
     return [
-        (cache.load(evict.about(job)) or unknown)
+        (cache.load(evict.about(job), of_any_build=True) or unknown)
         | {"size": sum(sizes.get(key) or 0 for key in share), "last_used": used.get(job, 0.0)}
         for job, share in evict.shares(index)
     ]
@@ -67,7 +67,7 @@ def verify(cache: Cache) -> tuple[int, int]:
     keys = [key for (key,) in index.query("SELECT key FROM entries")]
     damaged = 0
     for key in keys:
-        if index.get(key) is None:
+        if index.get(key, of_any_build=True) is None:
             damaged += len(index.query("DELETE FROM entries WHERE key = ? RETURNING 1", key))
     names = [name for (name,) in index.query("SELECT digest FROM results")]
     for name in names:
