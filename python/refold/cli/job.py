@@ -10,7 +10,8 @@ from typing import Any
 from refold import device, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
-from refold.engine.output import Sink, cannot_write, open_to_write
+from refold.engine.output import Sink, cannot_write, is_device, open_to_write
+from refold.engine.overwrite import require_report
 from refold.engine.report import Report
 from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
@@ -120,6 +121,8 @@ def run_job(
     # A bar would be drawn through the output.
     has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = _options(arguments)
+    if options.report and not is_device(options.report):
+        require_report(options.report)
     if not arguments.watch:
         _run_once(arguments, job, has_bar, options, Watched(is_on=False))
         return

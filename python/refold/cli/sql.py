@@ -53,7 +53,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     output = None if arguments.output == "-" else arguments.output
     on_terminal = not output and sys.stdout.isatty()
-    kind = arguments.format or (output and request.format_of(output))
+    kind = request.format_of(output, arguments.format) if output else arguments.format
     if kind == "parquet" and on_terminal:
         raise UsageError("Parquet is not text. Name a file with -o.")
     if arguments.watch and arguments.file == "-":

@@ -1,15 +1,19 @@
 """Where a job's output goes: a stream that its reader may leave, or a file that appears whole."""
 
 import contextlib
+import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.engine.attempts import Attempt
+from refold.engine.overwrite import Target
 from refold.errors import ReaderGoneError, RefoldError, UsageError
+from refold.inputs.paths import absent
+from refold.inputs.place import Found
 
 
 @contextlib.contextmanager
@@ -70,16 +74,21 @@ class StagedFile:
             self._staging = Scratch(folder, STAGING_PREFIX)
         self.path = self._staging.new_path() + ending
 
-    def publish(self) -> str:
+    def publish(self, target: Target | None = None) -> str:
         """Gives the real path, or a device's as it was given."""
         with cannot_write(self._given):
             if is_device(self._given):
                 with open(self.path, "rb") as staged, open_to_write(self._given) as device:
                     shutil.copyfileobj(staged, device)
                 return self._given
+            if target:
+                target.note(self.path)
+            # Without this, a power cut could leave an empty file in the old output's place.
+            sync(self.path)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(self._target, self.path)
             os.replace(self.path, self._target)
+            sync(os.path.dirname(self._target))
         return self._target
 
     def close(self) -> None:
@@ -87,16 +96,51 @@ class StagedFile:
 
 
 @contextlib.contextmanager
-def writing(path: str | None, stdout: Sink) -> Iterator[Sink]:
+def writing(path: str | None, stdout: Sink, target: Target | None = None) -> Iterator[Sink]:
     """A file that takes the place of `path` if the block ends well. Without one, `stdout`."""
     if path is None:
         yield stdout
         return
+    if target:
+        target.require_replaceable()
     with contextlib.closing(StagedFile(path)) as staged, contextlib.ExitStack() as stack:
         with cannot_write(path):
             file = stack.enter_context(open(staged.path, "wb"))
         yield Sink(file, path)
-        staged.publish()
+        staged.publish(target)
+
+
+def target_of(output: str | None, attempt: Attempt) -> Target | None:
+    return Target(output, attempt.report.warn) if output and not is_device(output) else None
+
+
+def inputs_beside(
+    target: Target | None, pattern: str, own: Sequence[str], attempt: Attempt
+) -> list[Found]:
+    """The files of a path, a folder or a glob, less the output. They are watched from here on."""
+    others = tuple(path for path in own if not (target and path == target.path))
+    found = attempt.report.watched.select_flat(pattern, attempt.places, others)
+    if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
+        raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+    kept = target.without(found, pattern) if target else found
+    if len(kept) < len(found):
+        attempt.report.watched.ignore(one.path for one in {*found} - {*kept})
+        if not kept and not os.path.isdir(pattern):
+            raise absent(pattern, "")
+    return kept
+
+
+def sync(*paths: str) -> None:
+    """Wait until these files and folders are on the drive, where that can be asked for."""
+    for path in paths:
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+                _core.sync(descriptor)
+        except OSError as error:
+            # A folder may be writable and not readable, and some file systems sync no folders.
+            if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+                raise
 
 
 def own_paths(output: str | None, attempt: Attempt) -> tuple[str, ...]:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from refold import _core, text
 from refold.cache.scratch import STAGING_PREFIX, Scratch
-from refold.engine.output import cannot_write
+from refold.engine.output import cannot_write, sync
 from refold.errors import RefoldError
 
 # It lists the files that refold wrote. Hadoop's input formats and the shell's `*` pass over it.
 _MANIFEST = ".refold"
 _MANIFEST_HEAD = "refold output 1"
+# A file system commits its journal once for all the syncs that are waiting.
+_SYNCS_AT_ONCE = 32
 
 
 class Output:
@@ -56,7 +58,9 @@ class Output:
                     names = sorted(os.listdir(folder))
                 with open(os.path.join(folder, _MANIFEST), "w") as manifest:
                     manifest.write("\n".join([_MANIFEST_HEAD, *names, ""]))
+                _sync_files(folder)
                 self._swap(folder, staging)
+                sync(parent)
 
     def _swap(self, folder: str, staging: Scratch) -> None:
         try:
@@ -71,3 +75,11 @@ class Output:
         except OSError:
             os.rename(self.path, staging.new_path())
             return os.rename(folder, self.path)
+
+
+def _sync_files(folder: str) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(sync, (os.path.join(folder, name) for name in os.listdir(folder))))
+    sync(folder)

@@ -14,6 +14,7 @@ from refold import _core
 from refold.cache.scratch import memory_file
 from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError
+from refold.inputs.globs import Dialect
 from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
 from refold.s3 import url
 from refold.s3.bucket import Bucket, Listing, Object
@@ -48,18 +49,15 @@ class InBucket(Elsewhere):
         bare = ((name, name.removesuffix("/")) for name in children if name)
         return [name if without in children else without for name, without in bare]
 
-    def glob(self, pattern: str, is_duckdbs: bool = False) -> list[str]:
+    def glob(self, pattern: str, dialect: Dialect) -> list[str]:
         """What matches an object's name matches the folder of that name too."""
-        paths = super().glob(pattern, is_duckdbs)
+        paths = super().glob(pattern, dialect)
         beside = [f"{path}/" for path in paths if self._is_beside_folder(path)]
         return [*dict.fromkeys(paths + beside)]
 
-    def _step(
-        self, path: str, part: str, is_duckdbs: bool, above: tuple[str, ...]
-    ) -> Iterator[str]:
+    def _names_if_any(self, folder: str) -> Iterable[str]:
         # A wildcard must not match the slash that `names` adds.
-        matches = super()._step(path, part, is_duckdbs, above)
-        return (one for one in matches if not part or one == path or not one.endswith("/"))
+        return [name for name in self.names(folder) if not name.endswith("/")]
 
     def remote(self, found: Found) -> "_File":
         return _File(self._bucket, found)

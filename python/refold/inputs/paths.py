@@ -5,7 +5,9 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refold.cache.scratch import STAGING_PREFIX
 from refold.errors import RefoldError, UsageError
+from refold.inputs.globs import Dialect
 from refold.inputs.place import Disk, Found, Place
 from refold.inputs.places import Places
 
@@ -19,7 +21,8 @@ class SubfolderError(RefoldError):
 class Selection(NamedTuple):
     patterns: tuple[str, ...]
     recursive: bool = False
-    # Globs and folders pass over names that start with one of these.
+    # Globs and folders pass over names that start with one of these. With `_`, globs are Hadoop's,
+    # which do so only in a path's last part.
     hidden: tuple[str, ...] = (".",)
     # They also pass over these real paths, which are refold's own.
     own: tuple[str, ...] = ()
@@ -36,7 +39,9 @@ class Selection(NamedTuple):
         else:
             # Hadoop and bash negate a class with ^, which Python would take as a member.
             spelt = _alternatives(pattern.replace("[^", "[!"))
-            matches = {path for one in spelt for path in place.glob(one)}
+            dialect = Dialect.HADOOP if "_" in self.hidden else Dialect.SHELL
+            matches = {path for one in spelt for path in place.glob(one, dialect)}
+            matches = {path for path in matches if not self._is_in_own_folder(path)}
             paths = sorted((path for path in matches if self._wanted(path)), key=os.fsencode)
             if not paths:
                 raise absent(pattern, elsewhere.where if elsewhere else "")
@@ -45,6 +50,13 @@ class Selection(NamedTuple):
             paths = [path for path in paths if not stat.S_ISDIR(place.stamp(path).mode)]
         for path in paths:
             yield from self._walk(path, place, ())
+
+    def _is_in_own_folder(self, path: str) -> bool:
+        """Whether a wildcard has gone into a hidden folder that is a cache, or stages an output."""
+        if not (path.startswith(".") or "/." in path):
+            return False
+        within = tuple(own + os.sep for own in self.own)
+        return STAGING_PREFIX in path or os.path.abspath(path).startswith(within)
 
     def _wanted(self, path: str) -> bool:
         name = path.rstrip("/").rpartition("/")[2]

@@ -1,15 +1,14 @@
 """Where input files lie: on the disk, or elsewhere, from where their bytes must be fetched."""
 
 import abc
-import fnmatch
-import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import IO, NamedTuple, Protocol
 
 from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError, RefoldError
+from refold.inputs.globs import Dialect, Globbing
 
 FOLDER = Stamp(stat.S_IFDIR, 0, 0, 0, 0)
 
@@ -31,12 +30,12 @@ class Place(Protocol):
     def exists(self, path: str) -> bool: ...
     def stamp(self, path: str) -> Stamp: ...
     def names(self, folder: str) -> Iterable[str]: ...
-    def glob(self, pattern: str) -> Iterable[str]: ...
+    def glob(self, pattern: str, dialect: Dialect) -> Iterable[str]: ...
     def real(self, path: str) -> str:
         """Equal for two ways to one folder."""
 
 
-class Disk:
+class Disk(Globbing):
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
 
@@ -52,8 +51,18 @@ class Disk:
         except OSError as error:
             raise unreadable(folder, error) from None
 
-    def glob(self, pattern: str) -> Iterable[str]:
-        return glob.glob(pattern, recursive=True)
+    def _names_if_any(self, folder: str) -> Iterable[str]:
+        try:
+            return os.listdir(folder or os.curdir)
+        except OSError:
+            return ()
+
+    def _entries(self, folder: str) -> Iterable[tuple[str, bool, bool]]:
+        try:
+            with os.scandir(folder or os.curdir) as entries:
+                return [(e.name, e.is_symlink() or e.is_dir(), e.is_symlink()) for e in entries]
+        except OSError:
+            return ()
 
     def real(self, path: str) -> str:
         return os.path.realpath(path)
@@ -92,14 +101,11 @@ class Remote(Protocol):
         """Write at least these bytes to their own offsets in `file`."""
 
 
-class Elsewhere(abc.ABC):
+class Elsewhere(Globbing):
     """A file's stamp has no times, and in place of an inode a name for its content."""
 
     # Follows "does not exist".
     where = ""
-
-    @abc.abstractmethod
-    def exists(self, path: str) -> bool: ...
 
     @abc.abstractmethod
     def stamp(self, path: str) -> Stamp: ...
@@ -118,33 +124,8 @@ class Elsewhere(abc.ABC):
         """False for a broken link too."""
         return self.exists(path)
 
-    def _expect(self, folder: str) -> None:  # noqa: B027
-        """Much of what lies below this folder is about to be asked for."""
+    def _names_if_any(self, folder: str) -> Iterable[str]:
+        return self.names(folder)
 
-    def glob(self, pattern: str, is_duckdbs: bool = False) -> list[str]:
-        """As Python's. DuckDB's takes hidden names too, and its `**` follows no link."""
-        parts = pattern.split("/")
-        plain = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-        paths, rest = ["/".join(parts[:plain])], parts[plain:]
-        if len(rest) > 1 or rest == ["**"]:
-            self._expect(paths[0])
-        for part in rest:
-            paths = [match for path in paths for match in self._step(path, part, is_duckdbs, ())]
-        return [*filter(self._leads_somewhere if is_duckdbs else self.exists, filter(None, paths))]
-
-    def _step(
-        self, path: str, part: str, is_duckdbs: bool, above: tuple[str, ...]
-    ) -> Iterator[str]:
-        if not glob.has_magic(part):
-            yield os.path.join(path, part)
-            return
-        takes_hidden = is_duckdbs or part.startswith(".")
-        names = [name for name in self.names(path) if takes_hidden or not name.startswith(".")]
-        if part != "**":
-            yield from (os.path.join(path, name) for name in fnmatch.filter(names, part))
-        elif (real := self.real(path)) not in above:
-            yield path
-            for name in names:
-                child = os.path.join(path, name)
-                if not is_duckdbs or self.real(child) == os.path.join(real, name):
-                    yield from self._step(child, part, is_duckdbs, (*above, real))
+    def _is_match(self, path: str, is_listed: bool, dialect: Dialect) -> bool:
+        return self._leads_somewhere(path) if dialect is Dialect.DUCKDB else self.exists(path)

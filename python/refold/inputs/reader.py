@@ -17,7 +17,7 @@ from refold.inputs.chunks import WIDTH, Chunks, content_of
 from refold.inputs.fetched import fetch_to
 from refold.inputs.place import Found, Remote
 from refold.inputs.places import Places
-from refold.inputs.source import codec_for, open_input
+from refold.inputs.source import codec_for, not_valid, open_input
 from refold.inputs.stretches import coarsened
 from refold.options import Options
 
@@ -190,8 +190,7 @@ class Reader:
                 with opener() as file:
                     chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
             except _core.InvalidError as error:
-                problem = f"the input {path} is cut short, or is not valid {codec}: {error}"
-                raise RefoldError(problem) from None
+                raise not_valid(path, codec, error) from None
             self._keep_if_whole(copy, Chunks.of(chunks).outline.size)
         entries[key] = chunks
         return chunks

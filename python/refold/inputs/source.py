@@ -45,6 +45,10 @@ def codec_for(found: Found) -> str | None:
     return None if found.as_stored else codec_of(found.path)
 
 
+def not_valid(path: str, codec: str, error: Exception) -> RefoldError:
+    return RefoldError(f"the input {path} is cut short, or is not valid {codec}: {error}")
+
+
 def disguise_of(head: bytes) -> str | None:
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in head:
         return "UTF-16"

@@ -11,7 +11,8 @@ from refold import text
 from refold._core import digest
 from refold.cache.scratch import Scratch
 from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import Sink, own_paths, writing
+from refold.engine.output import Sink, inputs_beside, own_paths, target_of, writing
+from refold.engine.overwrite import Target
 from refold.engine.record import RunRecord
 from refold.engine.report import Report
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
@@ -79,7 +80,8 @@ class _Attempts:
     def _attempt(self, attempt: Attempt) -> None:
         request, options = self._request, attempt.options
         own = (*own_paths(request.output, attempt), keys_folder())
-        given = self._inputs(own, attempt)
+        target = target_of(request.output, attempt)
+        given = self._inputs(own, target, attempt)
         command = Command(request, self._tracing, own, attempt)
         kind = request.each_line, request.header, request.key, request.field, request.limit is None
         name = digest(b"map", ascii((os.getcwd(), request.inputs, request.command, kind)).encode())
@@ -102,23 +104,22 @@ class _Attempts:
             if options.dry_run:
                 work.foresee(prepare)
                 return
-            with writing(request.output, self._stdout) as sink:
+            with writing(request.output, self._stdout, target) as sink:
                 work.write(sink, prepare)
             self._is_done = True
             if is_repeatable and outputs and command.is_steady:
                 record.save(outputs, work.run.input.settled)
             work.run.commit()
 
-    def _inputs(self, own: tuple[str, ...], attempt: Attempt) -> Sequence[Found | Pipe]:
+    def _inputs(
+        self, own: tuple[str, ...], target: Target | None, attempt: Attempt
+    ) -> Sequence[Found | Pipe]:
         given: list[Found | Pipe] = []
         for pattern in self._request.inputs:
             if pattern in self._pipes:
                 given.append(self._pipes[pattern])
-                continue
-            found = attempt.report.watched.select_flat(pattern, attempt.places, own)
-            if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
-                raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-            given += found
+            else:
+                given += inputs_beside(target, pattern, own, attempt)
         if not given:
             attempt.report.warn(f"there are no files in {text.some(self._request.inputs)}")
         return given

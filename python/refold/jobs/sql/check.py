@@ -24,7 +24,7 @@ _OPEN = re.compile(
     "|arg_?(min|max).*|(min|max)_by|approx_(quantile|top_k)|reservoir_quantile|json_group_.*"
 )
 _SAME_IN_ONE_RUN = re.compile(
-    "(get_)?current_.*|now|today|transaction_timestamp|ag[eo]|getvariable"
+    "(get_)?current_.*|now|today|transaction_timestamp|ag[eo]|getvariable|pg_.*_time"
 )
 # These subtract large numbers from each other, which magnifies rounding.
 _TOUCHY = re.compile("stddev|var|covar|corr|regr_|sem$|skewness|kurtosis")

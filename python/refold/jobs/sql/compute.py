@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import duckdb
 
 from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import own_paths
+from refold.engine.output import own_paths, target_of
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.errors import InputChangedError, RefoldError, ResultLostError
@@ -74,7 +74,8 @@ def _work(request: Request, attempt: Attempt) -> Iterator[Work]:
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
         sampling = Sampling(request.sample, seed) if request.sample else None
         with Mirror(run, request.script) as mirror:
-            yield Work(run, database, own_paths(request.output, attempt), mirror, sampling)
+            own, target = own_paths(request.output, attempt), target_of(request.output, attempt)
+            yield Work(run, database, own, mirror, sampling, target)
     except duckdb.Error as error:
         raise failed(error) from None
     finally:

@@ -15,7 +15,7 @@ from duckdb._sources import ArrowScanSource
 
 from refold import travel
 from refold.cache.scratch import memory_file
-from refold.jobs.sql import syntax
+from refold.jobs.sql import settings, syntax
 from refold.jobs.sql.syntax import Tree, UnsupportedError
 
 # Names with their types.
@@ -34,9 +34,6 @@ _CONFIGURATION: dict[str, Any] = {
     # A table's name must never find one of refold's variables.
     "python_enable_replacements": False,
 }
-# These change how fast an answer comes, and not the answer.
-_TUNING = ("thread", "memory", "temp_directory", "progress", "profil", "logg", "secret", "s3_")
-_FENCE = ("allowed_", "enable_external_access", "lock_configuration")
 _ZONE = "SELECT current_setting('TimeZone'), current_setting('Calendar')"
 
 # Each with the casts that give it from the present instant, in whatever time zone is set then.
@@ -173,7 +170,11 @@ class Database:
         self.main.rows("SET enable_progress_bar = false")
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
-        self._defaults: dict[str, str] | None = None
+        self._defaults: dict[str, str] = {}
+        # The words of the statements that may have changed a setting.
+        self._named: set[str] = set()
+        # The statements that have defined types or loaded extensions.
+        self.definitions: list[str] = []
         self._changed: dict[str, str] | None = {}
         self._macros: list[str] = []
         self._is_clock_stopped = False
@@ -184,17 +185,17 @@ class Database:
         """Limits of memory and of access are this machine's own. The time zone is the script's."""
         [zone] = self.main.rows(_ZONE)
         changed = self._changed_settings().items()
-        settings = {n: v for n, v in changed if not any(w in n for w in (*_TUNING, *_FENCE))}
-        settings |= zip(("TimeZone", "Calendar"), zone, strict=True)
-        given = self.parameters, settings, self._macros
+        shared = {name: value for name, value in changed if not settings.is_tuning(name)}
+        shared |= zip(("TimeZone", "Calendar"), zone, strict=True)
+        given = self.parameters, shared, self._macros
         return travel.resident, (pickle.dumps(given), Database._on_site, *given)
 
     @staticmethod
     def _on_site(
-        parameters: Mapping[str, object], settings: dict[str, str], macros: list[str]
+        parameters: Mapping[str, object], changed: dict[str, str], macros: list[str]
     ) -> "Database":
         database = Database(1, parameters)
-        database._changed, database._macros = settings, macros
+        database._changed, database._macros = changed, macros
         return database
 
     @contextlib.contextmanager
@@ -228,26 +229,45 @@ class Database:
         self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
         self.close_workers()
 
-    def expect_settings(self) -> None:
+    def expect_settings(self, words: Set[str]) -> None:
         """Call this before a statement that may change a setting."""
         self._defaults = self._defaults or _settings(self.main)
+        self._named |= words
         self._changed = None
         self.close_workers()
 
     def _changed_settings(self) -> dict[str, str]:
         if self._changed is None:
-            now, before = _settings(self.main), self._defaults or {}
-            self._changed = {name: v for name, v in now.items() if v != before.get(name, v)}
+            now, before = _settings(self.main), self._defaults
+            # An extension brings settings whose defaults were never seen.
+            self._changed = {
+                name: value
+                for name, value in now.items()
+                if (value != before[name] if name in before else name.lower() in self._named)
+            }
         return self._changed
 
     def settings(self) -> list[object]:
         """All that a step's results depend on, beside the step."""
-        changed = self._changed_settings()
-        if arrow := [name for name in changed if name.startswith(("arrow_", "produce_arrow"))]:
-            raise UnsupportedError(f"the setting {arrow[0]} changes how results would be stored")
-        zone = self.main.rows(_ZONE)
-        others = [item for item in changed.items() if not any(w in item[0] for w in _TUNING)]
-        return [VERSION, zone, sorted(others)]
+        self.require_known_settings()
+        changed = [
+            one for one in self._changed_settings().items() if not settings.is_tuning(one[0])
+        ]
+        return [VERSION, self.main.rows(_ZONE), sorted(changed), self.definitions]
+
+    def require_known_settings(self) -> None:
+        if unknown := self.unknown_settings():
+            raise UnsupportedError(f"refold does not follow the setting {unknown[0]}")
+
+    def unknown_settings(self) -> list[str]:
+        return settings.unknown(self._changed_settings())
+
+    def has_secret_for(self, url: str) -> bool:
+        """Whether DuckDB has its own way to an S3 address, as by a persistent secret."""
+        try:
+            return self.has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
+        except duckdb.Error:
+            return True
 
     def stop_clock(self, but: Set[str] = frozenset()) -> None:
         """Give `now()` and its kin one value from here on. A transaction would too, but there
@@ -280,7 +300,8 @@ class Database:
 
 
 def _settings(connection: Connection) -> dict[str, str]:
-    return dict(connection.rows("SELECT name, value FROM duckdb_settings()"))
+    """Deprecated ones are listed only on request, and still have their effect."""
+    return dict(connection.rows("SELECT name, value FROM duckdb_settings(include_all := true)"))
 
 
 def first_line(error: Exception) -> str:

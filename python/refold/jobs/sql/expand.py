@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from refold.jobs.sql import statements, syntax
+from refold.jobs.sql import grammar, statements, syntax
 from refold.jobs.sql.database import Connection, first_line
 from refold.jobs.sql.functions import SELF_CONTAINED
 from refold.jobs.sql.statements import Kind, Statement
@@ -75,6 +75,7 @@ class _Expansion:
     def query(self, sql: str, arguments: Mapping[str, Tree] | None = None) -> Tree:
         if not (tree := self._connection.parse(sql)):
             raise UnsupportedError("DuckDB gives no parse tree for this statement")
+        grammar.require_known(tree)
         if self._connection.parse(self._connection.render(tree)) != tree:
             raise UnsupportedError("this statement's parse tree does not turn back into its text")
         if arguments:

@@ -1,6 +1,8 @@
 """Which functions may run for each split, and which make an answer differ from run to run."""
 
 import enum
+import itertools
+from collections.abc import Mapping
 
 from refold.jobs.sql import statements, syntax
 from refold.jobs.sql.database import VERSION, Connection
@@ -22,18 +24,29 @@ class Nature(enum.StrEnum):
 
 # These parse as columns.
 CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-# DuckDB's catalog calls these stable. `age` with one argument reads the clock.
-_VOLATILE = {"current_setting", "getvariable", "age", "ago", "in_search_path", "current_schemas"}
+# DuckDB's catalog calls these consistent, but they read its catalog.
+_VOLATILE = {"json_serialize_plan", "index_key"}
+# The catalog has these as consistent only within a query, because they follow the time zone. That
+# is in every step's identity. All others of that kind read the clock, the session or the catalog.
+_ZONED = {
+    *("+", "-", "generate_series", "range", "make_timestamptz", "strftime", "time_bucket"),
+    *("date_diff", "date_part", "date_sub", "date_trunc", "datediff", "datepart", "datesub"),
+    *("datetrunc", "era", "millennium", "century", "decade", "year", "isoyear", "quarter", "month"),
+    *("monthname", "week", "weekofyear", "yearweek", "day", "dayname", "dayofmonth", "dayofweek"),
+    *("dayofyear", "isodow", "weekday", "julian", "last_day", "hour", "minute", "second"),
+    *("millisecond", "microsecond", "timezone", "timezone_hour", "timezone_minute"),
+}
+# A cast to this type gives a time the offset that the time zone has today.
+_ZONED_TIME_WORDS = " timetz ", " time with time zone "
 # Table functions that read nothing but their arguments.
 SELF_CONTAINED = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _PURE_CLASSES = {
     *("CONSTANT", "PARAMETER", "COLUMN_REF", "STAR", "CAST", "TYPE", "COMPARISON"),
     *("CONJUNCTION", "OPERATOR", "CASE", "BETWEEN", "FUNCTION", "LAMBDA"),
 }
+_BY_TYPE = {"window": Nature.OPAQUE, "scalar": Nature.PURE, "aggregate": Nature.AGGREGATE}
 _CATALOG = """
-    SELECT lower(function_name), function_type, macro_definition,
-           function_name != 'error' AND (stability = 'VOLATILE'
-               OR stability = 'CONSISTENT_WITHIN_QUERY' AND len(parameters) = 0)
+    SELECT lower(function_name), function_type, macro_definition, stability
     FROM duckdb_functions() WHERE database_name = 'system'"""
 
 
@@ -42,6 +55,7 @@ class Functions:
         self._main = work.database.main
         natures, tables, types = work.run.memo(("catalog", VERSION), lambda: _catalog(self._main))
         self._types = set(types)
+        self._parameters = work.database.parameters
         self._natures: dict[str, str] = natures
         self._table_functions = set(tables) - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
@@ -55,7 +69,7 @@ class Functions:
         for node in syntax.own_level(expressions):
             if name := syntax.function_name(node):
                 found.add(self.nature(name))
-            elif not _is_plain(node) or self._is_users_type(node):
+            elif not _is_plain(node) or self._is_users_type(node) or self._is_variable(node):
                 found.add(Nature.VOLATILE)
         return found - {Nature.PURE}
 
@@ -64,18 +78,34 @@ class Functions:
         path = node["qualified_name"]["path"] if syntax.is_a(node, "TYPE") else None
         return path is not None and ".".join(path).lower() not in self._types
 
+    def _is_variable(self, node: Tree) -> bool:
+        """`$name` stands for a variable unless the user has given that parameter."""
+        name = node["identifier"].lower() if syntax.is_a(node, "PARAMETER") else None
+        return name is not None and name not in map(str.lower, self._parameters)
+
+    def are_known(self, tree: Tree | None) -> bool:
+        """Whether it calls only what DuckDB has without extensions, and the script's macros."""
+        calls = (node for node in syntax.walk(tree or {}) if "function_name" in node)
+        names = {node["function_name"].lower() for node in calls}
+        return bool(tree) and names <= {*self._natures, *self._table_functions, *SELF_CONTAINED}
+
     def is_volatile(self, statement: Statement) -> bool:
         if statement.words() & {*CLOCK_WORDS, "tablesample"}:
             return True
         words = " ".join(token.word for token in statement.tokens)
-        return "using sample" in words or Nature.VOLATILE in map(self.nature, statement.calls())
+        if "using sample" in words or any(name in f" {words} " for name in _ZONED_TIME_WORDS):
+            return True
+        return Nature.VOLATILE in map(self.nature, statement.calls())
 
     def table_functions(self, statement: Statement) -> set[str]:
         """Those that it calls and that may read something."""
         return statement.calls() & self._table_functions
 
-    def define(self, macro: Statement, is_lasting: bool) -> None:
-        """`is_lasting` says that no rollback or search path gives its name another meaning."""
+    def define(self, macro: Statement, is_lasting: bool) -> bool:
+        """`is_lasting` says that no rollback or search path gives its name another meaning.
+
+        Says whether all that the macro calls is known.
+        """
         name = macro.name.rpartition(".")[2]
         body = self._main.parse(f"SELECT {macro.part('query')}")
         # Another macro may call the one that this hides or replaces.
@@ -87,6 +117,7 @@ class Functions:
             natures = self.natures(body["select_list"])
             self._natures[name] = Nature.OPAQUE if natures else Nature.PURE
         self._macros[name] = macro
+        return self.are_known(body)
 
     def definitions(self, query: Tree) -> list[list[str]]:
         """The tokens of the user's macros that `query` reaches."""
@@ -107,27 +138,50 @@ class Functions:
 def _is_plain(node: Tree) -> bool:
     if syntax.is_a(node, "COLUMN_REF"):
         return node["column_names"][0].lower() not in CLOCK_WORDS
+    if syntax.is_a(node, "TYPE"):
+        return f" {node['type_name'].lower()} " not in _ZONED_TIME_WORDS
     return node.get("class", "CAST") in _PURE_CLASSES and node.get("type") != "GROUPING_FUNCTION"
 
 
 def _catalog(connection: Connection) -> tuple[dict[str, str], list[str], list[str]]:
     rows = connection.rows(_CATALOG)
-    natures: dict[str, str] = {n: Nature.PURE for n, kind, _, _ in rows if kind == "scalar"}
-    natures |= {name: Nature.AGGREGATE for name, kind, _, _ in rows if kind == "aggregate"}
-    natures |= {name: Nature.VOLATILE for name, _, _, volatile in rows if volatile}
-    natures |= dict.fromkeys(_VOLATILE, Nature.VOLATILE)
+    natures: dict[str, str] = {}
+    for kind, nature in _BY_TYPE.items():
+        natures |= {name: nature for name, own, _, _ in rows if own == kind}
+    volatile = {
+        name
+        for name, kind, _, stability in rows
+        if kind in ("scalar", "aggregate") and stability != "CONSISTENT"
+    }
+    natures |= dict.fromkeys(volatile - _ZONED - {"error"} | _VOLATILE, Nature.VOLATILE)
     natures |= dict.fromkeys(("unnest", "unlist"), Nature.UNNEST)
+    # It gives its argument's spelling, which the cutter changes.
+    natures["alias"] = Nature.OPAQUE
+    tables = {name for name, kind, _, _ in rows if kind in ("table", "table_macro")} - {"histogram"}
 
-    # A macro is pure unless it holds a query, or calls what is not pure.
-    words: dict[str, set[str]] = {}
+    bodies: dict[str, list[statements.Token]] = {}
     for name, kind, body, _ in rows:
         if kind == "macro" and name not in natures:
-            words.setdefault(name, set()).update(t.word for t in statements.tokenize(body))
+            bodies.setdefault(name, []).extend(statements.tokenize(body))
+    # What a macro calls, and the words of it that stand for a call or a query.
+    uses = {
+        name: {a.word for a, b in itertools.pairwise(body) if b.text == "("}
+        | {token.word for token in body} & {"select", *CLOCK_WORDS}
+        for name, body in bodies.items()
+    }
+    changing = {name for name, nature in natures.items() if nature == Nature.VOLATILE}
+    changing = _with_users(changing | CLOCK_WORDS | (tables - SELF_CONTAINED), uses)
     impure = {name for name, nature in natures.items() if nature != Nature.PURE}
-    impure |= {"select", *CLOCK_WORDS}
-    while more := {name for name in words.keys() - impure if words[name] & impure}:
-        impure |= more
-    natures |= dict.fromkeys(words.keys() - impure, Nature.PURE)
-    tables = {name for name, kind, _, _ in rows if kind in ("table", "table_macro")}
+    impure = _with_users(impure | {"select"}, uses)
+    for name in uses:
+        steady = Nature.OPAQUE if name in impure else Nature.PURE
+        natures[name] = Nature.VOLATILE if name in changing else steady
     types = connection.rows("SELECT lower(type_name) FROM duckdb_types() WHERE internal")
-    return natures, sorted(tables - {"histogram"}), [name for (name,) in types]
+    return natures, sorted(tables), [name for (name,) in types]
+
+
+def _with_users(names: set[str], uses: Mapping[str, set[str]]) -> set[str]:
+    """`names`, and the macros that use one of them, however indirectly."""
+    while more := {name for name in uses.keys() - names if uses[name] & names}:
+        names = names | more
+    return names

@@ -57,6 +57,16 @@ class TableJob:
         pass
 
 
+def landmark(node: Node, limit: int) -> Node:
+    """A split that stands for a table. A verdict that is kept under its name ends with its data.
+
+    An edit or an append picks another about as often as it touches any one split.
+    """
+    while (node.size > limit or not node.piece) and (halves := node.halves()):
+        node = max(halves, key=lambda half: half.size)
+    return node
+
+
 def step_parts(
     step: Step, stub: str, tables: Mapping[str, Table], functions: Functions
 ) -> dict[str, object]:

@@ -1,14 +1,14 @@
 """Lists a table's files without DuckDB, for a run that may have nothing to do."""
 
 import functools
-import glob
 import os
 import stat
 from collections.abc import Iterable, Sequence
 
 from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
-from refold.inputs.place import Elsewhere, Found
+from refold.inputs.globs import Dialect
+from refold.inputs.place import Disk, Elsewhere, Found, Place
 from refold.inputs.places import Places
 
 
@@ -34,7 +34,7 @@ def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list
         if place := places.of(pattern):
             stamps |= {found.path: found.stamp for found in matches_elsewhere(pattern, place)}
         else:
-            paths = glob.glob(os.path.expanduser(pattern), recursive=True, include_hidden=True)
+            paths = _paths(os.path.expanduser(pattern), Disk())
             stamps |= {path: Stamp.if_any(path) for path in paths}
     others = (item for item in sorted(stamps.items()) if not is_own(item[0], own))
     return [Found(path, stamp) for path, stamp in others if stamp and not stat.S_ISDIR(stamp.mode)]
@@ -42,6 +42,10 @@ def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list
 
 def matches_elsewhere(pattern: str, place: Elsewhere) -> list[Found]:
     """As DuckDB would find them on the disk, where it mostly goes folder by folder too."""
-    paths = place.glob(pattern, is_duckdbs=True) or [*filter(place.exists, [pattern])]
+    paths = _paths(pattern, place)
     found = (Found(path, place.stamp(path)) for path in sorted({*paths}, key=os.path.split))
     return [one for one in found if not stat.S_ISDIR(one.stamp.mode)]
+
+
+def _paths(pattern: str, place: Place) -> list[str]:
+    return [*place.glob(pattern, Dialect.DUCKDB)] or [*filter(place.exists, [pattern])]

@@ -9,7 +9,7 @@ from typing import IO
 from refold.engine.output import StagedFile, cannot_write
 from refold.errors import UsageError
 from refold.jobs.sql import syntax
-from refold.jobs.sql.request import Request
+from refold.jobs.sql.request import Request, compression_of
 from refold.jobs.sql.work import Work
 
 _COPY_OPTIONS = {
@@ -43,8 +43,7 @@ class Output:
             )
         if request.output and not self._work.options.dry_run:
             # DuckDB compresses by the name's ending.
-            ending = re.search(r"(\.gz|\.zst)?$", request.output)
-            self._staged = StagedFile(request.output, ending[0] if ending else "")
+            self._staged = StagedFile(request.output, compression_of(request.output))
 
     def folders(self) -> list[str]:
         return [os.path.dirname(self._staged.path)] if self._staged else []
@@ -103,7 +102,7 @@ class Output:
 
     def publish(self) -> list[str]:
         """Put the output file in its place, and give its path."""
-        return [self._staged.publish()] if self._staged else []
+        return [self._staged.publish(self._work.target)] if self._staged else []
 
     def close(self) -> None:
         if self._staged:

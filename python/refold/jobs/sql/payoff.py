@@ -11,6 +11,7 @@ from refold.inputs.tree import Node
 from refold.jobs.sql import syntax
 from refold.jobs.sql.cut.cutter import Cut
 from refold.jobs.sql.cut.step import Shape
+from refold.jobs.sql.job import landmark
 from refold.jobs.sql.step_job import StepJob
 from refold.jobs.sql.syntax import Tree
 from refold.jobs.sql.tables.table import Table
@@ -46,15 +47,12 @@ def count_groups(job: StepJob) -> float | None:
 
     The job's query gives the number of rows in each group.
     """
-
-    def measure() -> Sequence[int]:
-        node = job.root
-        while (node.size > job.split_limit or not node.piece) and (halves := node.halves()):
-            node = max(halves, key=lambda half: half.size)
-        [counts] = job.work.run.each([functools.partial(_groups_and_rows, job, node.pieces())])
-        return [*counts, job.root.size // max(node.size, 1)]
-
-    groups, rows, splits = job.work.run.memo(("groups", job.identity.digest), measure)
+    node = landmark(job.root, job.split_limit)
+    question = "groups", job.identity.digest, node.name
+    [(groups, rows)] = job.work.run.memos(
+        [(question, functools.partial(_groups_and_rows, job, node.pieces()))]
+    )
+    splits = job.root.size // max(node.size, 1)
     if groups < 10_000 or 2 * groups < rows:
         return None
     # Among n rows drawn from g groups, about n²/2g repeat a group.
@@ -92,7 +90,7 @@ class Churn:
             )
 
     def _goes_on(self) -> bool:
-        if not (before := self._run.recall(self._label)):
+        if self._table.size <= SMALL_TABLE or not (before := self._run.recall(self._label)):
             return False
         splits = self._splits()
         if sum(splits.get(name, 0) for name in before) > _KEPT_SHARE * self._table.size:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 
-from refold._core import VERSION, digest
+from refold._core import digest
 from refold.cache.result import Result
 from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
@@ -16,14 +16,17 @@ from refold.jobs.sql.request import Request
 
 # Larger printed output is not worth a copy in the cache.
 _LARGEST_KEPT = 64 << 20
+# The time zone, and the secrets that tell DuckDB where an `s3://` path leads.
+_SYSTEM_FILES = "/etc/localtime", "~/.duckdb/stored_secrets"
 
 
 class ScriptRecord:
     def __init__(self, attempt: Attempt, job: bytes, request: Request, own: Sequence[str]) -> None:
         engine = importlib.util.find_spec("_duckdb")
-        installed = [Stamp.if_any(path) for path in (engine and engine.origin, __file__) if path]
+        installed = engine and engine.origin and Stamp.if_any(engine.origin)
         zone = [os.environ.get(name) for name in ("TZ", "LC_ALL", "LANG", "HOME")]
-        self._request = request, VERSION, installed, zone, Stamp.if_any("/etc/localtime")
+        system = [Stamp.if_any(os.path.expanduser(path)) for path in _SYSTEM_FILES]
+        self._request = request, installed, zone, system
         self._attempt, self._job, self._own = attempt, job, own
         self._key = digest(b"script", job, ascii(self._request).encode())
         # The files that the last run's patterns match now, once `serve` has looked.

@@ -9,6 +9,17 @@ from refold.errors import UsageError
 
 FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet", "markdown")
 _EXTENSIONS = {"ndjson": "jsonl", "md": "markdown", "txt": "table"} | {f: f for f in FORMATS}
+_EXTENSIONS |= {"tab": "tsv", "pq": "parquet", "parq": "parquet"}
+_OTHER_FORMATS = {
+    *("xlsx", "xls", "xlsm", "xlsb", "ods", "numbers", "pdf", "doc", "docx", "odt", "rtf", "pptx"),
+    *("html", "htm", "xml", "yaml", "yml", "toml", "tex", "rst", "sql", "psv", "svg", "png", "jpg"),
+    *("db", "duckdb", "ddb", "sqlite", "sqlite3", "mdb", "accdb", "dbf", "tar"),
+    *("arrow", "arrows", "feather", "ipc", "orc", "avro", "lance", "vortex", "msgpack", "bson"),
+    *("pkl", "pickle", "npy", "npz", "h5", "hdf5", "nc", "mat", "rds", "rda", "rdata", "dta"),
+    *("sav", "sas7bdat", "xpt", "geojson", "gpkg", "shp", "kml"),
+}
+_COMPRESSIONS = {".gz": ".gz", ".zst": ".zst", ".zstd": ".zst"}
+_OTHER_COMPRESSIONS = {".bz2", ".xz", ".lzma", ".zip", ".7z", ".lz4", ".snappy", ".br", ".tgz"}
 
 
 class Typed(str):
@@ -29,9 +40,27 @@ class Request(NamedTuple):
     seed: int | None = None
 
 
-def format_of(path: str) -> str | None:
-    name = path.lower().removesuffix(".gz").removesuffix(".zst")
-    return _EXTENSIONS.get(os.path.splitext(name)[1][1:])
+def compression_of(path: str) -> str:
+    """The ending by which DuckDB compresses a file as `path` asks, if it does ask."""
+    return _COMPRESSIONS.get(os.path.splitext(path)[1].lower(), "")
+
+
+def format_of(path: str, given: str | None) -> str:
+    """The format of the output at `path`, unless its name would promise something else."""
+    stem, ending = os.path.splitext(path.lower())
+    if ending in _OTHER_COMPRESSIONS:
+        raise UsageError(f"cannot write {path}: refold compresses only as .gz and .zst")
+    if is_compressed := ending in _COMPRESSIONS:
+        ending = os.path.splitext(stem)[1]
+    if not given and ending[1:] in _OTHER_FORMATS:
+        raise UsageError(
+            f"refold does not write the format {ending}. It writes {', '.join(FORMATS)}.\n"
+            "Name another output, or give --format."
+        )
+    kind = given or _EXTENSIONS.get(ending[1:], "csv")
+    if is_compressed and kind in ("table", "markdown"):
+        raise UsageError(f"cannot write {path}: refold does not compress the format {kind}")
+    return kind
 
 
 def sample_share(given: object, seed: int | None, check: bool) -> float | None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 import duckdb
 
+from refold.engine.output import cannot_write, is_device, sync
+from refold.engine.overwrite import Target
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.place import Found
 from refold.jobs.sql import explain, fence, parameters, plain, statements, syntax
@@ -71,6 +73,8 @@ class Script:
                 self._report.foresee(0, 0, None)
                 break
             self._main.detach()
+            if statement.kind is Kind.SETTING and self._work.database.unknown_settings():
+                self.is_repeatable = False
             if statement.kind is Kind.COPY and statement.target:
                 self._work.run.attempt.places.written.add(os.path.abspath(statement.target))
         if not self._has_steps:
@@ -103,8 +107,11 @@ class Script:
 
         if expanded.strangers or reads_more or kind is Kind.INSERT:
             self.fence.put_up()
-        if expanded.strangers:
+        is_known = self._functions.are_known(expanded.tree)
+        if expanded.strangers or not is_known:
             self.is_repeatable = False
+        # An extension's function may be anything, such as a clock.
+        self._is_volatile |= not is_known
         if any(_CATALOG.match(name) for name in expanded.strangers):
             return self._alone(statement, None, set(catalog.deferred))
         if not expanded.references:
@@ -195,7 +202,12 @@ class Script:
         if not is_setup or "variable" in statement.words():
             self.fence.put_up()
         if statement.kind in (Kind.SETTING, Kind.OTHER):
-            self._work.database.expect_settings()
+            self._work.database.expect_settings(statement.words())
+        if statement.tokens[0].word == "load" or (
+            statement.kind is Kind.OTHER and "type" in [t.word for t in statement.tokens[1:5]]
+        ):
+            # A type may be named in a string, as for `from_json`, where the planner cannot see it.
+            self._work.database.definitions.append(statement.text)
         is_definition = statement.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
         is_definition |= statement.tokens[0].word == "prepare"
         try:
@@ -216,7 +228,7 @@ class Script:
             raise failed(error, tables.reasons()) from None
         self._confirm(tables)
         if statement.kind is Kind.MACRO:
-            self._functions.define(statement, catalog.is_private)
+            self.is_repeatable &= self._functions.define(statement, catalog.is_private)
             self._work.database.share_macro(statement.text[statement.spans["name"][0] :])
 
     def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
@@ -243,7 +255,7 @@ class Script:
             raise InputChangedError(path)
 
     def _execute(self, statement: Statement, sql: str) -> None:
-        kind = statement.kind
+        kind, target = statement.kind, self._target_of(statement)
         if self._work.options.dry_run:
             if kind is not Kind.SETTING and not self._catalog.is_private:
                 self._has_skipped = True
@@ -255,9 +267,13 @@ class Script:
                 self._has_skipped |= kind is not Kind.QUERY
                 if statement.tokens[0].word != "create" or "secret" in statement.words():
                     return
+            if statement.writes_in_cte:
+                self._has_skipped = True
+                return
         if kind is Kind.QUERY:
             self._give(sql)
         elif statement.gives_rows:
+            self.has_effects |= statement.writes_in_cte
             self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
             self._give(f"FROM {syntax.RESERVED}given")
         elif statement.copies_to_stdout and self._printed is not None:
@@ -269,6 +285,25 @@ class Script:
             self.has_effects |= not self._catalog.is_private or "append" in statement.words()
             if kind not in (Kind.COPY, Kind.INSERT):
                 self._catalog.made.add(statement.name)
+            if target:
+                target.note(target.path)
+                with cannot_write(statement.target or ""):
+                    sync(target.path, os.path.dirname(target.path))
+
+    def _target_of(self, statement: Statement) -> Target | None:
+        """The local file that a COPY writes. Raises if a glob has taken the user's data from it."""
+        path = statement.target if statement.copies_to_one_file else None
+        if not path or "://" in path or is_device(path):
+            return None
+        target = Target(os.path.expanduser(path), self._report.warn)
+        for patterns, files in self.read:
+            # A script that spells out a file both as a table and as a target means to rewrite it.
+            spelt = {os.path.realpath(os.path.expanduser(pattern)) for pattern in patterns}
+            for pattern in () if target.path in spelt else patterns:
+                target.without(files, pattern)
+        if target.path not in map(os.path.realpath, self._work.run.attempt.places.written):
+            target.require_replaceable()
+        return target
 
 
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:

@@ -16,6 +16,7 @@ import duckdb
 _NAME = r'(?P<name>[\w"]+ (?:\. [\w"]+ )*)'
 _CREATE = r"create (?:or replace )?(?:temp |temporary )?"
 _NEW_NAME = rf"(?P<guard>if not exists )?{_NAME}(?P<list>\( \) )?"
+_WRITES = {"insert", "update", "delete", "truncate", "merge", "copy"}
 
 
 class Kind(enum.Enum):
@@ -84,6 +85,10 @@ class Statement(NamedTuple):
     def copies_to_stdout(self) -> bool:
         is_keyword = self.part("target").lower() == "stdout"
         return self.copies_to_one_file and (is_keyword or self.target == "/dev/stdout")
+
+    @property
+    def writes_in_cte(self) -> bool:
+        return _has_writing_cte(self.tokens)
 
     def words(self) -> set[str]:
         return {token.word for token in self.tokens}
@@ -159,4 +164,22 @@ def _read(given: str, category: str) -> Statement:
     gives_rows = kind is Kind.QUERY or category in ("PRAGMA", "EXPLAIN", "CALL", "EXECUTE")
     if "returning" in words:
         return Statement(text, Kind.OTHER, tokens, True, {})
+    if _has_writing_cte(tokens):
+        return Statement(text, Kind.OTHER, tokens, gives_rows, {})
     return Statement(text, kind, tokens, gives_rows, spans)
+
+
+def _has_writing_cte(tokens: Sequence[Token]) -> bool:
+    """Such a CTE runs even if nothing uses it, and its statement changes data as any other may."""
+    for at in range(2, len(tokens) - 1):
+        if tokens[at].text == "(" and tokens[at - 1].word in ("as", "materialized"):
+            verb = at + 1
+            # It may have CTEs of its own.
+            if tokens[verb].word == "with":
+                end = closing(tokens, at)
+                starts = [one + 1 for one in range(verb, end) if tokens[one].text == ")"]
+            else:
+                starts = [verb]
+            if any(tokens[start].text.lower() in _WRITES for start in starts):
+                return True
+    return False

@@ -125,6 +125,11 @@ def arguments(function: Tree) -> list[Tree]:
     return [argument["expression"] for argument in function["arguments"]]
 
 
+def has_named_arguments(function: Tree) -> bool:
+    """Those may come in any order, so a position says nothing of them."""
+    return any(argument["name"] for argument in function["arguments"])
+
+
 def operands(expression: Tree | None, conjunction: str) -> list[Tree]:
     """What `AND` or `OR` joins at the top of `expression`."""
     if expression and expression["type"] == f"CONJUNCTION_{conjunction}":

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from refold.engine.overwrite import Target
 from refold.engine.report import Report
 from refold.engine.run import Run
 from refold.jobs.sql.database import Database
@@ -18,6 +19,8 @@ class Work(NamedTuple):
     own: tuple[str, ...]
     mirror: Mirror
     sampling: Sampling | None = None
+    # The file that `-o` names.
+    target: Target | None = None
 
     def on_worker(self) -> Recipe:
         return Work, (self.run, self.database, (), None)

@@ -167,7 +167,7 @@ class Groups:
         name = syntax.function_name(given)
         call: Tree = syntax.copy(given) | {"alias": ""}
         _require(not call["order_bys"]["orders"] and not call["export_state"])
-        _require(len(call["qualified_name"]["path"]) == 1)
+        _require(len(call["qualified_name"]["path"]) == 1 and not syntax.has_named_arguments(call))
         inputs = [*syntax.arguments(call), *filter(None, [call["filter"]])]
         for expression in inputs:
             syntax.replace(expression, self._local(expression))

@@ -89,7 +89,8 @@ def _is_monotonic(node: Tree, stub: str) -> bool:
         return "VARCHAR" not in str(node).upper() and _is_monotonic(node["child"], stub)
     name = syntax.function_name(node)
     allowed = (0, 1) if name in _MONOTONIC_IN_BOTH else _MONOTONIC.get(name, ())
-    arguments = enumerate(syntax.arguments(node) if name else ())
+    is_positional = name and not syntax.has_named_arguments(node)
+    arguments = enumerate(syntax.arguments(node) if is_positional else ())
     holding = [(at, one) for at, one in arguments if _aggregates(one, {stub: ""})]
     return any(at in allowed and _is_monotonic(one, stub) for at, one in holding)
 

@@ -11,33 +11,61 @@ import duckdb
 from refold.cache.stamp import Stamp
 from refold.errors import NoAccessError, RefoldError, UsageError
 from refold.inputs.paths import absent
-from refold.inputs.place import Disk, Found
+from refold.inputs.place import Disk, Found, as_stored
 from refold.jobs.sql import syntax
 from refold.jobs.sql.listing import is_own, matches_elsewhere, watch
 from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables.reference import Reference
 from refold.jobs.sql.work import Work
 from refold.s3.url import is_s3
 
 _HIVE_OPTIONS = ("hive_partitioning", "hive_types", "hive_types_autocast")
-MULTI_FILE_OPTIONS = {"filename", "union_by_name", *_HIVE_OPTIONS}
+MULTI_FILE_OPTIONS = {"filename", "union_by_name", "allow_empty", *_HIVE_OPTIONS}
 
 
-def list_files(patterns: Sequence[str], work: Work) -> list[Found]:
+def list_files(reference: Reference, work: Work) -> list[Found]:
     """In DuckDB's order, and spelt as it spells them."""
-    places = work.run.attempt.places
+    places, patterns = work.run.attempt.places, reference.patterns
     try:
         if other := next((p for p in patterns if not _may_list(p, work)), None):
             raise UnsupportedError(f"{other} is not a local file")
-        files = [found for pattern in patterns for found in _list(pattern, work)]
+        files = [found for pattern in patterns for found in _list(pattern, reference, work)]
     except (UnsupportedError, NoAccessError, duckdb.Error) as error:
         if any(map(places.is_in_snapshot, patterns)):
             raise RefoldError(f"{error}, so it cannot share a table with a snapshot's") from None
         # DuckDB may have a way in, with its own secrets.
         raise UnsupportedError(" ".join(str(error).split())) from None
+    if work.target and files:
+        work.target.require_replaceable(lambda: _has_columns_of(files, reference, work))
     return files
 
 
-def _list(pattern: str, work: Work) -> list[Found]:
+def _has_columns_of(files: Sequence[Found], reference: Reference, work: Work) -> bool:
+    """Whether the output's file could be one more of a table's `files`."""
+    assert work.target
+    options = {n: v for n, v in reference.options.items() if n not in MULTI_FILE_OPTIONS}
+
+    def columns(found: Found) -> set[str]:
+        def call(paths: list[str]) -> str:
+            return syntax.call(reference.function, paths, options | {"hive_partitioning": False})
+
+        given = as_stored([found]) if reference.format == "parquet" else [found]
+        reader = work.mirror.read(call, options, given)
+        return {name.lower() for name, _ in work.database.main.describe(f"FROM {reader}")}
+
+    try:
+        own = columns(Found(work.target.path, Disk().stamp(work.target.path)))
+    except duckdb.Error:
+        return False
+    try:
+        theirs = columns(max(files, key=lambda found: bool(found.stamp.size)))
+    except duckdb.Error:
+        return True
+    may_lack_some = reference.options.get("union_by_name") or reference.format == "json"
+    return own >= theirs or bool(may_lack_some and own <= theirs)
+
+
+def _list(pattern: str, reference: Reference, work: Work) -> list[Found]:
     attempt = work.run.attempt
     watch([pattern], work.own, attempt)
     if place := attempt.places.of(pattern):
@@ -49,15 +77,22 @@ def _list(pattern: str, work: Work) -> list[Found]:
         paths = [path for (path,) in work.database.main.rows("FROM glob($1)", pattern)]
         if paths == [pattern] and is_own(pattern, work.own):
             raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-        files = [Found(path, Disk().stamp(path)) for path in paths if not is_own(path, work.own)]
-    if not files:
+        others = [own for own in work.own if not (work.target and own == work.target.path)]
+        files = [Found(path, Disk().stamp(path)) for path in paths if not is_own(path, others)]
+        files = work.target.without(files, pattern) if work.target else files
+    allows_none = reference.options.get("allow_empty")
+    if not files and allows_none not in (None, False, True):
+        raise UnsupportedError(f"refold does not follow its option allow_empty={allows_none!r}")
+    if not (files or allows_none):
         raise absent(pattern, place.where if place else "")
     return files
 
 
 def _may_list(pattern: str, work: Work) -> bool:
     if "://" in pattern:
-        return is_s3(pattern) and "?s3_" not in pattern and not work.database.has_own_s3
+        return (
+            is_s3(pattern) and "?s3_" not in pattern and not work.database.has_secret_for(pattern)
+        )
     if work.run.attempt.places.is_in_snapshot(pattern):
         return True
     stamp = Stamp.if_any(os.path.expanduser(pattern))

@@ -89,7 +89,10 @@ def _open(reference: Reference, work: Work) -> Table | Unsplit:
         kind = LinesTable if is_lines(reference) else kind
     files: list[Found] = []
     try:
-        files = list_files(reference.patterns, work)
+        if not (files := list_files(reference, work)):
+            # DuckDB must not look for them itself, outside a snapshot or among the run's outputs.
+            reference = reference._replace(patterns=[work.new_path()])
+            return Unsplit(reference, files, "no file matches a table", work.mirror)
         files = as_stored(files) if kind is ParquetTable else files
         return kind(reference, files, work)
     except (UnsupportedError, duckdb.Error) as error:

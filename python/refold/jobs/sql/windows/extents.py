@@ -18,7 +18,7 @@ from refold.inputs.tree import Node
 from refold.jobs.sql import syntax
 from refold.jobs.sql.cut.step import Step, over_nothing
 from refold.jobs.sql.functions import Functions
-from refold.jobs.sql.job import TableJob, step_parts
+from refold.jobs.sql.job import TableJob, landmark, step_parts
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.table import Table
 
@@ -83,26 +83,34 @@ class ExtentsJob(TableJob):
         return _load(result)
 
     def order(self) -> Order:
-        """From a few small pieces, and again whenever the table has doubled."""
-        limit = self.work.options.split_size or self.split_limit
-        question = "order", self.identity.digest, self._table.label, self._table.size.bit_length()
-        return Order(self.work.run.memo((question, limit), lambda: self._probe(limit)))
+        """From a few small pieces, and again when the table has doubled or been rewritten."""
+        run, root = self.work.run, self._table.tree(self._used)
+        limit = min(self.work.options.split_size or self.split_limit, _PROBE_SIZE)
+        sign = self._table.size.bit_length(), landmark(root, limit).name
+        question: object = "order", self.identity.digest, self._table.label, limit, sign
+        order, failure = run.memo(question, lambda: self._probe(root, limit))
+        # A failure is due to a single row, which may have been mended.
+        if failure and _node_at(root, failure[0], limit).name.hex() != failure[1]:
+            order, _ = run.memo((question, root.name), lambda: self._probe(root, limit))
+        return Order(order)
 
-    def _probe(self, limit: int) -> Order:
-        root, main = self._table.tree(self._used), self.work.database.main
+    def _probe(self, root: Node, limit: int) -> tuple[Order, tuple[int, str] | None]:
+        """With a failure, it gives the place and the name of a piece that fails."""
+        main = self.work.database.main
         places = (root.size * (2 * at + 1) // (2 * _PROBES) for at in range(_PROBES))
-        found = (_node_at(root, place, min(limit, _PROBE_SIZE)) for place in places)
-        if len(nodes := {node.name: node for node in found}) < _FEWEST_PROBES:
-            return Order.SCATTERED
-        tasks = [functools.partial(self._extent, node.pieces()) for node in nodes.values()]
+        found = ((place, _node_at(root, place, limit)) for place in places)
+        if len(nodes := {node.name: (place, node) for place, node in found}) < _FEWEST_PROBES:
+            return Order.SCATTERED, None
+        tasks = [functools.partial(self._extent, node.pieces()) for _, node in nodes.values()]
         extents = self.work.run.each(tasks)
-        if any(one.nulls is None for one in extents):
-            return Order.FAILING
+        for (place, node), extent in zip(nodes.values(), extents, strict=True):
+            if extent.nulls is None:
+                return Order.FAILING, (place, node.name.hex())
         [(_, kind)] = main.describe(self._empty)
         table = as_table(extents, kind) if family_of(kind) else None
         pairs = f"SELECT count(*) FROM {table} AS a, {table} AS b WHERE a.greatest < b.least"
         is_apart = table and main.rows(pairs)[0][0] >= _APART * len(nodes) * (len(nodes) - 1) / 2
-        return Order.CLUSTERED if is_apart else Order.SCATTERED
+        return Order.CLUSTERED if is_apart else Order.SCATTERED, None
 
     def map(self, splits: Sequence[Split]) -> list[Result]:
         return [self._saved([self._extent(split)]) for split in splits]

@@ -1,0 +1,64 @@
+"""Globs among links and hidden names."""
+
+import itertools
+import os
+
+import pytest
+
+from desk import connect
+from refold.inputs.paths import Selection
+from refold.inputs.places import Places
+from refold.jobs.sql import listing
+from refold.options import Options
+
+
+def selected(pattern, **more):
+    return [found.path for found in Selection((pattern,), **more).files(Places(Options()))]
+
+
+@pytest.fixture
+def _maze(desk):
+    """Twelve folders that all link to each other, and to one outside."""
+    for name in ("d/top.csv", "d/0/t.csv", "d/0/.hidden/h.csv", "outside/o.csv"):
+        desk.write(name, "v\n1\n")
+    for one, other in itertools.product(range(12), repeat=2):
+        os.makedirs(f"d/{one}", exist_ok=True)
+        os.symlink(f"../{other}", f"d/{one}/to{other}")
+    os.symlink("../outside", "d/out")
+    os.symlink("../outside/o.csv", "d/linked.csv")
+    os.symlink("..", "d/0/up")
+
+
+@pytest.mark.usefixtures("_maze")
+def test_a_cycle_of_links_gives_each_folder_once():
+    files = ["d/0/t.csv", "d/linked.csv", "d/out/o.csv", "d/top.csv"]
+
+    assert selected("d/**/*.csv") == selected("d/**") == files
+    assert selected(os.path.abspath("d/**/t.csv")) == [os.path.abspath("d/0/t.csv")]
+
+
+@pytest.mark.usefixtures("_maze")
+@pytest.mark.parametrize("pattern", ["d/**", "d/**/*.csv", "d/**/out/*.csv", "*/*/**", "**/o.csv"])
+def test_a_run_record_lists_what_duckdb_does(pattern):
+    theirs = connect().execute("FROM glob($1)", [pattern]).fetchall()
+
+    ours = listing.matches([pattern], (), Places(Options()))
+
+    assert [found.path for found in ours] == sorted(path for (path,) in theirs)
+
+
+def test_hadoop_hides_names_only_in_the_last_part(desk):
+    names = [
+        ".a/part",
+        "_b/part",
+        "c/part",
+        "c/.part",
+        "c/_part",
+        ".cache/v1",
+        ".refold-staging-1/1",
+    ]
+    for name in names:
+        desk.write(name, "text\n")
+
+    assert selected("*/*", hidden=(".", "_"), own=(str(desk / ".cache"),)) == names[:3]
+    assert selected("*/*") == ["_b/part", "c/_part", "c/part"]

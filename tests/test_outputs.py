@@ -1,0 +1,146 @@
+"""An output never takes an input's place, is what its name says, and reaches the disk first."""
+
+import gzip
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from desk import Silent
+from refold import RefoldError, _core
+from refold.engine.output import Sink, writing
+from refold.engine.parts import Output
+from refold.engine.report import Report
+from refold.jobs.sql.request import Request, format_of
+from refold.jobs.sql.run import run_sql
+from refold.options import Options
+
+TOTAL = "SELECT sum(v) AS v FROM {}"
+
+
+@pytest.fixture
+def sql(desk, monkeypatch, tmp_path):
+    monkeypatch.setenv("REFOLD_DATA_DIR", str(tmp_path / "data"))
+    desk.write("g/a.csv", "v\n1\n")
+
+    def sql(script, output=None):
+        request = Request(script, {}, output=output, format=format_of(output or "", None))
+        with open(os.devnull, "wb") as nowhere:
+            options = Options(cache_dir=str(desk.cache))
+            run_sql(request, Sink(nowhere, ""), options, Report(Silent()))
+
+    return sql
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        (TOTAL.format("'g/*.csv'"), "g/b.csv"),
+        (TOTAL.format("read_csv('**/*.csv', normalize_names = true)"), "./g/../g/b.csv"),
+        (TOTAL.format("'links/*.csv'"), "g/b.csv"),
+        ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),
+        (f"""COPY ({TOTAL.format("'g/*.csv'")}) TO 'g/b.csv'""", None),
+        ("CREATE TABLE t AS SELECT sum(v) FROM 'g/*.csv'; COPY t TO 'g/b.csv'", None),
+    ],
+)
+def test_an_input_that_a_glob_matches_is_not_replaced(desk, sql, script, output):
+    desk.write("g/b.csv", "v\n20\n")
+    desk.write("links/a.csv", "v\n1\n")
+    os.symlink("../g/b.csv", "links/other.csv")
+
+    with pytest.raises(RefoldError, match=r"b\.csv is an output, but the input"):
+        sql(script, output)
+    assert (desk / "g/b.csv").read_text() == "v\n20\n"
+
+
+def test_its_own_output_is_known_without_the_cache_until_the_user_replaces_it(desk, sql):
+    for total in (1, 2):
+        desk.write("g/a.csv", f"v\n{total}\n")
+        sql(TOTAL.format("'g/*.csv'"), "g/total.csv")
+        shutil.rmtree(desk.cache)
+        assert (desk / "g/total.csv").read_text() == f"v\n{total}\n"
+    desk.write("g/total.csv", "v\n7\n")
+
+    with pytest.raises(RefoldError, match="no record"):
+        sql(TOTAL.format("'g/*.csv'"), "g/total.csv")
+
+
+def test_what_cannot_be_a_lost_input_is_replaced(desk, sql, tmp_path):
+    sql(TOTAL.format("'g/*.csv'"), "elsewhere.csv")
+    assert not (tmp_path / "data").exists()
+    desk.write("g/old.csv", "other,columns\n1,2\n")
+
+    sql(TOTAL.format("'g/*.csv'"), "g/old.csv")
+    sql("COPY (SELECT v + 1 AS v FROM 'g/a.csv') TO 'g/a.csv'")
+
+    assert [(desk / "g" / n).read_text() for n in ("old.csv", "a.csv")] == ["v\n1\n", "v\n2\n"]
+
+
+@pytest.mark.parametrize("pattern", ["in/*.txt", "in"])
+def test_map_replaces_only_its_own_output_among_its_inputs(shell, pattern):
+    shell.write("in/a.txt", "a\n")
+    shell.write("in/b.txt", "b\n")
+    job = pattern, "-o", "in/b.txt", "--", "cat"
+
+    assert "in/b.txt is an output" in shell.map(*job, status=2).errors
+    assert (shell / "in/b.txt").read_text() == "b\n"
+    (shell / "in/b.txt").unlink()
+    for line in ("c\n", "d\n"):
+        shell.write("in/a.txt", line)
+        shell.map(*job)
+        assert (shell / "in/b.txt").read_text() == line
+
+
+def test_a_glob_that_matches_only_the_output_matches_no_input(shell):
+    shell.write("a.txt", "a\n")
+    shell.map(*(job := ("*.txt", "-o", "b.txt", "--", "cat")))
+    (shell / "a.txt").unlink()
+
+    assert "matches no file" in shell.map(*job, status=1).errors
+    assert (shell / "b.txt").read_text() == "a\n"
+
+
+def test_a_report_replaces_only_a_report(shell):
+    data = shell.write("b.json", '{"v": 1}\n')
+    job = "map", "*.json", "--report"
+
+    assert "not a report" in shell.refold(*job, "b.json", "--", "cat", status=2).errors
+    for _ in range(2):
+        assert shell.refold(*job, "r.json", "--", "cat").text == data.read_text() == '{"v": 1}\n'
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.XLS", "a.html.gz", "a.csv.bz2", "a.zip", "a.md.gz"])
+def test_a_name_that_promises_another_format_is_refused(name):
+    with pytest.raises(RefoldError, match="refold"):
+        format_of(name, None)
+
+
+def test_other_names(desk, sql):
+    names = {"a": "csv", "a.2026-01": "csv", "a.dat": "csv", "a.tsv.gz": "tsv", "a.pq": "parquet"}
+    assert {name: format_of(name, None) for name in names} == names
+    assert format_of("a.xls", "tsv") == "tsv"
+
+    sql("SELECT 1 AS v", "A.CSV.GZ")
+
+    assert gzip.decompress((desk / "A.CSV.GZ").read_bytes()) == b"v\n1\n"
+    assert "--format" in desk.command("SELECT 1", "-o", "a.xlsx", status=2).stderr
+
+
+def test_an_output_is_synced_before_its_rename_and_its_folder_after(desk, monkeypatch):
+    synced, output = [], desk / "out"
+    monkeypatch.setattr(
+        _core, "sync", lambda fd: synced.append((os.fstat(fd).st_ino, output.exists()))
+    )
+
+    def expected(*paths):
+        return {*((p.stat().st_ino, False) for p in paths), (desk.folder.stat().st_ino, True)}
+
+    with writing(str(output), None) as sink:
+        sink.write(b"text")
+    assert {*synced} == expected(output)
+    output.unlink()
+    synced.clear()
+    with Output(str(output)).replacing() as folder:
+        subprocess.run(["touch", "part-00000", "part-00001"], cwd=folder, check=True)
+    assert {*synced} == expected(output, *output.iterdir())
