@@ -25,7 +25,9 @@ def test_it_finds_no_fault(campaign):
     assert run.returncode == 0, run.stderr
 
 
-@pytest.mark.parametrize("safeguard", ["unchanged-file", "identity", "checksum"])
+@pytest.mark.parametrize(
+    "safeguard", ["unchanged-file", "growing-file", "mapped-file", "identity", "checksum"]
+)
 def test_it_notices_a_safeguard_that_is_broken(campaign, safeguard):
     run = campaign("--steps=500", "--job=map", "--break", safeguard)
     assert "gave a wrong answer" in run.stderr

@@ -7,12 +7,15 @@ import pkgutil
 import runpy
 import select
 import signal
+import socket
 import sys
 import tempfile
+import time
 import traceback
 
 import refold
 from refold.cache import store
+from refold.cache.stamp import Observation, Stamp
 from refold.cli.main import main
 from refold.identity.traced import TracedIdentity
 from refold.inputs.scan import Scanner
@@ -31,7 +34,19 @@ def preload():
 
 
 def _without_ctime():
-    Scanner._is_unchanged = lambda _, known, stamp: known.stamp[:3] == stamp[:3]
+    Scanner._is_unchanged = lambda _, known, found: known.observed.stamp[:3] == found.stamp[:3]
+
+
+def _with_a_prefix_for_the_whole():
+    Observation.up_to = lambda self, size: self._replace(size=min(size or self.size, self.size))
+
+
+def _without_writing_back():
+    def take(file):
+        stamp = Stamp.of(file if isinstance(file, str) else file.fileno())
+        return Observation(stamp, time.time_ns() > stamp.ctime + 20_000_000, stamp.size)
+
+    Observation.take = staticmethod(take)
 
 
 def _without_dependencies():
@@ -51,14 +66,19 @@ def _without_checksum():
 # Each takes one of refold's safeguards away, to show that the campaign notices.
 BREAKS = {
     "unchanged-file": _without_ctime,
+    "growing-file": _with_a_prefix_for_the_whole,
+    "mapped-file": _without_writing_back,
     "identity": _without_dependencies,
     "checksum": _without_checksum,
 }
 
 
 class Child:
-    def __init__(self, argv):
+    """One that `pauses` waits between its first look at a file and its first use of the chunks."""
+
+    def __init__(self, argv, pauses=False):
         self.argv = argv
+        self._gate = socket.socketpair() if pauses else ()
         self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         sys.stdout.flush()
         if not (pid := os.fork()):
@@ -73,6 +93,8 @@ class Child:
             if not any("snapshot" in word for word in self.argv):
                 defaults = Options._field_defaults | {"chunk_size": _CHUNK_SIZE}
                 Options.__new__.__defaults__ = (*defaults.values(),)
+            if self._gate:
+                self._pause_before_loading()
             if self.argv[0] != sys.executable:
                 return main(self.argv)
             sys.path.insert(0, os.getcwd())
@@ -88,6 +110,27 @@ class Child:
             return _CRASHED
         return 0
 
+    def _pause_before_loading(self):
+        load, gate = Scanner._load_or_read, self._gate[1]
+
+        def paused(*arguments):
+            with contextlib.suppress(BlockingIOError):
+                gate.send(b".", socket.MSG_DONTWAIT)
+            # It waits only once, since the answer stays unread.
+            gate.recv(1, socket.MSG_PEEK)
+            return load(*arguments)
+
+        Scanner._load_or_read = paused
+
+    @contextlib.contextmanager
+    def paused(self, within):
+        """The block runs while it waits, or after its end if it never comes to that."""
+        select.select([self._handle, self._gate[0]], [], [], within)
+        try:
+            yield
+        finally:
+            self._gate[0].send(b".")
+
     def has_ended(self, within):
         return bool(select.select([self._handle], [], [], within)[0])
 
@@ -96,6 +139,8 @@ class Child:
         os.kill(self._pid, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         os.close(self._handle)
+        for end in self._gate:
+            end.close()
         with self._files[0] as output, self._files[1] as errors:
             output.seek(0)
             errors.seek(0)

@@ -63,6 +63,11 @@ def _led(world):
     return b"".join(b"%b %b\n" % (world.tag, line) for line in _lines(world))
 
 
+def _led_if_complete(world):
+    texts = (text[: text.rfind(b"\n") + 1] for text in world.inputs["text"].texts())
+    return b"".join(b"%b %b\n" % (world.tag, line) for text in texts for line in text.splitlines())
+
+
 def _sums(world):
     paths = sorted((world.folder / "text").iterdir())
     return b"".join(b"%d\n" % zlib.adler32(path.read_bytes(), int(world.tag)) for path in paths)
@@ -91,11 +96,14 @@ def _on_snapshot(world, _):
 
 
 def _sql(kind, *flags):
-    reader = {"csv": "read_csv", "jsonl": "read_json"}[kind]
+    types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
+    table = {
+        "csv": f"read_csv('csv/*', columns={types}, header=true)",
+        "jsonl": f"read_json('jsonl/*', columns={types})",
+        "parquet": "read_parquet('parquet/*')",
+    }[kind]
 
     def commands(world, _):
-        types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
-        table = f"{reader}('{kind}/*', columns={types}{', header=true' * (kind == 'csv')})"
         query = f"""SELECT k, sum(v + {world.code}) AS s, sum(length(note)) AS n FROM {table}
                     WHERE k <> $data GROUP BY k ORDER BY k"""
         return [("sql", query, f"--param=data={world.data}", "--format=csv", *_SPLIT, *flags)]
@@ -121,10 +129,13 @@ JOBS = {
     "stream": Job("text", _stream("-combiner", SUM), _counts, 16),
     "stream-uncombined": Job("text", _stream(), _counts, 6),
     "map": Job("text", _map(*_SPLIT), _led, 18),
+    "complete-lines": Job("text", _map("--complete-lines", *_SPLIT), _led_if_complete, 6),
     "each-line": Job("text", _map("--each-line"), _led, 10),
     "key": Job("text", _keyed, _led, 6),
     "sql-csv": Job(*_sql("csv"), 18),
     "sql-json": Job(*_sql("jsonl"), 8),
+    "sql-parquet": Job(*_sql("parquet"), 4),
+    "sql-parquet-complete-lines": Job(*_sql("parquet", "--complete-lines"), 4),
     "fold": Job("text", _script(sys.executable, "fold.py"), _counts, 5),
     "items": Job("text", _script(sys.executable, "items.py"), _led, 3),
     "spark": Job("text", _script("spark", *_SPLIT, "spark.py"), _counts, 4),

@@ -12,10 +12,14 @@ from campaign.world import World
 from project import parts_in
 
 _HANG_SECONDS = 90
+# After this long, a file that was written is trusted by its stamp.
+_TICK_SECONDS = 0.03
+# Such a file has its list of chunks apart from its record.
+_LARGE_FILE = 100_000
 # With a full cache most jobs go on without it. These may stop, by what they then say.
 _STOPS = {
     # What was printed cannot be taken back.
-    "Make room": ("map", "each-line", "key", "snapshot"),
+    "Make room": ("map", "complete-lines", "each-line", "key", "snapshot"),
     "nothing is paid for in vain": ("each-line", "items"),
     "failed: cannot use": ("cluster",),
     "cannot run refold (OSError": ("cluster",),
@@ -47,7 +51,9 @@ class Campaign:
         # By job, what its last run took.
         self._seconds = dict.fromkeys(names, 0.2)
         self._faults = {
-            self.alone: 44,
+            self.alone: 36,
+            self.grown_under_two_jobs: 6,
+            self.mapped: 6,
             self.concurrent: 12,
             self.killed: 12,
             self.edited_meanwhile: 8,
@@ -68,12 +74,12 @@ class Campaign:
         if self._rng.random() < 0.06:
             self._world.edit_job()
 
-    def _start(self, name, slot=0):
+    def _start(self, name, slot=0, pauses=False):
         """Its last command. Those before it have ended."""
         *before, last = JOBS[name].commands(self._world, str(self._outputs[slot]))
         for argv in before:
             self._output(Child(argv))
-        return Child(last)
+        return Child(last, pauses)
 
     def _output(self, child, statuses=(0,)):
         has_ended = child.has_ended(_HANG_SECONDS)
@@ -83,11 +89,11 @@ class Campaign:
             raise FailureError(f"{child.argv} {problem}:\n{errors}")
         return output
 
-    def _check(self, name, child, slot=0):
+    def _check(self, name, child, slot=0, or_else=None):
         output = self._output(child)
         if "-output" in child.argv:
             output = b"".join(parts_in(self._outputs[slot]).values())
-        if output != JOBS[name].expected(self._world):
+        if output not in (JOBS[name].expected(self._world), or_else):
             raise WrongAnswerError(f"{child.argv} gave a wrong answer")
 
     def _moment(self, name):
@@ -124,6 +130,31 @@ class Campaign:
         # A program dies, natively too, if a file that it has mapped shrinks.
         self._output(child, statuses=(0, 1, *[-signal.SIGBUS] * (name == "exec")))
         self.alone(name)
+
+    def grown_under_two_jobs(self, name):
+        """Another job scans a file's new end after this one has looked at its record."""
+        corpus = self._world.inputs[JOBS[name].kind]
+        file = corpus.plain_file()
+
+        def grow_and_scan(least):
+            corpus.grow(file, least)
+            time.sleep(_TICK_SECONDS)
+            self._output(Child(("map", f"{corpus.folder.name}/{file}", "--", "cat")))
+
+        grow_and_scan(_LARGE_FILE)
+        before, child = JOBS[name].expected(self._world), self._start(name, pauses=True)
+        with child.paused(_HANG_SECONDS):
+            grow_and_scan(0)
+        self._check(name, child, or_else=before)
+        self.alone(name)
+
+    def mapped(self, name):
+        """The second store finds its page dirty, unless refold has had it written back."""
+        with self._world.mapping(self._rng.choice([JOBS[name].kind] * 2 + [None])) as store:
+            for _ in range(2):
+                store()
+                time.sleep(_TICK_SECONDS)
+                self.alone(name)
 
     def full_disk(self, name):
         status, room = os.statvfs(self._disk), self._rng.choice([0, 20_000, 100_000, 400_000])

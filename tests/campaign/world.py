@@ -1,9 +1,14 @@
 """The files that the jobs read, and the edits to them."""
 
+import contextlib
+import mmap
 import os
 import random
 import subprocess
+import tempfile
 from pathlib import Path
+
+import duckdb
 
 from edits import Corpus, Records
 
@@ -28,13 +33,52 @@ class _Small:
         self.overwrite(name, self.files[name])
         return os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
+    def plain_file(self):
+        """The name of a file that is not compressed, and has some content."""
+        names = [name for name, text in self.files.items() if text and not name.endswith(".gz")]
+        if not names:
+            self._put(name := self._new_name(), self._text(5000))
+        return self._rng.choice(sorted(names)) if names else name
+
+    def grow(self, name, least=0):
+        """Add to a file's end, which leaves it at least so many bytes of records."""
+        text, lacking = self.files[name], least - len(self.files[name]) * self.unit
+        self._put(name, text + self._text(10 * max(lacking, 100)))
+
+    def store(self, name, view):
+        """Change the start of a file through its mapping, if that leaves its size as it is."""
+        new = self._with_other_start(self.files[name])
+        if len(data := self._encode(new)) == len(view):
+            self.files[name], view[:] = new, data
+
 
 class _Texts(_Small, Corpus):
-    pass
+    def _with_other_start(self, text):
+        return (b"y" if text[:1] == b"x" else b"x") + text[1:]
 
 
 class _Tables(_Small, Records):
     unit = 60
+
+    def _with_other_start(self, rows):
+        return [rows[0] | {"v": 1099 - rows[0]["v"]}, *rows[1:]]
+
+
+class _Parquet(_Tables):
+    def _put(self, name, rows):
+        """A name that ends in .gz says nothing of a Parquet file's bytes."""
+        self.files[name] = rows
+        (self.folder / name).write_bytes(self._encode(rows))
+        return len(rows)
+
+    def _encode(self, rows):
+        # With no threads of its own, DuckDB leaves nothing behind that a fork would mind.
+        with duckdb.connect(config={"threads": 1}) as one, tempfile.NamedTemporaryFile() as file:
+            items = "unnest($1::INT[]) AS k, unnest($2::INT[]) AS v, unnest($3::TEXT[]) AS note"
+            options = "FORMAT parquet, COMPRESSION uncompressed, USE_TMP_FILE false"
+            columns = [[row[name] for row in rows] for name in self._names]
+            one.execute(f"COPY (SELECT {items}) TO '{file.name}' ({options})", columns)
+            return Path(file.name).read_bytes()
 
 
 def _row(rng):
@@ -50,6 +94,7 @@ class World:
         self.inputs = {
             "text": _Texts(folder / "text", seed, sizes),
             **{kind: _Tables(folder / kind, seed, sizes, _row, kind) for kind in ("csv", "jsonl")},
+            "parquet": _Parquet(folder / "parquet", seed, sizes, _row, "parquet"),
         }
         for code in range(_EDITIONS):
             flags = f"-DCODE={code}", "-pthread", "-o", folder / f"sums{code}"
@@ -61,6 +106,23 @@ class World:
         corpus.edit()
         while sum(map(len, corpus.texts())) * corpus.unit < 20_000:
             corpus.add(None, None)
+
+    @contextlib.contextmanager
+    def mapping(self, kind):
+        """Gives a function that edits an input through mmap, or with no `kind` the job's data."""
+        corpus = self.inputs.get(kind)
+        name = corpus.plain_file() if corpus else "data"
+
+        def store_data():
+            self.data = (self.data + 1) % _EDITIONS
+            self.tag = b"%d%d" % (self.code, self.data)
+            view[:1] = b"%d" % self.data
+
+        with (
+            open((corpus or self).folder / name, "r+b") as file,
+            mmap.mmap(file.fileno(), 0) as view,
+        ):
+            yield (lambda: corpus.store(name, view)) if corpus else store_data
 
     def edit_job(self):
         """Earlier editions come back, as they do when a change is reverted."""
