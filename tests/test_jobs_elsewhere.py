@@ -160,7 +160,7 @@ def test_patterns_match_what_they_match_on_the_disk(keeper, place, monkeypatch):
 
     def selected(pattern, **options):
         files = Selection((pattern,), recursive=True).files(Places(Options(**options)))
-        return [(path.removeprefix(place.prefix), stamp.size) for path, stamp in files]
+        return [(path.removeprefix(place.prefix), stamp.size) for path, stamp, _ in files]
 
     for pattern in PATTERNS[: -1 if place.prefix else None]:
         assert selected(place.prefix + pattern, **place.options) == selected(pattern), pattern
