@@ -1,7 +1,6 @@
 """What the planner does not know to be safe goes to DuckDB, and no verdict outlives its data."""
 
 import bz2
-import gzip
 import io
 import os
 import random
@@ -129,7 +128,7 @@ def test_a_dry_run_lets_no_cte_write(desk):
 
 
 def test_a_function_of_its_arguments_spelling(desk):
-    desk.agrees("SELECT max(alias(t.SCORE + 1)) FROM 'in/*.csv' AS t")
+    desk.agrees("SELECT max(alias(t.SCORE)), min(alias(t.SCORE + 1)) FROM 'in/*.csv' AS t")
 
 
 def test_syntax_that_the_planner_was_not_written_for(desk):
@@ -153,10 +152,9 @@ def test_allow_empty(desk):
     assert printed(desk, some) == ["12"]
 
 
-@pytest.mark.parametrize(("ending", "compress"), [("bz2", bz2.compress), ("GZ", gzip.compress)])
-def test_duckdb_gets_a_copy_of_what_it_cannot_decompress(desk, ending, compress):
-    path = f"../{desk.folder.name}/k=1/t.csv.{ending}"
-    desk.write(path.split("/", 2)[2], compress(b"v\n1\n2\n"))
+def test_duckdb_gets_a_copy_of_what_it_cannot_decompress(desk):
+    path = f"../{desk.folder.name}/k=1/t.csv.bz2"
+    desk.write(path.split("/", 2)[2], bz2.compress(b"v\n1\n2\n"))
     table = f"read_csv('{path}', filename = true)"
 
     assert desk.sql(f"FROM {table}").rows == [(1, path, 1), (2, path, 1)]

@@ -79,9 +79,10 @@ fn exchange(a: PathBuf, b: PathBuf) -> PyResult<()> {
 #[pyfunction]
 fn sync(py: Python<'_>, file: &Bound<'_, PyAny>) -> PyResult<()> {
     let file = match file.extract::<RawFd>() {
-        // SAFETY: the number is not -1. If it names no open file, duplicating it fails.
         Ok(fd @ 0..) => {
-            unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map_err(raise)?.into()
+            // SAFETY: the number is not -1. If it names no open file, duplicating it fails.
+            let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
+            borrowed.try_clone_to_owned().map_err(raise)?.into()
         }
         _ => duplicate(file)?,
     };

@@ -112,7 +112,7 @@ class Mirror:
 def _codec_unknown_to_duckdb(found: Found, options: Mapping[str, object]) -> str | None:
     """It has no bzip2, and knows gzip and zstd by these two endings alone."""
     is_told = options.get("compression", "auto") not in ("auto", "auto_detect", "infer")
-    return None if is_told or found.path.endswith((".gz", ".zst")) else codec_for(found)
+    return None if is_told or found.path.lower().endswith((".gz", ".zst")) else codec_for(found)
 
 
 def _made(path: str) -> str:
