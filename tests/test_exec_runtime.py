@@ -386,7 +386,7 @@ def test_a_span_depends_on_just_the_arguments_that_its_loop_reads(threads, level
             return 0;
         }
         int main(void) {
-            struct { struct timespec began; struct job jobs[3]; } near __attribute__((aligned(256)));
+            _Alignas(256) struct { struct timespec began; struct job jobs[3]; } near;
             pthread_t ids[3];
             clock_gettime(CLOCK_MONOTONIC, &near.began);
             for (int n = 0; n < 3; n++) {
@@ -394,7 +394,8 @@ def test_a_span_depends_on_just_the_arguments_that_its_loop_reads(threads, level
                 near.jobs[n] = (struct job){{1, 2, 3, n}, 1000000, 0, {0, divisor}, 1e3 * n, n};
                 pthread_create(&ids[n], 0, work, &near.jobs[n]);
             }
-            for (int n = 0; n < 3; n++) pthread_join(ids[n], 0), printf("%lu ", near.jobs[n].result);
+            for (int n = 0; n < 3; n++) pthread_join(ids[n], 0);
+            for (int n = 0; n < 3; n++) printf("%lu\\n", near.jobs[n].result);
         }"""
     program = threads.compile(source, level)
     threads.same(program, DIVISOR="5")

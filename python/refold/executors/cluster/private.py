@@ -41,7 +41,7 @@ def _path(place: str) -> str:
 class _Socket(socket.socket):
     """Dask sets TCP's options on every stream, and logs an error if that fails."""
 
-    def setsockopt(self, *_: Any) -> None:  # type: ignore[override]
+    def setsockopt(self, *_: Any) -> None:
         pass
 
 
