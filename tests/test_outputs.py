@@ -39,6 +39,8 @@ def sql(desk, monkeypatch, tmp_path):
         (TOTAL.format("'g/*.csv'"), "g/b.csv"),
         (TOTAL.format("read_csv('**/*.csv', normalize_names = true)"), "./g/../g/b.csv"),
         (TOTAL.format("'links/*.csv'"), "g/b.csv"),
+        ("SELECT count(*) FROM read_text('g/*')", "g/b.csv"),
+        ("CREATE SCHEMA s; CREATE VIEW s.v AS FROM 'g/*.csv'; FROM s.v", "g/b.csv"),
         ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),
         (f"""COPY ({TOTAL.format("'g/*.csv'")}) TO 'g/b.csv'""", None),
         ("CREATE TABLE t AS SELECT sum(v) FROM 'g/*.csv'; COPY t TO 'g/b.csv'", None),

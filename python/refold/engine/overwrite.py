@@ -9,6 +9,7 @@ the last few outputs at one path, and is saved before the output takes its place
 
 import contextlib
 import fnmatch
+import functools
 import json
 import os
 import re
@@ -18,7 +19,6 @@ from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import UsageError
 from refold.inputs.place import Found
-from refold.keys.folders import data_folder
 
 # Runs that are killed, or that run side by side, leave any of the last few in place.
 _VERSIONS = 8
@@ -31,12 +31,18 @@ class Target:
     def __init__(self, given: str, warn: Callable[[str], None]) -> None:
         self._given, self._warn = given, warn
         self.path = os.path.realpath(given)
-        self._record = os.path.join(
-            data_folder(), "outputs", _core.digest(os.fsencode(self.path))[:16].hex()
-        )
         self._needs_record = False
         # An input pattern that matches the file as it is now, until that has been checked.
         self._matched_by: str | None = None
+
+    @functools.cached_property
+    def _record(self) -> str:
+        # A run with nothing to do never pays for this import.
+        from refold.keys.folders import data_folder
+
+        return os.path.join(
+            data_folder(), "outputs", _core.digest(os.fsencode(self.path))[:16].hex()
+        )
 
     def without(self, files: Sequence[Found], pattern: str) -> list[Found]:
         """The `files` that `pattern` matches on the disk, less this one under any of its names."""
@@ -90,7 +96,7 @@ class Target:
             os.replace(staged, self._record)
         except OSError as error:
             self._warn(
-                f"cannot note in {data_folder()} that refold wrote {self._given} "
+                f"cannot note in {os.path.dirname(self._record)} that refold wrote {self._given} "
                 f"({error.strerror}), so the next run may take it for an input and stop"
             )
 

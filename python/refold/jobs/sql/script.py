@@ -10,7 +10,7 @@ from refold.engine.output import cannot_write, is_device, sync
 from refold.engine.overwrite import Target
 from refold.errors import InputChangedError, RefoldError, UsageError
 from refold.inputs.place import Found
-from refold.jobs.sql import explain, fence, parameters, plain, statements, syntax
+from refold.jobs.sql import explain, fence, listing, parameters, plain, statements, syntax
 from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
@@ -89,6 +89,8 @@ class Script:
         hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
         if reads_more or hides_query or kind is Kind.OTHER:
             self.is_repeatable = False
+        if reads_more:
+            self._guard_output(statement)
         if kind is Kind.COPY and not statement.copies_to_stdout:
             self._note_target(statement)
         try:
@@ -132,6 +134,15 @@ class Script:
         has_path = any(reader_of(token.string or "") for token in macro.tokens)
         reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
         return bool(reads_files) and self._catalog.may_defer(macro)
+
+    def _guard_output(self, statement: Statement) -> None:
+        """For a statement whose files refold does not list. Any string in it may be a glob."""
+        if target := self._work.target:
+            places = self._work.run.attempt.places
+            for text in filter(None, (token.string for token in statement.tokens)):
+                if "\0" not in text and places.is_local(text):
+                    target.without(listing.matches([text], (), places), text)
+                    target.require_replaceable()
 
     def _note_target(self, statement: Statement) -> None:
         target = statement.target
@@ -216,6 +227,7 @@ class Script:
             if is_definition and sql != statement.text:
                 # Its files are read where it is used, and refold does not see that.
                 self.is_repeatable = False
+                self._guard_output(statement)
             if tables.listed():
                 # A later query may read the files again, through a view that was handed over.
                 self.read += tables.listed()
