@@ -33,8 +33,19 @@ def options(
     return given._replace(cluster=cluster, device=chosen(device))
 
 
-def tracing(no_trace: bool, *lists: Paths) -> Tracing:
-    return Tracing(not no_trace, *(strings(one) for one in lists))
+def tracing(
+    no_trace: bool,
+    depends: Paths,
+    ignore_path: Paths,
+    ignore_env: Paths,
+    only_env: Paths,
+    ignore_network: bool = False,
+) -> Tracing:
+    paths, names = (
+        (strings(depends), strings(ignore_path)),
+        (strings(ignore_env), strings(only_env)),
+    )
+    return Tracing(not no_trace, *paths, *names, ignore_network)
 
 
 def strings(given: Paths) -> tuple[str, ...]:

@@ -44,3 +44,4 @@ class Tracing(NamedTuple):
     ignore_paths: tuple[str, ...] = ()
     ignore_env: tuple[str, ...] = ()
     only_env: tuple[str, ...] = ()
+    ignores_network: bool = False

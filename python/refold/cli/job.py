@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from refold import device, text
+from refold import device, keywords, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
 from refold.engine.output import Sink, cannot_write, is_device, open_to_write
@@ -93,12 +93,13 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
         ("--only-env", "NAME", "no other environment variable affects the answer"),
     ):
         add(flag, metavar=value, action="append", default=[], help=meaning)
+    add("--ignore-network", action="store_true", help="you vouch that connections do not matter")
     add("--no-trace", action="store_true", help="count only files in the arguments or --depends")
 
 
 def tracing(arguments: argparse.Namespace) -> Tracing:
     lists = arguments.depends, arguments.ignore_path, arguments.ignore_env, arguments.only_env
-    return Tracing(not arguments.no_trace, *map(tuple, lists))
+    return keywords.tracing(arguments.no_trace, *lists, arguments.ignore_network)
 
 
 def standard_output() -> Sink:

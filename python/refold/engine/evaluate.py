@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from refold._core import digest
 from refold.cache.result import Result, paths_of
+from refold.cache.store import Cache
 from refold.engine import sizing, stored
 from refold.engine.attempts import Attempt
 from refold.engine.deadline import Deadline
@@ -58,6 +59,16 @@ def planned(root: Node, job: Job, attempt: Attempt, executor: Executor) -> list[
     return plan(root, Rules(limit, job.shares_splits, lookup, job.choose))
 
 
+def stored_for(node: Node, job: Job, cache: Cache) -> Stored | None:
+    """What the cache holds for a node, as a merge or as a split."""
+    merged = stored.load(cache, digest(_merge_identity(job), node.name))
+    return merged or stored.load(cache, digest(job.identity.digest, node.name))
+
+
+def _merge_identity(job: Job) -> bytes:
+    return digest(b"merge", job.identity.digest, job.merge_identity)
+
+
 class _Evaluation:
     def __init__(
         self, job: Job, attempt: Attempt, executor: Executor, deliver: Deliver | None
@@ -73,7 +84,7 @@ class _Evaluation:
         self._deadline: Deadline | None = None
         self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
         self._map_identity = job.identity.digest
-        self._merge_identity = digest(b"merge", self._map_identity, job.merge_identity)
+        self._merge_identity = _merge_identity(job)
         # By node name. None stands for a node that the cache was asked for in vain.
         self._known: dict[bytes, Stored | None] = {}
         self._waiting: defaultdict[bytes, list[Merge]] = defaultdict(list)
@@ -156,9 +167,7 @@ class _Evaluation:
 
     def lookup(self, node: Node) -> Stored | None:
         if node.name not in self._known and not self._job.identity.is_new:
-            self._known[node.name] = stored.load(
-                self._cache, digest(self._merge_identity, node.name)
-            ) or stored.load(self._cache, digest(self._map_identity, node.name))
+            self._known[node.name] = stored_for(node, self._job, self._cache)
         return self._known.get(node.name)
 
     def _answers(self, steps: Sequence[Step]) -> list[Stored]:

@@ -25,6 +25,10 @@ def require_same(ours: object, theirs: object, name: str, causes: str) -> None:
         )
 
 
+def is_same(ours: object, theirs: object) -> bool:
+    return _difference(ours, theirs, _TOLERANCE) is None
+
+
 def _difference(ours: Any, theirs: Any, tolerance: float) -> tuple[str, object, object] | None:
     if ours is theirs:
         return None

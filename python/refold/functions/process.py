@@ -19,7 +19,6 @@ from refold.identity.process import Launcher, ending, resize
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from refold.functions.worker import serve; serve()"
 )
-_STANDARD_ERROR = 2
 
 
 class DiedError(Exception):
@@ -48,11 +47,13 @@ class _Request(pickle.Pickler):
 class Process:
     """What it touches below `own` is refold's business."""
 
-    def __init__(self, launcher: Launcher, environment: Mapping[str, str], own: str) -> None:
+    def __init__(
+        self, launcher: Launcher, environment: Mapping[str, str], stderr: int, own: str
+    ) -> None:
         path = search_path()
         argv = [sys.executable, "-P", "-c", _START, *path]
         try:
-            self._started = launcher.start(argv, environment, None, _STANDARD_ERROR)
+            self._started = launcher.start(argv, environment, None, stderr)
         except OSError as error:
             raise RefoldError(f"cannot start {sys.executable}: {error.strerror}") from None
         requests, replies = self._started.pipes()
@@ -99,7 +100,9 @@ class Process:
             worker.send(message, self._requests)
             return pickle.load(self._replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise DiedError(ending(self._started.process.wait())) from None
+            status = self._started.process.wait()
+            self._take_accesses(())
+            raise DiedError(ending(status)) from None
 
     def _await_start(self) -> None:
         if worker.READY[1:] not in self._replies:

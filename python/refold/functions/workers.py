@@ -5,11 +5,13 @@ would have read its files before the tracer could see it.
 """
 
 import contextlib
+import copy
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from refold import _core, travel
 from refold.engine.attempts import Attempt
@@ -20,8 +22,8 @@ from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
 from refold.functions.shipment import Shipment, ship
 from refold.identity import environment
-from refold.identity.accesses import Access
 from refold.identity.command import Commands
+from refold.identity.observer import Listener
 from refold.identity.process import NO_BYTECODE, Launcher
 from refold.identity.traced import TracedIdentity
 from refold.machine import available_cores
@@ -31,17 +33,7 @@ T = TypeVar("T")
 
 # Libraries that would each start a thread for every core, in every worker.
 _THREADS = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
-
-
-class Listener(Protocol):
-    """It is told what a task has touched. A `TracedIdentity` is one."""
-
-    @property
-    def digest(self) -> bytes: ...
-
-    def note(self, seen: Sequence[Access] | None) -> None: ...
-
-    def note_failure(self, seen: Sequence[Access] | None) -> None: ...
+_STANDARD_ERROR = 2
 
 
 class Workers:
@@ -70,6 +62,7 @@ class Workers:
         self._environment = {**dict.fromkeys(_THREADS, str(threads)), **inherited, **NO_BYTECODE}
         self._environment["PYTHONHASHSEED"] = "0"
         self._launcher: Launcher | None = None
+        self._stderr = _STANDARD_ERROR
         self._idle: list[Process] = []
         self._is_closed = False
         self._lock = threading.Lock()
@@ -81,6 +74,12 @@ class Workers:
         tracing = self.commands.tracing._replace(enabled=self.commands.traced, depends=())
         given = tracing, self.commands.files.own, self._attempt, self._copies_modules, self._brings
         return *travel.once(self, _on_site, *given), {"_classes": self._classes}
+
+    def started_by(self, launcher: Launcher) -> "Workers":
+        """Others like these, whose messages nobody sees."""
+        others = copy.copy(self)
+        others._launcher, others._stderr, others._idle = launcher, subprocess.DEVNULL, []
+        return others
 
     def identity(self, role: str, code: object, variables: Iterable[str]) -> TracedIdentity:
         """`code` and `variables` come from fingerprints."""
@@ -117,6 +116,8 @@ class Workers:
         try:
             is_done, value = process.call(task, arguments, self._class)
         except DiedError as error:
+            if identity:
+                identity.note_failure(process.news_for(identity.digest))
             raise RefoldError(f"a worker {error} {subject()}") from None
         if identity:
             seen = process.news_for(identity.digest)
@@ -133,7 +134,7 @@ class Workers:
             if self._idle:
                 return self._idle.pop()
             self._launcher = self._launcher or Launcher(self.commands.traced)
-            return Process(self._launcher, self._environment, self._cache.root)
+            return Process(self._launcher, self._environment, self._stderr, self._cache.root)
 
     def _class(self, name: bytes) -> bytes:
         if name not in self._classes:
@@ -162,9 +163,12 @@ class Workers:
             if self._launcher:
                 self._launcher.close()
         executor.close()
+        self.end_idle()
+        self.commands.warn_of_written()
+
+    def end_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()
-        self.commands.warn_of_written()
 
 
 def _on_site(*given: Any) -> Workers:

@@ -5,6 +5,7 @@ A cluster's worker takes the states of its own files, and the client holds them 
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Protocol
 
 from refold import travel
 from refold._core import WRITTEN
@@ -18,6 +19,17 @@ Dependency = tuple[str, str, str]
 
 # In place of a state, for what a worker has from the client.
 AS_SENT = "as sent"
+
+
+class Listener(Protocol):
+    """It is told what a task has touched. A `TracedIdentity` is one."""
+
+    @property
+    def digest(self) -> bytes: ...
+
+    def note(self, seen: Sequence[Access] | None) -> None: ...
+
+    def note_failure(self, seen: Sequence[Access] | None) -> None: ...
 
 
 class Testimony(list[Access]):
@@ -37,7 +49,7 @@ class Observer:
     """What lies at an `ignored` path never counts."""
 
     def __init__(self, role: str, ignored: Sequence[str], files: Files) -> None:
-        self._role, self._ignored, self._files = role, ignored, files
+        self.role, self._ignored, self._files = role, ignored, files
         self._noted: set[Access] = set()
         self.written: set[str] = set()
 
@@ -46,7 +58,7 @@ class Observer:
     ) -> None:
         if seen is None:
             raise IdentityLostError(
-                f"the {self._role} runs a program that cannot be traced (see --no-trace)"
+                f"the {self.role} runs a program that cannot be traced (see --no-trace)"
             )
         seen = accesses.relevant(seen, self._ignored)
         self.written.update(accesses.left_written(seen, self._files))

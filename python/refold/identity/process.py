@@ -79,9 +79,16 @@ class Launcher:
     def on_worker(self) -> travel.Recipe:
         return travel.once(self, _on_site, self._traced)
 
+    def new_tracer(self) -> _core.Tracer:
+        return _core.Tracer()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._watchdog.returncode is not None
+
     def close(self) -> None:
         """Kill every command. None can be started afterwards."""
-        if self._watchdog.returncode is None:
+        if not self.is_closed:
             os.killpg(self._watchdog.pid, signal.SIGKILL)
             self._watchdog.communicate()
 
@@ -92,7 +99,7 @@ class Launcher:
         folder: str | None,
         stderr: IO[bytes] | int,
     ) -> Started:
-        tracer = _core.Tracer() if self._traced else None
+        tracer = self.new_tracer() if self._traced else None
 
         def start() -> "subprocess.Popen[bytes]":
             if tracer:

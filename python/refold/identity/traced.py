@@ -88,7 +88,7 @@ class TracedIdentity(Observer):
         for name, version in unused:
             if self._take_if_it_holds(name, version):
                 break
-        self.reasons = self.reasons or [f"this {self._role} has not run with these settings before"]
+        self.reasons = self.reasons or [f"this {self.role} has not run with these settings before"]
 
     def _take_if_it_holds(self, name: bytes, version: Any) -> bool:
         if differences := self._differences(version):
@@ -116,7 +116,7 @@ class TracedIdentity(Observer):
         variables = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
         found = [f"the environment changed: {text.some(variables)}"] if variables else []
         changes = sorted(set(self._changes(_listed(version))))
-        return found + ([f"{text.some(changes)}, which the {self._role} uses"] if changes else [])
+        return found + ([f"{text.some(changes)}, which the {self.role} uses"] if changes else [])
 
     def _changes(self, dependencies: Iterable[Dependency]) -> Iterator[str]:
         for aspect, path, then in dependencies:
@@ -196,7 +196,7 @@ class TracedIdentity(Observer):
         return seen
 
     def on_worker(self) -> travel.Recipe:
-        given = self._role, self._ignored, self._files.own
+        given = self.role, self._ignored, self._files.own
         declared, is_idle = [one[:2] for one in self._declared], bool(self._attempt.unstable)
         tell = travel.Callback(self._hear)
         return travel.once(self, Witness, self.digest, given, declared, is_idle, tell)
@@ -220,7 +220,7 @@ class TracedIdentity(Observer):
             if not is_same and (stamp := Stamp.if_any(path)) and stamp.ctime > self._began:
                 raise IdentityLostError(f"{path} changed while the job was running")
             if not is_same and theirs != AS_SENT:
-                raise RefoldError(_difference(path, ours, theirs, worker, self._role))
+                raise RefoldError(_difference(path, ours, theirs, worker, self.role))
             found.add((aspect, path, ours))
         return found
 
@@ -269,7 +269,7 @@ class TracedIdentity(Observer):
 
     def _load(self) -> Any:
         if (version := self._cache.load(self.digest)) is None:
-            raise IdentityLostError(f"the cache lost its record of the {self._role} in mid-run")
+            raise IdentityLostError(f"the cache lost its record of the {self.role} in mid-run")
         return version
 
     def _require_unchanged(self, dependencies: Iterable[Dependency]) -> None:

@@ -41,7 +41,7 @@ class Head(NamedTuple):
     @property
     def context(self) -> bytes:
         """For the file's tree. `context_of` reads it."""
-        return b"%d %b" % (self.start, self.header)
+        return context_for(self.start, self.header)
 
     def markings(self, source: Source) -> list[Marking]:
         """What it takes for no split to end within quotes."""
@@ -61,6 +61,18 @@ class Head(NamedTuple):
             )
 
 
+# That of an input with no header.
+LINES = Head(_core.Shape.lines(None))
+
+
+def context_for(start: int, header: bytes) -> bytes:
+    return b"%d %b" % (start, header)
+
+
+def header_in(context: bytes) -> bytes:
+    return context.partition(b" ")[2]
+
+
 def context_of(piece: Piece) -> tuple[int, bytes]:
     """The offset of the first record in its file, and the header."""
     start, _, header = piece.context.partition(b" ")
@@ -72,7 +84,7 @@ def read_head(
 ) -> Head | None:
     """None for an input that holds nothing. The lines `above` the header become part of it."""
     if not (has_header or field):
-        return Head(_core.Shape.lines(None))
+        return LINES
     top = b""
     while True:
         more = given.read(len(top), max(len(top), 1 << 16))

@@ -91,6 +91,11 @@ class Leaf(Node):
         return self._split
 
 
+def unsplit(node: Node) -> Node:
+    """The same input as one task's, whatever its size and whatever is stored for its parts."""
+    return Leaf(_core.digest(b"unsplit", node.name), node.size, node.pieces())
+
+
 def node_over(children: Sequence[Node], is_group: bool = False) -> Node:
     """One level above any nodes, in their order."""
     if len(children) == 1:

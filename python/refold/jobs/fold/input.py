@@ -1,13 +1,14 @@
 """From a fold's files to their tree, and from a split to the bytes that `map` gets."""
 
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold import text
 from refold.engine.run import Run
 from refold.errors import RefoldError
-from refold.inputs.head import context_of, read_head, title_lines
+from refold.inputs import quoted
+from refold.inputs.head import Head, context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
 
@@ -17,6 +18,16 @@ class Input(NamedTuple):
     root: Node | None
     files: Sequence[Node]
     shares_splits: bool
+    heads: Mapping[Source, Head]
+
+    def like_the_first(self) -> list[Node]:
+        """The files that have the first one's header."""
+        first = next(iter(self.heads.values())).header
+        pairs = zip(self.files, self.heads.values(), strict=True)
+        return [file for file, head in pairs if head.header == first]
+
+    def records_in(self, piece: Piece) -> list[bytes]:
+        return quoted.records_in(piece, self.heads[piece.source])
 
 
 def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
@@ -32,12 +43,12 @@ def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
             heads[source] = head
         elif source.size and header > 1:
             raise RefoldError(f"{source.path} has no header in line {header}")
-    run.input.mark_records([one for source, head in heads.items() for one in head.markings(source)])
+    run.input.mark_records(quoted.markings(heads))
     trees = [file_tree(source, head.context) for source, head in heads.items()]
     headers = {head.header for head in heads.values()}
     # A last line without an end would run into the next file's first.
     is_joinable = len(headers) == 1 and not any(one.ends_in_mid_line() for one in sources)
-    return Input(tree_over(trees), trees, is_joinable)
+    return Input(tree_over(trees), trees, is_joinable, heads)
 
 
 def data_of(split: Sequence[Piece]) -> bytes:

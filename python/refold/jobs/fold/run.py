@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from refold import text
 from refold._core import digest
-from refold.engine import check, sizing
+from refold.engine import check
 from refold.engine.attempts import Attempt, attempt_until_done
 from refold.engine.report import Report
 from refold.engine.run import Run
-from refold.errors import UncopyableError
+from refold.errors import RefoldError, UncopyableError
 from refold.executors.choice import executor_for
 from refold.functions import compare, failure, merger, values
 from refold.functions.fingerprint import changed_parts
@@ -23,12 +23,21 @@ from refold.inputs.place import Found
 from refold.inputs.source import Piece
 from refold.jobs.fold.input import Input, data_of, input_of, subject_of
 from refold.jobs.fold.job import FoldJob
+from refold.jobs.fold.probing import FoldProbe
 from refold.jobs.fold.total import Total
 from refold.options import Options, Tracing
+from refold.probe.probe import heed, note_connection
+from refold.probe.verdict import Cause, Verdict
 
 _CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
 # Below this size, workers are started only as tasks need them.
 _WORTH_ALL_WORKERS = 1 << 20
+# In the caller's process nothing is gained by splits, and nothing has shown them to be safe.
+_LIMIT_IN_CALLER = 64 << 20
+_DEPENDS_ON_SPLITS = """the value of this fold changes with where its input is split.
+map gets any run of lines, and merge must make of two results what map gives for both runs together.
+If map skips or reads a header line, add header=True, which starts every split with it.
+If map guesses the types of columns, as pandas does, give it dtype=."""
 
 
 class Request(NamedTuple):
@@ -42,6 +51,10 @@ class Request(NamedTuple):
 def run_fold(request: Request, options: Options, report: Report) -> Any:
     with failure.as_raised():
         return attempt_until_done(_Fold(request).attempt, options, report)
+
+
+class _StaysError(Exception):
+    """The functions must run in the caller's process. The message says why."""
 
 
 class _Fold:
@@ -94,7 +107,7 @@ class _Fold:
                     with contextlib.closing(Total(self._request.merge)) as total:
                         self._in_workers(given, run, total)
                         return _finish(run, total.value)
-                except UncopyableError as error:
+                except (UncopyableError, _StaysError) as error:
                     self._obstacle = str(error)
             paths = self._in_this_process(given, attempt)
             return _finish(run, functools.partial(merged, self._request.merge, paths))
@@ -106,6 +119,9 @@ class _Fold:
             job = FoldJob(map, merge, workers, attempt, given.shares_splits)
             if code := changed_parts(run.exchange("parts", self._parts), self._parts):
                 job.identity.reasons = []
+            use, function = (self._request.patterns, self._request.header), self._request.map
+            probe = FoldProbe(function, self._shipped, job, given, use, workers, attempt)
+            _heed(verdict := probe.verdict(), job, attempt.report)
             if job.identity.is_new and not attempt.options.dry_run:
                 # Otherwise the first split would be timed with the imports, and all be too large.
                 is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
@@ -114,6 +130,9 @@ class _Fold:
                     [job.start_up] * (run.workers if is_large and not run.executor.is_remote else 1)
                 )
             run.evaluate(given.root, job, "", run.input.changes._replace(code=code), total.deliver)
+            if verdict.blank:
+                _heed(probe.sharpened(), job, attempt.report)
+            note_connection(job.identity, self._request.tracing, attempt.report)
             if not run.keeps_identity(job.merger.identity, "merge") and not (run.is_first or code):
                 attempt.report.explain(*job.merger.identity.reasons)
             job.merger.identity.confirm()
@@ -122,13 +141,16 @@ class _Fold:
 
     def _in_this_process(self, given: Input, attempt: Attempt) -> list[str]:
         options, report = attempt.options, attempt.report
-        limit = options.split_size or sizing.guess(report.input_bytes).limit
+        limit = options.split_size or _LIMIT_IN_CALLER
         splits: list[Sequence[Piece]]
         splits = [node.pieces() for file in given.files for node in file.splits(limit)] or [()]
         if self._obstacle:
             report.incremental, report.split_limit = False, limit
             report.explain(self._obstacle)
-            report.warn(f"{self._obstacle}, so map runs on one core, and nothing is reused")
+            problem, *advice = self._obstacle.split("\n")
+            report.warn(
+                ". ".join([f"{problem}, so map runs on one core, and nothing is reused", *advice])
+            )
         if options.dry_run:
             report.foresee(len(splits), report.input_bytes, None)
             return []
@@ -141,6 +163,20 @@ class _Fold:
                 file.write(stored)
             report.count_task(size, size)
         return paths
+
+
+def _heed(verdict: Verdict, job: FoldJob, report: Report) -> None:
+    """A job that cannot be reused runs where a plain call would, with the caller's seeds."""
+    if verdict.cause is Cause.SPLITS:
+        raise RefoldError(_DEPENDS_ON_SPLITS)
+    if verdict.cause is Cause.FAILURE:
+        # It may crash its process. A task then says on which lines it fails.
+        heed(verdict, "function", "nothing is reused", [job.identity], report)
+    elif verdict.cause is Cause.CONNECTION:
+        advice = "If its connections do not matter, add ignore_network=True"
+        raise _StaysError(f"the function {verdict.cause} {verdict.address}\n{advice}")
+    elif verdict.cause:
+        raise _StaysError(f"the function {verdict.cause}")
 
 
 def _finish(run: Run, value: Callable[[], Any]) -> Any:

@@ -1,4 +1,8 @@
-"""What a worker does for a split."""
+"""What a worker does for a split, and for the probe."""
+
+import functools
+import pickle
+from collections.abc import Sequence
 
 from refold.functions import values
 from refold.functions.parcel import Parcel
@@ -7,6 +11,14 @@ from refold.functions.shipment import Member
 
 def map_split(function: Member, data: Parcel, out: str) -> None:
     values.save(function.kept()(data.read()), out)
+
+
+def map_data(function: Member, data: bytes) -> bytes:
+    return values.dumps(function.kept()(data))
+
+
+def merge_results(function: Member, results: Sequence[bytes]) -> bytes:
+    return values.dumps(functools.reduce(function.kept(), map(pickle.loads, results)))
 
 
 def load(function: Member) -> None:

@@ -14,9 +14,9 @@ from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.batches import Batches
 from refold.jobs.map.command import Command
 from refold.jobs.map.conversation import Conversation
+from refold.jobs.map.first_line import probe
 from refold.jobs.map.keeping import Keeping, Pace
 from refold.jobs.map.pairing import Question, header_question
-from refold.jobs.map.probe import probe
 from refold.jobs.map.records import Block, Records
 from refold.jobs.map.site import Site
 

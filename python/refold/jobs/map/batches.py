@@ -4,8 +4,8 @@ import contextlib
 import time
 
 from refold.jobs.map.backlog import Backlog
+from refold.jobs.map.first_line import MOST_SURPLUS
 from refold.jobs.map.pairing import Pairing, Question, header_question
-from refold.jobs.map.probe import MOST_SURPLUS
 from refold.jobs.map.site import Site
 from refold.jobs.map.verdict import Tally, judge
 

@@ -71,17 +71,20 @@ class Command:
         if self._executor and self._executor.is_remote:
             self._executor.close()
 
-    @contextmanager
-    def started(self, is_silent: bool = False) -> Iterator[Started]:
-        """Its standard error is passed on as it comes, unless it `is_silent`."""
-        assert self._launcher
-        argv, stderr = self.request.command, subprocess.DEVNULL if is_silent else subprocess.PIPE
+    def start(self, launcher: Launcher, stderr: IO[bytes] | int) -> Started:
+        argv = self.request.command
         try:
-            started = self._launcher.start(argv, self._environment, None, stderr)
+            return launcher.start(argv, self._environment, None, stderr)
         except OSError as error:
             if not self._program or not os.path.exists(self._program):
                 raise RefoldError(_not_found(argv[0])) from None
             raise RefoldError(f"cannot start {argv[0]}: {why_not_started(error)}") from None
+
+    @contextmanager
+    def started(self, is_silent: bool = False) -> Iterator[Started]:
+        """Its standard error is passed on as it comes, unless it `is_silent`."""
+        assert self._launcher
+        started = self.start(self._launcher, subprocess.DEVNULL if is_silent else subprocess.PIPE)
         if is_silent:
             yield started
             return

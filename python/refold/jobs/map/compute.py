@@ -25,6 +25,9 @@ class Mode(Protocol):
     def count_new(self) -> int:
         """The lines that the command would get. It is not started."""
 
+    def probe(self) -> bool:
+        """Find out how the command may run. Gives whether it will then get more lines."""
+
     def foresee(self) -> None:
         """Fill in the report of a dry run."""
 
@@ -73,6 +76,8 @@ class Computation:
         if self._attempt.options.check:
             return self._write_checked(sink, prepare)
         self._guard(self._mode)
+        if self._mode.probe():
+            self._guard(self._mode)
         self._mode.write(sink)
         return self._note_pipes()
 
@@ -101,6 +106,7 @@ class Computation:
             yield second
 
     def _to_file(self, path: str) -> None:
+        self._mode.probe()
         with open(path, "wb") as file:
             self._mode.write(Sink(file, f"to {os.path.dirname(path)}"))
 

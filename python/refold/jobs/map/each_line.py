@@ -36,6 +36,10 @@ class EachLine:
     def close(self) -> None:
         self._keeping.answers.close()
 
+    def probe(self) -> bool:
+        """Each line may cost money, and the user has said that it stands alone."""
+        return False
+
     def count_new(self) -> int:
         return self._count_new([])[0]
 

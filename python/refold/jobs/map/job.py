@@ -1,5 +1,6 @@
 """The command as the engine's job: one process for each split, whose output is the result."""
 
+import sys
 from collections.abc import Sequence
 from typing import IO
 
@@ -17,12 +18,12 @@ class MapJob:
     merge_identity = b""
     merges = False
     min_split = 0
-    split_limit = 0
     # The plain tool starts only a few processes, and a rerun has all the output to copy anyway.
     start_up_share = 1 / 40
     batch_size = 0
 
-    def __init__(self, command: Command, shares_splits: bool) -> None:
+    def __init__(self, command: Command, shares_splits: bool, is_whole: bool = False) -> None:
+        self.split_limit = sys.maxsize * is_whole
         self.identity = command.identity
         self.shares_splits = shares_splits
         self._command = command

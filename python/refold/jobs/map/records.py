@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from refold import _core, text
 from refold.errors import RefoldError
-from refold.inputs.head import Head
+from refold.inputs.head import LINES, Head
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
 from refold.jobs.map.request import Request
@@ -54,7 +54,7 @@ class Records:
         self.has_pipes = not all(isinstance(one, Source) for one in inputs)
         self._limit = sys.maxsize if request.limit is None else request.limit
         heads = ((one.path, request.head_of(one)) for one in inputs)
-        nothing = "", Head(_core.Shape.lines(None))
+        nothing = "", LINES
         self._first_path, self.head = next(((p, head) for p, head in heads if head), nothing)
         if request.header or request.field:
             for index, one in enumerate(inputs):

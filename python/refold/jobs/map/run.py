@@ -22,6 +22,7 @@ from refold.jobs.map.command import Command
 from refold.jobs.map.request import Request
 from refold.keys.folders import keys_folder
 from refold.options import Options, Tracing
+from refold.probe import net
 
 
 def run_map(
@@ -91,7 +92,10 @@ class _Attempts:
         # Other runs and `refold keys` change the answers under a key.
         is_repeatable = not (self._pipes or request.key or request.retry_matching)
         outputs = [request.output] if request.output else []
-        if is_repeatable and outputs and record.serve(outputs):
+        stands = request.each_line or net.allows_reuse(
+            command.identity, self._tracing, attempt.cache
+        )
+        if is_repeatable and outputs and stands and record.serve(outputs):
             return
 
         # A run with nothing to do never pays for importing the engine.
@@ -107,7 +111,7 @@ class _Attempts:
             with writing(request.output, self._stdout, target) as sink:
                 work.write(sink, prepare)
             self._is_done = True
-            if is_repeatable and outputs and command.is_steady:
+            if is_repeatable and outputs and command.is_steady and command.identity.is_reusable:
                 record.save(outputs, work.run.input.settled)
             work.run.commit()
 

@@ -29,8 +29,8 @@ class Base:
         self._name: str | None = None
         self.is_cached = False
 
-    def _dataset(self) -> Dataset:
-        self._frozen = self._frozen or Piped(self._source, self._steps)
+    def _dataset(self, is_probed: bool = True) -> Dataset:
+        self._frozen = self._frozen or Piped(self._source, self._steps, is_probed)
         return self._frozen
 
     def _over(self, source: Dataset, steps: Sequence[Step] = ()) -> "RDD[Any]":

@@ -66,6 +66,7 @@ class SparkContext:
         ignore_path: Paths = (),
         ignore_env: str | Iterable[str] = (),
         only_env: str | Iterable[str] = (),
+        ignore_network: bool = False,
         no_trace: bool = False,
     ) -> None:
         self._conf = SparkConf().setAll(conf.getAll() if conf else ())
@@ -90,7 +91,9 @@ class SparkContext:
             options = keywords.options(
                 cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
             )
-            tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
+            tracing = keywords.tracing(
+                no_trace, depends, ignore_path, ignore_env, only_env, ignore_network
+            )
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
             report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")
             self._own = Driver(name, options, tracing, report)

@@ -1,8 +1,9 @@
 """The lineage of an RDD. Each dataset makes its partitions out of those of its parents."""
 
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
@@ -21,8 +22,11 @@ from refold.jobs.spark.parts import (
     sliced,
     stored,
 )
+from refold.jobs.spark.probing import Program
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, sinks
+from refold.jobs.spark.worker.steps import BY_RECORD
+from refold.probe.verdict import Verdict
 
 
 class Dataset:
@@ -42,33 +46,51 @@ class Dataset:
 
 
 class Step(NamedTuple):
-    apply: Callable[[int, Iterator[Any]], Iterable[Any]]
+    # It takes the position and the records.
+    apply: functools.partial[Any]
     # It must get a whole partition at once, and its position is then that of the partition.
     is_whole: bool = False
     uses_position: bool = False
 
 
 class Piped(Dataset):
-    """Its steps are frozen with their variables as they are when it is made."""
+    """Its steps are frozen with their variables as they are when it is made.
 
-    def __init__(self, parent: Dataset, steps: Sequence[Step]) -> None:
+    Those that run for their effects are never reused, and so are not probed.
+    """
+
+    def __init__(self, parent: Dataset, steps: Sequence[Step], is_probed: bool = True) -> None:
         super().__init__(parent)
-        self._program = shipped(tuple(step.apply for step in steps))
-        is_random = self._program.fingerprint.is_random
+        shipment = shipped(tuple(step.apply for step in steps))
+        is_random = shipment.fingerprint.is_random
         self._chance = os.urandom(16) if is_random else None
         self._is_whole = any(step.is_whole for step in steps)
         self._uses_position = is_random or any(step.uses_position for step in steps)
         self.sees_partitions |= self._is_whole or self._uses_position
         self.is_random |= is_random
+        shape = digest(shipment.fingerprint.outline, ascii([*map(_shape_of, steps)]).encode())
+        by_record = itertools.takewhile(lambda step: step.apply.func in BY_RECORD, steps)
+        self._program = Program(shipment, shape, 0 if self._is_whole else len([*by_record]))
+        self._is_probed = is_probed and not is_random
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
-        given = [[chained(partition)] for partition in parents[0]] if self._is_whole else parents[0]
-        parts = [self._piped(part, at * self._uses_position) for at, part in enumerate(flat(given))]
+        verdict = session.probe(self._program, parents[0]) if self._is_probed else Verdict()
+        is_whole = self._is_whole or verdict.cause
+        given = [[chained(partition)] for partition in parents[0]] if is_whole else parents[0]
+        chance = self._chance if verdict.is_reusable else os.urandom(16)
+        uses_position, shipment = self._uses_position or bool(chance), self._program.shipment
+        parts = []
+        for at, part in enumerate(flat(given)):
+            flow = flows.Piped(part.flow, shipment, position := at * uses_position)
+            parts.append(derived(flow, [part], shipment, position, chance))
         return shaped_like(given, parts)
 
-    def _piped(self, part: Part, position: int) -> Part:
-        flow = flows.Piped(part.flow, self._program, position)
-        return derived(flow, [part], self._program, position, self._chance)
+
+def _shape_of(step: Step) -> list[object]:
+    """The functions that it calls by name, and the command of a `pipe`."""
+    given = step.apply.func, *step.apply.args
+    texts = [one for one in given if step.is_whole and isinstance(one, str)]
+    return [*(getattr(one, "__qualname__", type(one).__name__) for one in given), *texts]
 
 
 class Parallelized(Dataset):

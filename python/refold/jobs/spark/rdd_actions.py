@@ -55,11 +55,12 @@ class Actions(Base):
         return self._then(steps.with_key, key).collect()
 
     def foreach(self, f: Function) -> None:
-        self.context._driver().do(actions.foreach, self._then(steps.mapped, f)._dataset())
+        visiting = self._then(steps.mapped, f)
+        self.context._driver().do(actions.foreach, visiting._dataset(is_probed=False))
 
     def foreachPartition(self, f: Function) -> None:
         visiting = self._then(steps.whole_visited, f, is_whole=True)
-        self.context._driver().do(actions.foreach, visiting._dataset())
+        self.context._driver().do(actions.foreach, visiting._dataset(is_probed=False))
 
     def saveAsTextFile(
         self, path: str | os.PathLike[str], compressionCodecClass: str | None = None

@@ -29,9 +29,12 @@ from refold.inputs.source import Source
 from refold.jobs.spark import pyspark
 from refold.jobs.spark.added import AddedFiles
 from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
+from refold.jobs.spark.probing import Probes, Program
 from refold.jobs.spark.stage import Runner, Stage
 from refold.jobs.spark.worker import sinks
 from refold.options import Options, Tracing
+from refold.probe.probe import connection_of, heed, note_connection
+from refold.probe.verdict import Verdict
 from refold.travel import Shared
 
 if TYPE_CHECKING:
@@ -65,6 +68,7 @@ class Session:
         self._lock = threading.RLock()
         self._run: Run | None = None
         self._workers: Workers | None = None
+        self._probes: Probes | None = None
         self._identities: dict[object, TracedIdentity] = {}
         self._scans: dict[object, tuple[list[Found], list[Source]]] = {}
         self._changes = Changes()
@@ -144,8 +148,10 @@ class Session:
     def _dismiss_workers(self) -> None:
         if self._workers:
             self._workers.close(self._executor)
+        if self._probes:
+            self._probes.close()
         self._executor.close()
-        self._workers = None
+        self._workers = self._probes = None
         self._identities.clear()
 
     def _hired(self) -> Workers:
@@ -153,6 +159,10 @@ class Session:
         own = (attempt.cache.own_folder(),)
         self._workers = self._workers or Workers(self.tracing, own, attempt, False, AddedFiles())
         return self._workers
+
+    def probe(self, program: Program, partitions: Partitions) -> Verdict:
+        self._probes = self._probes or Probes(self._hired())
+        return self._probes.verdict(program, partitions, self.run.attempt)
 
     def sources(self, patterns: Sequence[str], is_binary: bool = False) -> list[Source]:
         """As in Spark, each action reads the files as they then are."""
@@ -208,6 +218,8 @@ class Session:
             report.incremental = False
             report.note_reason(RANDOM)
         identity = self._identity(programs)
+        if verdict := connection_of(identity, self.tracing):
+            heed(verdict, "function", "it is computed in every run", [identity], report)
         stage = Stage(parts, sink, merge, identity, workers, run.attempt.cache.scratch)
         label, why = self._label_and_changes(sink, programs, identity)
         report.stages += 1
@@ -217,6 +229,7 @@ class Session:
                 raise WouldCompute
             results = run.survey(stage.root, stage)
         identity.is_new = False
+        note_connection(identity, self.tracing, report)
         workers.retire_used()
         self._added += [one.notes["added"] for one in results if counts and one.notes]
         return results
@@ -225,7 +238,9 @@ class Session:
         """The stages of a loop share one, unless the script changes a file that they read."""
         outlines = sorted({program.fingerprint.outline for program in programs})
         variables = sorted({name for one in programs for name in one.fingerprint.variables})
-        known = self._identities.get(key := (*outlines, *variables))
+        probed = self._probes.editions if self._probes else {}
+        editions = sorted({probed[program] for program in programs if program in probed})
+        known = self._identities.get(key := (*outlines, *variables, *editions))
         if not (known and known.holds()):
             self._identities[key] = self._hired().identity("stage", key, variables)
         return self._identities[key]

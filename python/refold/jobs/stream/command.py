@@ -8,8 +8,8 @@ from refold import _core
 from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
 from refold.identity import environment
+from refold.identity.observer import Listener
 from refold.identity.process import NO_BYTECODE, Ended, Launcher, ending, why_not_started
-from refold.identity.traced import TracedIdentity
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.settings import Argv, Surroundings
@@ -58,7 +58,7 @@ class Site(NamedTuple):
 
 
 class Command:
-    def __init__(self, role: str, argv: Argv, identity: TracedIdentity, site: Site) -> None:
+    def __init__(self, role: str, argv: Argv, identity: Listener, site: Site) -> None:
         self._role = role
         self._argv = argv
         self._identity = identity
@@ -72,7 +72,7 @@ class Command:
     def start_up(self, variables: Mapping[str, str]) -> None:
         """Run it on no input, to be timed. What it says and how it ends do not matter."""
         with open(os.devnull, "wb") as stderr:
-            self._launch(variables, stderr, lambda _: None, lambda output: output.read())
+            self.launch(variables, stderr, lambda _: None, lambda output: output.read())
 
     def run(
         self,
@@ -87,7 +87,7 @@ class Command:
         with open(path, "w+b") as stderr:
             os.unlink(path)
             try:
-                status, collected, seen = self._launch(variables, stderr, feed, collect)
+                status, collected, seen = self.launch(variables, stderr, feed, collect)
             except _core.InvalidError as error:
                 raise RefoldError(f"the {self._role} failed on {subject()}: {error}") from None
             stderr.seek(0)
@@ -103,7 +103,7 @@ class Command:
         self._identity.note(seen)
         return collected, counted
 
-    def _launch(
+    def launch(
         self,
         variables: Mapping[str, str],
         stderr: IO[bytes],

@@ -9,15 +9,19 @@ from refold.cache.result import Result
 from refold.engine.run import Run
 from refold.executors.choice import executor_for
 from refold.identity.process import Launcher
+from refold.inputs import quoted
+from refold.inputs.head import LINES
 from refold.inputs.place import Found
 from refold.inputs.source import Source
-from refold.inputs.tree import file_tree, tree_over
+from refold.inputs.tree import Node, file_tree, tree_over, unsplit
 from refold.jobs.stream import reduce
 from refold.jobs.stream.command import Command, Site
-from refold.jobs.stream.job import StreamJob, counters_of
+from refold.jobs.stream.job import counters_of, job_of
 from refold.jobs.stream.prepared import Prepared
+from refold.jobs.stream.probing import JobProbe
 from refold.jobs.stream.reduce import Part, Reducing
 from refold.jobs.stream.settings import HIDE_PATHS
+from refold.probe.probe import note_connection
 
 # With this many files, each much smaller than a split, start-up outweighs their work.
 _MANY_SMALL_FILES = 32
@@ -50,18 +54,18 @@ class Computation:
         self._site = Site(run.attempt, *given, prepared.workplace, launcher)
         self._parts: list[Part] = []
 
-        identity, argv = prepared.map_identity, prepared.argv
-        mapper = Command("mapper", argv["mapper"], identity, self._site)
-        combiner = None
-        if "combiner" in argv:
-            combiner = Command("combiner", argv["combiner"], identity, self._site)
-        self._job = StreamJob(self._settings, identity, mapper, combiner, run.attempt.cache.scratch)
+        def command(role: str) -> Command:
+            return Command(role, prepared.argv[role], prepared.map_identity, self._site)
+
+        self._job = job_of(prepared, command, run.attempt.cache.scratch)
 
     def compute(self, files: Sequence[Found], sizes: Mapping[str, int]) -> None:
         job, run = self._job, self.run
         self.sources = run.input.scan(files, sizes)
-        root = tree_over([file_tree(source, job.context(source.path)) for source in self.sources])
-        results = run.evaluate(root, job)
+        run.input.mark_records(quoted.markings(dict.fromkeys(self.sources, LINES)))
+        trees = [file_tree(source, job.context(source.path)) for source in self.sources]
+        self._probe = JobProbe(self._prepared, self._site, trees)
+        results = self._map(trees)
         self._suggest_hiding_paths()
         if run.attempt.options.dry_run:
             for identity in self._prepared.identities[1:]:
@@ -71,6 +75,18 @@ class Computation:
         self._report.counters = counters_of([*results, *reduced])
         for identity in self._prepared.identities:
             identity.save()
+            note_connection(identity, self._site.tracing, self._report)
+
+    def _map(self, files: Sequence[Node]) -> list[Result]:
+        """By splits, unless the probe finds that the mapper needs what Hadoop would give it."""
+        if not (root := tree_over(files)):
+            return []
+        if not (verdict := self._probe.verdict()).cause:
+            results = self.run.evaluate(root, self._job)
+            if not (verdict.blank and self._probe.sharpened(root, self._job).cause):
+                return results
+        whole = [*map(unsplit, files if self._settings.map.sees_paths else [root])]
+        return self.run.evaluate(tree_over(whole), self._job.for_whole_files())
 
     def _reduce(self, results: Sequence[Result]) -> list[Result]:
         """Set up the parts, and give the results of the reducers that are commands."""
@@ -84,6 +100,8 @@ class Computation:
             self._parts = [reducing.built_in(p, self._settings.map.aggregate) for p in partitions]
             return []
         identity = self._prepared.identities[-1]
+        if largest := max(partitions, key=len):
+            self._probe.check_reducer(largest, reducing, self.run)
         reducer = Command("reducer", self._prepared.argv["reducer"], identity, self._site)
         reduced = reducing.with_command(partitions, reducer, identity)
         self._parts = [reduce.lines(part) for part in reduced]

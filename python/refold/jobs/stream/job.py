@@ -1,6 +1,8 @@
 """The map side as the engine's job: a mapper for each split, and the combiner as `merge`."""
 
+import copy
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
@@ -14,6 +16,7 @@ from refold.inputs.tree import Node
 from refold.jobs.stream import counters
 from refold.jobs.stream.command import Command, task_variables
 from refold.jobs.stream.counters import Counters
+from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import Settings
 from refold.shuffle import runs
 from refold.shuffle.runs import Run
@@ -24,7 +27,6 @@ class StreamJob:
     """A result is one sorted run with every partition's keys."""
 
     merge_identity = b""
-    split_limit = 0
     start_up_share = 1 / 8
     batch_size = 0
 
@@ -38,7 +40,7 @@ class StreamJob:
     ) -> None:
         side = settings.map
         self.identity = identity
-        self.min_split = settings.min_split
+        self.min_split, self.split_limit = settings.min_split, 0
         self.merges = side.aggregate or combiner is not None
         self.shares_splits = not side.sees_paths
         self.records = _core.Records(side.comparator, scratch.path)
@@ -57,6 +59,13 @@ class StreamJob:
             self._scratch,
         )
 
+    def for_whole_files(self) -> "StreamJob":
+        """As in Hadoop's local mode, each leaf is one task, with one pass of the combiner."""
+        job = copy.copy(self)
+        job.min_split, job.split_limit, job.shares_splits = 0, sys.maxsize, False
+        job.merges = self._side.aggregate
+        return job
+
     def context(self, path: str) -> bytes:
         return os.fsencode(url_of(path)) if self._side.sees_paths else b""
 
@@ -72,7 +81,6 @@ class StreamJob:
         return [self._map(split) for split in splits]
 
     def _map(self, split: Split) -> Result:
-        side, out = self._side, self._scratch.new_path()
         self._last_context = split[0].context
 
         def feed(pipe: IO[bytes]) -> None:
@@ -80,17 +88,25 @@ class StreamJob:
                 with piece.open() as file:
                     _core.feed_input(file, piece.offset, piece.size, piece.chunks(), pipe)
 
+        def subject() -> str:
+            return text.some([piece.describe() for piece in split], most=10)
+
+        return self.map_with(split[0].context, feed, subject)
+
+    def map_with(
+        self, context: bytes, feed: Callable[[IO[bytes]], None], subject: Callable[[], str]
+    ) -> Result:
+        """One task, on the lines that `feed` writes."""
+        side, out = self._side, self._scratch.new_path()
+
         def collect(pipe: IO[bytes]) -> Run:
             if side.output_separator is None:
                 return Run(out, *self.records.collect(pipe, side.layout, out))
             return Run(out, *_core.collect_lines(pipe, side.layout, side.output_separator, out))
 
-        def subject() -> str:
-            return text.some([piece.describe() for piece in split], most=10)
-
-        run, counted = self._mapper.run(_mapper_variables(split[0].context), feed, collect, subject)
-        if self.merges and run.keys:
-            run, more = self._combine(run, lambda: f"what the mapper gave for {subject()}")
+        run, counted = self._mapper.run(_mapper_variables(context), feed, collect, subject)
+        if (side.aggregate or self._combiner) and run.keys:
+            run, more = self.combine(run, lambda: f"what the mapper gave for {subject()}")
             counted = counters.total([counted, more])
             os.unlink(out)
         return run.result(counters=counted)
@@ -98,12 +114,12 @@ class StreamJob:
     def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
         def combine(run: Run) -> Run:
             # Which keys get here depends on earlier runs, so these counters are not kept.
-            return self._combine(run, lambda: "its own output, as Hadoop may give it")[0]
+            return self.combine(run, lambda: "its own output, as Hadoop may give it")[0]
 
         merged = runs.merge(results, earlier, combine, self._scratch)
         return merged.result(counters=counters_of(results)) if merged else None
 
-    def _combine(self, run: Run, subject: Callable[[], str]) -> tuple[Run, Counters]:
+    def combine(self, run: Run, subject: Callable[[], str]) -> tuple[Run, Counters]:
         side, records, out = self._side, self.records, self._scratch.new_path()
         if not self._combiner:
             try:
@@ -123,6 +139,12 @@ class StreamJob:
                 "the reducer unsorted input.\nChange keys in the mapper or in the reducer."
             )
         return Run(out, *totals), counted
+
+
+def job_of(prepared: Prepared, command: Callable[[str], Command], scratch: Scratch) -> StreamJob:
+    """`command` gives the one with a role."""
+    combiner = command("combiner") if "combiner" in prepared.argv else None
+    return StreamJob(prepared.settings, prepared.map_identity, command("mapper"), combiner, scratch)
 
 
 def counters_of(results: Iterable[Result]) -> Counters:

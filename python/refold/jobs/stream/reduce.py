@@ -1,6 +1,8 @@
 """The reduce side: from map results to something that writes each part file."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import IO
 
@@ -8,10 +10,13 @@ from refold import _core
 from refold.cache.result import Result, paths_of
 from refold.engine.job import Identity
 from refold.engine.run import Run as EngineRun
+from refold.identity.aside import Aside
 from refold.jobs.stream.command import Command, task_variables
 from refold.jobs.stream.settings import Settings
 from refold.shuffle.runs import Run, with_keys
 from refold.travel import Recipe
+
+_TOP = 256 << 10
 
 # Writes one part file. None stands for a part whose reducer had no input.
 Part = Callable[[IO[bytes]], None] | None
@@ -43,6 +48,20 @@ class Reducing:
         totals = self._records.partition(paths_of(results), self._side.partitioner, outs)
         runs = [Run(out, *counts) for out, counts in zip(outs, totals, strict=True)]
         return [[run.result()] if run.keys else [] for run in runs]
+
+    def top_of(self, partition: Sequence[Result]) -> bytes:
+        """The first lines that its reducer gets."""
+        paths, (out, into) = paths_of(partition), os.pipe()
+
+        def feed() -> None:
+            with contextlib.suppress(BrokenPipeError), open(into, "wb", buffering=0) as pipe:
+                self._records.feed(paths, self._side.input_separator, pipe)
+
+        feeding = Aside(feed)
+        with open(out, "rb") as pipe:
+            top = b"".join(pipe.readlines(_TOP))
+        feeding.value()
+        return top
 
     def built_in(self, partition: Sequence[Result], aggregate: bool) -> Part:
         """Built-in reducers are as fast as the cache would be, so their output is not stored."""

@@ -15,6 +15,7 @@ from refold.inputs.place import Found
 from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import RECURSIVE, Settings
 from refold.options import Options, Tracing
+from refold.probe import net
 
 
 def run_stream(settings: Settings, tracing: Tracing, options: Options, report: Report) -> None:
@@ -35,7 +36,8 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
     prepared = prepare(attempt)
     name = digest(b"stream", ascii((os.getcwd(), settings.inputs, settings.map)).encode())
     record = RunRecord(attempt, name, settings, files, prepared.identities)
-    if record.serve(present):
+    stands = all(net.allows_reuse(one, tracing, attempt.cache) for one in prepared.identities)
+    if stands and record.serve(present):
         return
 
     # A run with nothing to do never pays for importing the engine.
@@ -51,7 +53,8 @@ def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
             check(work, files, prepare)
         with output.replacing() as folder:
             work.write(folder)
-        record.save(output.files(), work.run.input.settled)
+        if all(identity.is_reusable for identity in prepared.identities):
+            record.save(output.files(), work.run.input.settled)
         work.run.commit()
 
 

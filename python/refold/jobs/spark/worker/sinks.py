@@ -19,14 +19,19 @@ def run(
     flow: Flow, sink: Callable[..., None], settings: Sequence[object], out: str, as_pyspark: bool
 ) -> dict[str, str]:
     """One task. It gives the notes of its result."""
+    begin(as_pyspark)
+    sink(flow.records(), *settings, out)
+    added = shared.added_in_task()
+    return {"added": base64.b64encode(values.dumps(added)).decode()} if added else {}
+
+
+def begin(as_pyspark: bool) -> None:
+    """Before any task."""
     if as_pyspark:
         from refold.jobs.spark import pyspark
 
         pyspark.stand_in()
     shared.begin_task()
-    sink(flow.records(), *settings, out)
-    added = shared.added_in_task()
-    return {"added": base64.b64encode(values.dumps(added)).decode()} if added else {}
 
 
 def to_records(records: Iterable[Any], out: str) -> None:

@@ -114,6 +114,10 @@ def values_flat_mapped(function: Function, _: int, pairs: Records) -> Records:
     return ((pair[0], value) for pair in pairs for value in function(pair[1]))
 
 
+# The steps that call the user's function on each record by itself.
+BY_RECORD = mapped, flat_mapped, filtered, keyed, values_mapped, values_flat_mapped
+
+
 def combined(first: Function | None, add: Function, _: int, pairs: Records) -> Records:
     """Without `first`, a key's first value stands for itself."""
     return itertools.chain.from_iterable(_totals(first, add, pairs))

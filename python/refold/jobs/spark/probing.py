@@ -1,0 +1,130 @@
+"""The probe of a script's functions. It takes each row of steps on the records that flow into it.
+
+A script may see its partitions, so only steps that take one record at a time are tried in pieces.
+The rounds of a loop have the same code with other values, and share the verdict on the first.
+"""
+
+import os
+import pickle
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refold._core import digest
+from refold.engine.attempts import Attempt
+from refold.errors import IdentityLostError, InputChangedError, RefoldError, UncopyableError
+from refold.functions.shipment import Shipment
+from refold.functions.workers import Workers
+from refold.identity.traced import TracedIdentity
+from refold.jobs.spark import pyspark
+from refold.jobs.spark.parts import Part, Partitions, flat
+from refold.jobs.spark.worker import probed
+from refold.probe.functions import Confined, is_same
+from refold.probe.probe import Probe, heed
+from refold.probe.sample import MOST_RECORDS, Sample
+from refold.probe.sandbox import Sandbox, Sandboxes
+from refold.probe.verdict import Cause, Verdict
+
+
+class Program(NamedTuple):
+    """A row of steps."""
+
+    shipment: Shipment
+    # Names its code, without the values that it holds.
+    shape: bytes
+    # So many of its first steps take one record at a time.
+    by_record: int
+
+
+class Probes:
+    """Those of one set of `workers`, which last as long as they do."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers, self._confined = workers, Confined(workers)
+        self._sandboxes = Sandboxes(workers.commands.traced)
+        self._verdicts: dict[tuple[bytes, int], Verdict] = {}
+        # By shipment, a name that changes when its stored results are found to be stale.
+        self.editions: dict[Shipment, str] = {}
+
+    def close(self) -> None:
+        self._sandboxes.close()
+
+    def verdict(self, program: Program, partitions: Partitions, attempt: Attempt) -> Verdict:
+        cache, key = attempt.cache, digest(b"edition", program.shape)
+        if key not in cache.kept or not cache.load(key):
+            with cache.index.transaction():
+                cache.save(key, cache.load(key) or os.urandom(8).hex())
+            cache.kept.add(key)
+        self.editions[program.shipment] = cache.load(key)
+        try:
+            return self._verdict(program, partitions, attempt)
+        except IdentityLostError:
+            cache.save(key, os.urandom(8).hex())
+            raise
+
+    def _verdict(self, program: Program, partitions: Partitions, attempt: Attempt) -> Verdict:
+        if not (parts := [part for part in flat(partitions) if part.size]):
+            return Verdict()
+        verdict = self._probed(program, 0, parts, attempt)
+        if not verdict.cause and program.by_record and any(len(one) > 1 for one in partitions):
+            # What passes between those steps need not be anything that can be copied.
+            in_pieces = self._probed(program, program.by_record, parts, attempt)
+            verdict = in_pieces if in_pieces.cause is Cause.SPLITS else verdict
+        outcome = "it is computed in every run"
+        if verdict.cause is Cause.SPLITS:
+            outcome = "each partition is one task"
+        heed(verdict, "function", outcome, [], attempt.report)
+        return verdict
+
+    def _probed(
+        self, program: Program, steps: int, parts: Sequence[Part], attempt: Attempt
+    ) -> Verdict:
+        """With `steps`, so many are tried in pieces. Otherwise all are, on the sample whole."""
+        if (key := (program.shape, steps)) not in self._verdicts:
+            shipment, tracing = program.shipment, self._workers.commands.tracing
+            variables = shipment.fingerprint.variables
+            identity = self._workers.identity("function", (shipment.name, steps), variables)
+            subject = _Subject(shipment, steps, identity, self._confined)
+            probe = Probe(subject, [identity], None, bool(steps), tracing, self._sandboxes, attempt)
+            size = sum(part.size for part in parts)
+            self._verdicts[key] = probe.verdict(
+                size, lambda: subject.samples(parts, self._sandboxes)
+            )
+            self._confined.retire_used()
+        return self._verdicts[key]
+
+
+class _Subject:
+    def __init__(
+        self, program: Shipment, steps: int, identity: TracedIdentity, workers: Confined
+    ) -> None:
+        self._program, self._steps = program, steps
+        self._identity, self._workers = identity, workers
+
+    def samples(self, parts: Sequence[Part], sandboxes: Sandboxes) -> list[Sample]:
+        """The first records of the first part and of the last. There is none if they cannot be had,
+        and the stage's own tasks then say why."""
+        sides = []
+        for part in {id(part): part for part in (parts[0], parts[-1])}.values():
+            given = part.flow, MOST_RECORDS // 2, pyspark.is_standing_in()
+            try:
+                sides.append(
+                    self._workers.call(sandboxes.get(False), self._identity, probed.first, *given)
+                )
+            except (InputChangedError, UncopyableError):
+                raise
+            except RefoldError:
+                return []
+        top, end = sides[0], sides[1] if len(sides) > 1 else []
+        return [Sample(b"", top or end, end if top else [], len(top) * len(parts))]
+
+    def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
+        given = self._program, self._steps, records, pyspark.is_standing_in()
+        return self._workers.call(sandbox, self._identity, probed.through, *given)
+
+    def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
+        ours = [record for part in parts for record in pickle.loads(part)]
+        theirs = pickle.loads(whole)
+        return len(ours) == len(theirs) and all(map(is_same, ours, theirs))
+
+    def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
+        return not pickle.loads(result)

@@ -1,0 +1,224 @@
+"""The probe of a Hadoop Streaming job: its map side and its reducer as subjects."""
+
+import contextlib
+import functools
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO
+
+from refold import _core
+from refold.cache.result import Result
+from refold.cache.scratch import memory_file
+from refold.engine.figures import Warnings
+from refold.engine.output import write_all
+from refold.engine.report import Report
+from refold.engine.run import Run as EngineRun
+from refold.identity.process import Ended
+from refold.inputs import quoted
+from refold.inputs.head import LINES
+from refold.inputs.source import Piece
+from refold.inputs.tree import Node
+from refold.jobs.stream.command import Command, Site, T, task_variables
+from refold.jobs.stream.job import StreamJob, job_of
+from refold.jobs.stream.prepared import Prepared
+from refold.jobs.stream.reduce import Reducing
+from refold.probe.probe import Probe, heed
+from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
+from refold.probe.sandbox import Sandbox, Sandboxes
+from refold.probe.verdict import Cause, Verdict
+from refold.shuffle.runs import Run
+
+# A mapper that sees paths may treat each kind of file in its own way, as in a join.
+_MOST_KINDS = 3
+_NUMBER = re.compile(rb"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)")
+
+
+class JobProbe:
+    def __init__(self, prepared: Prepared, site: Site, files: Sequence[Node]) -> None:
+        self._prepared, self._site, self._files = prepared, site, files
+        self._sandboxes = Sandboxes(prepared.traced)
+        settings, options = prepared.settings, site.attempt.options
+        parted = (one for one in files if one.size > settings.min_split)
+        tries_splits = any(may_be_parted(one, options.split_size) for one in parted)
+        # Files may then share a split, or a merge.
+        tries_splits |= len(files) > 1 and bool(
+            settings.map.combiner or not settings.map.sees_paths
+        )
+        subject, use = _MapSide(prepared, site), (settings.inputs, settings.reduce)
+        given = site.tracing, self._sandboxes, site.attempt
+        self._probe = Probe(subject, prepared.identities, use, tries_splits, *given)
+
+    def verdict(self) -> Verdict:
+        with contextlib.closing(self._sandboxes):
+            size = sum(file.size for file in self._files)
+            return self._heeded(self._probe.verdict(size, self._samples))
+
+    def sharpened(self, root: Node, job: StreamJob) -> Verdict:
+        with contextlib.closing(self._sandboxes):
+            return self._heeded(self._probe.sharpened(root, job, _lines))
+
+    def check_reducer(
+        self, partition: Sequence[Result], reducing: Reducing, run: EngineRun
+    ) -> None:
+        """Its output is not reused unless it stays the same. It gets its partition whole anyway."""
+
+        def samples() -> list[Sample]:
+            [top] = run.each([functools.partial(reducing.top_of, partition)])
+            lines = top.splitlines(keepends=True)[:MOST_RECORDS]
+            return [Sample(b"", lines, [], len(lines) * size // (len(b"".join(lines)) or 1))]
+
+        site, identity = self._site, self._prepared.identities[-1]
+        size = sum(result.notes["totals"][1] for result in partition)
+        subject, use = _Reducer(self._prepared, site), self._prepared.settings.inputs
+        probe = Probe(subject, [identity], use, False, site.tracing, self._sandboxes, site.attempt)
+        with contextlib.closing(self._sandboxes):
+            verdict = probe.verdict(size, samples)
+        heed(verdict, "reducer", "its output is not reused", [identity], site.attempt.report)
+
+    def _samples(self) -> list[Sample]:
+        kinds: dict[bytes, list[Node]] = {}
+        for file in self._files:
+            kinds.setdefault(re.sub(rb"\d+", b"", file.pieces()[0].context), []).append(file)
+        largest = sorted(kinds.values(), key=lambda files: -sum(file.size for file in files))
+        return [sample_of(files, _lines) for files in largest[:_MOST_KINDS]]
+
+    def _heeded(self, verdict: Verdict) -> Verdict:
+        outcome = "each mapper gets a whole file"
+        if not self._prepared.settings.map.sees_paths:
+            outcome = "one mapper gets all the input"
+        if verdict.cause is not Cause.SPLITS:
+            outcome += ", and nothing is reused"
+        heed(verdict, "job", outcome, [self._prepared.map_identity], self._site.attempt.report)
+        return verdict
+
+
+def _lines(piece: Piece) -> list[bytes]:
+    """As a mapper gets them, for which a CR ends a line too."""
+    records = quoted.records_in(piece, LINES)
+    return [b"\n".join([*record.splitlines(), b""]) for record in records]
+
+
+class _Confined(Command):
+    """The status with which grep says that it found nothing is no failure, in a few lines."""
+
+    def launch(
+        self,
+        variables: Mapping[str, str],
+        stderr: IO[bytes],
+        feed: Callable[[IO[bytes]], None],
+        collect: Callable[[IO[bytes]], T],
+    ) -> Ended[T]:
+        ended = super().launch(variables, stderr, feed, collect)
+        found_nothing = ended.status == 1 and not os.fstat(stderr.fileno()).st_size
+        return ended._replace(status=0) if found_nothing else ended
+
+
+def _command(role: str, prepared: Prepared, site: Site, sandbox: Sandbox) -> Command:
+    silent = site.attempt._replace(report=Report(Warnings()))
+    identity = prepared.identities[-1 if role == "reducer" else 0]
+    confined = site._replace(attempt=silent, launcher=sandbox)
+    return _Confined(role, prepared.argv[role], sandbox.notes_for(identity), confined)
+
+
+class _Reducer:
+    def __init__(self, prepared: Prepared, site: Site) -> None:
+        self._prepared, self._site = prepared, site
+
+    def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
+        reducer, given = _command("reducer", self._prepared, self._site, sandbox), b"".join(records)
+        feed = functools.partial(write_all, data=given)
+        return reducer.run(task_variables(0), feed, lambda pipe: pipe.read(), str)[0]
+
+    def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
+        return whole == b"".join(parts)
+
+    def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
+        return False
+
+
+class _MapSide:
+    """The mapper and the combiner. A result is a sorted run."""
+
+    def __init__(self, prepared: Prepared, site: Site) -> None:
+        self._prepared, self._site, self._settings = prepared, site, prepared.settings
+        self._scratch = site.attempt.cache.scratch
+        self._records = _core.Records(self._settings.map.comparator, self._scratch.path)
+
+    def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
+        given = b"".join(records)
+        result = self._job(sandbox).map_with(context, lambda pipe: write_all(pipe, given), str)
+        with open(result.path, "rb") as file:
+            return file.read()
+
+    def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
+        ours, theirs = self._saved([whole]), self._saved(parts)
+        if self._text(ours) == self._text(theirs):
+            return True
+        if not self._settings.reduce.partitions:
+            return False
+        wanted = self._reduced(ours, sandbox)
+        if not _is_close(wanted, self._reduced(theirs, sandbox)):
+            return False
+        if not self._settings.map.combiner or len(parts) == 1:
+            return True
+        # The engine may also run the combiner on its own output.
+        out = self._scratch.new_path()
+        merged = Run(out, *_core.merge_runs(theirs, self._scratch.path, out))
+        again = [self._job(sandbox).combine(merged, str)[0].path]
+        is_same = self._text(again) == self._text(ours)
+        return is_same or _is_close(wanted, self._reduced(again, sandbox))
+
+    def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
+        return not self._text(self._saved([result]))
+
+    def _job(self, sandbox: Sandbox) -> StreamJob:
+        def command(role: str) -> Command:
+            return _command(role, self._prepared, self._site, sandbox)
+
+        return job_of(self._prepared, command, self._scratch)
+
+    def _saved(self, results: Sequence[bytes]) -> list[str]:
+        paths = [self._scratch.new_path() for _ in results]
+        for path, result in zip(paths, results, strict=True):
+            with open(path, "wb") as file:
+                file.write(result)
+        return paths
+
+    def _text(self, runs: Sequence[str]) -> bytes:
+        """What a reducer gets, or in a job without one the output."""
+        side = self._settings.reduce
+        with memory_file() as file:
+            if side.partitions:
+                self._records.feed(runs, side.input_separator, file)
+            else:
+                _core.write_lines(runs, file)
+            file.seek(0)
+            return file.read()
+
+    def _reduced(self, runs: Sequence[str], sandbox: Sandbox) -> bytes:
+        if self._settings.reduce.reducer:
+            return _Reducer(self._prepared, self._site).run(b"", [self._text(runs)], sandbox)
+        if not self._settings.map.aggregate:
+            return self._text(runs)
+        self._records.report_aggregates(runs, b"\t", out := self._scratch.new_path())
+        with memory_file() as file:
+            _core.write_lines([out], file)
+            file.seek(0)
+            return file.read()
+
+
+def _is_close(ours: bytes, theirs: bytes) -> bool:
+    """Whether two outputs differ only as sums of floats do, which depend on their order."""
+    left, right = _NUMBER.split(ours), _NUMBER.split(theirs)
+    return left[::2] == right[::2] and all(map(_is_close_number, left[1::2], right[1::2]))
+
+
+def _is_close_number(ours: bytes, theirs: bytes) -> bool:
+    if ours == theirs or (ours.isdigit() and theirs.isdigit()):
+        return ours == theirs
+    spelt = (one.lower().partition(b"e")[0].replace(b".", b"") for one in (ours, theirs))
+    # awk and printf's %g round each partial sum to six digits.
+    tolerance = 3e-5 if max(len(one.lstrip(b"0")) for one in spelt) == 6 else 1e-9
+    return math.isclose(float(ours), float(theirs), rel_tol=tolerance)

@@ -1,0 +1,39 @@
+"""What a probe has found, and what that allows."""
+
+import enum
+from typing import NamedTuple
+
+
+class Cause(enum.StrEnum):
+    """Why a job cannot be both split and reused. Each value follows the job's role."""
+
+    SPLITS = "gives another answer when its input is split"
+    CLOCK = "follows the clock"
+    CHANCE = "gives another answer each time, as with random numbers or the clock"
+    CONNECTION = "connects to"
+    CALLER = "depends on a library's state in the calling process"
+    FAILURE = "fails on a sample of the input, so it is not known to be safe to split"
+
+
+class Verdict(NamedTuple):
+    """The default one lets a job be split and reused."""
+
+    cause: Cause | None = None
+    # The address of a connection.
+    address: str = ""
+    # If the sample gave no output, the digest of that result in hex. Such a sample shows little.
+    blank: str | None = None
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether the job's result for an input stays true of that same input."""
+        return self.cause in (None, Cause.SPLITS)
+
+    def reason(self, role: str, outcome: str) -> str:
+        """A sentence for the user. `outcome` says how the job runs instead."""
+        if self.cause is not Cause.CONNECTION:
+            return f"the {role} {self.cause}, so {outcome}"
+        return (
+            f"the {role} {self.cause} {self.address}, so {outcome}. "
+            "If its connections do not matter, add --ignore-network"
+        )
