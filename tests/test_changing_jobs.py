@@ -397,3 +397,79 @@ def test_cmdenv_outranks_the_variable_that_refold_sets(project, flags, value):
     run = project.stream("-mapper", "printenv PYTHONDONTWRITEBYTECODE", "-reducer", "NONE", *flags)
 
     assert run.output.split() == [value.encode()]
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "cat /proc/self/cwd/table",
+        "cat /proc/self/root$PWD/table",
+        "exec 3< .; cat /dev/fd/3/table",
+        "ln -s $PWD/table $TMPDIR/$$; cat $TMPDIR/$$",
+        "mkdir d$$; ln -s .. d$$/up; cat d$$/up/table; rm -r d$$",
+        "mkdir d$$; cd d$$; cat ../table; rmdir ../d$$",
+        "unshare -rm sh -c 'mount --bind . /mnt; cat /mnt/table'",
+    ],
+)
+def test_a_file_counts_however_it_is_reached(project, reading, require):
+    if "unshare" in reading:
+        require("user namespaces", subprocess.run(["unshare", "-rm", "true"]).returncode == 0)
+    job = script(project, reading)
+    for content in "old", "new":
+        project.write("table", content)
+
+        assert words(project.stream(*job)) == content
+    assert project.stream(*job).report.tasks_run == ("unshare" in reading)
+
+
+def test_a_link_that_leads_nowhere_counts(project):
+    job = script(project, "readlink current || echo none")
+    assert words(project.stream(*job)) == "none"
+    for target in "v1", "v2":
+        (project / "current").unlink(missing_ok=True)
+        (project / "current").symlink_to(target)
+
+        assert words(project.stream(*job)) == target
+
+
+def test_a_task_whose_written_file_has_gone_runs_again(project):
+    job = script(project, "read name; echo made > $name.txt")
+    project.stream(*job)
+    (project / "a.txt").unlink()
+
+    run = project.stream(*job)
+
+    assert ((project / "a.txt").read_text(), "a.txt is gone" in run.reasons) == ("made\n", True)
+    assert project.stream(*job).report.tasks_run == 0
+
+
+@pytest.mark.parametrize("form", ["%a", "%Y", "%h"])
+def test_the_metadata_of_a_file_that_is_only_examined_counts(project, form):
+    # No sample has the line.
+    job = *script(project, f"if grep -q rare; then stat -c {form} table; fi"), "-j", "1"
+    project.write("in", prose(400_000) + b"rare\n" + prose(400_000))
+    table = project.write("table", "")
+    before = words(project.stream(*job))
+    table.chmod(0o600)
+    os.utime(table, (1000, 1000))
+    os.link(table, project / "other")
+
+    assert before != words(project.stream(*job)) == {"%a": "600", "%Y": "1000", "%h": "2"}[form]
+
+
+@pytest.mark.parametrize(
+    ("mapper", "source"),
+    [
+        ("printenv GITHUB_SHA", ""),
+        ("sh m.py", "echo $GITHUB_SHA"),
+        (python("m.py"), "import helper"),
+        (python("m.py"), "import os; print(os.environ['GITHUB_' + 'sha'.upper()])"),
+    ],
+)
+def test_a_volatile_variable_counts_if_the_job_names_it(job, mapper, source):
+    job.write("m.py", source)
+    job.write("helper.py", "import os; print(os.environ['GITHUB_SHA'])")
+    flags = "-mapper", mapper, "-reducer", "NONE"
+    assert [words(job.stream(*flags, GITHUB_SHA=sha)) for sha in "12"] == ["1", "2"]
+
+    assert job.stream(*flags, GITHUB_SHA="2", RUNNER_NAME="other").report.tasks_run == 0

@@ -112,7 +112,8 @@ def test_a_stopped_run_leaves_no_worker_and_is_resumed(project, require, stop, s
     require("/proc", os.path.exists("/proc/self"))
     nap = f"600.{os.getpid()}{int(stop)}"
     project.write("m.sh", f"awk '/^hang/ {{ system(\"sleep {nap}\") }} {{ print }}'")
-    project.write("in", TEXT + b"hang\n")
+    # Not at the very end, where the probe would meet it.
+    project.write("in", TEXT[:-150_000] + b"\nhang\n" + TEXT[-150_000:])
     job = ("-mapper", "sh m.sh", *ONE_AT_A_TIME)
     process = project.start(*job)
     eventually(lambda: running(f"sleep\0{nap}"))

@@ -99,7 +99,7 @@ def test_nothing_is_computed_twice_and_the_value_is_the_callers_to_change(desk, 
 def test_large_results_that_do_not_shrink_are_not_copied_at_each_level(desk, fold):
     desk.write("text", text := prose(6_000_000))
     for _ in range(2):
-        run = fold("text", lambda data: [data * 4], add)
+        run = fold("text", lambda data: [data * 4], add, ignore_splits=True)
         assert b"".join(one[: len(one) // 4] for one in run.value) == text
         assert run.report.merges_run < 6 < 40 < len(run.value)
 
@@ -107,7 +107,7 @@ def test_large_results_that_do_not_shrink_are_not_copied_at_each_level(desk, fol
 def test_an_edit_to_merge_keeps_the_map_results(desk, fold):
     desk.write("text", text := prose(2_000_000))
     assert fold("text", len, add).value == len(text)
-    run = fold("text", len, lambda a, b: max(a, b))
+    run = fold("text", len, lambda a, b: max(a, b), ignore_splits=True)
 
     assert run.value < 2 * LIMIT
     assert run.report.tasks_run == 0 < run.report.tasks_reused
@@ -115,8 +115,14 @@ def test_an_edit_to_merge_keeps_the_map_results(desk, fold):
 
 def test_it_runs_in_as_many_processes_as_jobs(desk, fold):
     desk.write("text", prose(3_000_000))
-    workers = fold("text", lambda _: {os.getpid()}, set.union, jobs=2).value
-    assert len(workers - {os.getpid()}) == 2
+    log = desk.cache.with_name("log")
+
+    def note(data):
+        with open(log, "a") as file:
+            print(os.getpid(), file=file)
+
+    fold("text", note, lambda a, b: None, jobs=2, ignore_path=log)
+    assert len({*log.read_text().split()} - {str(os.getpid())}) == 2
 
 
 def test_instances_come_back_as_the_callers_own_class(desk, fold):
@@ -185,7 +191,13 @@ def test_a_title_above_the_header_is_refused_or_given(desk, fold):
     with pytest.raises(refold.RefoldError, match="header=3"):
         fold("orders.csv", len, add, header=True)
 
-    run = fold("orders.csv", lambda data: [(data[: len(top)], data.count(b"x"))], add, header=3)
+    run = fold(
+        "orders.csv",
+        lambda data: [(data[: len(top)], data.count(b"x"))],
+        add,
+        header=3,
+        ignore_splits=True,
+    )
     assert {start for start, _ in run.value} == {top}
     assert sum(count for _, count in run.value) == 60_000 > run.value[0][1]
 
@@ -208,8 +220,8 @@ def test_a_title_that_is_no_header(desk, fold, title):
 def test_the_rows_decide_between_delimiters_in_the_header(desk, fold):
     rows = "".join(f'{n};"one\ntwo\nthree"\n' for n in range(60_000))
     desk.write("names.csv", "id;Name, Vorname\n" + rows)
-    quotes = fold("names.csv", lambda data: [data.count(b'"')], add, header=True, split_size=1)
-    assert {count % 2 for count in quotes.value} == {0}
+    quotes = fold("names.csv", lambda data: data.count(b'"') % 2, max, header=True, split_size=1)
+    assert (quotes.value, quotes.report.tasks_run > 2) == (0, True)
 
 
 def test_byte_order_marks_are_left_out(desk, fold):

@@ -194,7 +194,7 @@ def test_the_guards_count_the_lines_of_splits(shell):
     assert shell.map("--max-new", "0", *command, stdin=numbered(1000)).report.tasks_run == 0
 
 
-@pytest.mark.parametrize("mode", [(), ("--each-line", "-j", "1")])
+@pytest.mark.parametrize("mode", [("--ignore-splits",), ("--each-line", "-j", "1")])
 def test_check_finds_a_command_that_counts_its_lines(shell, mode):
     shell.write("in", numbered(3000))
 

@@ -137,10 +137,18 @@ def test_small_files_share_tasks_once_paths_are_hidden(project):
     assert "CombineTextInputFormat" in seen.stderr
 
 
+def unseen_by_anything(project):
+    """A job whose output is new each time for one line, which is too far in to be sampled."""
+    project.write("in", prose(400_000) + b"rare\n" + prose(400_000))
+    project.write(
+        "clock.py",
+        "import sys, time; 'rare' in sys.stdin.read() and print(time.time_ns())\nprint()",
+    )
+    return "-mapper", python("clock.py"), "-reducer", "sort -u"
+
+
 def test_refresh_replaces_results_that_the_clock_made_stale(project):
-    project.write("in", "a line\n")
-    job = ("-mapper", python("clock.py"))
-    project.write("clock.py", "import time; print(time.time_ns())")
+    job = unseen_by_anything(project)
     first, again = project.stream(*job), project.stream(*job)
 
     refreshed = project.stream(*job, "--refresh")
@@ -177,18 +185,17 @@ def test_check_passes_a_sound_job(project):
 
 
 def test_check_finds_a_job_that_depends_on_its_splits_even_on_a_small_input(project):
-    project.write("in", prose(5000))
-    old = project.stream("-mapper", "head -n 1", "-reducer", "NONE")
+    project.write("in", b"a\n" * 30_000)
+    job = "-mapper", "head -n 20000", "-reducer", "NONE"
+    old = project.stream(*job)
 
-    message = project.failure("-mapper", "head -n 1", "-reducer", "NONE", "--check")
+    message = project.failure(*job, "--check")
 
-    assert "part-00000, line 2" in message
+    assert "part-00000, line 20001" in message
     assert (project / "out/part-00000").read_bytes() == old.output
 
 
 def test_check_finds_a_stale_result(project):
-    project.write("in", "a line\n")
-    project.write("clock.py", "import time; print(time.time_ns())")
-    project.stream("-mapper", python("clock.py"))
+    project.stream(*(job := unseen_by_anything(project)))
 
-    assert "line 1" in project.failure("-mapper", python("clock.py"), "--check")
+    assert "line 2" in project.failure(*job, "--check")

@@ -91,6 +91,7 @@ def fold(
     ignore_env: str | Iterable[str] = (),
     only_env: str | Iterable[str] = (),
     ignore_network: bool = False,
+    ignore_splits: bool = False,
     no_trace: bool = False,
 ) -> Outcome[T]:
     """Map the splits of some files and merge the results, computing only what has changed.
@@ -110,7 +111,9 @@ def fold(
     options = keywords.options(
         cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
     )
-    tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env, ignore_network)
+    tracing = keywords.tracing(
+        no_trace, depends, ignore_path, ignore_env, only_env, ignore_network, ignore_splits
+    )
     request = Request(keywords.strings(paths), map, merge, header, tracing)
     report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")
     value = run_fold(request, options, report)

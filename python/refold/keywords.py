@@ -40,12 +40,13 @@ def tracing(
     ignore_env: Paths,
     only_env: Paths,
     ignore_network: bool = False,
+    ignore_splits: bool = False,
 ) -> Tracing:
     paths, names = (
         (strings(depends), strings(ignore_path)),
         (strings(ignore_env), strings(only_env)),
     )
-    return Tracing(not no_trace, *paths, *names, ignore_network)
+    return Tracing(not no_trace, *paths, *names, ignore_network, ignore_splits)
 
 
 def strings(given: Paths) -> tuple[str, ...]:

@@ -45,3 +45,4 @@ class Tracing(NamedTuple):
     ignore_env: tuple[str, ...] = ()
     only_env: tuple[str, ...] = ()
     ignores_network: bool = False
+    ignores_splits: bool = False

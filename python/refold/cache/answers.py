@@ -2,7 +2,8 @@
 
 One log holds the settled answers. A process's answers go to a pending log of their own as they
 arrive, and from there to the settled one, unless they are withdrawn. A pending log whose writer
-has died counts as settled.
+has died counts as settled, as far as its name says that they were checked. The rest go to a log of
+unchecked answers, which serve nobody until a run has checked them.
 
 Invariant: the settled log only grows or is replaced whole, so reading it needs no lock.
 """
@@ -25,7 +26,9 @@ from refold.errors import RefoldError
 VERSION = 1
 _KIND = b"refold answers "
 _HEAD = b"%b%d\n" % (_KIND, VERSION)
-_LOG, _ABOUT, _PENDING = "answers", "about.json", "pending-"
+_LOG, _ABOUT, _PENDING, _UNCHECKED = "answers", "about.json", "pending-", "unchecked-"
+# A pending log whose name ends in the offset up to which it is checked.
+_ASKING = "asking-"
 _FRAME = len(_core.encode_answer(b"", b""))
 _SYNC_SECONDS = 1.0
 
@@ -94,6 +97,9 @@ class Answers:
         with self._lock:
             self._read_settled(self._is_stale)
             for name in self._names():
+                if name.startswith(_ASKING):
+                    self._part_if_abandoned(name)
+            for name in self._names():
                 if name.startswith(_PENDING) and name not in self._abandoned:
                     self._load_if_abandoned(name)
 
@@ -102,6 +108,45 @@ class Answers:
             if (inode := Stamp.of(file.fileno()).inode) != self._inode:
                 self._log, self._inode, self._end = self._attach(file), inode, len(_HEAD)
             self._end = self._load(self._log, self._end, is_stale)
+
+    def _part_if_abandoned(self, name: str) -> None:
+        """Into a pending log and an unchecked one. Until that has worked, it serves nobody."""
+        path, (unique, _, checked) = os.path.join(self.folder, name), name.rpartition(".")
+        with contextlib.suppress(OSError, ValueError), open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if file.read(1):
+                self.set_apart(file, int(checked))
+                os.rename(path, os.path.join(self.folder, unique.replace(_ASKING, _PENDING)))
+
+    def set_apart(self, file: IO[bytes], start: int) -> None:
+        """Move a pending log's entries, from the offset `start` on, to a log of unchecked ones."""
+        if os.fstat(file.fileno()).st_size > start:
+            with self._new_log(_UNCHECKED) as unchecked:
+                while block := os.pread(
+                    file.fileno(), 1 << 20, start - len(_HEAD) + unchecked.tell()
+                ):
+                    _write(unchecked, block)
+                self.sync(unchecked)
+            file.truncate(start)
+
+    def unchecked(self) -> Iterator["Unchecked"]:
+        """Those logs that no process is writing. The caller closes each."""
+        for name in [name for name in self._names() if name.startswith(_UNCHECKED)]:
+            with contextlib.ExitStack() as stack:
+                try:
+                    file = stack.enter_context(open(os.path.join(self.folder, name), "rb", 0))
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except (FileNotFoundError, BlockingIOError):
+                    continue
+                # Its writer locks it before it writes.
+                if not (file.read(1) and os.fstat(file.fileno()).st_nlink):
+                    continue
+                stack.pop_all()
+            yield Unchecked(self, file)
+
+    def hold_back(self) -> "Unchecked":
+        """A new log for answers that must not serve yet."""
+        return Unchecked(self, self._new_log(_UNCHECKED))
 
     def _load_if_abandoned(self, name: str) -> None:
         with (
@@ -152,15 +197,20 @@ class Answers:
                 del self._abandoned[name]
             yield
 
-    def begin(self) -> "Pending":
+    def begin(self, is_checked: bool = True) -> "Pending":
+        """Unless each answer `is_checked` as it is added, only those that are vouched for count."""
         with self._changing():
-            # Names sort by age, so that of two that are left behind the later one counts.
-            name = f"{_PENDING}{time.time_ns():020}-{os.urandom(4).hex()}"
-            file = open(os.path.join(self.folder, name), "x+b", buffering=0)  # noqa: SIM115
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(_HEAD)
-            self._sync_folder()
-            return Pending(self, file, self._attach(file))
+            file = self._new_log(_PENDING) if is_checked else self._new_log(_ASKING, len(_HEAD))
+            return Pending(self, file, self._attach(file), is_checked)
+
+    def _new_log(self, kind: str, *ending: object) -> IO[bytes]:
+        # Names sort by age, so that of two that are left behind the later one counts.
+        name = ".".join(map(str, [f"{kind}{time.time_ns():020}-{os.urandom(4).hex()}", *ending]))
+        file = open(os.path.join(self.folder, name), "x+b", buffering=0)  # noqa: SIM115
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(_HEAD)
+        self._sync_folder()
+        return file
 
     def settle(self, path: str, log: int, end: int) -> None:
         """Move the entries of a pending log, up to `end`, to the settled one."""
@@ -222,19 +272,20 @@ class Answers:
             _core.sync(self._in_use)
 
 
-class Pending:
-    """One process's answers. The run that adds them can look them up at once."""
+class _Log:
+    """A log of one process's answers, which is locked while it is open."""
 
-    def __init__(self, answers: Answers, file: IO[bytes], log: int) -> None:
-        self._answers, self._file, self._log = answers, file, log
+    def __init__(
+        self, answers: Answers, file: IO[bytes], index: _core.AnswerIndex, log: int
+    ) -> None:
+        self._answers, self._file, self._index, self._log = answers, file, index, log
         self._path = file.name
-        # Where each entry starts, and where the last ends.
+        # Where each entry that was added starts, and where the last ends.
         self._starts = array.array("Q", [len(_HEAD)])
         self._synced = time.monotonic()
-        self.is_kept = True
 
     def add(self, questions: Sequence[bytes], answers: Sequence[bytes]) -> None:
-        self._answers.index.append(self._log, questions, answers)
+        self._index.append(self._log, questions, answers)
         sizes = (
             _FRAME + len(q) + len(answer) for q, answer in zip(questions, answers, strict=True)
         )
@@ -248,12 +299,57 @@ class Pending:
         return len(self._starts) - 1
 
     def each(self, visit: Visit, first: int = 0) -> None:
-        self._answers.index.entries(self._log, self._starts[first], visit)
+        self._index.entries(self._log, self._starts[first], visit)
 
     def cut(self, count: int) -> None:
         """Withdraw all but the first answers."""
         del self._starts[count + 1 :]
         self._file.truncate(self._starts[-1])
+
+
+class Unchecked(_Log):
+    """Answers that nobody can look up."""
+
+    def __init__(self, answers: Answers, file: IO[bytes]) -> None:
+        index = _core.AnswerIndex()
+        super().__init__(answers, file, index, index.attach(file))
+
+    def discard(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+    def close(self) -> None:
+        if not self._file.closed:
+            self._index.detach(self._log)
+            self._file.close()
+
+
+class Pending(_Log):
+    """Answers that the run which adds them can look up at once."""
+
+    def __init__(self, answers: Answers, file: IO[bytes], log: int, is_checked: bool) -> None:
+        super().__init__(answers, file, answers.index, log)
+        # How many are vouched for, unless all are.
+        self._checked = None if is_checked else 0
+        self.is_kept = True
+
+    def vouch(self, count: int) -> None:
+        """The first so many are in their places, and stand even if this process is killed."""
+        count = min(count, self.count)
+        if self.is_kept and self._checked is not None and count != self._checked:
+            path = f"{self._path.rpartition('.')[0]}.{self._starts[count]}"
+            os.rename(self._path, path)
+            self._path, self._checked = path, count
+
+    def cut(self, count: int) -> None:
+        super().cut(count)
+        self.vouch(self._checked or 0)
+
+    def set_apart(self) -> None:
+        """Those that are not vouched for become unchecked answers."""
+        if self.is_kept and self._checked is not None:
+            self._answers.set_apart(self._file, self._starts[self._checked])
+            self.cut(self._checked)
 
     def disown(self) -> None:
         """From now on these answers serve this run alone."""
@@ -267,7 +363,13 @@ class Pending:
             try:
                 if self.is_kept:
                     with contextlib.suppress(OSError):
+                        self.set_apart()
                         self._answers.settle(self._path, self._log, self._starts[-1])
             finally:
                 # The index has a copy of the descriptor, which would hold the lock.
                 fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def _write(file: IO[bytes], data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]

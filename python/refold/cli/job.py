@@ -94,12 +94,14 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, metavar=value, action="append", default=[], help=meaning)
     add("--ignore-network", action="store_true", help="you vouch that connections do not matter")
+    add("--ignore-splits", action="store_true", help="you accept an answer that varies with splits")
     add("--no-trace", action="store_true", help="count only files in the arguments or --depends")
 
 
 def tracing(arguments: argparse.Namespace) -> Tracing:
     lists = arguments.depends, arguments.ignore_path, arguments.ignore_env, arguments.only_env
-    return keywords.tracing(arguments.no_trace, *lists, arguments.ignore_network)
+    vouched = arguments.ignore_network, arguments.ignore_splits
+    return keywords.tracing(arguments.no_trace, *lists, *vouched)
 
 
 def standard_output() -> Sink:

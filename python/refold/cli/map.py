@@ -50,6 +50,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("--max-new", metavar="N", type=_count, help="stop at once if more lines would be sent")
     add("--limit", metavar="N", type=_count, help="only the first N records, as a trial")
     add("--retry-matching", metavar="REGEX", help="ask again where the stored answer matches")
+    add("--in-order", action="store_true", help="you vouch that answers come in their lines' order")
     add("--yes", action="store_true", help="let --check and --refresh pay again under a key")
     job.add_options(parser)
     job.add_tracing_options(parser)

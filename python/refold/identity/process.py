@@ -98,6 +98,7 @@ class Launcher:
         environment: Mapping[str, str],
         folder: str | None,
         stderr: IO[bytes] | int,
+        stdin: int = subprocess.PIPE,
     ) -> Started:
         tracer = self.new_tracer() if self._traced else None
 
@@ -107,7 +108,7 @@ class Launcher:
             return subprocess.Popen(
                 argv,
                 bufsize=0,
-                stdin=subprocess.PIPE,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 env=environment,

@@ -43,10 +43,11 @@ class Probe:
         sandboxes: Sandboxes,
         attempt: Attempt,
     ) -> None:
-        self._subject, self._identity, self._tries_splits = subject, identities[0], tries_splits
+        self._subject, self._identity = subject, identities[0]
+        self._tries_splits = tries_splits and not tracing.ignores_splits
         self._tracing, self._sandboxes = tracing, sandboxes
         self._options, self._cache = attempt.options, attempt.cache
-        named = ascii((use, tries_splits)).encode()
+        named = ascii((use, self._tries_splits)).encode()
         self._key = digest(b"verdict", named, *(identity.digest for identity in identities))
         self._net_key = net.key_of(self._identity)
         self._sample_key = digest(b"sample", self._identity.digest)

@@ -1,8 +1,8 @@
 """Runs a job on a sample in several ways, and compares the answers.
 
 With `P` for the sample and `r` for one of its records, a job that may be split and reused gives the
-same answer for `P r r P` at once, years from now, as for `P`, `r`, `r` and `P` apart, today. That
-takes three runs. More are made only to name the cause of a difference, after a failure, or where
+same answer for `P r r P r` at once, years from now, as for those pieces apart, today. That takes
+three runs. More are made only to name the cause of a difference, after a failure, or where
 `r` gives no output and so shows nothing.
 
 Cost: the first round takes about 1% of the run's time, beside three start-ups. A job that is quick
@@ -64,6 +64,10 @@ class Finding(NamedTuple):
 
 class _FailedError(Exception):
     """The job failed."""
+
+
+class _FinishFailedError(_FailedError):
+    """Its reducer or its merge did."""
 
 
 class DecidedError(Exception):
@@ -136,12 +140,13 @@ class Trial:
             try:
                 passed, found = self._round(sample, count)
                 cause, self.most_records = cause or found, count
-            except _FailedError:
+            except _FailedError as error:
                 # The job's own tasks will meet a bad record, and can say where it is.
                 if passed:
                     break
                 if (more := next((one for one in larger if one > count), None)) is None:
-                    return Finding(self._why_it_fails(sample.top))
+                    is_finish = isinstance(error, _FinishFailedError)
+                    return Finding(Cause.FAILURE if is_finish else self._why_it_fails(sample.top))
                 count = more
                 continue
             now = time.perf_counter()
@@ -163,15 +168,15 @@ class Trial:
             arrangements = [[sample.some(count)], [top]]
         else:
             some, record = sample.some(count), sample.top[: -(-count // 2)][-1:]
-            arrangements = [[some, record, record, some], [top, second, second, top]]
+            arrangements = [[a, b, b, a, b] for a, b in ((some, record), (top, second))]
             arrangements += [[first, second]] * bool(first)
-        for pieces in arrangements:
+        for pieces in arrangements[:-1]:
             try:
                 return self._compare(pieces)
             except _FailedError:
                 # No arrangement mends a failure on the input's own first records.
                 self._run(top)
-        raise _FailedError
+        return self._compare(arrangements[-1])
 
     def _compare(self, pieces: Sequence[Records]) -> tuple[Outcome, Cause | None]:
         joined = [record for piece in pieces for record in piece]
@@ -265,7 +270,7 @@ class Trial:
         if parts == [whole]:
             return True
         try:
-            with _failing():
+            with _failing(_FinishFailedError):
                 return self._subject.agree(whole, parts, self._now)
         finally:
             self._stop_at_connection()
@@ -290,10 +295,10 @@ class Trial:
 
 
 @contextlib.contextmanager
-def _failing() -> Iterator[None]:
+def _failing(kind: type[_FailedError] = _FailedError) -> Iterator[None]:
     try:
         yield
     except (InputChangedError, UncopyableError):
         raise
     except RefoldError:
-        raise _FailedError from None
+        raise kind from None

@@ -33,7 +33,7 @@ pub mod uses {
     pub const WRITTEN: u8 = 32;
     /// The command made it or emptied it.
     pub const CREATED: u8 = 64;
-    /// The path is a socket's address, to which the command connected or sent.
+    /// The path describes a socket that the command connected or sent to, or a named pipe that it read.
     pub const CONNECTED: u8 = 128;
 }
 

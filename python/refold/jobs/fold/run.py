@@ -37,7 +37,9 @@ _LIMIT_IN_CALLER = 64 << 20
 _DEPENDS_ON_SPLITS = """the value of this fold changes with where its input is split.
 map gets any run of lines, and merge must make of two results what map gives for both runs together.
 If map skips or reads a header line, add header=True, which starts every split with it.
-If map guesses the types of columns, as pandas does, give it dtype=."""
+If map guesses the types of columns, as pandas does, give it dtype=.
+If the value may vary, as an estimate or a list of one result for each split does, add
+ignore_splits=True."""
 
 
 class Request(NamedTuple):

@@ -10,12 +10,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
+from refold.errors import RefoldError
+from refold.jobs.map import unchecked
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.batches import Batches
 from refold.jobs.map.command import Command
 from refold.jobs.map.conversation import Conversation
-from refold.jobs.map.first_line import probe
+from refold.jobs.map.first_line import ask_first
 from refold.jobs.map.keeping import Keeping, Pace
+from refold.jobs.map.order import OUT_OF_ORDER, Order
 from refold.jobs.map.pairing import Question, header_question
 from refold.jobs.map.records import Block, Records
 from refold.jobs.map.site import Site
@@ -58,19 +61,25 @@ class Asking:
         self._report = command.attempt.report
         self._records, self._workers, self._at = records, workers, at
         self._site = Site(
-            command, keeping, records.head, self._count, self._notify, threading.Event()
+            command,
+            keeping,
+            records.head,
+            Order(command),
+            self._count,
+            self._notify,
+            threading.Event(),
         )
         self._backlog = Backlog(workers)
         self._moved = threading.Condition()
         self._processes: list[threading.Thread] = []
         self._conversations: list[Conversation | Batches] = []
         self._failure: BaseException | None = None
-        self._is_stopped = self._is_probing = False
+        self._is_stopped = self._is_on_first = False
         self._running = 0
         # It rises whenever there may be more to print.
         self.progress = 0
         # The time of all processes together, and of the first.
-        self.seconds = self._probe_seconds = 0.0
+        self.seconds = self._first_seconds = 0.0
         self._has_header: bool | None = None
         self._spawn(self._run)
 
@@ -79,18 +88,18 @@ class Asking:
         return not self._running or (self._is_stopped and not self._is_busy())
 
     def pace(self) -> Pace:
-        """Each process is taken to start, and to answer its first line, as the probe did."""
+        """Each process is taken to start, and to answer its first line, as the first did."""
         starts = self._report.tasks_run
         lines = self._report.sent_lines - starts
-        seconds = self.seconds - starts * self._probe_seconds
+        seconds = self.seconds - starts * self._first_seconds
         return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
 
     @property
     def _patience(self) -> float:
-        return max(3 * self._probe_seconds, 1.0)
+        return max(3 * self._first_seconds, 1.0)
 
     def _is_busy(self) -> bool:
-        return self._is_probing or any(process.is_alive() for process in self._processes)
+        return self._is_on_first or any(process.is_alive() for process in self._processes)
 
     def wait(self, seen: int) -> None:
         with self._moved:
@@ -152,16 +161,20 @@ class Asking:
         site = self._site
         with site.keeping.turn() as turn:
             self._take(turn)
+            if site.order.is_wrong:
+                raise RefoldError(OUT_OF_ORDER)
+            for remark in () if self._is_stopped else unchecked.recover(site):
+                self._report.warn(remark)
             for questions in self._questions(turn):
                 if self._is_stopped:
                     break
                 if self._has_header is None:
-                    self._probe(questions.pop(0))
+                    self._ask_first(questions.pop(0))
                 self._backlog.put(questions)
                 self._add_processes()
             index = site.keeping.answers.index
             if site.header and index.get(header_question(site.head).text) is None:
-                self._probe(None)
+                self._ask_first(None)
             self._backlog.close()
             for process in self._processes:
                 process.join()
@@ -201,21 +214,21 @@ class Asking:
         self._site.keeping.take(turn, lambda: self._is_stopped)
         self._notify()
 
-    def _probe(self, question: Question | None) -> None:
+    def _ask_first(self, question: Question | None) -> None:
         with self._moved:
             if self._is_stopped:
                 return
-            self._is_probing = True
+            self._is_on_first = True
             self._report.tasks_run += 1
         start = time.monotonic()
         try:
-            self._has_header = probe(self._site, question)
+            self._has_header = ask_first(self._site, question)
         except BaseException as error:
             self._failure = self._failure or error
             raise
         finally:
-            self.seconds = self._probe_seconds = time.monotonic() - start
-            self._is_probing = False
+            self.seconds = self._first_seconds = time.monotonic() - start
+            self._is_on_first = False
 
     def _add_processes(self) -> None:
         with self._moved:
@@ -226,7 +239,7 @@ class Asking:
     def _converse(self) -> None:
         is_suspect, has_header, batches = True, bool(self._has_header), None
         if self._site.command.attempt.options.cluster is not None:
-            batches = Batches(self._site, self._backlog, has_header, self._probe_seconds)
+            batches = Batches(self._site, self._backlog, has_header, self._first_seconds)
         while first := self._backlog.take(1, None):
             start, given = time.monotonic(), (self._site, self._backlog, has_header)
             one = batches or Conversation(*given, self._patience, is_suspect)

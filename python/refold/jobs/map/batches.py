@@ -5,7 +5,9 @@ import time
 
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.first_line import MOST_SURPLUS
+from refold.jobs.map.order import MOST_HELD
 from refold.jobs.map.pairing import Pairing, Question, header_question
+from refold.jobs.map.received import Received
 from refold.jobs.map.site import Site
 from refold.jobs.map.verdict import Tally, judge
 
@@ -28,6 +30,8 @@ class Batches:
         self._size = max(1, int(self._seconds / max(start_up, 0.01)))
 
     def run(self, first: list[Question]) -> None:
+        if not (order := self._site.order).is_proven:
+            self._size = 1 if order.needs_lockstep else min(self._size, MOST_HELD)
         questions = [*first, *(self._backlog.take(self._size - len(first), 0) or ())]
         start = time.monotonic()
         self._answer(questions)
@@ -44,11 +48,11 @@ class Batches:
         status, output, seen = site.command.run(given, most_lines=given.count(b"\n") + MOST_SURPLUS)
         is_open = output and not output.endswith(b"\n") and not site.command.has_failed(status)
         asked, answers = pairing.take(output + b"\n" if is_open else output)
-        with site.keeping.errors():
-            pending = site.keeping.answers.begin()
-        with contextlib.closing(pending):
+        with contextlib.closing(Received(site)) as received:
+            if len(questions) > 1:
+                received.hold_back()
             with site.keeping.errors():
-                site.keeping.note(seen, pending, is_final=True)
-                pending.add(asked, answers)
-            judge(site, status, seen, pairing, tally, pending)
+                site.keeping.note(seen, received.pending, is_final=True)
+                received.add(asked, answers)
+            judge(site, status, seen, pairing, tally, received)
         site.on_answers()

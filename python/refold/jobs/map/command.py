@@ -5,10 +5,10 @@ import math
 import os
 import shlex
 import shutil
-import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from subprocess import DEVNULL, PIPE
 from typing import IO
 
 from refold import travel
@@ -37,6 +37,8 @@ class Command:
         self.request, self.attempt = request, attempt
         self.commands = Commands(tracing, own, attempt)
         self.is_steady = True
+        # How many lines `--max-new` allows beside the new ones.
+        self.spare_lines = math.inf
         self._tracing = tracing
         self._launcher: Launcher | None = None
         self._executor: Executor | None = None
@@ -71,20 +73,20 @@ class Command:
         if self._executor and self._executor.is_remote:
             self._executor.close()
 
-    def start(self, launcher: Launcher, stderr: IO[bytes] | int) -> Started:
+    def start(self, launcher: Launcher, stderr: IO[bytes] | int, stdin: int = PIPE) -> Started:
         argv = self.request.command
         try:
-            return launcher.start(argv, self._environment, None, stderr)
+            return launcher.start(argv, self._environment, None, stderr, stdin)
         except OSError as error:
             if not self._program or not os.path.exists(self._program):
                 raise RefoldError(_not_found(argv[0])) from None
             raise RefoldError(f"cannot start {argv[0]}: {why_not_started(error)}") from None
 
     @contextmanager
-    def started(self, is_silent: bool = False) -> Iterator[Started]:
+    def started(self, is_silent: bool = False, stdin: int = PIPE) -> Iterator[Started]:
         """Its standard error is passed on as it comes, unless it `is_silent`."""
         assert self._launcher
-        started = self.start(self._launcher, subprocess.DEVNULL if is_silent else subprocess.PIPE)
+        started = self.start(self._launcher, DEVNULL if is_silent else PIPE, stdin)
         if is_silent:
             yield started
             return

@@ -111,8 +111,11 @@ class Computation:
             self._mode.write(Sink(file, f"to {os.path.dirname(path)}"))
 
     def _guard(self, *modes: Mode) -> None:
-        most = self._command.request.max_new
-        if most is not None and (new := sum(mode.count_new() for mode in modes)) > most:
+        if (most := self._command.request.max_new) is None:
+            return
+        new = sum(mode.count_new() for mode in modes)
+        self._command.spare_lines = most - new
+        if new > most:
             because = "".join(f"\n  because {reason}" for reason in self._attempt.report.reasons)
             raise TooManyNewError(
                 f"{text.counted(new, 'line')} would be sent, and --max-new is {most:,}. "

@@ -6,15 +6,21 @@ the other processes share the rest, while one that buffers keeps getting more.
 Only counts tell that answers have shifted, and they can be compared without ending the process.
 Each batch is announced by its first character. A process that has taken that is done with the
 lines before, and waits for the rest. If it has answered just those lines, it is *level*.
+
+One that is not level has several lines at once. Until the command's order is proven, its answers
+are held back, and it is ended after a few lines.
 """
 
 import contextlib
+import os
 import time
 from collections.abc import Sequence
 
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.duplex import Duplex
+from refold.jobs.map.order import MOST_EXTRA, MOST_HELD
 from refold.jobs.map.pairing import Pairing, Question, header_question
+from refold.jobs.map.received import Received
 from refold.jobs.map.site import Site
 from refold.jobs.map.verdict import Tally, judge
 
@@ -26,6 +32,10 @@ _LARGEST_GATHERING = 256
 _MOST_BEHIND = 3
 # When the input pauses for this long, the answers so far are settled for other runs to use.
 _PAUSE_SECONDS = 0.3
+_ONE_BY_ONE = (
+    f"the command holds its answers back, and --max-new leaves no room for the {MOST_EXTRA} lines "
+    "that check their order. So each line gets a process of its own. Raise it, or add --in-order."
+)
 
 
 class Conversation:
@@ -41,6 +51,7 @@ class Conversation:
         self._pairing.in_flight += [header_question(site.head)] * has_header
         self._tally = Tally(sent=int(has_header))
         self._has_asked = False
+        self._is_lockstep = site.order.needs_lockstep
         # Whether it owes nothing, and has settled all that it can.
         self.is_at_rest = False
         self._first_read = self._last_heard = time.monotonic()
@@ -50,22 +61,25 @@ class Conversation:
         return bool(self._tally.keeps_step) and self._tally.behind >= _MOST_BEHIND
 
     def run(self, first: list[Question]) -> None:
-        site = self._site
-        with site.keeping.errors():
-            self._pending = site.keeping.answers.begin()
-        try:
-            with site.command.started() as self._started, self._started.process as process:
-                self._talk(first)
+        site, ends = self._site, os.pipe()
+        with (
+            open(ends[0], "rb", buffering=0) as far_end,
+            open(ends[1], "wb", buffering=0) as stdin,
+            contextlib.closing(Received(site)) as self._received,
+        ):
+            with (
+                site.command.started(stdin=far_end.fileno()) as self._started,
+                self._started.process as process,
+            ):
+                assert process.stdout
+                self._talk(first, Duplex(stdin, far_end, process.stdout, self._receive))
             if not site.command.has_failed(process.returncode):
                 self._keep(*self._pairing.end())
             seen = self._started.accesses()
-            judge(site, process.returncode, seen, self._pairing, self._tally, self._pending)
-        finally:
-            self._pending.close()
+            judge(site, process.returncode, seen, self._pairing, self._tally, self._received)
 
-    def _talk(self, first: list[Question]) -> None:
+    def _talk(self, first: list[Question], duplex: Duplex) -> None:
         started = self._started
-        duplex = Duplex(*started.pipes(), self._receive)
         try:
             with contextlib.suppress(BrokenPipeError):
                 duplex.write(self._site.header)
@@ -82,7 +96,13 @@ class Conversation:
     def _feed(self, duplex: Duplex) -> None:
         pairing = self._pairing
         while not (pairing.surplus or pairing.fault or (self._is_suspect and self.fell_behind)):
-            batch = self._backlog.take(self._batch_size(), 0 if pairing.in_flight else 0.1)
+            if self._is_lockstep and pairing.in_flight:
+                if not self._awaits_answer(duplex):
+                    return
+                continue
+            if not (size := self._batch_size()):
+                return
+            batch = self._backlog.take(size, 0 if pairing.in_flight else 0.1)
             if batch is None:
                 return
             # If the last line goes alone, a failure among the others comes before the end.
@@ -94,12 +114,30 @@ class Conversation:
                 if pairing.in_flight and quiet > self._patience:
                     return
                 if not (pairing.in_flight or pairing.surplus) and quiet > _PAUSE_SECONDS:
+                    if self._received.held:
+                        return
                     self._settle()
 
+    def _awaits_answer(self, duplex: Duplex) -> bool:
+        """False if the process seems to answer only at the end of its input."""
+        order = self._site.order
+        if not order.answers_late:
+            duplex.listen(0.02)
+            if not self._pairing.in_flight or time.monotonic() < self._last_heard + self._patience:
+                return True
+            if self._tally.keeps_step is None:
+                order.answers_late = True
+                self._site.command.attempt.report.warn(_ONE_BY_ONE)
+        return False
+
     def _batch_size(self) -> int:
+        """With 0 it has had enough."""
         pace = self._pairing.answered / max(time.monotonic() - self._first_read, _BATCH_SECONDS)
         size = max(pace * _BATCH_SECONDS, len(self._pairing.in_flight) / _LARGEST_GATHERING, 1)
-        return min(int(size), _LARGEST_BATCH)
+        most = 1 if self._is_lockstep else _LARGEST_BATCH
+        if held := self._received.held:
+            most = max(0, MOST_HELD - held.count - len(self._pairing.in_flight))
+        return min(int(size), most)
 
     def _send(self, questions: Sequence[Question], duplex: Duplex) -> None:
         pairing, tally, self.is_at_rest = self._pairing, self._tally, False
@@ -111,8 +149,13 @@ class Conversation:
             raise _SurplusError
         if announced:
             tally.compare(pairing)
+            if not self._received.held:
+                with self._site.keeping.errors():
+                    self._received.pending.vouch(tally.level - tally.settled)
         if not pairing.in_flight:
             self._last_heard = time.monotonic()
+        elif self._has_asked:
+            self._received.hold_back()
         pairing.in_flight += questions
         tally.sent += len(questions)
         self._site.on_sent(questions)
@@ -136,20 +179,16 @@ class Conversation:
         if answers:
             with site.keeping.errors():
                 seen = self._started.accesses(only_recent=True)
-                site.keeping.note(seen, self._pending, is_final=False)
-                self._pending.add(questions, answers)
+                site.keeping.note(seen, self._received.pending, is_final=False)
+                self._received.add(questions, answers)
             if not (self._pairing.fault or self._pairing.surplus):
                 site.on_answers()
 
     def _settle(self) -> None:
         """Its latest answer stays pending: that may be a message, with the answer still to come."""
-        tally, old = self._tally, self._pending
-        if (sound := tally.level - tally.settled) and old.is_kept:
-            with self._site.keeping.errors():
-                self._pending = new = self._site.keeping.answers.begin()
-                with contextlib.closing(old):
-                    old.each(lambda question, answer: new.add([question], [answer]), first=sound)
-                    old.cut(sound)
+        tally = self._tally
+        if (sound := tally.level - tally.settled) and self._received.pending.is_kept:
+            self._received.settle(sound)
             tally.settled = tally.level
         self.is_at_rest = True
 

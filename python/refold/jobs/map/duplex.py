@@ -15,12 +15,19 @@ _ONE_PAGE = 4096
 
 
 class Duplex:
-    """`receive` gets the output as it comes. `BrokenPipeError` says that the process has gone."""
+    """`receive` gets the output as it comes. `BrokenPipeError` says that the process has gone.
+
+    `far_end` is the end of `stdin` that it reads. Only there does macOS tell what is unread.
+    """
 
     def __init__(
-        self, stdin: IO[bytes], stdout: IO[bytes], receive: Callable[[bytes], None]
+        self,
+        stdin: IO[bytes],
+        far_end: IO[bytes],
+        stdout: IO[bytes],
+        receive: Callable[[bytes], None],
     ) -> None:
-        self._stdin, self._stdout, self._receive = stdin, stdout, receive
+        self._stdin, self._far_end, self._stdout, self._receive = stdin, far_end, stdout, receive
         # A pipe of one page can be written to only when it is empty.
         resize(stdin, _ONE_PAGE)
         resize(stdout, _core.PIPE_SIZE)
@@ -42,8 +49,6 @@ class Duplex:
                 return self.listen(0)
             if self._stdout.fileno() in events:
                 self._read()
-            elif events[self._stdin.fileno()] & ~select.POLLOUT:
-                raise BrokenPipeError
             elif not rest:
                 # Where a pipe cannot be made small, it has room long before it is empty.
                 self.listen(0.001)
@@ -72,4 +77,5 @@ class Duplex:
         self._receive(output)
 
     def _unread(self) -> int:
-        return int.from_bytes(fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4)), sys.byteorder)
+        count = fcntl.ioctl(self._far_end, termios.FIONREAD, bytes(4))
+        return int.from_bytes(count, sys.byteorder)

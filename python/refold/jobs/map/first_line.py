@@ -15,7 +15,7 @@ from refold.jobs.map.site import ONE_FOR_ONE, Site
 MOST_SURPLUS = 10_000
 
 
-def probe(site: Site, question: Question | None) -> bool:
+def ask_first(site: Site, question: Question | None) -> bool:
     """Keep the answers to `question` and to the header. Gives whether the output has a header."""
     asked = [question] if question else []
     site.on_sent(asked)
@@ -59,6 +59,26 @@ def probe(site: Site, question: Question | None) -> bool:
             pending.add(questions, answers)
     site.on_answers()
     return has_header
+
+
+class UnansweredError(RefoldError):
+    """The command failed on a line that was asked again."""
+
+
+def ask_alone(site: Site, question: bytes) -> bytes:
+    """Its answer from a process of its own, which is not kept."""
+    asked = [Question(question, "", 0)]
+    site.on_sent(asked)
+    site.command.spare_lines -= 1
+    given = site.header + question + b"\n"
+    status, output, _ = site.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
+    if site.command.has_failed(status):
+        subject = f"a line that was asked again, as a check: {text.excerpt(question)}"
+        raise UnansweredError(site.command.failure(status, subject))
+    _, _, answers = _pair(site, [header_question(site.head), *asked], output)
+    if not (site.header and len(answers) == 2):
+        _, _, answers = _pair(site, asked, output)
+    return answers[-1] if answers else b""
 
 
 def _is_header(site: Site, output: bytes) -> bool:

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     max_new: int | None = None
     limit: int | None = None
     retry_matching: str | None = None
+    in_order: bool = False
 
     def head_of(self, given: Source | Pipe) -> Head | None:
         field = Field(self.field, self.into, self.json) if self.field and self.into else None

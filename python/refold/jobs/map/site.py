@@ -8,6 +8,7 @@ from refold.cache.answers import Visit
 from refold.inputs.head import Head
 from refold.jobs.map.command import Command
 from refold.jobs.map.keeping import Keeping
+from refold.jobs.map.order import Order
 from refold.jobs.map.pairing import Pairing, Question
 from refold.keys import exchange
 
@@ -21,6 +22,7 @@ class Site(NamedTuple):
     command: Command
     keeping: Keeping
     head: Head
+    order: Order
     # Called with the questions that are about to be written, and when answers have been added.
     on_sent: Callable[[Sequence[Question]], None]
     on_answers: Callable[[], None]
@@ -32,10 +34,12 @@ class Site(NamedTuple):
         """What each process gets first."""
         return b"" if self.command.request.field else self.head.header
 
-    def set_aside(self, pairing: Pairing, each: Callable[[Visit], None]) -> str:
+    def set_aside(self, pairing: Pairing | None, each: Callable[[Visit], None]) -> str:
         """Save answers that are not kept. Gives the end of a sentence that says where."""
-        rest: list[tuple[bytes | None, bytes | None]] = [(q.text, None) for q in pairing.in_flight]
-        rest += [(None, line) for line in pairing.surplus]
+        rest: list[tuple[bytes | None, bytes | None]] = []
+        if pairing:
+            rest += [(question.text, None) for question in pairing.in_flight]
+            rest += [(None, line) for line in pairing.surplus]
         try:
             return f"withdrawn, and saved in {exchange.set_aside(self.keeping.keyed, each, rest)}"
         except OSError as error:

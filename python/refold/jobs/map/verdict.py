@@ -1,19 +1,28 @@
 """Which of a process's answers stand, once it has ended.
 
-A wrong count withdraws them all. After a failure they stand, but for those that may have shifted:
-a process that fails may also have skipped a line, as jq does.
+A wrong count or order withdraws them all. After a failure they stand, but for those that may have
+shifted: a process that fails may also have skipped a line, as jq does.
 """
 
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NoReturn
 
 from refold import text
-from refold.cache.answers import Pending
 from refold.errors import RefoldError, WithdrawnError
 from refold.identity.accesses import Access
+from refold.jobs.map import unchecked
+from refold.jobs.map.first_line import ask_alone
+from refold.jobs.map.order import OUT_OF_ORDER
 from refold.jobs.map.pairing import Pairing, Question
+from refold.jobs.map.received import Received
 from refold.jobs.map.site import ONE_FOR_ONE, Site
+
+_LEFT_UNCHECKED = (
+    "the command was stopped before its answers could be counted. They are kept as unchecked, and "
+    "the next run asks one of their lines again before it uses them."
+)
 
 
 @dataclasses.dataclass
@@ -46,28 +55,39 @@ def judge(
     seen: Sequence[Access] | None,
     pairing: Pairing,
     tally: Tally,
-    pending: Pending,
+    received: Received,
 ) -> None:
     has_failed, report = site.command.has_failed(status), site.command.attempt.report
     if pairing.fault or pairing.surplus or (pairing.in_flight and not has_failed):
         site.command.identity.note_failure(seen)
-        saved = site.set_aside(pairing, pending.each)
-        pending.cut(0)
-        raise WithdrawnError(
-            f"{pairing.fault or _miscount(pairing, tally)}\nIts answers are {saved}"
-        )
+        _withdraw(site, pairing, received, pairing.fault or _miscount(pairing, tally))
 
-    site.keeping.note(seen, pending, is_final=True)
-    if not pending.is_kept and pending.count:
-        report.warn(f"a process's answers are {site.set_aside(pairing, pending.each)}")
+    site.keeping.note(seen, received.pending, is_final=True)
+    if not (has_failed or _is_in_order(site, received)):
+        _withdraw(site, pairing, received, OUT_OF_ORDER)
+    if not received.pending.is_kept and received.count:
+        report.warn(f"a process's answers are {site.set_aside(pairing, received.each)}")
     if not has_failed:
+        received.release()
         return
-    culprit, remark = _cut_back(site, status, pairing, tally, pending)
+    culprit, remarks = _cut_back(site, status, pairing, tally, received)
     if not site.killing.is_set():
         subject = culprit.describe() if culprit else "no line"
-        raise RefoldError(f"{site.command.failure(status, subject)}\n{remark}".rstrip())
-    if "withdrawn" in remark:
-        report.warn(remark)
+        raise RefoldError("\n".join([site.command.failure(status, subject), *remarks]))
+    for remark in remarks:
+        if "withdrawn" in remark or "unchecked" in remark:
+            report.warn(remark)
+
+
+def _is_in_order(site: Site, received: Received) -> bool:
+    ask = functools.partial(ask_alone, site)
+    return not received.held or site.order.holds_for(received.held_pairs(), ask, is_counted=True)
+
+
+def _withdraw(site: Site, pairing: Pairing, received: Received, problem: str) -> NoReturn:
+    saved = site.set_aside(pairing, received.each)
+    received.cut(0)
+    raise WithdrawnError(f"{problem}\nIts answers are {saved}")
 
 
 def _miscount(pairing: Pairing, tally: Tally) -> str:
@@ -79,54 +99,38 @@ def _miscount(pairing: Pairing, tally: Tally) -> str:
 
 
 def _cut_back(
-    site: Site, status: int, pairing: Pairing, tally: Tally, pending: Pending
-) -> tuple[Question | None, str]:
+    site: Site, status: int, pairing: Pairing, tally: Tally, received: Received
+) -> tuple[Question | None, list[str]]:
     """Drop what a failure puts in doubt. Gives the line in flight, and what to say of the rest."""
     culprit = pairing.in_flight[0] if pairing.in_flight else None
-    if not (pairing.last and pending.count and pending.is_kept):
-        return culprit, ""
-    (question, answer), sound = pairing.last, pending.count
-    level = tally.level - tally.settled
+    if not (pairing.last and received.count and received.pending.is_kept):
+        return culprit, []
+    (question, answer), level, remarks = pairing.last, tally.level - tally.settled, []
     if tally.keeps_step and tally.behind:
-        sound = level
-    elif (status > 0 or tally.keeps_step) and sound > level and pairing.answered >= tally.read:
-        pending.cut(sound - 1)
-        return question, f"Its last words, {text.excerpt(answer)}, are not kept as an answer."
-    elif status > 0 and sound > level and tally.has_seen_end:
-        sound = max(level, _confirmed(site, pending, len(pairing.in_flight)))
-    if sound == pending.count:
-        last = f"{text.excerpt(answer)}, for line {question.line}"
-        return culprit, f"Its answers up to there are kept. The last was {last}."
-    doubtful = text.counted(pending.count - sound, "answer")
-    saved = site.set_aside(pairing, functools.partial(pending.each, first=sound))
-    pending.cut(sound)
-    return culprit, (
+        if received.count > level:
+            remarks.append(_withdrawn_from(level, site, pairing, received))
+    elif (
+        (status > 0 or tally.keeps_step)
+        and received.count > level
+        and pairing.answered >= tally.read
+    ):
+        received.cut(received.count - 1)
+        culprit = question
+        remarks.append(f"Its last words, {text.excerpt(answer)}, are not kept as an answer.")
+    if tally.keeps_step and not (received.held and received.held.count):
+        received.release()
+    else:
+        received.set_apart()
+        remarks += [_LEFT_UNCHECKED] if site.killing.is_set() else unchecked.recover(site)
+    last = f"{text.excerpt(answer)}, for line {question.line}"
+    return culprit, remarks or [f"Its answers up to there are kept. The last was {last}."]
+
+
+def _withdrawn_from(sound: int, site: Site, pairing: Pairing, received: Received) -> str:
+    doubtful = text.counted(received.count - sound, "answer")
+    saved = site.set_aside(pairing, functools.partial(received.each, first=sound))
+    received.cut(sound)
+    return (
         f"The command may have skipped a line, so its last {doubtful} had to be {saved}\n"
         "If it did not, `refold keys import FILE --key NAME` keeps them under a key."
     )
-
-
-def _confirmed(site: Site, pending: Pending, owed: int) -> int:
-    """How many answers one more question shows to be in their places.
-
-    Had lines been skipped, a question's true answer would stand up to `owed` places above its
-    own. So the question is the last whose answer is unlike all of those.
-    """
-    places: dict[int, int] = {}
-    count, chosen = 0, (0, b"", b"")
-
-    def visit(question: bytes, answer: bytes) -> None:
-        nonlocal count, chosen
-        count += 1
-        if count - places.get(hash(answer), -owed) > owed and not question.startswith(b"\n"):
-            chosen = count, question, answer
-        places[hash(answer)] = count
-
-    pending.each(visit)
-    sound, question, answer = chosen
-    if not sound:
-        return 0
-    site.on_sent([Question(question, "", 0)])
-    status, output, _ = site.command.run(site.header + question + b"\n", is_silent=True)
-    is_same = (b"\n" + output.removesuffix(b"\n")).endswith(b"\n" + answer)
-    return sound if output and is_same and not site.command.has_failed(status) else 0

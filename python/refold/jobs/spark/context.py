@@ -67,6 +67,7 @@ class SparkContext:
         ignore_env: str | Iterable[str] = (),
         only_env: str | Iterable[str] = (),
         ignore_network: bool = False,
+        ignore_splits: bool = False,
         no_trace: bool = False,
     ) -> None:
         self._conf = SparkConf().setAll(conf.getAll() if conf else ())
@@ -92,7 +93,7 @@ class SparkContext:
                 cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
             )
             tracing = keywords.tracing(
-                no_trace, depends, ignore_path, ignore_env, only_env, ignore_network
+                no_trace, depends, ignore_path, ignore_env, only_env, ignore_network, ignore_splits
             )
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
             report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")

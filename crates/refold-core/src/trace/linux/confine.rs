@@ -47,7 +47,9 @@ impl Confiner {
             }
             [Event::Open(path, flags)] => {
                 let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
-                if !(self.copies.contains_key(path) || (writes && is_foreign(path))) {
+                // What is read from a named pipe is gone from it.
+                let changes = writes || fs::metadata(path).is_ok_and(|m| m.file_type().is_fifo());
+                if !(self.copies.contains_key(path) || (changes && is_foreign(path))) {
                     return Reply::Continue;
                 }
                 self.open_copy(path, *flags)

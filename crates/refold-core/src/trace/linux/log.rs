@@ -16,10 +16,16 @@ pub(super) struct Log {
     threads: HashMap<u32, Importing>,
     recent: HashSet<PathBuf>,
     has_connected: bool,
+    /// A confined command finds each named pipe empty.
+    reads_pipes: bool,
     pub incomplete: bool,
 }
 
 impl Log {
+    pub fn new(is_confined: bool) -> Self {
+        Self { reads_pipes: !is_confined, ..Self::default() }
+    }
+
     pub fn note(&mut self, pid: u32, event: &Event) {
         let importing = self.threads.entry(pid).or_default().follow(pid, event);
         let path = match event {
@@ -52,6 +58,10 @@ impl Log {
         let asked = *uses & EXAMINED != 0;
         let ignored = if asked { EXAMINED } else { EXAMINED | READ | EXECUTED };
         *uses |= if own { added & !ignored } else { added };
+        let is_pipe = stamp.is_some_and(|(mode, ..)| mode & libc::S_IFMT == libc::S_IFIFO);
+        if is_pipe && added & READ != 0 && self.reads_pipes {
+            self.note_connection(format!("the pipe {}", path.display()).into());
+        }
     }
 
     /// One is enough to tell what kind of job it is.

@@ -33,7 +33,9 @@ impl Tracer {
     pub fn start(confinement: Option<Confinement>) -> io::Result<Self> {
         let (handover, listeners) = channel::<Listener>();
         let confiner = confinement.map(Confiner::new);
-        let supervisor = Arc::new(Mutex::new(Supervisor { confiner, ..Supervisor::default() }));
+        let log = Log::new(confiner.is_some());
+        let supervisor = Supervisor { log, confiner, ..Supervisor::default() };
+        let supervisor = Arc::new(Mutex::new(supervisor));
         let shared = Arc::clone(&supervisor);
         let is_in_process = confinement.is_some_and(|rules| rules.is_in_process);
         std::thread::Builder::new().name("refold-trace".into()).spawn(move || {

@@ -1,0 +1,136 @@
+"""Checks that a command answers its lines in their order, before any such answer is used.
+
+A process that is in step has shown that by itself. Of any other, the first few answers are held
+back, and some of their lines are asked again, each of a process of its own. A model may answer one
+line in two ways, so a difference proves nothing. What does is an answer that keeps coming back, and
+that the process had given in another line's place.
+
+Cost: at most `MOST_EXTRA` lines for each version of a command.
+"""
+
+import itertools
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from refold._core import digest
+from refold.jobs.map.command import Command
+
+Pair = tuple[bytes, bytes]
+# The answer to one line alone.
+Ask = Callable[[bytes], bytes]
+
+MOST_EXTRA = 8
+# A process gets so many lines while its answers are held back.
+MOST_HELD = 64
+# Among so many answers, one that stands alone is not met by chance.
+_MANY = 8
+_WORD = re.compile(rb"[\w\x80-\xff]+(?:\.\d+)?")
+
+OUT_OF_ORDER = (
+    "the command gives its answers in another order than it gets its lines.\n"
+    "Print them in the order of the input: with a pool, use map and not as_completed.\n"
+    "If it does so, and only its answers vary, add --in-order."
+)
+
+
+class Places:
+    """Tells in whose places an answer stands, among some that a process gave."""
+
+    def __init__(self, answers: Sequence[bytes]) -> None:
+        self._equal: defaultdict[bytes, set[int]] = defaultdict(set)
+        self._with_word: defaultdict[bytes, set[int]] = defaultdict(set)
+        for at, answer in enumerate(answers):
+            self._equal[answer].add(at)
+            for word in _WORD.findall(answer):
+                self._with_word[word].add(at)
+
+    def of(self, answer: bytes) -> frozenset[int]:
+        """Those of equal answers, or else of the one that alone shares the most words with it."""
+        if answer in self._equal:
+            return frozenset(self._equal[answer])
+        sharing = (self._with_word.get(word, ()) for word in {*_WORD.findall(answer)})
+        votes = sorted(at for places in sharing if len(places) == 1 for at in places)
+        counts = sorted((len([*same]), at) for at, same in itertools.groupby(votes))
+        is_clear = counts and (len(counts) == 1 or counts[-1][0] > 2 * counts[-2][0])
+        return frozenset([counts[-1][1]] if is_clear else [])
+
+    def spread(self) -> list[int]:
+        """All places, scattered, and with each different answer before any comes twice."""
+        groups = [sorted(places, key=_scattered) for places in self._equal.values()]
+        groups.sort(key=lambda places: _scattered(places[0]))
+        return [at for row in itertools.zip_longest(*groups) for at in row if at is not None]
+
+
+def _scattered(at: int) -> float:
+    """By the golden ratio, from near the end."""
+    return (at + 1) * 0.618034 % 1
+
+
+class Order:
+    """What is known of one version of a command. Its processes share it."""
+
+    def __init__(self, command: Command) -> None:
+        self._command, self._cache = command, command.attempt.cache
+        self._key = digest(b"order", command.identity.digest)
+        self._cache.kept.add(self._key)
+        self._lock = threading.Lock()
+        known = self._cache.load(self._key) or {}
+        # A run from scratch keeps nothing, and its comparison would show any other order.
+        is_check = command.attempt.options.check and command.attempt.unstable
+        is_vouched = command.request.in_order or is_check
+        self._left: int = 0 if is_vouched else known.get("left", MOST_EXTRA)
+        self.is_wrong: bool = not is_vouched and known.get("is_wrong", False)
+        # Whether a process was seen to answer only at the end of its input.
+        self.answers_late = False
+
+    @property
+    def is_proven(self) -> bool:
+        return not (self._left or self.is_wrong)
+
+    @property
+    def needs_lockstep(self) -> bool:
+        """Whether `--max-new` leaves no room for the check. With one line at a time there is no
+        other order."""
+        return self._command.spare_lines < self._left
+
+    def holds_for(self, pairs: Sequence[Pair], ask: Ask, is_counted: bool) -> bool:
+        """Whether these answers are in their places. Unless their number `is_counted`, they may
+        have shifted for another cause, which is not held against the command."""
+        pairs = [pair for pair in pairs if not pair[0].startswith(b"\n")]
+        with self._lock:
+            if self._left and not self.is_wrong and len({answer for _, answer in pairs}) > 1:
+                if self.needs_lockstep:
+                    return False
+                is_wrong, left = _examine(pairs, ask, self._left)
+                if is_wrong and not is_counted:
+                    return False
+                self.is_wrong, self._left = is_wrong, left
+                self._cache.save(self._key, {"left": left, "is_wrong": is_wrong})
+            return not self.is_wrong
+
+
+def _examine(pairs: Sequence[Pair], ask: Ask, left: int) -> tuple[bool, int]:
+    """Whether the order is shown to be wrong, and how many of the extra lines are then left."""
+    places = Places([answer for _, answer in pairs])
+    unasked = iter(places.spread())
+    # By line, where each of its answers stood.
+    heard: defaultdict[int, list[frozenset[int]]] = defaultdict(list)
+    misplaced: list[int] = []
+    varying = 0
+    while left:
+        again = min(misplaced, key=lambda at: len(heard[at]), default=None)
+        is_due = again is not None and (len(heard[again]) == 1 or len(misplaced) - varying > 1)
+        if (at := again if is_due else next(unasked, again)) is None:
+            break
+        heard[at].append(places.of(ask(pairs[at][0])))
+        left -= 1
+        steady = {at: found[0] for at, found in heard.items() if found[0] and len({*found}) == 1}
+        misplaced = [at for at, found in steady.items() if at not in found]
+        varying = len(heard) - len(steady)
+        is_alone = not varying and len(pairs) >= _MANY
+        sure = [at for at in misplaced if is_alone and len(steady[at]) == 1]
+        if any(len(heard[at]) > 1 or not left for at in sure):
+            return True, 0
+    return len(misplaced) - varying > 1, left
