@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import socketserver
+import textwrap
 import threading
 
 import pytest
@@ -113,3 +114,48 @@ def test_on_loopback_nothing_is_withheld(shell, tap, cluster):
 
     assert SECRETS.items() <= seen.items()
     assert "TLS" not in errors
+
+
+def test_a_secret_goes_if_a_command_names_it(shell, tap):
+    shell.write("job.sh", 'read line; echo "$line $DATABASE"')
+    job = "-mapper", "sh job.sh", "-reducer", "printenv API_TOKEN", "-cmdenv", "OTHER_KEY=own"
+
+    run = shell.stream(*job, "--cluster", tap.address)
+
+    assert run.output == b"hush-1\t\n"
+    assert b"hush-2" in tap.heard
+    assert not any(name in warning for warning in run.report.warnings for name in SECRETS)
+
+
+def test_a_secret_goes_if_a_function_or_sparks_settings_name_it(shell, tap):
+    script = """
+        import os
+        from pyspark import SparkConf, SparkContext
+        context = SparkContext(conf=SparkConf().set("spark.executorEnv.own_key", "given"))
+        lines = context.textFile("in")
+        print(lines.map(lambda _: os.environ["own" + "_key".strip()]).collect())
+        print(lines.map(lambda _: os.environ["API_TOKEN"]).collect())"""
+    shell.write("job.py", textwrap.dedent(script))
+
+    run = shell.refold("spark", "--cluster", tap.address, "job.py")
+
+    assert run.text == "['given']\n['hush-1']\n"
+    assert tap.heard.count(b"hush") == tap.heard.count(b"hush-1")
+
+
+def test_what_was_computed_without_a_secret_is_not_reused_with_it(shell, tap):
+    for _ in range(2):
+        seen, errors = environment_on(shell, tap.address)
+        assert (seen["API_TOKEN"], "API_TOKEN" in errors) == (secrets.PLACEHOLDER, True)
+
+    assert environment_on(shell, tap.address, REFOLD_SEND_ENV="API_*")[0]["API_TOKEN"] == "hush-1"
+
+
+def test_a_withheld_secret_that_an_imported_file_names_stops_the_run(shell, tap):
+    shell.write("job.sh", ". ./inner.sh")
+    shell.write("inner.sh", 'echo "$API_TOKEN"')
+
+    run = shell.map("in", "--cluster", tap.address, "--", "sh", "job.sh", status=1)
+
+    assert "inner.sh names API_TOKEN" in run.errors
+    assert not run.output

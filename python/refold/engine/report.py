@@ -68,6 +68,7 @@ class Report:
         self.fetched_bytes = 0
         self.seconds = 0.0
         self.warnings: list[str] = []
+        self.named_variables: set[str] | None = None
         self.restart()
 
     def on_worker(self) -> travel.Recipe:
@@ -132,5 +133,6 @@ class Report:
         self.seconds = time.perf_counter() - self.started
 
     def as_dict(self) -> dict[str, object]:
-        private = ("progress", "title", "watched", "started", "trail", "input_warnings")
+        private = {"progress", "title", "watched", "started", "trail", "input_warnings"}
+        private.add("named_variables")
         return {name: value for name, value in vars(self).items() if name not in private}

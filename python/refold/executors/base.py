@@ -13,6 +13,8 @@ class Log(Protocol):
 
     moved_bytes: int
     fetched_bytes: int
+    # Those of the environment that the job's code names. None if it runs no code of the user's.
+    named_variables: set[str] | None
 
     def warn(self, message: str) -> None: ...
 

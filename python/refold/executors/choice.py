@@ -1,16 +1,31 @@
 """The executor that a run's options ask for."""
 
+from typing import TYPE_CHECKING
+
 from refold.cache import store
 from refold.executors.base import Executor
 from refold.executors.local import LocalExecutor
 from refold.options import Options
 
+if TYPE_CHECKING:
+    from refold.executors.cluster.link import Link
+
 
 def executor_for(options: Options) -> Executor:
     if options.cluster is None:
         return LocalExecutor(options.jobs)
-    from refold.executors.cluster.link import Link  # noqa: I001 (it says if Dask is missing)
+    link = _link(options)  # It says if Dask is missing.
     from refold.executors.cluster.executor import ClusterExecutor
 
-    link = Link(options.cluster, options.cache_dir or store.default_folder())
     return ClusterExecutor(link, options.jobs)
+
+
+def is_private(options: Options) -> bool:
+    """Whether nobody else can read what its tasks are sent."""
+    return options.cluster is None or _link(options).is_private
+
+
+def _link(options: Options) -> "Link":
+    from refold.executors.cluster.link import Link
+
+    return Link(options.cluster, options.cache_dir or store.default_folder())

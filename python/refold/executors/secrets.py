@@ -31,16 +31,22 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
-def withheld(named: Collection[str] = ()) -> list[str]:
+def withheld(named: Collection[str] | None = None) -> list[str]:
     """This process's variables that look secret, and that neither the job nor the user names."""
     patterns = os.environ.get(SEND, "").replace(",", " ").split()
     return sorted(
         name
         for name, value in os.environ.items()
-        if name not in named
+        if name not in (named or ())
         and looks_secret(name, value)
         and not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
     )
+
+
+def send(name: str) -> None:
+    """From now on, as if the user had listed it."""
+    if name in withheld():
+        os.environ[SEND] = f"{os.environ.get(SEND, '')} {name}"
 
 
 def on_worker(sent: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:

@@ -56,8 +56,11 @@ class Commands:
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
         ignored = [os.path.abspath(path) for path in self.tracing.ignore_paths]
         description = (role, spelt, settings, depends, self.traced, *map(portable, ignored))
+        paths = [*(w for argv in argvs for w in self.named(argv)), *map(portable, shipped)]
+        scripts = [*filter(self.files.is_users, paths)]
+        seen = self._environment.as_sent(names, settings, scripts, self._attempt)
         identity = TracedIdentity(
-            role, description, self._environment, declared, ignored, self.files, self._attempt
+            role, description, seen, declared, ignored, self.files, self._attempt
         )
         self._identities.append(identity)
         return identity

@@ -1,5 +1,7 @@
 """Which environment variables count towards a command's identity."""
 
+import contextlib
+import copy
 import fnmatch
 import os
 import re
@@ -7,6 +9,9 @@ from collections.abc import Iterable
 
 from refold import travel
 from refold._core import digest
+from refold.engine.attempts import Attempt
+from refold.errors import RefoldError
+from refold.executors import choice, secrets
 from refold.options import Tracing
 
 # `docs/reuse.md` lists these, and a test holds it to this list. A `*` may only end a name.
@@ -32,6 +37,8 @@ _SEARCH_PATHS = {"PATH", "PYTHONPATH", "VIRTUAL_ENV", "LD_LIBRARY_PATH"}
 # A word such as WINDOW is a variable's name only where code would spell one: `$WINDOW`, `"WINDOW"`,
 # `env.WINDOW`. One with an underscore may be anywhere.
 _NAME = re.compile(rb"""(?<=[$"'{.%])[A-Z][A-Z0-9_]*\b|\b[A-Z][A-Z0-9]*_[A-Z0-9_]*\b""")
+# A larger file is taken for data, and is not searched for the names of variables.
+_LARGEST_CODE = 4 << 20
 
 
 class Environment:
@@ -45,6 +52,33 @@ class Environment:
             for name, value in os.environ.items()
             if _counts(name, tracing)
         }
+        self._withheld: set[str] = set()
+
+    def as_sent(
+        self, names: set[str], settings: object, scripts: Iterable[str], attempt: Attempt
+    ) -> "Environment":
+        """As a job's tasks will see it: a cluster may get only the secrets that the job names."""
+        if attempt.options.cluster is None:
+            return self
+        named = names.union(self._tracing.only_env, named_in(ascii(settings).encode()))
+        named.update(*map(named_in_file, scripts))
+        attempt.report.named_variables = named.union(attempt.report.named_variables or ())
+        if not (withheld := secrets.withheld(named)) or choice.is_private(attempt.options):
+            return self
+        sent = copy.copy(self)
+        sent._withheld = {*withheld}
+        # What was computed without a secret must not serve a run that has it.
+        sent.hashes = self.hashes | {n: f"withheld {self.hashes.get(n, '')}" for n in withheld}
+        return sent
+
+    def require_sent(self, names: set[str], path: str) -> None:
+        """`names` are in a file that a task has turned out to use."""
+        for name in sorted(names & self._withheld):
+            if not (self._tracing.only_env or _is_ignored(name, self._tracing)):
+                raise RefoldError(
+                    f"{path} names {name}, which a cluster without TLS does not get.\n"
+                    f"Name it in {secrets.SEND} to send it, or with --ignore-env to do without."
+                )
 
     def volatile_among(self, names: Iterable[str]) -> set[str]:
         """Those that count only since a job names them. The user's options have the last word."""
@@ -56,6 +90,14 @@ class Environment:
 def named_in(source: bytes) -> set[str]:
     """The words in code or in an argument that could be the names of variables."""
     return {name.decode() for name in _NAME.findall(source)}
+
+
+def named_in_file(path: str) -> set[str]:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_CODE:
+            with open(path, "rb") as file:
+                return named_in(file.read())
+    return set()
 
 
 def is_volatile(name: str) -> bool:

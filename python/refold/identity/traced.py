@@ -22,7 +22,7 @@ from refold.cache.stamp import Stamp
 from refold.engine.attempts import Attempt
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity.accesses import Access
-from refold.identity.environment import Environment, named_in
+from refold.identity.environment import Environment, named_in_file
 from refold.identity.files import LOCAL, MISSING, Aspect, Files
 from refold.identity.observer import AS_SENT, Dependency, Observer, Testimony, Witness
 
@@ -31,8 +31,6 @@ _VERSIONS = 8
 
 # File times come from a clock that lags.
 _TICK_NS = 10_000_000
-# A larger file is taken for data, and is not searched for the names of variables.
-_LARGEST_CODE = 4 << 20
 
 
 class TracedIdentity(Observer):
@@ -256,10 +254,8 @@ class TracedIdentity(Observer):
         names: set[str] = set()
         for aspect, path, _ in dependencies:
             if aspect in (Aspect.FILE, Aspect.CODE) and self._files.is_users(path):
-                with contextlib.suppress(OSError):
-                    if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_CODE:
-                        with open(path, "rb") as file:
-                            names |= named_in(file.read())
+                names |= (own := named_in_file(path))
+                self._environment.require_sent(own, path)
         return self._environment.volatile_among(names)
 
     def _begin_version(self) -> dict[str, object]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import distributed
 
-from refold.errors import InputChangedError, RefoldError, ResultLostError
+from refold.errors import InputChangedError, NoAccessError, RefoldError, ResultLostError
 from refold.executors import secrets
 from refold.executors.base import Log
 from refold.executors.cluster import on_scheduler, station
@@ -54,8 +54,8 @@ class Dispatcher:
         self._log = log
         self.run = os.urandom(16)
         self._link, self._holdings, self._most = link, holdings, most or math.inf
-        self._withheld = [] if link.is_private else secrets.withheld()
-        self._surroundings = pickle.dumps(Surroundings.now(self._withheld))
+        self._named = log.named_variables
+        self._surroundings = self._surroundings_now()
         self._packer = Packer(holdings)
         self._queue = Queue(self._pack, self._preferred)
         self._flights: set[_Flight] = set()
@@ -66,6 +66,9 @@ class Dispatcher:
         self._ticked = 0.0
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
+
+    def _surroundings_now(self) -> bytes:
+        return pickle.dumps(Surroundings.now(self._link.withheld(self._named)))
 
     def add(self, tasks: Sequence[Task]) -> None:
         self._events.put(lambda: self._accept(tasks))
@@ -182,6 +185,10 @@ class Dispatcher:
             return
         link, ahead = self._link, [one for one in self._flights if one.address == address]
         wait = min(map(self._seconds, ahead)) if len(ahead) >= link.members[address].threads else 0
+        # A later part of the job may name more. It then gets sites of its own.
+        before, self._named = self._named, self._log.named_variables
+        if before != self._named and link.withheld(before) != link.withheld(self._named):
+            self._surroundings = self._surroundings_now()
         batch = Batch(self.run, link.versions, self._surroundings, [t.packed.data for t in tasks])
         future = link.client.submit(
             station.run_batch,
@@ -241,6 +248,8 @@ class Dispatcher:
             error = (
                 not_shared(error.path, reply.member.name) if os.path.exists(error.path) else error
             )
+        elif isinstance(error, NoAccessError) and (withheld := self._link.withheld(self._named)):
+            self._log.warn(secrets.notice(withheld))
         elif type(error) is RefoldError:
             error = RefoldError(f"{error}\nThat was on the worker {reply.member.name}.")
         return _settle(task, error)

@@ -34,12 +34,13 @@ class ClusterExecutor:
         self._link, self._most = link, most
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
+        self._is_attached = False
         self._unsent: list[Task] = []
         self._thens: dict[Task, Callable[[Any, float], None]] = {}
         self._finished: SimpleQueue[Task] = SimpleQueue()
 
     def attach(self, cache: Cache, log: Log) -> None:
-        self._cache, self._log = cache, log
+        self._cache, self._log, self._is_attached = cache, log, True
         cache.holders = self._holdings = Holdings(self._link, cache.scratch.new_path, log)
         # Without its workers, none of the stored results would be found.
         start = time.monotonic()
@@ -49,8 +50,6 @@ class ClusterExecutor:
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
             self._link.look_for_workers(log.warn)
         self._holdings.look_ahead()
-        if not self._link.is_private and (names := secrets.withheld()):
-            log.warn(secrets.notice(names))
 
     @property
     def workers(self) -> int:
@@ -123,11 +122,18 @@ class ClusterExecutor:
             dispatcher, self._dispatcher = self._dispatcher, None
         has_stopped = dispatcher and dispatcher.stop()
         self.here.close()
+        self._warn_of_secrets()
         self._unsent, self._thens, self._finished = [], {}, SimpleQueue()
         if dispatcher and has_stopped:
             # The run's answer does not depend on this.
             with contextlib.suppress(RefoldError):
                 self._tidy(dispatcher.run)
+
+    def _warn_of_secrets(self) -> None:
+        """Also if all was reused, since that was computed without them."""
+        named = self._log.named_variables if self._is_attached else None
+        if named is not None and (withheld := self._link.withheld(named)):
+            self._log.warn(secrets.notice(withheld))
 
     def _tidy(self, run: bytes) -> None:
         link, cache = self._link, self._cache

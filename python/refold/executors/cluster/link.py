@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from refold.errors import RefoldError, UsageError
@@ -20,6 +20,7 @@ try:
 except ImportError:
     raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
 
+from refold.executors import secrets
 from refold.executors.cluster import on_scheduler, private, station
 from refold.executors.cluster.messages import Member
 from refold.executors.cluster.peers import LOST, SCHEDULER_SECONDS, Peers
@@ -107,6 +108,10 @@ class Link:
                     + _SAME_EVERYWHERE
                 )
         return member
+
+    def withheld(self, named: Collection[str] | None) -> list[str]:
+        """The variables that its workers do not get, from a job that has `named` some."""
+        return [] if self.is_private else secrets.withheld(named)
 
     def wish(self, workers: int) -> None:
         wish = self.peers.of_scheduler("refold_wish", token=self._token, workers=workers)

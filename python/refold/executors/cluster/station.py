@@ -69,6 +69,7 @@ class _Site:
     def __init__(self) -> None:
         # None for a spare, which has started ahead of the next run.
         self.run: bytes | None = None
+        self.surroundings = b""
         self.line, theirs = Pipe()
         with theirs:
             argv = [sys.executable, "-P", "-c", _START, str(theirs.fileno())]
@@ -144,11 +145,12 @@ class Station:
         folder = self.shelf.folder
         self._close_sites(lambda site: site.process.poll() is not None)
         with self._lock:
-            ours = [site for run in (batch.run, None) for site in self._idle if site.run == run]
+            wanted = (batch.run, batch.surroundings), (None, b"")
+            ours = [s for one in wanted for s in self._idle if (s.run, s.surroundings) == one]
             if ours:
                 self._idle.remove(ours[0])
         if (site := ours[0] if ours else _Site()).run is None:
-            site.run = batch.run
+            site.run, site.surroundings = batch.run, batch.surroundings
             site.line.send((folder, self.member(), batch.surroundings))
         return site
 

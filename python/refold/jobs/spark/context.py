@@ -12,6 +12,7 @@ from refold._core import digest
 from refold.engine.figures import Figures, Warnings
 from refold.engine.report import Report
 from refold.errors import RefoldError
+from refold.executors import secrets
 from refold.jobs.spark import datasets, files, pyspark
 from refold.jobs.spark.added import search_entry
 from refold.jobs.spark.base import partition_count
@@ -81,7 +82,8 @@ class SparkContext:
         self.defaultMinPartitions = min(self.defaultParallelism, 2)
         for key, value in self._conf.getAll():
             if key.startswith(EXECUTOR_VARIABLE):
-                os.environ[key.removeprefix(EXECUTOR_VARIABLE)] = value
+                os.environ[variable := key.removeprefix(EXECUTOR_VARIABLE)] = value
+                secrets.send(variable)
         for path in pyFiles or ():
             self.addPyFile(path)
 
