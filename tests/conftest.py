@@ -22,6 +22,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# /tmp may lie in memory, where refold reads every file in every run.
+if os.access("/var/tmp", os.W_OK):
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/var/tmp")
 # The user's own settings must lead no test to a real bucket.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]

@@ -13,6 +13,7 @@ import pytest
 from edits import Corpus
 from effort import rounds, some
 from football import first_revision, patch
+from refold.jobs.map.order import MOST_EXTRA
 from shell import UPPER, eventually, numbered
 
 EACH = ("in", "--each-line")
@@ -82,7 +83,8 @@ def test_a_command_may_hold_back_its_output(shell, body):
     text = numbered(40_000) + b"x" * 3_000_000 + b"\n\xff\r\n"
 
     assert shell.map("--each-line", *shell.script(body), stdin=text).output == text.upper()
-    assert shell.billed() == lines(text)
+    billed = shell.billed()
+    assert ({*billed}, len(billed)) == ({*lines(text)}, len(lines(text)) + MOST_EXTRA)
 
 
 def test_a_live_pipe_gets_each_answer_at_once(shell):

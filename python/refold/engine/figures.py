@@ -23,6 +23,7 @@ class Figures:
     reasons: list[str]
     seconds: float
     seconds_from_scratch: float
+    probe_seconds: float
     warnings: list[str]
     notes: list[str]
     files_left: list[str]

@@ -67,6 +67,7 @@ class Report:
         self.moved_bytes = 0
         self.fetched_bytes = 0
         self.seconds = 0.0
+        self.probe_seconds = 0.0
         self.warnings: list[str] = []
         self.named_variables: set[str] | None = None
         self.restart()

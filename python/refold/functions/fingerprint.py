@@ -10,6 +10,7 @@ Invariant: it walks what `Copier` copies. Equal digests mean that a worker gets 
 import enum
 import functools
 import hashlib
+import os
 import re
 import sys
 import types
@@ -195,7 +196,7 @@ class _Hasher(copying.Copier):
     def persistent_id(self, value: Any) -> object:
         kind = type(value)
         if kind in _ATOMS:
-            if kind is str and value.isupper() and environment.is_volatile(value):
+            if kind is str and value.isupper() and _is_variable(value):
                 self._walk.variables.add(value)
             if kind is str and self._is_model and _ADDRESS.search(value):
                 return ("without addresses", _ADDRESS.sub("", value))
@@ -250,6 +251,10 @@ def _code_digest(code: CodeType) -> bytes:
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     rest = counts, names, code.co_flags & ~_NESTED, _constant(code.co_consts)
     return digest(code.co_code, code.co_exceptiontable, ascii(rest).encode())
+
+
+def _is_variable(name: str) -> bool:
+    return name.isascii() and (environment.is_volatile(name) or name in os.environ)
 
 
 @functools.lru_cache(maxsize=4096)

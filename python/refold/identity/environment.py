@@ -6,13 +6,17 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from refold import travel
 from refold._core import digest
-from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
-from refold.executors import choice, secrets
+from refold.executors import secrets
 from refold.options import Tracing
+
+# Each Python worker imports this module as it starts, and has no use for the engine.
+if TYPE_CHECKING:
+    from refold.engine.attempts import Attempt
 
 # `docs/reuse.md` lists these, and a test holds it to this list. A `*` may only end a name.
 VOLATILE = """
@@ -55,11 +59,13 @@ class Environment:
         self._withheld: set[str] = set()
 
     def as_sent(
-        self, names: set[str], settings: object, scripts: Iterable[str], attempt: Attempt
+        self, names: set[str], settings: object, scripts: Iterable[str], attempt: "Attempt"
     ) -> "Environment":
         """As a job's tasks will see it: a cluster may get only the secrets that the job names."""
         if attempt.options.cluster is None:
             return self
+        from refold.executors import choice
+
         named = names.union(self._tracing.only_env, named_in(ascii(settings).encode()))
         named.update(*map(named_in_file, scripts))
         attempt.report.named_variables = named.union(attempt.report.named_variables or ())

@@ -4,9 +4,10 @@ A verdict belongs to one version of a job, and to one of its uses. A cause that 
 since it is a fact about the code. A clean verdict is taken anew when the input has outgrown it.
 """
 
+import contextlib
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from refold import _core
@@ -25,6 +26,8 @@ from refold.probe.trial import Finding, Outcome, Subject, Trial
 from refold.probe.verdict import Cause, Verdict
 
 _OUTGROWN = 4
+# The stored sample and its result take a hundredth of the input's size, within these bounds.
+_LEAST_STORED, _MOST_STORED = 32 << 10, 1 << 20
 
 
 class Probe:
@@ -46,7 +49,7 @@ class Probe:
         self._subject, self._identity = subject, identities[0]
         self._tries_splits = tries_splits and not tracing.ignores_splits
         self._tracing, self._sandboxes = tracing, sandboxes
-        self._options, self._cache = attempt.options, attempt.cache
+        self._options, self._cache, self._report = attempt.options, attempt.cache, attempt.report
         named = ascii((use, self._tries_splits)).encode()
         self._key = digest(b"verdict", named, *(identity.digest for identity in identities))
         self._net_key = net.key_of(self._identity)
@@ -59,10 +62,12 @@ class Probe:
         if verdict := connection_of(self._identity, self._tracing):
             return verdict
         if not self._options.dry_run and net.is_due(self._identity, self._cache):
-            self._run_stored_sample()
+            with timed(self._report):
+                self._run_stored_sample()
         self._entry = self._cache.load(self._key) or {}
         if not (self._options.dry_run or self._serves(size)):
-            self._probe(size, samples())
+            with timed(self._report):
+                self._probe(size, samples())
         return self._stored()
 
     def known(self) -> Verdict:
@@ -80,9 +85,10 @@ class Probe:
             return self._stored()
         first, last = (self._productive(root, job, bytes.fromhex(blank), step) for step in (1, -1))
         if first and last:
-            context, trial = first.pieces()[0].context, self._trial()
-            records = records_of(first, read), records_of(last, read)
-            self._conclude(trial, [trial.judge_where_productive(context, *records)])
+            with timed(self._report):
+                context, trial = first.pieces()[0].context, self._trial()
+                records = records_of(first, read), records_of(last, read)
+                self._conclude(trial, [trial.judge_where_productive(context, *records)])
         return self._stored()
 
     def stored_run(self) -> Outcome | None:
@@ -119,7 +125,8 @@ class Probe:
 
     def _conclude(self, trial: Trial, findings: Sequence[Finding]) -> None:
         cause = next((one.cause for one in reversed(findings) if one.cause), None)
-        outcome, blank = trial.best_to_store(), None
+        room = min(max(self._entry["size"] // 100, _LEAST_STORED), _MOST_STORED)
+        outcome, blank = trial.best_to_store(room), None
         if not findings:
             cause = Cause.FAILURE
         if not cause and all(one.is_blank for one in findings):
@@ -166,6 +173,13 @@ class Probe:
                 return node
         found = (self._productive(half, job, blank, step) for half in node.halves()[::step])
         return next(filter(None, found), None)
+
+
+@contextlib.contextmanager
+def timed(report: Report) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    report.probe_seconds += time.perf_counter() - start
 
 
 def heed(

@@ -30,8 +30,8 @@ _COUNTS_AFTER_FAILURE = 50, MOST_RECORDS
 # A process whose clock is ahead can wait for years, on a deadline that the kernel holds against the
 # true time. It gets so many seconds, and so many times the time of a run on half as many records.
 _PATIENCE, _PATIENCE_FACTOR = 10.0, 20
-# A run is fit to be stored, and repeated daily, if it is within these beyond the quickest.
-_STORED_SECONDS, _STORED_BYTES = 0.05, 1 << 20
+# A run is fit to be repeated daily if it takes no more than this beyond the quickest.
+_STORED_SECONDS = 0.05
 
 
 class Subject(Protocol):
@@ -115,11 +115,12 @@ class Trial:
         except DecidedError as error:
             return Finding(error.cause)
 
-    def best_to_store(self) -> Outcome | None:
+    def best_to_store(self, most_bytes: int) -> Outcome | None:
         """The run that shows most, among those that cost little."""
         limit = min((one.seconds for one in self._outcomes), default=0.0) + _STORED_SECONDS
         cheap = [one for one in self._outcomes if one.seconds <= limit]
-        small = [one for one in cheap if len(one.result) <= _STORED_BYTES]
+        small = [one for one in cheap if sum(map(len, [one.result, *one.records])) <= most_bytes]
+        small = small or [one for one in cheap if len(one.records) == 1]
         return max(small, key=lambda one: (len(one.result), len(one.records)), default=None)
 
     def repeats(self, stored: Outcome) -> bool:

@@ -22,7 +22,7 @@ from typing import Any
 import distributed
 
 from refold import _core
-from refold.cache import evict, store
+from refold.cache import build, evict, store
 from refold.cache.scratch import Scratch
 from refold.cache.shelf import Claim, Inventory, Shelf
 from refold.executors.cluster import transfer
@@ -39,7 +39,8 @@ _installing = threading.Lock()
 def versions() -> dict[str, str]:
     """Those that results depend on, and that no tracing sees."""
     duckdb = importlib.metadata.version("duckdb")
-    return {"refold": _core.VERSION, "DuckDB": duckdb, "Python": platform.python_version()}
+    refold = f"{_core.VERSION} (build {build.name().hex()})"
+    return {"refold": refold, "DuckDB": duckdb, "Python": platform.python_version()}
 
 
 def greet(dask_worker: Any) -> Member:

@@ -16,7 +16,7 @@ from refold.jobs.fold import task
 from refold.jobs.fold.input import Input
 from refold.jobs.fold.job import FoldJob
 from refold.probe.functions import Confined, StuckError, in_a_copy, is_same
-from refold.probe.probe import Probe
+from refold.probe.probe import Probe, timed
 from refold.probe.sample import Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import DecidedError
@@ -49,7 +49,7 @@ class FoldProbe:
     ) -> None:
         self._function, self._job, self._given = function, job, given
         self._libraries = shipped[0].fingerprint.libraries
-        self._is_dry = attempt.options.dry_run
+        self._is_dry, self._report = attempt.options.dry_run, attempt.report
         self._sandboxes = Sandboxes(workers.commands.traced)
         files, tracing = given.files, workers.commands.tracing
         tries_splits = len(files) > 1 or may_be_parted(files[0], attempt.options.split_size)
@@ -76,7 +76,7 @@ class FoldProbe:
         """No fingerprint covers a library's state, so this is asked in every call."""
         if self._is_dry or self._libraries <= _STATELESS or obstacle_to_tracing():
             return False
-        with contextlib.suppress(StuckError):
+        with timed(self._report), contextlib.suppress(StuckError):
             if verdict.cause is Cause.FAILURE:
                 sample = self._sample()
                 return self._in_caller(sample.context, sample.top, 0.0) is not None

@@ -55,4 +55,3 @@ class Batches:
                 site.keeping.note(seen, received.pending, is_final=True)
                 received.add(asked, answers)
             judge(site, status, seen, pairing, tally, received)
-        site.on_answers()

@@ -54,6 +54,7 @@ class Received:
             self.pending.vouch(self.pending.count)
             if self.held:
                 self.held.cut(0)
+        self._site.on_answers()
 
     def settle(self, count: int) -> None:
         """Let other runs have the first so many."""
