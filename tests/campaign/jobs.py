@@ -12,6 +12,7 @@ from project import SUM
 _SPLIT = "--split-size", "12kB"
 
 SCRIPTS = {
+    "commit.awk": '{ print ENVIRON["GITHUB_SHA"] " " $0 }',
     "fold.py": """
 import collections, operator, sys, refold, helper
 def words(data):
@@ -68,6 +69,25 @@ def _led_if_complete(world):
     return b"".join(b"%b %b\n" % (world.tag, line) for text in texts for line in text.splitlines())
 
 
+def _concatenated(world):
+    """The lines of `cat FILE...`, but a file's last line never runs into the next file."""
+    *before, last = filter(None, world.inputs["text"].texts())
+    ended = (text.removesuffix(b"\n") + b"\n" for text in before)
+    return b"".join([*ended, last]).splitlines(keepends=True)
+
+
+def _without_first(world):
+    return b"".join(_concatenated(world)[1:])
+
+
+def _numbered(world):
+    return b"".join(b"%6d\t%b" % pair for pair in enumerate(_concatenated(world), 1))
+
+
+def _led_by_commit(world):
+    return b"".join(b"%b %b\n" % (world.commit.encode(), line) for line in _lines(world))
+
+
 def _sums(world):
     paths = sorted((world.folder / "text").iterdir())
     return b"".join(b"%d\n" % zlib.adler32(path.read_bytes(), int(world.tag)) for path in paths)
@@ -80,6 +100,10 @@ def _stream(*flags):
 
 def _map(*flags):
     return lambda *_: [("map", "text", *flags, "--", "awk", "-f", "lines.awk")]
+
+
+def _through(*command):
+    return lambda *_: [("map", "text", *_SPLIT, "--", *command)]
 
 
 def _keyed(world, _):
@@ -130,6 +154,10 @@ JOBS = {
     "stream-uncombined": Job("text", _stream(), _counts, 6),
     "map": Job("text", _map(*_SPLIT), _led, 18),
     "complete-lines": Job("text", _map("--complete-lines", *_SPLIT), _led_if_complete, 6),
+    # These depend on more than each line by itself.
+    "tail": Job("text", _through("tail", "-n", "+2"), _without_first, 4),
+    "numbered": Job("text", _through("cat", "-n"), _numbered, 4),
+    "variable": Job("text", _through("awk", "-f", "commit.awk"), _led_by_commit, 5),
     "each-line": Job("text", _map("--each-line"), _led, 10),
     "key": Job("text", _keyed, _led, 6),
     "sql-csv": Job(*_sql("csv"), 18),

@@ -16,10 +16,11 @@ _HANG_SECONDS = 90
 _TICK_SECONDS = 0.03
 # Such a file has its list of chunks apart from its record.
 _LARGE_FILE = 100_000
+_BY_SPLITS = "map", "complete-lines", "tail", "numbered", "variable", "snapshot"
 # With a full cache most jobs go on without it. These may stop, by what they then say.
 _STOPS = {
     # What was printed cannot be taken back.
-    "Make room": ("map", "complete-lines", "each-line", "key", "snapshot"),
+    "Make room": (*_BY_SPLITS, "each-line", "key"),
     "nothing is paid for in vain": ("each-line", "items"),
     "failed: cannot use": ("cluster",),
     "cannot run refold (OSError": ("cluster",),
@@ -73,6 +74,8 @@ class Campaign:
             self._world.edit_input(JOBS[name].kind)
         if self._rng.random() < 0.06:
             self._world.edit_job()
+        if self._rng.random() < 0.3:
+            self._world.check_out()
 
     def _start(self, name, slot=0, pauses=False):
         """Its last command. Those before it have ended."""

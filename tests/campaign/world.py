@@ -100,6 +100,7 @@ class World:
             flags = f"-DCODE={code}", "-pthread", "-o", folder / f"sums{code}"
             subprocess.run(["cc", *flags, Path(__file__).with_name("sums.c")], check=True)
         self._write(0, 0)
+        self.check_out()
 
     def edit_input(self, kind):
         corpus = self.inputs[kind]
@@ -123,6 +124,10 @@ class World:
             mmap.mmap(file.fileno(), 0) as view,
         ):
             yield (lambda: corpus.store(name, view)) if corpus else store_data
+
+    def check_out(self):
+        """As CI does, it sets a variable that counts only for a job that names it."""
+        os.environ["GITHUB_SHA"] = self.commit = f"commit{self._rng.randrange(_EDITIONS)}"
 
     def edit_job(self):
         """Earlier editions come back, as they do when a change is reverted."""
