@@ -32,6 +32,21 @@ def test_answers_in_another_order_are_neither_printed_nor_kept(shell):
     assert shell.map(*KEYED, *shell.script(BUFFERS)).output == text.upper()
 
 
+def test_a_pool_that_is_in_step_at_first_is_found_too(shell):
+    shell.write("in", numbered(1000))
+    command = shell.script("""
+        import threading
+        for number, line in enumerate(paid()):
+            if number < 100: out.write(line.upper())
+            else: threading.Timer(0.2 - number % 10 / 50, out.write, [line.upper()]).start()
+    """)
+
+    failed = shell.map(*KEYED, *command, status=1)
+
+    assert "in another order" in failed.errors
+    assert numbered(101).upper().startswith(failed.output)
+
+
 def test_the_order_is_checked_once_for_each_version(shell):
     command = shell.script(BUFFERS)
     for start, extra in (0, MOST_EXTRA), (100, 0):

@@ -42,7 +42,7 @@ class Batches:
     def _answer(self, questions: list[Question]) -> None:
         site, pairing = self._site, Pairing(self._site.head.shape)
         pairing.in_flight += [*self._header, *questions]
-        tally = Tally(sent=len(pairing.in_flight), read=len(pairing.in_flight), has_seen_end=True)
+        tally = Tally(sent=len(pairing.in_flight), read=len(pairing.in_flight))
         given = site.header + b"".join(question.text + b"\n" for question in questions)
         site.on_sent(questions)
         status, output, seen = site.command.run(given, most_lines=given.count(b"\n") + MOST_SURPLUS)

@@ -28,6 +28,9 @@ _BATCH_SECONDS = 0.02
 _LARGEST_BATCH = 4096
 # A command that gathers up to this many lines gets them singly, and so is seen to be level.
 _LARGEST_GATHERING = 256
+# Within a batch no order can be seen. A pool that is quick enough to be level at times is found out
+# while it gets its first so many lines singly.
+_FIRST_SINGLY = 256
 # A process that kept in step and is now behind so often is ended, to have its count checked.
 _MOST_BEHIND = 3
 # When the input pauses for this long, the answers so far are settled for other runs to use.
@@ -85,7 +88,6 @@ class Conversation:
                 duplex.write(self._site.header)
                 self._send(first, duplex)
                 self._feed(duplex)
-                self._tally.has_seen_end = True
             duplex.finish()
         except _SurplusError:
             started.process.kill()
@@ -134,7 +136,8 @@ class Conversation:
         """With 0 it has had enough."""
         pace = self._pairing.answered / max(time.monotonic() - self._first_read, _BATCH_SECONDS)
         size = max(pace * _BATCH_SECONDS, len(self._pairing.in_flight) / _LARGEST_GATHERING, 1)
-        most = 1 if self._is_lockstep else _LARGEST_BATCH
+        is_new = not self._site.order.is_proven and self._pairing.answered < _FIRST_SINGLY
+        most = 1 if self._is_lockstep or is_new else _LARGEST_BATCH
         if held := self._received.held:
             most = max(0, MOST_HELD - held.count - len(self._pairing.in_flight))
         return min(int(size), most)

@@ -37,7 +37,6 @@ class Tally:
     # Whether it was level at the first comparison, and at how many in a row it has been behind.
     keeps_step: bool | None = None
     behind: int = 0
-    has_seen_end: bool = False
     # What it had answered last when it fell behind.
     last_in_step: Question | None = None
 
