@@ -169,6 +169,17 @@ def test_no_split_of_a_table_ends_within_quotes(here):
 
     assert (mapped.output.split(), streamed.output.split(), folded.value) == (numbers, numbers, 0)
     assert min(run.report.tasks_run for run in (mapped, streamed, folded)) > 2
+    with SparkContext(split_size=SPLIT) as sc:
+        quotes = sc.textFile("d.csv").mapPartitions(lambda lines: ["".join(lines).count('"') % 2])
+        assert quotes.collect()[:3] == [0, 0, 0]
+
+
+def test_rows_that_wait_behind_an_open_quote_are_warned_of(shell):
+    shell.write("d.tsv", b'size\tname\n1\t"5 inch\n2\tnail\n')
+
+    run = shell.map("d.tsv", "--complete-lines", "--", "cat")
+
+    assert (run.output, "d.tsv ends within quotes" in run.errors) == (b"size\tname\n", True)
 
 
 CLOCKS = {

@@ -96,7 +96,13 @@ class Intake:
         def take(marking: Marking, earlier: bytes, marked: tuple[bytes, bytes], _: float) -> None:
             if marked[1] != earlier:
                 index.put(marking.key(), marked[1])
-            marking.source.regroup(marked[0])
+            source, size = marking.source, marking.source.size
+            source.regroup(marked[0])
+            if source.size < size:
+                self._report.warn_of_input(
+                    f"{source.path} ends within quotes, so --complete-lines leaves its last "
+                    f"{text.size(size - source.size)} for the next run"
+                )
 
         for marking in [one for one in markings if one.source.may_part_records()]:
             self._cache.kept.add(key := marking.key())

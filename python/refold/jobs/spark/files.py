@@ -10,6 +10,8 @@ import re
 from refold._core import digest
 from refold.errors import RefoldError
 from refold.functions.parcel import Parcel
+from refold.inputs import quoted
+from refold.inputs.head import LINES
 from refold.inputs.places import url_of
 from refold.inputs.source import Piece, Source, codec_of
 from refold.inputs.tree import Leaf, Node, file_tree, tree_over
@@ -65,6 +67,7 @@ class TextFiles(Dataset):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sources = session.sources(self._patterns)
+        session.run.input.mark_records(quoted.markings(dict.fromkeys(sources, LINES)))
         limit, partitions = _limit(sources, session), []
         goal = min(sum(source.size for source in sources) / (self._fewest or 2), _BLOCK)
         for source in sources:
