@@ -124,6 +124,35 @@ def tables(pattern):
     return [one.path.removeprefix("s3://bucket/") for one in found]
 
 
+@pytest.mark.parametrize("name", ["AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID"])
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n"])
+def test_a_credential_with_a_line_break_is_not_quoted(server, monkeypatch, name, end):
+    monkeypatch.setenv(name, f"hunter2{end}")
+
+    with pytest.raises(RefoldError, match="line break") as caught:
+        Bucket("s3://bucket").level("")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_secret_that_the_server_repeats_is_not_quoted(server, monkeypatch, tmp_path):
+    keys = "aws_access_key_id = k\naws_secret_access_key = s\naws_session_token = hunter2"
+    (tmp_path / "config").write_text(f"[default]\n{keys}\n")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    said = b"<Error><Code>InvalidToken</Code><Message>hunter2 is bad</Message></Error>"
+    server.faults.append(lambda request: request.answer(400, said))
+
+    with pytest.raises(RefoldError, match=r": \.\.\. is bad \(InvalidToken\)"):
+        Bucket("s3://bucket").level("")
+
+
+def test_a_password_in_an_endpoint_is_not_quoted(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "me:hunter2@localhost:9")
+
+    with pytest.raises(RefoldError, match="Invalid endpoint") as caught:
+        settings.resolve()
+    assert "hunter2" not in str(caught.value)
+
+
 def test_a_marker_is_a_folder_and_no_file(server):
     markers = dict.fromkeys(["in/", "in/empty/", "in/full/", "in/old", "repo/"], b"")
     server.objects |= markers | {"in/full/a": b"1", "in/old/b": b"2", "in/nothing": b""}

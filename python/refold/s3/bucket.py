@@ -51,7 +51,7 @@ class Bucket:
         self.url, self._name = url, url.partition("://")[2]
         if not re.fullmatch(r"[\w.-]+", self._name, re.ASCII):
             raise RefoldError(f"{url} does not name a bucket, as s3://bucket/path does")
-        self._client, self._attempts, self._is_unsigned = settings.resolve()
+        self._client, self._attempts, self._credentials = settings.resolve()
 
     def level(self, folder: str) -> Listing:
         """What is directly in `folder`, and its own marker, by their whole keys."""
@@ -143,8 +143,9 @@ class Bucket:
             is_of_s3 = getattr(error, "operation_name", "").endswith("Object")
             if is_of_s3 and retry.status_of(error) in expected:
                 return None
-            message = f"cannot {verb} {self.url}/{key}: {_cause(error)}"
-            if self._is_unsigned and retry.status_of(error) == _FORBIDDEN:
+            cause = settings.without_secrets(_cause(error), self._credentials)
+            message = f"cannot {verb} {self.url}/{key}: {cause}"
+            if not self._credentials and retry.status_of(error) == _FORBIDDEN:
                 raise NoAccessError(f"{message}\n{_WAYS_IN}") from None
             raise RefoldError(message) from None
 
@@ -157,6 +158,9 @@ def _cause(error: Exception) -> str:
         if code.isdecimal():
             return f"the server answered {code} {words}".rstrip()
         return f"{words.rstrip('.')} ({code})".lstrip()
+    if retry.is_of_header(error):
+        # Its own words quote the header.
+        return "the AWS credentials or the region hold a line break, or another invalid character"
     told = " ".join(str(error).split())
     if isinstance(error, exceptions.SSLError):
         return f"{told}\nAWS_CA_BUNDLE names the certificate of a private authority."

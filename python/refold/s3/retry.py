@@ -40,8 +40,13 @@ def status_of(error: Exception) -> int:
     return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
+def is_of_header(error: Exception) -> bool:
+    """Whether the request was never sent, because HTTP does not allow the value of a header."""
+    return "Invalid header value" in str(error) or "codec can't encode" in str(error)
+
+
 def _may_pass(error: Exception) -> bool:
     if not isinstance(error, exceptions.ClientError):
-        return "CERTIFICATE_VERIFY_FAILED" not in str(error)
+        return "CERTIFICATE_VERIFY_FAILED" not in str(error) and not is_of_header(error)
     code = error.response.get("Error", {}).get("Code")
     return status_of(error) in _PASSING_STATUSES or code in _PASSING_CODES

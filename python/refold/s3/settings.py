@@ -6,6 +6,7 @@ endpoint. What refold adds is that the instance's metadata service is asked only
 
 import datetime
 import os
+import re
 from typing import Any, NamedTuple
 
 from botocore import UNSIGNED, config, exceptions, session, utils
@@ -16,24 +17,42 @@ _ATTEMPTS = 11
 # For each block that is sent or received, so a large transfer on a slow line is not cut off.
 _SILENT_SECONDS = 60
 _CONNECTIONS = 64
+_SECRET_VARIABLES = (
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+)
 
 
 class Settings(NamedTuple):
     # It tries each request once.
     client: Any
     attempts: int
-    is_unsigned: bool
+    # None if requests go unsigned.
+    credentials: Any
 
 
 def resolve() -> Settings:
     """Without credentials, requests go unsigned."""
     try:
         aws = _session()
-        is_unsigned = aws.get_credentials() is None
-        return Settings(_client(aws, is_unsigned), _attempts(aws), is_unsigned)
+        credentials = aws.get_credentials()
+        return Settings(_client(aws, credentials is None), _attempts(aws), credentials)
     except (exceptions.BotoCoreError, exceptions.ClientError, OSError, ValueError) as error:
         advice = ". It must start with https:// or http://" * ("Invalid endpoint" in str(error))
-        raise RefoldError(f"cannot use the AWS settings: {error}{advice}") from None
+        problem = without_secrets(str(error), None)
+        raise RefoldError(f"cannot use the AWS settings: {problem}{advice}") from None
+
+
+def without_secrets(message: str, credentials: Any) -> str:
+    """A library's or a server's words, less the credentials and any password in a URL."""
+    # Their public attributes would renew them, with another request.
+    held = vars(credentials) if credentials else {}
+    secrets = [value for name, value in held.items() if name.endswith(("secret_key", "token"))]
+    secrets += map(os.environ.get, _SECRET_VARIABLES)
+    for part in (part for one in secrets if isinstance(one, str) for part in one.split()):
+        message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(part)}(?![A-Za-z0-9])", "...", message)
+    return re.sub(r"[^/\s:]*:[^/\s]*@", "...@", message)
 
 
 def _session() -> Any:
