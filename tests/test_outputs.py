@@ -17,6 +17,27 @@ from refold.jobs.sql.run import run_sql
 from refold.options import Options
 
 TOTAL = "SELECT sum(v) AS v FROM {}"
+LISTED_BY_DUCKDB = [
+    TOTAL.format("read_csv('g')"),
+    TOTAL.format("read_csv('file://HERE/g/*.csv')"),
+    TOTAL.format("query($$FROM 'g/$$ || $$*.csv'$$)"),
+    TOTAL.format("query_table(['g/*.csv'])"),
+    "SELECT count(*) AS v FROM read_text($$g/*$$)",
+    "SET VARIABLE p = 'g/*'; SELECT count(*) AS v FROM read_blob(getvariable('p'))",
+    "CREATE MACRO m(p) AS TABLE FROM read_text(p); SELECT count(*) AS v FROM m('g/*')",
+    "CREATE VIEW w AS FROM read_csv('g'); SELECT sum(v) AS v FROM w",
+    "CREATE TABLE k (v INT); COPY k FROM 'g/*.csv'; FROM k",
+    "BEGIN; CREATE TABLE k (v INT); COPY k (v) FROM ('g/' || '*.csv'); FROM k",
+]
+COPIES = [
+    "COPY (FROM 'g/*.csv') TO 'g/b.csv'",
+    "COPY (FROM read_csv('g')) TO 'g/b.csv'",
+    "COPY (FROM 'g/*.csv') TO ('g/' || 'b.csv')",
+    "COPY (FROM 'g/*.csv') TO $$g/b.csv$$",
+    "COPY (FROM 'g/*.csv') TO 'file://HERE/g/b.csv'",
+    "WITH c AS (COPY (FROM 'g/*.csv') TO 'g/b.csv') SELECT 1",
+    "CREATE TABLE k (v INT); COPY k FROM 'g/*.csv'; COPY k TO 'g/b.csv'",
+]
 
 
 @pytest.fixture
@@ -24,11 +45,13 @@ def sql(desk, monkeypatch, tmp_path):
     monkeypatch.setenv("REFOLD_DATA_DIR", str(tmp_path / "data"))
     desk.write("g/a.csv", "v\n1\n")
 
-    def sql(script, output=None):
-        request = Request(script, {}, output=output, format=format_of(output or "", None))
+    def sql(script, output=None, **parameters):
+        script = script.replace("HERE", str(desk.folder))
+        request = Request(script, parameters, output=output, format=format_of(output or "", None))
         with open(os.devnull, "wb") as nowhere:
             options = Options(cache_dir=str(desk.cache))
-            run_sql(request, Sink(nowhere, ""), options, Report(Silent()))
+            run_sql(request, Sink(nowhere, ""), options, report := Report(Silent()))
+        return " ".join(report.warnings)
 
     return sql
 
@@ -44,6 +67,9 @@ def sql(desk, monkeypatch, tmp_path):
         ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),
         (f"""COPY ({TOTAL.format("'g/*.csv'")}) TO 'g/b.csv'""", None),
         ("CREATE TABLE t AS SELECT sum(v) FROM 'g/*.csv'; COPY t TO 'g/b.csv'", None),
+        ("FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv"),
+        *((script, "g/b.csv") for script in LISTED_BY_DUCKDB),
+        *((script, None) for script in COPIES),
     ],
 )
 def test_an_input_that_a_glob_matches_is_not_replaced(desk, sql, script, output):
@@ -54,6 +80,88 @@ def test_an_input_that_a_glob_matches_is_not_replaced(desk, sql, script, output)
     with pytest.raises(RefoldError, match=r"b\.csv is an output, but the input"):
         sql(script, output)
     assert (desk / "g/b.csv").read_text() == "v\n20\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [*((script, "g/b.csv") for script in LISTED_BY_DUCKDB), *((script, None) for script in COPIES)],
+)
+def test_an_earlier_output_that_cannot_be_left_out_is_not_counted(desk, sql, script, output):
+    assert "the next run will stop" in sql(script, output)
+
+    with pytest.raises(RefoldError, match="cannot leave it out"):
+        sql(script, output)
+    assert (desk / "g/b.csv").read_text() == "v\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        (TOTAL.format("read_csv('g')"), "g/total.parquet"),
+        ("SELECT replace(content, '*', 'out.csv') FROM read_text('g/a.csv')", "out.csv"),
+        ("CREATE TABLE 'out.csv' AS SELECT 1; FROM 'out.csv'", "out.csv"),
+        ("COPY (SELECT 1 AS v) TO 'g/new.csv'; FROM 'g/*.csv'", None),
+        ("COPY (FROM 'g/*.csv') TO out.csv", None),
+        ("COPY (SELECT v, 1 AS y FROM 'g/*.csv') TO 'out' (PARTITION_BY y, OVERWRITE)", None),
+    ],
+)
+def test_an_output_that_is_no_input_is_written_every_night(sql, script, output):
+    assert [sql(script, output) for _ in range(2)] == ["", ""]
+
+
+def test_a_target_may_be_a_parameter(desk, sql):
+    sql("COPY (FROM 'g/*.csv') TO $o (HEADER false)", o="out.csv")
+    desk.write("g/b.csv", "v\n20\n")
+
+    assert (desk / "out.csv").read_text() == "1\n"
+    with pytest.raises(RefoldError, match="is an output"):
+        sql("COPY (FROM 'g/*.csv') TO $o", o="g/b.csv")
+
+
+def test_a_copy_to_a_folder_that_was_read_warns(sql):
+    script = "COPY (FROM 'g/*.csv') TO 'g' (FORMAT csv, PER_THREAD_OUTPUT, APPEND)"
+
+    assert "from which the script has read" in sql(script)
+
+
+def test_a_file_with_columns_of_its_own_is_an_input_of_a_union(desk, sql):
+    desk.write("g/b.csv", "w\n20\n")
+
+    with pytest.raises(RefoldError, match="no record"):
+        sql("SELECT count(*) FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv")
+
+
+def test_a_table_whose_only_file_is_the_output(sql):
+    with pytest.raises(RefoldError, match=r"matches no file but the output g/a\.csv"):
+        sql("FROM 'g/*.csv'", "g/a.csv")
+
+
+def test_an_attached_database_is_not_replaced(desk, sql):
+    sql("ATTACH 'w.data' AS w; CREATE TABLE w.k AS SELECT 1 AS v")
+
+    with pytest.raises(RefoldError, match="both a database and an output"):
+        sql("ATTACH 'w.data' AS w; FROM w.k", "w.data")
+    assert desk.sql("ATTACH 'w.data' AS w; FROM w.k").rows == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["sql", "-f", "s.sed", "-o", "./s.sed"],
+        ["sql", "SELECT 1", "-o", "new.json", "--report", "new.json"],
+        ["map", "in.txt", "-o", "s.sed", "--", "sed", "-f", "s.sed"],
+        ["map", "in.txt", "-o", "s.sed", "--", "sed", "--file=s.sed"],
+        ["map", "in.txt", "-o", "s.sed", "--", "sed", "-fs.sed"],
+        ["map", "in.txt", "-o", "s.sed", "--", "sh", "-c", "sed -f 's.sed' | cat"],
+        ["map", "in.txt", "-o", "s.sed", "--depends", "s.sed", "--", "cat"],
+    ],
+)
+def test_an_output_is_no_other_file_of_the_command_line(shell, arguments):
+    shell.write("in.txt", "a\n")
+    script = shell.write("s.sed", "s/a/z/\n")
+
+    assert "and an output" in shell.refold(*arguments, status=2).errors
+    assert script.read_text() == "s/a/z/\n"
 
 
 def test_its_own_output_is_known_without_the_cache_until_the_user_replaces_it(desk, sql):
@@ -123,9 +231,9 @@ def test_other_names(desk, sql):
     assert {name: format_of(name, None) for name in names} == names
     assert format_of("a.xls", "tsv") == "tsv"
 
-    sql("SELECT 1 AS v", "A.CSV.GZ")
-
-    assert gzip.decompress((desk / "A.CSV.GZ").read_bytes()) == b"v\n1\n"
+    for name in ("A.CSV.GZ", "a.csv.gzip"):
+        sql("SELECT 1 AS v", name)
+        assert gzip.decompress((desk / name).read_bytes()) == b"v\n1\n"
     assert "--format" in desk.command("SELECT 1", "-o", "a.xlsx", status=2).stderr
 
 

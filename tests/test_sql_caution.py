@@ -81,6 +81,7 @@ def test_named_arguments_of_aggregates(desk, call):
         ("debug_force_external = {}", ["true"], False),
         ("arrow_large_buffer_size = {}", ["true"], False),
         ("preserve_identifier_case = {}", ["false"], False),
+        ("parquet_metadata_cache = {}", ["true"], True),
         ("memory_limit = {}", ["'1GB'"], True),
     ],
 )
@@ -119,6 +120,79 @@ def test_todays_offset_is_in_no_stored_result(desk, kind):
 
     # A query that keeps just the rows finds them all there.
     assert desk.sql("SELECT median(score) FROM 'in/*.csv'").report.computed_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("table", "target"),
+    [
+        ("'in/*.csv'", "'in' (FORMAT csv, PARTITION_BY name, OVERWRITE)"),
+        ("'in/*.csv'", "'in' (FORMAT csv, PER_THREAD_OUTPUT, APPEND)"),
+        ("'in/*.csv'", "'link/a.csv'"),
+        ("'in/a.csv'", "'link/a.csv'"),
+        ("'li*/*.csv'", "'in/new.csv'"),
+        ("'in/a.csv'", "'~/in/a.csv'"),
+        ("'~/in/a.csv'", "'in/a.csv'"),
+        ("'in/a.csv'", "'file://HERE/in/a.csv'"),
+        ("'in/a.csv'", "'hard.csv' (USE_TMP_FILE false)"),
+        ("read_csv('in')", "'in/new.csv'"),
+    ],
+)
+def test_a_loaded_table_outlasts_a_copy_to_its_files(desk, monkeypatch, table, target):
+    monkeypatch.setenv("HOME", str(desk.folder))
+    os.symlink("in", "link")
+    os.link("in/a.csv", "hard.csv")
+    if "a.csv" in target and "*" in table:
+        os.remove("in/a.csv")
+    total = desk.sql(f"SELECT sum(score) FROM {table}").rows
+    copy = f"COPY (SELECT name, score * 10 AS score FROM k) TO {target}"
+    script = f"CREATE TABLE k AS FROM {table}; {copy}; SELECT sum(score) FROM k"
+
+    assert desk.sql(script.replace("HERE", str(desk.folder))).rows == total
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        """CREATE TABLE "in/a.csv" AS SELECT score * 10 AS score FROM read_csv('in/a.csv');""",
+        """CREATE VIEW "in/a.csv" AS FROM read_csv('in/a.csv') WHERE score > 2;""",
+        """CREATE TABLE "IN/a.csv" (score INT); INSERT INTO "in/a.csv" VALUES (7);""",
+        """CREATE TABLE "in/a.csv" AS SELECT 7 AS score; DROP TABLE "in/a.csv";""",
+        """CREATE SCHEMA s; CREATE TABLE s."in/a.csv" AS SELECT 7 AS score;""",
+        """WITH "in/a.csv" AS (SELECT 99 AS score)""",
+        """WITH x AS (SELECT 1), "in/a.csv"(score) AS MATERIALIZED (SELECT 99)""",
+        """WITH "in/a.csv" AS (FROM 'in/b.csv')""",
+    ],
+)
+@pytest.mark.parametrize("other", ["", ", 'in/b.csv' AS b"])
+def test_a_name_goes_before_a_file(desk, start, other):
+    desk.agrees(f"""{start} SELECT sum(a.score) FROM "in/a.csv" AS a{other}""", incremental=None)
+
+
+def test_a_table_named_like_an_ending_hides_no_file(desk):
+    for value in ("1", "2"):
+        desk.write("t.csv", f"v\n{value}\n")
+        assert printed(desk, "CREATE TABLE csv AS SELECT 7; SELECT sum(v) FROM t.csv") == [value]
+
+
+@pytest.mark.parametrize(
+    ("macro", "value"),
+    [
+        ("list_aggr(l, f) AS l[1] * {}", "sum(list_sum([score]))"),
+        ("string_split(s, d) AS ['v{}']", "max(split_part(name, ',', 1))"),
+        ('"-"(a, b) AS {}', "sum(score - 1)"),
+    ],
+)
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_macro_that_hides_a_built_in_function(desk, macro, value, is_stored):
+    for number in (1, 2):
+        start = f"CREATE MACRO {macro.format(number)}"
+        if is_stored:
+            with connect() as other:
+                other.execute(f"ATTACH '{number}.db' AS d; USE d; {start}")
+            start = f"ATTACH '{number}.db' AS d (READ_ONLY); USE d"
+        run = desk.agrees(f"{start}; SELECT {value} FROM 'in/*.csv'", incremental=False)
+
+        assert "hides the built-in" in run.reasons
 
 
 def test_a_dry_run_lets_no_cte_write(desk):

@@ -92,10 +92,11 @@ def test_a_file_that_only_duckdb_reads_is_read_every_time(desk, script):
     assert desk.command(script).stdout != before
 
 
-def test_a_script_that_writes_into_its_own_glob_runs_again(desk):
+def test_a_script_that_writes_into_its_own_glob_is_not_served_again(desk):
     script = "COPY (SELECT 's' AS name, sum(n) AS n FROM 'in/*.csv') TO 'in/u.csv'; FROM 'in/u.csv'"
 
-    assert [settled(desk, script).stdout.split()[1] for _ in range(2)] == ["s,6", "s,12"]
+    assert settled(desk, script).stdout.split()[1] == "s,6"
+    assert "cannot leave it out" in desk.command(script, status=2).stderr
 
 
 @pytest.mark.parametrize("arguments", [(QUERY, "-o", "o.csv"), (f"COPY ({QUERY}) TO 'o.csv'",)])
@@ -347,3 +348,10 @@ def test_a_cache_that_fills_after_the_answer_was_printed_does_not_repeat_it(desk
         run_sql(request, Sink(out, "out"), Options(str(desk.cache)), Report(Silent()))
 
     assert (desk / "out").read_text() == "a\n1\n"
+
+
+def test_an_alter_that_duckdb_makes_several_statements_of(desk):
+    change = "ALTER TABLE k ADD COLUMN z TIMESTAMP DEFAULT now()"
+    script = f"CREATE TABLE k AS SELECT 1; {change}; SELECT count(z) AS n FROM k"
+
+    assert desk.command(script).stdout == "n\n1\n"

@@ -218,7 +218,7 @@ def test_bounds_from_a_variable_and_from_a_macro_named_as_the_clock(desk):
         run = desk.agrees(setting + SUMS.format("ts >= getvariable('since')"), **TINY)
     assert share(run) < 0.02
     macro = f"CREATE MACRO today() AS DATE '{moment(3000):%F}'; "
-    assert desk.agrees(macro + SUMS.format("ts >= today()"), **TINY).rows
+    assert desk.agrees(macro + SUMS.format("ts >= today()"), incremental=False, **TINY).rows
 
 
 def test_an_equality_that_guards_the_compared_value(desk):

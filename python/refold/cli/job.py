@@ -11,7 +11,7 @@ from refold import device, keywords, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
 from refold.engine.output import Sink, cannot_write, is_device, open_to_write
-from refold.engine.overwrite import require_report
+from refold.engine.overwrite import paths_in, require_apart, require_report
 from refold.engine.report import Report
 from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
@@ -124,6 +124,7 @@ def run_job(
     # A bar would be drawn through the output.
     has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = _options(arguments)
+    _check_output(arguments)
     if options.report and not is_device(options.report):
         require_report(options.report)
     if not arguments.watch:
@@ -143,6 +144,20 @@ def run_job(
         when_idle(options)
 
     watch(run, arguments.quiet)
+
+
+def _check_output(arguments: argparse.Namespace) -> None:
+    """The output must be no other file that the command line names."""
+    given = vars(arguments)
+    if not (output := given.get("output")) or output == "-" or is_device(output):
+        return
+    for role, paths in {
+        "the report": [given.get("report")],
+        "the script": [given.get("file")],
+        "a file of --depends": given.get("depends", ()),
+        "a word of the command": paths_in(given.get("command", ())),
+    }.items():
+        require_apart(output, filter(None, paths), role)
 
 
 def _prepare(
@@ -191,5 +206,8 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _write_report(path: str, report: Report) -> None:
+    if not is_device(path):
+        # The job may have made a file there.
+        require_report(path)
     with cannot_write(f"the report {path}"), open_to_write(path) as file:
         file.write(json.dumps(report.as_dict(), indent=2).encode() + b"\n")

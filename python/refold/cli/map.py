@@ -92,7 +92,9 @@ def _request(arguments: argparse.Namespace) -> Request:
             raise UsageError(f"{flag} under a key pays for every line again. Add --yes to do so.")
         if arguments.watch:
             raise UsageError("under a key, --watch cannot go with --check or --refresh")
-    if request.output and request.output.lower().endswith((".gz", ".zst", ".bz2")):
+    if request.output and request.output.lower().endswith(
+        (".gz", ".gzip", ".zst", ".zstd", ".bz2")
+    ):
         raise UsageError(f"refold map does not compress {request.output}. Pipe to a compressor.")
     try:
         re.compile(request.retry_matching or "")

@@ -12,7 +12,6 @@ from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.engine.attempts import Attempt
 from refold.engine.overwrite import Target
 from refold.errors import ReaderGoneError, RefoldError, UsageError
-from refold.inputs.paths import absent
 from refold.inputs.place import Found
 
 
@@ -123,10 +122,10 @@ def inputs_beside(
     if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
         raise UsageError(f"{pattern} is both an input and an output. Name another output.")
     kept = target.without(found, pattern) if target else found
-    if len(kept) < len(found):
+    if target and len(kept) < len(found):
         attempt.report.watched.ignore(one.path for one in {*found} - {*kept})
         if not kept and not os.path.isdir(pattern):
-            raise absent(pattern, "")
+            raise target.only_match(pattern)
     return kept
 
 

@@ -13,11 +13,11 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from refold import _core
 from refold.cache.stamp import Stamp
-from refold.errors import UsageError
+from refold.errors import RefoldError, UsageError
 from refold.inputs.place import Found
 
 # Runs that are killed, or that run side by side, leave any of the last few in place.
@@ -29,7 +29,7 @@ class Target:
     """A file that a run is going to write."""
 
     def __init__(self, given: str, warn: Callable[[str], None]) -> None:
-        self._given, self._warn = given, warn
+        self.given, self._warn = given, warn
         self.path = os.path.realpath(given)
         self._needs_record = False
         # An input pattern that matches the file as it is now, until that has been checked.
@@ -52,6 +52,9 @@ class Target:
             self._matched_by = pattern
         self._needs_record |= bool(self._matched_by) or self._may_match(pattern)
         return kept
+
+    def only_match(self, pattern: str) -> RefoldError:
+        return RefoldError(f"the input {pattern} matches no file but the output {self.given}")
 
     def _may_match(self, pattern: str) -> bool:
         """Whether `pattern` may match the file once it is there."""
@@ -78,7 +81,7 @@ class Target:
             is_ours = False
         if not is_ours and is_like_input():
             raise UsageError(
-                f"{self._given} is an output, but the input {pattern} matches it too, and "
+                f"{self.given} is an output, but the input {pattern} matches it too, and "
                 "refold has no record of writing it.\n"
                 "Name another output, or remove that file if it is an old one."
             )
@@ -96,7 +99,7 @@ class Target:
             os.replace(staged, self._record)
         except OSError as error:
             self._warn(
-                f"cannot note in {os.path.dirname(self._record)} that refold wrote {self._given} "
+                f"cannot note in {os.path.dirname(self._record)} that refold wrote {self.given} "
                 f"({error.strerror}), so the next run may take it for an input and stop"
             )
 
@@ -104,6 +107,24 @@ class Target:
         with contextlib.suppress(OSError), open(self._record, errors="replace") as file:
             return file.read().split()
         return []
+
+
+def require_apart(output: str, others: Iterable[str], role: str) -> None:
+    """Refuses an output that is one of the `others`, which have that `role` in the job."""
+    if os.path.realpath(output) in map(os.path.realpath, others):
+        raise UsageError(f"{output} is both {role} and an output. Name another output.")
+
+
+def paths_in(command: Sequence[str]) -> list[str]:
+    """The words of a command that may be paths, also within an option or a shell's script."""
+    import shutil
+
+    arguments = [*command[1:], *(word.partition("=")[2] for word in command[1:])]
+    joined = [word[2:] for word in command[1:] if re.match(r"-\w", word)]
+    inner = [part for word in command[1:] for part in re.split(r"""[\s'"`=<>|;&(),@]+""", word)]
+    # In code, a word with neither a dot nor a slash is seldom a path.
+    likely = [part for part in (*joined, *inner) if re.search(r"[./]", part)]
+    return [*filter(None, (*map(shutil.which, command[:1]), *arguments, *likely))]
 
 
 def require_report(path: str) -> None:

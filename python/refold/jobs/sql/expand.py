@@ -25,10 +25,15 @@ class Expanded(NamedTuple):
 
 
 def expand(
-    sql: str, deferred: Mapping[str, Statement], made: set[str], connection: Connection
+    sql: str,
+    deferred: Mapping[str, Statement],
+    made: set[str],
+    no_files: set[str],
+    connection: Connection,
 ) -> Expanded:
-    """`deferred` are definitions that DuckDB has not seen, and `made` the names that it has."""
-    expansion = _Expansion(deferred, made, connection)
+    """`deferred` are definitions that DuckDB has not seen, and `made` the names that it has.
+    `no_files` are its tables whose names look like paths."""
+    expansion = _Expansion(deferred, made, no_files, connection)
     try:
         tree = expansion.query(sql)
         rendered = connection.render(tree)
@@ -65,9 +70,14 @@ def inline(use: Tree, query: Tree, columns: list[str]) -> None:
 
 class _Expansion:
     def __init__(
-        self, deferred: Mapping[str, Statement], made: set[str], connection: Connection
+        self,
+        deferred: Mapping[str, Statement],
+        made: set[str],
+        no_files: set[str],
+        connection: Connection,
     ) -> None:
         self._deferred, self._made, self._connection = deferred, made, connection
+        self._no_files = no_files
         self._cte_names = set(made)
         self.references: dict[str, Reference] = {}
         self.strangers: set[str] = set()
@@ -117,17 +127,18 @@ class _Expansion:
         parts = syntax.table_path(node)
         path = ".".join(parts)
         name = path.lower()
-        if name in ctes:
+        reader = None if name in self._no_files else reference.reader_of(path)
+        if name in ctes and len(parts) == 1:
             _rename(node, ctes[name], path)
         elif name in self._deferred and self._deferred[name].kind is not Kind.TABLE_MACRO:
             view = self._deferred[name]
             columns = [t.string or t.text for t in statements.tokenize(view.part("list"))[1:-1:2]]
             node["alias"] = node["alias"] or path
             inline(node, self.query(view.part("query")), columns)
-        elif name in self._made or parts[-1].lower() in self._made:
-            pass
-        elif (reader := reference.reader_of(path)) and (len(parts) == 1 or os.path.exists(path)):
+        elif reader and (len(parts) == 1 or os.path.exists(path)):
             self._file_table(node, Reference(reader, [path], {}), reference.default_alias(path))
+        elif not reader and (name in self._made or parts[-1].lower() in self._made):
+            pass
         elif parts[-1].lower() in self._deferred:
             raise UnsupportedError(f"{path} is named with its schema")
         else:

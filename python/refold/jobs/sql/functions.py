@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from refold.jobs.sql import statements, syntax
 from refold.jobs.sql.database import VERSION, Connection
 from refold.jobs.sql.statements import Statement
-from refold.jobs.sql.syntax import Tree
+from refold.jobs.sql.syntax import Tree, UnsupportedError
 from refold.jobs.sql.work import Work
 
 
@@ -48,6 +48,9 @@ _BY_TYPE = {"window": Nature.OPAQUE, "scalar": Nature.PURE, "aggregate": Nature.
 _CATALOG = """
     SELECT lower(function_name), function_type, macro_definition, stability
     FROM duckdb_functions() WHERE database_name = 'system'"""
+_STORED_MACROS = """
+    SELECT lower(function_name) FROM duckdb_functions()
+    WHERE function_type = 'macro' AND database_name NOT IN ('system', 'temp')"""
 
 
 class Functions:
@@ -57,8 +60,21 @@ class Functions:
         self._types = set(types)
         self._parameters = work.database.parameters
         self._natures: dict[str, str] = natures
-        self._table_functions = set(tables) - SELF_CONTAINED
+        # The table functions that may read something.
+        self.readers = set(tables) - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
+        self._built_in = set(natures)
+        # The built-in functions for which the user has a macro.
+        self._hidden: set[str] = set()
+
+    def require_none_hidden(self) -> None:
+        """Such a macro is also called by built-in macros, by operators and by refold's own SQL."""
+        if self._hidden:
+            raise UnsupportedError(f"a macro hides the built-in function {min(self._hidden)}")
+
+    def note_databases(self) -> None:
+        """Call this after an ATTACH, since a database brings its macros."""
+        self._hidden |= self._built_in & {name for (name,) in self._main.rows(_STORED_MACROS)}
 
     def nature(self, name: str) -> str:
         return self._natures.get(name, Nature.OPAQUE)
@@ -87,7 +103,7 @@ class Functions:
         """Whether it calls only what DuckDB has without extensions, and the script's macros."""
         calls = (node for node in syntax.walk(tree or {}) if "function_name" in node)
         names = {node["function_name"].lower() for node in calls}
-        return bool(tree) and names <= {*self._natures, *self._table_functions, *SELF_CONTAINED}
+        return bool(tree) and names <= {*self._natures, *self.readers, *SELF_CONTAINED}
 
     def is_volatile(self, statement: Statement) -> bool:
         if statement.words() & {*CLOCK_WORDS, "tablesample"}:
@@ -99,7 +115,7 @@ class Functions:
 
     def table_functions(self, statement: Statement) -> set[str]:
         """Those that it calls and that may read something."""
-        return statement.calls() & self._table_functions
+        return statement.calls() & self.readers
 
     def define(self, macro: Statement, is_lasting: bool) -> bool:
         """`is_lasting` says that no rollback or search path gives its name another meaning.
@@ -107,6 +123,7 @@ class Functions:
         Says whether all that the macro calls is known.
         """
         name = macro.name.rpartition(".")[2]
+        self._hidden |= self._built_in & {name}
         body = self._main.parse(f"SELECT {macro.part('query')}")
         # Another macro may call the one that this hides or replaces.
         callers = [other for other in self._macros if name in self._called(self._reached({other}))]

@@ -98,6 +98,7 @@ class Query:
     def _prepared(self) -> tuple[Tree, dict[str, str]]:
         """The tree to cut, and SQL for each of its tables with no rows."""
         self._work.database.require_known_settings()
+        self._functions.require_none_hidden()
         tree = syntax.copy(self.tree)
         self._take_in_unsplit(tree)
         _offer_filenames(tree, self._tables)

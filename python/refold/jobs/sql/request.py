@@ -18,8 +18,19 @@ _OTHER_FORMATS = {
     *("pkl", "pickle", "npy", "npz", "h5", "hdf5", "nc", "mat", "rds", "rda", "rdata", "dta"),
     *("sav", "sas7bdat", "xpt", "geojson", "gpkg", "shp", "kml"),
 }
-_COMPRESSIONS = {".gz": ".gz", ".zst": ".zst", ".zstd": ".zst"}
-_OTHER_COMPRESSIONS = {".bz2", ".xz", ".lzma", ".zip", ".7z", ".lz4", ".snappy", ".br", ".tgz"}
+_COMPRESSIONS = {".gz": ".gz", ".gzip": ".gz", ".zst": ".zst", ".zstd": ".zst"}
+_OTHER_COMPRESSIONS = {
+    ".bz2",
+    ".bzip2",
+    ".xz",
+    ".lzma",
+    ".zip",
+    ".7z",
+    ".lz4",
+    ".snappy",
+    ".br",
+    ".tgz",
+}
 
 
 class Typed(str):

@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 
 import duckdb
 
-from refold.engine.output import cannot_write, is_device, sync
-from refold.engine.overwrite import Target
 from refold.errors import InputChangedError, RefoldError, UsageError
-from refold.inputs.place import Found
-from refold.jobs.sql import explain, fence, listing, parameters, plain, statements, syntax
-from refold.jobs.sql.catalog import BUILT_IN, Catalog, stays_as_loaded
+from refold.jobs.sql import explain, fence, overlap, parameters, paths, statements, syntax
+from refold.jobs.sql.catalog import BUILT_IN, Catalog
 from refold.jobs.sql.cut.stretch import is_row_wise
 from refold.jobs.sql.database import first_line
 from refold.jobs.sql.expand import Expanded
 from refold.jobs.sql.functions import Functions
+from refold.jobs.sql.guard import IGNORES_COMPLETE_LINES, Guard
 from refold.jobs.sql.query import Query
 from refold.jobs.sql.statements import Kind, Statement
 from refold.jobs.sql.syntax import UnsupportedError
@@ -45,12 +43,13 @@ class Script:
         self._catalog = Catalog(self.statements, work)
         self._is_volatile = any(map(self._functions.is_volatile, self.statements))
         self.fence = fence.Fence(self.statements, work)
+        self._guard = Guard(self.statements, self._catalog, self._functions, work)
         work.run.attempt.places.written = set()
         self._has_steps = False
         # Whether a dry run has left out a statement that later ones may need.
         self._has_skipped = False
         # What a run record needs: each table's patterns with their files, and the files written.
-        self.read: list[tuple[Sequence[str], Sequence[Found]]] = []
+        self.read = self._guard.listed
         self.written: list[str] = []
         # Whether those are all that the script's effects depend on, and all that they are.
         self.is_repeatable = not (self._is_volatile or work.sampling)
@@ -61,7 +60,10 @@ class Script:
         if self._is_volatile and (len(self.statements) > 1 or self._work.options.check):
             own = {one.name for one in self.statements if one.kind is Kind.MACRO}
             self._work.database.stop_clock(but={name.rpartition(".")[2] for name in own})
-        for index, statement in enumerate(self.statements):
+        for index, given in enumerate(self.statements):
+            is_copy = given.kind is Kind.COPY
+            statement = paths.spelt_out(given, self._work.database) if is_copy else given
+            self.is_repeatable &= statement is given
             try:
                 self._statement(index, statement)
             except RefoldError as error:
@@ -89,8 +91,6 @@ class Script:
         hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
         if reads_more or hides_query or kind is Kind.OTHER:
             self.is_repeatable = False
-        if reads_more:
-            self._guard_output(statement)
         if kind is Kind.COPY and not statement.copies_to_stdout:
             self._note_target(statement)
         try:
@@ -119,7 +119,7 @@ class Script:
         if not expanded.references:
             return self._alone(statement, None)
         is_load = kind is Kind.TABLE and is_row_wise(expanded.tree, self._functions)
-        is_lazy = is_load and stays_as_loaded(self.statements, index, expanded)
+        is_lazy = is_load and catalog.stays_as_loaded(index, expanded)
         if catalog.may_defer(statement) and (kind is Kind.VIEW or is_lazy):
             catalog.deferred[statement.name] = statement
             return None
@@ -128,32 +128,28 @@ class Script:
             return self._alone(statement, None)
         if self._work.sampling:
             return self._estimate(statement, expanded, f" {index}")
-        return self._query(statement, Query(expanded, self._functions, self._work, f" {index}"))
+        return self._query(statement, self._open(expanded, self._work, f" {index}"))
 
     def _defers_macro(self, macro: Statement) -> bool:
         has_path = any(reader_of(token.string or "") for token in macro.tokens)
         reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
         return bool(reads_files) and self._catalog.may_defer(macro)
 
-    def _guard_output(self, statement: Statement) -> None:
-        """For a statement whose files refold does not list. Any string in it may be a glob."""
-        if target := self._work.target:
-            places = self._work.run.attempt.places
-            for text in filter(None, (token.string for token in statement.tokens)):
-                if "\0" not in text and places.is_local(text):
-                    target.without(listing.matches([text], (), places), text)
-                    target.require_replaceable()
-
     def _note_target(self, statement: Statement) -> None:
-        target = statement.target
-        self._report.watched.ignore([os.path.expanduser(target)] if target else [])
-        if not target or not statement.copies_to_one_file or "://" in target:
-            self.is_repeatable = False
+        path = statement.target and overlap.local_path(statement.target)
+        self._report.watched.ignore([path] if path else [])
+        if path and statement.copies_to_one_file:
+            self.written.append(os.path.abspath(path))
         else:
-            self.written.append(os.path.abspath(os.path.expanduser(target)))
+            self.is_repeatable = False
+
+    def _open(self, expanded: Expanded, work: Work, label: str) -> Query:
+        query = Query(expanded, self._functions, work, label)
+        self.read += query.opened.listed()
+        self._guard.note_unlisted([expanded.sql, *query.opened.unlisted()])
+        return query
 
     def _query(self, statement: Statement, query: Query) -> None:
-        self.read += query.opened.listed()
         try:
             is_output = statement.kind in (Kind.QUERY, Kind.COPY)
             sql = query.incremental(self._is_volatile, is_output)
@@ -181,7 +177,7 @@ class Script:
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
             work = self._work._replace(sampling=sampling._replace(surveys_all=surveys_all))
-            query = Query(expanded, self._functions, work, label)
+            query = self._open(expanded, work, label)
             try:
                 self._finish(statement, query, query.estimated(self._is_volatile))
                 self._has_steps = True
@@ -222,12 +218,14 @@ class Script:
         is_definition = statement.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
         is_definition |= statement.tokens[0].word == "prepare"
         try:
-            catalog.hand_over(statement.words() | (also or set()), tables)
-            sql = plain.with_all_rows(statement, None if is_definition else tables, self._main)
+            handed = catalog.hand_over(statement.words() | (also or set()), tables)
+            sql = catalog.with_all_rows(statement, None if is_definition else tables)
+            self._guard.note_unlisted([*handed, sql])
             if is_definition and sql != statement.text:
                 # Its files are read where it is used, and refold does not see that.
                 self.is_repeatable = False
-                self._guard_output(statement)
+                name = statement.name or "a prepared statement"
+                self._report.note_reason(f"DuckDB reads the files of {name} on its own")
             if tables.listed():
                 # A later query may read the files again, through a view that was handed over.
                 self.read += tables.listed()
@@ -239,6 +237,9 @@ class Script:
         except duckdb.Error as error:
             raise failed(error, tables.reasons()) from None
         self._confirm(tables)
+        if statement.tokens[0].word == "attach":
+            self._guard.note_databases()
+            self._functions.note_databases()
         if statement.kind is Kind.MACRO:
             self.is_repeatable &= self._functions.define(statement, catalog.is_private)
             self._work.database.share_macro(statement.text[statement.spans["name"][0] :])
@@ -251,7 +252,7 @@ class Script:
         report.explain(*tables.reasons())
         self.is_repeatable &= tables.are_listed()
         if options.complete_lines:
-            report.warn("DuckDB reads these files on its own, so --complete-lines has no effect")
+            report.warn(IGNORES_COMPLETE_LINES)
         if options.dry_run:
             report.plan += explain.plain(statement.text)
             report.foresee(0, tables.size(), None)
@@ -267,7 +268,11 @@ class Script:
             raise InputChangedError(path)
 
     def _execute(self, statement: Statement, sql: str) -> None:
-        kind, target = statement.kind, self._target_of(statement)
+        with self._guard.running(statement):
+            self._send(statement, sql)
+
+    def _send(self, statement: Statement, sql: str) -> None:
+        kind = statement.kind
         if self._work.options.dry_run:
             if kind is not Kind.SETTING and not self._catalog.is_private:
                 self._has_skipped = True
@@ -297,25 +302,6 @@ class Script:
             self.has_effects |= not self._catalog.is_private or "append" in statement.words()
             if kind not in (Kind.COPY, Kind.INSERT):
                 self._catalog.made.add(statement.name)
-            if target:
-                target.note(target.path)
-                with cannot_write(statement.target or ""):
-                    sync(target.path, os.path.dirname(target.path))
-
-    def _target_of(self, statement: Statement) -> Target | None:
-        """The local file that a COPY writes. Raises if a glob has taken the user's data from it."""
-        path = statement.target if statement.copies_to_one_file else None
-        if not path or "://" in path or is_device(path):
-            return None
-        target = Target(os.path.expanduser(path), self._report.warn)
-        for patterns, files in self.read:
-            # A script that spells out a file both as a table and as a target means to rewrite it.
-            spelt = {os.path.realpath(os.path.expanduser(pattern)) for pattern in patterns}
-            for pattern in () if target.path in spelt else patterns:
-                target.without(files, pattern)
-        if target.path not in map(os.path.realpath, self._work.run.attempt.places.written):
-            target.require_replaceable()
-        return target
 
 
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:

@@ -16,6 +16,8 @@ _TUNING = {
     *("extension_directory", "extension_directories", "custom_extension_repository"),
     *("autoinstall_known_extensions", "autoload_known_extensions"),
     *("enable_object_cache", "checkpoint_threshold", "wal_autocheckpoint"),
+    *("parquet_metadata_cache", "enable_http_metadata_cache", "disable_parquet_prefetching"),
+    *("prefetch_all_parquet_files", "parquet_prefetch_column_gap"),
     *("partitioned_write_flush_threshold", "partitioned_write_max_open_files"),
     *("allowed_paths", "allowed_directories", "enable_external_access", "lock_configuration"),
 }

@@ -17,6 +17,14 @@ _NAME = r'(?P<name>[\w"]+ (?:\. [\w"]+ )*)'
 _CREATE = r"create (?:or replace )?(?:temp |temporary )?"
 _NEW_NAME = rf"(?P<guard>if not exists )?{_NAME}(?P<list>\( \) )?"
 _WRITES = {"insert", "update", "delete", "truncate", "merge", "copy"}
+_QUERY_STARTS = {
+    *("(", "select", "from", "with", "values", "table", "describe", "summarize", "show", "explain"),
+    *("pivot", "unpivot", "pivot_wider", "pivot_longer"),
+}
+# With one of these options, a COPY does more than replace one file.
+_SEVERAL_FILES = re.compile(
+    r"partition(ed)?(_by)?|per_thread_output|file_size_bytes|\w+_per_file|append"
+)
 
 
 class Kind(enum.Enum):
@@ -78,8 +86,8 @@ class Statement(NamedTuple):
     def copies_to_one_file(self) -> bool:
         if self.kind is not Kind.COPY:
             return False
-        options = {token.word for token in self.tokens if token.start >= self.spans["target"][1]}
-        return not options & {"partition_by", "per_thread_output", "file_size_bytes", "append"}
+        options = (token for token in self.tokens if token.start >= self.spans["target"][1])
+        return not any(_SEVERAL_FILES.fullmatch((o.string or o.word).lower()) for o in options)
 
     @property
     def copies_to_stdout(self) -> bool:
@@ -153,7 +161,8 @@ def _read(given: str, category: str) -> Statement:
     places = itertools.accumulate((len(word) + 1 for word in words), initial=0)
     token_at = {place: index for index, place in enumerate(places)}
 
-    is_pivot = category == "MULTI" and tokens[0].word not in ("create", "copy", "insert")
+    # DuckDB makes several statements of a PIVOT without IN, and of some ALTERs.
+    is_pivot = category == "MULTI" and tokens[0].text.lower() in _QUERY_STARTS
     kinds = [Kind.QUERY] if category == "SELECT" or is_pivot else list(Kind)[1:]
     kind, match = next((k, m) for k in kinds if (m := re.fullmatch(k.value, outline, re.DOTALL)))
     spans = {}

@@ -14,6 +14,7 @@ from refold.inputs.paths import absent
 from refold.inputs.place import Disk, Found, as_stored
 from refold.jobs.sql import syntax
 from refold.jobs.sql.listing import is_own, matches_elsewhere, watch
+from refold.jobs.sql.overlap import local_path
 from refold.jobs.sql.syntax import UnsupportedError
 from refold.jobs.sql.tables.reference import Reference
 from refold.jobs.sql.work import Work
@@ -57,12 +58,14 @@ def _has_columns_of(files: Sequence[Found], reference: Reference, work: Work) ->
         own = columns(Found(work.target.path, Disk().stamp(work.target.path)))
     except duckdb.Error:
         return False
+    if reference.options.get("union_by_name") or reference.format == "json":
+        # Each file of such a table may have columns of its own.
+        return True
     try:
         theirs = columns(max(files, key=lambda found: bool(found.stamp.size)))
     except duckdb.Error:
         return True
-    may_lack_some = reference.options.get("union_by_name") or reference.format == "json"
-    return own >= theirs or bool(may_lack_some and own <= theirs)
+    return own >= theirs
 
 
 def _list(pattern: str, reference: Reference, work: Work) -> list[Found]:
@@ -79,7 +82,10 @@ def _list(pattern: str, reference: Reference, work: Work) -> list[Found]:
             raise UsageError(f"{pattern} is both an input and an output. Name another output.")
         others = [own for own in work.own if not (work.target and own == work.target.path)]
         files = [Found(path, Disk().stamp(path)) for path in paths if not is_own(path, others)]
-        files = work.target.without(files, pattern) if work.target else files
+        if work.target:
+            matched, files = files, work.target.without(files, local_path(pattern) or pattern)
+            if matched and not (files or reference.options.get("allow_empty")):
+                raise work.target.only_match(pattern)
     allows_none = reference.options.get("allow_empty")
     if not files and allows_none not in (None, False, True):
         raise UnsupportedError(f"refold does not follow its option allow_empty={allows_none!r}")

@@ -62,6 +62,10 @@ class Tables:
     def listed(self) -> list[tuple[Sequence[str], Sequence[Found]]]:
         return [(table.reference.patterns, table.files) for table in self._opened.values()]
 
+    def unlisted(self) -> list[str]:
+        """A query for each table whose files DuckDB must find."""
+        return [f"FROM {table.whole()}" for table in self._opened.values() if not table.files]
+
     def are_listed(self) -> bool:
         return all(table.files for table in self._opened.values())
 
