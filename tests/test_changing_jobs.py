@@ -307,7 +307,7 @@ def test_a_job_that_rewrites_what_it_reads_runs_without_reuse(project):
         run = project.stream(*job)
 
         assert (words(run), run.report.incremental, run.report.tasks_reused) == ("a", False, 0)
-        assert "count changed while the job was" in run.reasons
+        assert "both uses and changes count" in run.reasons
 
 
 def test_a_file_edited_in_mid_run_leaves_no_result_under_its_old_content(project):

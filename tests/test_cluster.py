@@ -18,6 +18,7 @@ from edits import Corpus, Records, prose
 from effort import rounds
 from project import SMALL_SPLITS, WORD_COUNT, counted
 from refold import _core
+from refold.jobs.map.order import MOST_EXTRA
 from refold.spark import SparkContext
 from shell import eventually, numbered
 
@@ -43,8 +44,10 @@ def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(
     corpus = Corpus(shell / "in", 3, [1_500_000, 400_000, 100])
     flags = *SMALL_SPLITS, "--cluster", cluster.address
     python = {"cluster": cluster.address, "cache_dir": shell.cache / "own", "split_size": 200_000}
-    for name in ("scan_plain", "scan_compressed", "read_span"):
+    for name in ("scan_plain", "scan_compressed"):
         monkeypatch.setattr(_core, name, lambda *_: pytest.fail("the client has read the input"))
+    read, read_span = [], _core.read_span
+    monkeypatch.setattr(_core, "read_span", lambda *at: read.append(read_span(*at)) or read[-1])
     for step in range(rounds(2, 5)):
         new = sum(corpus.edit()[1] for _ in range(2))
         texts = corpus.texts()
@@ -64,6 +67,7 @@ def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(
             assert not step or report.computed_bytes < new + 900_000
         assert stream.report.fetched_bytes < 1.5 * len(stream.output)
     assert not list(shell.cache.rglob("results/*/*"))
+    assert sum(map(len, read)) < 700_000, "the client reads only the probe's sample"
 
 
 def test_after_random_edits_sql_gives_the_answer_and_computes_little(desk, cluster):
@@ -132,7 +136,7 @@ def test_each_line_is_paid_for_once_and_a_pipe_reaches_the_workers(shell, cluste
         shell.write("in", numbered(count))
         run = shell.map("in", "--key", "k", *flags, *command)
         assert run.output == numbered(count).upper()
-        assert len(shell.billed()) == (3000 if count == 3000 else 10)
+        assert 0 <= len(shell.billed()) - (3000 if count == 3000 else 10) <= MOST_EXTRA
 
     skipping = shell.script("for line in paid(): b'7' in line or out.write(line)", "skips.py")
     assert "and gave" in shell.map("in", "--each-line", *flags, *skipping, status=1).errors

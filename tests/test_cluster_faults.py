@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import operator
 import os
 import re
 import shutil
@@ -293,15 +294,15 @@ def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(d
     loopback = {"threads_per_worker": 1, "host": HOST, "dashboard_address": f"{HOST}:0"}
     with mock.patch.dict(os.environ), distributed.LocalCluster(n_workers=1, **loopback) as cluster:
         cluster.adapt(minimum=1, maximum=3, interval="200ms", target_duration="1000s")
-        refold.fold("in", sleeping, max, cluster=cluster, deadline="1h", **options)
+        refold.fold("in", sleeping, operator.add, cluster=cluster, deadline="1h", **options)
         assert len(cluster.workers) == 1
         with warnings.catch_warnings(action="ignore"):
-            refold.fold("in", sleeping, max, cluster=cluster, deadline=2, **options)
+            refold.fold("in", sleeping, operator.add, cluster=cluster, deadline=2, **options)
         assert len(cluster.workers) > 1
 
     desk.write("in", prose(300_000))
     with pytest.warns(UserWarning, match="cannot be met"):
-        refold.fold("in", sleeping, min, jobs=1, deadline="1s", **options)
+        refold.fold("in", sleeping, operator.add, jobs=1, deadline="1s", **options)
 
 
 def test_the_bound_on_workers():

@@ -84,7 +84,8 @@ def test_a_command_may_hold_back_its_output(shell, body):
 
     assert shell.map("--each-line", *shell.script(body), stdin=text).output == text.upper()
     billed = shell.billed()
-    assert ({*billed}, len(billed)) == ({*lines(text)}, len(lines(text)) + MOST_EXTRA)
+    assert {*billed} == {*lines(text)}
+    assert len(billed) <= len(lines(text)) + MOST_EXTRA
 
 
 def test_a_live_pipe_gets_each_answer_at_once(shell):

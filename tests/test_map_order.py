@@ -47,6 +47,17 @@ def test_a_pool_that_is_in_step_at_first_is_found_too(shell):
     assert numbered(101).upper().startswith(failed.output)
 
 
+def test_batches_in_another_order_are_not_kept(shell):
+    shell.write("in", text := numbered(1000))
+    command = shell.script("""
+        lines = [line.upper() for line in paid()]
+        out.writelines(lines[100:] + lines[:100])
+    """)
+
+    assert "in another order" in shell.map(*KEYED, *command, status=1).errors
+    assert shell.map(*KEYED, *shell.script(BUFFERS)).output == text.upper()
+
+
 def test_the_order_is_checked_once_for_each_version(shell):
     command = shell.script(BUFFERS)
     for start, extra in (0, MOST_EXTRA), (100, 0):
@@ -54,7 +65,7 @@ def test_the_order_is_checked_once_for_each_version(shell):
         run = shell.map(*KEYED, *command)
 
         assert run.output == text.upper()
-        assert run.report.sent_lines == len(shell.billed()) == 100 + extra
+        assert 100 + extra // 2 <= run.report.sent_lines == len(shell.billed()) <= 100 + extra
 
 
 def test_in_order_spares_the_check(shell):
@@ -84,7 +95,7 @@ def examined(model, is_shuffled, seed):
         asked.append(line)
         return model(line, rng)
 
-    is_wrong, _ = _examine([*zip(lines, answers, strict=True)], ask, MOST_EXTRA)
+    is_wrong, *_ = _examine([*zip(lines, answers, strict=True)], ask, MOST_EXTRA)
     assert len(asked) <= MOST_EXTRA
     return is_wrong
 

@@ -15,7 +15,8 @@ import pytest
 
 import refold
 from project import HIDE_PATHS, SUM, python
-from refold.probe import net
+from refold.cli.main import main
+from refold.probe import net, trial
 from refold.spark import SparkContext
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -180,6 +181,39 @@ def test_rows_that_wait_behind_an_open_quote_are_warned_of(shell):
     run = shell.map("d.tsv", "--complete-lines", "--", "cat")
 
     assert (run.output, "d.tsv ends within quotes" in run.errors) == (b"size\tname\n", True)
+
+
+def test_a_rare_line_that_changes_the_fate_of_others(table):
+    for script in "sed -n /rare/,/^25000,/p", "awk '/rare/ { n = 3 } n-- > 0'":
+        assert table.map("d.csv", *SPLITS, "--", "sh", "-c", script).output == in_a_pipe(script)
+
+
+def test_what_needs_more_lines_than_the_sample_has(here, monkeypatch):
+    monkeypatch.setattr(trial, "_SECONDS", 5.0)
+    monkeypatch.setattr(trial, "_REPEATED_SECONDS", 5.0)
+    for script in "tail -n 20000", "cut -d, -f2 | sort | uniq -c | awk '$1 > 2500'":
+        main(["map", "d.csv", *SPLITS, "-o", "out", "--", "sh", "-c", script])
+        assert (here / "out").read_bytes() == in_a_pipe(script) != b""
+
+
+def test_a_header_is_skipped_once_also_where_the_reducer_has_a_threshold(table):
+    mapper = "awk -F, 'NR > 1 { print $2 \"\\t1\" }'"
+    reducer = "awk '{ n[$1] += $2 } END { for (k in n) if (n[k] > 2500) print k \"\\t\" n[k] }'"
+
+    table.write("in/d.csv", TABLE)
+    run = table.stream("-mapper", mapper, "-reducer", reducer, *SPLITS)
+
+    assert sorted(run.output.split()) == sorted(in_a_pipe(f"{mapper} | {reducer}").split())
+
+
+def test_a_merge_may_number_rows_anew(here):
+    def rows(data):
+        return {at: line for at, line in enumerate(data.split()) if b"k3" in line}
+
+    def joined(one, other):
+        return dict(enumerate([*one.values(), *other.values()]))
+
+    assert len(refold.fold("d.csv", rows, joined, split_size=SPLIT).value) == ROWS // 10
 
 
 CLOCKS = {
@@ -469,6 +503,15 @@ def test_spark_computes_again_what_follows_the_clock_or_a_server(here, server):
     assert (run(), server.calls) == (([b"1"], [year], 2), 1)
     server.price = b"2"
     assert (run(), server.calls) == (([b"2"], [year], 2), 2)
+
+
+def test_spark_does_not_reuse_the_clock_behind_a_rare_filter(here):
+    def run():
+        with SparkContext(split_size=SPLIT) as sc:
+            rare = sc.textFile("d.csv").filter(lambda line: "rare" in line)
+            return rare.map(lambda _: time.time()).collect()
+
+    assert max(run()) < min(run())
 
 
 def test_spark_gives_a_function_with_state_its_whole_partition(here):

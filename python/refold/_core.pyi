@@ -346,6 +346,9 @@ SEARCHED: int
 WRITTEN: int
 CREATED: int
 CONNECTED: int
+EMPTIED: int
+ALTERED: int
+SPARED: int
 
 @final
 class Tracer:

@@ -51,6 +51,7 @@ def _without_writing_back():
 
 def _without_dependencies():
     TracedIdentity._changes = lambda *_: iter(())
+    TracedIdentity.was_touched = lambda *_: False
 
 
 def _without_checksum():

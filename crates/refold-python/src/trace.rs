@@ -31,7 +31,7 @@ impl Tracer {
         self.0.made().into_iter().map(OsString::from).collect()
     }
 
-    fn accesses(&self, only_recent: bool) -> Option<Vec<(OsString, u8, Option<Stamp>)>> {
+    fn accesses(&self, only_recent: bool) -> Option<Vec<(OsString, u16, Option<Stamp>)>> {
         let accesses = self.0.accesses(only_recent)?.into_iter();
         Some(accesses.map(|access| (access.path.into(), access.uses, access.stamp)).collect())
     }
@@ -46,5 +46,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("WRITTEN", uses::WRITTEN)?;
     module.add("CREATED", uses::CREATED)?;
     module.add("CONNECTED", uses::CONNECTED)?;
+    module.add("EMPTIED", uses::EMPTIED)?;
+    module.add("ALTERED", uses::ALTERED)?;
+    module.add("SPARED", uses::SPARED)?;
     module.add_class::<Tracer>()
 }

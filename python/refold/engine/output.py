@@ -36,16 +36,23 @@ class Sink:
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file, self._name = file, name
         self.size = 0
+        # So many of the next bytes have been written before, by a job that has started again.
+        self.repeats = 0
 
     def write(self, data: bytes) -> None:
+        data = data[self._pass_over(len(data)) :]
         with self._errors():
             write_all(self._file, data)
         self.size += len(data)
 
     def copy(self, path: str, start: int = 0) -> None:
         with open(path, "rb", buffering=0) as file, self._errors():
-            file.seek(start)
+            file.seek(start + self._pass_over(os.path.getsize(path) - start))
             self.size += _core.copy(file, self._file)
+
+    def _pass_over(self, size: int) -> int:
+        self.repeats -= (skipped := min(size, self.repeats))
+        return skipped
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

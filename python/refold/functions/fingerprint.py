@@ -48,6 +48,7 @@ class Fingerprint(NamedTuple):
     outline: bytes
     # Whether it seems to draw random numbers without a seed.
     is_random: bool
+    names_a_clock: bool
     # What could be the names of environment variables, among its strings.
     variables: frozenset[str]
     # The packages that it uses, installed or standard.
@@ -106,11 +107,13 @@ class _Walk:
         for code in self._codes:
             self.variables |= _variables_in(code)
             self._libraries |= {one.name.partition(".")[0] for one in reach.imports(code)}
+        roots = [*self._imported, *(one for one, _ in self.seen.values())]
         return Fingerprint(
             digest(ascii(sorted(self._parts.items())).encode()),
             self._parts,
             digest(ascii(sorted(self._named)).encode(), *sorted(map(_code_digest, self._codes))),
-            own_code.seems_random([*self._imported, *(one for one, _ in self.seen.values())]),
+            own_code.seems_random(roots),
+            own_code.names_a_clock(roots),
             frozenset(self.variables),
             frozenset(top for top in self._libraries if not origin.is_own(top)),
         )

@@ -4,6 +4,7 @@ import dis
 import functools
 import io
 import itertools
+import time
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from refold.functions import copying, reach
 
 _ENTROPY = {"urandom", "uuid1", "uuid4", "secrets", "SystemRandom", "token_hex", "token_bytes"}
+_CLOCKS = {"now", "utcnow", "today", "time_ns"}
 _GENERATORS = {"Random", "RandomState", "default_rng"}
 
 
@@ -48,6 +50,21 @@ def seems_random(roots: Iterable[object]) -> bool:
         elif isinstance(value, BuiltinFunctionType | MethodType):
             draws |= bool(copying.shared_generator(value.__self__))
     return draws and not is_seeded
+
+
+def names_a_clock(roots: Iterable[object]) -> bool:
+    return any(
+        one is time.time or (isinstance(one, CodeType) and _names_a_clock(one))
+        for one in reached(roots)
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_a_clock(code: CodeType) -> bool:
+    names = reach.names_in(code)
+    steps = (s.argval for one in reach.nested(code) for s in dis.get_instructions(one))
+    is_spelt = "time" in names and ("time", "time") in itertools.pairwise(steps)
+    return is_spelt or bool(names & _CLOCKS)
 
 
 @functools.lru_cache(maxsize=4096)

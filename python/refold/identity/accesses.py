@@ -12,7 +12,7 @@ from refold.errors import IdentityLostError
 from refold.identity.files import Aspect, Files
 
 # One more use, beside those that the tracer tells: Python compiled the file as a module.
-IMPORTED = 1 << 8
+IMPORTED = 1 << 16
 # The kernel follows this many `#!` lines.
 _INTERPRETERS = 4
 # That of Python, of the JVM, and of the telemetry in ONNX Runtime.
@@ -48,7 +48,8 @@ def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str
         if files.is_own(path) and before and not (is_file and uses & _core.READ):
             continue
         # Asking whether a log exists before writing to it does not make it an input.
-        examined = uses & _core.EXAMINED and not uses & _core.WRITTEN
+        asked = uses & _core.EXAMINED or (uses & _core.ALTERED and before is None)
+        examined = asked and not uses & _core.WRITTEN
         opened = uses & (_core.READ | _core.EXECUTED)
         name = files.portable(path)
         if (examined or opened) and not files.holds_working_folder(path):
@@ -94,11 +95,31 @@ def _require_as_before(path: str, before: tuple[int, ...] | None, name: str) -> 
 
 
 def left_written(accesses: Sequence[Access], files: Files) -> list[str]:
+    """Files that are other than they were, and folders that are new."""
     return [
         files.portable(path)
         for path, uses, before in accesses
-        if uses & _core.WRITTEN and os.path.isfile(path) and Stamp.if_any(path) != before
+        if uses & _core.WRITTEN
+        and (os.path.isfile(path) or (before is None and os.path.isdir(path)))
+        and Stamp.if_any(path) != before
     ]
+
+
+def consumed(access: Access) -> bool:
+    """Whether the task has left a file so that the same task would now do something else.
+
+    It has if it changed a file that it read, or moved or removed one. A file that it made and would
+    only read from now on, as a cache is, does not count.
+    """
+    path, uses, before = access
+    if not uses & (_core.WRITTEN | _core.ALTERED):
+        return False
+    if before is None:
+        is_updated = uses & _core.ALTERED and uses & _core.READ
+        return bool(is_updated and os.path.isfile(path) and os.path.getsize(path))
+    is_used = uses & _core.READ or (uses & _core.ALTERED and not uses & _core.CREATED)
+    has_changed = uses & _core.SPARED or Stamp.if_any(path) != before
+    return bool(access.was_file and is_used and has_changed)
 
 
 def first_line(program: str) -> bytes:

@@ -4,11 +4,12 @@ A cluster's worker takes the states of its own files, and the client holds them 
 """
 
 import contextlib
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from refold import travel
-from refold._core import WRITTEN
+from refold._core import EMPTIED, WRITTEN, digest_file
 from refold.errors import IdentityLostError
 from refold.identity import accesses
 from refold.identity.accesses import Access
@@ -52,6 +53,23 @@ class Observer:
         self.role, self._ignored, self._files = role, ignored, files
         self._noted: set[Access] = set()
         self.written: set[str] = set()
+
+    def consumed_in(self, seen: Sequence[Access] | None) -> str | None:
+        """One of the user's files that a task has both used and changed."""
+        return min(self._users(filter(accesses.consumed, seen or ())), default=None)
+
+    def rewritten_in(self, seen: Sequence[Access] | None) -> dict[str, str]:
+        """The user's files that a task has written from their start, each with its digest."""
+        digests = {}
+        for path in self._users(access for access in seen or () if access.uses & EMPTIED):
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path):
+                    digests[path] = digest_file(path)[:8].hex()
+        return digests
+
+    def _users(self, seen: Iterable[Access]) -> Iterator[str]:
+        paths = (one.path for one in accesses.relevant([*seen], self._ignored))
+        return filter(self._files.is_users, map(self._files.portable, paths))
 
     def _observe(
         self, seen: Sequence[Access] | None, take: Callable[[set[Dependency]], None]

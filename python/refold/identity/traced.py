@@ -63,6 +63,8 @@ class TracedIdentity(Observer):
         self.reasons: Sequence[str] = []
         self._dependencies: set[Dependency] = set()
         self._saved = False
+        # A file that one of its tasks has both used and changed, in this run.
+        self.consumed: str | None = None
         if attempt.unstable:
             attempt.report.incremental = False
             self.reasons = [attempt.unstable]
@@ -153,9 +155,22 @@ class TracedIdentity(Observer):
 
     def retire(self, reason: str) -> NoReturn:
         """This version never holds again, and the run starts anew."""
+        self._mark_retired(reason)
+        raise IdentityLostError(reason)
+
+    def _mark_retired(self, reason: str) -> None:
         with self._cache.index.transaction():
             self._cache.save(self.digest, self._load() | {"retired": reason})
-        raise IdentityLostError(reason)
+
+    def note_consumed(self, seen: Sequence[Access] | None) -> None:
+        """After such a task nothing is reused. The run must not start anew, since the task would
+        then change the file once more."""
+        if not self.consumed and (path := self.consumed_in(seen)):
+            with self._lock:
+                self.consumed, reason = path, f"the {self.role} changes {path}, which it also uses"
+                if self._saved:
+                    self._mark_retired(reason)
+                self.forgo(reason)
 
     def holds(self) -> bool:
         """Whether it still serves, in a run that goes on after the user's own code has run."""
@@ -170,6 +185,7 @@ class TracedIdentity(Observer):
 
     def note(self, seen: Sequence[Access] | None) -> None:
         """Take in what one task touched, or None if that is not fully known."""
+        self.note_consumed(seen)
         if self._attempt.unstable:
             return
         if isinstance(seen, Testimony):

@@ -22,7 +22,7 @@ from refold.options import Tracing
 from refold.probe import net
 from refold.probe.sample import MOST_RECORDS, Reader, Sample, records_of
 from refold.probe.sandbox import Sandboxes
-from refold.probe.trial import Finding, Outcome, Subject, Trial
+from refold.probe.trial import MOST_REPEATED, Finding, Outcome, Subject, Trial
 from refold.probe.verdict import Cause, Verdict
 
 _OUTGROWN = 4
@@ -59,7 +59,7 @@ class Probe:
 
     def verdict(self, size: int, samples: Callable[[], Sequence[Sample]]) -> Verdict:
         """`size` is the input's. A dry run starts nothing, and hopes for the best."""
-        if verdict := connection_of(self._identity, self._tracing):
+        if verdict := observed(self._identity, self._tracing):
             return verdict
         if not self._options.dry_run and net.is_due(self._identity, self._cache):
             with timed(self._report):
@@ -78,8 +78,8 @@ class Probe:
     def sharpened(self, root: Node, job: Job, read: Reader) -> Verdict:
         """After the job has run on `root`: if the sample gave no output and some splits did, the
         verdict on their records. No part of the answer may have been given out yet."""
-        if connection_of(self._identity, self._tracing):
-            # Its tasks have connected, and must not do so twice.
+        if observed(self._identity, self._tracing):
+            # Its tasks have had effects, which must not come about twice.
             return Verdict()
         if (blank := self._stored().blank) is None or self._options.dry_run:
             return self._stored()
@@ -89,6 +89,14 @@ class Probe:
                 context, trial = first.pieces()[0].context, self._trial()
                 records = records_of(first, read), records_of(last, read)
                 self._conclude(trial, [trial.judge_where_productive(context, *records)])
+        return self._stored()
+
+    def overwritten(self, path: str) -> Verdict:
+        """After the job has run: the verdict on one whose splits wrote over each other's file."""
+        if not self._tries_splits or observed(self._identity, self._tracing):
+            return Verdict()
+        self._entry |= {"cause": Cause.SPLITS, "place": path, "blank": None}
+        self._cache.save(self._key, self._entry)
         return self._stored()
 
     def stored_run(self) -> Outcome | None:
@@ -104,12 +112,12 @@ class Probe:
 
     def _stored(self) -> Verdict:
         """A connection that the user vouches for has no verdict but this default."""
-        if verdict := connection_of(self._identity, self._tracing):
+        if verdict := observed(self._identity, self._tracing):
             return verdict
-        if (cause := self._entry.get("cause")) == Cause.CONNECTION:
-            address = self._entry["address"]
-            return Verdict() if self._tracing.ignores_network else Verdict(Cause(cause), address)
-        return Verdict(cause and Cause(cause), blank=self._entry.get("blank"))
+        cause, place = self._entry.get("cause"), self._entry.get("place") or ""
+        if cause == Cause.CONNECTION and self._tracing.ignores_network:
+            return Verdict()
+        return Verdict(cause and Cause(cause), place, self._entry.get("blank"))
 
     def _trial(self) -> Trial:
         return Trial(self._subject, self._sandboxes, self._options.threads, self._tries_splits)
@@ -120,7 +128,8 @@ class Probe:
             findings.append(trial.judge(sample))
             if findings[-1].cause not in (None, Cause.SPLITS):
                 break
-        self._entry = {"size": size, "is_full": trial.most_records >= MOST_RECORDS}
+        is_large = any(sample.total >= MOST_REPEATED for sample in samples)
+        self._entry = {"size": size, "is_full": is_large and trial.most_records >= MOST_RECORDS}
         self._conclude(trial, findings)
 
     def _conclude(self, trial: Trial, findings: Sequence[Finding]) -> None:
@@ -131,7 +140,8 @@ class Probe:
             cause = Cause.FAILURE
         if not cause and all(one.is_blank for one in findings):
             blank = self._entry.get("blank") or self._digest(trial.blank)
-        self._entry |= {"cause": cause, "address": self._sandboxes.connection(), "blank": blank}
+        place = self._sandboxes.connection() if cause is Cause.CONNECTION else None
+        self._entry |= {"cause": cause, "place": place, "blank": blank}
         self._sandboxes.settle()
         self._identity.save()
         with self._cache.index.transaction():
@@ -155,7 +165,7 @@ class Probe:
             return self._cache.save(self._key, {})
         repeats = self._trial().repeats(stored)
         self._sandboxes.settle()
-        if not repeats:
+        if not (repeats or self._identity.consumed):
             self._identity.retire(
                 f"the {self._identity.role} no longer gives what it gave for a stored sample"
             )
@@ -193,13 +203,18 @@ def heed(
             identity.forgo(reason)
 
 
-def note_connection(identity: TracedIdentity, tracing: Tracing, report: Report) -> None:
-    """After a job has run. A task may have connected for a record that was not in the sample."""
-    if identity.is_reusable and (verdict := connection_of(identity, tracing)):
-        heed(verdict, identity.role, "the next run reuses nothing", [], report)
+def note_observed(identity: TracedIdentity, tracing: Tracing, report: Report) -> bool:
+    """After a job has run. Gives whether a task has done what none did for the sample."""
+    verdict = observed(identity, tracing)
+    if not verdict or any(f"{verdict.cause} {verdict.place}" in one for one in report.notes):
+        return False
+    heed(verdict, identity.role, "the next run reuses nothing", [], report)
+    return True
 
 
-def connection_of(identity: TracedIdentity, tracing: Tracing) -> Verdict | None:
-    """The verdict on a job that has been seen to connect, in the probe or in any task."""
+def observed(identity: TracedIdentity, tracing: Tracing) -> Verdict | None:
+    """The verdict on a job that has been seen to have effects, in the probe or in any task."""
+    if identity.consumed:
+        return Verdict(Cause.CONSUMPTION, identity.consumed)
     address = None if tracing.ignores_network else identity.connection
     return Verdict(Cause.CONNECTION, address) if address else None

@@ -81,6 +81,8 @@ class Sandboxes:
     def settle(self) -> None:
         """Tell each identity what it has used. Call it before any of the job's own tasks runs."""
         sandboxes = [*self._open.values()]
+        for identity, notes in (item for one in sandboxes for item in one.notes.items()):
+            identity.note_consumed(notes.seen)
         made = tuple(path + "/" for one in sandboxes for path in one.made())
         if made or self.connection() or any(one.is_closed for one in sandboxes):
             self.close()

@@ -30,6 +30,8 @@ _COUNTS_AFTER_FAILURE = 50, MOST_RECORDS
 # A process whose clock is ahead can wait for years, on a deadline that the kernel holds against the
 # true time. It gets so many seconds, and so many times the time of a run on half as many records.
 _PATIENCE, _PATIENCE_FACTOR = 10.0, 20
+# A job that is very quick also gets its sample over and over, within these bounds.
+MOST_REPEATED, _MOST_REPEATS, REPEATED_BYTES, _REPEATED_SECONDS = 1 << 17, 64, 8 << 20, 0.1
 # A run is fit to be repeated daily if it takes no more than this beyond the quickest.
 _STORED_SECONDS = 0.05
 
@@ -108,6 +110,10 @@ class Trial:
             found = [self._productive(first), self._productive(last[::-1])]
             if not (records := [record for record in found if record is not None]):
                 return Finding(None, is_blank=True)
+            # One such record may change what becomes of the others, as a range's start does.
+            around = [first[:1], records[:1], last[-1:]]
+            if self._tries_splits and (cause := self._compare(around)[1]):
+                return Finding(cause)
             self._deadline = time.perf_counter() + _SECONDS
             return self._rounds(Sample(context, records * (MOST_RECORDS // 2), [], 0))
         except _FailedError:
@@ -157,7 +163,26 @@ class Trial:
                 break
             count = more
         assert passed
+        cause = cause or self._repeated(passed, sample.total)
         return Finding(cause) if cause else self._sharpened(passed)
+
+    def _repeated(self, passed: Outcome, total: int) -> Cause | None:
+        """This shows what needs many lines, such as `tail -n 20000` or a threshold on a count."""
+        records, spare = passed.records, _REPEATED_SECONDS - passed.seconds
+        if not (self._tries_splits and records):
+            return None
+        most = min(total, MOST_REPEATED, spare / max(self._seconds_per_record, 1e-9))
+        times = min(most / len(records), REPEATED_BYTES / sum(map(len, records)), _MOST_REPEATS)
+        if times < 3:
+            return None
+        with contextlib.suppress(_FailedError):
+            # Where records give nothing, a count gets furthest if they are all alike.
+            piece = [records[-1]] * len(records) if self._is_blank(passed.result) else records
+            joined = [*piece] * int(times)
+            if not self._agree(self._run(joined), [passed.result] * int(times)):
+                self._require_steady(joined, self._run(joined, self._ahead))
+                return Cause.SPLITS
+        return None
 
     def _round(self, sample: Sample, count: int) -> tuple[Outcome, Cause | None]:
         """The run on the sample, and whether splits matter. If the job fails on one arrangement of

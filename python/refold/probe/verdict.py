@@ -11,16 +11,17 @@ class Cause(enum.StrEnum):
     CLOCK = "follows the clock"
     CHANCE = "gives another answer each time, as with random numbers or the clock"
     CONNECTION = "connects to"
+    CONSUMPTION = "both uses and changes"
     CALLER = "depends on a library's state in the calling process"
-    FAILURE = "fails on a sample of the input, so it is not known to be safe to split"
+    FAILURE = "fails on a sample of the input, and may not be safe to split"
 
 
 class Verdict(NamedTuple):
     """The default one lets a job be split and reused."""
 
     cause: Cause | None = None
-    # The address of a connection.
-    address: str = ""
+    # The address that the job connects to, or the file that it changes.
+    place: str = ""
     # If the sample gave no output, the digest of that result in hex. Such a sample shows little.
     blank: str | None = None
 
@@ -31,9 +32,13 @@ class Verdict(NamedTuple):
 
     def reason(self, role: str, outcome: str) -> str:
         """A sentence for the user. `outcome` says how the job runs instead."""
-        if self.cause is not Cause.CONNECTION:
+        if not self.place:
             return f"the {role} {self.cause}, so {outcome}"
-        return (
-            f"the {role} {self.cause} {self.address}, so {outcome}. "
-            "If its connections do not matter, add --ignore-network"
-        )
+        if self.cause is Cause.CONNECTION:
+            advice = "If its connections do not matter, add --ignore-network"
+        else:
+            advice = "If that file does not matter, name it with --ignore-path"
+        deed = f"{self.cause} {self.place}"
+        if self.cause is Cause.SPLITS:
+            deed = f"overwrites {self.place} for each split"
+        return f"the {role} {deed}, so {outcome}. {advice}"

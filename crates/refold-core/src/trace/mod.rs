@@ -23,18 +23,24 @@ use std::path::PathBuf;
 /// The ways in which a path was used, as bits.
 pub mod uses {
     /// Its metadata was asked for.
-    pub const EXAMINED: u8 = 1;
+    pub const EXAMINED: u16 = 1;
     /// It was opened for reading, and its content was not the command's own work.
-    pub const READ: u8 = 2;
-    pub const EXECUTED: u8 = 4;
-    pub const LISTED: u8 = 8;
+    pub const READ: u16 = 2;
+    pub const EXECUTED: u16 = 4;
+    pub const LISTED: u16 = 8;
     /// Python's import system listed it.
-    pub const SEARCHED: u8 = 16;
-    pub const WRITTEN: u8 = 32;
+    pub const SEARCHED: u16 = 16;
+    pub const WRITTEN: u16 = 32;
     /// The command made it or emptied it.
-    pub const CREATED: u8 = 64;
+    pub const CREATED: u16 = 64;
     /// The path describes a socket that the command connected or sent to, or a named pipe that it read.
-    pub const CONNECTED: u8 = 128;
+    pub const CONNECTED: u16 = 128;
+    /// What it held, if anything, made way for the command's own content.
+    pub const EMPTIED: u16 = 1 << 8;
+    /// It was removed, moved, given other metadata, or opened to be changed in place.
+    pub const ALTERED: u16 = 1 << 9;
+    /// A confined command would have changed it.
+    pub const SPARED: u16 = 1 << 10;
 }
 
 /// The rules for a command that runs only to be looked at.
@@ -56,7 +62,7 @@ pub type Stamp = (u32, u64, i128, i128, u64);
 pub struct Access {
     /// Absolute, and spelt as the command spelt it. Only links that will not outlast it are resolved.
     pub path: PathBuf,
-    pub uses: u8,
+    pub uses: u16,
     /// The file just before its first use, or `None` if there was none.
     pub stamp: Option<Stamp>,
 }

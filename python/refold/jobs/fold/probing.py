@@ -101,15 +101,16 @@ class _Subject:
         return self._workers.call(sandbox, self._job.identity, task.map_data, self._map, data)
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
-        given = sandbox, self._job.merger.identity, task.merge_results, self._merge, parts
+        given = sandbox, self._job.merger.identity, task.merge_results, self._merge
         merge = functools.partial(self._workers.call, *given)
         if len(parts) == 1:
             return is_same(whole, parts[0])
-        if is_same(whole, merged := merge()):
+        if is_same(whole, merged := merge(parts)):
             return True
-        if not is_same(merged, merge()):
+        if not is_same(merged, merge(parts)):
             raise DecidedError(Cause.CHANCE)
-        return False
+        # A merge may drop what differs, as one does that numbers a table's rows anew.
+        return is_same(merge([whole, whole]), merge([merged, merged]))
 
     def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
         if context not in self._blanks:

@@ -26,7 +26,7 @@ from refold.jobs.fold.job import FoldJob
 from refold.jobs.fold.probing import FoldProbe
 from refold.jobs.fold.total import Total
 from refold.options import Options, Tracing
-from refold.probe.probe import heed, note_connection
+from refold.probe.probe import heed, note_observed
 from refold.probe.verdict import Cause, Verdict
 
 _CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
@@ -134,7 +134,7 @@ class _Fold:
             run.evaluate(given.root, job, "", run.input.changes._replace(code=code), total.deliver)
             if verdict.blank:
                 _heed(probe.sharpened(), job, attempt.report)
-            note_connection(job.identity, self._request.tracing, attempt.report)
+            note_observed(job.identity, self._request.tracing, attempt.report)
             if not run.keeps_identity(job.merger.identity, "merge") and not (run.is_first or code):
                 attempt.report.explain(*job.merger.identity.reasons)
             job.merger.identity.confirm()
@@ -176,9 +176,9 @@ def _heed(verdict: Verdict, job: FoldJob, report: Report) -> None:
         heed(verdict, "function", "nothing is reused", [job.identity], report)
     elif verdict.cause is Cause.CONNECTION:
         advice = "If its connections do not matter, add ignore_network=True"
-        raise _StaysError(f"the function {verdict.cause} {verdict.address}\n{advice}")
+        raise _StaysError(f"the function {verdict.cause} {verdict.place}\n{advice}")
     elif verdict.cause:
-        raise _StaysError(f"the function {verdict.cause}")
+        raise _StaysError(f"the function {verdict.cause} {verdict.place}".rstrip())
 
 
 def _finish(run: Run, value: Callable[[], Any]) -> Any:

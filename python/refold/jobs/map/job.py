@@ -61,4 +61,7 @@ class MapJob:
             raise RefoldError(command.failure(status, subject, seen))
         self.identity.note(seen)
         # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
-        return Result(digest, path, {"status": status, "is open": is_open})
+        notes: dict[str, object] = {"status": status, "is open": is_open}
+        if rewritten := self.identity.rewritten_in(seen):
+            notes["rewritten"] = rewritten
+        return Result(digest, path, notes)

@@ -111,6 +111,8 @@ class Keeping:
                 )
             except IdentityLostError as error:
                 self._lose(error, is_costly=pending is not None)
+            if self._command.identity.consumed:
+                self._lose(IdentityLostError(*self._command.identity.reasons), is_costly=True)
         if pending and not self._command.is_steady:
             pending.disown()
 

@@ -5,6 +5,9 @@ back, and some of their lines are asked again, each of a process of its own. A m
 line in two ways, so a difference proves nothing. What does is an answer that keeps coming back, and
 that the process had given in another line's place.
 
+A pool that works on whole batches is in order on so few lines. So if those answers come back
+exactly, the last extra lines are saved for a process that gets more, and asked before it is kept.
+
 Cost: at most `MOST_EXTRA` lines for each version of a command.
 """
 
@@ -24,6 +27,9 @@ Ask = Callable[[bytes], bytes]
 MOST_EXTRA = 8
 # A process gets so many lines while its answers are held back.
 MOST_HELD = 64
+# So many extra lines are saved for longer processes, and taken from so many of their last. One that
+# is not as long as this gets just one.
+_SAVED, _MOST_AUDITED, _LONG = 2, 4096, 400
 # Among so many answers, one that stands alone is not met by chance.
 _MANY = 8
 _WORD = re.compile(rb"[\w\x80-\xff]+(?:\.\d+)?")
@@ -81,6 +87,8 @@ class Order:
         is_check = command.attempt.options.check and command.attempt.unstable
         is_vouched = command.request.in_order or is_check
         self._left: int = 0 if is_vouched else known.get("left", MOST_EXTRA)
+        self._saved: int = 0 if is_vouched else known.get("saved", 0)
+        self._longest = MOST_HELD
         self.is_wrong: bool = not is_vouched and known.get("is_wrong", False)
         # Whether a process was seen to answer only at the end of its input.
         self.answers_late = False
@@ -98,33 +106,56 @@ class Order:
     def holds_for(self, pairs: Sequence[Pair], ask: Ask, is_counted: bool) -> bool:
         """Whether these answers are in their places. Unless their number `is_counted`, they may
         have shifted for another cause, which is not held against the command."""
-        pairs = [pair for pair in pairs if not pair[0].startswith(b"\n")]
+        pairs = _of_records(pairs)
         with self._lock:
             if self._left and not self.is_wrong and len({answer for _, answer in pairs}) > 1:
                 if self.needs_lockstep:
                     return False
-                is_wrong, left = _examine(pairs, ask, self._left)
+                saving = _SAVED if len(pairs) > MOST_HELD // 2 else 0
+                is_wrong, left, saved = _examine(pairs, ask, self._left, saving)
                 if is_wrong and not is_counted:
                     return False
-                self.is_wrong, self._left = is_wrong, left
-                self._cache.save(self._key, {"left": left, "is_wrong": is_wrong})
+                self.is_wrong, self._left, self._saved = is_wrong, left, saved
+                self._save()
             return not self.is_wrong
 
+    def holds_at_length(self, count: int, last: Callable[[int], list[Pair]], ask: Ask) -> bool:
+        """Whether it still does for a process that gave `count` answers. `last` gives some."""
+        with self._lock:
+            lines = min(self._saved, _SAVED if count > _LONG else 1)
+            if count > self._longest and 0 < lines <= self._command.spare_lines:
+                self.is_wrong |= _examine(_of_records(last(_MOST_AUDITED)), ask, lines)[0]
+                self._saved, self._longest = self._saved - lines, 2 * count
+                self._save()
+            return not self.is_wrong
 
-def _examine(pairs: Sequence[Pair], ask: Ask, left: int) -> tuple[bool, int]:
-    """Whether the order is shown to be wrong, and how many of the extra lines are then left."""
+    def _save(self) -> None:
+        known = {"left": self._left, "saved": self._saved, "is_wrong": self.is_wrong}
+        self._cache.save(self._key, known)
+
+
+def _of_records(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if not pair[0].startswith(b"\n")]
+
+
+def _examine(pairs: Sequence[Pair], ask: Ask, left: int, saving: int = 0) -> tuple[bool, int, int]:
+    """Whether the order is shown to be wrong, how many of the extra lines are still needed, and
+    how many are saved."""
     places = Places([answer for _, answer in pairs])
     unasked = iter(places.spread())
     # By line, where each of its answers stood.
     heard: defaultdict[int, list[frozenset[int]]] = defaultdict(list)
     misplaced: list[int] = []
-    varying = 0
+    varying, is_exact = 0, True
     while left:
+        if left == saving and is_exact:
+            return False, 0, saving
         again = min(misplaced, key=lambda at: len(heard[at]), default=None)
         is_due = again is not None and (len(heard[again]) == 1 or len(misplaced) - varying > 1)
         if (at := again if is_due else next(unasked, again)) is None:
             break
-        heard[at].append(places.of(ask(pairs[at][0])))
+        heard[at].append(places.of(answer := ask(pairs[at][0])))
+        is_exact &= answer == pairs[at][1] and len(heard[at][-1]) < len(pairs) / _MANY
         left -= 1
         steady = {at: found[0] for at, found in heard.items() if found[0] and len({*found}) == 1}
         misplaced = [at for at, found in steady.items() if at not in found]
@@ -132,5 +163,5 @@ def _examine(pairs: Sequence[Pair], ask: Ask, left: int) -> tuple[bool, int]:
         is_alone = not varying and len(pairs) >= _MANY
         sure = [at for at in misplaced if is_alone and len(steady[at]) == 1]
         if any(len(heard[at]) > 1 or not left for at in sure):
-            return True, 0
-    return len(misplaced) - varying > 1, left
+            return True, 0, 0
+    return len(misplaced) - varying > 1, left, 0

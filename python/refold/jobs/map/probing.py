@@ -46,6 +46,9 @@ class CommandProbe:
         with contextlib.closing(self._sandboxes):
             return self._heeded(self._probe.sharpened(root, job, self._read))
 
+    def overwritten(self, path: str) -> Verdict:
+        return self._heeded(self._probe.overwritten(path))
+
     def _probe_of(self, has_header: bool) -> Probe:
         command = self._command
         subject, use = _Subject(command, has_header), (command.request.inputs, has_header)
@@ -64,7 +67,7 @@ class CommandProbe:
         outcome = "one process gets all the input"
         if verdict.cause is not Cause.SPLITS:
             outcome += ", and nothing is reused"
-        elif not self._command.request.header and self._passes_with_header():
+        elif not (self._command.request.header or verdict.place) and self._passes_with_header():
             outcome += ". If the first line is a header, --header lets it be split"
         heed(verdict, "command", outcome, [self._command.identity], self._command.attempt.report)
         return verdict

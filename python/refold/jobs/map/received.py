@@ -16,6 +16,7 @@ class Received:
         with site.keeping.errors():
             self.pending = site.keeping.answers.begin(is_checked=False)
         self.held: Unchecked | None = None
+        self.had_several = False
 
     @property
     def count(self) -> int:
@@ -23,6 +24,7 @@ class Received:
 
     def hold_back(self) -> None:
         """The process has several lines at once, so its answers could come in any order."""
+        self.had_several = True
         if not (self.held or self._site.order.is_proven):
             with self._site.keeping.errors():
                 self.held = self._site.keeping.answers.hold_back()
@@ -42,8 +44,11 @@ class Received:
         self.pending.cut(min(count, self.pending.count))
 
     def held_pairs(self) -> list[Pair]:
+        return self.last_pairs(self.count - self.pending.count)
+
+    def last_pairs(self, most: int) -> list[Pair]:
         pairs: list[Pair] = []
-        self.each(lambda *pair: pairs.append(pair), self.pending.count)
+        self.each(lambda *pair: pairs.append(pair), max(0, self.count - most))
         return pairs
 
     def release(self) -> None:

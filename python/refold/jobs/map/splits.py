@@ -6,6 +6,7 @@ Where the probe finds that the command needs all its input, that is one split.
 import itertools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from refold.jobs.map.job import MapJob
 from refold.jobs.map.output_header import OutputHeader
 from refold.jobs.map.probing import CommandProbe
 from refold.jobs.map.records import Input, Records
-from refold.probe.probe import note_connection
+from refold.probe.probe import note_observed
 from refold.probe.verdict import Verdict
 
 # A pipe's splits are computed when this much more has come, or when it has been slow for so long.
@@ -112,9 +113,11 @@ class Splits:
         self._report.would_send_lines = self._count_lines(self._report.trail.computed)
 
     def write(self, sink: Sink) -> None:
+        start = sink.size
         if not self._verdict.cause:
             self._write_splits(sink)
         if self._verdict.cause:
+            self._header, self._is_line_open, sink.repeats = None, False, sink.size - start
             self._write_whole(sink)
         self._command.identity.save()
         report = self._report
@@ -125,10 +128,15 @@ class Splits:
     def _write_splits(self, sink: Sink) -> None:
         """Results wait while the probe has seen no output, since it then tries their records."""
         held: list[Result] = []
+        # By file, what the splits that wrote it from its start have left in it.
+        contents: defaultdict[str, set[str]] = defaultdict(set)
 
         def deliver(node: Node, results: Sequence[Result]) -> None:
             self._done += node.size
             held.extend(results)
+            for result in results:
+                for path, content in result.notes.get("rewritten", {}).items():
+                    contents[path].add(content)
             if not self._verdict.blank:
                 self._print_all(held, sink)
 
@@ -137,12 +145,21 @@ class Splits:
             self._run.evaluate(root, job, deliver=deliver, arrived=batch.arrived)
             if self._probe and self._verdict.blank:
                 self._verdict = self._probe.sharpened(root, job)
-                if self._verdict.cause:
-                    return
-                if not self._verdict.blank:
-                    self._print_all(held, sink)
+            lost = min((path for path, left in contents.items() if len(left) > 1), default=None)
+            if self._probe and lost and not self._verdict.cause:
+                self._verdict = self._probe.overwritten(lost)
+            if self._verdict.cause:
+                return
+            if not self._verdict.blank:
+                self._print_all(held, sink)
         self._print_all(held, sink)
-        note_connection(self._command.identity, self._command.commands.tracing, self._report)
+        command, report = self._command, self._report
+        is_late = note_observed(command.identity, command.commands.tracing, report)
+        if is_late and report.tasks_run + report.tasks_reused > 1:
+            report.warn(
+                "the command had been split by then. If it keeps anything from one line to the "
+                "next, this answer is not that of one process"
+            )
 
     def _write_whole(self, sink: Sink) -> None:
         is_stored = self._verdict.is_reusable or self._run.executor.is_remote

@@ -76,7 +76,8 @@ class UnderKey(Keeping):
     def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:
         if is_final:
             with contextlib.suppress(IdentityLostError):
-                self._command.identity.note(seen)
+                if not self._command.identity.consumed_in(seen):
+                    self._command.identity.note(seen)
             with self.errors():
                 self._describe(self.answers)
 

@@ -80,7 +80,11 @@ def judge(
 
 def _is_in_order(site: Site, received: Received) -> bool:
     ask = functools.partial(ask_alone, site)
-    return not received.held or site.order.holds_for(received.held_pairs(), ask, is_counted=True)
+    if received.held:
+        return site.order.holds_for(received.held_pairs(), ask, is_counted=True)
+    if received.had_several:
+        return site.order.holds_at_length(received.count, received.last_pairs, ask)
+    return True
 
 
 def _withdraw(site: Site, pairing: Pairing, received: Received, problem: str) -> NoReturn:

@@ -65,6 +65,9 @@ class Probes:
         if not (parts := [part for part in flat(partitions) if part.size]):
             return Verdict()
         verdict = self._probed(program, 0, parts, attempt)
+        if verdict.blank and program.shipment.fingerprint.names_a_clock:
+            # No record of the sample came through, so it cannot show that the time does not matter.
+            verdict = Verdict(Cause.CLOCK)
         if not verdict.cause and program.by_record and any(len(one) > 1 for one in partitions):
             # What passes between those steps need not be anything that can be copied.
             in_pieces = self._probed(program, program.by_record, parts, attempt)

@@ -33,7 +33,7 @@ from refold.jobs.spark.probing import Probes, Program
 from refold.jobs.spark.stage import Runner, Stage
 from refold.jobs.spark.worker import sinks
 from refold.options import Options, Tracing
-from refold.probe.probe import connection_of, heed, note_connection
+from refold.probe.probe import heed, note_observed, observed
 from refold.probe.verdict import Verdict
 from refold.travel import Shared
 
@@ -218,7 +218,7 @@ class Session:
             report.incremental = False
             report.note_reason(RANDOM)
         identity = self._identity(programs)
-        if verdict := connection_of(identity, self.tracing):
+        if verdict := observed(identity, self.tracing):
             heed(verdict, "function", "it is computed in every run", [identity], report)
         stage = Stage(parts, sink, merge, identity, workers, run.attempt.cache.scratch)
         label, why = self._label_and_changes(sink, programs, identity)
@@ -229,7 +229,7 @@ class Session:
                 raise WouldCompute
             results = run.survey(stage.root, stage)
         identity.is_new = False
-        note_connection(identity, self.tracing, report)
+        note_observed(identity, self.tracing, report)
         workers.retire_used()
         self._added += [one.notes["added"] for one in results if counts and one.notes]
         return results

@@ -21,7 +21,7 @@ from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.probing import JobProbe
 from refold.jobs.stream.reduce import Part, Reducing
 from refold.jobs.stream.settings import HIDE_PATHS
-from refold.probe.probe import note_connection
+from refold.probe.probe import note_observed
 
 # With this many files, each much smaller than a split, start-up outweighs their work.
 _MANY_SMALL_FILES = 32
@@ -75,7 +75,7 @@ class Computation:
         self._report.counters = counters_of([*results, *reduced])
         for identity in self._prepared.identities:
             identity.save()
-            note_connection(identity, self._site.tracing, self._report)
+            note_observed(identity, self._site.tracing, self._report)
 
     def _map(self, files: Sequence[Node]) -> list[Result]:
         """By splits, unless the probe finds that the mapper needs what Hadoop would give it."""

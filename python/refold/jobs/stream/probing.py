@@ -27,6 +27,7 @@ from refold.jobs.stream.reduce import Reducing
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
+from refold.probe.trial import MOST_REPEATED, REPEATED_BYTES
 from refold.probe.verdict import Cause, Verdict
 from refold.shuffle.runs import Run
 
@@ -158,8 +159,13 @@ class _MapSide:
             return True
         if not self._settings.reduce.partitions:
             return False
-        wanted = self._reduced(ours, sandbox)
-        if not _is_close(wanted, self._reduced(theirs, sandbox)):
+        times, wanted = 1, self._reduced(ours, sandbox)
+        if not wanted:
+            # A reducer that keeps only large counts shows a difference only on many more records.
+            text = self._text(ours) + self._text(theirs)
+            times = max(1, min(2 * MOST_REPEATED // text.count(b"\n"), REPEATED_BYTES // len(text)))
+            wanted = self._reduced(ours, sandbox, times)
+        if not _is_close(wanted, self._reduced(theirs, sandbox, times)):
             return False
         if not self._settings.map.combiner or len(parts) == 1:
             return True
@@ -168,7 +174,7 @@ class _MapSide:
         merged = Run(out, *_core.merge_runs(theirs, self._scratch.path, out))
         again = [self._job(sandbox).combine(merged, str)[0].path]
         is_same = self._text(again) == self._text(ours)
-        return is_same or _is_close(wanted, self._reduced(again, sandbox))
+        return is_same or _is_close(wanted, self._reduced(again, sandbox, times))
 
     def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
         return not self._text(self._saved([result]))
@@ -197,9 +203,11 @@ class _MapSide:
             file.seek(0)
             return file.read()
 
-    def _reduced(self, runs: Sequence[str], sandbox: Sandbox) -> bytes:
+    def _reduced(self, runs: Sequence[str], sandbox: Sandbox, times: int = 1) -> bytes:
+        """A command gets each record so many `times`."""
         if self._settings.reduce.reducer:
-            return _Reducer(self._prepared, self._site).run(b"", [self._text(runs)], sandbox)
+            records = [line * times for line in self._text(runs).splitlines(keepends=True)]
+            return _Reducer(self._prepared, self._site).run(b"", records, sandbox)
         if not self._settings.map.aggregate:
             return self._text(runs)
         self._records.report_aggregates(runs, b"\t", out := self._scratch.new_path())

@@ -122,11 +122,8 @@ const OLDER_CALLS: &[(c_long, Call)] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(c_long, Call)] = &[];
 
-/// Calls that only alter a file say nothing of what a command depends on.
-pub(super) fn numbers(is_confined: bool) -> Vec<c_long> {
-    let calls = CALLS.iter().chain(OLDER_CALLS);
-    let wanted = calls.filter(|(_, call)| is_confined || !matches!(call, Call::Alter(_)));
-    wanted.map(|(number, _)| *number).collect()
+pub(super) fn numbers() -> Vec<c_long> {
+    CALLS.iter().chain(OLDER_CALLS).map(|(number, _)| *number).collect()
 }
 
 pub(super) fn decode(call: &seccomp_notif) -> Result<Vec<Event>, Opaque> {
@@ -171,7 +168,7 @@ fn events(call: &seccomp_notif, kind: Call) -> io::Result<Vec<Event>> {
         Call::Transfer(from, to) => {
             let (from, to) = (path(call, from)?, path(call, to)?);
             let read = Event::Open(from.clone(), libc::O_RDONLY);
-            vec![Event::Alter(from), Event::Alter(to.clone()), read, Event::Replace(to)]
+            vec![Event::Alter(from), read, Event::Replace(to)]
         }
         Call::Alter(name) => vec![Event::Alter(path(call, name)?)],
         Call::Bind => address(1)?.map(Event::Bind).into_iter().collect(),

@@ -5,8 +5,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
 
@@ -22,13 +23,23 @@ const LARGEST_COPY: u64 = 16 << 20;
 pub(super) struct Confiner {
     pub clock: Clock,
     is_in_process: bool,
+    /// Each has the time zero until it is written to.
     copies: HashMap<PathBuf, File>,
+    unaltered: HashSet<PathBuf>,
 }
 
 impl Confiner {
     pub fn new(rules: Confinement) -> Self {
         let clock = Clock::new(rules.clock_ahead);
-        Self { clock, is_in_process: rules.is_in_process, copies: HashMap::default() }
+        let (copies, unaltered) = Default::default();
+        Self { clock, is_in_process: rules.is_in_process, copies, unaltered }
+    }
+
+    /// The files that the command takes to have changed.
+    pub fn spared(&self) -> impl Iterator<Item = &PathBuf> {
+        let time = |copy: &File| copy.metadata().and_then(|file| file.modified()).ok();
+        let written = self.copies.iter().filter(move |(_, copy)| time(copy) != Some(UNIX_EPOCH));
+        written.map(|(path, _)| path).chain(&self.unaltered)
     }
 
     /// `events` are those of one call.
@@ -36,7 +47,12 @@ impl Confiner {
         let is_foreign = |path: &Path| {
             !paths.is_made(path) && !is_of_the_kernel(path) && fs::symlink_metadata(path).is_ok()
         };
-        if events.iter().any(|event| matches!(event, Event::Alter(path) if is_foreign(path))) {
+        let altered = events.iter().filter_map(|event| match event {
+            Event::Alter(path) | Event::Replace(path) => Some(path),
+            _ => None,
+        });
+        if altered.clone().any(|path| is_foreign(path)) {
+            self.unaltered.extend(altered.cloned());
             return Reply::Return(0);
         }
         match events {
@@ -90,6 +106,7 @@ impl Confiner {
                 }
                 _ => {}
             }
+            copy.set_modified(UNIX_EPOCH)?;
             self.copies.insert(path.to_owned(), copy);
         }
         // Opening it anew gives each descriptor its own offset.

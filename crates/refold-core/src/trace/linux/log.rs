@@ -12,7 +12,7 @@ use crate::trace::{Access, Stamp};
 
 #[derive(Default)]
 pub(super) struct Log {
-    paths: HashMap<PathBuf, (u8, Option<Stamp>)>,
+    paths: HashMap<PathBuf, (u16, Option<Stamp>)>,
     threads: HashMap<u32, Importing>,
     recent: HashSet<PathBuf>,
     has_connected: bool,
@@ -34,9 +34,10 @@ impl Log {
             | Event::Execute(path)
             | Event::List(path)
             | Event::Make(path)
+            | Event::Alter(path)
             | Event::Replace(path) => path,
             Event::Connect(address) => return self.note_connection(address.to_string().into()),
-            Event::Alter(_) | Event::Bind(_) => return,
+            Event::Bind(_) => return,
         };
         if !path.is_absolute() || is_of_the_kernel(path) {
             return;
@@ -49,18 +50,28 @@ impl Log {
             Event::List(_) if importing => SEARCHED,
             Event::List(_) => LISTED,
             Event::Make(_) if stamp.is_none() => WRITTEN | CREATED,
-            Event::Replace(_) => WRITTEN | CREATED,
+            Event::Replace(_) => WRITTEN | CREATED | EMPTIED,
+            Event::Alter(_) => ALTERED,
             _ => EXAMINED,
         };
         // What a command reads back of its own work is no input to it, unless it first asked whether
         // the file was there: then it may well use one that it did not make.
         let own = *uses & CREATED != 0;
         let asked = *uses & EXAMINED != 0;
-        let ignored = if asked { EXAMINED } else { EXAMINED | READ | EXECUTED };
+        let ignored = if asked { 0 } else { READ | EXECUTED } | EXAMINED | ALTERED;
         *uses |= if own { added & !ignored } else { added };
         let is_pipe = stamp.is_some_and(|(mode, ..)| mode & libc::S_IFMT == libc::S_IFIFO);
         if is_pipe && added & READ != 0 && self.reads_pipes {
             self.note_connection(format!("the pipe {}", path.display()).into());
+        }
+    }
+
+    pub fn note_spared(&mut self, path: &Path) {
+        if let Some((uses, _)) = self.paths.get_mut(path)
+            && *uses & SPARED == 0
+        {
+            *uses |= SPARED;
+            self.recent.insert(path.to_owned());
         }
     }
 
@@ -84,21 +95,21 @@ impl Log {
     }
 }
 
-fn opened(flags: i32, existed: bool) -> u8 {
+fn opened(flags: i32, existed: bool) -> u16 {
     let has = |flag| flags & flag == flag;
     if has(libc::O_PATH) || has(libc::O_TMPFILE) {
         return EXAMINED;
     }
     let creates = has(libc::O_CREAT) && !existed;
     if has(libc::O_TRUNC) || (creates && has(libc::O_EXCL)) {
-        return WRITTEN | CREATED;
+        return WRITTEN | CREATED | EMPTIED;
     }
     // "Create it unless it is there" asks whether it is there.
     let created = if creates { EXAMINED | WRITTEN | CREATED } else { 0 };
     match flags & libc::O_ACCMODE {
         libc::O_RDONLY => created | READ,
         libc::O_WRONLY => created | WRITTEN,
-        _ => created | READ | WRITTEN,
+        _ => created | READ | WRITTEN | ALTERED,
     }
 }
 

@@ -50,7 +50,7 @@ impl Tracer {
 
     /// Traces every process that the calling thread starts. This cannot be undone.
     pub fn attach(&self) -> io::Result<()> {
-        let mut numbers = calls::numbers(self.confinement.is_some());
+        let mut numbers = calls::numbers();
         if self.confinement.is_some_and(|rules| rules.clock_ahead != 0) {
             numbers.extend(clock::CALLS);
         }
@@ -61,7 +61,8 @@ impl Tracer {
     /// The paths used so far, or `None` if some call could not be observed. `only_recent` leaves
     /// out those that were not used since the last call with it.
     pub fn accesses(&self, only_recent: bool) -> Option<Vec<Access>> {
-        let log = &mut locked(&self.supervisor).log;
+        let Supervisor { log, confiner, .. } = &mut *locked(&self.supervisor);
+        confiner.iter().flat_map(Confiner::spared).for_each(|path| log.note_spared(path));
         (!log.incomplete).then(|| log.accesses(only_recent))
     }
 
