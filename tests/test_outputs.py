@@ -160,8 +160,15 @@ def test_an_output_is_no_other_file_of_the_command_line(shell, arguments):
     shell.write("in.txt", "a\n")
     script = shell.write("s.sed", "s/a/z/\n")
 
-    assert "and an output" in shell.refold(*arguments, status=2).errors
+    assert "Name another output" in shell.refold(*arguments, status=2).errors
     assert script.read_text() == "s/a/z/\n"
+
+
+def test_a_command_may_name_its_own_output(shell):
+    for text in "errors\n", "errors\nmore errors\n":
+        shell.write("in.txt", text)
+        shell.refold("map", "in.txt", "-o", "errors", "--", "grep", "errors")
+        assert (shell / "errors").read_text() == text
 
 
 def test_its_own_output_is_known_without_the_cache_until_the_user_replaces_it(desk, sql):

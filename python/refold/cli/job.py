@@ -11,7 +11,7 @@ from refold import device, keywords, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
 from refold.engine.output import Sink, cannot_write, is_device, open_to_write
-from refold.engine.overwrite import paths_in, require_apart, require_report
+from refold.engine.overwrite import require_apart, require_report
 from refold.engine.report import Report
 from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
@@ -155,7 +155,6 @@ def _check_output(arguments: argparse.Namespace) -> None:
         "the report": [given.get("report")],
         "the script": [given.get("file")],
         "a file of --depends": given.get("depends", ()),
-        "a word of the command": paths_in(given.get("command", ())),
     }.items():
         require_apart(output, filter(None, paths), role)
 

@@ -32,8 +32,8 @@ class Target:
         self.given, self._warn = given, warn
         self.path = os.path.realpath(given)
         self._needs_record = False
-        # An input pattern that matches the file as it is now, until that has been checked.
-        self._matched_by: str | None = None
+        # Why the file as it is now may be an input, until that has been checked.
+        self._claim: str | None = None
 
     @functools.cached_property
     def _record(self) -> str:
@@ -49,9 +49,15 @@ class Target:
         inode = stamp.inode if (stamp := Stamp.if_any(self.path)) else None
         kept = [f for f in files if f.stamp.inode != inode or os.path.realpath(f.path) != self.path]
         if len(kept) < len(files):
-            self._matched_by = pattern
-        self._needs_record |= bool(self._matched_by) or self._may_match(pattern)
+            self._claim = f"the input {pattern} matches it too"
+        self._needs_record |= bool(self._claim) or self._may_match(pattern)
         return kept
+
+    def note_command(self, command: Sequence[str]) -> None:
+        """A file that a command names may be its script, or its output from last time."""
+        for word in _paths_in(command):
+            if os.path.realpath(word) == self.path:
+                self._needs_record, self._claim = True, "the command names it too"
 
     def only_match(self, pattern: str) -> RefoldError:
         return RefoldError(f"the input {pattern} matches no file but the output {self.given}")
@@ -70,9 +76,9 @@ class Target:
 
     def require_replaceable(self, is_like_input: Callable[[], bool] = lambda: True) -> None:
         """`is_like_input` tells whether the file has the form of those that it was left out of."""
-        pattern, self._matched_by = self._matched_by, None
+        claim, self._claim = self._claim, None
         try:
-            if not pattern or not os.path.getsize(self.path):
+            if not claim or not os.path.getsize(self.path):
                 return
             is_ours = _core.digest_file(self.path).hex() in self._written()
         except FileNotFoundError:
@@ -81,8 +87,7 @@ class Target:
             is_ours = False
         if not is_ours and is_like_input():
             raise UsageError(
-                f"{self.given} is an output, but the input {pattern} matches it too, and "
-                "refold has no record of writing it.\n"
+                f"{self.given} is an output, but {claim}, and refold has no record of writing it.\n"
                 "Name another output, or remove that file if it is an old one."
             )
 
@@ -115,7 +120,7 @@ def require_apart(output: str, others: Iterable[str], role: str) -> None:
         raise UsageError(f"{output} is both {role} and an output. Name another output.")
 
 
-def paths_in(command: Sequence[str]) -> list[str]:
+def _paths_in(command: Sequence[str]) -> list[str]:
     """The words of a command that may be paths, also within an option or a shell's script."""
     import shutil
 

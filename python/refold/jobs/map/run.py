@@ -81,7 +81,8 @@ class _Attempts:
     def _attempt(self, attempt: Attempt) -> None:
         request, options = self._request, attempt.options
         own = (*own_paths(request.output, attempt), keys_folder())
-        target = target_of(request.output, attempt)
+        if target := target_of(request.output, attempt):
+            target.note_command(request.command)
         given = self._inputs(own, target, attempt)
         command = Command(request, self._tracing, own, attempt)
         kind = request.each_line, request.header, request.key, request.field, request.limit is None
