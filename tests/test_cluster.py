@@ -66,8 +66,10 @@ def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(
         for report in (stream.report, mapped.report, fold.report, context.report):
             assert not step or report.computed_bytes < new + 900_000
         assert stream.report.fetched_bytes < 1.5 * len(stream.output)
+        # The client reads the probe's sample, once.
+        assert not (step and read)
+        read.clear()
     assert not list(shell.cache.rglob("results/*/*"))
-    assert sum(map(len, read)) < 700_000, "the client reads only the probe's sample"
 
 
 def test_after_random_edits_sql_gives_the_answer_and_computes_little(desk, cluster):

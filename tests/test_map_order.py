@@ -60,12 +60,24 @@ def test_batches_in_another_order_are_not_kept(shell):
 
 def test_the_order_is_checked_once_for_each_version(shell):
     command = shell.script(BUFFERS)
-    for start, extra in (0, MOST_EXTRA), (100, 0):
+    extra = []
+    for start in range(0, 400, 100):
         shell.write("in", text := numbered(100, start))
         run = shell.map(*KEYED, *command)
 
         assert run.output == text.upper()
-        assert 100 + extra // 2 <= run.report.sent_lines == len(shell.billed()) <= 100 + extra
+        assert run.report.sent_lines == len(shell.billed())
+        extra.append(run.report.sent_lines - 100)
+    assert (sum(extra), extra[-1]) == (MOST_EXTRA, 0)
+
+
+def test_answers_that_are_all_alike_do_not_cost_a_process_for_every_few(shell):
+    shell.write("in", numbered(10_000))
+
+    run = shell.map(*KEYED, "--", "sh", "-c", "echo >> starts; tac | sed s/.*/same/")
+
+    assert run.output == b"same\n" * 10_000
+    assert len((shell / "starts").read_bytes()) < 12
 
 
 def test_in_order_spares_the_check(shell):

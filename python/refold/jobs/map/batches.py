@@ -5,7 +5,6 @@ import time
 
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.first_line import MOST_SURPLUS
-from refold.jobs.map.order import MOST_HELD
 from refold.jobs.map.pairing import Pairing, Question, header_question
 from refold.jobs.map.received import Received
 from refold.jobs.map.site import Site
@@ -31,7 +30,7 @@ class Batches:
 
     def run(self, first: list[Question]) -> None:
         if not (order := self._site.order).is_proven:
-            self._size = 1 if order.needs_lockstep else min(self._size, MOST_HELD)
+            self._size = 1 if order.needs_lockstep else min(self._size, order.most_held)
         questions = [*first, *(self._backlog.take(self._size - len(first), 0) or ())]
         start = time.monotonic()
         self._answer(questions)

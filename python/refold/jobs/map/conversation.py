@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 from refold.jobs.map.backlog import Backlog
 from refold.jobs.map.duplex import Duplex
-from refold.jobs.map.order import MOST_EXTRA, MOST_HELD
+from refold.jobs.map.order import MOST_EXTRA
 from refold.jobs.map.pairing import Pairing, Question, header_question
 from refold.jobs.map.received import Received
 from refold.jobs.map.site import Site
@@ -139,7 +139,7 @@ class Conversation:
         is_new = not self._site.order.is_proven and self._pairing.answered < _FIRST_SINGLY
         most = 1 if self._is_lockstep or is_new else _LARGEST_BATCH
         if held := self._received.held:
-            most = max(0, MOST_HELD - held.count - len(self._pairing.in_flight))
+            most = max(0, self._site.order.most_held - held.count - len(self._pairing.in_flight))
         return min(int(size), most)
 
     def _send(self, questions: Sequence[Question], duplex: Duplex) -> None:

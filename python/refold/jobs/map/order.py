@@ -89,6 +89,8 @@ class Order:
         self._left: int = 0 if is_vouched else known.get("left", MOST_EXTRA)
         self._saved: int = 0 if is_vouched else known.get("saved", 0)
         self._longest = MOST_HELD
+        # It grows while answers are all alike and so show nothing, to save on start-ups.
+        self.most_held = MOST_HELD
         self.is_wrong: bool = not is_vouched and known.get("is_wrong", False)
         # Whether a process was seen to answer only at the end of its input.
         self.answers_late = False
@@ -108,7 +110,9 @@ class Order:
         have shifted for another cause, which is not held against the command."""
         pairs = _of_records(pairs)
         with self._lock:
-            if self._left and not self.is_wrong and len({answer for _, answer in pairs}) > 1:
+            if len({answer for _, answer in pairs}) < 2:
+                self.most_held = max(self.most_held, min(4 * len(pairs), _MOST_AUDITED))
+            elif self._left and not self.is_wrong:
                 if self.needs_lockstep:
                     return False
                 saving = _SAVED if len(pairs) > MOST_HELD // 2 else 0

@@ -33,6 +33,8 @@ from refold.shuffle.runs import Run
 
 # A mapper that sees paths may treat each kind of file in its own way, as in a join.
 _MOST_KINDS = 3
+# awk and printf's %g round to six digits, after which a sum of floats may look like a whole number.
+_ROUNDED, _PRECISE = re.compile(rb"\t.*(\d\.\d|\b\d{6}\b)"), re.compile(rb"\.\d{8}")
 _NUMBER = re.compile(rb"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)")
 
 
@@ -155,17 +157,18 @@ class _MapSide:
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
         ours, theirs = self._saved([whole]), self._saved(parts)
-        if self._text(ours) == self._text(theirs):
+        if (our_text := self._text(ours)) == (their_text := self._text(theirs)):
             return True
         if not self._settings.reduce.partitions:
             return False
-        times, wanted = 1, self._reduced(ours, sandbox)
+        text, times, wanted = our_text + their_text, 1, self._reduced(ours, sandbox)
         if not wanted:
             # A reducer that keeps only large counts shows a difference only on many more records.
-            text = self._text(ours) + self._text(theirs)
             times = max(1, min(2 * MOST_REPEATED // text.count(b"\n"), REPEATED_BYTES // len(text)))
             wanted = self._reduced(ours, sandbox, times)
-        if not _is_close(wanted, self._reduced(theirs, sandbox, times)):
+        is_rounded = bool(_ROUNDED.search(text) and not _PRECISE.search(text))
+        is_wanted = functools.partial(_is_close, wanted, is_rounded=is_rounded)
+        if not is_wanted(self._reduced(theirs, sandbox, times)):
             return False
         if not self._settings.map.combiner or len(parts) == 1:
             return True
@@ -173,8 +176,7 @@ class _MapSide:
         out = self._scratch.new_path()
         merged = Run(out, *_core.merge_runs(theirs, self._scratch.path, out))
         again = [self._job(sandbox).combine(merged, str)[0].path]
-        is_same = self._text(again) == self._text(ours)
-        return is_same or _is_close(wanted, self._reduced(again, sandbox, times))
+        return self._text(again) == our_text or is_wanted(self._reduced(again, sandbox, times))
 
     def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
         return not self._text(self._saved([result]))
@@ -217,16 +219,18 @@ class _MapSide:
             return file.read()
 
 
-def _is_close(ours: bytes, theirs: bytes) -> bool:
-    """Whether two outputs differ only as sums of floats do, which depend on their order."""
+def _is_close(ours: bytes, theirs: bytes, is_rounded: bool) -> bool:
+    """Whether two outputs differ only as sums of floats do, which depend on their order.
+
+    `is_rounded` says that the records that were summed may have had only six digits.
+    """
+
+    def is_close(one: bytes, other: bytes) -> bool:
+        if one == other or (one.isdigit() and other.isdigit() and not is_rounded):
+            return one == other
+        spelt = (number.lower().partition(b"e")[0].replace(b".", b"") for number in (one, other))
+        is_short = is_rounded or min(len(digits.lstrip(b"0")) for digits in spelt) <= 6
+        return math.isclose(float(one), float(other), rel_tol=3e-5 if is_short else 1e-9)
+
     left, right = _NUMBER.split(ours), _NUMBER.split(theirs)
-    return left[::2] == right[::2] and all(map(_is_close_number, left[1::2], right[1::2]))
-
-
-def _is_close_number(ours: bytes, theirs: bytes) -> bool:
-    if ours == theirs or (ours.isdigit() and theirs.isdigit()):
-        return ours == theirs
-    spelt = (one.lower().partition(b"e")[0].replace(b".", b"") for one in (ours, theirs))
-    # awk and printf's %g round each partial sum to six digits.
-    tolerance = 3e-5 if max(len(one.lstrip(b"0")) for one in spelt) == 6 else 1e-9
-    return math.isclose(float(ours), float(theirs), rel_tol=tolerance)
+    return left[::2] == right[::2] and all(map(is_close, left[1::2], right[1::2]))
