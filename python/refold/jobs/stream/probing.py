@@ -34,7 +34,7 @@ from refold.shuffle.runs import Run
 # A mapper that sees paths may treat each kind of file in its own way, as in a join.
 _MOST_KINDS = 3
 # awk and printf's %g round to six digits, after which a sum of floats may look like a whole number.
-_ROUNDED, _PRECISE = re.compile(rb"\t.*(\d\.\d|\b\d{6}\b)"), re.compile(rb"\.\d{8}")
+_ROUNDED, _PRECISE = re.compile(rb"\t.*(\d\.\d|\b\d{6}0*\b)"), re.compile(rb"\.\d{8}")
 _NUMBER = re.compile(rb"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)")
 
 
