@@ -29,7 +29,7 @@ _STATELESS = frozenset(
     builtins operator _operator collections _collections itertools functools _functools math cmath
     re json _json io _io heapq _heapq bisect _bisect string typing dataclasses enum abc copy types
     hashlib _hashlib zlib struct _struct base64 binascii unicodedata statistics fractions textwrap
-    datetime time array csv _csv decimal _decimal copyreg refold
+    datetime time array csv _csv decimal _decimal copyreg cloudpickle refold
     """.split()  # noqa: SIM905
 )
 

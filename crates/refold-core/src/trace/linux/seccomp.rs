@@ -151,14 +151,21 @@ fn program(numbers: &[libc::c_long]) -> Vec<sock_filter> {
     // Files opened through a ring cannot be seen. Programs fall back to plain calls without one.
     let absent = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
     program.extend(when(libc::BPF_JEQ, libc::SYS_io_uring_setup as u32, absent));
-    // `send` is `sendto` with an address of no length, and is frequent.
-    program.extend([
-        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_sendto as u32, 0, 4),
-        load(offset_of!(seccomp_data, args) + 5 * size_of::<u64>()),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 0, 0, 1),
-        answer(libc::SECCOMP_RET_ALLOW),
-        answer(notify),
-    ]);
+    let allow_where = |number: libc::c_long, argument: usize, value: u32| {
+        [
+            step(libc::BPF_JMP | libc::BPF_JEQ, number as u32, 0, 4),
+            load(offset_of!(seccomp_data, args) + argument * size_of::<u64>()),
+            step(libc::BPF_JMP | libc::BPF_JEQ, value, 0, 1),
+            answer(libc::SECCOMP_RET_ALLOW),
+            load(offset_of!(seccomp_data, nr)),
+        ]
+    };
+    // Both are frequent: `send` is `sendto` with an address of no length, and Python reads the
+    // monotonic clock for every lock.
+    program.extend(allow_where(libc::SYS_sendto, 5, 0));
+    if numbers.contains(&libc::SYS_clock_gettime) {
+        program.extend(allow_where(libc::SYS_clock_gettime, 0, libc::CLOCK_MONOTONIC as u32));
+    }
     program.extend(numbers.iter().flat_map(|&number| when(libc::BPF_JEQ, number as u32, notify)));
     program.push(answer(libc::SECCOMP_RET_ALLOW));
     program
