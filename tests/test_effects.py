@@ -90,6 +90,22 @@ def test_a_file_that_each_split_would_overwrite_gets_all_its_lines(shell, script
         assert "overwrites side for each split" in done.errors
 
 
+def test_splits_do_not_share_a_scratch_file(shell):
+    shell.write("in", TEXT)
+    # Only lines outside the probe's sample use it.
+    script = """
+        lines=$(cat)
+        case $lines in *"line "1[05]000*|*"line "2[05]000*) echo "$lines" > tmp; sleep 0.3
+            lines=$(cat tmp 2>&1); rm -f tmp
+        esac
+        [ -z "$lines" ] || echo "$lines"
+    """
+
+    done = run(shell, script, "-j", "2")
+
+    assert (done.output, "overwrites tmp" in done.errors) == (TEXT, True)
+
+
 def test_a_file_for_each_line_or_one_that_is_ignored_lets_the_command_be_split(shell):
     shell.write("in", TEXT)
     assert run(shell, "awk '/0000$/ { print > $2 } 1'").report.tasks_run > 1

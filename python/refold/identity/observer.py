@@ -59,12 +59,15 @@ class Observer:
         return min(self._users(filter(accesses.consumed, seen or ())), default=None)
 
     def rewritten_in(self, seen: Sequence[Access] | None) -> dict[str, str]:
-        """The user's files that a task has written from their start, each with its digest."""
+        """The user's files that a task has written from their start, each with its digest. One that
+        has gone since has an empty one."""
         digests = {}
         for path in self._users(access for access in seen or () if access.uses & EMPTIED):
             with contextlib.suppress(OSError):
                 if os.path.isfile(path):
                     digests[path] = digest_file(path)[:8].hex()
+                elif not os.path.lexists(path):
+                    digests[path] = ""
         return digests
 
     def _users(self, seen: Iterable[Access]) -> Iterator[str]:

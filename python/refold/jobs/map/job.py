@@ -1,5 +1,6 @@
 """The command as the engine's job: one process for each split, whose output is the result."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import IO
@@ -12,6 +13,9 @@ from refold.errors import RefoldError
 from refold.inputs.head import context_of
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
+
+# Of a task's temporary files, so many are noted: those with the shortest names.
+_MOST_SCRATCH = 8
 
 
 class MapJob:
@@ -27,6 +31,16 @@ class MapJob:
         self.identity = command.identity
         self.shares_splits = shares_splits
         self._command = command
+        # Scratch files clash only within one run. In the next, a process may have the same number.
+        self._scratch_note = f"scratch {os.urandom(8).hex()}"
+
+    def files_of(self, result: Result, has_neighbours: bool) -> dict[str, str]:
+        """Those that its task wrote from their start, each with a name for what it put there.
+
+        One that it removed again matters only if it `has_neighbours`, which ran at the same time.
+        """
+        scratch = result.notes.get(self._scratch_note, {}) if has_neighbours else {}
+        return {**result.notes.get("left", {}), **scratch}
 
     def choose(self, node: Node) -> Verdict:
         return Verdict.USE
@@ -62,6 +76,9 @@ class MapJob:
         self.identity.note(seen)
         # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
         notes: dict[str, object] = {"status": status, "is open": is_open}
-        if rewritten := self.identity.rewritten_in(seen):
-            notes["rewritten"] = rewritten
+        rewritten = self.identity.rewritten_in(seen)
+        if left := {name: content for name, content in rewritten.items() if content}:
+            notes["left"] = left
+        if gone := sorted(rewritten.keys() - left.keys(), key=len)[:_MOST_SCRATCH]:
+            notes[self._scratch_note] = dict.fromkeys(gone, os.urandom(8).hex())
         return Result(digest, path, notes)

@@ -126,7 +126,8 @@ class Splits:
             advice.suggest_key(self._command, report.seconds_from_scratch, lines)
 
     def _write_splits(self, sink: Sink) -> None:
-        """Results wait while the probe has seen no output, since it then tries their records."""
+        """Results wait while the probe has seen no output, since it then tries their records. They
+        also wait once a split has written a file, which another may have written too."""
         held: list[Result] = []
         # By file, what the splits that wrote it from its start have left in it.
         contents: defaultdict[str, set[str]] = defaultdict(set)
@@ -135,9 +136,9 @@ class Splits:
             self._done += node.size
             held.extend(results)
             for result in results:
-                for path, content in result.notes.get("rewritten", {}).items():
+                for path, content in job.files_of(result, self._run.workers > 1).items():
                     contents[path].add(content)
-            if not self._verdict.blank:
+            if not (self._verdict.blank or contents):
                 self._print_all(held, sink)
 
         for batch in self._batches(is_patient=False):
