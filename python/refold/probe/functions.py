@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import pickle
-import select
 import signal
 import stat
 import threading
@@ -23,7 +22,7 @@ from refold.probe.sandbox import Sandbox
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.002
 # A copy has none of this process's other threads, and may wait for one for good. It is given up
 # once it has slept for so long, beyond twice the time that a worker took.
 _ASLEEP_SECONDS = 0.2
@@ -119,16 +118,15 @@ def _disconnect(kept: int) -> None:
 
 
 def _await(pid: int, patience: float) -> None:
-    handle, awake = os.pidfd_open(pid), time.monotonic()
-    try:
-        (ended := select.poll()).register(handle, select.POLLIN)
-        while not ended.poll(1000 * _POLL_SECONDS):
+    awake = time.monotonic()
+    # A caller that ignores SIGCHLD has no child left to wait for.
+    with contextlib.suppress(ChildProcessError):
+        while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if not _waits_for_a_thread(pid):
                 awake = time.monotonic()
             elif time.monotonic() > awake + patience:
                 raise StuckError
-    finally:
-        os.close(handle)
+            time.sleep(_POLL_SECONDS)
 
 
 def _waits_for_a_thread(pid: int) -> bool:
