@@ -185,13 +185,13 @@ def test_check_passes_a_sound_job(project):
 
 
 def test_check_finds_a_job_that_depends_on_its_splits_even_on_a_small_input(project):
-    project.write("in", b"a\n" * 30_000)
-    job = "-mapper", "head -n 20000", "-reducer", "NONE"
+    project.write("in", b"a\n" * 9_999 + b"z\n" + b"a\n" * 20_000)
+    job = "-mapper", "sed /z/q", "-reducer", "NONE"
     old = project.stream(*job)
 
     message = project.failure(*job, "--check")
 
-    assert "part-00000, line 20001" in message
+    assert "part-00000, line 10001" in message
     assert (project / "out/part-00000").read_bytes() == old.output
 
 
