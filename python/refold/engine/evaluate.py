@@ -61,8 +61,12 @@ def planned(root: Node, job: Job, attempt: Attempt, executor: Executor) -> list[
 
 def stored_for(node: Node, job: Job, cache: Cache) -> Stored | None:
     """What the cache holds for a node, as a merge or as a split."""
-    merged = stored.load(cache, digest(_merge_identity(job), node.name))
-    return merged or stored.load(cache, digest(job.identity.digest, node.name))
+    return _load(node, _merge_identity(job), job.identity.digest, cache)
+
+
+def _load(node: Node, merge_identity: bytes, map_identity: bytes, cache: Cache) -> Stored | None:
+    merged = stored.load(cache, digest(merge_identity, node.name))
+    return merged or stored.load(cache, digest(map_identity, node.name))
 
 
 def _merge_identity(job: Job) -> bytes:
@@ -167,7 +171,9 @@ class _Evaluation:
 
     def lookup(self, node: Node) -> Stored | None:
         if node.name not in self._known and not self._job.identity.is_new:
-            self._known[node.name] = stored_for(node, self._job, self._cache)
+            self._known[node.name] = _load(
+                node, self._merge_identity, self._map_identity, self._cache
+            )
         return self._known.get(node.name)
 
     def _answers(self, steps: Sequence[Step]) -> list[Stored]:

@@ -93,10 +93,15 @@ class _Attempts:
         # Other runs and `refold keys` change the answers under a key.
         is_repeatable = not (self._pipes or request.key or request.retry_matching)
         outputs = [request.output] if request.output else []
-        stands = request.each_line or net.allows_reuse(
-            command.identity, self._tracing, attempt.cache
-        )
-        if is_repeatable and outputs and stands and record.serve(outputs):
+        if (
+            is_repeatable
+            and outputs
+            and (
+                request.each_line
+                or net.allows_reuse(command.identity, self._tracing, attempt.cache)
+            )
+            and record.serve(outputs)
+        ):
             return
 
         # A run with nothing to do never pays for importing the engine.
