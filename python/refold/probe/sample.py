@@ -4,9 +4,10 @@ Headers are at the top, and in a log the records that a condition on the clock k
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from refold.inputs.head import Head
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node
 
@@ -52,6 +53,12 @@ def sample_of(files: Sequence[Node], read: Reader) -> Sample:
         first, last = first[: -(-len(first) // 2)], first[-(-len(first) // 2) :]
     half = MOST_RECORDS // 2
     return Sample(files[0].pieces()[0].context, first[:half], last[-half:], total)
+
+
+def like_the_first(files: Sequence[Node], heads: Iterable[Head]) -> list[Node]:
+    """The files that have the first one's header."""
+    headers = [head.header for head in heads]
+    return [file for file, header in zip(files, headers, strict=True) if header == headers[0]]
 
 
 def records_of(node: Node, read: Reader) -> list[bytes]:

@@ -20,12 +20,6 @@ class Input(NamedTuple):
     shares_splits: bool
     heads: Mapping[Source, Head]
 
-    def like_the_first(self) -> list[Node]:
-        """The files that have the first one's header."""
-        first = next(iter(self.heads.values())).header
-        pairs = zip(self.files, self.heads.values(), strict=True)
-        return [file for file, head in pairs if head.header == first]
-
     def records_in(self, piece: Piece) -> list[bytes]:
         return quoted.records_in(piece, self.heads[piece.source])
 

@@ -17,7 +17,7 @@ from refold.jobs.fold.input import Input
 from refold.jobs.fold.job import FoldJob
 from refold.probe.functions import Confined, StuckError, in_a_copy, is_same
 from refold.probe.probe import Probe, timed
-from refold.probe.sample import Sample, may_be_parted, sample_of
+from refold.probe.sample import Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import DecidedError
 from refold.probe.verdict import Cause, Verdict
@@ -70,7 +70,8 @@ class FoldProbe:
             return self._probe.sharpened(self._given.root, self._job, self._given.records_in)
 
     def _sample(self) -> Sample:
-        return sample_of(self._given.like_the_first(), self._given.records_in)
+        given = self._given
+        return sample_of(like_the_first(given.files, given.heads.values()), given.records_in)
 
     def _needs_caller(self, verdict: Verdict) -> bool:
         """No fingerprint covers a library's state, so this is asked in every call."""

@@ -3,18 +3,18 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import IO
 
 from refold.cache.scratch import memory_file
 from refold.engine.output import write_all
 from refold.errors import RefoldError
-from refold.inputs.head import context_for, header_in
+from refold.inputs.head import Head, context_for, header_in
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
 from refold.jobs.map.job import MapJob
 from refold.probe.probe import Probe, heed
-from refold.probe.sample import Reader, Sample, may_be_parted, sample_of
+from refold.probe.sample import Reader, Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
 
@@ -25,9 +25,14 @@ class CommandProbe:
     """`files` are the trees of the first inputs. `has_more` says that others may follow."""
 
     def __init__(
-        self, command: Command, files: Sequence[Node], has_more: bool, read: Reader
+        self,
+        command: Command,
+        files: Sequence[Node],
+        heads: Collection[Head],
+        has_more: bool,
+        read: Reader,
     ) -> None:
-        self._command, self._files, self._read = command, files, read
+        self._command, self._files, self._heads, self._read = command, files, heads, read
         self._size = sum(file.size for file in files)
         is_parted = may_be_parted(files[0], command.attempt.options.split_size)
         self._tries_splits = has_more or len(files) > 1 or is_parted
@@ -56,10 +61,7 @@ class CommandProbe:
         return Probe(subject, [command.identity], use, *given)
 
     def _sample(self) -> Sample:
-        """Of the files that have the first one's header."""
-        headers = [header_in(file.pieces()[0].context) for file in self._files]
-        alike = [file for file, one in zip(self._files, headers, strict=True) if one == headers[0]]
-        return sample_of(alike, self._read)
+        return sample_of(like_the_first(self._files, self._heads), self._read)
 
     def _heeded(self, verdict: Verdict, may_run: bool = True) -> Verdict:
         if verdict.cause is Cause.SPLITS and not may_run:

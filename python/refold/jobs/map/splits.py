@@ -77,7 +77,9 @@ class Splits:
 
     def _probe_on(self, first: _Batch) -> CommandProbe:
         has_more = first.arrived is not None or len(first.heads) < len(self._inputs)
-        self._probe = self._probe or CommandProbe(self._command, first.files, has_more, self._read)
+        self._probe = self._probe or CommandProbe(
+            self._command, first.files, first.heads.values(), has_more, self._read
+        )
         return self._probe
 
     def _read(self, piece: Piece) -> list[bytes]:
