@@ -2,8 +2,8 @@
 
 With `P` for the sample and `r` for one of its records, a job that may be split and reused gives the
 same answer for `P r r P r` at once, years from now, as for those pieces apart, today. That takes
-three runs. More are made only to name the cause of a difference, after a failure, or where
-`r` gives no output and so shows nothing.
+three runs. A very quick job gets a fourth, on `P` over and over. More are made only to name the
+cause of a difference, after a failure, or where `r` gives no output and so shows nothing.
 
 Cost: the first round takes about 1% of the run's time, beside three start-ups. A job that is quick
 gets larger samples, for as long as all rounds together stay under `_SECONDS`.
