@@ -13,6 +13,7 @@ from benchmarks import s3_server
 from bucket import Bucket
 from desk import Desk
 from keeper import Keeper
+from probing import TABLE, Server
 from project import Project
 from refold import _core
 from shell import Shell
@@ -133,3 +134,24 @@ def small_disk(require):
         return (*unshare, "sh", "-c", mount, folder)
 
     return under
+
+
+@pytest.fixture
+def table(shell):
+    """A shell whose folder has the probe's table."""
+    shell.write("d.csv", TABLE)
+    return shell
+
+
+@pytest.fixture
+def here(table, monkeypatch):
+    """The same, as the working folder of this process."""
+    monkeypatch.chdir(table.folder)
+    monkeypatch.setenv("REFOLD_CACHE_DIR", str(table.cache))
+    return table
+
+
+@pytest.fixture
+def server():
+    yield (server := Server())
+    server.close()
