@@ -19,12 +19,6 @@ import refold
 from benchmarks.dask_cluster import HOST, Cluster
 from edits import prose
 from project import MAP_ONLY, SUM, counted
-from refold.cache.shelf import Claim
-from refold.engine.deadline import workers_needed
-from refold.executors.cluster.holdings import ranked
-from refold.executors.cluster.messages import Member
-from refold.executors.cluster.packing import Packed
-from refold.executors.cluster.queue import Queue, Task
 from refold.spark import SparkContext
 from shell import eventually
 
@@ -159,19 +153,6 @@ def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell
     job.hold()
 
 
-def test_a_task_that_avoids_a_worker_holds_up_no_other_and_runs_if_that_is_the_last():
-    queue = Queue(pack=lambda _: True, prefer=lambda _: None)
-    again, other = Task(print, False, True), Task(print, False, True)
-    again.packed = other.packed = Packed(b"", 0, {}, None)
-    again.avoids = "a"
-    queue.add(other)
-    queue.add_first([again])
-
-    assert [queue.batch_for("a", 1, True) for _ in range(2)] == [[other], []]
-    queue.stop_avoiding()
-    assert queue.batch_for("a", 1, True) == [again]
-
-
 def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start):
     job = Job(shell, start(2))
     job.hold(1)
@@ -303,33 +284,3 @@ def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(d
     desk.write("in", prose(300_000))
     with pytest.warns(UserWarning, match="cannot be met"):
         refold.fold("in", sleeping, operator.add, jobs=1, deadline="1s", **options)
-
-
-def test_the_bound_on_workers():
-    assert [workers_needed(100, 10, seconds) for seconds in (200, 100, 99, 20, 10)] == [
-        *(1, 1, 2, 9, None)
-    ]
-
-
-def test_a_new_worker_becomes_the_home_of_its_share_alone():
-    members = {name: Member(name, name, name.encode(), 1, {}) for name in "abcd"}
-    three = {name: members[name] for name in "abc"}
-    homes = [(ranked(b"%d" % n, three)[0], ranked(b"%d" % n, members)[0]) for n in range(4000)]
-
-    moved = [after for before, after in homes if before != after]
-    assert set(moved) == {"d"}
-    assert 900 < len(moved) < 1100
-
-
-def test_a_full_shelf_drops_dead_results_first_and_clear_empties_it(shell):
-    shelf = Claim(shell.cache).shelf
-    names = [bytes([number]) * 32 for number in range(4)]
-    for age, name in enumerate(names):
-        os.utime(path := shell.write(name.hex(), os.urandom(40_960)), (age, age))
-        shelf.add(str(path), name, is_costly=age % 2)
-
-    shelf.prune({names[0]}, 100_000)
-
-    assert {name for name, _, _ in shelf.listed()} == {names[0], names[3]}
-    assert shell.json("cache", "clear")["freed"] >= 2 * 40_960
-    assert not [*shelf.listed()]

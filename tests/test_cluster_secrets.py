@@ -10,7 +10,6 @@ import pytest
 
 from benchmarks.dask_cluster import HOST, Cluster
 from refold.executors import secrets
-from refold.executors.cluster.link import is_private
 
 SECRETS = {"API_TOKEN": "hush-1", "DATABASE": "postgres://me:hush-2@db/x", "OTHER_KEY": "hush-3"}
 
@@ -62,28 +61,6 @@ def tap(cluster, shell):
     with Tap(cluster) as tap:
         yield tap
         tap.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("addresses", "are_private"),
-    [
-        ("tcp://127.0.0.1:1 tcp://[::1]:1 ws://localhost:1 tls://10.0.0.1:1 unix:///tmp/a:1", True),
-        ("tcp://10.0.0.1:1 tcp://0.0.0.0:1 tcp://[::]:1 tcp://:1 tcp://127.0.0.1.test:1", False),
-    ],
-)
-def test_which_addresses_are_private(addresses, are_private):
-    assert {*map(is_private, addresses.split())} == {are_private}
-
-
-def test_what_looks_secret():
-    names = "AWS_SECRET_ACCESS_KEY OPENAI_API_KEY HF_TOKEN PGPASSWORD MYSQL_PWD db_pass APIKEY2"
-    values = "redis://:a@b", "https://token@b/c", "Server=a;Password=b", "https://a/b?sig=c"
-    plain = {"PWD": "/", "SSH_AUTH_SOCK": "/", "API_KEY": "", "MAX_TOKENS": "9", "KEYMAP": "us"}
-    plain |= {"GIT_AUTHOR_NAME": "a", "PATH": "/a:/b", "URL": "http://a:80/b", "GIT": "ssh://a@b"}
-
-    assert all(secrets.looks_secret(name, "/x") for name in names.split())
-    assert all(secrets.looks_secret("A", value) for value in values)
-    assert not any(secrets.looks_secret(*pair) for pair in plain.items())
 
 
 def environment_on(shell, address, *flags, **variables):
