@@ -34,6 +34,9 @@ pub(super) struct Listener {
     fd: OwnedFd,
     /// The thread that installed the filter.
     pub installer: u32,
+    /// Until `serve` runs, the installer must free nothing: glibc's `free` may open a file under
+    /// /proc to decide how to shrink a heap, and nobody would answer that call.
+    _filter: Vec<sock_filter>,
 }
 
 impl Listener {
@@ -60,7 +63,7 @@ impl Listener {
             let fd = OwnedFd::from_raw_fd(check(fd as libc::c_int)?);
             // Faster hand-overs since Linux 6.6; earlier kernels refuse, which does no harm.
             libc::ioctl(fd.as_raw_fd(), NOTIF_SET_FLAGS as _, SYNC_WAKE_UP);
-            Ok(Self { fd, installer: libc::gettid() as u32 })
+            Ok(Self { fd, installer: libc::gettid() as u32, _filter: filter })
         }
     }
 
