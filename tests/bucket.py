@@ -6,6 +6,8 @@ from benchmarks import s3_server
 
 
 class Bucket:
+    """A prefix in the bucket of the S3 server, and a relay to that server."""
+
     def __init__(self, server):
         prefix = os.urandom(8).hex()
         self.server, self.relay = server, s3_server.Relay(server)

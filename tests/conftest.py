@@ -12,14 +12,18 @@ from hypothesis import settings
 from benchmarks import s3_server
 from bucket import Bucket
 from desk import Desk
+from effort import IS_LONG, rounds
+from internals import _core, device
 from keeper import Keeper
 from probing import TABLE, Server
 from project import Project
-from refold import _core
+from refold import RefoldError
 from shell import Shell
 from threads import Threads
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=rounds(30, 100)
+)
 settings.load_profile("seeded")
 # A background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -29,6 +33,14 @@ if os.access("/var/tmp", os.W_OK):
 # The user's own settings must lead no test to a real bucket.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
+# The threads that NumPy starts as it loads would spin for longer than the import takes.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# An idle Dask process would wake up 150 times a second to watch itself.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
+
+# The order of the tests, by whether they use the shared cluster and the S3 server.
+_TURNS = [(True, False), (True, True), (False, True), (False, False)]
 
 
 def pytest_configure():
@@ -36,6 +48,19 @@ def pytest_configure():
     with tempfile.TemporaryFile() as file:
         if not _core.observe(file, time.time_ns() + 10**10)[2]:
             tempfile.tempdir = "/var/tmp"
+
+
+def pytest_collection_modifyitems(config, items):
+    if not IS_LONG:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    # Each of pytest's processes takes a stretch of the tests, and starts the servers that it needs.
+    items.sort(key=lambda item: _TURNS.index((_uses(item, "cluster"), _uses(item, "s3"))))
+
+
+def _uses(item, server):
+    place = item.callspec.params.get("place") if hasattr(item, "callspec") else None
+    return server == place or server in item.fixturenames
 
 
 def pytest_collection_finish():
@@ -99,6 +124,29 @@ def bucket(s3, monkeypatch):
         monkeypatch.setenv(name, value)
     yield bucket
     bucket.relay.close()
+
+
+@pytest.fixture
+def gpu(require):
+    try:
+        gpu = device.opened("gpu", lambda _: None)
+    except RefoldError:
+        gpu = None
+    require("a build with the GPU, and an adapter", bool(gpu))
+    return gpu
+
+
+@pytest.fixture(scope="session")
+def cluster(request, tmp_path_factory):
+    """Three workers, for the tests that leave them running."""
+    from benchmarks.dask_cluster import Cluster
+
+    # The S3 server holds writes back for its first 15 s, which can pass during the cluster's tests.
+    if s3_server.WEED and any(_uses(item, "s3") for item in request.session.items):
+        request.getfixturevalue("s3")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), 3)
+    yield cluster
+    cluster.stop()
 
 
 @pytest.fixture(scope="session")

@@ -1,20 +1,18 @@
 """A user's folder for `refold sql`, and DuckDB's own answers to hold against refold's."""
 
-import json
+import functools
 import math
 import re
-import subprocess
+import warnings
 from types import SimpleNamespace
 
 import duckdb
 import pytest
 
-from project import REFOLD, Project
-from refold import RefoldError
-from refold.engine.report import Report
-from refold.jobs.sql.compute import to_relation
-from refold.jobs.sql.request import Request, macros
-from refold.options import Options
+import command
+import refold
+from internals import chunks_of
+from project import Project, with_report
 
 TINY = {"chunk_size": 1024, "split_size": 4096}
 
@@ -27,6 +25,14 @@ def connect():
     connection = duckdb.connect(config=config)
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+@functools.cache
+def macros():
+    """The definitions that give plain DuckDB refold's own table functions."""
+    done = command.run(["sql", "--macros"], "/", command.user_environment())
+    done.check_returncode()
+    return done.stdout.decode()
 
 
 def from_every_row(script):
@@ -71,20 +77,16 @@ def _is_close(ours, theirs):
     return ours == theirs
 
 
-class Silent:
-    begin = advance = warn = relay = staticmethod(lambda _: None)
-
-
 class Desk(Project):
-    def sql(self, script, params=None, sample=None, seed=None, **options):
-        """Run in this process, which is quick, and allows chunks of any size."""
-        report = Report(Silent())
-        options = Options(cache_dir=str(self.cache), **options)
-        value = to_relation(
-            Request(script, params or {}, sample=sample, seed=seed), options, report
-        )
-        run = answer(value) if value is not None else SimpleNamespace()
-        run.report, run.reasons = report, " ".join(report.reasons)
+    """A project that is the working folder of this process, for SQL."""
+
+    def sql(self, script, params=None, sample=None, seed=None, chunk_size=None, **options):
+        """Run `refold.sql`. Its warnings are in the report."""
+        options |= {"params": params, "sample": sample, "seed": seed, "cache_dir": self.cache}
+        with chunks_of(chunk_size), warnings.catch_warnings(action="ignore", category=UserWarning):
+            outcome = refold.sql(script, **options)
+        run = answer(outcome.value) if outcome.value is not None else SimpleNamespace()
+        run.report, run.reasons = outcome.report, " ".join(outcome.report.reasons)
         return run
 
     def agrees(self, script, params=None, ordered=False, incremental=True, **options):
@@ -95,24 +97,16 @@ class Desk(Project):
         return run
 
     def error(self, script, **options):
-        with pytest.raises(RefoldError) as caught:
+        with pytest.raises(refold.RefoldError) as caught:
             self.sql(script, **options)
         return str(caught.value)
 
-    def command(self, *arguments, status=0, stdin=None, **variables):
+    def command(self, *arguments, status=0, stdin="", **variables):
+        """Run `refold sql`."""
         report = self.cache.with_name("report.json")
-        done = subprocess.run(
-            [REFOLD, "sql", "--cache-dir", self.cache, "--report", report, *arguments],
-            cwd=self.folder,
-            env=self.environment | variables,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        own = "--cache-dir", self.cache, "--report", report
+        done = self.run("sql", *own, *arguments, stdin=stdin.encode(), **variables)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
-        if status == 0:
-            done.report = SimpleNamespace(**json.loads(report.read_text()))
-            done.reasons = " ".join(done.report.reasons)
-        return done
+        return with_report(done, report) if status == 0 else done

@@ -7,12 +7,16 @@ import io
 import json
 import random
 
+_WORDS = [b"w%x" % rank for rank in range(5000)]
 
-@functools.lru_cache(maxsize=16)
+
+@functools.lru_cache(maxsize=64)
 def prose(size, seed=0):
     """About `size` bytes of lines whose words repeat as those of a language do."""
     rng = random.Random(seed)
-    words = [b"w%x" % int(rng.paretovariate(0.4) % 5000) for _ in range(size // 3 + 1)]
+    draw = rng.random
+    # Their ranks follow a Pareto distribution.
+    words = [_WORDS[int((1.0 - draw()) ** -2.5 % 5000)] for _ in range(size // 3 + 1)]
     lines, total, at = [], 0, 0
     while total < size:
         count = rng.randint(1, 12)

@@ -7,6 +7,8 @@ from shell import Shell
 
 
 class Keeper(Shell):
+    """A shell with a repository of snapshots."""
+
     def __init__(self, root):
         super().__init__(root)
         self.repo = root / "repo"

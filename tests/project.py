@@ -1,15 +1,17 @@
 """A user's folder, in which the tests run the `refold` command."""
 
+import functools
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import command
+from command import REFOLD
+
 EXAMPLE = Path(__file__).parent.parent / "examples" / "word_count"
-REFOLD = str(Path(sys.executable).with_name("refold"))
 
 
 def python(script):
@@ -32,10 +34,18 @@ HIDE_PATHS = (
 )
 
 
+@functools.lru_cache(maxsize=32)
+def _words_in(text):
+    return Counter(text.split())
+
+
+def word_counts(*texts):
+    return sum(map(_words_in, texts), Counter())
+
+
 def counted(*texts):
     """What `WORD_COUNT` must give, worked out without refold."""
-    counts = Counter(word for text in texts for word in text.split())
-    return b"".join(b"%b\t%d\n" % pair for pair in sorted(counts.items()))
+    return b"".join(b"%b\t%d\n" % pair for pair in sorted(word_counts(*texts).items()))
 
 
 def echoed(*texts):
@@ -48,13 +58,20 @@ def parts_in(folder):
     return {path.name: path.read_bytes() for path in sorted(folder.glob("part-*"))}
 
 
+def with_report(run, path):
+    """`run`, with what `--report` wrote to `path`."""
+    run.report = SimpleNamespace(**json.loads(path.read_text()))
+    run.reasons = " ".join(run.report.reasons)
+    return run
+
+
 class Project:
+    """A user's folder and cache, with ways to run `refold stream` there."""
+
     def __init__(self, folder, cache):
         self.folder = folder
         self.cache = cache
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("REFOLD_")}
-        self.environment.pop("PYTHONUNBUFFERED", None)
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.environment = command.user_environment()
         folder.mkdir(exist_ok=True)
 
     def __truediv__(self, name):
@@ -70,10 +87,24 @@ class Project:
         with open(self / name, "ab") as file:
             file.write(content)
 
-    def start(self, *flags, input="in", output="out", under=(), **variables):
-        own = ("--cache-dir", self.cache, "--report", f"{output}.json")
+    def run(self, *arguments, stdin=b"", under=(), **variables):
+        return command.run(arguments, self.folder, self.environment | variables, stdin, under)
+
+    def stream(self, *flags, input="in", output="out", status=0, **more):
+        done = self.run(*self._streaming(input, output), *flags, **more)
+        printed = (one.decode(errors="replace") for one in (done.stdout, done.stderr))
+        assert done.returncode == status, done.stderr.decode(errors="replace")
+        return self._outcome(*printed, status, output)
+
+    def failure(self, *flags, status=1, **more):
+        """What a run that must fail says."""
+        stderr = self.stream(*flags, status=status, **more).stderr
+        assert "refold/cli" not in stderr, "a traceback of refold's own"
+        return stderr
+
+    def start(self, *flags, output="out", **variables):
         return subprocess.Popen(
-            [*under, REFOLD, "stream", *own, "-input", input, "-output", output, *flags],
+            [REFOLD, *self._streaming("in", output), *flags],
             cwd=self.folder,
             env=self.environment | variables,
             stdout=subprocess.PIPE,
@@ -82,21 +113,16 @@ class Project:
         )
 
     def finish(self, process, status=0, output="out"):
-        stdout, stderr = process.communicate(timeout=120)
+        stdout, stderr = process.communicate()
         assert process.returncode == status, stderr
+        return self._outcome(stdout, stderr, status, output)
+
+    def _streaming(self, input, output):
+        own = "--cache-dir", self.cache, "--report", f"{output}.json"
+        return "stream", *own, "-input", input, "-output", output
+
+    def _outcome(self, stdout, stderr, status, output):
         parts = parts_in(self / output)
         run = SimpleNamespace(stdout=stdout, stderr=stderr, parts=parts)
         run.output = b"".join(parts.values())
-        if status == 0:
-            run.report = SimpleNamespace(**json.loads((self / f"{output}.json").read_text()))
-            run.reasons = " ".join(run.report.reasons)
-        return run
-
-    def stream(self, *flags, output="out", **more):
-        return self.finish(self.start(*flags, output=output, **more), 0, output)
-
-    def failure(self, *flags, status=1, output="out", **more):
-        """What a run that must fail says."""
-        stderr = self.finish(self.start(*flags, output=output, **more), status, output).stderr
-        assert "refold/cli" not in stderr, "a traceback of refold's own"
-        return stderr
+        return with_report(run, self / f"{output}.json") if status == 0 else run

@@ -15,7 +15,7 @@ _VARIABLES = {
     "PYSPARK_PYTHON": sys.executable,
     "PYTHONHASHSEED": "0",
     # The JVM lives for seconds.
-    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
 }
 
 
@@ -31,6 +31,8 @@ for line in sys.stdin:
 
 
 class Peer(subprocess.Popen):
+    """A Python process with PySpark's JVM, which runs scripts."""
+
     def __init__(self, folder, *settings):
         flags = "".join(f" --conf {one}" for one in ("spark.ui.enabled=false", *settings))
         submit = {"PYSPARK_SUBMIT_ARGS": f"--master local[2]{flags} pyspark-shell"}

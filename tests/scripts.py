@@ -21,7 +21,6 @@ def python(shell, *argv, status=0, stdin="", **variables):
         input=stdin,
         capture_output=True,
         text=True,
-        timeout=120,
     )
     assert done.returncode == status, done.stderr
     return SimpleNamespace(text=done.stdout, errors=done.stderr)

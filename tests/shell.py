@@ -7,7 +7,8 @@ import textwrap
 import time
 from types import SimpleNamespace
 
-from project import REFOLD, Project
+from command import REFOLD
+from project import Project, with_report
 
 _PAID = """
 import os, sys, time
@@ -37,7 +38,16 @@ def eventually(condition, seconds=30):
     return value
 
 
+def _checked(done, status):
+    errors, text = (one.decode(errors="replace") for one in (done.stderr, done.stdout))
+    assert done.returncode == status, errors
+    assert "/refold/" not in errors or "Traceback" not in errors, errors
+    return SimpleNamespace(output=done.stdout, text=text, errors=errors)
+
+
 class Shell(Project):
+    """A project in which any `refold` command runs, and whose scripts keep a bill."""
+
     def __init__(self, root):
         super().__init__(root / "project", root / "cache")
         self.data, self.events = root / "data", root / "__pycache__"
@@ -77,31 +87,25 @@ class Shell(Project):
         return process
 
     def end(self, process, status=0, stdin=b""):
-        output, errors = process.communicate(stdin, timeout=120)
-        errors = errors.decode(errors="replace")
-        assert process.returncode == status, errors
-        assert "/refold/" not in errors or "Traceback" not in errors, errors
-        return SimpleNamespace(output=output, text=output.decode(errors="replace"), errors=errors)
+        printed = process.communicate(stdin)
+        return _checked(subprocess.CompletedProcess((), process.returncode, *printed), status)
 
-    def refold(self, *arguments, status=0, stdin=b"", **more):
-        return self.end(self.begin(*arguments, **more), status, stdin)
+    def refold(self, *arguments, status=0, **more):
+        return _checked(self.run(*arguments, **more), status)
 
     def json(self, *arguments, **more):
         return json.loads(self.refold(*arguments, "--json", **more).output)
 
     def map(self, *arguments, status=0, **more):
         run = self.refold("map", "--report", self._report, *arguments, status=status, **more)
-        if status == 0:
-            run.report = SimpleNamespace(**json.loads(self._report.read_text()))
-            run.reasons = " ".join(run.report.reasons)
-        return run
+        return with_report(run, self._report) if status == 0 else run
 
     def sh(self, line):
         """Runs a pipeline in which `refold` is on PATH."""
         path = f"{REFOLD.removesuffix('/refold')}:{self.environment['PATH']}"
         environment = self.environment | {"PATH": path}
         done = subprocess.run(
-            ["bash", "-c", line], cwd=self.folder, env=environment, capture_output=True, timeout=60
+            ["bash", "-c", line], cwd=self.folder, env=environment, capture_output=True
         )
         return SimpleNamespace(output=done.stdout, errors=done.stderr.decode())
 

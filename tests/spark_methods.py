@@ -1,8 +1,9 @@
 """A PySpark script that calls every method, and prints what each gave as JSON.
 
-    spark_methods.py FOLDER
+    spark_methods.py FOLDER [NTH]
 
 The tests run it on real PySpark and under `refold spark`. Where Spark promises no order, it sorts.
+With NTH it takes only every nth case.
 """
 
 import bz2
@@ -354,5 +355,6 @@ CASES = {
     ],
 }
 
-print(json.dumps({name: repr(case()) for name, case in CASES.items()}, indent=1))
+chosen = [*CASES.items()][:: int(sys.argv[2]) if sys.argv[2:] else 1]
+print(json.dumps({name: repr(case()) for name, case in chosen}, indent=1))
 sc.stop()

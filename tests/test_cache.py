@@ -1,6 +1,7 @@
 """The cache is disposable: losing or damaging any of it costs time, never correctness."""
 
 import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -13,10 +14,9 @@ import time
 import pytest
 
 from edits import prose
-from effort import rounds
+from effort import only, rounds, some
+from internals import Cache, _core, text
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
-from refold import _core, text
-from refold.cache.store import Cache
 from shell import numbered
 
 TEXT = prose(1_500_000)
@@ -60,8 +60,13 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("how", [*DAMAGE, "altered"])
-@pytest.mark.parametrize("what", ["results", "index"])
+@pytest.mark.parametrize(
+    ("what", "how"),
+    only(
+        [*itertools.product(["results", "index"], [*DAMAGE, "altered"])],
+        *[("results", "altered"), ("index", "truncated")],
+    ),
+)
 def test_damage_is_noticed_and_repaired(project, what, how):
     project.write("in", TEXT)
     project.stream(*JOB)
@@ -82,7 +87,7 @@ def test_damage_is_noticed_and_repaired(project, what, how):
     assert repaired.report.warnings == []
 
 
-@pytest.mark.parametrize("place", [b"\x10\x00\x02", b"CREATE TABLE entries"])
+@pytest.mark.parametrize("place", some([b"\x10\x00\x02", b"CREATE TABLE entries"], 1))
 def test_a_damaged_header_or_schema_is_repaired(project, place):
     project.write("in", TEXT)
     project.stream(*JOB)
@@ -95,7 +100,7 @@ def test_a_damaged_header_or_schema_is_repaired(project, place):
     assert "damaged" in run.stderr
 
 
-@pytest.mark.parametrize("table", ["entries", "results", "jobs"])
+@pytest.mark.parametrize("table", some(["entries", "results", "jobs"], 1))
 def test_a_run_that_has_printed_goes_on_past_a_damaged_index(shell, table):
     shell.write("in", lines := numbered(1000))
     shell.map(*(job := ("--each-line", "in", *shell.script())))
@@ -118,7 +123,7 @@ def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path
     project.append("in", b"more\n")
     intact, rng = project.cache, random.Random(1)
 
-    for trial in range(rounds(5, 12)):
+    for trial in range(rounds(3, 12)):
         project.cache = shutil.copytree(intact, tmp_path / str(trial))
         index = project.cache / "v1/index.sqlite"
         content = bytearray(index.read_bytes())
@@ -148,7 +153,7 @@ def test_kill_9_at_any_moment_leaves_the_next_run_right(project):
     project.write("in", content)
     seconds = project.stream(*JOB).report.seconds
 
-    for step in range(rounds(4, 12)):
+    for step in range(rounds(2, 12)):
         old = counted(content)
         content = content[: rng.randrange(len(content))] + prose(700_000, step + 1)
         project.write("in", content)
@@ -183,7 +188,7 @@ def test_the_job_that_was_used_longest_ago_goes_first(project):
         return project.stream(*MAP_ONLY, input=name, output=f"{name}.out", REFOLD_CACHE_SIZE=cap)
 
     for seed, name in enumerate("abc"):
-        project.write(name, prose(2_000_000, seed))
+        project.write(name, prose(rounds(800_000, 2_000_000), seed))
     run("a")
     run("b")
     run("a")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from effort import rounds
+from effort import only, rounds
 
 
 @pytest.fixture
@@ -20,13 +20,15 @@ def campaign(small_disk, tmp_path):
     return campaign
 
 
+@pytest.mark.timeout(rounds(120, 1200))
 def test_it_finds_no_fault(campaign):
-    run = campaign("--steps", str(rounds(40, 500)))
+    run = campaign("--steps", str(rounds(10, 500)))
     assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.parametrize(
-    "safeguard", ["unchanged-file", "growing-file", "mapped-file", "identity", "checksum"]
+    "safeguard",
+    only(["unchanged-file", "growing-file", "mapped-file", "identity", "checksum"], "identity"),
 )
 def test_it_notices_a_safeguard_that_is_broken(campaign, safeguard):
     run = campaign("--steps=500", "--job=map", "--break", safeguard)

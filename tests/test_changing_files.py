@@ -9,16 +9,11 @@ import time
 import pytest
 
 from edits import prose
+from effort import only, rounds, some
+from internals import InputChangedError, Stamp, _core, scanned
 from project import HIDE_PATHS, MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
-from refold.cache.stamp import Stamp
-from refold.cache.store import Cache
-from refold.errors import InputChangedError
-from refold.inputs.paths import Selection
-from refold.inputs.places import Places
-from refold.inputs.scan import Scanner
-from refold.options import Options
 
-TEXT = prose(2_000_000)
+TEXT = prose(rounds(1_500_000, 2_000_000))
 
 
 def test_an_edit_is_seen_though_size_and_mtime_are_put_back(project):
@@ -33,13 +28,10 @@ def test_an_edit_is_seen_though_size_and_mtime_are_put_back(project):
 
 def test_a_record_taken_within_a_tick_of_the_last_write_is_not_trusted(project, monkeypatch):
     path = str(project.write("in", "a line\n"))
-    cache = Cache(project.cache, pytest.fail)
 
     def bytes_read(nanoseconds_after_write):
         monkeypatch.setattr(time, "time_ns", lambda: Stamp.of(path).ctime + nanoseconds_after_write)
-        scanner = Scanner(cache, Options(), Places(Options()), set(), {})
-        scanner.scan(Selection((path,)).files(Places(Options())), 1)
-        return scanner.scanned_bytes
+        return scanned(project, path)[1]
 
     assert [bytes_read(after) for after in (1000, 3 * 10**9, 4 * 10**9)] == [7, 7, 0]
 
@@ -70,17 +62,17 @@ def test_append_only_reads_the_ends_and_counts_only_under_its_flag(project):
     assert careful.output == counted(edited)
 
 
-@pytest.mark.parametrize("flags", [(), ("--append-only",)])
+@pytest.mark.parametrize("flags", some([["--append-only"], []], 1))
 def test_a_log_that_is_truncated_and_grows_again_loses_its_old_lines(project, flags):
     project.write("in", TEXT)
     project.stream(*WORD_COUNT, *flags)
-    longer = prose(2_200_000, seed=1)
+    longer = TEXT.upper() + b"longer\n"
     project.write("in", longer)
 
     assert project.stream(*WORD_COUNT, *flags).output == counted(longer)
 
 
-@pytest.mark.parametrize("size", [1000, 1_000_000])
+@pytest.mark.parametrize("size", some([1000, 1_000_000], 1))
 def test_rotation_computes_only_the_new_lines_when_paths_are_hidden(project, size):
     days = [prose(size, day) for day in range(3)]
     job = (*WORD_COUNT, *HIDE_PATHS, *SMALL_SPLITS)
@@ -138,7 +130,7 @@ def test_the_summary_says_when_files_have_left(project):
     assert "1 file left the input: in/a" in run.stderr
 
 
-@pytest.mark.parametrize("flags", [(), ("--append-only",)])
+@pytest.mark.parametrize("flags", some([["--append-only"], []], 1))
 def test_a_half_written_line_counts_once_when_it_is_finished(project, flags):
     project.write("in", TEXT + b"half")
     assert project.stream(*WORD_COUNT, *flags).output == counted(TEXT, b"half")
@@ -196,8 +188,6 @@ def test_a_file_that_never_holds_still_is_named(project):
 
 
 def test_a_file_rewritten_under_the_scan_gives_no_mix_of_versions(project, monkeypatch):
-    from refold import _core
-
     path, scan = project.write("in", TEXT), _core.scan_plain
 
     def scan_then_rewrite(*arguments):
@@ -207,10 +197,9 @@ def test_a_file_rewritten_under_the_scan_gives_no_mix_of_versions(project, monke
         return chunks
 
     monkeypatch.setattr(_core, "scan_plain", scan_then_rewrite)
-    scanner = Scanner(Cache(project.cache, pytest.fail), Options(), Places(Options()), set(), {})
 
     with pytest.raises(InputChangedError):
-        scanner.scan(Selection((str(path),)).files(Places(Options())), 1)
+        scanned(project, path)
 
 
 def test_equal_files_and_equal_stretches_all_count(project):
@@ -223,7 +212,7 @@ def test_equal_files_and_equal_stretches_all_count(project):
     assert run.report.computed_bytes < 2 * len(TEXT)
 
 
-@pytest.mark.parametrize("extension", ["gz", "GZ", "bz2", "zst"])
+@pytest.mark.parametrize("extension", only(["gz", "GZ", "bz2", "zst"], "zst"))
 def test_compressed_files_share_results_with_their_content(project, require, extension):
     def zstd(data):
         require("zstd")
@@ -336,8 +325,8 @@ def test_files_that_are_not_the_text_they_seem_get_a_warning_every_time(project)
         assert "in/packed seems to be compressed, in/wide seems to be UTF-16" in stderr
 
 
-def test_a_line_of_100_mb(project):
-    line = prose(1_000_000).replace(b"\n", b" ") * 100
+def test_a_line_of_many_megabytes(project):
+    line = prose(1_000_000).replace(b"\n", b" ") * rounds(10, 100)
     project.write("in", b"z\n" + line + b"\na\n")
 
     run = project.stream("-mapper", "cat", "-reducer", "cat")

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from edits import prose
+from effort import every, some
+from internals import VOLATILE
 from project import HIDE_PATHS, SMALL_SPLITS, Project, python
-from refold.identity.environment import VOLATILE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tracing needs Linux")
 
@@ -95,11 +96,14 @@ def test_unrelated_files_and_outputs_beside_the_script_change_nothing(job):
 
 @pytest.mark.parametrize(
     "listing",
-    [
-        "glob.glob('*.list')",
-        "[p.name for p in pathlib.Path(__file__).resolve().parent.glob('*.list')]",
-        "[n for n in os.listdir(sys.path[0]) if n.endswith('.list')]",
-    ],
+    some(
+        [
+            "glob.glob('*.list')",
+            "[p.name for p in pathlib.Path(__file__).resolve().parent.glob('*.list')]",
+            "[n for n in os.listdir(sys.path[0]) if n.endswith('.list')]",
+        ],
+        1,
+    ),
 )
 def test_a_folder_that_the_job_itself_lists_counts_in_full(job, listing):
     job.write("mapper.py", f"import glob, os, pathlib, sys\nprint('found', *{listing})")
@@ -401,15 +405,18 @@ def test_cmdenv_outranks_the_variable_that_refold_sets(project, flags, value):
 
 @pytest.mark.parametrize(
     "reading",
-    [
-        "cat /proc/self/cwd/table",
-        "cat /proc/self/root$PWD/table",
-        "exec 3< .; cat /dev/fd/3/table",
-        "ln -s $PWD/table $TMPDIR/$$; cat $TMPDIR/$$",
-        "mkdir d$$; ln -s .. d$$/up; cat d$$/up/table; rm -r d$$",
-        "mkdir d$$; cd d$$; cat ../table; rmdir ../d$$",
-        "unshare -rm sh -c 'mount --bind . /mnt; cat /mnt/table'",
-    ],
+    every(
+        2,
+        [
+            "cat /proc/self/cwd/table",
+            "cat /proc/self/root$PWD/table",
+            "exec 3< .; cat /dev/fd/3/table",
+            "ln -s $PWD/table $TMPDIR/$$; cat $TMPDIR/$$",
+            "mkdir d$$; ln -s .. d$$/up; cat d$$/up/table; rm -r d$$",
+            "mkdir d$$; cd d$$; cat ../table; rmdir ../d$$",
+            "unshare -rm sh -c 'mount --bind . /mnt; cat /mnt/table'",
+        ],
+    ),
 )
 def test_a_file_counts_however_it_is_reached(project, reading, require):
     if "unshare" in reading:
@@ -443,7 +450,7 @@ def test_a_task_whose_written_file_has_gone_runs_again(project):
     assert project.stream(*job).report.tasks_run == 0
 
 
-@pytest.mark.parametrize("form", ["%a", "%Y", "%h"])
+@pytest.mark.parametrize("form", some(["%a", "%Y", "%h"], 1))
 def test_the_metadata_of_a_file_that_is_only_examined_counts(project, form):
     # No sample has the line.
     job = *script(project, f"if grep -q rare; then stat -c {form} table; fi"), "-j", "1"

@@ -6,83 +6,43 @@ import socket
 import stat
 import subprocess
 import sys
-from collections import Counter, namedtuple
+from collections import namedtuple
 
 import psutil
 import pytest
 
 import refold
-from benchmarks.dask_cluster import Cluster
 from desk import TINY, assert_same, connect, from_scratch
-from edits import Corpus, Records, prose
-from effort import rounds
+from edits import prose
+from effort import only, rounds
+from front_ends import JOBS
+from internals import MOST_EXTRA, _core
 from project import SMALL_SPLITS, WORD_COUNT, counted
-from refold import _core
-from refold.jobs.map.order import MOST_EXTRA
 from refold.spark import SparkContext
 from shell import eventually, numbered
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), 3)
-    yield cluster
-    cluster.stop()
-
-
-def words(data):
-    return Counter(data.split())
 
 
 def added(one, other):
     return one + other
 
 
-def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(
-    shell, desk, cluster, monkeypatch
-):
-    corpus = Corpus(shell / "in", 3, [1_500_000, 400_000, 100])
-    flags = *SMALL_SPLITS, "--cluster", cluster.address
-    python = {"cluster": cluster.address, "cache_dir": shell.cache / "own", "split_size": 200_000}
-    for name in ("scan_plain", "scan_compressed"):
-        monkeypatch.setattr(_core, name, lambda *_: pytest.fail("the client has read the input"))
-    read, read_span = [], _core.read_span
-    monkeypatch.setattr(_core, "read_span", lambda *at: read.append(read_span(*at)) or read[-1])
-    for step in range(rounds(2, 5)):
-        new = sum(corpus.edit()[1] for _ in range(2))
-        texts = corpus.texts()
+@pytest.mark.parametrize("name", only(["stream", "fold", "spark", "sql"], "fold"))
+def test_the_client_neither_reads_the_input_nor_holds_results(shell, cluster, monkeypatch, name):
+    job, options = JOBS[name], {"cluster": cluster.address, "split_size": 100_000}
+    corpus = job.corpus(shell / "in", 3, [500_000])
+    monkeypatch.chdir(shell.folder)
 
-        stream = shell.stream(*WORD_COUNT, *flags)
-        mapped = shell.map("in", *flags, "--", "awk", "{ print NF }")
-        fold = refold.fold("in", words, added, **python)
-        with SparkContext(**python) as context:
-            pairs = context.textFile("in", use_unicode=False).flatMap(bytes.split)
-            counts = pairs.map(lambda word: (word, 1)).reduceByKey(added).collect()
+    # It reads the probe's sample, once.
+    for readers in (["scan_plain", "scan_compressed"], ["read_span"]):
+        for reader in readers * (name != "sql"):
+            monkeypatch.setattr(_core, reader, lambda *_: pytest.fail("the client has read input"))
+        corpus.append(*next(iter(corpus.files.items())))
+        answer, report = job.run(shell, "in/*", options)
 
-        assert stream.output == counted(*texts)
-        widths = [len(line.split()) for text in texts for line in text.splitlines()]
-        assert [*map(int, mapped.output.split())] == widths
-        assert fold.value == dict(counts) == words(b"\n".join(texts))
-        for report in (stream.report, mapped.report, fold.report, context.report):
-            assert not step or report.computed_bytes < new + 900_000
-        assert stream.report.fetched_bytes < 1.5 * len(stream.output)
-        # The client reads the probe's sample, once.
-        assert not (step and read)
-        read.clear()
-    assert not list(shell.cache.rglob("results/*/*"))
-
-
-def test_after_random_edits_sql_gives_the_answer_and_computes_little(desk, cluster):
-    def row(rng):
-        return {"k": rng.randrange(9), "v": rng.randrange(1000), "note": "two\nlines" + ", x" * 99}
-
-    corpus = Records(desk / "data", 5, [1_500_000, 400_000], row, "csv")
-    query = "SELECT k, sum(v), count(*) FROM read_csv('data/*.csv*') GROUP BY k"
-    for step in range(4):
-        new = corpus.edit()[1] * corpus.unit
-        run = desk.agrees(query, cluster=cluster.address)
-        assert not step or run.report.computed_bytes < new + 600_000
-        assert run.report.fetched_bytes < 50_000
+        assert answer == job.expected(*corpus.texts())
+        if most := {"stream": 1.5 * len(answer), "sql": 50_000}.get(name):
+            assert report.fetched_bytes < most
+    assert name == "sql" or not list(shell.cache.rglob("results/*/*"))
 
 
 QUERIES = [
@@ -101,7 +61,7 @@ def test_each_kind_of_query_and_of_table(desk, cluster):
         connect().execute(f"COPY ({rows}) TO 'big.{name}' {options}")
     desk.write("names.jsonl", "".join(f'{{"k": {k}, "name": "n{k % 3}"}}\n' for k in range(7)))
 
-    for query in QUERIES:
+    for query in QUERIES[: rounds(2, None)]:
         params = {"most": 4000} if "$" in query else None
         assert desk.agrees(query, params, cluster=cluster.address, **TINY).report.fetched_bytes
 
@@ -114,7 +74,7 @@ def test_each_kind_of_query_and_of_table(desk, cluster):
 
 def test_inputs_in_s3_and_in_a_snapshot_there(keeper, desk, bucket, cluster):
     keeper.use(bucket)
-    table = b"a,b\n" + b"".join(b"%d,%d\n" % (n % 5, n) for n in range(150_000))
+    table = b"a,b\n" + b"".join(b"%d,%d\n" % (n % 5, n) for n in range(rounds(30_000, 150_000)))
     keeper.write("data/t.csv", table)
     keeper.create()
     bucket.put("t.csv.gz", gzip.compress(table, 1))
@@ -124,7 +84,7 @@ def test_inputs_in_s3_and_in_a_snapshot_there(keeper, desk, bucket, cluster):
 
     for path, options in [
         ("t.csv", stored),
-        *((f"{bucket.url}/t.csv{e}", {}) for e in ("", ".gz")),
+        *((f"{bucket.url}/t.csv{e}", {}) for e in rounds([], ["", ".gz"])),
     ]:
         run = desk.sql(query.format(path), cluster=cluster.address, refresh=True, **options)
         assert_same(run, from_scratch(query.format("data/t.csv")))

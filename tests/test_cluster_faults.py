@@ -18,6 +18,7 @@ import pytest
 import refold
 from benchmarks.dask_cluster import HOST, Cluster
 from edits import prose
+from effort import long
 from project import MAP_ONLY, SUM, counted
 from refold.spark import SparkContext
 from shell import eventually
@@ -43,6 +44,8 @@ def start(tmp_path):
 
 
 class Job:
+    """A word count on a cluster, whose workers can be held up in their tasks."""
+
     def __init__(self, shell, cluster):
         self.shell, self._started = shell, shell.events / "started"
         self._workers = cluster.workers
@@ -85,6 +88,7 @@ class Job:
         return self.finish(self.shell.start(*self.flags))
 
 
+@long
 def test_workers_come_and_go_and_the_cluster_restarts(shell, start):
     job = Job(shell, cluster := start(3))
 
@@ -108,6 +112,26 @@ def test_workers_come_and_go_and_the_cluster_restarts(shell, start):
     assert computed() <= 3
 
 
+def test_a_worker_is_killed_and_another_added_in_mid_run(shell, start):
+    job = Job(shell, cluster := start(2))
+
+    process = job.begin(0, 1)
+    cluster.kill(1)
+    cluster.add(2)
+    eventually(lambda: job.started()[2])
+    job.hold()
+
+    assert job.finish(process).incremental
+
+
+def test_a_second_copy_of_a_task_passes_a_worker_that_never_gets_on(shell, cluster):
+    job = Job(shell, cluster)
+
+    assert job.finish(job.begin(0)).incremental
+    eventually(lambda: not job.running())
+
+
+@long
 def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
     job = Job(shell, cluster := start(3))
 
@@ -135,6 +159,7 @@ def test_a_worker_is_slow_or_wiped_or_killed_or_added_in_mid_run(shell, start):
     assert job.after_an_edit().tasks_run > 15
 
 
+@long
 def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell, start):
     job = Job(shell, cluster := start(2))
     process = job.begin(0, 1)
@@ -153,12 +178,12 @@ def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell
     job.hold()
 
 
-def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start):
-    job = Job(shell, start(2))
-    job.hold(1)
+def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, cluster):
+    job = Job(shell, cluster)
+    job.hold(1, 2)
     process = shell.start(*job.flags)
     eventually(lambda: job.started()[0] > 10 and job.started()[1])
-    job.hold(0, 1)
+    job.hold(0, 1, 2)
     process.kill()
     process.communicate()
     eventually(lambda: not job.running())
@@ -166,8 +191,8 @@ def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, start
     assert job.finish(shell.start(*job.flags)).tasks_reused > 3
 
 
-def test_results_that_are_lost_while_they_are_being_used(shell, desk, start):
-    job = Job(shell, cluster := start(2))
+def test_results_that_are_lost_while_they_are_being_used(shell, desk, cluster):
+    job = Job(shell, cluster)
 
     def wipe():
         for number in cluster.workers:
@@ -178,7 +203,7 @@ def test_results_that_are_lost_while_they_are_being_used(shell, desk, start):
     shell.refold(*command)
     middle = TEXT.index(b"\n", len(TEXT) // 2)
     shell.write("in", text := TEXT[:middle] + b" more" + TEXT[middle:])
-    job.hold(0, 1)
+    job.hold(0, 1, 2)
     process = shell.begin(*command)
     printed = b""
     while len(printed) < len(TEXT) // 2:
@@ -197,7 +222,8 @@ def test_results_that_are_lost_while_they_are_being_used(shell, desk, start):
         assert tally.value == 1000
 
 
-def test_a_worker_that_shares_nothing_or_differs(keeper, start, small_disk, tmp_path):
+@long
+def test_a_worker_that_shares_nothing(keeper, start, small_disk, tmp_path):
     keeper.write("data/in", "a b\n")
     keeper.write("mapper.py", "import sys, helper\nprint(helper.WORD + sys.stdin.read(), end='')")
     keeper.write("script.py", SPARK_SCRIPT)
@@ -232,16 +258,21 @@ def test_a_worker_that_shares_nothing_or_differs(keeper, start, small_disk, tmp_
     for path in ("data/in", tmp_path / "own/words"):
         assert "does not see the same" in keeper.map(path, *on, "--", "cat", status=1).errors
 
+
+def test_a_worker_with_another_duckdb_is_named(shell, start, tmp_path):
+    shell.write("in.csv", "a\n1\n")
+    cluster = start(0)
     other = tmp_path / "other/duckdb-9.9.dist-info/METADATA"
     other.parent.mkdir(parents=True)
     other.write_text("Metadata-Version: 2.1\nName: duckdb\nVersion: 9.9\n")
     cluster.add(8, PYTHONPATH=str(tmp_path / "other"))
     cluster.await_workers()
-    errors = keeper.refold("sql", *on, "FROM 'data/in'", status=1).errors
+    errors = shell.refold("sql", "--cluster", cluster.address, "FROM 'in.csv'", status=1).errors
     assert "the worker 8 (" in errors
     assert "has DuckDB 9.9" in errors
 
 
+@long
 def test_a_worker_with_a_full_disk_is_named(project, small_disk):
     project.write("in", "a\n")
 
@@ -268,7 +299,8 @@ def sleeping(data):
     return len(data)
 
 
-def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(desk, monkeypatch):
+@long
+def test_a_deadline_sizes_an_adaptive_cluster(desk, monkeypatch):
     monkeypatch.setenv("REFOLD_CACHE_DIR", str(desk.cache))
     options = {"split_size": 1, "no_trace": True, "refresh": True}
     desk.write("in", prose(600_000))
@@ -281,6 +313,9 @@ def test_a_deadline_sizes_an_adaptive_cluster_and_warns_where_it_cannot_be_met(d
             refold.fold("in", sleeping, operator.add, cluster=cluster, deadline=2, **options)
         assert len(cluster.workers) > 1
 
+
+def test_a_deadline_that_cannot_be_met_gets_a_warning(desk):
+    options = {"split_size": 1, "no_trace": True, "cache_dir": desk.cache}
     desk.write("in", prose(300_000))
     with pytest.warns(UserWarning, match="cannot be met"):
         refold.fold("in", sleeping, operator.add, jobs=1, deadline="1s", **options)

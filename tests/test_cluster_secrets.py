@@ -9,7 +9,8 @@ import threading
 import pytest
 
 from benchmarks.dask_cluster import HOST, Cluster
-from refold.executors import secrets
+from effort import long
+from internals import secrets
 
 SECRETS = {"API_TOKEN": "hush-1", "DATABASE": "postgres://me:hush-2@db/x", "OTHER_KEY": "hush-3"}
 
@@ -28,6 +29,8 @@ class Tap(socketserver.ThreadingTCPServer):
 
 
 class _Passing(socketserver.BaseRequestHandler):
+    """One connection through the tap."""
+
     def handle(self):
         port = int(self.server.cluster.address.rpartition(":")[2])
         with socket.create_connection((HOST, port)) as far:
@@ -46,7 +49,7 @@ def _copy(source, target, kept):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def keyed_cluster(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("cluster"), 0)
     cluster.add(0, AWS_ACCESS_KEY_ID="own-id", AWS_SECRET_ACCESS_KEY="own-key")
     cluster.await_workers()
@@ -55,10 +58,10 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def tap(cluster, shell):
+def tap(keyed_cluster, shell):
     shell.write("in", "a\n")
     shell.environment |= SECRETS
-    with Tap(cluster) as tap:
+    with Tap(keyed_cluster) as tap:
         yield tap
         tap.shutdown()
 
@@ -86,8 +89,8 @@ def test_secrets_are_withheld_unless_the_user_names_them(shell, tap):
     assert tap.heard.count(b"hush") == tap.heard.count(b"hush-3") > 0
 
 
-def test_on_loopback_nothing_is_withheld(shell, tap, cluster):
-    seen, errors = environment_on(shell, cluster.address)
+def test_on_loopback_nothing_is_withheld(shell, tap):
+    seen, errors = environment_on(shell, tap.cluster.address)
 
     assert SECRETS.items() <= seen.items()
     assert "TLS" not in errors
@@ -104,6 +107,7 @@ def test_a_secret_goes_if_a_command_names_it(shell, tap):
     assert not any(name in warning for warning in run.report.warnings for name in SECRETS)
 
 
+@long
 def test_a_secret_goes_if_a_function_or_sparks_settings_name_it(shell, tap):
     script = """
         import os

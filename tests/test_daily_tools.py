@@ -1,5 +1,6 @@
 """`refold why`, `refold cache`, the help and shell completion."""
 
+import json
 import random
 import re
 import shlex
@@ -7,15 +8,9 @@ import sqlite3
 
 import pytest
 
-from desk import Silent
 from edits import prose
-from effort import rounds
-from refold.cache import evict
-from refold.engine.output import Sink
-from refold.engine.report import Report
-from refold.jobs.map.request import Request
-from refold.jobs.map.run import run_map
-from refold.options import Options, Tracing
+from effort import long, some
+from internals import chunks_of, main
 from shell import numbered
 
 SMALL = ("--split-size", "200kB")
@@ -71,7 +66,7 @@ def test_info_shows_each_job_and_the_time_that_it_saved(shell):
     assert not shell.cache.exists()
     shell.write("in", prose(500_000))
     for _ in range(2):
-        shell.map("in", "--split-size", "1MB", "--", "sh", "-c", "sleep 1; cat")
+        shell.map("in", "--split-size", "1MB", "--", "sh", "-c", "sleep 0.6; cat")
     shell.refold("sql", "SELECT count(*) FROM read_lines('in')")
 
     query, slow = shell.json("cache", "info")["jobs"]
@@ -131,7 +126,7 @@ def test_clear_removes_only_what_refold_wrote(shell):
     assert shell.map("in", "--each-line", *CAT).report.sent_lines == 100
 
 
-@pytest.mark.parametrize("action", ["prune", "clear"])
+@pytest.mark.parametrize("action", some(["prune", "clear"], 1))
 def test_upkeep_beside_a_run_costs_it_nothing(shell, action):
     command = shell.script("for line in paid(): time.sleep(0.02); out.write(line)")
     process = shell.begin("map", "--each-line", *command)
@@ -145,25 +140,26 @@ def test_upkeep_beside_a_run_costs_it_nothing(shell, action):
     assert shell.map("--each-line", *command, stdin=text).report.sent_lines == 0
 
 
+@long
 @pytest.mark.parametrize("each_line", [False, True])
 def test_many_runs_stay_under_a_small_cap_and_still_reuse(shell, monkeypatch, each_line):
     monkeypatch.chdir(shell.folder)
     monkeypatch.setenv("REFOLD_CACHE_SIZE", "700kB")
     rng = random.Random(0)
     lines = [b"%040x\n" % rng.getrandbits(160) for _ in range(5000)]
-    options = Options(str(shell.cache), chunk_size=1024, split_size=4096)
-    for _ in range(rounds(70, 200)):
+    flags = "--split-size=4096", "--report=report.json", *["--each-line"] * each_line
+    argv = ["map", "in", "-o", "out", "--cache-dir", str(shell.cache), *flags, *CAT]
+    for _ in range(200):
         at = rng.randrange(len(lines) - 50)
         lines[at : at + 50] = [b"%040x\n" % rng.getrandbits(160) for _ in range(50)]
         shell.write("in", text := b"".join(lines))
-        with open("out", "wb") as out:
-            request, report = Request(("in",), ("cat",), each_line=each_line), Report(Silent())
-            run_map(request, Tracing(), Sink(out, "out"), options, report)
-
+        with chunks_of(1024):
+            assert main(argv) == 0
         assert (shell / "out").read_bytes() == text
         held = sum(path.stat().st_size for path in shell.cache.rglob("*") if path.is_file())
-        assert held <= evict.configured_cap()
-    assert report.computed_bytes < 0.1 * report.input_bytes
+        assert held <= 700_000
+    report = json.loads((shell / "report.json").read_text())
+    assert report["computed_bytes"] < 0.1 * report["input_bytes"]
 
 
 def test_each_commands_help_has_an_example_of_it(shell):

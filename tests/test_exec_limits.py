@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from effort import every, some
 from shell import eventually
 
 REFUSED = {
@@ -17,7 +18,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("reason", REFUSED)
+@pytest.mark.parametrize("reason", every(2, REFUSED))
 def test_a_program_that_cannot_be_followed_runs_natively_and_once(threads, reason):
     statement, *flags = REFUSED[reason]
     source = f"""
@@ -57,7 +58,7 @@ RELEASES = {
 }
 
 
-@pytest.mark.parametrize("reason", RELEASES)
+@pytest.mark.parametrize("reason", some(RELEASES, 1))
 def test_released_threads_go_on_from_whatever_they_waited_for(threads, reason):
     program = threads.compile(f"""
         #include <dlfcn.h>
@@ -124,7 +125,7 @@ SET_FREE = {
 }
 
 
-@pytest.mark.parametrize("reason", SET_FREE)
+@pytest.mark.parametrize("reason", some(SET_FREE, 2))
 def test_what_frozen_memory_would_hide_releases_the_threads(threads, reason):
     program = threads.compile(f"""
         static pthread_barrier_t barrier;
@@ -206,7 +207,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", every(2, FAULTS))
 def test_a_race_or_a_spin_is_an_error(threads, fault):
     program = threads.compile(f"""
         static volatile long word;

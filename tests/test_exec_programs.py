@@ -1,11 +1,12 @@
 """After seeded random edits, real pthreads programs give their native output, for little work."""
 
+import itertools
 import random
 
 import pytest
 
 from benchmarks.programs import PAGE, PROGRAMS
-from effort import rounds
+from effort import only, rounds
 
 # The size of the input, and the program's measure of work. Spans that begin at a barrier or a lock
 # are recorded only if they are long, so those must take milliseconds on a fast machine too.
@@ -37,8 +38,10 @@ def prepare(threads, require, name, count):
     return program, command
 
 
-@pytest.mark.parametrize("count", [2, 16, 64])
-@pytest.mark.parametrize("name", SIZES)
+QUICK = [("histogram", 64), ("word_count", 2), ("black_scholes", 16), ("queue", 16), ("pigz", 16)]
+
+
+@pytest.mark.parametrize(("name", "count"), only([*itertools.product(SIZES, [2, 16, 64])], *QUICK))
 def test_pages_are_edited(threads, require, name, count):
     program, command = prepare(threads, require, name, count)
     rng = random.Random(f"{name} {count}")
@@ -55,7 +58,7 @@ def test_pages_are_edited(threads, require, name, count):
             assert 1 <= run.tasks_run <= first.tasks_run / 3, run.reasons
 
 
-@pytest.mark.parametrize("name", SIZES)
+@pytest.mark.parametrize("name", only(SIZES, "word_count", "pbzip2"))
 def test_the_input_grows_shrinks_and_shifts(threads, require, name):
     program, command = prepare(threads, require, name, 16)
     rng = random.Random(name)
@@ -69,7 +72,7 @@ def test_the_input_grows_shrinks_and_shifts(threads, require, name):
         threads.same(*command)
 
 
-@pytest.mark.parametrize("name", ["kmeans", "queue", "pigz"])
+@pytest.mark.parametrize("name", only(["kmeans", "queue", "pigz"], "kmeans"))
 def test_with_no_change_no_long_span_runs(threads, require, name):
     _, command = prepare(threads, require, name, 16)
     first = threads.same(*command).report

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from effort import every, only, some
 from shell import eventually
 
 FOLLOWED = {
@@ -189,7 +190,7 @@ FOLLOWED = {
 }
 
 
-@pytest.mark.parametrize("case", FOLLOWED)
+@pytest.mark.parametrize("case", every(2, FOLLOWED))
 def test_it_is_followed_and_reused(threads, case):
     program = threads.compile("#include <fenv.h>\n" + FOLLOWED[case])
 
@@ -199,7 +200,7 @@ def test_it_is_followed_and_reused(threads, case):
     assert again.report.tasks_reused > again.report.tasks_run
 
 
-@pytest.mark.parametrize("flags", [("-O0",), ("-no-pie",), ("-O3", "-march=native")])
+@pytest.mark.parametrize("flags", some([["-O0"], ["-no-pie"], ["-O3", "-march=native"]], 1))
 def test_a_file_is_mapped_privately_and_written_and_another_is_shared(threads, flags):
     source = """
         static uint64_t *numbers, *results;
@@ -357,7 +358,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", every(3, USES))
 def test_the_time_of_a_file_counts_where_a_span_uses_it(threads, use):
     place = "in_static_data" if "static" in use else "on_the_stack"
     program = threads.compile(TIMED % (*USES[use], place), "-O0")
@@ -368,7 +369,7 @@ def test_the_time_of_a_file_counts_where_a_span_uses_it(threads, use):
     assert (run.report.tasks_run == 0) == use.startswith("not at all")
 
 
-@pytest.mark.parametrize("level", ["-O0", "-O2", "-O3"])
+@pytest.mark.parametrize("level", only(["-O0", "-O2", "-O3"], "-O2"))
 def test_a_span_depends_on_just_the_arguments_that_its_loop_reads(threads, level):
     source = """
         typedef float four __attribute__((vector_size(16)));
@@ -444,12 +445,15 @@ def test_system_calls_of_reused_threads_still_happen(threads):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [
-        ("exit(7)", 7),
-        ("_exit(125)", 125),
-        ("abort()", -signal.SIGABRT),
-        ("*(volatile int *)8 = 1", -11),
-    ],
+    every(
+        3,
+        [
+            ("exit(7)", 7),
+            ("_exit(125)", 125),
+            ("abort()", -signal.SIGABRT),
+            ("*(volatile int *)8 = 1", -11),
+        ],
+    ),
 )
 def test_a_thread_ends_the_program(threads, ending, status):
     program = threads.compile(f"""

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import signal
-import time
 from pathlib import Path
 
 import pytest
 
 from edits import prose
+from effort import some
 from project import MAP_ONLY, SMALL_SPLITS, WORDS, echoed, python
+from shell import eventually
 
 TEXT = prose(2_000_000)
 ONE_AT_A_TIME = ("-reducer", "NONE", "-j", "1", *SMALL_SPLITS)
@@ -64,7 +65,7 @@ def test_a_failing_reducer_keeps_the_map_results(project):
 def test_commands_may_stop_reading_or_write_much_first(project):
     project.write("in", TEXT)
     whole = ("--split-size", "10MB")
-    flood = "sh -c 'seq 500000; seq -f reporter:status:%g 100000 >&2; cat'"
+    flood = "sh -c 'seq 200000; seq -f reporter:status:%g 20000 >&2; cat'"
 
     early = project.stream("-mapper", "head -n 1", "-reducer", "NONE", *whole)
     late = project.stream("-mapper", flood, "-reducer", "head -n 1", *whole, "-q")
@@ -98,15 +99,8 @@ def running(marker):
     return found
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.mark.parametrize(
-    ("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)]
+    ("stop", "status"), some([(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)], 2)
 )
 def test_a_stopped_run_leaves_no_worker_and_is_resumed(project, require, stop, status):
     require("/proc", os.path.exists("/proc/self"))

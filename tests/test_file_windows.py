@@ -10,6 +10,7 @@ import pytest
 import refold
 from desk import from_scratch
 from edits import prose
+from effort import only, rounds, some
 from project import WORD_COUNT, counted, parts_in
 from refold.spark import SparkContext
 
@@ -56,17 +57,17 @@ def spark(desk, texts):
         return sc.report
 
 
-@pytest.mark.parametrize("job", [stream, sql, fold, spark])
+@pytest.mark.parametrize("job", only([stream, sql, fold, spark], fold))
 def test_only_new_files_are_mapped_and_merges_are_logarithmic(desk, job):
     seen = set()
-    for start, end in MOVES:
+    for start, end in MOVES[: rounds(4, None)]:
         report, new = job(desk, move(desk.folder, start, end)), {*range(start, end)} - seen
         seen |= new
         assert report.tasks_run == len(new), (start, end)
         assert report.merges_run <= len(new) / 4 + 2 * math.log2(end - start), (start, end)
 
 
-@pytest.mark.parametrize("job", ["stream", "sql"])
+@pytest.mark.parametrize("job", some(["stream", "sql"], 1))
 def test_under_watch_a_slide_merges_only_the_new_files(shell, monkeypatch, job):
     monkeypatch.chdir(shell.folder)
     flags = {
@@ -76,7 +77,7 @@ def test_under_watch_a_slide_merges_only_the_new_files(shell, monkeypatch, job):
 
     def swap(start):
         """All of a slide at once."""
-        texts = move(shell.write(f"at{start}/_", "").parent, start, start + 200)
+        texts = move(shell.write(f"at{start}/_", "").parent, start, start + rounds(100, 200))
         (shell / "next").symlink_to(f"at{start}/in")
         (shell / "next").rename(shell / "in")
         return texts

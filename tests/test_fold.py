@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import os
@@ -12,8 +13,8 @@ import pandas
 import pytest
 
 import refold
-from edits import Corpus, Records, prose
-from effort import rounds
+from edits import Records, prose
+from effort import long, rounds, some
 from scripts import python
 
 LIMIT = 150_000
@@ -39,40 +40,15 @@ def update(left, right):
     return left
 
 
-def ends(data):
-    """With `outer`, each word's first and last line: associative, and not commutative."""
-    found = {}
-    for line in data.splitlines():
-        for word in line.split():
-            found[word] = found.get(word, [line])[0], line
-    return found
-
-
-def outer(left, right):
-    return left | {word: (left.get(word, pair)[0], pair[1]) for word, pair in right.items()}
-
-
-@pytest.mark.parametrize(("map", "merge"), [(words, update), (ends, outer), (bytes.split, add)])
-def test_random_edits(desk, fold, map, merge):
-    corpus = Corpus(desk / "in", map.__name__, [2_500_000, 1_500_000, 40_000, 300, 0])
-    first = fold("in", map, merge)
-    assert first.report.computed_bytes == first.report.input_bytes > 5 * SLACK
-
-    for _ in range(rounds(4, 7)):
-        edit, moved = corpus.edit()
-        run = fold("in", map, merge)
-
-        assert run.value == map(b"\n".join(corpus.texts())), edit
-        assert run.report.computed_bytes <= moved + SLACK, edit
-
-
 def test_random_edits_to_a_table_with_line_breaks_in_its_fields(desk, fold):
     def row(rng):
         return {"zip": f"{rng.randrange(50):05}", "note": 'a "b",\nc' * 40, "n": rng.randrange(9)}
 
     def totals(data):
-        rows = pandas.read_csv(io.BytesIO(data), dtype={"zip": str, "note": str, "n": int})
-        return Counter(rows.groupby("zip")["n"].sum().to_dict())
+        sums = Counter()
+        for one in csv.DictReader(io.StringIO(data.decode())):
+            sums[one["zip"]] += int(one["n"])
+        return sums
 
     table = Records(desk / "in", 1, [2_500_000, 1_000_000, 800], row, "csv")
     fold("in/*", totals, update, header=True)
@@ -170,6 +146,7 @@ def test_a_worker_that_dies_is_an_error_that_names_the_split(desk, fold):
         fold("text", lambda _: os.kill(os.getpid(), 9), add)
 
 
+@long
 def test_check_catches_types_that_pandas_guesses_for_each_split(desk, fold):
     rows = [f"{'SW1A' if n == 30_000 else '02134'},{n}\n" for n in range(60_000)]
     desk.write("orders.csv", "zip,n\n" + "".join(rows))
@@ -183,6 +160,13 @@ def test_check_catches_types_that_pandas_guesses_for_each_split(desk, fold):
     with pytest.raises(refold.RefoldError, match=r"(?s)difference.*2134.*dtype="):
         count(None)
     assert count({"zip": str}).value == {"02134": 59_999, "SW1A": 1}
+
+
+def test_check_catches_a_function_that_depends_on_its_splits(desk, fold):
+    desk.write("text", prose(500_000))
+    assert fold("text", len, add, check=True).value == len(prose(500_000))
+    with pytest.raises(refold.RefoldError, match="difference"):
+        fold("text", len, max, check=True, ignore_splits=True)
 
 
 def test_a_title_above_the_header_is_refused_or_given(desk, fold):
@@ -251,7 +235,7 @@ def test_small_files_keep_their_lines_and_their_headers_apart(desk, fold):
     desk.write("in/3.csv", "b,a\n6,5\n")
 
     def column(data):
-        return list(pandas.read_csv(io.BytesIO(data), dtype=str)["a"])
+        return [row["a"] for row in csv.DictReader(io.StringIO(data.decode()))]
 
     assert fold("in", column, add, header=True).value == ["1", "3", "5"]
 
@@ -301,7 +285,9 @@ go()
 """  # noqa: E501
 
 
-@pytest.mark.parametrize("repl", [["-i"], ["-m", "IPython", "--simple-prompt", "--no-banner"]])
+@pytest.mark.parametrize(
+    "repl", some([["-i"], ["-m", "IPython", "--simple-prompt", "--no-banner"]], 1)
+)
 def test_in_a_repl_and_in_a_notebooks_kernel(shell, repl):
     shell.write("text", "a a b\n")
     run = python(shell, *repl, stdin=_TYPED, IPYTHONDIR=str(shell / ".ipython"), NO_COLOR="1")

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from effort import rounds, some
 from scripts import shown
 
 JOB = """
@@ -110,7 +111,7 @@ def test_what_counts(run):
         ("late.py", "30", "31", "late.py"),
         ("bonus.txt", "5", "6", "bonus.txt"),
         ("site-packages/scale/__init__.py", "40", "41", "scale/__init__.py"),
-    ]:
+    ][rounds(1, 0) :: rounds(2, 1)]:
         last, before = run(name, old, new), last
         assert last.value != before.value, new
         assert reason in last.reasons, new
@@ -216,7 +217,7 @@ def test_generated_classes_are_the_same_in_every_process(shell):
     ]
 
 
-@pytest.mark.parametrize("base", ["", "typing.TypedDict", "typing.NamedTuple"])
+@pytest.mark.parametrize("base", some(["", "typing.TypedDict", "typing.NamedTuple"], 1))
 def test_the_annotations_of_a_class_reach_the_function_and_count(shell, base):
     shell.write("text", "a\n")
     source = f"""

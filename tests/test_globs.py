@@ -6,14 +6,7 @@ import os
 import pytest
 
 from desk import connect
-from refold.inputs.paths import Selection
-from refold.inputs.places import Places
-from refold.jobs.sql import listing
-from refold.options import Options
-
-
-def selected(pattern, **more):
-    return [found.path for found in Selection((pattern,), **more).files(Places(Options()))]
+from internals import listed_for_sql, selected
 
 
 @pytest.fixture
@@ -42,9 +35,9 @@ def test_a_cycle_of_links_gives_each_folder_once():
 def test_a_run_record_lists_what_duckdb_does(pattern):
     theirs = connect().execute("FROM glob($1)", [pattern]).fetchall()
 
-    ours = listing.matches([pattern], (), Places(Options()))
+    ours = listed_for_sql(pattern)
 
-    assert [found.path for found in ours] == sorted(path for (path,) in theirs)
+    assert ours == sorted(path for (path,) in theirs)
 
 
 def test_hadoop_hides_names_only_in_the_last_part(desk):

@@ -5,24 +5,16 @@ import sys
 import pytest
 
 import refold
-from edits import Corpus, prose
-from effort import rounds
-from project import SMALL_SPLITS, WORD_COUNT, counted
-from refold import _core, device
-from refold.cli.main import main
+from edits import prose
+from internals import _core, main
 
 TEXT = prose(3_000_000)
 COUNT = "SELECT count(*) FROM read_lines('in/text')"
 
 
 @pytest.fixture
-def on_gpu(require, monkeypatch, shell):
+def on_gpu(gpu, monkeypatch, shell):
     """Gives the bytes that the GPU has cut since the last call, for commands in this process."""
-    try:
-        gpu = device.opened("gpu", lambda _: None)
-    except refold.RefoldError:
-        gpu = None
-    require("a build with the GPU, and an adapter", bool(gpu))
     monkeypatch.chdir(shell.folder)
     monkeypatch.setenv("REFOLD_CACHE_DIR", str(shell.cache))
     counts = [gpu.scanned]
@@ -58,17 +50,6 @@ def test_a_snapshot_of_one_device_is_reused_on_the_other(shell, on_gpu, monkeypa
     shell.refold("snapshot", "verify", "--repo=repo")
     shell.refold("snapshot", "restore", "latest", "back", "--repo=repo")
     assert (shell / "back/text").read_bytes() == TEXT
-
-
-def test_random_edits_on_alternating_devices(project, on_gpu):
-    corpus = Corpus(project / "in", 1, [2_500_000, 1_500_000, 1000])
-    computed = []
-    for step in range(rounds(4, 20)):
-        run = project.stream(*WORD_COUNT, *SMALL_SPLITS, "--device", ("gpu", "cpu")[step % 2])
-        assert run.output == counted(*corpus.texts())
-        computed.append(run.report.computed_bytes / run.report.input_bytes)
-        corpus.edit()
-    assert sum(computed[1:]) / len(computed[1:]) < 0.25
 
 
 def test_a_software_driver_is_called_one(shell, on_gpu):

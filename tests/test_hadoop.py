@@ -1,7 +1,14 @@
-"""Part files are byte for byte those of real Hadoop in local mode. `make hadoop` fetches it."""
+"""Part files are byte for byte those of real Hadoop in local mode. `make hadoop` fetches it.
+
+A JVM takes seconds to start, so `hadoop/parts.json` has a digest of what Hadoop wrote for each job.
+The quick tests hold refold to half of them, and Hadoop to one. For a new job, the failure of
+`test_the_record_is_what_hadoop_writes` under LONG=1 gives the digest.
+"""
 
 import bz2
 import gzip
+import hashlib
+import json
 import random
 import subprocess
 from pathlib import Path
@@ -9,10 +16,11 @@ from pathlib import Path
 import pytest
 
 from edits import prose
-from effort import rounds
+from effort import every, only
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, parts_in, python
 
 JARS = Path(__file__).parent.parent / "build" / "hadoop"
+RECORDED = json.loads((Path(__file__).parent / "hadoop" / "parts.json").read_text())
 LIB = "org.apache.hadoop.mapred.lib"
 WORDS, SUM = python(EXAMPLE / "mapper.py"), python(EXAMPLE / "reducer.py")
 COUNT = ["-mapper", WORDS, "-combiner", SUM, "-reducer", SUM]
@@ -86,7 +94,7 @@ def by_fields(options, reducers):
 
 def books():
     return {
-        "a.txt": prose(rounds(300_000, 600_000), 1),
+        "a.txt": prose(300_000, 1),
         "b.txt": prose(200_000, 2),
         "c": prose(900, 3),
         "empty": b"",
@@ -213,18 +221,38 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_part_files_equal_hadoops(project, require, tmp_path, name):
-    require("java")
-    require("Hadoop, from `make hadoop`", (JARS / "fetched").exists())
+def prepare(project, name):
+    """Writes a job's files, and gives its flags."""
     files, flags = JOBS[name]
     for file, content in files().items():
         project.write(f"in/{file}", content)
     for file, content in SCRIPTS.items():
         project.write(file, content)
+    return flags
+
+
+def digest(project, parts):
+    """Some jobs print the paths of their inputs."""
+    named = {name: data.replace(bytes(project.folder), b"") for name, data in parts.items()}
+    return hashlib.sha256(repr(named).encode()).hexdigest()[:32]
+
+
+@pytest.mark.parametrize("name", every(2, JOBS))
+def test_part_files_equal_the_record(project, name):
+    run = project.stream(*prepare(project, name), *SMALL_SPLITS)
+
+    assert digest(project, run.parts) == RECORDED[name]
+
+
+@pytest.mark.parametrize("name", only(JOBS, "secondary sort"))
+def test_the_record_is_what_hadoop_writes(project, require, tmp_path, name):
+    require("java")
+    require("Hadoop, from `make hadoop`", (JARS / "fetched").exists())
+    flags = prepare(project, name)
     java = [
         "java",
         "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
         "-cp",
         JARS / "*",
         "org.apache.hadoop.streaming.HadoopStreaming",
@@ -237,3 +265,5 @@ def test_part_files_equal_hadoops(project, require, tmp_path, name):
 
     assert any(expected.values())
     assert project.stream(*flags, *SMALL_SPLITS).parts == expected
+    found = digest(project, expected)
+    assert found == RECORDED.get(name), json.dumps({name: found})

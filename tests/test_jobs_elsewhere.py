@@ -3,45 +3,15 @@
 import gzip
 import shutil
 import time
-from collections import Counter
 
 import pytest
 
-import refold
 from desk import assert_same, connect, from_scratch
-from edits import Corpus, Records, prose
-from effort import rounds
-from project import SMALL_SPLITS, WORD_COUNT, counted
-from refold.inputs.paths import Selection
-from refold.inputs.places import Places
-from refold.options import Options
-from refold.spark import SparkContext
+from edits import prose
+from effort import every, long
+from internals import selection
+from places import Objects, Snapshots
 from shell import numbered
-
-
-class Snapshots:
-    def __init__(self, keeper):
-        self.keeper, self.prefix = keeper, ""
-        self.options = {"repo": str(keeper.repo), "snapshot": "latest"}
-        self.flags = "--snapshot", "latest"
-
-    def publish(self):
-        self.keeper.create()
-
-
-class Objects:
-    def __init__(self, keeper, bucket):
-        self.keeper, self._bucket, self.prefix = keeper, bucket, f"{bucket.url}/in/"
-        self.options, self.flags = {}, ()
-        keeper.use(bucket)
-
-    def publish(self):
-        data = self.keeper / "data"
-        files = {f"in/{p.relative_to(data)}": p for p in data.rglob("*") if p.is_file()}
-        for key in self._bucket.sizes("in").keys() - files.keys():
-            self._bucket.delete(key)
-        for key, path in files.items():
-            self._bucket.put(key, path.read_bytes())
 
 
 @pytest.fixture(params=["snapshot", "s3"])
@@ -51,58 +21,13 @@ def place(request, keeper, desk):
     return Objects(keeper, request.getfixturevalue("bucket"))
 
 
-def words(data):
-    return Counter(data.split())
+def test_a_query_shares_its_results_with_local_files(keeper, desk, place):
+    keeper.write("data/t.csv", "k,v\n" + "".join(f"{n % 9},{n}\n" for n in range(100_000)))
+    place.publish()
+    query = "SELECT k, sum(v) FROM '{}t.csv' GROUP BY k"
 
-
-def added(one, other):
-    return one + other
-
-
-def test_after_random_edits_each_front_end_gives_the_answer_and_computes_little(keeper, place):
-    corpus = Corpus(keeper / "data", 3, [1_500_000, 400_000, 100])
-    pattern, python = f"{place.prefix}*.txt*", place.options | {"cache_dir": keeper.cache}
-    for step in range(rounds(2, 4)):
-        new = sum(corpus.edit()[1] for _ in range(2))
-        place.publish()
-        texts = corpus.texts()
-
-        stream = keeper.stream(*WORD_COUNT, *SMALL_SPLITS, *place.flags, input=pattern)
-        mapped = keeper.map(pattern, *SMALL_SPLITS, *place.flags, "--", "awk", "{ print NF }")
-        fold = refold.fold(pattern, words, added, split_size=200_000, **python)
-        with SparkContext(split_size=200_000, **python) as context:
-            lines = context.textFile(pattern).count()
-
-        widths = [len(line.split()) for text in texts for line in text.splitlines()]
-        assert stream.output == counted(*texts)
-        assert [*map(int, mapped.output.split())] == widths
-        assert fold.value == Counter(word for text in texts for word in text.split())
-        assert lines == len(widths)
-        for report in (stream.report, mapped.report, fold.report, context.report):
-            assert not step or report.computed_bytes < new + 900_000
-            assert place.prefix or not step or report.scanned_bytes < 1000
-
-
-def test_after_random_edits_sql_gives_the_answer_and_shares_results(keeper, desk, place):
-    def row(rng):
-        return {
-            "k": rng.randrange(9),
-            "v": rng.randrange(1000),
-            "note": "two\nlines" + ", and words" * 35,
-        }
-
-    corpus = Records(keeper / "data", 5, [1_500_000, 400_000], row, "csv")
-    query = "SELECT k, sum(v), count(*) FROM read_csv('{}*.csv*') GROUP BY k"
-    for step in range(5):
-        new = corpus.edit()[1] * corpus.unit
-        place.publish()
-
-        run = desk.sql(query.format(place.prefix), **place.options)
-
-        assert_same(run, from_scratch(query.format("data/")))
-        assert run.report.incremental, run.reasons
-        assert not step or run.report.computed_bytes < new + 600_000
-    assert desk.sql(query.format("data/")).report.computed_bytes == 0
+    assert desk.sql(query.format(place.prefix), **place.options).report.computed_bytes > 0
+    assert desk.agrees(query.format("data/")).report.computed_bytes == 0
 
 
 QUERIES = [
@@ -159,8 +84,8 @@ def test_patterns_match_what_they_match_on_the_disk(keeper, place, monkeypatch):
     monkeypatch.chdir("data")
 
     def selected(pattern, **options):
-        files = Selection((pattern,), recursive=True).files(Places(Options(**options)))
-        return [(path.removeprefix(place.prefix), stamp.size) for path, stamp, _ in files]
+        files = selection(pattern, options, recursive=True)
+        return [(found.path.removeprefix(place.prefix), found.stamp.size) for found in files]
 
     for pattern in PATTERNS[: -1 if place.prefix else None]:
         assert selected(place.prefix + pattern, **place.options) == selected(pattern), pattern
@@ -176,6 +101,7 @@ def test_check_and_a_failure_name_the_file(keeper, place):
     assert f"{place.prefix}a, lines 1-50000" in run.errors
 
 
+@long
 def test_a_query_on_a_snapshot_in_s3_fetches_only_what_changed(keeper, desk, bucket):
     keeper.use(bucket)
     rows = [b"%d,%d\n" % (number, number**3 % 999_983) for number in range(1_200_000)]
@@ -216,18 +142,21 @@ def test_any_past_version_and_only_the_one_that_is_named(keeper):
 
 @pytest.mark.parametrize(
     "script",
-    [
-        "FROM read_text('a.csv')",
-        "FROM glob('*')",
-        "CREATE TABLE t(a INT); COPY t FROM 'a.csv'; FROM t",
-        "PREPARE p AS FROM 'a.csv'; EXECUTE p",
-        "PIVOT a.csv ON a",
-        "CREATE TABLE t(a INT); DELETE FROM t USING 'a.csv' u WHERE t.a = u.a",
-        "FROM query('FROM ''a.csv''')",
-        "FROM 'a.csv', histogram('a.csv', a)",
-        "CREATE MACRO m() AS (FROM 'a.csv'); SELECT m()",
-        "ATTACH 'other.duckdb'",
-    ],
+    every(
+        2,
+        [
+            "FROM read_text('a.csv')",
+            "FROM glob('*')",
+            "CREATE TABLE t(a INT); COPY t FROM 'a.csv'; FROM t",
+            "PREPARE p AS FROM 'a.csv'; EXECUTE p",
+            "PIVOT a.csv ON a",
+            "CREATE TABLE t(a INT); DELETE FROM t USING 'a.csv' u WHERE t.a = u.a",
+            "FROM query('FROM ''a.csv''')",
+            "FROM 'a.csv', histogram('a.csv', a)",
+            "CREATE MACRO m() AS (FROM 'a.csv'); SELECT m()",
+            "ATTACH 'other.duckdb'",
+        ],
+    ),
 )
 def test_duckdb_never_reads_a_local_file_in_a_stored_ones_place(keeper, desk, script):
     keeper.write("data/a.csv", "a\n1\n")

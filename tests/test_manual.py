@@ -72,7 +72,6 @@ def test_the_examples(shell, require, page):
             env=shell.environment | variables,
             capture_output=True,
             text=True,
-            timeout=120,
         )
         assert done.returncode == 0, source + done.stderr
         printed += done.stdout

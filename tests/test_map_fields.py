@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from edits import Records
+from effort import every, rounds
 
 ROOT = Path(__file__).parent.parent
 FIELD = ("--field", "text", "--into", "label")
@@ -28,7 +29,7 @@ def make_row(rng):
 def test_random_edits(shell, ending):
     corpus, seen = Records(shell / "in", 5, [300_000, 40_000, 0], make_row, ending), set()
     command = shell.script()
-    for _ in range(10):
+    for _ in range(rounds(4, 10)):
         run = shell.map("in", *FIELD, *command)
 
         rows = [row for text in corpus.texts() for row in text]
@@ -45,23 +46,29 @@ def test_random_edits(shell, ending):
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [
-        (b"id;text\r\n1,5;a,b\r\n", b"id;text;label\r\n1,5;a,b;A,B\r\n"),
-        (b"id\ttext\n1\ta;b\n\t\n", b"id\ttext\tlabel\n1\ta;b\tA;B\n\t\t\n"),
-        (b'\xef\xbb\xbf"Text",id\n\n"a""b",1', b'"Text",id,label\n\n"a""b",1,"A""B"\n'),
-        (b"\n\nid, TEXT \n1,a\n", b"id, TEXT ,label\n1,a,A\n"),
-        (b"text\na\n", b"text,label\na,A\n"),
-        (b"label,text\nold,a\n", b"label,text\nA,a\n"),
-        (b'"a\nb",text\n1,\xe9x\n', b'"a\nb",text,label\n1,\xe9x,\xe9X\n'),
-        (b"id,text", b"id,text,label\n"),
-        (b"", b""),
-        (b'\xef\xbb\xbf{"text":"a", "n":1.10}\r\n\n', b'{"text":"a", "n":1.10,"label":"A"}\r\n\n'),
-        (b'{"label": [1], "text": "\\u0061"}', b'{"label": "A", "text": "\\u0061"}\n'),
-        (
-            b'{"text":[true]}\n{"text":null}\n',
-            b'{"text":[true],"label":"[TRUE]"}\n{"text":null,"label":null}\n',
-        ),
-    ],
+    every(
+        2,
+        [
+            (b"id;text\r\n1,5;a,b\r\n", b"id;text;label\r\n1,5;a,b;A,B\r\n"),
+            (b"id\ttext\n1\ta;b\n\t\n", b"id\ttext\tlabel\n1\ta;b\tA;B\n\t\t\n"),
+            (b'\xef\xbb\xbf"Text",id\n\n"a""b",1', b'"Text",id,label\n\n"a""b",1,"A""B"\n'),
+            (b"\n\nid, TEXT \n1,a\n", b"id, TEXT ,label\n1,a,A\n"),
+            (b"text\na\n", b"text,label\na,A\n"),
+            (b"label,text\nold,a\n", b"label,text\nA,a\n"),
+            (b'"a\nb",text\n1,\xe9x\n', b'"a\nb",text,label\n1,\xe9x,\xe9X\n'),
+            (b"id,text", b"id,text,label\n"),
+            (b"", b""),
+            (
+                b'\xef\xbb\xbf{"text":"a", "n":1.10}\r\n\n',
+                b'{"text":"a", "n":1.10,"label":"A"}\r\n\n',
+            ),
+            (b'{"label": [1], "text": "\\u0061"}', b'{"label": "A", "text": "\\u0061"}\n'),
+            (
+                b'{"text":[true]}\n{"text":null}\n',
+                b'{"text":[true],"label":"[TRUE]"}\n{"text":null,"label":null}\n',
+            ),
+        ],
+    ),
 )
 def test_files_as_people_save_them(shell, given, expected):
     assert shell.map(*FIELD, *UPPER, stdin=given).output == expected

@@ -13,6 +13,7 @@ import pandas
 import pytest
 
 import refold
+from effort import long
 from scripts import shown
 
 
@@ -174,6 +175,7 @@ def test_items_differ_in_all_that_the_function_can_see():
     assert refold.map(copy.deepcopy(items), Paid(repr), key="k").report.sent_lines == 0
 
 
+@long
 def test_the_class_of_the_items_counts_unless_there_is_a_key(shell):
     source = """
         import pydantic, refold

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from edits import Corpus
-from effort import rounds, some
+from effort import every, only, rounds, some
 from football import first_revision, patch
-from refold.jobs.map.order import MOST_EXTRA
+from internals import MOST_EXTRA
 from shell import UPPER, eventually, numbered
 
 EACH = ("in", "--each-line")
@@ -31,7 +31,7 @@ def test_random_edits(shell, seed):
         shell.script(),
         set(),
     )
-    for _ in range(12):
+    for _ in range(rounds(5, 12)):
         run = shell.map(*EACH, *command)
 
         now = [line for text in corpus.texts() for line in text.splitlines()]
@@ -44,7 +44,7 @@ def test_random_edits(shell, seed):
 
 def test_the_command_sees_exactly_the_new_lines_of_real_revisions(shell, require):
     results, command, seen = first_revision(shell.folder, require), shell.script(), set()
-    for revision in range(rounds(13, 41)):
+    for revision in range(rounds(4, 41)):
         if revision:
             patch(results, revision)
         run = shell.map("results.csv", "--each-line", *command)
@@ -67,16 +67,19 @@ def test_shuffled_filtered_and_doubled_input_starts_no_process(shell):
 
 @pytest.mark.parametrize(
     "body",
-    [
-        "out.writelines([line.upper() for line in paid()])",
-        "with open(1, 'wb', 1 << 20) as out: out.writelines(line.upper() for line in paid())",
-        """
+    every(
+        2,
+        [
+            "out.writelines([line.upper() for line in paid()])",
+            "with open(1, 'wb', 1 << 20) as out: out.writelines(line.upper() for line in paid())",
+            """
         import itertools
         given = paid()
         while batch := list(itertools.islice(given, 64)): out.write(b"".join(batch).upper())
         """,
-        "out.write(b'\\n'.join(line.upper()[:-1] for line in paid()))",
-    ],
+            "out.write(b'\\n'.join(line.upper()[:-1] for line in paid()))",
+        ],
+    ),
     ids=["reads all first", "buffers", "batches", "no last line end"],
 )
 def test_a_command_may_hold_back_its_output(shell, body):
@@ -99,7 +102,7 @@ def test_a_live_pipe_gets_each_answer_at_once(shell):
     assert (shell.billed(), shell.loads()) == ([b"a", b"b", b"c"], 2)
 
 
-@pytest.mark.parametrize("at", [0, 1, 150, 299])
+@pytest.mark.parametrize("at", only([0, 1, 150, 299], 0, 150))
 @pytest.mark.parametrize("how", ["raise SystemExit(7)", "os.kill(os.getpid(), 9)"])
 def test_a_crash_loses_only_the_line_in_flight_and_names_it(shell, at, how):
     shell.write("in", text := numbered(300))
@@ -120,7 +123,7 @@ def test_a_crash_loses_only_the_line_in_flight_and_names_it(shell, at, how):
     assert shell.billed() == lines(numbered(300 - at, at))
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", only([signal.SIGINT, signal.SIGKILL], signal.SIGKILL))
 def test_a_run_that_is_stopped_keeps_what_had_arrived(shell, how):
     shell.write("in", text := numbered(80))
     process = shell.begin("map", *EACH, "-j", "2", *(command := shell.script(SLOW)))
@@ -181,7 +184,7 @@ def faulty(shell, fault):
     """)
 
 
-@pytest.mark.parametrize("fault", ["print('retrying')", "continue"])
+@pytest.mark.parametrize("fault", some(["print('retrying')", "continue"], 1))
 def test_a_wrong_count_is_found_soon_and_withdraws_that_processs_answers(shell, fault):
     command = faulty(shell, fault)
 
@@ -210,7 +213,9 @@ def test_answers_after_a_skipped_line_do_not_outlive_a_crash(shell):
 
 @pytest.mark.parametrize(
     ("given", "lost"),
-    [("[[line] for line in list(paid())]", 3), ("iter(lambda: [*islice(lines, 8)], [])", 5)],
+    some(
+        [("[[line] for line in list(paid())]", 3), ("iter(lambda: [*islice(lines, 8)], [])", 5)], 1
+    ),
     ids=["reads all first", "batches"],
 )
 def test_a_crash_after_the_end_of_the_input_loses_no_answer_either(shell, given, lost):
@@ -398,7 +403,7 @@ def test_lines_in_any_script_are_checked_as_they_go(shell, start):
     assert len(shell.billed()) < 15
 
 
-@pytest.mark.parametrize("is_interrupted", [False, True])
+@pytest.mark.parametrize("is_interrupted", some([False, True], 1))
 def test_a_message_while_the_input_pauses_is_not_kept(shell, is_interrupted):
     command = shell.script("""
         for line in paid():

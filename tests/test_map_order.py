@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from refold.jobs.map.order import MOST_EXTRA, MOST_HELD, _examine
+from effort import only
+from internals import MOST_EXTRA, MOST_HELD, _examine
 from shell import numbered
 
 KEYED = "in", "--key", "k", "-j", "1"
@@ -136,7 +137,7 @@ def test_a_model_that_varies_is_told_from_one_that_is_out_of_order(
     assert sum(examined(model, True, seed) for seed in range(200)) >= fewest_found
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", only([signal.SIGINT, signal.SIGKILL], signal.SIGKILL))
 @pytest.mark.parametrize("has_strayed", [False, True])
 def test_answers_that_were_never_counted_serve_only_once_they_are_checked(shell, how, has_strayed):
     command = shell.script(f"""

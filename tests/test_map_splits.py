@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from edits import Corpus, prose
-from effort import some
+from edits import prose
+from effort import only, rounds, some
 from shell import eventually, numbered
 
 SMALL = ("--split-size", "150kB")
@@ -20,23 +20,6 @@ def table(count):
     rows = [["id", "note"], *([str(i), f'say "{i}"\nand, more' * (i % 3)] for i in range(count))]
     csv.writer(out := io.StringIO(), lineterminator="\n").writerows(rows)
     return out.getvalue().encode()
-
-
-@pytest.mark.parametrize("seed", some([1, 2], 1))
-def test_random_edits(shell, seed):
-    corpus = Corpus(shell / "in", seed, [2_500_000, 1_500_000, 40_000, 300, 0])
-    command = ("--allow-exit", "1", "--", "grep", "w1")
-    first = shell.map("in", *SMALL, *command)
-    assert first.report.computed_bytes == first.report.input_bytes
-
-    for _ in range(12):
-        edit, moved = corpus.edit()
-        run = shell.map("in", *SMALL, *command)
-
-        lines = [line for text in corpus.texts() for line in text.splitlines() if b"w1" in line]
-        assert run.output.splitlines() == lines, edit
-        moved *= edit not in ("rename", "copy", "compress")
-        assert run.report.computed_bytes <= moved + 750_000, edit
 
 
 def test_bytes_pass_as_they_are_and_files_do_not_run_together(shell):
@@ -142,7 +125,7 @@ SWAP = """
 
 
 @pytest.mark.parametrize("mode", [SMALL, ("--each-line",)])
-@pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.parametrize("eager", some([True, False], 1))
 def test_every_task_gets_the_header_and_whole_records(shell, mode, eager):
     shell.write("a.csv", data := table(20_000))
     shell.write("b.csv", b"\xef\xbb\xbf" + table(3))
@@ -158,12 +141,14 @@ def test_every_task_gets_the_header_and_whole_records(shell, mode, eager):
 
 
 @pytest.mark.parametrize("mode", [SMALL, ("--each-line",)])
-@pytest.mark.parametrize("for_no_rows", ["", "\n", "no rows\n"])
+@pytest.mark.parametrize("for_no_rows", only(["", "\n", "no rows\n"], "no rows\n"))
 def test_a_command_that_writes_no_header_loses_no_line(shell, mode, for_no_rows):
-    shell.write("in", b"name\n" + numbered(60_000))
+    shell.write(
+        "in", b"name\n" + numbered(count := 60_000 if mode == SMALL else rounds(3000, 60_000))
+    )
     command = shell.script(f"print(end='line\\n' * len(list(paid())[1:]) or {for_no_rows!r})")
 
-    assert shell.map("in", "--header", *mode, *command).output == b"line\n" * 60_000
+    assert shell.map("in", "--header", *mode, *command).output == b"line\n" * count
 
 
 @pytest.mark.parametrize("mode", [(), ("--each-line",)])

@@ -7,14 +7,8 @@ import subprocess
 
 import pytest
 
-from desk import Silent
-from refold import RefoldError, _core
-from refold.engine.output import Sink, writing
-from refold.engine.parts import Output
-from refold.engine.report import Report
-from refold.jobs.sql.request import Request, format_of
-from refold.jobs.sql.run import run_sql
-from refold.options import Options
+from effort import every
+from internals import Output, _core, writing
 
 TOTAL = "SELECT sum(v) AS v FROM {}"
 LISTED_BY_DUCKDB = [
@@ -41,69 +35,79 @@ COPIES = [
 
 
 @pytest.fixture
-def sql(desk, monkeypatch, tmp_path):
-    monkeypatch.setenv("REFOLD_DATA_DIR", str(tmp_path / "data"))
+def sql(desk, tmp_path):
     desk.write("g/a.csv", "v\n1\n")
 
-    def sql(script, output=None, **parameters):
-        script = script.replace("HERE", str(desk.folder))
-        request = Request(script, parameters, output=output, format=format_of(output or "", None))
-        with open(os.devnull, "wb") as nowhere:
-            options = Options(cache_dir=str(desk.cache))
-            run_sql(request, Sink(nowhere, ""), options, report := Report(Silent()))
-        return " ".join(report.warnings)
+    desk.environment["REFOLD_DATA_DIR"] = str(tmp_path / "data")
+
+    def sql(script, output=None, status=0, **parameters):
+        """The warnings of a run, or what it says if it fails."""
+        flags = [f"--param={name}={value}" for name, value in parameters.items()]
+        flags += ["-o", output] * bool(output)
+        run = desk.command(script.replace("HERE", str(desk.folder)), *flags, status=status)
+        return run.stderr if status else " ".join(run.report.warnings)
 
     return sql
 
 
 @pytest.mark.parametrize(
     ("script", "output"),
-    [
-        (TOTAL.format("'g/*.csv'"), "g/b.csv"),
-        (TOTAL.format("read_csv('**/*.csv', normalize_names = true)"), "./g/../g/b.csv"),
-        (TOTAL.format("'links/*.csv'"), "g/b.csv"),
-        ("SELECT count(*) FROM read_text('g/*')", "g/b.csv"),
-        ("CREATE SCHEMA s; CREATE VIEW s.v AS FROM 'g/*.csv'; FROM s.v", "g/b.csv"),
-        ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),
-        (f"""COPY ({TOTAL.format("'g/*.csv'")}) TO 'g/b.csv'""", None),
-        ("CREATE TABLE t AS SELECT sum(v) FROM 'g/*.csv'; COPY t TO 'g/b.csv'", None),
-        ("FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv"),
-        *((script, "g/b.csv") for script in LISTED_BY_DUCKDB),
-        *((script, None) for script in COPIES),
-    ],
+    every(
+        4,
+        [
+            (TOTAL.format("'g/*.csv'"), "g/b.csv"),
+            (TOTAL.format("read_csv('**/*.csv', normalize_names = true)"), "./g/../g/b.csv"),
+            (TOTAL.format("'links/*.csv'"), "g/b.csv"),
+            ("SELECT count(*) FROM read_text('g/*')", "g/b.csv"),
+            ("CREATE SCHEMA s; CREATE VIEW s.v AS FROM 'g/*.csv'; FROM s.v", "g/b.csv"),
+            ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),
+            (f"""COPY ({TOTAL.format("'g/*.csv'")}) TO 'g/b.csv'""", None),
+            ("CREATE TABLE t AS SELECT sum(v) FROM 'g/*.csv'; COPY t TO 'g/b.csv'", None),
+            ("FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv"),
+            *((script, "g/b.csv") for script in LISTED_BY_DUCKDB),
+            *((script, None) for script in COPIES),
+        ],
+    ),
 )
 def test_an_input_that_a_glob_matches_is_not_replaced(desk, sql, script, output):
     desk.write("g/b.csv", "v\n20\n")
     desk.write("links/a.csv", "v\n1\n")
     os.symlink("../g/b.csv", "links/other.csv")
 
-    with pytest.raises(RefoldError, match=r"b\.csv is an output, but the input"):
-        sql(script, output)
+    assert "b.csv is an output, but the input" in sql(script, output, status=2)
     assert (desk / "g/b.csv").read_text() == "v\n20\n"
 
 
 @pytest.mark.parametrize(
     ("script", "output"),
-    [*((script, "g/b.csv") for script in LISTED_BY_DUCKDB), *((script, None) for script in COPIES)],
+    every(
+        5,
+        [
+            *((script, "g/b.csv") for script in LISTED_BY_DUCKDB),
+            *((script, None) for script in COPIES),
+        ],
+    ),
 )
 def test_an_earlier_output_that_cannot_be_left_out_is_not_counted(desk, sql, script, output):
     assert "the next run will stop" in sql(script, output)
 
-    with pytest.raises(RefoldError, match="cannot leave it out"):
-        sql(script, output)
+    assert "cannot leave it out" in sql(script, output, status=2)
     assert (desk / "g/b.csv").read_text() == "v\n1\n"
 
 
 @pytest.mark.parametrize(
     ("script", "output"),
-    [
-        (TOTAL.format("read_csv('g')"), "g/total.parquet"),
-        ("SELECT replace(content, '*', 'out.csv') FROM read_text('g/a.csv')", "out.csv"),
-        ("CREATE TABLE 'out.csv' AS SELECT 1; FROM 'out.csv'", "out.csv"),
-        ("COPY (SELECT 1 AS v) TO 'g/new.csv'; FROM 'g/*.csv'", None),
-        ("COPY (FROM 'g/*.csv') TO out.csv", None),
-        ("COPY (SELECT v, 1 AS y FROM 'g/*.csv') TO 'out' (PARTITION_BY y, OVERWRITE)", None),
-    ],
+    every(
+        2,
+        [
+            (TOTAL.format("read_csv('g')"), "g/total.parquet"),
+            ("SELECT replace(content, '*', 'out.csv') FROM read_text('g/a.csv')", "out.csv"),
+            ("CREATE TABLE 'out.csv' AS SELECT 1; FROM 'out.csv'", "out.csv"),
+            ("COPY (SELECT 1 AS v) TO 'g/new.csv'; FROM 'g/*.csv'", None),
+            ("COPY (FROM 'g/*.csv') TO out.csv", None),
+            ("COPY (SELECT v, 1 AS y FROM 'g/*.csv') TO 'out' (PARTITION_BY y, OVERWRITE)", None),
+        ],
+    ),
 )
 def test_an_output_that_is_no_input_is_written_every_night(sql, script, output):
     assert [sql(script, output) for _ in range(2)] == ["", ""]
@@ -114,8 +118,7 @@ def test_a_target_may_be_a_parameter(desk, sql):
     desk.write("g/b.csv", "v\n20\n")
 
     assert (desk / "out.csv").read_text() == "1\n"
-    with pytest.raises(RefoldError, match="is an output"):
-        sql("COPY (FROM 'g/*.csv') TO $o", o="g/b.csv")
+    assert "is an output" in sql("COPY (FROM 'g/*.csv') TO $o", o="g/b.csv", status=2)
 
 
 def test_a_copy_to_a_folder_that_was_read_warns(sql):
@@ -127,20 +130,21 @@ def test_a_copy_to_a_folder_that_was_read_warns(sql):
 def test_a_file_with_columns_of_its_own_is_an_input_of_a_union(desk, sql):
     desk.write("g/b.csv", "w\n20\n")
 
-    with pytest.raises(RefoldError, match="no record"):
-        sql("SELECT count(*) FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv")
+    assert "no record" in sql(
+        "SELECT count(*) FROM read_csv('g/*.csv', union_by_name = true)", "g/b.csv", status=2
+    )
 
 
 def test_a_table_whose_only_file_is_the_output(sql):
-    with pytest.raises(RefoldError, match=r"matches no file but the output g/a\.csv"):
-        sql("FROM 'g/*.csv'", "g/a.csv")
+    assert "matches no file but the output g/a.csv" in sql("FROM 'g/*.csv'", "g/a.csv", status=1)
 
 
 def test_an_attached_database_is_not_replaced(desk, sql):
     sql("ATTACH 'w.data' AS w; CREATE TABLE w.k AS SELECT 1 AS v")
 
-    with pytest.raises(RefoldError, match="both a database and an output"):
-        sql("ATTACH 'w.data' AS w; FROM w.k", "w.data")
+    assert "both a database and an output" in sql(
+        "ATTACH 'w.data' AS w; FROM w.k", "w.data", status=2
+    )
     assert desk.sql("ATTACH 'w.data' AS w; FROM w.k").rows == [(1,)]
 
 
@@ -179,8 +183,7 @@ def test_its_own_output_is_known_without_the_cache_until_the_user_replaces_it(de
         assert (desk / "g/total.csv").read_text() == f"v\n{total}\n"
     desk.write("g/total.csv", "v\n7\n")
 
-    with pytest.raises(RefoldError, match="no record"):
-        sql(TOTAL.format("'g/*.csv'"), "g/total.csv")
+    assert "no record" in sql(TOTAL.format("'g/*.csv'"), "g/total.csv", status=2)
 
 
 def test_what_cannot_be_a_lost_input_is_replaced(desk, sql, tmp_path):
@@ -228,16 +231,20 @@ def test_a_report_replaces_only_a_report(shell):
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.XLS", "a.html.gz", "a.csv.bz2", "a.zip", "a.md.gz"])
-def test_a_name_that_promises_another_format_is_refused(name):
-    with pytest.raises(RefoldError, match="refold"):
-        format_of(name, None)
+def test_a_name_that_promises_another_format_is_refused(desk, sql, name):
+    assert "refold" in sql("SELECT 1", name, status=2).removeprefix("refold: ")
+    assert not (desk / name).exists()
 
 
 def test_other_names(desk, sql):
-    names = {"a": "csv", "a.2026-01": "csv", "a.dat": "csv", "a.tsv.gz": "tsv", "a.pq": "parquet"}
-    assert {name: format_of(name, None) for name in names} == names
-    assert format_of("a.xls", "tsv") == "tsv"
+    def written(name, *flags):
+        desk.command("SELECT 1 AS v, 2 AS w", "-o", name, *flags)
+        return (desk / name).read_bytes()
 
+    assert {written(name) for name in ("a", "a.2026-01", "a.dat")} == {b"v,w\n1,2\n"}
+    assert gzip.decompress(written("a.tsv.gz")) == b"v\tw\n1\t2\n"
+    assert written("a.pq").startswith(b"PAR1")
+    assert written("a.xls", "--format", "tsv") == b"v\tw\n1\t2\n"
     for name in ("A.CSV.GZ", "a.csv.gzip"):
         sql("SELECT 1 AS v", name)
         assert gzip.decompress((desk / name).read_bytes()) == b"v\n1\n"

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import refold
+from effort import every
 from probing import ROWS, SPLIT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -16,15 +17,18 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox nee
 
 @pytest.mark.parametrize(
     ("function", "merge"),
-    [
-        (lambda data: len(data.splitlines()[1:]), operator.add),
-        (lambda data: max(data.splitlines()[1:], default=b""), max),
-        (lambda data: sum(b"k3" in line for line in data.splitlines()[1:]), operator.add),
-        (lambda data: sum(b"rare" in line for line in data.splitlines()[1:]), operator.add),
-        (lambda data: len({line.split(b",")[1] for line in data.splitlines()}), operator.add),
-        (lambda data: len(data) / max(1, data.count(b"\n")), lambda a, b: (a + b) / 2),
-        (lambda data: data.split(b"\n")[0].split(b",").index(b"kind"), max),
-    ],
+    every(
+        2,
+        [
+            (lambda data: len(data.splitlines()[1:]), operator.add),
+            (lambda data: max(data.splitlines()[1:], default=b""), max),
+            (lambda data: sum(b"k3" in line for line in data.splitlines()[1:]), operator.add),
+            (lambda data: sum(b"rare" in line for line in data.splitlines()[1:]), operator.add),
+            (lambda data: len({line.split(b",")[1] for line in data.splitlines()}), operator.add),
+            (lambda data: len(data) / max(1, data.count(b"\n")), lambda a, b: (a + b) / 2),
+            (lambda data: data.split(b"\n")[0].split(b",").index(b"kind"), max),
+        ],
+    ),
     ids=["header", "max", "filter", "rare", "distinct", "mean", "fails"],
 )
 def test_a_fold_that_depends_on_its_splits_is_an_error(here, function, merge):

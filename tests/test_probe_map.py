@@ -8,10 +8,10 @@ import time
 import pytest
 
 import refold
+from effort import every
+from internals import main, trial
 from probing import ROWS, SPLIT, SPLITS, TABLE, in_a_pipe
 from project import python
-from refold.cli.main import main
-from refold.probe import trial
 from refold.spark import SparkContext
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -28,24 +28,27 @@ for line in sys.stdin:
 
 @pytest.mark.parametrize(
     "script",
-    [
-        "tail -n +2",
-        "cut -d, -f2 | sort | uniq -c",
-        "cut -d, -f2 | cut -c1 | uniq",
-        "cat -n",
-        "head -5",
-        "tail -1",
-        "tac",
-        "wc -l",
-        "paste - -",
-        "awk -F, '!seen[$2]++'",
-        # The lines at which the sample starts are not among those that it keeps.
-        "awk 'NR > 1 && /k3/'",
-        # The sample has none that it keeps.
-        "grep rare | sort -r",
-        "grep rare | head -2",
-        "awk -F, '{ if (++n[$2] == 9) print $2 }'",
-    ],
+    every(
+        2,
+        [
+            "tail -n +2",
+            "cut -d, -f2 | sort | uniq -c",
+            "cut -d, -f2 | cut -c1 | uniq",
+            "cat -n",
+            "head -5",
+            "tail -1",
+            "tac",
+            "wc -l",
+            "paste - -",
+            "awk -F, '!seen[$2]++'",
+            # The lines at which the sample starts are not among those that it keeps.
+            "awk 'NR > 1 && /k3/'",
+            # The sample has none that it keeps.
+            "grep rare | sort -r",
+            "grep rare | head -2",
+            "awk -F, '{ if (++n[$2] == 9) print $2 }'",
+        ],
+    ),
 )
 def test_map_gives_what_a_pipe_gives(table, script):
     first, second = (table.map("d.csv", *SPLITS, "--", "sh", "-c", script) for _ in range(2))
@@ -55,7 +58,9 @@ def test_map_gives_what_a_pipe_gives(table, script):
     assert second.report.tasks_run == 0
 
 
-@pytest.mark.parametrize("script", ["cut -d, -f2", "grep k3", "grep rare; true", "tr -d '\\n'"])
+@pytest.mark.parametrize(
+    "script", every(2, ["cut -d, -f2", "grep k3", "grep rare; true", "tr -d '\\n'"])
+)
 def test_a_command_that_takes_each_line_alone_is_split_and_reused(table, script):
     table.map("d.csv", *SPLITS, "--", "sh", "-c", script)
     table.append("d.csv", row := b"0,k3,rare\n")

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import refold
+from internals import net
 from probing import ROWS
-from refold.probe import net
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 

@@ -11,6 +11,7 @@ import numpy
 import pytest
 
 from edits import prose
+from effort import long
 from project import counted, parts_in
 from scripts import python
 
@@ -33,6 +34,7 @@ def computed(run):
     return int(re.search(r"computed ([\d,]+)", run.errors)[1].replace(",", ""))
 
 
+@long
 def test_nearest(shell):
     def write(name, rows):
         lines = (",".join(map(str, [f"{name}{at}", *row])) for at, row in enumerate(rows.tolist()))
@@ -52,6 +54,7 @@ def test_nearest(shell):
     assert 0 < computed(run) < size
 
 
+@long
 def test_co_occurrence(shell):
     rng = random.Random(0)
     codes = ["007", "7", "NA", *(f"{n:03}" for n in range(10, 30))]
@@ -74,6 +77,7 @@ def test_word_count(shell):
     assert saved(shell / "out") == counted(text).splitlines()
 
 
+@long
 def test_kmeans_parses_only_what_changed(shell):
     points = numpy.random.default_rng(0).normal(size=(40_000, 3))
     points[:, 0] += numpy.arange(len(points)) % 3 * 4
@@ -91,6 +95,7 @@ def test_kmeans_parses_only_what_changed(shell):
     assert run.share < 0.15
 
 
+@long
 def test_pagerank(shell):
     rng = random.Random(0)
     links = {(rng.randrange(15), rng.randrange(20)) for _ in range(90)} | {
@@ -110,6 +115,7 @@ def test_pagerank(shell):
         links.add((19, 3))
 
 
+@long
 def test_log_join(shell):
     rng = random.Random(0)
     shell.write("users", "".join(f"u{n},c{n % 5}\n" for n in range(900)))

@@ -2,20 +2,21 @@
 
 import re
 
-from edits import prose
+from edits import Corpus, prose
+from effort import rounds
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, SUM, WORD_COUNT, WORDS, counted, python
 
-TEXT = prose(4_000_000)
+LARGE, TEXT = prose(4_000_000), prose(rounds(1_000_000, 4_000_000))
 
 
 def test_an_insert_at_the_top_recomputes_only_the_top(project):
-    project.write("in", TEXT)
+    project.write("in", LARGE)
     first = project.stream(*WORD_COUNT, *SMALL_SPLITS)
-    project.write("in", b"a new first line\n" + TEXT)
+    project.write("in", b"a new first line\n" + LARGE)
 
     run = project.stream(*WORD_COUNT, *SMALL_SPLITS)
 
-    assert run.output == counted(b"a new first line\n", TEXT)
+    assert run.output == counted(b"a new first line\n", LARGE)
     assert run.report.tasks_run == 1
     assert run.report.tasks_reused == first.report.tasks_run - 1 > 20
     assert 1 <= run.report.merges_run <= 3 < first.report.merges_run
@@ -25,24 +26,24 @@ def test_an_insert_at_the_top_recomputes_only_the_top(project):
 
 
 def test_measuring_the_split_size_maps_no_byte_twice(project):
-    project.write("in", TEXT)
+    project.write("in", LARGE)
     reducer = python(EXAMPLE / "reducer.py")
 
     first = project.stream("-mapper", WORDS, "-combiner", reducer, "-reducer", reducer)
     project.append("in", b"one more\n")
     second = project.stream("-mapper", WORDS, "-combiner", reducer, "-reducer", reducer)
 
-    assert first.report.computed_bytes == len(TEXT)
-    assert second.output == counted(TEXT, b"one more")
+    assert first.report.computed_bytes == len(LARGE)
+    assert second.output == counted(LARGE, b"one more")
     assert second.report.split_limit == first.report.split_limit
-    assert second.report.computed_bytes <= len(TEXT) // 4
+    assert second.report.computed_bytes <= len(LARGE) // 4
 
 
 def test_merges_after_an_edit_hand_the_combiner_only_the_changed_keys(project):
     # Every line that the combiner gets is echoed to standard error, which refold relays.
     job = ("-mapper", WORDS, "-combiner", "sh echoing.sh", "-reducer", SUM, *SMALL_SPLITS)
     project.write("echoing.sh", f"""awk '{{ print; print > "/dev/stderr" }}' | {SUM}""")
-    text = TEXT[:2_000_000].rpartition(b"\n")[0] + b"\n"
+    text = LARGE[:2_000_000].rpartition(b"\n")[0] + b"\n"
     project.write("in", text)
     project.stream(*job)
     words = [f"w{n:x}" for n in range(100)]
@@ -102,13 +103,13 @@ def test_a_part_that_was_damaged_is_written_again_from_the_cache(project):
 
 
 def test_only_the_partition_whose_input_changed_is_reduced_again(project):
-    project.write("in", TEXT)
+    project.write("in", LARGE)
     first = project.stream(*WORD_COUNT, *SMALL_SPLITS, "-numReduceTasks", "5")
     project.append("in", b"newcomer\n")
 
     run = project.stream(*WORD_COUNT, *SMALL_SPLITS, "-numReduceTasks", "5")
 
-    assert sorted(run.output.splitlines()) == sorted(counted(TEXT, b"newcomer").splitlines())
+    assert sorted(run.output.splitlines()) == sorted(counted(LARGE, b"newcomer").splitlines())
     assert (first.report.finishes_run, run.report.finishes_run) == (5, 1)
     assert run.report.finishes_reused == 4
 
@@ -161,7 +162,7 @@ def test_refresh_replaces_results_that_the_clock_made_stale(project):
 def test_a_dry_run_says_what_and_why_and_does_nothing(project):
     project.write("in", TEXT)
     cold = project.stream(*WORD_COUNT, "--dry-run")
-    assert "would compute 4.0 MB of 4.0 MB" in cold.stdout
+    assert "would compute {0} MB of {0} MB".format(rounds("1.0", "4.0")) in cold.stdout
     assert not (project / "out").exists()
     project.stream(*WORD_COUNT)
     project.append("in", b"more\n")
@@ -199,3 +200,23 @@ def test_check_finds_a_stale_result(project):
     project.stream(*(job := unseen_by_anything(project)))
 
     assert "line 2" in project.failure(*job, "--check")
+
+
+def test_random_edits_with_measured_splits_and_a_combiner_that_keeps_order(project):
+    # For each word, the first and the last line that has it: associative, and not commutative.
+    mapper = """awk '{ for (i = 1; i <= NF; i++) print $i "\\t" $0 "\\t" $0 }'"""
+    ends = (
+        """awk -F '\\t' '$1 != key { if (NR > 1) print key "\\t" a "\\t" z; key = $1; a = $2 } """
+        """{ z = $3 } END { print key "\\t" a "\\t" z }'"""
+    )
+    corpus = Corpus(project / "in", 3, [rounds(600_000, 2_000_000), 300_000, 1000])
+
+    for _ in range(rounds(3, 10)):
+        run = project.stream("-mapper", mapper, "-combiner", ends, "-reducer", ends)
+
+        seen = {}
+        for line in (line for text in corpus.texts() for line in text.splitlines()):
+            for word in line.split():
+                seen.setdefault(word, [line, line])[1] = line
+        assert run.output.splitlines() == [b"\t".join([w, *seen[w]]) for w in sorted(seen)]
+        corpus.edit()

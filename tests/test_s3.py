@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import s3_server
 from edits import prose
+from effort import every, long
 from folders import noise, state, varied
 from shell import eventually, numbered
 
@@ -81,8 +82,11 @@ def test_throttling_errors_and_lost_connections_are_tried_again(keeper, bucket):
     assert keeper.restored(keeper.create()) == state(keeper / "data")
     bucket.relay.before = lambda _: 503
     assert "(SlowDown)" in keeper.snapshot("list", status=1, AWS_MAX_ATTEMPTS="2").errors
+    bucket.relay.before = lambda _: 0
+    assert "does not answer" in keeper.snapshot("list", status=1, AWS_MAX_ATTEMPTS="2").errors
 
 
+@long
 def test_a_server_that_goes_away_and_comes_back(keeper, bucket):
     keeper.write("data/a", noise(1_000_000))
     before, first = state(keeper / "data"), keeper.create()
@@ -183,13 +187,16 @@ def test_instance_metadata_is_asked_only_on_request(keeper, bucket):
 
 @pytest.mark.parametrize(
     ("path", "settings", "message"),
-    [
-        (f"s3://{s3_server.BUCKET}/none", {}, "/none does not exist"),
-        (f"s3://{s3_server.BUCKET}/none/*", {}, "matches no file"),
-        ("s3://no-such-bucket/a", {}, "NoSuchBucket"),
-        (f"s3://{s3_server.BUCKET}/", {"AWS_SECRET_ACCESS_KEY": "x"}, "SignatureDoesNotMatch"),
-        ("s3:///a", {}, "does not name a bucket"),
-    ],
+    every(
+        3,
+        [
+            (f"s3://{s3_server.BUCKET}/none", {}, "/none does not exist"),
+            (f"s3://{s3_server.BUCKET}/none/*", {}, "matches no file"),
+            ("s3://no-such-bucket/a", {}, "NoSuchBucket"),
+            (f"s3://{s3_server.BUCKET}/", {"AWS_SECRET_ACCESS_KEY": "x"}, "SignatureDoesNotMatch"),
+            ("s3:///a", {}, "does not name a bucket"),
+        ],
+    ),
 )
 def test_errors_name_their_cause(keeper, path, settings, message):
     assert message in keeper.map(path, "--", "cat", status=1, **settings).errors

@@ -7,16 +7,18 @@ import time
 
 import pytest
 
+from effort import every
+from internals import (
+    Bucket,
+    InBucket,
+    Repository,
+    SubfolderError,
+    matches_elsewhere,
+    selection,
+    settings,
+)
 from plain_s3 import PlainS3
-from refold.errors import RefoldError
-from refold.inputs.in_bucket import InBucket
-from refold.inputs.paths import Selection, SubfolderError
-from refold.inputs.places import Places
-from refold.jobs.sql.listing import matches_elsewhere
-from refold.options import Options
-from refold.s3 import settings
-from refold.s3.bucket import Bucket
-from refold.snapshots.repository import Repository
+from refold import RefoldError
 
 PROFILE = "[default]\nendpoint_url = http://localhost:9\nregion = eu-west-1\n"
 
@@ -115,7 +117,7 @@ def test_a_slow_upload_goes_on_for_as_long_as_it_moves(server, monkeypatch):
 
 
 def selected(pattern, recursive=True):
-    found = Selection((f"s3://bucket/{pattern}",), recursive).files(Places(Options()))
+    found = selection(f"s3://bucket/{pattern}", recursive=recursive)
     return [one.path.removeprefix("s3://bucket/") for one in found]
 
 
@@ -125,7 +127,7 @@ def tables(pattern):
 
 
 @pytest.mark.parametrize("name", ["AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID"])
-@pytest.mark.parametrize("end", ["\r", "\n", "\r\n"])
+@pytest.mark.parametrize("end", every(3, ["\r", "\n", "\r\n"]))
 def test_a_credential_with_a_line_break_is_not_quoted(server, monkeypatch, name, end):
     monkeypatch.setenv(name, f"hunter2{end}")
 

@@ -6,7 +6,7 @@ import stat
 import subprocess
 import sys
 
-from refold.cache.scratch import Scratch
+from internals import Scratch
 
 
 def test_one_in_use_stays_where_locks_on_folders_are_not_shared(tmp_path, monkeypatch):

@@ -10,7 +10,9 @@ import time
 
 import pytest
 
+from effort import rounds, some
 from folders import noise, size_of, state
+from internals import main, upkeep
 
 # Runs refold, which gets a signal just before its nth rename or removal whose path has some text.
 _STRIKE = """
@@ -55,9 +57,9 @@ def two_versions(keeper):
 
 
 def killed_at_each_step(keeper, *arguments):
-    """Gives the repository as each kill leaves it."""
+    """Gives the repository as each kill leaves it. The quick tests take every third step."""
     shutil.copytree(keeper.repo, keeper / "before")
-    for nth in itertools.count(1):
+    for nth in itertools.count(rounds(2, 1), rounds(3, 1)):
         shutil.rmtree(keeper.repo)
         shutil.copytree(keeper / "before", keeper.repo)
         process = keeper.begin("snapshot", *arguments, under=struck(signal.SIGKILL, nth))
@@ -110,11 +112,13 @@ def test_writers_at_once_make_one_repository(keeper):
     assert size_of(keeper.repo) < 2_450_000
 
 
-def test_forget_frees_nothing_that_a_running_create_relies_on(keeper):
+def test_forget_frees_nothing_that_a_running_create_relies_on(keeper, monkeypatch, capfd):
     both = two_versions(keeper)
     writer = paused(keeper, "create", "data", at="snapshots/")
 
-    assert "freed no space" in keeper.snapshot("forget", *both).errors
+    monkeypatch.setattr(upkeep, "_LONGEST_WAIT", 0.1)
+    assert main(["snapshot", "forget", *both, "--repo", str(keeper.repo)]) == 0
+    assert "freed no space" in capfd.readouterr().err
 
     assert keeper.restored(resume(keeper, writer).text.strip()) == state(keeper / "data")
     assert "freed 200 kB" in keeper.snapshot("forget", "--unused").errors
@@ -171,11 +175,14 @@ def flip(path, at):
 
 @pytest.mark.parametrize(
     ("harm", "fault"),
-    [
-        (lambda pack: flip(pack, 1000), "damaged"),
-        (lambda pack: os.truncate(pack, 1000), "damaged"),
-        (os.unlink, "missing"),
-    ],
+    some(
+        [
+            (lambda pack: flip(pack, 1000), "damaged"),
+            (lambda pack: os.truncate(pack, 1000), "damaged"),
+            (os.unlink, "missing"),
+        ],
+        1,
+    ),
     ids=["flipped", "cut short", "missing"],
 )
 def test_verify_names_the_files_and_restore_writes_no_wrong_bytes(keeper, harm, fault):

@@ -4,32 +4,26 @@ import socket
 
 import pytest
 
-from refold.errors import RefoldError
-from refold.snapshots.create import Request, create
-from refold.snapshots.repository import DamagedRecordError, Repository
-
-
-class Silent:
-    def begin(self, _):
-        pass
-
-    advance = warn = begin
+from internals import DamagedRecordError, Repository, main
+from refold import RefoldError
 
 
 @pytest.fixture
-def take(keeper, monkeypatch):
+def take(keeper, monkeypatch, capfd):
     monkeypatch.chdir(keeper.folder)
 
     def take(folder, *tags, host="here"):
         monkeypatch.setattr(socket, "gethostname", lambda: host)
         keeper.write(f"{folder}/a", f"{host} {folder}\n")
-        return create(str(keeper.repo), Request(folder, tags, (), False), Silent()).snapshot.id
+        flags = "--repo", str(keeper.repo), *(f"--tag={tag}" for tag in tags)
+        assert main(["snapshot", "create", folder, *flags]) == 0
+        return capfd.readouterr().out.strip()
 
     return take
 
 
 def kept(keeper):
-    return [one.id for one in Repository(str(keeper.repo)).snapshots()[0]]
+    return [one["id"] for one in keeper.json("snapshot", "list")]
 
 
 def test_keep_last_counts_for_each_folder_and_host_and_names_what_goes(keeper, take):

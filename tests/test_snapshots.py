@@ -52,7 +52,7 @@ def test_a_later_format_is_refused(keeper):
 def test_after_random_edits_every_version_restores_and_cost_little(keeper, seed):
     corpus = Corpus(keeper / "data", seed, [900_000, 300_000, 2000])
     versions = {keeper.create(): state(corpus.folder)}
-    for _ in range(12):
+    for _ in range(rounds(6, 12)):
         before, (kind, new) = size_of(keeper.repo), corpus.edit()
         versions[keeper.create()] = state(corpus.folder)
 
@@ -71,7 +71,7 @@ def test_real_revisions_cost_under_a_tenth_of_what_restic_takes(keeper, require)
     results = football.first_revision(keeper / "data", require)
     keeper.create()
     before = size_of(keeper.repo)
-    for revision in range(1, 1 + (revisions := rounds(20, 40))):
+    for revision in range(1, 1 + (revisions := rounds(12, 40))):
         football.patch(results, revision)
         keeper.create()
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from effort import every
 from project import parts_in
 from refold.spark import RDD
 from shell import eventually
@@ -60,13 +61,16 @@ def test_it_needs_neither_java_nor_pyspark_and_passes_its_arguments_on(shell, sp
 
 @pytest.mark.parametrize(
     "call",
-    [
-        "spark.read.csv('in')",
-        "spark.sql('select 1')",
-        "spark.read.text('in').count()",
-        "sc.textFile('in').toDF()",
-        "from pyspark.sql.functions import col; col('a')",
-    ],
+    every(
+        3,
+        [
+            "spark.read.csv('in')",
+            "spark.sql('select 1')",
+            "spark.read.text('in').count()",
+            "sc.textFile('in').toDF()",
+            "from pyspark.sql.functions import col; col('a')",
+        ],
+    ),
 )
 def test_a_data_frame_call_points_to_refold_sql(spark, call):
     errors = spark(call, status=1).errors
@@ -87,17 +91,20 @@ def test_a_failing_task_shows_the_scripts_traceback_and_the_split(spark):
 
 @pytest.mark.parametrize(
     ("source", "status", "message"),
-    [
-        ("sys.exit(7)", 7, "status 7"),
-        ("sc.textFile('absent').count()", 1, "absent"),
-        ("sc.textFile('hdfs://host/in')", 1, "only local"),
-        ("rdd = sc.range(3); rdd.map(lambda _: rdd.count()).first()", 1, "only the driver"),
-        ("sc.range(3).saveAsSequenceFile('out')", 1, "has no saveAsSequenceFile"),
-        ("sc._jvm.java.io.File('in').delete()", 1, "runs no Java"),
-        ("sc.range(3).zip(sc.range(9)).count()", 1, "zipWithIndex"),
-        ("sc.range(3).saveAsTextFile('.')", 1, "refold"),
-        ("sc.range(3).map(lambda _: next(iter([]))).collect()", 1, "StopIteration"),
-    ],
+    every(
+        2,
+        [
+            ("sys.exit(7)", 7, "status 7"),
+            ("sc.textFile('absent').count()", 1, "absent"),
+            ("sc.textFile('hdfs://host/in')", 1, "only local"),
+            ("rdd = sc.range(3); rdd.map(lambda _: rdd.count()).first()", 1, "only the driver"),
+            ("sc.range(3).saveAsSequenceFile('out')", 1, "has no saveAsSequenceFile"),
+            ("sc._jvm.java.io.File('in').delete()", 1, "runs no Java"),
+            ("sc.range(3).zip(sc.range(9)).count()", 1, "zipWithIndex"),
+            ("sc.range(3).saveAsTextFile('.')", 1, "refold"),
+            ("sc.range(3).map(lambda _: next(iter([]))).collect()", 1, "StopIteration"),
+        ],
+    ),
 )
 def test_errors(shell, spark, source, status, message):
     assert message in spark(source, status=status).errors

@@ -1,4 +1,8 @@
-"""`refold spark` gives what real PySpark gives, for each method and for PySpark's own examples."""
+"""`refold spark` gives what real PySpark gives, for each method and for PySpark's own examples.
+
+`spark_methods.json` is what `spark_methods.py` printed on PySpark, which is slow at it. After a
+change to the script, `test_the_record_is_what_pyspark_gives` under LONG=1 leaves a new one.
+"""
 
 import gzip
 import json
@@ -12,10 +16,11 @@ import pytest
 
 import pyspark_peer
 from edits import prose
-from effort import rounds
+from effort import long, rounds
 from refold.spark import RDD
 
 METHODS = Path(__file__).with_name("spark_methods.py")
+RECORD = METHODS.with_suffix(".json")
 # They take no part in the comparison, since they only refuse.
 REFUSING = {"toDF"}
 
@@ -55,8 +60,9 @@ def test_every_method_is_compared():
     assert methods - set(re.findall(r"\.(\w+)\(", METHODS.read_text())) == REFUSING
 
 
-def test_each_method(shell, start):
-    shell.write("ours/prose.txt", prose(rounds(400_000, 900_000)))
+@pytest.fixture
+def _inputs(shell):
+    shell.write("ours/prose.txt", prose(400_000))
     shell.write("ours/odd.txt", b"\xef\xbb\xbfa\r\nb\rc\n\n\xff d\x0be\xe2\x80\xa8f\n  \nlast")
     shell.write("ours/small/a.txt", "é one\n\ntwo\n")
     shell.write("ours/small/b.txt", "three")
@@ -65,20 +71,32 @@ def test_each_method(shell, start):
     for copy in ("again", "theirs"):
         shutil.copytree(shell / "ours", shell / copy)
 
-    with start(shell.folder) as peer:
-        theirs = json.loads(peer.run(METHODS, "theirs"))
 
-    assert json.loads(shell.refold("spark", METHODS, "ours").text) == theirs
-    assert json.loads(shell.refold("spark", METHODS, "again").text) == theirs
+@pytest.mark.usefixtures("_inputs")
+def test_each_method_gives_the_record(shell):
+    recorded = [*json.loads(RECORD.read_text()).items()]
+    # The second run reuses the results of the first.
+    for folder, nth in [("ours", rounds(4, 1)), ("again", rounds(24, 1))]:
+        ours = shell.refold("spark", METHODS, folder, str(nth)).text
+        assert json.loads(ours) == dict(recorded[::nth])
+
+
+@long
+@pytest.mark.usefixtures("_inputs")
+def test_the_record_is_what_pyspark_gives(shell, start):
+    with start(shell.folder) as peer:
+        new = shell.write(RECORD.name, peer.run(METHODS, "theirs"))
+    assert json.loads(new.read_text()) == json.loads(RECORD.read_text()), f"PySpark gives {new}"
 
 
 def test_wordcount(shell, both):
-    shell.write("text", prose(600_000) + "é  two  spaces\n\n".encode())
+    shell.write("text", prose(rounds(200_000, 600_000)) + "é  two  spaces\n\n".encode())
     ours, theirs = both("wordcount", "text")
     assert sorted(ours.splitlines()) == sorted(theirs.splitlines())
     assert len(ours.splitlines()) > 1000
 
 
+@long
 def test_sort(shell, both):
     numbers = numpy.random.default_rng(0).integers(-9000, 9000, (30_000, 3))
     numpy.savetxt(shell / "numbers", numbers, "%d")
@@ -86,6 +104,7 @@ def test_sort(shell, both):
     assert ours == theirs == "".join(f"{n}\n" for n in sorted(numbers.flat))
 
 
+@long
 def test_pagerank(shell, both):
     rng = random.Random(0)
     shell.write("links", "".join(f"{n % 300} {rng.randrange(300)}\n" for n in range(2000)))
@@ -95,6 +114,7 @@ def test_pagerank(shell, both):
     assert len(ours) > 290
 
 
+@long
 def test_kmeans(shell, both):
     # From any two starting points, both end at the means of these clusters.
     points = numpy.random.default_rng(0).normal(size=(400, 3)) * [0.5, 0.01, 0.01]
@@ -105,6 +125,7 @@ def test_kmeans(shell, both):
         assert sorted(figures(text)) == pytest.approx(means, abs=1e-6)
 
 
+@long
 def test_logistic_regression(shell, both):
     # It starts from random weights, so they are judged by how well they part the points.
     points = numpy.random.default_rng(0).normal(size=(3000, 10))
@@ -115,11 +136,13 @@ def test_logistic_regression(shell, both):
         assert (numpy.sign(points @ weights) == labels).mean() > 0.95
 
 
+@long
 def test_pi(both):
     for text in both("pi", "4"):
         assert figures(text) == [pytest.approx(numpy.pi, abs=0.02)]
 
 
+@long
 def test_als(both):
     # Its matrices are random, and of a rank that it can reach.
     for text in both("als", "30", "40", "3", "3"):
@@ -129,6 +152,7 @@ def test_als(both):
         assert errors[-1] < 0.2
 
 
+@long
 def test_transitive_closure(both):
     ours, theirs = both("transitive_closure")
     assert ours == theirs

@@ -3,17 +3,16 @@
 import random
 from collections import Counter, defaultdict
 from operator import add
+from pathlib import Path
 
 import pytest
 
 from edits import Corpus, prose
-from effort import rounds
+from effort import long, rounds
 from refold import RefoldError
 from refold.spark import SparkContext
 
 LIMIT = 150_000
-# A leaf is a split even if it is over the limit, and an edit can regroup a few neighbours.
-SLACK = 5 * LIMIT
 
 
 @pytest.fixture
@@ -35,10 +34,6 @@ def lines_of(texts):
     return [line for text in texts for line in text.decode().splitlines()]
 
 
-def word_count(sc):
-    return counts(sc).collectAsMap()
-
-
 def counted(lines):
     return Counter(word for line in lines for word in line.split())
 
@@ -49,25 +44,7 @@ def three_stages(sc):
     return classes.mapValues(sum).sortByKey(False).collect()
 
 
-def by_class(lines):
-    found = counted(lines)
-    return [(c, sum(found[f"w{n:x}"] for n in range(c, 3000, 7))) for c in reversed(range(7))]
-
-
-@pytest.mark.parametrize(("script", "plain"), [(word_count, counted), (three_stages, by_class)])
-def test_random_edits(desk, spark, script, plain):
-    corpus = Corpus(desk / "in", script.__name__, [2_500_000, 1_500_000, 40_000, 300, 0])
-    _, first = spark(script)
-    assert first.computed_bytes == first.input_bytes > 5 * SLACK
-
-    for _ in range(rounds(3, 7)):
-        edit, moved = corpus.edit()
-        value, report = spark(script)
-
-        assert value == plain(lines_of(corpus.texts())), edit
-        assert report.computed_bytes <= moved + SLACK, edit
-
-
+@long
 def test_what_depends_on_position_after_random_edits(desk, spark):
     def script(sc):
         lines = sc.textFile("in")
@@ -146,7 +123,10 @@ def test_a_partition_that_grows_splits_alone(desk, spark):
 
 def test_groups_joins_and_sorts_that_spill(desk, spark):
     rng = random.Random(0)
-    records = [(rng.choice(["hot", f"k{rng.randrange(3000)}"]), f"{n:040}") for n in range(40_000)]
+    records = [
+        (rng.choice(["hot", f"k{rng.randrange(3000)}"]), f"{n:040}")
+        for n in range(rounds(16_000, 40_000))
+    ]
     desk.write("in", "".join(f"{key} {value}\n" for key, value in records))
     groups = defaultdict(list)
     for key, value in records:
@@ -166,10 +146,10 @@ def test_groups_joins_and_sorts_that_spill(desk, spark):
 
 
 def test_an_edit_to_a_later_stage_keeps_the_earlier_ones(desk, spark):
-    desk.write("in", prose(1_000_000))
+    desk.write("in", prose(400_000))
     for least in (10, 100):
         value, report = spark(lambda sc, n=least: counts(sc).filter(lambda p: p[1] > n).count())
-    assert value == sum(n > 100 for n in counted(lines_of([prose(1_000_000)])).values())
+    assert value == sum(n > 100 for n in counted(lines_of([prose(400_000)])).values())
     assert report.computed_bytes == 0 < report.tasks_run
     assert "the variable n changed" in " ".join(report.reasons)
 
@@ -178,7 +158,7 @@ def test_a_broadcast_and_a_file_that_a_task_opens_count(desk, spark):
     def script(sc, word):
         wanted = sc.broadcast({word})
         found = sc.textFile("in").flatMap(str.split).filter(lambda one: one in wanted.value)
-        return found.map(lambda _: int((desk.folder / "weight").read_text())).sum()
+        return found.map(lambda _: int(Path("weight").read_text())).sum()
 
     desk.write("in", "a b b\n")
     for word, weight, expected in [("a", 1, 1), ("b", 1, 2), ("b", 5, 10), ("a", 5, 5)]:
@@ -223,7 +203,7 @@ def test_each_action_sees_the_files_as_they_are(desk, spark):
 
 
 def test_check_finds_a_function_that_is_not_associative(desk, spark):
-    desk.write("in", prose(1_000_000))
-    spark(three_stages, check=True)
+    desk.write("in", prose(rounds(400_000, 1_000_000)))
+    spark(rounds(lambda sc: counts(sc).count(), three_stages), check=True)
     with pytest.raises(RefoldError, match="difference"):
         spark(lambda sc: sc.textFile("in").map(len).reduce(lambda a, b: a - b), check=True)

@@ -1,22 +1,14 @@
 """What the planner does not know to be safe goes to DuckDB, and no verdict outlives its data."""
 
 import bz2
-import io
 import os
 import random
-import time
 
 import pytest
 
-from desk import TINY, Silent, connect
-from refold.engine.output import Sink
-from refold.engine.report import Report
-from refold.jobs.sql import grammar, payoff
-from refold.jobs.sql.database import Connection, Database
-from refold.jobs.sql.request import Request
-from refold.jobs.sql.run import run_sql
-from refold.jobs.sql.syntax import UnsupportedError
-from refold.options import Options
+from desk import TINY, connect
+from effort import every, some
+from internals import Connection, Database, UnsupportedError, grammar, payoff
 
 
 @pytest.fixture(autouse=True)
@@ -26,13 +18,8 @@ def _tables(desk):
 
 
 def printed(desk, script):
-    """With a run record, as on the command line."""
-    time.sleep(0.03)
-    with io.FileIO(desk.cache.with_name("printed"), "w+") as file:
-        options = Options(cache_dir=str(desk.cache))
-        run_sql(Request(script, {}), Sink(file, ""), options, Report(Silent()))
-        file.seek(0)
-        return file.read().decode().splitlines()[1:]
+    """The rows that the command prints, which may come from a run record."""
+    return desk.command(script).stdout.splitlines()[1:]
 
 
 @pytest.mark.parametrize("form", ["AS", "AS MATERIALIZED"])
@@ -47,12 +34,15 @@ def test_a_cte_that_copies_runs_every_time(desk, form):
 
 @pytest.mark.parametrize(
     "write",
-    [
-        "INSERT INTO t FROM 'in/b.csv'",
-        "DELETE FROM t WHERE score > 2",
-        "UPDATE t SET score = 0",
-        "WITH d AS (SELECT 9 AS n) DELETE FROM t WHERE score IN (FROM d)",
-    ],
+    every(
+        2,
+        [
+            "INSERT INTO t FROM 'in/b.csv'",
+            "DELETE FROM t WHERE score > 2",
+            "UPDATE t SET score = 0",
+            "WITH d AS (SELECT 9 AS n) DELETE FROM t WHERE score IN (FROM d)",
+        ],
+    ),
 )
 @pytest.mark.parametrize("start", ["", "CREATE TABLE other AS"])
 def test_a_cte_changes_a_table_that_was_loaded_from_files(desk, write, start):
@@ -124,18 +114,21 @@ def test_todays_offset_is_in_no_stored_result(desk, kind):
 
 @pytest.mark.parametrize(
     ("table", "target"),
-    [
-        ("'in/*.csv'", "'in' (FORMAT csv, PARTITION_BY name, OVERWRITE)"),
-        ("'in/*.csv'", "'in' (FORMAT csv, PER_THREAD_OUTPUT, APPEND)"),
-        ("'in/*.csv'", "'link/a.csv'"),
-        ("'in/a.csv'", "'link/a.csv'"),
-        ("'li*/*.csv'", "'in/new.csv'"),
-        ("'in/a.csv'", "'~/in/a.csv'"),
-        ("'~/in/a.csv'", "'in/a.csv'"),
-        ("'in/a.csv'", "'file://HERE/in/a.csv'"),
-        ("'in/a.csv'", "'hard.csv' (USE_TMP_FILE false)"),
-        ("read_csv('in')", "'in/new.csv'"),
-    ],
+    every(
+        2,
+        [
+            ("'in/*.csv'", "'in' (FORMAT csv, PARTITION_BY name, OVERWRITE)"),
+            ("'in/*.csv'", "'in' (FORMAT csv, PER_THREAD_OUTPUT, APPEND)"),
+            ("'in/*.csv'", "'link/a.csv'"),
+            ("'in/a.csv'", "'link/a.csv'"),
+            ("'li*/*.csv'", "'in/new.csv'"),
+            ("'in/a.csv'", "'~/in/a.csv'"),
+            ("'~/in/a.csv'", "'in/a.csv'"),
+            ("'in/a.csv'", "'file://HERE/in/a.csv'"),
+            ("'in/a.csv'", "'hard.csv' (USE_TMP_FILE false)"),
+            ("read_csv('in')", "'in/new.csv'"),
+        ],
+    ),
 )
 def test_a_loaded_table_outlasts_a_copy_to_its_files(desk, monkeypatch, table, target):
     monkeypatch.setenv("HOME", str(desk.folder))
@@ -152,16 +145,19 @@ def test_a_loaded_table_outlasts_a_copy_to_its_files(desk, monkeypatch, table, t
 
 @pytest.mark.parametrize(
     "start",
-    [
-        """CREATE TABLE "in/a.csv" AS SELECT score * 10 AS score FROM read_csv('in/a.csv');""",
-        """CREATE VIEW "in/a.csv" AS FROM read_csv('in/a.csv') WHERE score > 2;""",
-        """CREATE TABLE "IN/a.csv" (score INT); INSERT INTO "in/a.csv" VALUES (7);""",
-        """CREATE TABLE "in/a.csv" AS SELECT 7 AS score; DROP TABLE "in/a.csv";""",
-        """CREATE SCHEMA s; CREATE TABLE s."in/a.csv" AS SELECT 7 AS score;""",
-        """WITH "in/a.csv" AS (SELECT 99 AS score)""",
-        """WITH x AS (SELECT 1), "in/a.csv"(score) AS MATERIALIZED (SELECT 99)""",
-        """WITH "in/a.csv" AS (FROM 'in/b.csv')""",
-    ],
+    every(
+        3,
+        [
+            """CREATE TABLE "in/a.csv" AS SELECT score * 10 AS score FROM read_csv('in/a.csv');""",
+            """CREATE VIEW "in/a.csv" AS FROM read_csv('in/a.csv') WHERE score > 2;""",
+            """CREATE TABLE "IN/a.csv" (score INT); INSERT INTO "in/a.csv" VALUES (7);""",
+            """CREATE TABLE "in/a.csv" AS SELECT 7 AS score; DROP TABLE "in/a.csv";""",
+            """CREATE SCHEMA s; CREATE TABLE s."in/a.csv" AS SELECT 7 AS score;""",
+            """WITH "in/a.csv" AS (SELECT 99 AS score)""",
+            """WITH x AS (SELECT 1), "in/a.csv"(score) AS MATERIALIZED (SELECT 99)""",
+            """WITH "in/a.csv" AS (FROM 'in/b.csv')""",
+        ],
+    ),
 )
 @pytest.mark.parametrize("other", ["", ", 'in/b.csv' AS b"])
 def test_a_name_goes_before_a_file(desk, start, other):
@@ -176,11 +172,14 @@ def test_a_table_named_like_an_ending_hides_no_file(desk):
 
 @pytest.mark.parametrize(
     ("macro", "value"),
-    [
-        ("list_aggr(l, f) AS l[1] * {}", "sum(list_sum([score]))"),
-        ("string_split(s, d) AS ['v{}']", "max(split_part(name, ',', 1))"),
-        ('"-"(a, b) AS {}', "sum(score - 1)"),
-    ],
+    every(
+        3,
+        [
+            ("list_aggr(l, f) AS l[1] * {}", "sum(list_sum([score]))"),
+            ("string_split(s, d) AS ['v{}']", "max(split_part(name, ',', 1))"),
+            ('"-"(a, b) AS {}', "sum(score - 1)"),
+        ],
+    ),
 )
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_a_macro_that_hides_a_built_in_function(desk, macro, value, is_stored):
@@ -260,7 +259,7 @@ def test_too_many_groups_ends_with_its_data(desk, monkeypatch):
         assert (len(run.rows), run.report.incremental) == (groups, groups < 10)
 
 
-@pytest.mark.parametrize("before", ["shuffled", "failing"])
+@pytest.mark.parametrize("before", some(["shuffled", "failing"], 1))
 def test_a_table_becomes_clustered(desk, before):
     rows = [f"t{n:05},some padding\n" for n in range(8000)]
     broken = [f"tx{row[2:]}" if n % 40 == 0 else row for n, row in enumerate(rows)]

@@ -10,14 +10,10 @@ import time
 
 import pytest
 
-from desk import Silent, connect
-from project import REFOLD
-from refold.engine import history
-from refold.engine.output import Sink
-from refold.engine.report import Report
-from refold.jobs.sql.request import Request
-from refold.jobs.sql.run import run_sql
-from refold.options import Options
+from command import REFOLD
+from desk import connect
+from effort import every, some
+from internals import history, main
 
 QUERY = "SELECT name, sum(n) AS n FROM 'in/*.csv' GROUP BY name ORDER BY name"
 ANSWER = "name,n\na|b,1\nc,5\n"
@@ -26,12 +22,6 @@ ANSWER = "name,n\na|b,1\nc,5\n"
 @pytest.fixture(autouse=True)
 def _table(desk):
     desk.write("in/t.csv", "name,n\na|b,1\nc,2\nc,3\n")
-
-
-def settled(desk, *arguments):
-    """A file that was written a moment ago is not yet trusted by its times."""
-    time.sleep(0.05)
-    return desk.command(*arguments)
 
 
 def test_a_pipe_gets_csv_and_standard_error_one_line(desk):
@@ -64,7 +54,7 @@ def test_the_format_follows_the_ending_of_the_output(desk):
 
 
 def test_with_nothing_changed_duckdb_is_not_even_loaded(desk):
-    settled(desk, QUERY)
+    desk.command(QUERY)
 
     run = desk.command(QUERY, PYTHONPROFILEIMPORTTIME="1")
 
@@ -76,17 +66,20 @@ def test_with_nothing_changed_duckdb_is_not_even_loaded(desk):
 
 @pytest.mark.parametrize(
     "script",
-    [
-        "FROM histogram('b.csv', k)",
-        "CREATE MACRO m() AS TABLE FROM b.csv; FROM m()",
-        "CREATE MACRO m() AS (SELECT max(k) FROM b.csv); SELECT m(), n FROM 'in/t.csv'",
-        "CREATE SCHEMA s; CREATE VIEW s.v AS FROM b.csv; FROM s.v",
-        "SELECT content FROM read_text('b.csv')",
-    ],
+    every(
+        2,
+        [
+            "FROM histogram('b.csv', k)",
+            "CREATE MACRO m() AS TABLE FROM b.csv; FROM m()",
+            "CREATE MACRO m() AS (SELECT max(k) FROM b.csv); SELECT m(), n FROM 'in/t.csv'",
+            "CREATE SCHEMA s; CREATE VIEW s.v AS FROM b.csv; FROM s.v",
+            "SELECT content FROM read_text('b.csv')",
+        ],
+    ),
 )
 def test_a_file_that_only_duckdb_reads_is_read_every_time(desk, script):
     desk.write("b.csv", "k\n1\n")
-    before = settled(desk, script).stdout
+    before = desk.command(script).stdout
     desk.write("b.csv", "k\n5\n")
 
     assert desk.command(script).stdout != before
@@ -95,16 +88,16 @@ def test_a_file_that_only_duckdb_reads_is_read_every_time(desk, script):
 def test_a_script_that_writes_into_its_own_glob_is_not_served_again(desk):
     script = "COPY (SELECT 's' AS name, sum(n) AS n FROM 'in/*.csv') TO 'in/u.csv'; FROM 'in/u.csv'"
 
-    assert settled(desk, script).stdout.split()[1] == "s,6"
+    assert desk.command(script).stdout.split()[1] == "s,6"
     assert "cannot leave it out" in desk.command(script, status=2).stderr
 
 
 @pytest.mark.parametrize("arguments", [(QUERY, "-o", "o.csv"), (f"COPY ({QUERY}) TO 'o.csv'",)])
 def test_an_output_that_was_changed_or_removed_is_written_again(desk, arguments):
-    settled(desk, *arguments)
+    desk.command(*arguments)
     for damage in (lambda: desk.write("o.csv", "other"), (desk / "o.csv").unlink):
         damage()
-        settled(desk, *arguments)
+        desk.command(*arguments)
         assert (desk / "o.csv").read_text() == ANSWER
 
 
@@ -113,7 +106,7 @@ def test_a_copy_to_standard_output_is_printed_in_its_turn(desk, target):
     script = f"SELECT 1 AS a; COPY ({QUERY}) TO {target} (HEADER false); SELECT 2 AS b"
 
     for _ in range(2):
-        assert settled(desk, script).stdout == "a\n1\na|b,1\nc,5\nb\n2\n"
+        assert desk.command(script).stdout == "a\n1\na|b,1\nc,5\nb\n2\n"
 
 
 def test_standard_output_cannot_be_a_folder(desk):
@@ -124,24 +117,26 @@ def test_standard_output_cannot_be_a_folder(desk):
 
 @pytest.mark.parametrize("device", ["/dev/stdout", "/dev/fd/1"])
 def test_a_device_is_written_in_every_run(desk, device):
-    assert [settled(desk, QUERY, "-o", device).stdout for _ in range(2)] == [ANSWER] * 2
+    assert [desk.command(QUERY, "-o", device).stdout for _ in range(2)] == [ANSWER] * 2
 
 
 @pytest.mark.parametrize(
     ("arguments", "printed"),
-    [
-        (["sql", f"COPY ({QUERY}) TO '/dev/stdout'"], ANSWER),
-        (["sql", QUERY, "-o", "/dev/stdout"], ANSWER),
-        (["sql", QUERY, "--report", "/dev/stdout"], ANSWER),
-        (["map", "in/t.csv", "-o", "/dev/stdout", "--", "grep", "c,3"], "c,3\n"),
-    ],
+    every(
+        3,
+        [
+            (["sql", f"COPY ({QUERY}) TO '/dev/stdout'"], ANSWER),
+            (["sql", QUERY, "-o", "/dev/stdout"], ANSWER),
+            (["sql", QUERY, "--report", "/dev/stdout"], ANSWER),
+            (["map", "in/t.csv", "-o", "/dev/stdout", "--", "grep", "c,3"], "c,3\n"),
+        ],
+    ),
 )
 def test_a_file_that_the_shell_appends_to_loses_nothing(desk, arguments, printed):
     desk.write("all.txt", "before\n")
     command = [REFOLD, arguments[0], "--cache-dir", desk.cache, *arguments[1:]]
 
     for _ in range(2):
-        time.sleep(0.05)
         with open(desk / "all.txt", "a") as file:
             subprocess.run(command, stdout=file, check=True)
 
@@ -246,14 +241,17 @@ def test_check_finds_an_edit_that_append_only_was_told_not_to_look_for(desk):
 
 @pytest.mark.parametrize(
     "query",
-    [
-        "SELECT n % 7 AS k, sum(n / 3), list(n), any_value(name) FROM 'in/t.csv' GROUP BY k",
-        "SELECT n % 7 AS k, name FROM 'in/t.csv' ORDER BY k LIMIT 5",
-        "SELECT DISTINCT n % 1000 FROM 'in/t.csv' LIMIT 5",
-        "SELECT now(), random(), n FROM 'in/t.csv'",
-        "CREATE MACRO r() AS random(); SELECT r(), n FROM 'in/t.csv' WHERE n < 9",
-        "SELECT stddev(1e9 + n % 7 / 3) FROM 'in/t.csv'",
-    ],
+    every(
+        2,
+        [
+            "SELECT n % 7 AS k, sum(n / 3), list(n), any_value(name) FROM 'in/t.csv' GROUP BY k",
+            "SELECT n % 7 AS k, name FROM 'in/t.csv' ORDER BY k LIMIT 5",
+            "SELECT DISTINCT n % 1000 FROM 'in/t.csv' LIMIT 5",
+            "SELECT now(), random(), n FROM 'in/t.csv'",
+            "CREATE MACRO r() AS random(); SELECT r(), n FROM 'in/t.csv' WHERE n < 9",
+            "SELECT stddev(1e9 + n % 7 / 3) FROM 'in/t.csv'",
+        ],
+    ),
 )
 def test_check_accepts_what_sql_leaves_open(desk, query):
     desk.write("in/t.csv", "name,n\n" + "".join(f"c{n},{n}\n" for n in range(50_000)))
@@ -321,7 +319,7 @@ def test_an_export_that_is_shuffled_each_night_stops_being_stored_until_it_settl
     assert run.report.computed_bytes == 0
 
 
-@pytest.mark.parametrize("source", ["'in/t.csv'", "range(3) t(n)"])
+@pytest.mark.parametrize("source", some(["'in/t.csv'", "range(3) t(n)"], 1))
 def test_an_interrupt_stops_a_long_query(desk, source):
     query = f"SELECT sum(hash(i + n)) FROM {source}, range(99999999999) r(i)"
     command = [REFOLD, "sql", "--cache-dir", desk.cache, query, "-o", "out/o.csv"]
@@ -337,17 +335,15 @@ def test_an_interrupt_stops_a_long_query(desk, source):
     assert os.listdir(desk / "out") == []
 
 
-def test_a_cache_that_fills_after_the_answer_was_printed_does_not_repeat_it(desk, monkeypatch):
+def test_a_cache_that_fills_after_the_answer_does_not_repeat_it(desk, monkeypatch, capfd):
     def fill(*_):
         monkeypatch.setattr(history, "save", lambda *_: None)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(history, "save", fill)
-    with open("out", "wb") as out:
-        request = Request("SELECT 1 AS a", {}, format="csv")
-        run_sql(request, Sink(out, "out"), Options(str(desk.cache)), Report(Silent()))
 
-    assert (desk / "out").read_text() == "a\n1\n"
+    assert main(["sql", "--cache-dir", str(desk.cache), "SELECT 1 AS a"]) == 0
+    assert capfd.readouterr().out == "a\n1\n"
 
 
 def test_an_alter_that_duckdb_makes_several_statements_of(desk):

@@ -3,6 +3,7 @@
 import pytest
 
 from desk import assert_same, connect, from_every_row, from_scratch
+from effort import rounds, some
 from football import first_revision, patch
 
 VIEWS = """
@@ -37,10 +38,10 @@ def results(desk, require):
     return first_revision(desk.folder, require)
 
 
-@pytest.mark.parametrize("queries", [QUERIES[:2], QUERIES[2:7], QUERIES[7:]], ids=["raw", "a", "b"])
+@pytest.mark.parametrize("queries", some([QUERIES[2:7], QUERIES[:2], QUERIES[7:]], 1))
 def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
     computed = read = 0
-    for revision in range(41):
+    for revision in range(rounds(7, 41)):
         if revision:
             patch(results, revision)
         # Each revision gets some of the queries, so a query also meets several changes at once.
@@ -56,7 +57,7 @@ def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
             assert run.report.incremental, run.reasons
             computed += run.report.computed_bytes * bool(revision)
             read += run.report.input_bytes * bool(revision)
-    assert computed < 0.2 * read
+    assert computed < rounds(0.5, 0.2) * read
 
 
 def test_a_sum_of_scores_fails_with_the_line_of_the_first_na(desk, results):

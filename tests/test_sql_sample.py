@@ -1,5 +1,6 @@
 """`refold sql --sample`."""
 
+import functools
 import random
 
 import numpy
@@ -7,8 +8,8 @@ import pytest
 
 import refold
 from desk import connect, from_scratch
-from refold.cache.stamp import Observation
-from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
+from effort import every, long, only
+from internals import Clusters, Measure, Observation, estimates
 from shell import eventually
 
 SMALL = {"chunk_size": 1024, "split_size": 1500}
@@ -16,6 +17,7 @@ SUMS = """SELECT kind, count(*) AS c, sum(n) AS s, avg(price) AS a
           FROM 'sales.csv' GROUP BY ALL ORDER BY 1"""
 
 
+@functools.cache
 def sales(count, seed=0):
     rng = random.Random(seed)
     rows = ((rng.choice("aab"), at % 1000, round(rng.expovariate(1), 3)) for at in range(count))
@@ -60,6 +62,7 @@ def test_runs_close_in_on_the_exact_answer(desk):
     assert desk.agrees(SUMS, **SMALL).report.computed_bytes == 0
 
 
+@long
 def test_what_an_exact_run_left_counts_as_exact(desk):
     desk.agrees(SUMS, **SMALL)
     desk.append("sales.csv", sales(10_000, seed=1).encode())
@@ -80,7 +83,7 @@ LINES = {
 }
 
 
-@pytest.mark.parametrize("ending", LINES)
+@pytest.mark.parametrize("ending", only(LINES, "csv"))
 def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
     header, line, table = LINES[ending]
     count = 1_300_000 // (len(line) + 1)
@@ -117,7 +120,9 @@ def test_the_seed_decides_the_draw(desk):
     assert len({one[0][:7] for one in rows}) == 3
 
 
-@pytest.mark.parametrize("shape", ["sorted", "skewed", "sorted and skewed"])
+@pytest.mark.parametrize(
+    "shape", only(["sorted", "skewed", "sorted and skewed"], "sorted and skewed")
+)
 def test_intervals_hold_the_truth_95_times_in_100(desk, shape):
     # Splits of one size in bytes, and not in rows, so that each draw can be a group of one query.
     rng, draws = numpy.random.default_rng(0), 3000
@@ -142,6 +147,7 @@ def test_intervals_hold_the_truth_95_times_in_100(desk, shape):
         assert 0.93 <= connect().sql(holding).fetchall()[0][0] <= 0.97, name
 
 
+@long
 def test_intervals_are_for_splits_and_not_for_rows(desk):
     desk.write("sorted.csv", "n\n" + "".join(f"{n}\n" for n in range(200_000)))
     script, held = "SELECT avg(n), count(*) FILTER (n < 50000) FROM 'sorted.csv'", []
@@ -180,22 +186,25 @@ def test_expressions_filters_and_clauses_work_on_the_estimates(desk):
 
 @pytest.mark.parametrize(
     ("script", "named"),
-    [
-        ("SELECT max(n) FROM {}", r"max\(n\)"),
-        ("SELECT sum(n) FROM {} HAVING median(n) > 0", r"median\(n\)"),
-        ("SELECT count(DISTINCT n) FROM {}", "DISTINCT n"),
-        ("SELECT sum(n) / count(*) AS mean FROM {}", "the expression mean"),
-        ("SELECT count(*) AS c, c * 2 AS twice FROM {}", "twice"),
-        ("SELECT 1 / sum(n) AS inverse FROM {}", "the expression inverse"),
-        ("SELECT avg(to_days(n::INT)) FROM {}", "avg"),
-        ("SELECT sum(n) OVER () FROM {}", "OVER"),
-        ("SELECT count(*) FROM {0} JOIN {0} AS b USING (n)", "a join"),
-        ("SELECT count(*) FROM {} GROUP BY ROLLUP (kind)", "ROLLUP"),
-        ("SELECT count(*) FROM (SELECT DISTINCT n FROM {})", "subquery"),
-        ("SELECT DISTINCT kind FROM {}", "no aggregate"),
-        ("FROM {}", "does not aggregate"),
-        ("CREATE TABLE t AS SELECT count(*) FROM {}; FROM t", "for queries"),
-    ],
+    every(
+        2,
+        [
+            ("SELECT max(n) FROM {}", r"max\(n\)"),
+            ("SELECT sum(n) FROM {} HAVING median(n) > 0", r"median\(n\)"),
+            ("SELECT count(DISTINCT n) FROM {}", "DISTINCT n"),
+            ("SELECT sum(n) / count(*) AS mean FROM {}", "the expression mean"),
+            ("SELECT count(*) AS c, c * 2 AS twice FROM {}", "twice"),
+            ("SELECT 1 / sum(n) AS inverse FROM {}", "the expression inverse"),
+            ("SELECT avg(to_days(n::INT)) FROM {}", "avg"),
+            ("SELECT sum(n) OVER () FROM {}", "OVER"),
+            ("SELECT count(*) FROM {0} JOIN {0} AS b USING (n)", "a join"),
+            ("SELECT count(*) FROM {} GROUP BY ROLLUP (kind)", "ROLLUP"),
+            ("SELECT count(*) FROM (SELECT DISTINCT n FROM {})", "subquery"),
+            ("SELECT DISTINCT kind FROM {}", "no aggregate"),
+            ("FROM {}", "does not aggregate"),
+            ("CREATE TABLE t AS SELECT count(*) FROM {}; FROM t", "for queries"),
+        ],
+    ),
 )
 def test_what_it_cannot_bound_is_refused_by_name(desk, script, named):
     with pytest.raises(refold.RefoldError, match=named):
@@ -208,6 +217,7 @@ def test_types_come_from_every_row_when_the_samples_will_not_do(desk):
     assert run.columns[0] == ("sum(n)", "HUGEINT")
 
 
+@long
 def test_files_of_other_layouts_and_copies(desk):
     for number in range(12):
         text = "kind,n,price\n" + sales(2000, seed=number // 2)

@@ -6,7 +6,7 @@ import pytest
 
 import refold
 from desk import TINY
-from effort import some
+from effort import every, some
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def test_each_table_of_a_join_is_cached_in_its_own_right(desk):
     assert "small.csv" not in run.reasons
 
 
-@pytest.mark.parametrize("join", some(["LEFT JOIN", "ANTI JOIN", "JOIN"], 2))
+@pytest.mark.parametrize("join", some(["LEFT JOIN", "ANTI JOIN", "JOIN"], 1))
 def test_an_edit_to_the_large_table_joins_only_its_neighbourhood(desk, join):
     rows = [f"{i},{i % 9},{i % 100}\n" for i in range(60_000)]
     query = f"SELECT b.k, avg(n) FROM 'big.csv' b {join} 'small.csv' s ON b.k = s.k GROUP BY ALL"
@@ -61,20 +61,27 @@ def test_the_layout_and_the_last_step_are_not_part_of_a_split(desk, edited):
 
 @pytest.mark.parametrize(
     ("script", "reason"),
-    [
-        ("SELECT sum(n) FROM 'big.csv' WHERE n > {}", "query"),
-        ("CREATE VIEW v AS FROM 'big.csv' WHERE n > {}; SELECT sum(n) FROM v", "query"),
-        (
-            "CREATE MACRO f(x) AS x*{}; CREATE MACRO g(x) AS f(x); FROM 'big.csv' SELECT sum(g(n))",
-            "macro",
-        ),
-        (
-            "CREATE MACRO m(x) AS TABLE FROM 'big.csv' WHERE n > x; SELECT sum(n) FROM m({})",
-            "query",
-        ),
-        ("SET TimeZone = 'Etc/GMT+{}'; SELECT max(hour(to_timestamp(n))) FROM 'big.csv'", "zone"),
-        ("SET integer_division = {} = 1; SELECT sum(n / 7)::INT FROM 'big.csv'", "setting"),
-    ],
+    every(
+        2,
+        [
+            ("SELECT sum(n) FROM 'big.csv' WHERE n > {}", "query"),
+            ("CREATE VIEW v AS FROM 'big.csv' WHERE n > {}; SELECT sum(n) FROM v", "query"),
+            (
+                "CREATE MACRO f(x) AS x*{}; CREATE MACRO g(x) AS f(x); "
+                "FROM 'big.csv' SELECT sum(g(n))",
+                "macro",
+            ),
+            (
+                "CREATE MACRO m(x) AS TABLE FROM 'big.csv' WHERE n > x; SELECT sum(n) FROM m({})",
+                "query",
+            ),
+            (
+                "SET TimeZone = 'Etc/GMT+{}'; SELECT max(hour(to_timestamp(n))) FROM 'big.csv'",
+                "zone",
+            ),
+            ("SET integer_division = {} = 1; SELECT sum(n / 7)::INT FROM 'big.csv'", "setting"),
+        ],
+    ),
 )
 def test_a_change_to_what_a_split_runs_is_seen(desk, script, reason):
     def run(value):
@@ -179,19 +186,22 @@ def test_tables_and_copies_of_a_script_reuse_too(desk):
 
 @pytest.mark.parametrize(
     "query",
-    [
-        "SELECT id, sum(n) OVER (ORDER BY id) FROM 'big.csv' WHERE k = 1",
-        "SELECT id, row_number() OVER () FROM 'big.csv' WHERE k = 1",
-        "SELECT k, mode(n // 80 + k), median(n), count(DISTINCT n) FROM 'big.csv' GROUP BY k",
-        "SELECT k, (SELECT max(n) FROM 'big.csv' b WHERE b.k = s.k) AS m FROM 'small.csv' s",
-        "SELECT count(*) FROM 'big.csv' WHERE random() < 2",
-        "SELECT count(l) AS show FROM 'big.csv' JOIN (VALUES (1, 'x')) v(k, l) USING (k)",
-        "SELECT k FROM 'big.csv' EXCEPT SELECT k FROM 'small.csv'",
-        "SELECT k, max(to_days(n::INT) + to_microseconds(id)) FROM 'big.csv' GROUP BY k",
-        "FROM (PIVOT (SELECT k, n FROM 'big.csv') ON k IN (1, 2) USING sum(n))",
-        """WITH RECURSIVE r(k) AS (SELECT 0::BIGINT UNION SELECT b.k + 1 FROM 'big.csv' b, r
+    every(
+        2,
+        [
+            "SELECT id, sum(n) OVER (ORDER BY id) FROM 'big.csv' WHERE k = 1",
+            "SELECT id, row_number() OVER () FROM 'big.csv' WHERE k = 1",
+            "SELECT k, mode(n // 80 + k), median(n), count(DISTINCT n) FROM 'big.csv' GROUP BY k",
+            "SELECT k, (SELECT max(n) FROM 'big.csv' b WHERE b.k = s.k) AS m FROM 'small.csv' s",
+            "SELECT count(*) FROM 'big.csv' WHERE random() < 2",
+            "SELECT count(l) AS show FROM 'big.csv' JOIN (VALUES (1, 'x')) v(k, l) USING (k)",
+            "SELECT k FROM 'big.csv' EXCEPT SELECT k FROM 'small.csv'",
+            "SELECT k, max(to_days(n::INT) + to_microseconds(id)) FROM 'big.csv' GROUP BY k",
+            "FROM (PIVOT (SELECT k, n FROM 'big.csv') ON k IN (1, 2) USING sum(n))",
+            """WITH RECURSIVE r(k) AS (SELECT 0::BIGINT UNION SELECT b.k + 1 FROM 'big.csv' b, r
            WHERE b.k = r.k) FROM r""",
-    ],
+        ],
+    ),
 )
 def test_what_cannot_be_split_runs_on_cached_columns(desk, query):
     desk.agrees(query, **TINY)
@@ -226,7 +236,9 @@ def test_an_error_that_only_a_split_meets_is_not_the_querys(desk):
     assert "Could not convert" in desk.error("SELECT sum(v::INT) FROM 'odd.csv'")
 
 
-@pytest.mark.parametrize("clock", ["now()", "current_timestamp", "ago(INTERVAL 0 DAY)", "f()"])
+@pytest.mark.parametrize(
+    "clock", every(3, ["now()", "current_timestamp", "ago(INTERVAL 0 DAY)", "f()"])
+)
 def test_a_result_that_read_the_clock_is_never_served_again(desk, clock):
     script = f"""CREATE MACRO f() AS now();
         SELECT count(DISTINCT t) AS n, max(t) FROM (SELECT epoch_us({clock}) AS t FROM 'big.csv')"""

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from desk import TINY, connect
+from desk import TINY, connect, macros
+from effort import every
+from internals import layout
 from refold import RefoldError
-from refold.jobs.sql.request import macros
-from refold.jobs.sql.tables import layout
 
 ROWS = [(i, f"name {i % 7}", i % 5) for i in range(3000)]
 TOTALS = "SELECT name, sum(n) AS n, count(*) AS c FROM {} GROUP BY ALL ORDER BY ALL"
@@ -37,7 +37,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("saved", every(2, SAVED))
 def test_a_file_gives_the_same_however_it_was_saved(desk, saved):
     desk.write("t.csv", SAVED[saved])
 
@@ -143,24 +143,27 @@ def test_a_value_that_is_not_of_the_given_type_is_named_by_its_line(desk):
 
 @pytest.mark.parametrize(
     ("content", "options"),
-    [
-        ("a;b\n1,5;x\n2,25;y\n", "decimal_separator=','"),
-        ("a,b\nNA,x\n2,-\n", "nullstr=['NA', '-']"),
-        ('a,b\n1,""\n2,\n', "allow_quoted_nulls=false"),
-        ("1,x\n2,y\n", "header=false, names=['a', 'b']"),
-        ("1|x\n2|y\n", "delim='|', columns={'a': 'DECIMAL(4,1)', 'b': 'VARCHAR'}"),
-        ("a,b\n1,x\n2,y\n", "all_varchar=true"),
-        ("skip\nme\na,b\n1,x\n", "skip=2"),
-        ("a,b\n01.02.2020,x\n", "dateformat='%m.%d.%Y'"),
-        ("a,b\n1,'x,y'\n", "quote=''''"),
-        ('a,b\n1,"x\\"y"\n', "escape='\\'"),
-        ("a,b\n1\n2,y\n", "null_padding=true, header=true"),
-        ("A a,B\n1,x\n", "normalize_names=true"),
-        ("a,b\n1,x\n", "filename=true"),
-        ("a,b\n1,x\n", "types={a: double}"),
-        ('a,b\n1,x\n2,y,,\n3,z,""\n4,w,more\n', "ignore_errors=true"),
-        ("a,b\n1,x\n2,y,NA\n3,z,\n", "ignore_errors=true, nullstr='NA'"),
-    ],
+    every(
+        2,
+        [
+            ("a;b\n1,5;x\n2,25;y\n", "decimal_separator=','"),
+            ("a,b\nNA,x\n2,-\n", "nullstr=['NA', '-']"),
+            ('a,b\n1,""\n2,\n', "allow_quoted_nulls=false"),
+            ("1,x\n2,y\n", "header=false, names=['a', 'b']"),
+            ("1|x\n2|y\n", "delim='|', columns={'a': 'DECIMAL(4,1)', 'b': 'VARCHAR'}"),
+            ("a,b\n1,x\n2,y\n", "all_varchar=true"),
+            ("skip\nme\na,b\n1,x\n", "skip=2"),
+            ("a,b\n01.02.2020,x\n", "dateformat='%m.%d.%Y'"),
+            ("a,b\n1,'x,y'\n", "quote=''''"),
+            ('a,b\n1,"x\\"y"\n', "escape='\\'"),
+            ("a,b\n1\n2,y\n", "null_padding=true, header=true"),
+            ("A a,B\n1,x\n", "normalize_names=true"),
+            ("a,b\n1,x\n", "filename=true"),
+            ("a,b\n1,x\n", "types={a: double}"),
+            ('a,b\n1,x\n2,y,,\n3,z,""\n4,w,more\n', "ignore_errors=true"),
+            ("a,b\n1,x\n2,y,NA\n3,z,\n", "ignore_errors=true, nullstr='NA'"),
+        ],
+    ),
 )
 def test_options_of_read_csv(desk, content, options):
     desk.write("t.csv", content)

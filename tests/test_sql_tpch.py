@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from desk import assert_same, connect, from_every_row, from_scratch
+from effort import rounds, some
 
 QUERIES = Path(__file__).parent.parent / "build" / "tpch"
 TABLES = ["lineitem", "orders", "customer", "part", "partsupp", "supplier", "nation", "region"]
@@ -31,7 +32,11 @@ def edit_small(tables):
     del tables["supplier"][40:60], tables["nation"][10]
 
 
-@pytest.mark.parametrize("numbers", [range(1, 12), range(12, 23)], ids=["1-11", "12-22"])
+# An aggregate, and a join of three tables.
+QUICK = [1, 3]
+
+
+@pytest.mark.parametrize("numbers", some([QUICK, [n for n in range(1, 23) if n not in QUICK]], 1))
 def test_tpch(desk, require, numbers):
     require("the TPC-H queries (make tpch)", (QUERIES / "fetched").exists())
     generator = Path(sys.executable).with_name("tpchgen-cli")
@@ -40,7 +45,7 @@ def test_tpch(desk, require, numbers):
     views = "".join(f"CREATE VIEW {name} AS FROM '{name}.csv';" for name in TABLES)
 
     # The most that may be computed: a few splits for each edit, or the small tables twice.
-    for edit, most in [(None, None), (edit_large, 8 * SPLIT), (edit_small, 40_000)]:
+    for edit, most in [(None, None), (edit_large, 8 * SPLIT), (edit_small, 40_000)][: rounds(2, 3)]:
         if edit:
             edit(tables)
             for name, lines in tables.items():

@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from desk import TINY, assert_same, from_scratch
+from effort import every, some
 from refold import RefoldError
 
 SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 6)))
@@ -20,19 +21,22 @@ def column(usual, *late):
 
 @pytest.mark.parametrize(
     ("usual", "late", "narrow", "wide", "value"),
-    [
-        ("3", "2.5", "BIGINT", "DOUBLE", "2.5"),
-        ("3", "007", "BIGINT", "VARCHAR", "007"),
-        ("3", "NA", "BIGINT", "VARCHAR", "NA"),
-        ("3", "0x1F", "BIGINT", "BIGINT", "31"),
-        ("3", "1" + "0" * 20, "BIGINT", "HUGEINT", "1" + "0" * 20),
-        ("1.5", "1e3", "DOUBLE", "DOUBLE", "1000.0"),
-        ("true", "maybe", "BOOLEAN", "VARCHAR", "maybe"),
-        ("", "4", "VARCHAR", "BIGINT", "4"),
-        ("2020-01-02", "2020-01-02 03:04:05", "DATE", "TIMESTAMP", "2020-01-02 03:04:05"),
-        ("2020-01-02", "2020-02-30", "DATE", "VARCHAR", "2020-02-30"),
-        ("01/02/2020", "03/24/2020", "DATE", "VARCHAR", "03/24/2020"),
-    ],
+    every(
+        4,
+        [
+            ("3", "2.5", "BIGINT", "DOUBLE", "2.5"),
+            ("3", "007", "BIGINT", "VARCHAR", "007"),
+            ("3", "NA", "BIGINT", "VARCHAR", "NA"),
+            ("3", "0x1F", "BIGINT", "BIGINT", "31"),
+            ("3", "1" + "0" * 20, "BIGINT", "HUGEINT", "1" + "0" * 20),
+            ("1.5", "1e3", "DOUBLE", "DOUBLE", "1000.0"),
+            ("true", "maybe", "BOOLEAN", "VARCHAR", "maybe"),
+            ("", "4", "VARCHAR", "BIGINT", "4"),
+            ("2020-01-02", "2020-01-02 03:04:05", "DATE", "TIMESTAMP", "2020-01-02 03:04:05"),
+            ("2020-01-02", "2020-02-30", "DATE", "VARCHAR", "2020-02-30"),
+            ("01/02/2020", "03/24/2020", "DATE", "VARCHAR", "03/24/2020"),
+        ],
+    ),
 )
 def test_a_late_value_widens_its_column_until_it_goes(desk, usual, late, narrow, wide, value):
     query = "SELECT typeof(v), v::VARCHAR FROM 't.csv' ORDER BY id DESC LIMIT 1"
@@ -157,7 +161,7 @@ def agrees_or_both_fail(desk, query):
     return run.report.incremental
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", some(SEEDS, 1))
 def test_random_csv_columns(desk, seed):
     rng, incremental = random.Random(seed), 0
     for _ in range(10):
@@ -191,7 +195,7 @@ def json_value(rng, depth=0):
     return lambda: None if rng.random() < 0.1 else rng.choice(chosen)()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", some(SEEDS, 1))
 def test_random_json_columns(desk, seed):
     rng, incremental = random.Random(seed), 0
     for _ in range(10):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from desk import TINY, connect
-from effort import rounds
+from effort import every, long, only, rounds, some
 from refold import RefoldError
 
 START = datetime.datetime(2026, 3, 1)
@@ -38,27 +38,30 @@ def between(start, end):
 
 @pytest.mark.parametrize(
     "script",
-    [
-        SUMS.format("ts BETWEEN '{a}' AND '{z}'"),
-        SUMS.format("n > 5 AND '{a}' <= ts AND ts < TIMESTAMPTZ '{z}'"),
-        SUMS.format("id * 2 > {i} * 2.0 AND id::DOUBLE <= {j}"),
-        SUMS.format("strftime(ts, '%Y-%m-%d %H:%M') BETWEEN '{a}' AND '{z}'"),
-        "SELECT id, n FROM 'events.csv' WHERE id BETWEEN {i} AND {j} AND n = 7",
-        "SELECT median(n) FROM 'events.csv' WHERE id BETWEEN {i} AND {j}",
-        "SELECT id FROM 'events.csv' WHERE id BETWEEN {i} AND {j} ORDER BY n, id LIMIT 5",
-        """CREATE VIEW recent AS SELECT ts AS t, n FROM 'events.csv' WHERE ts >= '{a}';
+    every(
+        8,
+        [
+            SUMS.format("ts BETWEEN '{a}' AND '{z}'"),
+            SUMS.format("n > 5 AND '{a}' <= ts AND ts < TIMESTAMPTZ '{z}'"),
+            SUMS.format("id * 2 > {i} * 2.0 AND id::DOUBLE <= {j}"),
+            SUMS.format("strftime(ts, '%Y-%m-%d %H:%M') BETWEEN '{a}' AND '{z}'"),
+            "SELECT id, n FROM 'events.csv' WHERE id BETWEEN {i} AND {j} AND n = 7",
+            "SELECT median(n) FROM 'events.csv' WHERE id BETWEEN {i} AND {j}",
+            "SELECT id FROM 'events.csv' WHERE id BETWEEN {i} AND {j} ORDER BY n, id LIMIT 5",
+            """CREATE VIEW recent AS SELECT ts AS t, n FROM 'events.csv' WHERE ts >= '{a}';
            SELECT count(DISTINCT n), max(t) FROM recent WHERE t < '{z}'""",
-        """SELECT name, sum(n) FROM 'events.csv' JOIN 'kinds.csv' USING (kind)
+            """SELECT name, sum(n) FROM 'events.csv' JOIN 'kinds.csv' USING (kind)
            WHERE ts BETWEEN '{a}' AND '{z}' GROUP BY ALL""",
-        """SELECT sum(n) FROM (FROM 'events.csv' WHERE id >= {i} UNION ALL
+            """SELECT sum(n) FROM (FROM 'events.csv' WHERE id >= {i} UNION ALL
            FROM 'events.csv' WHERE id >= {i} + 9) WHERE id < {j}""",
-    ],
+        ],
+    ),
 )
 def test_a_moved_window_costs_its_edges(desk, script):
     write(desk, events())
     desk.write("kinds.csv", "kind,name\na,first\nb,second\n")
     shares = []
-    for i, j in [(3000, 9000), (3060, 9060), (3061, 9050), (6000, 6060)]:
+    for i, j in [(3000, 9000), (3060, 9060), (3061, 9050), (6000, 6060)][: rounds(2, None)]:
         bounds = {"i": i, "j": j, "a": moment(i), "z": moment(j)}
         shares.append(share(desk.agrees(script.format(**bounds), **TINY)))
     assert 0.45 < shares[0] / script.count("'events.csv'") < 0.55
@@ -68,7 +71,7 @@ def test_a_moved_window_costs_its_edges(desk, script):
 def test_random_edits_and_moves_with_late_future_and_missing_times(desk):
     rng, rows, start, width = random.Random(0), events(), 2000, 6000
     script = SUMS.format("ts >= $a AND ts < $z")
-    for step in range(rounds(7, 14)):
+    for step in range(rounds(4, 14)):
         at, odd = (
             rng.randrange(len(rows)),
             rng.choice(["", moment(-5), moment(10**6), moment(5000)]),
@@ -92,8 +95,10 @@ def test_inside_a_window_the_results_are_those_of_the_query_without_it(desk):
     assert share(desk.agrees(SUMS.format(between(1000, 11_000)), **TINY)) < 0.03
 
 
-@pytest.mark.parametrize("bound", ["NULL", "'2020-01-01'", "'2030-01-01'", "'infinity'"])
-@pytest.mark.parametrize("operator", ["=", "<", ">="])
+@pytest.mark.parametrize(
+    "bound", only(["NULL", "'2020-01-01'", "'2030-01-01'", "'infinity'"], "NULL", "'2020-01-01'")
+)
+@pytest.mark.parametrize("operator", only(["=", "<", ">="], ">="))
 def test_a_window_over_all_or_nothing(desk, operator, bound):
     write(desk, events(3000))
     desk.write("kinds.csv", "kind\n" + "a\n" * 60_000 * (operator == "<") + "b\n")
@@ -102,6 +107,7 @@ def test_a_window_over_all_or_nothing(desk, operator, bound):
     desk.agrees(script, **TINY)
 
 
+@long
 def test_a_window_within_one_split_and_a_day_as_a_parameter(desk):
     write(desk, events())
     assert desk.agrees(SUMS.format("id = 5000"), **TINY).rows
@@ -110,7 +116,7 @@ def test_a_window_within_one_split_and_a_day_as_a_parameter(desk):
         assert share(desk.agrees(SUMS.format("ts::DATE = $day"), {"day": day}, **TINY)) < 0.15
 
 
-@pytest.mark.parametrize("bound", ["now()", "current_timestamp", "ago(INTERVAL 0 DAY)"])
+@pytest.mark.parametrize("bound", some(["now()", "current_timestamp", "ago(INTERVAL 0 DAY)"], 1))
 def test_the_last_days_by_the_clock(desk, bound):
     now = datetime.datetime.now(datetime.UTC)
     times = (now - datetime.timedelta(hours=ROWS - at, minutes=-30) for at in range(ROWS))
@@ -121,6 +127,7 @@ def test_the_last_days_by_the_clock(desk, bound):
     assert share(desk.agrees(script, check=True, **TINY)) < 0.02
 
 
+@long
 def test_on_rows_in_no_order_the_clock_runs_last_and_nothing_is_parsed_again(desk):
     random.Random(0).shuffle(rows := events())
     write(desk, rows)
@@ -128,6 +135,7 @@ def test_on_rows_in_no_order_the_clock_runs_last_and_nothing_is_parsed_again(des
     assert [share(desk.agrees(script, **TINY)) for _ in range(2)] == [1, 0]
 
 
+@long
 def test_a_raw_log_with_lines_that_do_not_parse(desk):
     form = '::1 - - [%d/%b/%Y:%H:%M:%S +0000] "GET / HTTP/1.1" 200 7\n'
     lines = [moment(at).strftime(form) if at % 97 else "noise\n" for at in range(6000)]
@@ -164,11 +172,12 @@ def test_a_value_that_fails_outside_the_window_fails_as_in_duckdb(desk):
 def test_local_times_that_the_clocks_skip(desk):
     # In Berlin, 02:30 on that day comes out after 03:00.
     write(desk, [f"{moment(28 * 1440 + at / 30)},{at},a,1\n" for at in range(9000)])
-    for minute in range(5, 60, 13):
+    for minute in range(5, 60, rounds(26, 13)):
         condition = f"ts >= TIMESTAMPTZ '2026-03-29 01:{minute:02}:00+00'"
         desk.agrees("SET TimeZone = 'Europe/Berlin'; " + SUMS.format(condition), **TINY)
 
 
+@long
 def test_a_moving_box_reads_its_edges(desk):
     def curve(at, bit):
         return sum((at >> (2 * place + bit) & 1) << place for place in range(7)) / 2
@@ -211,6 +220,7 @@ def test_the_date_is_that_of_the_scripts_time_zone(desk, zone):
     desk.agrees(f"SET TimeZone = '{zone}'; SELECT count(*), {clock} FROM 'events.csv'")
 
 
+@long
 def test_bounds_from_a_variable_and_from_a_macro_named_as_the_clock(desk):
     write(desk, events())
     for minutes in (6000, 6060):

@@ -1,6 +1,7 @@
 """Writes that leave a file's stamp as it was, and reads that cover less than their stamp."""
 
 import contextlib
+import json
 import mmap
 import os
 import subprocess
@@ -10,19 +11,8 @@ import time
 
 import pytest
 
-from desk import Silent
 from edits import prose
-from refold.cache.stamp import Observation
-from refold.cache.store import Cache
-from refold.engine.output import Sink
-from refold.engine.report import Report
-from refold.inputs.paths import Selection
-from refold.inputs.places import Places
-from refold.inputs.scan import Scanner
-from refold.jobs.sql import compute
-from refold.jobs.sql.request import Request
-from refold.jobs.sql.run import run_sql
-from refold.options import Options
+from internals import Observation, compute, main, scanned
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux times a mapped write")
 
@@ -35,15 +25,6 @@ def after_a_tick():
 def mapped(path):
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as view:
         yield view
-
-
-def scanned(project, path, sizes=None, **flags):
-    """One job's look at a file: its source, and the bytes that were read."""
-    options = Options(chunk_size=1024, **flags)
-    cache, places = Cache(project.cache, pytest.fail), Places(options)
-    scanner = Scanner(cache, options, places, set(), sizes or {})
-    scanner.scan(Selection((str(path),)).files(places), 1)
-    return scanner.source(str(path)), scanner.scanned_bytes
 
 
 def test_a_job_that_reads_its_old_prefix_again_hides_no_rows_from_later_ones(project):
@@ -171,10 +152,9 @@ def test_a_run_that_read_within_a_tick_of_a_write_leaves_no_run_record(desk, mon
             run_script(script)
 
     def bytes_read():
-        options, report = Options(cache_dir=str(desk.cache)), Report(Silent())
-        with open(os.devnull, "wb") as sink:
-            run_sql(Request("SELECT sum(v) FROM 't.csv'", {}), Sink(sink, ""), options, report)
-        return report.scanned_bytes
+        own = "--cache-dir", str(desk.cache), "--report", "report.json"
+        assert main(["sql", *own, "SELECT sum(v) FROM 't.csv'"]) == 0
+        return json.loads((desk / "report.json").read_text())["scanned_bytes"]
 
     with monkeypatch.context() as patch:
         patch.setattr(compute, "_run", at_the_write)

@@ -6,11 +6,14 @@ import time
 
 import pytest
 
+from effort import some
 from project import python
 from shell import eventually
 
 
 class Watching:
+    """A command under `--watch`, once its first run has ended."""
+
     def __init__(self, shell, *arguments):
         self._log = shell.cache.with_name("watch.log")
         with open(self._log, "wb") as log:
@@ -51,7 +54,7 @@ def test_a_query_follows_its_files_and_its_text_and_survives_failures(shell):
     assert watching.process.wait(10) == 130
 
 
-@pytest.mark.parametrize("kind", ["map", "each line", "stream"])
+@pytest.mark.parametrize("kind", some(["map", "each line", "stream"], 1))
 def test_a_command_follows_its_code_even_if_the_first_run_fails(shell, kind):
     shell.write("in/a", "a\n")
     shell.write("helper.py", "oops")

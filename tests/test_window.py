@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from effort import only, rounds, some
 from refold import Window
 
 
@@ -30,7 +31,7 @@ class Counting:
         return merges
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", some(range(12), 4))
 def test_random_operations(seed):
     rng, window, plain, newest = random.Random(seed), Window(lambda a, b: a + b), {}, 0
     kinds = ["append", "late", "early", "drop", "drop first", "drop last", "slide", "prepare"]
@@ -62,7 +63,7 @@ def test_random_operations(seed):
 
 def test_a_slide_costs_the_same_at_any_size():
     means = []
-    for size in (1000, 100_000):
+    for size in (1000, rounds(30_000, 100_000)):
         counting, merges = Counting(size), 0
         for key in range(size, size + 20_000):
             counting.window.add(key, (key, key, 1))
@@ -74,17 +75,17 @@ def test_a_slide_costs_the_same_at_any_size():
     assert max(means) - min(means) < 0.3
 
 
-@pytest.mark.parametrize("distance", [1, 10, 100, 1000, 10_000])
+@pytest.mark.parametrize("distance", only([1, 10, 100, 1000, 10_000], 1, 1000))
 def test_a_late_key_and_a_drop_of_many_cost_their_logarithm(distance):
-    size, rounds = 60_000, 5 if distance > 1000 else 50
+    size, times = 60_000, 5 if distance > 1000 else 50
     counting, late, dropped = Counting(size), 0, 0
-    for number in range(1, rounds + 1):
+    for number in range(1, times + 1):
         counting.window.add(size - distance - number / 100, (0, 0, 1))
         late += counting.cost()
-    for number in range(1, rounds + 1):
+    for number in range(1, times + 1):
         counting.window.drop_before(number * distance - 1)
         dropped += counting.cost()
-    assert max(late, dropped) / rounds <= 20 + 4 * math.log2(distance)
+    assert max(late, dropped) / times <= 20 + 4 * math.log2(distance)
 
 
 @pytest.mark.parametrize("leaving", [0, 1, 30])

@@ -1,12 +1,11 @@
 """A user with pthreads programs."""
 
-import json
 import subprocess
 import textwrap
-from types import SimpleNamespace
 
 from benchmarks.harness import ROOT
 from benchmarks.programs import build
+from project import with_report
 from shell import Shell
 
 _TOP = """
@@ -30,6 +29,8 @@ static struct share shares[MOST_THREADS];
 
 
 class Threads(Shell):
+    """A shell with a C compiler. The examples are compiled once, into `built`."""
+
     def __init__(self, root, built):
         super().__init__(root)
         self.built = built
@@ -44,10 +45,7 @@ class Threads(Shell):
         self._report.unlink(missing_ok=True)
         own = "exec", "--report", self._report, *flags
         run = self.refold(*own, "--", *command, status=status, **more)
-        if self._report.exists():
-            run.report = SimpleNamespace(**json.loads(self._report.read_text()))
-            run.reasons = " ".join(run.report.reasons)
-        return run
+        return with_report(run, self._report) if self._report.exists() else run
 
     def same(self, *command, stdin=b"", flags=(), **variables):
         """Runs it natively and under refold, and requires the same output and status."""

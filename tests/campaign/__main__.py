@@ -11,6 +11,7 @@ from pathlib import Path
 from campaign import child
 from campaign.jobs import JOBS
 from campaign.steps import Campaign, FailureError, WrongAnswerError
+from fork_server import preload
 
 _INSIDE = "--in-namespace"
 
@@ -34,7 +35,9 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="refold-campaign-"))
     (disk := folder / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "none", disk], check=True)
-    child.preload()
+    # Python itself would run the old helper.py, after an edit within a second that keeps its size.
+    sys.dont_write_bytecode = True
+    preload()
     if arguments.broken:
         child.BREAKS[arguments.broken]()
     campaign = Campaign(folder, disk, arguments.seed, arguments.job or [*JOBS])

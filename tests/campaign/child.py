@@ -1,9 +1,7 @@
 """One command in a process of its own. It is forked, which spares it the time of its imports."""
 
 import contextlib
-import importlib
 import os
-import pkgutil
 import runpy
 import select
 import signal
@@ -14,23 +12,15 @@ import time
 import traceback
 
 import refold
+from internals import chunks_of
 from refold.cache import store
 from refold.cache.stamp import Observation, Stamp
 from refold.cli.main import main
 from refold.identity.traced import TracedIdentity
 from refold.inputs.scan import Scanner
-from refold.options import Options
 
 _CHUNK_SIZE = 1024
 _CRASHED = 70
-
-
-def preload():
-    # Python itself would run the old helper.py, after an edit within a second that keeps its size.
-    sys.dont_write_bytecode = True
-    for module in pkgutil.walk_packages(refold.__path__, "refold."):
-        if not any(part in module.name for part in ("cluster", "__main__", ".s3")):
-            importlib.import_module(module.name)
 
 
 def _without_ctime():
@@ -91,9 +81,8 @@ class Child:
             for descriptor, file in enumerate(self._files, 1):
                 os.dup2(file.fileno(), descriptor)
             # Small chunks give small files deep trees. A snapshot's are fixed.
-            if not any("snapshot" in word for word in self.argv):
-                defaults = Options._field_defaults | {"chunk_size": _CHUNK_SIZE}
-                Options.__new__.__defaults__ = (*defaults.values(),)
+            is_snapshot = any("snapshot" in word for word in self.argv)
+            chunks_of(None if is_snapshot else _CHUNK_SIZE).__enter__()
             if self._gate:
                 self._pause_before_loading()
             if self.argv[0] != sys.executable:

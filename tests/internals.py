@@ -1,0 +1,74 @@
+"""The private names that tests use, so that a move in the package changes only this file.
+
+`test_plan.py`, `test_cluster_parts.py` and `campaign/child.py` test or break single modules, and
+import those themselves.
+"""
+
+# ruff: noqa: F401
+
+import contextlib
+from unittest import mock
+
+import pytest
+
+from refold import _core, device, text
+from refold.cache.scratch import Scratch
+from refold.cache.stamp import Observation, Stamp
+from refold.cache.store import Cache
+from refold.cli.main import main
+from refold.engine import history
+from refold.engine.output import writing
+from refold.engine.parts import Output
+from refold.errors import InputChangedError
+from refold.executors import secrets
+from refold.identity.environment import VOLATILE
+from refold.inputs.in_bucket import InBucket
+from refold.inputs.paths import Selection, SubfolderError
+from refold.inputs.places import Places
+from refold.inputs.scan import Scanner
+from refold.jobs.map.order import MOST_EXTRA, MOST_HELD, _examine
+from refold.jobs.sql import compute, grammar, listing, payoff
+from refold.jobs.sql.database import Connection, Database
+from refold.jobs.sql.listing import matches_elsewhere
+from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
+from refold.jobs.sql.syntax import UnsupportedError
+from refold.jobs.sql.tables import layout
+from refold.options import Options
+from refold.probe import net, trial
+from refold.s3 import settings
+from refold.s3.bucket import Bucket
+from refold.snapshots import upkeep
+from refold.snapshots.repository import DamagedRecordError, Repository
+
+
+def chunks_of(size):
+    """A context in which this process cuts chunks of that size, or the usual ones for None.
+
+    Small chunks give small files deep trees. No public option sets their size.
+    """
+    if size is None:
+        return contextlib.nullcontext()
+    defaults = Options._field_defaults | {"chunk_size": size}
+    return mock.patch.object(Options.__new__, "__defaults__", (*defaults.values(),))
+
+
+def selection(pattern, options=None, **rules):
+    """The files that a job with these options finds."""
+    return Selection((pattern,), **rules).files(Places(Options(**options or {})))
+
+
+def selected(pattern, **rules):
+    return [found.path for found in selection(pattern, **rules)]
+
+
+def listed_for_sql(pattern):
+    return [found.path for found in listing.matches([pattern], (), Places(Options()))]
+
+
+def scanned(project, path, sizes=None, **flags):
+    """One job's look at a file: its source, and the bytes that were read."""
+    options = Options(chunk_size=1024, **flags)
+    cache, places = Cache(project.cache, pytest.fail), Places(options)
+    scanner = Scanner(cache, options, places, set(), sizes or {})
+    scanner.scan(Selection((str(path),)).files(places), 1)
+    return scanner.source(str(path)), scanner.scanned_bytes
