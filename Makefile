@@ -1,11 +1,18 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-CORE := Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name '*.s' -o -name '*.wgsl' -o -name Cargo.toml)
+CORE := Cargo.toml Cargo.lock pyproject.toml $(shell find crates -name '*.rs' -o -name '*.s' -o -name '*.wgsl' -o -name Cargo.toml)
+
+# The quick profile of Cargo.toml, but the benchmarks measure a release.
+CARGO_PROFILE ?= $(if $(filter bench,$(MAKECMDGOALS)),release,quick)
+CARGO_FEATURES ?=
+CARGO_FLAGS := --profile $(CARGO_PROFILE) $(CARGO_FEATURES:%=--features %)
+BUILT := $(VENV)/built-$(CARGO_PROFILE)$(CARGO_FEATURES:%=-%)
+BUILD_TIME := $(if $(filter quick,$(CARGO_PROFILE)),about two minutes,several minutes)
 
 .PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark tpch model s3 tools clean
 
-demo: $(VENV)/built build/nycflights13
+demo: $(BUILT) build/nycflights13
 	$(BIN)/python examples/demo_sql.py build/nycflights13
 	@echo
 	$(BIN)/python examples/demo_stream.py
@@ -19,10 +26,11 @@ test: test-core test-python
 test-core: | tools
 	cargo test --locked --quiet --workspace $(CARGO_FLAGS)
 
-# LONG=1 takes every round and seed.
+# LONG=1 takes every case, round and seed. Tests often wait, so one more process than cores pays.
+TEST_JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 test-python: $(VENV)/with-test $(VENV)/with-s3 $(VENV)/with-cluster
 	$(BIN)/python -m compileall -q python
-	REFOLD_TEST_LONG=$(LONG) $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
+	REFOLD_TEST_LONG=$(LONG) $(BIN)/pytest --quiet --numprocesses $(TEST_JOBS) --dist worksteal
 
 STEPS ?= 10000
 SEED ?= 1
@@ -98,14 +106,15 @@ tools:
 $(BIN)/pip: | tools
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/built: $(CORE) | $(BIN)/pip tools
-	@echo "Building refold. The first time takes a minute or two."
-	$(BIN)/pip install --quiet --editable .
+$(BUILT): $(CORE) | $(BIN)/pip tools
+	@echo "Building refold. On two cores the first time takes $(BUILD_TIME)."
+	@rm -f $(VENV)/built*
+	MATURIN_PEP517_ARGS="$(CARGO_FLAGS)" $(BIN)/pip install --quiet --editable .
 	@touch $@
 
 # The packages of one of pyproject.toml's extras, without building refold again.
 EXTRA = ["project"]["optional-dependencies"]["$*"]
-$(VENV)/with-%: $(VENV)/built
+$(VENV)/with-%: pyproject.toml | $(BUILT)
 	@$(BIN)/python -c 'import tomllib as t; print(*t.load(open("pyproject.toml", "rb"))$(EXTRA), sep="\n")' > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	@touch $@

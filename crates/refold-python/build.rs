@@ -21,8 +21,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     // The outer build holds a lock on its own folder. One beside it serves every profile.
     let folder = out.ancestors().nth(4).ok_or("OUT_DIR is too shallow")?.join("runtime");
+    let profile = if env::var("PROFILE")? == "release" { "threads" } else { "threads-quick" };
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--locked", "--package", "refold-threads", "--profile", "threads"])
+        .args(["build", "--locked", "--package", "refold-threads", "--profile", profile])
         .args(["--target", TARGET, "--target-dir"])
         .arg(&folder)
         .env_remove("CARGO_ENCODED_RUSTFLAGS")
@@ -31,7 +32,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if !status.success() {
         return Err("the runtime did not build".into());
     }
-    fs::copy(folder.join(TARGET).join("threads/librefold_threads.so"), out.join("runtime.so"))?;
+    let built = folder.join(TARGET).join(profile).join("librefold_threads.so");
+    fs::copy(built, out.join("runtime.so"))?;
     Ok(())
 }
 
