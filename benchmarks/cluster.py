@@ -22,7 +22,7 @@ import refold
 from benchmarks import harness
 from benchmarks.dask_cluster import HOST, Cluster, free_port
 from benchmarks.harness import CACHE, INPUT, WORK, Row
-from refold.executors.cluster.holdings import Holdings
+from refold.cluster.holdings import Holdings
 
 _FOLDER = WORK / "cluster"
 _ROUNDS = 3
@@ -208,7 +208,7 @@ def measure_costs(text: bytes, _more: bytes) -> list[Row]:
     _write(text, 200_000_000)
     rows = []
     for case, most in (("in batches", 64), ("each a batch of its own", 1)):
-        with started(2) as cluster, mock.patch("refold.executors.cluster.queue._MOST", most):
+        with started(2) as cluster, mock.patch("refold.cluster.queue._MOST", most):
             pids = os.getpid(), cluster.scheduler.pid
             before = [sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids]
             report = _fold(cluster, zlib.crc32, operator.xor, split_size=1).report

@@ -21,24 +21,24 @@ from typing import Any
 from benchmarks import harness
 from benchmarks.harness import CACHE, WORK, Row
 from refold.cache.result import Result
-from refold.cache.shelf import Shelf
 from refold.cache.stamp import Observation
 from refold.cache.store import Cache
 from refold.cli.main import GC_THRESHOLD
-from refold.engine.attempts import Attempt
-from refold.engine.figures import Warnings
+from refold.cluster.shelf import Shelf
 from refold.engine.job import Split, Verdict
-from refold.engine.report import Report
-from refold.engine.run import Run
-from refold.executors.choice import executor_for
 from refold.inputs.chunks import Chunks
 from refold.inputs.paths import Selection
 from refold.inputs.places import Places
 from refold.inputs.reader import Reading, Record
 from refold.inputs.scan import Scanner
 from refold.inputs.tree import Node, file_tree, tree_over
-from refold.jobs.sql.job import Identity
+from refold.jobs.sql.execute.job import Identity
 from refold.options import Options
+from refold.report.figures import Warnings
+from refold.report.report import Report
+from refold.run.choice import executor_for
+from refold.run.driver import Attempt
+from refold.run.run import Run
 
 _FILES, _CHUNKS, _CHUNK = 10_000, 15_625, 64_000
 _SPLIT = 32 << 20

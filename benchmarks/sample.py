@@ -10,7 +10,7 @@ from benchmarks import sql_harness as sql
 from benchmarks import tpch
 from benchmarks.harness import WORK, Row
 from benchmarks.sql_harness import Pair
-from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
+from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
 
 _SEEDS, _SPLITS, _DRAWN, _ROW_BYTES = 1000, 2000, 100, 30
 # Each with the column of its total, and whether it is an average.

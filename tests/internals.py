@@ -16,25 +16,27 @@ from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.cli.main import main
-from refold.engine import history
-from refold.engine.output import writing
-from refold.engine.parts import Output
+from refold.cluster import secrets
 from refold.errors import InputChangedError
-from refold.executors import secrets
 from refold.identity.environment import VOLATILE
 from refold.inputs.in_bucket import InBucket
 from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.places import Places
 from refold.inputs.scan import Scanner
-from refold.jobs.map.order import MOST_EXTRA, MOST_HELD, _examine
-from refold.jobs.sql import compute, grammar, listing, payoff
-from refold.jobs.sql.database import Connection, Database
-from refold.jobs.sql.listing import matches_elsewhere
-from refold.jobs.sql.sample.estimator import Clusters, Measure, estimates
-from refold.jobs.sql.syntax import UnsupportedError
-from refold.jobs.sql.tables import layout
+from refold.jobs.map.lines.order import MOST_EXTRA, MOST_HELD, _examine
+from refold.jobs.sql import compute
+from refold.jobs.sql.duck import grammar
+from refold.jobs.sql.duck.database import Connection, Database
+from refold.jobs.sql.duck.syntax import UnsupportedError
+from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
+from refold.jobs.sql.formats import layout, listing
+from refold.jobs.sql.formats.listing import matches_elsewhere
+from refold.jobs.sql.plan import payoff
 from refold.options import Options
 from refold.probe import net, trial
+from refold.report import history
+from refold.run.output import writing
+from refold.run.part_files import Output
 from refold.s3 import settings
 from refold.s3.bucket import Bucket
 from refold.snapshots import upkeep

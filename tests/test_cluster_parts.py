@@ -4,14 +4,14 @@ import os
 
 import pytest
 
-from refold.cache.shelf import Claim
-from refold.engine.deadline import workers_needed
-from refold.executors import secrets
-from refold.executors.cluster.holdings import ranked
-from refold.executors.cluster.link import is_private
-from refold.executors.cluster.messages import Member
-from refold.executors.cluster.packing import Packed
-from refold.executors.cluster.queue import Queue, Task
+from refold.cluster import secrets
+from refold.cluster.holdings import ranked
+from refold.cluster.link import is_private
+from refold.cluster.messages import Member
+from refold.cluster.packing import Packed
+from refold.cluster.queue import Queue, Task
+from refold.cluster.shelf import Claim
+from refold.run.deadline import workers_needed
 
 
 def test_a_task_that_avoids_a_worker_holds_up_no_other_and_runs_if_that_is_the_last():

@@ -237,7 +237,7 @@ def test_the_probe_leaves_no_mark_on_any_file(shell):
 def test_a_dry_run_starts_nothing_and_an_unchanged_rerun_starts_nothing(table):
     table.write("m.py", "import sys; sys.stdout.writelines(sys.stdin)")
     counting = (
-        "import sys; from refold.identity.process import Launcher\n"
+        "import sys; from refold.process.launcher import Launcher\n"
         "from refold.cli.main import main\n"
         "Launcher.start = lambda *_: sys.exit('started'); sys.exit(main(sys.argv[2:]))"
     )

@@ -87,7 +87,7 @@ def test_with_nothing_changed_nothing_is_read_written_or_loaded(project):
     )
     assert (report.input_bytes, report.tasks_reused) == (len(TEXT), first.report.tasks_run)
     assert (project / "out/part-00000").stat().st_ino == before.st_ino
-    assert "refold.engine.record" in run.stderr
+    assert "refold.run.record" in run.stderr
     assert "refold.engine.evaluate" not in run.stderr
 
 

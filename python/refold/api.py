@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from refold import keywords
-from refold.engine.figures import Figures, Warnings
-from refold.engine.report import Report
 from refold.errors import UsageError
 from refold.keywords import Path, Paths
+from refold.report.figures import Figures, Warnings
+from refold.report.report import Report
 
 if TYPE_CHECKING:
     import duckdb
@@ -103,7 +103,7 @@ def fold(
     An exception in `map` or `merge` is raised here, with a note that names the split. Any other
     failure is a `RefoldError`. `docs/python.md` says more.
     """
-    from refold.jobs.fold.run import Request, run_fold
+    from refold.jobs.fold.action import Request, run_fold
 
     _require_functions(map=map, merge=merge)
     keywords.require_at_least(0, header=header)
@@ -151,7 +151,7 @@ def map(
     An exception in the function is raised here, and the batches that had finished are kept. Any
     other failure is a `RefoldError`. `docs/python.md` says more.
     """
-    from refold.jobs.map.over_items import COMMAND, Call, run_over_items
+    from refold.jobs.map.items.action import COMMAND, Call, run_over_items
     from refold.jobs.map.request import Request
 
     _require_functions(function=function)

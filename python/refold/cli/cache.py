@@ -31,7 +31,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.cache import upkeep
+    from refold.run import upkeep
 
     action, cap, since = arguments.action, evict.configured_cap(), 0.0
     if arguments.unused_for is not None:

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 
 from refold.cli import job
-from refold.engine.report import Report
 from refold.errors import UsageError
 from refold.options import Options
+from refold.report.report import Report
 
 _DESCRIPTION = """\
 Experimental. Run a pthreads program unchanged, and run again only the spans between its
@@ -43,8 +43,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from refold.jobs.exec.action import run_exec
     from refold.jobs.exec.program import Program
-    from refold.jobs.exec.run import run_exec
 
     argv, status = arguments.argv[arguments.argv[:1] == ["--"] :], 0
     if not argv:

@@ -10,12 +10,12 @@ from typing import Any
 from refold import device, keywords, text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
-from refold.engine.output import Sink, cannot_write, is_device, open_to_write
-from refold.engine.overwrite import require_apart, require_report
-from refold.engine.report import Report
-from refold.engine.watched import Watched
 from refold.errors import RefoldError, UsageError
 from refold.options import Options, Tracing
+from refold.report.report import Report
+from refold.run.output import Sink, cannot_write, is_device, open_to_write
+from refold.run.overwrite import require_apart, require_report
+from refold.watch.watchlist import Watched
 
 
 def add_cache_option(add: Callable[..., object]) -> None:
@@ -130,7 +130,7 @@ def run_job(
     if not arguments.watch:
         _run_once(arguments, job, has_bar, options, Watched(is_on=False))
         return
-    from refold.cli.watch import watch
+    from refold.watch.loop import watch
 
     options = options._replace(looks_ahead=looks_ahead and not (options.dry_run or options.check))
 

@@ -40,7 +40,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> None:
-    from refold.keys import folders
+    from refold.answers import folders
 
     found: list[dict[str, Any]] = []
     for keyed in folders.listed(job.warn):
@@ -66,8 +66,8 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from refold.engine.output import writing
-    from refold.keys import exchange, folders
+    from refold.answers import exchange, folders
+    from refold.run.output import writing
 
     found = folders.named(arguments.key, job.warn)
     output = None if arguments.output == "-" else arguments.output
@@ -78,7 +78,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _import(arguments: argparse.Namespace) -> None:
-    from refold.keys import exchange
+    from refold.answers import exchange
 
     name = "standard input" if arguments.file == "-" else arguments.file
     try:
@@ -91,7 +91,7 @@ def _import(arguments: argparse.Namespace) -> None:
 
 
 def _remove(arguments: argparse.Namespace) -> None:
-    from refold.keys import folders
+    from refold.answers import folders
 
     found = [keyed for key in arguments.keys for keyed in folders.named(key, job.warn)]
     names = text.printable(", ".join(arguments.keys))

@@ -69,7 +69,7 @@ def _status(given: str) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.jobs.map.run import run_map
+    from refold.jobs.map.action import run_map
 
     request = _request(arguments)
     run = functools.partial(run_map, request, job.tracing(arguments), job.standard_output())

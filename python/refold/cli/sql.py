@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 
 from refold.cli import job, tables
-from refold.engine.report import Report
 from refold.errors import UsageError
 from refold.jobs.sql import request
 from refold.jobs.sql.request import Request, Typed
 from refold.options import Options
+from refold.report.report import Report
 
 _EXAMPLES = """examples:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -49,7 +49,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.macros:
         print(request.macros(), end="")
         return
-    from refold.jobs.sql.run import keep_warm, run_sql
+    from refold.jobs.sql.action import keep_warm, run_sql
 
     output = None if arguments.output == "-" else arguments.output
     on_terminal = not output and sys.stdout.isatty()

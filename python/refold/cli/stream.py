@@ -79,7 +79,7 @@ def _refuse(flag: str, value: str) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.jobs.stream.run import run_stream
+    from refold.jobs.stream.action import run_stream
     from refold.jobs.stream.settings import Flags, settings
 
     flags = Flags(**{name: getattr(arguments, name) for name in Flags._fields})

@@ -4,7 +4,7 @@ import math
 import sys
 
 from refold import text
-from refold.engine.report import Report
+from refold.report.report import Report
 
 
 def print_summary(report: Report) -> None:

@@ -30,8 +30,8 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.cache.upkeep import opened
-    from refold.engine.account import last_run
+    from refold.report.why import last_run
+    from refold.run.upkeep import opened
 
     with opened(arguments.cache_dir, job.warn) as cache:
         run = cache and last_run(cache)

@@ -1,1 +1,1 @@
-"""From a tree and a job to results: plan, evaluate, report."""
+"""Evaluates a job over a tree, and computes only what the cache lacks."""

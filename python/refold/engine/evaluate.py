@@ -13,15 +13,15 @@ from refold._core import digest
 from refold.cache.result import Result, paths_of
 from refold.cache.store import Cache
 from refold.engine import sizing, stored
-from refold.engine.attempts import Attempt
-from refold.engine.deadline import Deadline
+from refold.engine.executor import Executor
 from refold.engine.job import Job, Split
 from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, Step, plan, spread, walk
 from refold.engine.sizing import Sizing
 from refold.engine.stored import ReplacedMerges, Stored
 from refold.errors import ResultLostError
-from refold.executors.base import Executor
 from refold.inputs.tree import Node
+from refold.run.deadline import Deadline
+from refold.run.driver import Attempt
 from refold.travel import Shared
 
 _MOST_LOSSES = 8

@@ -14,7 +14,7 @@ from refold.errors import RefoldError
 from refold.functions import origin, worker
 from refold.functions.parcel import Parcel
 from refold.identity.accesses import IMPORTED, Access
-from refold.identity.process import Launcher, ending, resize
+from refold.process.launcher import Launcher, ending, resize
 
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from refold.functions.worker import serve; serve()"

@@ -14,20 +14,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from refold import _core, travel
-from refold.engine.attempts import Attempt
+from refold.engine.executor import Executor
+from refold.engine.local import LocalExecutor
 from refold.errors import RefoldError, UncopyableError
-from refold.executors.base import Executor
-from refold.executors.local import LocalExecutor
 from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
 from refold.functions.shipment import Shipment, ship
 from refold.identity import environment
 from refold.identity.command import Commands
 from refold.identity.observer import Listener
-from refold.identity.process import NO_BYTECODE, Launcher
 from refold.identity.traced import TracedIdentity
 from refold.machine import available_cores
 from refold.options import Tracing
+from refold.process.launcher import NO_BYTECODE, Launcher
+from refold.run.driver import Attempt
 
 T = TypeVar("T")
 

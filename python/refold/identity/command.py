@@ -4,13 +4,13 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 
 from refold import text
-from refold.engine.attempts import Attempt
 from refold.errors import UsageError
 from refold.identity import environment
 from refold.identity.files import Aspect, Files
-from refold.identity.process import obstacle_to_tracing
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
+from refold.process.launcher import obstacle_to_tracing
+from refold.run.driver import Attempt
 
 
 class Commands:

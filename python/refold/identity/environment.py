@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from refold import travel
 from refold._core import digest
+from refold.cluster import secrets
 from refold.errors import RefoldError
-from refold.executors import secrets
 from refold.options import Tracing
 
 # Each Python worker imports this module as it starts, and has no use for the engine.
 if TYPE_CHECKING:
-    from refold.engine.attempts import Attempt
+    from refold.run.driver import Attempt
 
 # `docs/reuse.md` lists these, and a test holds it to this list. A `*` may only end a name.
 VOLATILE = """
@@ -64,7 +64,7 @@ class Environment:
         """As a job's tasks will see it: a cluster may get only the secrets that the job names."""
         if attempt.options.cluster is None:
             return self
-        from refold.executors import choice
+        from refold.run import choice
 
         named = names.union(self._tracing.only_env, named_in(ascii(settings).encode()))
         named.update(*map(named_in_file, scripts))

@@ -15,8 +15,8 @@ from refold import _core
 from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
-from refold.engine.watched import Watched
 from refold.identity import environment
+from refold.watch.watchlist import Watched
 
 MISSING = errno.errorcode[errno.ENOENT]
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")

@@ -19,12 +19,12 @@ from typing import Any, NoReturn
 from refold import text, travel
 from refold._core import digest
 from refold.cache.stamp import Stamp
-from refold.engine.attempts import Attempt
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity.accesses import Access
 from refold.identity.environment import Environment, named_in_file
 from refold.identity.files import LOCAL, MISSING, Aspect, Files
 from refold.identity.observer import AS_SENT, Dependency, Observer, Testimony, Witness
+from refold.run.driver import Attempt
 
 # Enough to go back and forth between a few branches.
 _VERSIONS = 8

@@ -13,9 +13,7 @@ from typing import Any
 from refold import _core
 from refold._core import digest
 from refold.engine import evaluate
-from refold.engine.attempts import Attempt
 from refold.engine.job import Job
-from refold.engine.report import Report
 from refold.identity.traced import TracedIdentity
 from refold.inputs.tree import Node
 from refold.options import Tracing
@@ -24,6 +22,8 @@ from refold.probe.sample import MOST_RECORDS, Reader, Sample, records_of
 from refold.probe.sandbox import Sandboxes
 from refold.probe.trial import MOST_REPEATED, Finding, Outcome, Subject, Trial
 from refold.probe.verdict import Cause, Verdict
+from refold.report.report import Report
+from refold.run.driver import Attempt
 
 _OUTGROWN = 4
 # The stored sample and its result take a hundredth of the input's size, within these bounds.

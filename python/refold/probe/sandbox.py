@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from refold import _core
 from refold.identity import accesses
 from refold.identity.accesses import Access
-from refold.identity.process import Launcher, obstacle_to_tracing
 from refold.identity.traced import TracedIdentity
+from refold.process.launcher import Launcher, obstacle_to_tracing
 
 # Seven years and a half. The month, the day, the weekday and each part of the time all differ.
 _FAR_AHEAD = ((2726 * 24 + 7) * 60 + 13) * 60 + 29

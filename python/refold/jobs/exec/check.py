@@ -10,12 +10,12 @@ from typing import IO
 from refold import text
 from refold.cache.scratch import Scratch
 from refold.cache.stamp import Stamp
-from refold.engine.check import require_same
-from refold.engine.output import Sink, cannot_write, write_all
-from refold.engine.report import Report
 from refold.errors import RefoldError
 from refold.jobs.exec.journal import Journal
 from refold.jobs.exec.program import Program, Redirections
+from refold.report.report import Report
+from refold.run.check import require_same
+from refold.run.output import Sink, cannot_write, write_all
 
 _PASSED = "a native run gave the same output, files and exit status"
 _CAUSES = "the order in which its threads run", "Its files are those of the native run"

@@ -1,11 +1,11 @@
 """What the report says of a program's run, or of the run that would be."""
 
 from refold import text
-from refold.engine.report import Report
 from refold.jobs.exec.files import Files
 from refold.jobs.exec.journal import Journal
 from refold.jobs.exec.record import Record
 from refold.options import Options
+from refold.report.report import Report
 
 _FIRST = "the program has no record for these arguments"
 

@@ -14,16 +14,16 @@ from typing import NamedTuple
 
 from refold import _core
 from refold.cache.stamp import Observation, Stamp
-from refold.engine.attempts import Attempt
-from refold.engine.changes import Changes
-from refold.engine.memory import Memory
-from refold.engine.report import Seen
 from refold.errors import RefoldError
 from refold.inputs.place import Found
 from refold.inputs.scan import Scanner
 from refold.inputs.source import Source, is_compressed
 from refold.inputs.stretches import Stretch
 from refold.jobs.exec.journal import Journal, field
+from refold.report.report import Seen
+from refold.run.changes import Changes
+from refold.run.driver import Attempt
+from refold.run.notes import Memory
 
 # A larger file is known by its stamp alone. The runtime hashes it where it is mapped, with no copy
 # and no cuts, which takes about a third of the scan's time.

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold import text
-from refold.engine.run import Run
 from refold.errors import RefoldError
 from refold.inputs import quoted
 from refold.inputs.head import Head, context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
+from refold.run.run import Run
 
 
 class Input(NamedTuple):

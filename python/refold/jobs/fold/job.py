@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 
 from refold.cache.result import Result
-from refold.engine.attempts import Attempt
 from refold.engine.job import EarlierMerge, Split, Verdict
 from refold.functions.merger import Merger
 from refold.functions.parcel import Parcel
@@ -13,6 +12,7 @@ from refold.functions.workers import Workers
 from refold.inputs.tree import Node
 from refold.jobs.fold import task
 from refold.jobs.fold.input import data_of, subject_of
+from refold.run.driver import Attempt
 
 
 class FoldJob:

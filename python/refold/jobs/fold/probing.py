@@ -5,12 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
 from refold.functions import values
 from refold.functions.shipment import Member
 from refold.functions.workers import Workers
-from refold.identity.process import obstacle_to_tracing
 from refold.inputs.head import header_in
 from refold.jobs.fold import task
 from refold.jobs.fold.input import Input
@@ -21,6 +19,8 @@ from refold.probe.sample import Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import DecidedError
 from refold.probe.verdict import Cause, Verdict
+from refold.process.launcher import obstacle_to_tracing
+from refold.run.driver import Attempt
 
 # These have no settings, or only those that a worker is given. A function that uses no other
 # library is the same in any process.

@@ -1,8 +1,8 @@
 """Suggests a key to someone whose command seems costly."""
 
 from refold import text
-from refold.engine.report import Report
 from refold.jobs.map.command import Command
+from refold.report.report import Report
 
 _SLOW_RUN, _SLOW_LINE = 1.0, 0.01
 _SLOW_BYTE = 1e-6

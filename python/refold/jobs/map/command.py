@@ -12,16 +12,16 @@ from subprocess import DEVNULL, PIPE
 from typing import IO
 
 from refold import travel
-from refold.engine.attempts import Attempt
-from refold.engine.output import write_all
+from refold.engine.executor import Executor
 from refold.errors import RefoldError
-from refold.executors.base import Executor
 from refold.identity import environment
 from refold.identity.accesses import Access
 from refold.identity.command import Commands
-from refold.identity.process import NO_BYTECODE, Ended, Launcher, Started, ending, why_not_started
 from refold.jobs.map.request import Request
 from refold.options import Tracing
+from refold.process.launcher import NO_BYTECODE, Ended, Launcher, Started, ending, why_not_started
+from refold.run.driver import Attempt
+from refold.run.output import write_all
 
 _RELAY_SECONDS = 0.2
 

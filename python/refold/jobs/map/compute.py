@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from refold import text
-from refold.engine import check
-from refold.engine.output import Sink
-from refold.engine.report import Seen
-from refold.engine.run import Run
 from refold.errors import TooManyNewError
-from refold.executors.choice import executor_for
 from refold.inputs.pipes import Pipe
 from refold.inputs.place import Found
 from refold.inputs.source import Source, disguise_of
 from refold.jobs.map.command import Command, Prepare
-from refold.jobs.map.each_line import EachLine
+from refold.jobs.map.lines.each_line import EachLine
 from refold.jobs.map.records import Input
-from refold.jobs.map.splits import Splits
+from refold.jobs.map.splits.by_splits import Splits
+from refold.report.report import Seen
+from refold.run import check
+from refold.run.choice import executor_for
+from refold.run.output import Sink
+from refold.run.run import Run
 
 
 class Mode(Protocol):

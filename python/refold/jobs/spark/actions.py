@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refold.cache.result import Result, paths_of
-from refold.engine.output import Sink as FileSink
-from refold.engine.parts import Output
 from refold.functions import failure, merger
 from refold.functions.merging import merged
 from refold.jobs.spark.datasets import Dataset
 from refold.jobs.spark.parts import Sink, flat, shaped_like, shipped
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, sinks, steps
+from refold.run.output import Sink as FileSink
+from refold.run.part_files import Output
 
 _GROWTH = 4
 

@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from refold.identity.shipped import Shipped
 from refold.jobs.spark.worker import shared
+from refold.process.shipped import Shipped
 from refold.travel import Recipe
 
 

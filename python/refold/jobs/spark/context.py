@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
 from refold import keywords
 from refold._core import digest
-from refold.engine.figures import Figures, Warnings
-from refold.engine.report import Report
+from refold.cluster import secrets
 from refold.errors import RefoldError
-from refold.executors import secrets
 from refold.jobs.spark import datasets, files, pyspark
 from refold.jobs.spark.added import search_entry
 from refold.jobs.spark.base import partition_count
@@ -25,6 +23,8 @@ from refold.jobs.spark.worker import shared
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
 from refold.keywords import Path, Paths
 from refold.machine import available_cores
+from refold.report.figures import Figures, Warnings
+from refold.report.report import Report
 
 T = TypeVar("T")
 

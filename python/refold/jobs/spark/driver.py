@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from refold.cache.result import Result
-from refold.engine import check
-from refold.engine.output import Sink
-from refold.engine.parts import Output
-from refold.engine.report import Report
 from refold.functions import compare
 from refold.jobs.spark import actions
 from refold.jobs.spark.datasets import Dataset
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam
 from refold.options import Options, Tracing
+from refold.report.report import Report
+from refold.run import check
+from refold.run.output import Sink
+from refold.run.part_files import Output
 
 T = TypeVar("T")
 Action = Callable[[Dataset, Session], T]

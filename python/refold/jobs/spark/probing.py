@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold._core import digest
-from refold.engine.attempts import Attempt
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UncopyableError
 from refold.functions.shipment import Shipment
 from refold.functions.workers import Workers
@@ -23,6 +22,7 @@ from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
+from refold.run.driver import Attempt
 
 
 class Program(NamedTuple):

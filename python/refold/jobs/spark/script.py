@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 
 from refold._core import digest
-from refold.engine.report import Report
-from refold.engine.watched import Watched
 from refold.errors import RefoldError, ScriptExitError, UsageError
 from refold.functions import origin
 from refold.jobs.spark import pyspark
@@ -19,6 +17,8 @@ from refold.jobs.spark.context import SparkContext
 from refold.jobs.spark.driver import Driver
 from refold.jobs.spark.session import WouldCompute
 from refold.options import Options, Tracing
+from refold.report.report import Report
+from refold.watch.watchlist import Watched
 
 
 def run_script(argv: Sequence[str], tracing: Tracing, options: Options, report: Report) -> None:

@@ -12,12 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refold.cache.result import Result
-from refold.engine.attempts import Attempt, Attempts
-from refold.engine.changes import Changes
-from refold.engine.report import Report
-from refold.engine.run import Run
 from refold.errors import RefoldError
-from refold.executors.choice import executor_for
 from refold.functions import failure
 from refold.functions.fingerprint import changed_parts
 from refold.functions.shipment import Shipment
@@ -35,6 +30,11 @@ from refold.jobs.spark.worker import sinks
 from refold.options import Options, Tracing
 from refold.probe.probe import heed, note_observed, observed
 from refold.probe.verdict import Verdict
+from refold.report.report import Report
+from refold.run.changes import Changes
+from refold.run.choice import executor_for
+from refold.run.driver import Attempt, Attempts
+from refold.run.run import Run
 from refold.travel import Shared
 
 if TYPE_CHECKING:

@@ -8,23 +8,23 @@ from collections.abc import Iterator
 
 import duckdb
 
-from refold.engine.attempts import Attempt, attempt_until_done
-from refold.engine.output import own_paths, target_of
-from refold.engine.report import Report
-from refold.engine.run import Run
 from refold.errors import InputChangedError, RefoldError, ResultLostError
-from refold.executors.choice import executor_for
-from refold.jobs.sql import syntax
-from refold.jobs.sql.database import Database
-from refold.jobs.sql.output import Output
+from refold.jobs.sql.action import job_name
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.execute.output import Output
+from refold.jobs.sql.formats.mirror import Mirror
+from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.record import ScriptRecord
 from refold.jobs.sql.request import Request
-from refold.jobs.sql.run import job_name
-from refold.jobs.sql.sample.draw import Sampling
-from refold.jobs.sql.script import Script, failed
-from refold.jobs.sql.tables.mirror import Mirror
+from refold.jobs.sql.session import Script, failed
 from refold.jobs.sql.work import Work
 from refold.options import Options
+from refold.report.report import Report
+from refold.run.choice import executor_for
+from refold.run.driver import Attempt, attempt_until_done
+from refold.run.output import own_paths, target_of
+from refold.run.run import Run
 
 
 def to_files(request: Request, attempt: Attempt, record: ScriptRecord) -> list[str]:

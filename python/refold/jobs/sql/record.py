@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from refold._core import digest
 from refold.cache.result import Result
 from refold.cache.stamp import Stamp
-from refold.engine.attempts import Attempt
-from refold.engine.record import RunRecord
 from refold.errors import NoAccessError
 from refold.inputs.place import Found
-from refold.jobs.sql import listing
+from refold.jobs.sql.formats import listing
 from refold.jobs.sql.request import Request
+from refold.run.driver import Attempt
+from refold.run.record import RunRecord
 
 # Larger printed output is not worth a copy in the cache.
 _LARGEST_KEPT = 64 << 20

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from refold.engine.overwrite import Target
-from refold.engine.report import Report
-from refold.engine.run import Run
-from refold.jobs.sql.database import Database
-from refold.jobs.sql.sample.draw import Sampling
-from refold.jobs.sql.tables.mirror import Mirror
+from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.formats.mirror import Mirror
+from refold.jobs.sql.formats.sampling import Sampling
 from refold.options import Options
+from refold.report.report import Report
+from refold.run.overwrite import Target
+from refold.run.run import Run
 from refold.travel import Recipe
 
 

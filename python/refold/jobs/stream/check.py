@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Sequence
 
-from refold.engine.attempts import Attempt
-from refold.engine.check import PASSED, from_scratch, require_same
 from refold.inputs.place import Found
 from refold.jobs.stream.compute import Computation, computation
 from refold.jobs.stream.prepared import Prepared
+from refold.run.check import PASSED, from_scratch, require_same
+from refold.run.driver import Attempt
 
 _CAUSES = "where splits fall, on how often the combiner runs"
 

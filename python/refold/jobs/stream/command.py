@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, TypeVar
 
 from refold import _core
-from refold.engine.attempts import Attempt
 from refold.errors import RefoldError
 from refold.identity import environment
 from refold.identity.observer import Listener
-from refold.identity.process import NO_BYTECODE, Ended, Launcher, ending, why_not_started
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.settings import Argv, Surroundings
 from refold.jobs.stream.workplace import Workplace
 from refold.options import Tracing
+from refold.process.launcher import NO_BYTECODE, Ended, Launcher, ending, why_not_started
+from refold.run.driver import Attempt
 from refold.travel import Recipe
 
 T = TypeVar("T")

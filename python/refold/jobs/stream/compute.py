@@ -6,9 +6,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from refold.cache.result import Result
-from refold.engine.run import Run
-from refold.executors.choice import executor_for
-from refold.identity.process import Launcher
 from refold.inputs import quoted
 from refold.inputs.head import LINES
 from refold.inputs.place import Found
@@ -22,6 +19,9 @@ from refold.jobs.stream.probing import JobProbe
 from refold.jobs.stream.reduce import Part, Reducing
 from refold.jobs.stream.settings import HIDE_PATHS
 from refold.probe.probe import note_observed
+from refold.process.launcher import Launcher
+from refold.run.choice import executor_for
+from refold.run.run import Run
 
 # With this many files, each much smaller than a split, start-up outweighs their work.
 _MANY_SMALL_FILES = 32

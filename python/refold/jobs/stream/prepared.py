@@ -2,12 +2,12 @@
 
 import os
 
-from refold.engine.attempts import Attempt
 from refold.identity.command import Commands
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream.settings import Argv, Settings
 from refold.jobs.stream.workplace import Workplace
 from refold.options import Tracing
+from refold.run.driver import Attempt
 
 
 class Prepared:

@@ -11,11 +11,6 @@ from typing import IO
 from refold import _core
 from refold.cache.result import Result
 from refold.cache.scratch import memory_file
-from refold.engine.figures import Warnings
-from refold.engine.output import write_all
-from refold.engine.report import Report
-from refold.engine.run import Run as EngineRun
-from refold.identity.process import Ended
 from refold.inputs import quoted
 from refold.inputs.head import LINES
 from refold.inputs.source import Piece
@@ -29,6 +24,11 @@ from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import MOST_REPEATED, REPEATED_BYTES
 from refold.probe.verdict import Cause, Verdict
+from refold.process.launcher import Ended
+from refold.report.figures import Warnings
+from refold.report.report import Report
+from refold.run.output import write_all
+from refold.run.run import Run as EngineRun
 from refold.shuffle.runs import Run
 
 # A mapper that sees paths may treat each kind of file in its own way, as in a join.

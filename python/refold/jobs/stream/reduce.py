@@ -9,10 +9,10 @@ from typing import IO
 from refold import _core
 from refold.cache.result import Result, paths_of
 from refold.engine.job import Identity
-from refold.engine.run import Run as EngineRun
-from refold.identity.aside import Aside
 from refold.jobs.stream.command import Command, task_variables
 from refold.jobs.stream.settings import Settings
+from refold.process.background import Aside
+from refold.run.run import Run as EngineRun
 from refold.shuffle.runs import Run, with_keys
 from refold.travel import Recipe
 

@@ -14,8 +14,8 @@ from refold import travel
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.identity.accesses import Access, first_line, shebang
-from refold.identity.shipped import Shipped
 from refold.jobs.stream.settings import Argv
+from refold.process.shipped import Shipped
 
 # Interpreters follow a link to a script and look for its modules there, so scripts are copied.
 _LARGEST_COPY = 1 << 20

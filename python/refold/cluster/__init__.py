@@ -1,0 +1,1 @@
+"""The executor whose tasks run on a Dask cluster. No other package knows of workers."""

@@ -1,0 +1,150 @@
+"""The executor whose tasks run on a Dask cluster, and whose results stay with its workers."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from refold._core import digest
+from refold.cache import evict
+from refold.cache.store import Cache
+from refold.cluster import secrets
+from refold.cluster.dispatcher import Dispatcher
+from refold.cluster.holdings import Holdings
+from refold.cluster.link import Link
+from refold.cluster.queue import Task
+from refold.engine.executor import Log, T
+from refold.engine.local import LocalExecutor
+from refold.errors import RefoldError, ResultLostError
+
+# The entry with the ids of the shelves, as they were when every costly result last had its copy.
+_SHELVES = digest(b"shelves")
+_ENDING_SECONDS = 5.0
+
+
+class ClusterExecutor:
+    """`most` caps the tasks that run at once."""
+
+    is_remote = True
+
+    def __init__(self, link: Link, most: int | None) -> None:
+        self.here = LocalExecutor(None)
+        self._link, self._most = link, most
+        self._lock = threading.Lock()
+        self._dispatcher: Dispatcher | None = None
+        self._is_attached = False
+        self._unsent: list[Task] = []
+        self._thens: dict[Task, Callable[[Any, float], None]] = {}
+        self._finished: SimpleQueue[Task] = SimpleQueue()
+
+    def attach(self, cache: Cache, log: Log) -> None:
+        self._cache, self._log, self._is_attached = cache, log, True
+        cache.holders = self._holdings = Holdings(self._link, cache.scratch.new_path, log)
+        # Without its workers, none of the stored results would be found.
+        start = time.monotonic()
+        self._link.refresh()
+        while not self._link.members:
+            self._link.wish(1)
+            time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
+            self._link.look_for_workers(log.warn)
+        self._holdings.look_ahead()
+
+    @property
+    def workers(self) -> int:
+        slots = sum(member.threads for member in self._link.members.values())
+        return max(1, min(slots, self._most or slots))
+
+    def ask_for(self, workers: int) -> bool:
+        self._running().wanted = workers
+        return self._link.is_adaptive and workers <= (self._most or workers)
+
+    def _running(self) -> Dispatcher:
+        with self._lock:
+            if not self._dispatcher:
+                # If this run is killed, the next one makes the copies that it did not.
+                self._shelves = self._cache.load(_SHELVES)
+                self._cache.save(_SHELVES, None)
+                self._dispatcher = Dispatcher(self._link, self._holdings, self._most, self._log)
+            return self._dispatcher
+
+    def _ids(self) -> list[str]:
+        return sorted(member.id.hex() for member in self._link.members.values())
+
+    def submit(
+        self,
+        task: Callable[[], T],
+        then: Callable[[T, float], None],
+        urgent: bool = False,
+        repeatable: bool = True,
+    ) -> None:
+        self._unsent.append(one := Task(task, urgent, repeatable))
+        self._thens[one] = then
+        finished = self._finished
+        one.future.add_done_callback(lambda _: finished.put(one))
+
+    def call(self, task: Callable[[], T]) -> T:
+        self._running().add([one := Task(task, False, False)])
+        value: T = one.future.result()[0]
+        return value
+
+    def drain(self) -> None:
+        failure: BaseException | None = None
+        while self._thens:
+            unsent, self._unsent = self._unsent, []
+            if unsent and not failure:
+                self._running().add(unsent)
+            for task in unsent if failure else ():
+                task.future.cancel()
+            if (error := self._take(self._finished.get())) and not failure:
+                failure = error
+                for task in self._thens:
+                    task.future.cancel()
+        if failure:
+            raise failure
+
+    def _take(self, task: Task) -> BaseException | None:
+        then = self._thens.pop(task)
+        if task.future.cancelled():
+            return None
+        if error := task.future.exception():
+            return error
+        try:
+            then(*task.future.result())
+        except ResultLostError as lost:
+            return lost
+        return None
+
+    def close(self) -> None:
+        """Kill what still runs. It is then as new."""
+        with self._lock:
+            dispatcher, self._dispatcher = self._dispatcher, None
+        has_stopped = dispatcher and dispatcher.stop()
+        self.here.close()
+        self._warn_of_secrets()
+        self._unsent, self._thens, self._finished = [], {}, SimpleQueue()
+        if dispatcher and has_stopped:
+            # The run's answer does not depend on this.
+            with contextlib.suppress(RefoldError):
+                self._tidy(dispatcher.run)
+
+    def _warn_of_secrets(self) -> None:
+        """Also if all was reused, since that was computed without them."""
+        named = self._log.named_variables if self._is_attached else None
+        if named is not None and (withheld := self._link.withheld(named)):
+            self._log.warn(secrets.notice(withheld))
+
+    def _tidy(self, run: bytes) -> None:
+        link, cache = self._link, self._cache
+        link.refresh()
+        if self._ids() != self._shelves:
+            self._holdings.repair()
+        ended = link.peers.ask(dict.fromkeys(link.members, ("end", run)), _ENDING_SECONDS)
+        self._holdings.await_copies()
+        cache.save(_SHELVES, self._ids())
+        cache.kept.add(_SHELVES)
+        if full := [address for address, is_full in ended.items() if is_full]:
+            live = {key for _, share in evict.shares(cache.index) for key in share}
+            link.peers.ask(dict.fromkeys(full, ("prune", live | self._holdings.made)))
+        link.wish(0)

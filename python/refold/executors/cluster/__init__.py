@@ -1,1 +1,0 @@
-"""Runs tasks on a Dask cluster. `docs/design.md` shows how the parts fit."""

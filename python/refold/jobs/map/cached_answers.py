@@ -1,0 +1,160 @@
+"""Keeps a command's or a function's answers in the cache, under its identity."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, NamedTuple, Protocol
+
+from refold._core import digest
+from refold.answers import exchange
+from refold.answers.folders import Keyed
+from refold.answers.log import Answers, IsStale, Pending
+from refold.cache import evict
+from refold.errors import IdentityLostError, RefoldError
+from refold.identity import accesses
+from refold.identity.accesses import Access
+from refold.identity.command import Commands
+from refold.identity.traced import TracedIdentity
+from refold.jobs.map.request import Request
+from refold.run.run import Run
+
+
+class Answerer(Protocol):
+    request: Request
+    commands: Commands
+    identity: TracedIdentity
+    # False once what it depends on has moved under it.
+    is_steady: bool
+    # Advice for when its answers cannot be kept.
+    would_keep: str
+
+
+class Pace(NamedTuple):
+    """How long processes took over some lines, less their start-up."""
+
+    lines: int = 0
+    seconds: float = 0.0
+
+    def seconds_for(self, lines: int) -> float | None:
+        return self.seconds * lines / self.lines if self.lines else None
+
+
+class Keeping:
+    def __init__(self, command: Answerer, header: bytes, run: Run) -> None:
+        self._command, self._run, request = command, run, command.request
+        self._options, self._cache, self._report, *_ = run.attempt
+        bare = header.rstrip(b"\r\n")
+        self.keyed = Keyed(request.key or "", request.command, exchange.text_of(bare) or None)
+        self._name = digest(b"answers", command.identity.digest, bare)
+        self._is_stale: IsStale | None = None
+        if self._options.refresh:
+            self._is_stale = lambda _: True
+        elif request.retry_matching is not None:
+            search = re.compile(request.retry_matching).search
+            self._is_stale = lambda answer: search(exchange.text_of(answer))
+        self.answers = self._open()
+
+    def _open(self) -> Answers:
+        answers = Answers(self._cache.answers_path(self._name), False, self._is_stale)
+        self._command.identity.confirm()
+        if answers.is_damaged:
+            self._report.warn(f"some answers in {answers.folder} were damaged, and are asked again")
+        return answers
+
+    @property
+    def pace(self) -> Pace:
+        """That of the run that sent the most lines."""
+        return Pace(*self.answers.about.get("pace") or ())
+
+    def explain(self) -> None:
+        self._run.explain(self._command.identity)
+
+    def turn(self) -> IO[bytes]:
+        """Two runs that asked at once would pay twice for the lines that they share."""
+        with self.errors():
+            return self.answers.lock_file("turn")
+
+    def take(self, turn: IO[bytes], is_stopped: Callable[[], bool] = bool) -> None:
+        for tries in itertools.count():
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if is_stopped():
+                return
+            if tries == 20:
+                self._report.warn("waiting for another run of this command, to share its answers")
+            time.sleep(0.05)
+        if not is_stopped():
+            self._prepare()
+
+    def _prepare(self) -> None:
+        if (cause := self._run.attempt.unstable) and not self._options.check:
+            self._warn_of_loss(cause)
+        with self.errors():
+            self.answers.catch_up()
+            self._command.identity.confirm()
+            self._cache.kept.add(self._name)
+            self._cache.count(self._name, self.answers.size())
+            self._run.keep()
+            self.answers.begin().close()
+
+    def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:
+        """Take in what a process has touched, before its answers are added to `pending`."""
+        if self._command.is_steady:
+            try:
+                self._command.identity.note(
+                    seen if is_final or not seen else accesses.lasting(seen)
+                )
+            except IdentityLostError as error:
+                self._lose(error, is_costly=pending is not None)
+            if self._command.identity.consumed:
+                self._lose(IdentityLostError(*self._command.identity.reasons), is_costly=True)
+        if pending and not self._command.is_steady:
+            pending.disown()
+
+    def _lose(self, error: IdentityLostError, is_costly: bool) -> None:
+        """Starting again would pay for everything twice, unless this is only the first line."""
+        if not is_costly:
+            raise error
+        self._command.is_steady = self._report.incremental = False
+        self._warn_of_loss(str(error))
+
+    def _warn_of_loss(self, cause: str) -> None:
+        advice = self._command.would_keep
+        self._report.warn(f"{cause}, so this run's answers are not kept. {advice}")
+
+    def finish(self, pace: Pace, is_whole: bool) -> None:
+        """`is_whole` says that every record of the input has had its answer."""
+        answers = self.answers
+        if self._options.dry_run or not os.path.exists(answers.folder):
+            return
+        with contextlib.suppress(OSError):
+            if pace.lines > self.pace.lines:
+                answers.describe(pace=pace)
+            # Answers that this input did not ask for go only when the cache's cap presses.
+            _, used = answers.index.used()
+            presses = is_whole and answers.size() > max(used, (evict.configured_cap() + used) // 2)
+            is_due = presses or (answers.is_damaged and not self._is_stale)
+            # Otherwise the index also holds answers that must not be kept.
+            if is_due and self._command.is_steady:
+                answers.compact(only_used=presses)
+        self._cache.kept.add(self._name)
+        self._cache.count(self._name, answers.size())
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not (self._report.sent_lines or self.keyed.key):
+                # Nothing is paid for yet, so the run can go on without the cache.
+                raise
+            raise RefoldError(
+                f"cannot save answers in {self.answers.folder}: {error.strerror}\n"
+                "The command is stopped, so that nothing is paid for in vain. "
+                "The answers saved so far are kept."
+            ) from None

@@ -1,0 +1,1 @@
+"""`refold.map`: a Python function over items."""

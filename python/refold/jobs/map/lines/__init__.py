@@ -1,0 +1,1 @@
+"""`refold map --each-line`."""

@@ -1,0 +1,164 @@
+"""`refold map --each-line`: prints each record's stored answer, and has the missing ones asked."""
+
+from collections.abc import Sequence
+
+from refold import text
+from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
+from refold.jobs.map import advice
+from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.jobs.map.command import Command
+from refold.jobs.map.keyed_answers import UnderKey
+from refold.jobs.map.lines.dispatcher import Asking, new_questions
+from refold.jobs.map.lines.pairing import header_question
+from refold.jobs.map.records import Block, Input, Records
+from refold.run.output import Sink
+from refold.run.run import Run
+
+# An answer that was just stored can be missing only through damage or a collision of hashes.
+_MOST_ROUNDS = 4
+
+
+class EachLine:
+    def __init__(self, command: Command, inputs: Sequence[Input], run: Run) -> None:
+        self._command, self._request, self._run = command, command.request, run
+        options, self._report = run.attempt.options, run.attempt.report
+        self._workers = run.workers
+        self._records = Records(inputs, self._request, options.complete_lines)
+        self._has_own_header = not self._request.field and bool(self._records.head.header)
+        header = self._records.head.header if self._has_own_header else b""
+        self._keeping = (UnderKey if self._request.key else Keeping)(command, header, run)
+        self._index = self._keeping.answers.index
+        self._asking: Asking | None = None
+        self._rounds = 0
+        self._seconds, self._pace = 0.0, Pace()
+        self._lacking, self._first_lacking, self._first_record = 0, "", b""
+
+    def close(self) -> None:
+        self._keeping.answers.close()
+
+    def probe(self) -> bool:
+        """Each line may cost money, and the user has said that it stands alone."""
+        return False
+
+    def count_new(self) -> int:
+        return self._count_new([])[0]
+
+    def _count_new(self, computed: list[tuple[str, int, int]]) -> tuple[int, int]:
+        """The lines, and their bytes."""
+        lines = size = self._report.input_lines = 0
+        for block in self._records.blocks():
+            self._report.input_lines = block.total
+            for questions in new_questions(block, 0, self._keeping, computed):
+                lines += len(questions)
+                size += sum(len(question.text) + 1 for question in questions)
+        self._index.forget_asked()
+        if lines:
+            self._explain()
+        return lines, size
+
+    def _explain(self) -> None:
+        if self._request.retry_matching is not None:
+            self._report.explain("--retry-matching was given")
+        self._keeping.explain()
+
+    def foresee(self) -> None:
+        lines, size = self._count_new(self._report.trail.computed)
+        self._report.would_send_lines = lines
+        seconds = self._keeping.pace.seconds_for(lines) if lines else 0.0
+        self._report.foresee(0, size, seconds and seconds / self._workers)
+
+    def write(self, sink: Sink) -> None:
+        report, is_whole = self._report, False
+        report.progress.begin(None if self._records.has_pipes else report.input_bytes)
+        report.input_lines = 0
+        try:
+            self._print(sink)
+            self._end_round()
+            is_whole = self._request.limit is None
+        except BaseException as error:
+            failure = self._asking and self._asking.stop(isinstance(error, Exception))
+            if isinstance(error, ReaderGoneError) and isinstance(failure, WithdrawnError):
+                # What the reader got may have been wrong.
+                raise failure from None
+            raise
+        finally:
+            self._keeping.finish(self._pace, is_whole)
+        self._conclude()
+
+    def _print(self, sink: Sink) -> None:
+        header = self._records.head.output_header
+        if self._has_own_header:
+            header = self._output_header()
+        for block in self._records.blocks():
+            start = 0
+            while start < len(block.data):
+                seen, was_over = self._glance()
+                with block.errors():
+                    output, end, count, lacking, waits = self._index.render(
+                        block.head.shape, block.from_(start), self._run.executor.here.workers
+                    )
+                self._note(block, count, lacking)
+                if output:
+                    sink.write(header + output if header else output)
+                    header = b""
+                self._report.progress.advance(end - start)
+                start = end
+                if waits:
+                    self._await((block, start), seen, was_over)
+        sink.write(header)
+
+    def _output_header(self) -> bytes:
+        question = header_question(self._records.head).text
+        while True:
+            seen, was_over = self._glance()
+            if (answer := self._index.get(question)) is not None:
+                return answer + b"\n" if answer else b""
+            self._await(None, seen, was_over)
+
+    def _glance(self) -> tuple[int, bool]:
+        """Taken before a look-up, so that an answer just after it is not slept through."""
+        return (self._asking.progress, self._asking.is_over) if self._asking else (0, True)
+
+    def _await(self, at: tuple[Block, int] | None, seen: int, was_over: bool) -> None:
+        if was_over:
+            self._end_round()
+            self._rounds += 1
+            if self._rounds > _MOST_ROUNDS:
+                raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
+            self._explain()
+            self._index.forget_asked()
+            self._asking = Asking(self._command, self._keeping, self._records, self._workers, at)
+        elif self._asking:
+            self._asking.wait(seen)
+
+    def _end_round(self) -> None:
+        if self._asking:
+            self._asking.finish()
+            self._seconds, self._pace = self._asking.seconds, self._asking.pace()
+            self._asking = None
+
+    def _note(self, block: Block, count: int, lacking: Sequence[int]) -> None:
+        self._report.input_lines = (self._report.input_lines or 0) + count
+        if lacking and not self._lacking:
+            self._first_lacking = f"{block.path}, line {block.line_at(lacking[0])}"
+            self._first_record = block.data[lacking[0] :].partition(b"\n")[0]
+        self._lacking += len(lacking)
+
+    def _conclude(self) -> None:
+        report, request = self._report, self._request
+        (distinct, _), sent = self._index.used(), report.sent_lines
+        if self._lacking and not distinct:
+            raise RefoldError(
+                f"no record has a value in the field {request.field}. "
+                f"{self._first_lacking} is {text.excerpt(self._first_record)}"
+            )
+        if self._lacking:
+            report.warn_of_input(
+                f"the field {request.field} is missing from {text.counted(self._lacking, 'record')}"
+                f", the first at {self._first_lacking}. There {request.into} is null."
+            )
+        if sent:
+            report.explain(f"{text.counted(sent, 'line')} had no stored answer")
+        seconds = self._keeping.pace.seconds_for(distinct) or 0.0
+        report.seconds_from_scratch = seconds / self._workers
+        advice.suggest_key(self._command, self._seconds, sent)

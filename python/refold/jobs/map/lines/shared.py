@@ -1,0 +1,46 @@
+"""What the processes of one run of `--each-line` share."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from refold.answers import exchange
+from refold.answers.log import Visit
+from refold.inputs.head import Head
+from refold.jobs.map.cached_answers import Keeping
+from refold.jobs.map.command import Command
+from refold.jobs.map.lines.order import Order
+from refold.jobs.map.lines.pairing import Pairing, Question
+
+ONE_FOR_ONE = (
+    "With --each-line, --key or --field, each line in must give exactly one line out.\n"
+    "Messages belong on standard error, and a filter such as grep runs without those options."
+)
+
+
+class Site(NamedTuple):
+    command: Command
+    keeping: Keeping
+    head: Head
+    order: Order
+    # Called with the questions that are about to be written, and when answers have been added.
+    on_sent: Callable[[Sequence[Question]], None]
+    on_answers: Callable[[], None]
+    # Set when refold itself kills the processes.
+    killing: threading.Event
+
+    @property
+    def header(self) -> bytes:
+        """What each process gets first."""
+        return b"" if self.command.request.field else self.head.header
+
+    def set_aside(self, pairing: Pairing | None, each: Callable[[Visit], None]) -> str:
+        """Save answers that are not kept. Gives the end of a sentence that says where."""
+        rest: list[tuple[bytes | None, bytes | None]] = []
+        if pairing:
+            rest += [(question.text, None) for question in pairing.in_flight]
+            rest += [(None, line) for line in pairing.surplus]
+        try:
+            return f"withdrawn, and saved in {exchange.set_aside(self.keeping.keyed, each, rest)}"
+        except OSError as error:
+            return f"withdrawn, and could not be saved: {error}"

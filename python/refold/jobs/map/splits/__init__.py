@@ -1,0 +1,1 @@
+"""`refold map` by splits."""

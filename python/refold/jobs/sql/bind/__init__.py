@@ -1,0 +1,1 @@
+"""Resolves a statement's names: views, macros, functions and file tables."""

@@ -1,0 +1,126 @@
+"""What the script has defined so far.
+
+DuckDB reads a view's files as it creates the view. So definitions that read files are deferred:
+they are put into the queries that use them, and DuckDB gets them only if it must go on alone.
+"""
+
+import os
+
+from refold.jobs.sql import request
+from refold.jobs.sql.bind import expand, paths, plain
+from refold.jobs.sql.bind.expand import Expanded
+from refold.jobs.sql.duck import statements
+from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.formats import overlap
+from refold.jobs.sql.formats.opening import Tables
+from refold.jobs.sql.formats.reference import reader_of
+from refold.jobs.sql.work import Work
+
+BUILT_IN = {"read_lines", "read_access_log"}
+# Each way to name a table or a view that leaves out its database or its schema.
+_NAMES = """
+    SELECT lower(unnest([s || '.' || t, d || '.' || t, if(in_search_path(d, s), t, '')])) FROM (
+        SELECT database_name, schema_name, table_name FROM duckdb_tables()
+        UNION ALL
+        SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE NOT internal
+    ) AS known(d, s, t)"""
+
+
+class Catalog:
+    def __init__(self, script: list[Statement], work: Work) -> None:
+        self._script, self._database, self._main = script, work.database, work.database.main
+        self._may_hide_files = any(map(_may_hide_file, script))
+        self.deferred: dict[str, Statement] = {}
+        # What DuckDB has.
+        self.made: set[str] = set()
+        # Whether definitions end with the script, and a name keeps its meaning until then.
+        self.is_private = not any(map(_moves_names, script))
+        if any(statement.calls() & BUILT_IN for statement in script):
+            for macro in statements.split(self._main.raw, request.macros()):
+                self.deferred[macro.name] = macro
+
+    def expand(self, sql: str) -> Expanded:
+        return expand.expand(sql, self.deferred, self.made, self.named_like_files(), self._main)
+
+    def with_all_rows(self, statement: Statement, tables: Tables | None) -> str:
+        return plain.with_all_rows(statement, tables, self.named_like_files(), self._main)
+
+    def named_like_files(self) -> set[str]:
+        """DuckDB's tables and views with names such as `t.csv`, which go before any file."""
+        if not (self._may_hide_files and self.made):
+            return set()
+        return {name for (name,) in self._main.rows(_NAMES) if reader_of(name)}
+
+    def may_defer(self, statement: Statement) -> bool:
+        name = statement.name
+        old = self.deferred.get(name)
+        is_free = (
+            not old
+            or name in BUILT_IN
+            or (_replaces(statement) and _is_temp(old) == _is_temp(statement))
+        )
+        return self.is_private and "." not in name and name not in self.made and is_free
+
+    def hand_over(self, names: set[str], tables: Tables) -> list[str]:
+        """Have DuckDB create the deferred definitions among `names`, and those that they use.
+
+        Gives the SQL that it has run.
+        """
+        handed = []
+        for name in [name for name in self.deferred if name in names]:
+            if statement := self.deferred.pop(name, None):
+                handed += self.hand_over(statement.words(), tables)
+                typed = None if statement.kind is Kind.TABLE_MACRO else tables
+                handed.append(self.with_all_rows(statement, typed))
+                self._main.execute(handed[-1])
+                self.made.add(name)
+        return handed
+
+    def stays_as_loaded(self, index: int, load: Expanded) -> bool:
+        """Whether the table that statement `index` loads is as good as a view of its files."""
+        script, later = self._script, self._script[index + 1 :]
+        used = {word for statement in script[: index + 1] for word in statement.words()}
+
+        def may_change_it(statement: Statement) -> bool:
+            if statement.kind is Kind.COPY:
+                # A setting such as `file_search_path` gives paths another meaning.
+                return bool(self._database.unknown_settings()) or not _spares(statement, load)
+            changes = statement.kind in (Kind.SETTING, Kind.INSERT) or _may_hide_file(statement)
+            return changes or statement.name in used - {""}
+
+        words = {word for statement in later for word in statement.words()}
+        is_used = script[index].name in words and "rowid" not in words
+        return is_used and not any(map(may_change_it, later))
+
+
+def _spares(copy: Statement, load: Expanded) -> bool:
+    """Whether a COPY is known to write just one file, which none of the tables of `load` reads."""
+    if copy.copies_to_stdout:
+        return True
+    path = copy.target and overlap.local_path(copy.target)
+    if not path or not copy.copies_to_one_file or os.path.isdir(path):
+        return False
+    globs = (
+        overlap.local_glob(pattern, paths.names_in_folder(reference.format))
+        for reference in load.references.values()
+        for pattern in reference.patterns
+    )
+    return not any(glob and overlap.takes_in(glob, path) for glob in globs)
+
+
+def _may_hide_file(statement: Statement) -> bool:
+    """Whether it may make a table that is named like a file, alone or with its schema."""
+    return statement.kind is Kind.OTHER or bool(reader_of(f".{statement.name}"))
+
+
+def _replaces(statement: Statement) -> bool:
+    return [token.word for token in statement.tokens[1:3]] == ["or", "replace"]
+
+
+def _is_temp(statement: Statement) -> bool:
+    return any(token.word in ("temp", "temporary") for token in statement.tokens[1:4])
+
+
+def _moves_names(statement: Statement) -> bool:
+    is_path = statement.kind is Kind.SETTING and statement.words() & {"schema", "search_path"}
+    return bool(is_path) or statement.tokens[0].word in ("attach", "use", "rollback", "abort")

@@ -1,0 +1,138 @@
+"""Keeps a script from replacing its inputs, and from counting its own earlier output.
+
+refold leaves the file of `-o` out of the tables that it lists (`tables/files.py`). It cannot leave
+a file out of what DuckDB lists, and the target of a COPY may be meant as an input. So there the
+run stops.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from refold.cache.stamp import Stamp
+from refold.errors import UsageError
+from refold.inputs.place import Found
+from refold.jobs.sql.bind import paths
+from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
+from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.paths import Source
+from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.formats import overlap
+from refold.jobs.sql.work import Work
+from refold.run.output import cannot_write, is_device, sync
+
+IGNORES_COMPLETE_LINES = "DuckDB reads these files on its own, so --complete-lines has no effect"
+
+
+class Guard:
+    def __init__(
+        self, script: Sequence[Statement], catalog: Catalog, functions: Functions, work: Work
+    ) -> None:
+        self._catalog, self._work, self._places = catalog, work, work.run.attempt.places
+        self._readers = BUILT_IN | functions.readers | {*filter(None, map(_callable_name, script))}
+        copies = any("copy" in statement.words() for statement in script)
+        self._is_needed = bool(work.target or copies or work.options.complete_lines)
+        # The patterns of each table that refold has listed, with their files.
+        self.listed: list[tuple[Sequence[str], Sequence[Found]]] = []
+        # Each pattern that DuckDB lists, with the same as a glob on the disk.
+        self._unlisted: dict[str, str] = {}
+        self._databases: list[str] = []
+        # The real paths that the script's COPYs have written.
+        self._written: set[str] = set()
+
+    def note_unlisted(self, texts: Iterable[str]) -> None:
+        """DuckDB finds the files that this SQL names. Raises if the output is among them."""
+        target = self._work.target
+        for source in dict.fromkeys(self._sources(texts) if self._is_needed else ()):
+            pattern = overlap.local_glob(*source)
+            if not pattern or not self._places.is_local(source.pattern):
+                continue
+            self._unlisted[source.pattern] = pattern
+            if self._work.options.complete_lines and os.path.exists(overlap.matches(pattern)[0]):
+                self._work.report.warn(IGNORES_COMPLETE_LINES)
+            if target and overlap.takes_in(pattern, target.path):
+                self._refuse(target.given, target.path, source.pattern)
+
+    def _sources(self, texts: Iterable[str]) -> Iterator[Source]:
+        tables = self._catalog.named_like_files()
+        for sql in texts:
+            yield from paths.sources(sql, self._readers, tables, self._work.database)
+
+    def note_databases(self) -> None:
+        """Call this after an ATTACH."""
+        rows = self._work.database.main.rows("SELECT path FROM duckdb_databases() WHERE path > ''")
+        self._databases += [path for (path,) in rows]
+        if target := self._work.target:
+            self._require_no_database(target.given, target.path)
+
+    @contextlib.contextmanager
+    def running(self, statement: Statement) -> Iterator[None]:
+        """Checks the targets of a statement's COPYs before the block, and syncs them after it."""
+        before: dict[str, Stamp | None] = {}
+        for copy in paths.copies(statement, self._work.database):
+            path = copy.target and overlap.local_path(copy.target)
+            if not path or is_device(path):
+                continue
+            real = os.path.realpath(path)
+            if not copy.copies_to_one_file:
+                self._warn_of_folder(path, real)
+            elif real not in self._written:
+                self._require_no_input(path, real)
+            before[real] = Stamp.if_any(real)
+        yield
+        for real in [real for real, stamp in before.items() if Stamp.if_any(real) != stamp]:
+            self._written.add(real)
+            with cannot_write(real):
+                sync(real, os.path.dirname(real))
+
+    def _require_no_input(self, given: str, real: str) -> None:
+        """A script that spells out a file both as a table and as a target means to rewrite it."""
+        self._require_no_database(given, real)
+        inode = stamp.inode if (stamp := Stamp.if_any(real)) else None
+        for patterns, files in self.listed:
+            globs = {
+                p: g for p in patterns if self._places.is_local(p) and (g := overlap.local_path(p))
+            }
+            if any(overlap.is_same(one, real) for one in globs.values()):
+                continue
+            is_read = any(f.stamp.inode == inode and overlap.is_same(f.path, real) for f in files)
+            for pattern, glob in globs.items():
+                if is_read or (not stamp and overlap.has_room_for(glob, real)):
+                    self._refuse(given, real, pattern)
+        for pattern, glob in self._unlisted.items():
+            if not overlap.is_same(glob, real) and overlap.takes_in(glob, real):
+                self._refuse(given, real, pattern)
+
+    def _refuse(self, given: str, real: str, pattern: str) -> None:
+        """Warns instead while there is nothing to lose or to count."""
+        problem = f"{given} is an output, but the input {pattern} matches it too"
+        if (stamp := Stamp.if_any(real)) and stamp.size:
+            raise UsageError(
+                f"{problem}, and refold cannot leave it out.\n"
+                "Name another output, and remove that file if it is an old one."
+            )
+        self._work.report.warn(f"{problem}, so the next run will stop unless it is removed")
+
+    def _require_no_database(self, given: str, real: str) -> None:
+        if any(overlap.is_same(path, real) for path in self._databases):
+            raise UsageError(f"{given} is both a database and an output. Name another output.")
+
+    def _warn_of_folder(self, given: str, real: str) -> None:
+        """What becomes of a folder's files is for the COPY's own options to say."""
+        read = [found.path for _, files in self.listed for found in files]
+        read += [path for glob in self._unlisted.values() for path in overlap.matches(glob)]
+        places = {os.path.dirname(path) for path in read} if os.path.isdir(real) else read
+        if os.path.exists(real) and any(
+            f"{os.path.realpath(place)}/".startswith(f"{real}/") for place in places
+        ):
+            self._work.report.warn(
+                f"COPY writes to {given}, from which the script has read. "
+                "What one run writes there may be an input of the next."
+            )
+
+
+def _callable_name(statement: Statement) -> str | None:
+    """The name of a table macro or a prepared statement, whose arguments may be paths."""
+    if statement.tokens[0].word == "prepare":
+        return statement.tokens[1].word
+    return statement.name.rpartition(".")[2] if statement.kind is Kind.TABLE_MACRO else None

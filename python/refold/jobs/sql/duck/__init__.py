@@ -1,0 +1,1 @@
+"""DuckDB: its connections, parse trees and SQL text."""

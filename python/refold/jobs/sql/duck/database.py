@@ -1,0 +1,308 @@
+"""DuckDB: one connection for the script, and one for each task that is running."""
+
+import contextlib
+import json
+import pickle
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import IO, Any, NamedTuple
+
+import duckdb
+
+# Only through this class does DuckDB learn the number of rows, by which it orders joins.
+from duckdb._sources import ArrowScanSource
+
+from refold import travel
+from refold.cache.scratch import memory_file
+from refold.jobs.sql.duck import settings, syntax
+from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+
+# Names with their types.
+Columns = Sequence[tuple[str, str]]
+
+STATE = "AGGREGATE_STATE"
+VERSION = duckdb.__version__
+
+_CONFIGURATION: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    # One path holds another split for each task.
+    "enable_external_file_cache": False,
+    # This one has a reader parse `x::INT` or `x::VARCHAR` from the text, which gives other values
+    # than a cast of the column does, and only in some plans.
+    "disabled_optimizers": "type_pushdown",
+    # A table's name must never find one of refold's variables.
+    "python_enable_replacements": False,
+}
+_ZONE = "SELECT current_setting('TimeZone'), current_setting('Calendar')"
+
+# Each with the casts that give it from the present instant, in whatever time zone is set then.
+CLOCK = {
+    **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), ""),
+    **dict.fromkeys(("today", "current_date"), "::DATE"),
+    "get_current_time": "::TIMETZ",
+    "current_localtime": "::TIMESTAMP::TIME",
+    "current_localtimestamp": "::TIMESTAMP",
+}
+
+# By their threads, databases that nothing has used yet.
+_warm: dict[int, duckdb.DuckDBPyConnection] = {}
+
+
+class Connection:
+    def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
+        self.raw = raw
+        self._parameters = parameters
+        self._attached: set[str] = set()
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.raw.execute(sql, values or self.bound(sql)).fetchall()
+
+    def execute(self, sql: str) -> None:
+        """For a statement that may take long. DuckDB does not look for signals while it works."""
+        with ThreadPoolExecutor(1) as thread:
+            done = thread.submit(self.rows, sql)
+            try:
+                done.result()
+            finally:
+                while not done.done():
+                    self.raw.interrupt()
+                    wait([done], timeout=0.05)
+
+    def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
+        relation = self.raw.sql(sql, params=self.bound(sql))
+        assert relation is not None
+        return relation
+
+    def bound(self, sql: str) -> dict[str, object] | None:
+        """The user's parameters that `sql` names. DuckDB refuses any others."""
+        if not self._parameters or "$" not in sql:
+            return None
+        names = {n.lower() for s in self.raw.extract_statements(sql) for n in s.named_parameters}
+        return {name: value for name, value in self._parameters.items() if name.lower() in names}
+
+    def describe(self, sql: str) -> Columns:
+        """An aggregate's state is given with its fields."""
+        relation = self.relation(sql)
+        types = [f"{t} {t.children}" if str(t) == STATE else str(t) for t in relation.types]
+        return list(zip(relation.columns, types, strict=True))
+
+    def materialise(self, sql: str, name: str) -> str:
+        """Run the query into a temporary table, and give a query that reads it back."""
+        names = [syntax.identifier(name) for name, _ in self.describe(sql)]
+        plain = [f"c{index}" for index in range(len(names))]
+        self.execute(
+            f"CREATE OR REPLACE TEMP TABLE {name} AS FROM ({sql}\n) AS t({', '.join(plain)})"
+        )
+        items = (f"{column} AS {name}" for column, name in zip(plain, names, strict=True))
+        return f"SELECT {', '.join(items)} FROM {name}"
+
+    def attach(self, name: str, rows: int, stream: Callable[[], object]) -> None:
+        """`stream` gives the table's rows as an Arrow capsule, as often as it is called."""
+        self.raw.register(name, _Source(rows, stream))
+        self._attached.add(name)
+
+    def detach(self) -> None:
+        while self._attached:
+            self.raw.unregister(self._attached.pop())
+
+    def parse(self, sql: str) -> Tree | None:
+        """None unless `sql` is one query that DuckDB can give as a tree."""
+        [(text,)] = self.rows("SELECT json_serialize_sql($1)", sql)
+        statements = json.loads(text, object_hook=_normalised).get("statements", ())
+        return statements[0]["node"] if len(statements) == 1 else None
+
+    def render(self, query: Tree) -> str:
+        statements = json.dumps({"error": False, "statements": [{"node": query}]})
+        return str(self.rows("SELECT json_deserialize_sql($1)", statements)[0][0])
+
+
+class _Source(ArrowScanSource):
+    schema_is_stable = True
+
+    def __init__(self, rows: int, stream: Callable[[], object]) -> None:
+        # A cycle would keep each split in memory until the next collection.
+        super().__init__(weakref.proxy(self))
+        self._rows, self._stream = rows, stream
+
+    def rows(self) -> int:
+        return self._rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._stream()
+
+
+def _normalised(node: Tree) -> Tree:
+    for key in ("query_location", "query_location_length", "named_param_map", "is_implicit"):
+        node.pop(key, None)
+    if node.get("alias") == "valueslist" and node["type"] == "SUBQUERY":
+        # Each time that VALUES is turned into text, it gains this subquery around it.
+        inner = node["subquery"]["node"].get("from_table", {})
+        if inner.get("type") == "EXPRESSION_LIST" and not node["column_name_alias"]:
+            return dict(inner)
+    return node
+
+
+class Worker(NamedTuple):
+    connection: Connection
+    # A task writes its split here for DuckDB to read. Filling a new one would be slower.
+    feed: IO[bytes]
+
+
+def path_of(file: IO[bytes]) -> str:
+    return f"/dev/fd/{file.fileno()}"
+
+
+def keep_warm(threads: int) -> None:
+    """Open the next run's database now. It takes longer than a small rerun's tasks do."""
+    _warm[threads] = _connect(threads)
+
+
+def _connect(threads: int) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={**_CONFIGURATION, "threads": threads})
+
+
+class Database:
+    def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
+        raw = _warm.pop(threads, None) or _connect(threads)
+        self.parameters = dict(parameters)
+        self.main = Connection(raw, self.parameters)
+        self.main.rows("SET enable_progress_bar = false")
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
+        self._defaults: dict[str, str] = {}
+        # The words of the statements that may have changed a setting.
+        self._named: set[str] = set()
+        # The statements that have defined types or loaded extensions.
+        self.definitions: list[str] = []
+        self._changed: dict[str, str] | None = {}
+        self._macros: list[str] = []
+        self._is_clock_stopped = False
+        # Whether the script has told DuckDB itself how to reach S3.
+        self.has_own_s3 = False
+
+    def on_worker(self) -> travel.Recipe:
+        """Limits of memory and of access are this machine's own. The time zone is the script's."""
+        [zone] = self.main.rows(_ZONE)
+        changed = self._changed_settings().items()
+        shared = {name: value for name, value in changed if not settings.is_tuning(name)}
+        shared |= zip(("TimeZone", "Calendar"), zone, strict=True)
+        given = self.parameters, shared, self._macros
+        return travel.resident, (pickle.dumps(given), Database._on_site, *given)
+
+    @staticmethod
+    def _on_site(
+        parameters: Mapping[str, object], changed: dict[str, str], macros: list[str]
+    ) -> "Database":
+        database = Database(1, parameters)
+        database._changed, database._macros = changed, macros
+        return database
+
+    @contextlib.contextmanager
+    def worker(self) -> Iterator[Worker]:
+        """It has the script's settings and macros, and none of its tables."""
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = self._new_worker()
+        self._busy.add(worker)
+        try:
+            yield worker
+        finally:
+            self._busy.remove(worker)
+            self._idle.append(worker)
+
+    def _new_worker(self) -> Worker:
+        connection = Connection(self.main.raw.cursor(), self.parameters)
+        connection.rows("SET enable_progress_bar = false")
+        if changed := self._changed_settings():
+            own = _settings(connection)
+            for name in [name for name in changed if own.get(name) != changed[name]]:
+                connection.rows(f"SET {syntax.identifier(name)} = {syntax.literal(changed[name])}")
+        for definition in self._macros:
+            # One that fails here is not of the pure kind that tasks call.
+            with contextlib.suppress(duckdb.Error):
+                connection.rows(definition)
+        return Worker(connection, memory_file())
+
+    def share_macro(self, definition: str) -> None:
+        self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
+        self.close_workers()
+
+    def expect_settings(self, words: Set[str]) -> None:
+        """Call this before a statement that may change a setting."""
+        self._defaults = self._defaults or _settings(self.main)
+        self._named |= words
+        self._changed = None
+        self.close_workers()
+
+    def _changed_settings(self) -> dict[str, str]:
+        if self._changed is None:
+            now, before = _settings(self.main), self._defaults
+            # An extension brings settings whose defaults were never seen.
+            self._changed = {
+                name: value
+                for name, value in now.items()
+                if (value != before[name] if name in before else name.lower() in self._named)
+            }
+        return self._changed
+
+    def settings(self) -> list[object]:
+        """All that a step's results depend on, beside the step."""
+        self.require_known_settings()
+        changed = [
+            one for one in self._changed_settings().items() if not settings.is_tuning(one[0])
+        ]
+        return [VERSION, self.main.rows(_ZONE), sorted(changed), self.definitions]
+
+    def require_known_settings(self) -> None:
+        if unknown := self.unknown_settings():
+            raise UnsupportedError(f"refold does not follow the setting {unknown[0]}")
+
+    def unknown_settings(self) -> list[str]:
+        return settings.unknown(self._changed_settings())
+
+    def has_secret_for(self, url: str) -> bool:
+        """Whether DuckDB has its own way to an S3 address, as by a persistent secret."""
+        try:
+            return self.has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
+        except duckdb.Error:
+            return True
+
+    def stop_clock(self, but: Set[str] = frozenset()) -> None:
+        """Give `now()` and its kin one value from here on. A transaction would too, but there
+        any statement that fails, such as a trial of refold's, would fail the script."""
+        if self._is_clock_stopped:
+            return
+        self._is_clock_stopped = True
+        [(now,)] = self.main.rows("SELECT now()::VARCHAR")
+        for name in CLOCK.keys() - but:
+            value = f"{syntax.literal(now)}::TIMESTAMPTZ{CLOCK[name]}"
+            self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {value}')
+
+    def interrupt(self) -> None:
+        for connection, _ in self._busy.copy():
+            connection.raw.interrupt()
+
+    def release_files(self) -> None:
+        """Detach the user's databases, which would stay locked for as long as a result lives."""
+        self.main.rows("USE memory")
+        for (name,) in self.main.rows(
+            "SELECT database_name FROM duckdb_databases() WHERE path > ''"
+        ):
+            self.main.rows(f"DETACH {syntax.identifier(name)}")
+
+    def close_workers(self) -> None:
+        while self._idle:
+            connection, feed = self._idle.pop()
+            connection.raw.close()
+            feed.close()
+
+
+def _settings(connection: Connection) -> dict[str, str]:
+    """Deprecated ones are listed only on request, and still have their effect."""
+    return dict(connection.rows("SELECT name, value FROM duckdb_settings(include_all := true)"))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

@@ -1,0 +1,75 @@
+"""A step's rows on their way to an Arrow file and back, with no value changed."""
+
+import re
+from collections.abc import Sequence
+
+from refold import _core
+from refold.cache.result import Result, paths_of
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import STATE, Columns, Connection
+from refold.jobs.sql.duck.syntax import UnsupportedError
+
+# Arrow has no type that holds every value of these, and their text does.
+_AS_TEXT = re.compile(r"\b(INTERVAL|TIME WITH TIME ZONE|BIT|UHUGEINT|BIGNUM)\b")
+_NEVER = re.compile(r"\b(VARIANT|GEOMETRY|UNION|TYPE|AGGREGATE_STATE)\b")
+
+
+def unstorable(columns: Columns) -> str | None:
+    """The first type among `columns` that cannot be stored."""
+    for _, kind in columns:
+        bare = re.sub(r'"[^"]*"', "", kind.removeprefix(STATE))
+        if _NEVER.search(bare) or (_AS_TEXT.search(bare) and not _AS_TEXT.fullmatch(kind)):
+            return kind
+    return None
+
+
+def write(connection: Connection, sql: str, columns: Columns, path: str) -> Result:
+    items = []
+    for index, (_, kind) in enumerate(columns):
+        typed = f"c{index}" if kind.startswith(STATE) else f"CAST(c{index} AS {kind})"
+        items.append(f"{typed}{'::VARCHAR' * bool(_AS_TEXT.fullmatch(kind))} AS c{index}")
+    query = f"SELECT {', '.join(items)} FROM {_numbered(sql, columns)}"
+    try:
+        rows = _core.write_arrow(connection.relation(query).__arrow_c_stream__(), path)
+    except _core.InvalidError as error:
+        raise UnsupportedError(str(error)) from None
+    return Result.of(path, {"rows": rows})
+
+
+def attach(
+    connection: Connection, stub: str, results: Sequence[Result], columns: Columns, empty: str = ""
+) -> str:
+    """A subquery for `results`. It holds until others are attached for the same stub.
+
+    A state's type has no name in SQL, so it is taken from `empty`, the step's query over no rows.
+    """
+    if not results:
+        return renamed(empty, columns) if empty else no_rows(columns)
+    name, rows = stub.replace(syntax.RESERVED, syntax.RESERVED + "rows_"), count_rows(results)
+    paths = paths_of(results)
+    connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))
+    items = []
+    for index, (column, kind) in enumerate(columns):
+        value = f"CAST(c{index} AS {kind})"
+        if kind.startswith(STATE):
+            model = f"SELECT c{index} FROM {_numbered(empty, columns)} WHERE false"
+            value = f"cast_to_type(c{index}, ({model}))"
+        items.append(f"{value} AS {syntax.identifier(column)}")
+    return f"(SELECT {', '.join(items)} FROM {name})"
+
+
+def no_rows(columns: Columns) -> str:
+    items = [f"CAST(NULL AS {kind}) AS {syntax.identifier(name)}" for name, kind in columns]
+    return f"(SELECT {', '.join(items) or f'NULL AS {syntax.RESERVED}'} WHERE false)"
+
+
+def renamed(sql: str, columns: Columns) -> str:
+    return f"(FROM ({sql}) AS t({', '.join(syntax.identifier(name) for name, _ in columns)}))"
+
+
+def count_rows(results: Sequence[Result]) -> int:
+    return sum(result.notes["rows"] for result in results)
+
+
+def _numbered(sql: str, columns: Columns) -> str:
+    return f"({sql}) AS t({', '.join(f'c{index}' for index in range(len(columns)))})"

@@ -1,0 +1,1 @@
+"""Runs a `QueryPlan` on the engine: steps, joins, windows and samples."""

@@ -1,0 +1,114 @@
+"""Writes results in the format that the user asked for. A file appears whole or not at all."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from refold.errors import UsageError
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.request import Request, compression_of
+from refold.jobs.sql.work import Work
+from refold.run.output import StagedFile, cannot_write
+
+_COPY_OPTIONS = {
+    "csv": "FORMAT csv, HEADER",
+    "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    "json": "FORMAT json, ARRAY",
+    "jsonl": "FORMAT json",
+    "parquet": "FORMAT parquet",
+}
+# A terminal gets the first and the last half of this many rows.
+_ROWS_SHOWN = 100
+_WIDE = re.compile(r"""("[^"]*"|'[^']*')|\bHUGEINT\b""")
+_MARKUP = re.compile(r"[\\|`*\[\]<>&~]|\b_|_\b")
+
+
+class Output:
+    def __init__(self, request: Request, work: Work) -> None:
+        self._request, self._work, self._main = request, work, work.database.main
+        # Files that hold what goes to standard output.
+        self.printed: list[str] = []
+        self._staged: StagedFile | None = None
+
+    def expect(self, results: int) -> None:
+        """Refuse what cannot be written, before any work is done."""
+        request = self._request
+        if request.output and not results:
+            raise UsageError(f"the script has no query whose result could go to {request.output}")
+        if results > 1 and (request.output or request.format == "parquet"):
+            raise UsageError(
+                f"the script has {results} results, and a file holds one. Use COPY (…) TO for each."
+            )
+        if request.output and not self._work.options.dry_run:
+            # DuckDB compresses by the name's ending.
+            self._staged = StagedFile(request.output, compression_of(request.output))
+
+    def folders(self) -> list[str]:
+        return [os.path.dirname(self._staged.path)] if self._staged else []
+
+    def write(self, sql: str) -> None:
+        path = self._staged.path if self._staged else self._work.new_path()
+        kind = self._request.format
+        if kind in _COPY_OPTIONS:
+            source = self._exact(sql) if kind == "parquet" else sql
+            self._main.execute(
+                f"COPY ({source}\n) TO {syntax.literal(path)} ({_COPY_OPTIONS[kind]})"
+            )
+        else:
+            kept = self._main.materialise(sql, f"{syntax.RESERVED}shown")
+            errors = (
+                cannot_write(output)
+                if (output := self._request.output)
+                else contextlib.nullcontext()
+            )
+            with errors, open(path, "w", encoding="utf-8") as file:
+                if kind == "markdown":
+                    file.writelines(self._markdown(kept))
+                else:
+                    self._table(kept, file)
+        if not self._staged:
+            self.printed.append(path)
+
+    def _exact(self, sql: str) -> str:
+        """Parquet would hold a HUGEINT, the type of an integer sum, as a rounded DOUBLE."""
+        columns = self._main.describe(f"FROM ({sql}\n)")
+        exact = [
+            (syntax.identifier(n), _WIDE.sub(lambda m: m[1] or "DECIMAL(38, 0)", t), t)
+            for n, t in columns
+        ]
+        casts = ", ".join(
+            f"CAST({name} AS {new}) AS {name}" for name, new, old in exact if new != old
+        )
+        return f"SELECT * REPLACE ({casts}) FROM ({sql}\n)" if casts else sql
+
+    def _table(self, sql: str, file: IO[str]) -> None:
+        width = self._request.width
+        rows = _ROWS_SHOWN if width else self._main.rows(f"SELECT count(*) FROM ({sql})")[0][0]
+        with contextlib.redirect_stdout(file):
+            wide = width or 1_000_000
+            self._main.relation(sql).show(max_width=wide, max_rows=max(rows, 1), null_value="NULL")
+
+    def _markdown(self, sql: str) -> Iterator[str]:
+        columns = self._main.describe(sql)
+        yield _markdown_row([name for name, _ in columns])
+        is_number = re.compile(r"U?[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)").fullmatch
+        yield (
+            "|" + "".join(" ---: |" if is_number(kind) else " --- |" for _, kind in columns) + "\n"
+        )
+        texts = self._main.relation(f"SELECT COLUMNS(*)::VARCHAR FROM ({sql})")
+        yield from map(_markdown_row, texts.iter_rows())
+
+    def publish(self) -> list[str]:
+        """Put the output file in its place, and give its path."""
+        return [self._staged.publish(self._work.target)] if self._staged else []
+
+    def close(self) -> None:
+        if self._staged:
+            self._staged.close()
+
+
+def _markdown_row(cells: Sequence[str | None]) -> str:
+    texts = (_MARKUP.sub(r"\\\g<0>", cell or "") for cell in cells)
+    return "| " + " | ".join(re.sub(r"\r\n?|\n", "<br>", text) for text in texts) + " |\n"

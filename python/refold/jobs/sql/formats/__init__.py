@@ -1,0 +1,1 @@
+"""File tables: their files, their schemas, and how a split of each is read."""

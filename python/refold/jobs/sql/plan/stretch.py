@@ -1,0 +1,145 @@
+"""Stretches: file tables with the filters and projections above them.
+
+Invariant: the rows of a stretch are those that it gives for each split of each of its tables, one
+after the other. So whatever looks at one row at a time can run for each split.
+"""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from refold.jobs.sql.bind.functions import Functions, Nature
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.syntax import Tree
+
+# Each table of a union has its turn at the whole union's query. With more, each gets its own step.
+_MOST_TABLES = 16
+
+
+def is_stretch(source: Tree, functions: Functions) -> bool:
+    """Whether `source` has the shape of one. It may still refer to columns outside it."""
+    if source.get("sample"):
+        return False
+    if source["type"] == "SUBQUERY":
+        return is_row_wise(source["subquery"]["node"], functions)
+    return syntax.stub_of(source, "t") is not None
+
+
+def is_row_wise(query: Tree, functions: Functions) -> bool:
+    if query["type"] != "SET_OPERATION_NODE":
+        return keeps_rows_apart(query, functions) and is_stretch(query["from_table"], functions)
+    is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
+    is_bare = not (query["modifiers"] or query["cte_map"]["map"])
+    is_small = sum(bool(syntax.stub_of(node, "t")) for node in syntax.walk(query)) <= _MOST_TABLES
+    return (
+        is_union
+        and is_bare
+        and is_small
+        and all(is_row_wise(one, functions) for one in query["children"])
+    )
+
+
+def keeps_rows_apart(query: Tree, functions: Functions) -> bool:
+    """Whether it is a SELECT that looks at one row of its FROM clause at a time."""
+    return (
+        query["type"] == "SELECT_NODE"
+        and not (query["modifiers"] or query["cte_map"]["map"])
+        and not (is_grouped(query) or query["sample"] or query["qualify"])
+        and functions.natures(query["select_list"]) <= {Nature.UNNEST}
+        and not functions.natures(syntax.operands(query["where_clause"], "AND"))
+    )
+
+
+def is_grouped(query: Tree) -> bool:
+    by_all = query["aggregate_handling"] == "FORCE_AGGREGATES"
+    return bool(by_all or query["group_sets"] or query["group_expressions"] or query["having"])
+
+
+class Stretch(NamedTuple):
+    # As it stands in a FROM clause.
+    source: Tree
+    # Their spelling, by their names in lower case.
+    columns: Mapping[str, str]
+    functions: Functions
+    # The names of all the statement's tables. In `a.b`, such an `a` is not a column.
+    table_names: Set[str]
+
+    @property
+    def alias(self) -> str:
+        return str(self.source["alias"])
+
+    def names(self) -> set[str]:
+        """All by which a subquery could refer to it."""
+        return {*self.columns, self.alias.lower()}
+
+    def localise(
+        self, expression: Tree, aliases: Mapping[str, Tree] = {}, hidden: Set[str] = frozenset()
+    ) -> Tree | None:
+        """`expression` in one spelling and in terms of this stretch alone, if it can be put so.
+
+        `aliases` are those of a select list. A `hidden` column counts only after the table's name.
+        """
+        if self.functions.natures(expression):
+            return None
+        local: Tree = syntax.copy(expression) | {"alias": ""}
+        return local if self._resolve(local, aliases, hidden, frozenset()) else None
+
+    def _resolve(
+        self, node: Tree, aliases: Mapping[str, Tree], hidden: Set[str], bound: Set[str]
+    ) -> bool:
+        if syntax.is_a(node, "COLUMN_REF"):
+            names = node["column_names"]
+            if names[0].lower() in bound:
+                return True
+            if own := self.own_column(names, hidden):
+                node["column_names"] = own
+                return True
+            others = {name: item for name, item in aliases.items() if name != names[0].lower()}
+            meant = aliases.get(names[0].lower()) if len(names) == 1 else None
+            if local := meant and self.localise(meant, others):
+                syntax.replace(node, local | {"alias": node["alias"]})
+            return bool(local)
+        if syntax.is_a(node, "LAMBDA") and node["syntax_type"] == "LAMBDA_KEYWORD":
+            bound = {*bound, *mentions(node["lhs"])}
+        if syntax.function_name(node):
+            # `x.lower()` calls a function on a column.
+            *before, _ = node["qualified_name"]["path"]
+            is_schema = before in ([], ["main"]) or before[0].lower() in bound
+            if not is_schema and not self.own_column(before, hidden):
+                return False
+        parts = syntax.children(node)
+        is_star = syntax.is_a(node, "STAR")
+        return not is_star and all(self._resolve(p, aliases, hidden, bound) for p in parts)
+
+    def own_column(self, names: list[str], hidden: Set[str] = frozenset()) -> list[str] | None:
+        """The column and its fields that a dotted name stands for, if it is this stretch's."""
+        first = names[0].lower()
+        if len(names) > 1 and first in self.table_names:
+            if first != self.alias.lower() or names[1].lower() not in self.columns:
+                return None
+            is_clear = len(names) == 2 or names[1].lower() not in self.table_names
+            return [self.columns[names[1].lower()], *names[2:]] if is_clear else None
+        is_own = first in self.columns and first not in hidden
+        return [self.columns[first], *names[1:]] if is_own else None
+
+
+def mentions(tree: Tree | list[Tree]) -> set[str]:
+    """Every name in `tree` that may be a column's, in lower case."""
+    names: list[str] = []
+    for node in syntax.walk(tree):
+        names += node.get("column_names", ())
+        names += node.get("using_columns", ())
+        if syntax.is_a(node, "FUNCTION"):
+            names += node["qualified_name"]["path"][:-1]
+        elif syntax.is_a(node, "STAR"):
+            names += [node["relation_name"], *node["exclude_list"]]
+            names += [entry["key"] for entry in node.get("replace_list", ())]
+            names += [entry["key"]["column"] for entry in node.get("rename_list", ())]
+            names += [entry["column"] for entry in node.get("qualified_exclude_list", ())]
+    return {name.lower() for name in names}
+
+
+def select_aliases(query: Tree) -> dict[str, Tree]:
+    """An alias that two items have is left out."""
+    names = [item["alias"].lower() for item in query["select_list"]]
+    pairs = zip(names, query["select_list"], strict=True)
+    return {name: item for name, item in pairs if name and names.count(name) == 1}

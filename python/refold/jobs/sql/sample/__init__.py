@@ -1,1 +1,0 @@
-"""`--sample`: an early answer from what is cached and a random share of the rest."""

@@ -1,1 +1,0 @@
-"""Conditions whose bounds move from run to run, on values by which the rows are clustered."""

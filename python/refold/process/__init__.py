@@ -1,0 +1,1 @@
+"""Child processes, which start under the tracer and never outlive the run."""

@@ -1,0 +1,1 @@
+"""The one driver: attempts, dry runs, `--check`, the run record, outputs and the commit."""

@@ -1,0 +1,1 @@
+"""`--watch`: what a run has read, the loop, and merging ahead in idle time."""
