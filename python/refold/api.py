@@ -4,11 +4,18 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
-from refold import keywords
 from refold.errors import UsageError
-from refold.keywords import Path, Paths
+from refold.options import (
+    CodeKeywords,
+    FileCodeKeywords,
+    FileKeywords,
+    Paths,
+    at_least,
+    keyword_options,
+    strings,
+)
 from refold.report.figures import Figures, Warnings
 from refold.report.report import Report
 
@@ -30,19 +37,8 @@ def sql(
     params: Mapping[str, object] | None = None,
     sample: float | str | None = None,
     seed: int | None = None,
-    repo: Path | None = None,
-    snapshot: str | None = None,
-    cluster: object = None,
-    deadline: float | str | None = None,
-    device: str | None = None,
-    cache_dir: Path | None = None,
-    jobs: int | None = None,
-    append_only: bool = False,
-    complete_lines: bool = False,
-    check: bool = False,
-    refresh: bool = False,
     dry_run: bool = False,
-    split_size: int | None = None,
+    **keywords: Unpack[FileKeywords],
 ) -> "Outcome[duckdb.DuckDBPyRelation | None]":
     """Run DuckDB's SQL over files, and compute only what changed since last time.
 
@@ -55,13 +51,10 @@ def sql(
 
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
-    flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(
-        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
-    )
+    options = keyword_options("sql", FileKeywords, keywords, dry_run)
     report = Report(Warnings(), f"refold.sql({query!r})")
     request = Request(
-        query, dict(params or {}), sample=sample_share(sample, seed, check), seed=seed
+        query, dict(params or {}), sample=sample_share(sample, seed, options.check), seed=seed
     )
     value = to_relation(request, options, report)
     return Outcome(value, Figures.of(report))
@@ -73,26 +66,8 @@ def fold(
     merge: Callable[[T, T], T],
     *,
     header: bool | int = False,
-    repo: Path | None = None,
-    snapshot: str | None = None,
-    cluster: object = None,
-    deadline: float | str | None = None,
-    device: str | None = None,
-    cache_dir: Path | None = None,
-    jobs: int | None = None,
-    append_only: bool = False,
-    complete_lines: bool = False,
-    check: bool = False,
-    refresh: bool = False,
     dry_run: bool = False,
-    split_size: int | None = None,
-    depends: Paths = (),
-    ignore_path: Paths = (),
-    ignore_env: str | Iterable[str] = (),
-    only_env: str | Iterable[str] = (),
-    ignore_network: bool = False,
-    ignore_splits: bool = False,
-    no_trace: bool = False,
+    **keywords: Unpack[FileCodeKeywords],
 ) -> Outcome[T]:
     """Map the splits of some files and merge the results, computing only what has changed.
 
@@ -106,15 +81,9 @@ def fold(
     from refold.jobs.fold.action import Request, run_fold
 
     _require_functions(map=map, merge=merge)
-    keywords.require_at_least(0, header=header)
-    flags = append_only, complete_lines, check, refresh, dry_run
-    options = keywords.options(
-        cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
-    )
-    tracing = keywords.tracing(
-        no_trace, depends, ignore_path, ignore_env, only_env, ignore_network, ignore_splits
-    )
-    request = Request(keywords.strings(paths), map, merge, header, tracing)
+    at_least(0, header or 0, "header")
+    options = keyword_options("fold", FileCodeKeywords, keywords, dry_run)
+    request = Request(strings(paths), map, merge, header, options.tracing)
     report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")
     value = run_fold(request, options, report)
     return Outcome(value, Figures.of(report))
@@ -130,17 +99,8 @@ def map(
     limit: int | None = None,
     retry_matching: str | None = None,
     yes: bool = False,
-    cluster: object = None,
-    cache_dir: Path | None = None,
-    jobs: int | None = None,
-    check: bool = False,
-    refresh: bool = False,
     dry_run: bool = False,
-    depends: Paths = (),
-    ignore_path: Paths = (),
-    ignore_env: str | Iterable[str] = (),
-    only_env: str | Iterable[str] = (),
-    no_trace: bool = False,
+    **keywords: Unpack[CodeKeywords],
 ) -> Outcome[list[T]]:
     """One answer for each item, in order. Only items never seen before reach the function.
 
@@ -155,8 +115,11 @@ def map(
     from refold.jobs.map.request import Request
 
     _require_functions(function=function)
-    keywords.require_at_least(1, batch_size=batch_size)
-    keywords.require_at_least(0, max_new=max_new, limit=limit)
+    options = keyword_options("map", CodeKeywords, keywords, dry_run)
+    at_least(1, batch_size, "batch_size")
+    for name, most in {"max_new": max_new, "limit": limit}.items():
+        if most is not None:
+            at_least(0, most, name)
     if isinstance(items, str | bytes | Mapping) or hasattr(items, "columns"):
         raise UsageError(
             f"items must be a list, a Series or another iterable, not a {type(items).__name__}.\n"
@@ -164,18 +127,16 @@ def map(
         )
     if key is not None and not (isinstance(key, str) and key):
         raise UsageError(f"key must be a name, such as 'labels-v1', not {key!r}")
-    if key and (check or refresh) and not (yes or dry_run):
+    if key and (options.check or options.refresh) and not (yes or dry_run):
         raise UsageError("under a key, check and refresh pay for every item again. Add yes=True.")
     try:
         re.compile(retry_matching or "")
     except re.error as error:
         raise UsageError(f"retry_matching is no regular expression: {error}") from None
     request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
-    options = keywords.options(
-        cache_dir, jobs, (False, False, check, refresh, dry_run), None, cluster=cluster
+    call = Call(
+        list(itertools.islice(items, limit)), function, batch_size, request, options.tracing
     )
-    tracing = keywords.tracing(no_trace, depends, ignore_path, ignore_env, only_env)
-    call = Call(list(itertools.islice(items, limit)), function, batch_size, request, tracing)
     report = Report(Warnings(), f"refold.map({_name(function)}, key={key!r})")
     value: Any = run_over_items(call, options, report)
     return Outcome(value, Figures.of(report))

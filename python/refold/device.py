@@ -6,14 +6,14 @@ from collections.abc import Callable
 from refold import _core
 from refold.errors import RefoldError, UsageError
 
-NAMES = ("cpu", "gpu")
+DEVICES = ("cpu", "gpu")
 _ADVICE = "docs/gpu.md says what it needs. --device cpu gives the same results."
 
 
-def chosen(name: str | None) -> str:
+def chosen_device(name: str | None) -> str:
     """`name` is the option, if it was given."""
     spelt = name or os.environ.get("REFOLD_DEVICE") or "cpu"
-    if (lowered := str(spelt).lower()) not in NAMES:
+    if (lowered := str(spelt).lower()) not in DEVICES:
         raise UsageError(
             f"{'the device' if name else 'REFOLD_DEVICE'} is cpu or gpu, not {spelt!r}"
         )

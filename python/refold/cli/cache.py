@@ -24,7 +24,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     for name, action in job.add_actions(parser, _ACTIONS).items():
         action.set_defaults(run=_run, action=name, unused_for=None)
         action.add_argument("--json", action="store_true", help="print JSON")
-        job.add_cache_option(action.add_argument)
+        job.add_option(action.add_argument, "cache_dir")
         if name == "prune":
             meaning = "also remove jobs that have not run for so long, such as 7d or 12h"
             action.add_argument("--unused-for", metavar="TIME", help=meaning)

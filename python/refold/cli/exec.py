@@ -24,7 +24,7 @@ _EXAMPLE = """example:
 
 The exit status is the program's. --check runs the program twice.
 """
-_ONLY_FOR_JOBS = "--complete-lines --snapshot --repo --cluster --deadline --split-size"
+_ONLY_FOR_JOBS = "complete_lines", "snapshot", "repo", "cluster", "deadline", "split_size"
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -39,7 +39,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument(
         "argv", metavar="PROGRAM", nargs=argparse.REMAINDER, help="a program, and its arguments"
     )
-    job.add_options(parser, but_for=_ONLY_FOR_JOBS.split())
+    job.add_options(parser, but_for=_ONLY_FOR_JOBS)
 
 
 def _run(arguments: argparse.Namespace) -> None:

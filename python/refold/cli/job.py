@@ -5,32 +5,29 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
-from refold import device, keywords, text
+from refold import text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
-from refold.errors import RefoldError, UsageError
-from refold.options import Options, Tracing
+from refold.errors import RefoldError
+from refold.options import Options, Tracing, as_flag, flags_of, options_from, strings
 from refold.report.report import Report
 from refold.run.output import Sink, cannot_write, is_device, open_to_write
 from refold.run.overwrite import require_apart, require_report
 from refold.watch.watchlist import Watched
 
 
-def add_cache_option(add: Callable[..., object]) -> None:
-    add(
-        "--cache-dir", metavar="DIR", help="default: REFOLD_CACHE_DIR, else the user's cache folder"
-    )
-
-
-def add_repo_option(add: Callable[..., object]) -> None:
-    add("--repo", metavar="URL", help="a folder or s3://bucket/prefix (default: REFOLD_REPO)")
-
-
-def add_device_option(add: Callable[..., object]) -> None:
-    meaning = "what cuts and hashes files (default: REFOLD_DEVICE, else cpu)"
-    add("--device", type=str.lower, choices=device.NAMES, help=meaning)
+def add_option(add: Callable[..., object], name: str) -> None:
+    """Add the flag of one field of `Options` or `Tracing`."""
+    flag = (flags_of(Options) | flags_of(Tracing))[name]
+    settings: dict[str, object] = {"metavar": flag.metavar}
+    if not flag.metavar:
+        settings = {"action": "store_true"}
+    elif flag.read is strings:
+        settings["action"] = "append"
+    elif flag.choices:
+        settings |= {"choices": flag.choices, "type": str.lower}
+    add(*filter(None, (flag.short, as_flag(name))), help=flag.meaning, **settings)
 
 
 def add_actions(
@@ -51,57 +48,20 @@ def add_actions(
 
 
 def add_options(parser: argparse.ArgumentParser, but_for: Collection[str] = ()) -> None:
-    group = parser.add_argument_group("options of every job")
-
-    def add(*flags: str, **settings: Any) -> None:
-        if flags[-1] not in but_for:
-            group.add_argument(*flags, **settings)
-
-    add_cache_option(add)
-    add("-j", "--jobs", metavar="N", type=int, help="parallel tasks (default: the cores available)")
-    for flag, meaning in {
-        "--append-only": "you vouch that inputs only grow or are replaced; read only their ends",
-        "--complete-lines": "leave a last line that has no line end for the next run",
-        "--watch": "stay running, and run again when an input or the job's code changes",
-        "--check": "also run from scratch, and fail on a difference",
-        "--refresh": "ignore cached results and replace them",
-        "--dry-run": "say what would be computed, why, and about how long it would take",
-    }.items():
-        add(flag, action="store_true", help=meaning)
-    add("--snapshot", metavar="ID", help="read relative input paths in this snapshot, or in latest")
-    add_repo_option(add)
-    add(
-        "--cluster",
-        metavar="ADDRESS",
-        help="run on a Dask scheduler; local:N starts N workers here",
-    )
-    add(
-        "--deadline", metavar="TIME", help="such as 10m: ask for the workers that it needs, or warn"
-    )
-    add_device_option(add)
-    add("--split-size", metavar="SIZE", help="the most input for one task (default: measured)")
-    add("--report", metavar="FILE", help="write the run's figures as JSON")
-    add("-q", "--quiet", action="store_true", help="no progress and no summary")
+    add = parser.add_argument_group("options of every job").add_argument
+    for name in flags_of(Options):
+        if name not in but_for:
+            add_option(add, name)
 
 
 def add_tracing_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the commands depend on").add_argument
-    for flag, value, meaning in (
-        ("--depends", "PATH", "compute again when this file or folder changes"),
-        ("--ignore-path", "PATH", "a file or folder that does not affect the answer"),
-        ("--ignore-env", "PATTERN", "environment variables that do not affect the answer"),
-        ("--only-env", "NAME", "no other environment variable affects the answer"),
-    ):
-        add(flag, metavar=value, action="append", default=[], help=meaning)
-    add("--ignore-network", action="store_true", help="you vouch that connections do not matter")
-    add("--ignore-splits", action="store_true", help="you accept an answer that varies with splits")
-    add("--no-trace", action="store_true", help="count only files in the arguments or --depends")
+    for name in flags_of(Tracing):
+        add_option(add, name)
 
 
 def tracing(arguments: argparse.Namespace) -> Tracing:
-    lists = arguments.depends, arguments.ignore_path, arguments.ignore_env, arguments.only_env
-    vouched = arguments.ignore_network, arguments.ignore_splits
-    return keywords.tracing(arguments.no_trace, *lists, *vouched)
+    return options_from(vars(arguments), as_flag).tracing
 
 
 def standard_output() -> Sink:
@@ -123,7 +83,7 @@ def run_job(
     run with no effects, which then merges the files that will stay."""
     # A bar would be drawn through the output.
     has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
-    options = _options(arguments)
+    options = options_from(vars(arguments), as_flag)
     _check_output(arguments)
     if options.report and not is_device(options.report):
         require_report(options.report)
@@ -154,7 +114,7 @@ def _check_output(arguments: argparse.Namespace) -> None:
     for role, paths in {
         "the report": [given.get("report")],
         "the script": [given.get("file")],
-        "a file of --depends": given.get("depends", ()),
+        "a file of --depends": given.get("depends") or (),
     }.items():
         require_apart(output, filter(None, paths), role)
 
@@ -190,18 +150,6 @@ def _run_once(
     elif not arguments.quiet:
         summary.print_summary(report)
     return report
-
-
-def _options(arguments: argparse.Namespace) -> Options:
-    if arguments.jobs is not None and arguments.jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {arguments.jobs}")
-    given = {name: value for name, value in vars(arguments).items() if name in Options._fields}
-    if given.get("split_size") is not None:
-        given["split_size"] = max(1, text.parse_size(arguments.split_size, "--split-size"))
-    if given.get("deadline") is not None:
-        given["deadline"] = text.parse_duration(arguments.deadline, "--deadline")
-    given["device"] = device.chosen(arguments.device)
-    return Options(**given)
 
 
 def _write_report(path: str, report: Report) -> None:

@@ -40,7 +40,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     runs = _create, _list, _diff, _restore, _mount, _forget, _verify
     for (name, action), run in zip(actions.items(), runs, strict=True):
         action.set_defaults(run=run)
-        job.add_repo_option(add := action.add_argument)
+        job.add_option(add := action.add_argument, "repo")
         if name in ("list", "diff", "verify"):
             add("--json", action="store_true", help="print JSON")
         if name not in ("list", "diff"):
@@ -51,7 +51,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("--tag", metavar="NAME", action="append", default=[], help="another name for it")
     add("--exclude", metavar="PATTERN", action="append", default=[], help="as in .gitignore")
     add("--refresh", action="store_true", help="read the files that seem unchanged too")
-    job.add_device_option(add)
+    job.add_option(add, "device")
     add = actions["diff"].add_argument
     add("old", metavar="ID", help=_ID)
     add("new", metavar="ID", help="the same, for the later one")
@@ -100,7 +100,7 @@ def _create(arguments: argparse.Namespace) -> None:
 
     started = time.perf_counter()
     with _terminal(arguments, "storing") as terminal:
-        opened = device.opened(device.chosen(arguments.device), terminal.warn)
+        opened = device.opened(device.chosen_device(arguments.device), terminal.warn)
         request = Request(
             arguments.folder, arguments.tag, arguments.exclude, arguments.refresh, opened
         )

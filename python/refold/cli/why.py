@@ -26,7 +26,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     parser.set_defaults(run=_run)
     parser.add_argument("--json", action="store_true", help="print it all as JSON")
-    job.add_cache_option(parser.add_argument)
+    job.add_option(parser.add_argument, "cache_dir")
 
 
 def _run(arguments: argparse.Namespace) -> None:

@@ -71,7 +71,7 @@ class Workers:
         for name in values.CLASSES.keys() - self._classes.keys():
             with contextlib.suppress(UncopyableError):
                 self._class(name)
-        tracing = self.commands.tracing._replace(enabled=self.commands.traced, depends=())
+        tracing = self.commands.tracing._replace(no_trace=not self.commands.traced, depends=())
         given = tracing, self.commands.files.own, self._attempt, self._copies_modules, self._brings
         return *travel.once(self, _on_site, *given), {"_classes": self._classes}
 

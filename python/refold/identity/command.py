@@ -25,8 +25,8 @@ class Commands:
         self.files = Files(attempt.cache, own, attempt.report.watched)
         self._identities: list[TracedIdentity] = []
         self._environment = environment.Environment(tracing)
-        self.traced = tracing.enabled
-        if tracing.enabled and (obstacle := obstacle_to_tracing()):
+        self.traced = not tracing.no_trace
+        if self.traced and (obstacle := obstacle_to_tracing()):
             self.traced = False
             attempt.report.warn(
                 f"cannot trace which files the job reads ({obstacle}), so only those named in its "
@@ -54,7 +54,7 @@ class Commands:
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
         # The program was looked up, and is known by its content wherever the project stands.
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
-        ignored = [os.path.abspath(path) for path in self.tracing.ignore_paths]
+        ignored = [os.path.abspath(path) for path in self.tracing.ignore_path]
         description = (role, spelt, settings, depends, self.traced, *map(portable, ignored))
         paths = [*(w for argv in argvs for w in self.named(argv)), *map(portable, shipped)]
         scripts = [*filter(self.files.is_users, paths)]

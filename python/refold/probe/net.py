@@ -29,4 +29,4 @@ def is_due(identity: TracedIdentity, cache: Cache) -> bool:
 
 def allows_reuse(identity: TracedIdentity, tracing: Tracing, cache: Cache) -> bool:
     """Whether the last run's output can stand without another look at the job."""
-    return (tracing.ignores_network or not identity.connection) and not is_due(identity, cache)
+    return (tracing.ignore_network or not identity.connection) and not is_due(identity, cache)

@@ -47,7 +47,7 @@ class Probe:
         attempt: Attempt,
     ) -> None:
         self._subject, self._identity = subject, identities[0]
-        self._tries_splits = tries_splits and not tracing.ignores_splits
+        self._tries_splits = tries_splits and not tracing.ignore_splits
         self._tracing, self._sandboxes = tracing, sandboxes
         self._options, self._cache, self._report = attempt.options, attempt.cache, attempt.report
         named = ascii((use, self._tries_splits)).encode()
@@ -115,7 +115,7 @@ class Probe:
         if verdict := observed(self._identity, self._tracing):
             return verdict
         cause, place = self._entry.get("cause"), self._entry.get("place") or ""
-        if cause == Cause.CONNECTION and self._tracing.ignores_network:
+        if cause == Cause.CONNECTION and self._tracing.ignore_network:
             return Verdict()
         return Verdict(cause and Cause(cause), place, self._entry.get("blank"))
 
@@ -216,5 +216,5 @@ def observed(identity: TracedIdentity, tracing: Tracing) -> Verdict | None:
     """The verdict on a job that has been seen to have effects, in the probe or in any task."""
     if identity.consumed:
         return Verdict(Cause.CONSUMPTION, identity.consumed)
-    address = None if tracing.ignores_network else identity.connection
+    address = None if tracing.ignore_network else identity.connection
     return Verdict(Cause.CONNECTION, address) if address else None

@@ -5,9 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, Unpack
 
-from refold import keywords
 from refold._core import digest
 from refold.cluster import secrets
 from refold.errors import RefoldError
@@ -21,8 +20,8 @@ from refold.jobs.spark.rdd import RDD, union_of
 from refold.jobs.spark.unsupported import Jvm, no_method
 from refold.jobs.spark.worker import shared
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
-from refold.keywords import Path, Paths
 from refold.machine import available_cores
+from refold.options import FileCodeKeywords, Path, keyword_options
 from refold.report.figures import Figures, Warnings
 from refold.report.report import Report
 
@@ -32,7 +31,7 @@ _LOCAL = re.compile(r"local(?:\[(\d+)(?:,\d+)?\])?")
 
 
 class SparkContext:
-    """The arguments after the star are the options of `refold spark`, and `report` its figures."""
+    """PySpark's entry point. Its keywords are the options of `refold spark`."""
 
     version = pyspark.VERSION
     applicationId, uiWebUrl, _jvm = "local-refold", None, Jvm()
@@ -50,27 +49,9 @@ class SparkContext:
         batchSize: int = 0,
         serializer: object = None,
         conf: SparkConf | None = None,
-        *,
-        repo: Path | None = None,
-        snapshot: str | None = None,
-        cluster: object = None,
-        deadline: float | str | None = None,
-        device: str | None = None,
-        cache_dir: Path | None = None,
-        jobs: int | None = None,
-        append_only: bool = False,
-        complete_lines: bool = False,
-        check: bool = False,
-        refresh: bool = False,
-        split_size: int | None = None,
-        depends: Paths = (),
-        ignore_path: Paths = (),
-        ignore_env: str | Iterable[str] = (),
-        only_env: str | Iterable[str] = (),
-        ignore_network: bool = False,
-        ignore_splits: bool = False,
-        no_trace: bool = False,
+        **keywords: Unpack[FileCodeKeywords],
     ) -> None:
+        options = keyword_options("SparkContext", FileCodeKeywords, keywords, dry_run=False)
         self._conf = SparkConf().setAll(conf.getAll() if conf else ())
         self.master = master or self._conf.get("spark.master") or "local[*]"
         self.appName = appName or self._conf.get("spark.app.name") or os.path.basename(sys.argv[0])
@@ -90,16 +71,9 @@ class SparkContext:
         self._own: Driver | None = None
         self._is_stopped = False
         if not SparkContext._given:
-            flags = append_only, complete_lines, check, refresh, False
-            options = keywords.options(
-                cache_dir, jobs, flags, split_size, repo, snapshot, cluster, deadline, device
-            )
-            tracing = keywords.tracing(
-                no_trace, depends, ignore_path, ignore_env, only_env, ignore_network, ignore_splits
-            )
             name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
             report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")
-            self._own = Driver(name, options, tracing, report)
+            self._own = Driver(name, options, options.tracing, report)
             atexit.register(self.stop)
         self._serving = self._own or SparkContext._given
         SparkContext._active_spark_context = self

@@ -10,7 +10,7 @@ from refold.jobs.spark.context import SparkContext
 from refold.jobs.spark.rdd import RDD
 from refold.jobs.spark.unsupported import no_data_frames
 from refold.jobs.spark.worker import steps
-from refold.keywords import Path
+from refold.options import Path
 
 
 class _Lines:
