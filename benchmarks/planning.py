@@ -20,24 +20,24 @@ from typing import Any
 
 from benchmarks import harness
 from benchmarks.harness import CACHE, WORK, Row
+from refold.cache.keys import key_of
 from refold.cache.result import Result
+from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation
 from refold.cache.store import Cache
 from refold.cli.main import GC_THRESHOLD
 from refold.cluster.shelf import Shelf
-from refold.engine.job import Split, Verdict
+from refold.engine.job import FixedIdentity, Job, Splitting
 from refold.inputs.chunks import Chunks
 from refold.inputs.paths import Selection
-from refold.inputs.places import Places
 from refold.inputs.reader import Reading, Record
 from refold.inputs.scan import Scanner
 from refold.inputs.tree import Node, file_tree, tree_over
-from refold.jobs.sql.execute.job import Identity
 from refold.options import Options
-from refold.report.figures import Warnings
+from refold.report.progress import PythonWarnings
 from refold.report.report import Report
-from refold.run.choice import executor_for
-from refold.run.driver import Attempt
+from refold.run.action import FrontEnd
+from refold.run.driver import drive
 from refold.run.run import Run
 
 _FILES, _CHUNKS, _CHUNK = 10_000, 15_625, 64_000
@@ -48,31 +48,41 @@ _TREE = WORK / "tree"
 _CHANGED = _FILES // 3
 
 
-class _Job:
-    identity = Identity(bytes(32), False, ())
-    merge_identity, merges, shares_splits = b"", True, False
-    min_split, start_up_share, batch_size = 0, 0.0, 0
-
-    def __init__(self, cache: Cache, split_limit: int) -> None:
-        self._cache, self.split_limit = cache, split_limit
-
-    def choose(self, node: Node) -> Verdict:
-        return Verdict.USE
-
-    def start_up(self) -> None:
-        pass
-
-    def map(self, splits: Sequence[Split]) -> list[Result]:
-        return [self.merge((), None) for _ in splits]
-
-    def merge(self, results: Sequence[Result], earlier: object) -> Result:
-        Path(path := self._cache.scratch.new_path()).write_bytes(os.urandom(64))
+def _job(scratch: Scratch, split_limit: int) -> Job:
+    def result(*_: object) -> Result:
+        Path(path := scratch.new_path()).write_bytes(os.urandom(64))
         return Result.of(path, {})
 
+    return Job(FixedIdentity(bytes(32)), result, result, splitting=Splitting(split_limit))
 
-def _attempt(cluster: str | None = None) -> Attempt:
-    options = Options(str(CACHE), dry_run=bool(cluster), cluster=cluster)
-    return Attempt(options, Cache(str(CACHE), sys.exit), Report(Warnings()), Places(options))
+
+class _Planning(FrontEnd[None, None]):
+    """A job over the tree's files whose tasks read nothing."""
+
+    @staticmethod
+    def name(request: None) -> bytes:
+        return key_of("planning")
+
+    def forecast(self) -> None:
+        self.run.evaluator.forecast(self._root(self._files()), _job(self.run.cache.scratch, _SPLIT))
+
+    def compute(self) -> None:
+        run = self.run
+        _record(run, _chunks(is_edited=False))
+        files = self._files()
+        run.evaluator.evaluate(files[_CHANGED], _job(run.cache.scratch, _SPLIT))
+        run.evaluator.evaluate(self._root(files), _job(run.cache.scratch, _CHUNKS * _CHUNK))
+        os.utime(_TREE / f"{_CHANGED:05}")
+        _record(run, _chunks(is_edited=True))
+
+    def _files(self) -> list[Node]:
+        files = self.run.files.select(Selection((str(_TREE),)))
+        return [file_tree(source, b"") for source in self.run.scanner.scan(files).sources]
+
+    def _root(self, files: Sequence[Node]) -> Node:
+        root = tree_over(files)
+        assert root
+        return root
 
 
 def _chunks(is_edited: bool) -> Chunks:
@@ -81,24 +91,19 @@ def _chunks(is_edited: bool) -> Chunks:
     return Chunks.of(b"".join(one + _CHUNK.to_bytes(8, "little") for one in digests))
 
 
-def _record(attempt: Attempt, changed: Chunks) -> None:
+def _record(run: Run, changed: Chunks) -> None:
     """As the workers' scans of the files that have no record would."""
-    scanner = Scanner(attempt.cache, attempt.options, attempt.places, set(), {})
+    scanner = Scanner(run.cache, run.options, run.places, set(), {})
     time.sleep(0.1)
-    errands = scanner.look_up(Selection((str(_TREE),)).files(attempt.places))
+    errands = scanner.look_up(Selection((str(_TREE),)).files(run.places))
     readings, few = [], (changed.load() or b"")[: 65 * 40]
     for errand in errands:
         outline = changed.outline._replace(digest=os.urandom(32), mark=random.getrandbits(64))
         is_changed = errand.found.path.endswith(f"/{_CHANGED:05}")
         chunks = changed if is_changed else Chunks(os.urandom(8).hex(), outline, lambda: few)
         observed = Observation(errand.found.stamp, True, errand.found.stamp.size)
-        readings.append(Reading(Record(observed, False, b"", chunks), {}, 0, None))
+        readings.append(Reading(Record(observed, False, b"", chunks), 0))
     scanner.take(errands, readings)
-
-
-def _trees(run: Run) -> list[Node]:
-    files = Selection((str(_TREE),)).files(run.attempt.places)
-    return [file_tree(source, b"") for source in run.input.scan(files, {})]
 
 
 def _first_run(shelves: Sequence[Shelf]) -> None:
@@ -106,12 +111,8 @@ def _first_run(shelves: Sequence[Shelf]) -> None:
     for number in range(_FILES):
         with open(_TREE / f"{number:05}", "wb") as file:
             file.truncate(_CHUNKS * _CHUNK)
-    with contextlib.closing((attempt := _attempt()).cache) as cache:
-        _record(attempt, _chunks(is_edited=False))
-        trees = _trees(run := Run(b"planning", attempt, executor_for(attempt.options)))
-        run.evaluate(trees[_CHANGED], _Job(cache, _SPLIT))
-        run.evaluate(tree_over(trees), _Job(cache, _CHUNKS * _CHUNK))
-        run.commit()
+    drive(_Planning, None, Options(str(CACHE)), Report(PythonWarnings()))
+    with contextlib.closing(Cache(str(CACHE), sys.exit)) as cache:
         for number, path in enumerate(Path(cache.root).glob("results/*/*")):
             shelves[number % 3].add(str(path), name := bytes.fromhex(path.name), True)
             cache.remove(name)
@@ -120,21 +121,21 @@ def _first_run(shelves: Sequence[Shelf]) -> None:
         for number in range(_RESULTS):
             other = os.urandom(32).hex()
             Path(shelves[number % 3].folder, "twice", other[:2], other).touch()
-        os.utime(_TREE / f"{_CHANGED:05}")
-        _record(attempt, _chunks(is_edited=True))
 
 
 def _plan(address: str) -> None:
     """In a process of its own. Importing Dask and connecting to it are timed apart."""
     gc.set_threshold(GC_THRESHOLD)
     start = time.perf_counter()
-    executor = executor_for((attempt := _attempt(address)).options)
-    connected = time.perf_counter()
-    run = Run(b"planning", attempt, executor)
-    run.evaluate(tree_over(_trees(run)), _Job(attempt.cache, _SPLIT))
-    figures = [connected - start, time.perf_counter() - connected, attempt.report.would_run_tasks]
-    (WORK / "report.json").write_text(json.dumps(figures))
-    attempt.cache.close()
+    from refold.cluster.link import Link
+
+    Link(address, str(CACHE))
+    connecting, report = time.perf_counter() - start, Report(PythonWarnings())
+    drive(_Planning, None, Options(str(CACHE), dry_run=True, cluster=address), report)
+    figures = report.figures()
+    (WORK / "report.json").write_text(
+        json.dumps([connecting, figures.seconds, figures.would_run_tasks])
+    )
 
 
 def measure() -> list[Row]:

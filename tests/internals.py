@@ -12,19 +12,19 @@ from unittest import mock
 import pytest
 
 from refold import _core, device, text
+from refold.cache.entry import Kind
 from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.cli.main import main
 from refold.cluster import secrets
-from refold.errors import InputChangedError
+from refold.errors import CacheError, InputChangedError
 from refold.identity.environment import VOLATILE
 from refold.inputs.in_bucket import InBucket
 from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.places import Places
 from refold.inputs.scan import Scanner
 from refold.jobs.map.lines.order import MOST_EXTRA, MOST_HELD, _examine
-from refold.jobs.sql import compute
 from refold.jobs.sql.duck import grammar
 from refold.jobs.sql.duck.database import Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -32,6 +32,7 @@ from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
 from refold.jobs.sql.formats import layout, listing
 from refold.jobs.sql.formats.listing import matches_elsewhere
 from refold.jobs.sql.plan import payoff
+from refold.jobs.sql.script import Script
 from refold.options import Options
 from refold.probe import net, trial
 from refold.report import history

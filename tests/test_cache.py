@@ -15,12 +15,14 @@ import pytest
 
 from edits import prose
 from effort import only, rounds, some
-from internals import Cache, _core, text
+from internals import Cache, CacheError, Kind, _core, text
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from shell import numbered
 
 TEXT = prose(1_500_000)
 JOB = (*WORD_COUNT, *SMALL_SPLITS)
+
+NOTE = Kind("note")
 
 
 def results(cache):
@@ -279,11 +281,11 @@ def test_sizes_are_read_as_people_write_them(given, size):
 )
 def test_an_error_that_is_no_damage_leaves_the_index_alone(project, statement):
     with contextlib.closing(Cache(project.cache, pytest.fail)) as cache:
-        cache.save(b"key", "paid for")
+        cache.entry(NOTE, b"key").save("paid for")
 
-        with pytest.raises(sqlite3.Error):
+        with pytest.raises(CacheError):
             cache.index.query(statement)
-        assert cache.load(b"key") == "paid for"
+        assert cache.entry(NOTE, b"key").load() == "paid for"
 
 
 def test_paid_answers_outlast_a_rebuild_by_another_command(shell):
@@ -299,11 +301,11 @@ def test_paid_answers_outlast_a_rebuild_by_another_command(shell):
 def test_two_runs_that_meet_the_same_damage_share_the_new_index(project):
     first, second = (Cache(project.cache, lambda _: None) for _ in range(2))
     first.index.rebuild()
-    first.save(b"key", "paid for")
+    first.entry(NOTE, b"key").save("paid for")
 
     second.index.rebuild()
 
-    assert second.load(b"key") == "paid for"
+    assert second.entry(NOTE, b"key").load() == "paid for"
 
 
 def test_another_build_of_refold_reuses_only_answers_under_a_key(shell, tmp_path):

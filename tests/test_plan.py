@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 
 from refold._core import digest
 from refold.engine import sizing
-from refold.engine.job import Verdict
-from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, plan, spread, walk
+from refold.engine.job import Splitting
+from refold.engine.plan import Map, Merge, Reuse, Rules, plan, spread, walk
 from refold.engine.stored import Stored
+from refold.inputs.pipes import arrived
 from refold.inputs.source import Piece
-from refold.inputs.tree import Node, tree_over
+from refold.inputs.tree import Node, Wanted, tree_over
+from refold.inputs.view import Judgement, View
 
 LEAF = 64_000
-JOB = SimpleNamespace(shares_splits=True, start_up_share=1 / 8)
+SPLITTING = Splitting(spans_files=True)
 
 
 def tree(contents):
@@ -90,17 +92,18 @@ def test_idle_workers_share_a_split_and_later_plans_are_not_affected():
     assert count(Map, spread(steps, 4, split.size + 1)) == 1
 
 
-def test_a_job_can_skip_nodes_and_descend_into_others():
-    def choose(node):
+def test_a_view_can_skip_nodes_and_descend_into_others():
+    def judge(node, start):
         inside = {300 <= piece.offset < 700 for piece in node.pieces()}
-        return (
-            Verdict.DESCEND if len(inside) > 1 else Verdict.USE if True in inside else Verdict.SKIP
+        assert start == node.pieces()[0].offset * LEAF
+        return Judgement(
+            Wanted.PART if len(inside) > 1 else Wanted.ALL if True in inside else Wanted.NONE
         )
 
-    steps = plan(tree(range(1000)), Rules(10 * LEAF, True, lambda _: None, choose))
+    steps = plan(View(tree(range(1000)), judge), Rules(10 * LEAF, True, lambda _: None))
 
     assert covered(steps) == list(range(300, 700))
-    assert all(choose(step.node) is Verdict.USE for step in walk(steps))
+    assert all(step.node.wanted is Wanted.ALL for step in walk(steps))
 
 
 def test_files_get_a_task_each_unless_the_job_shares_splits():
@@ -115,7 +118,7 @@ def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, p
     def time_map(node):
         return start_up + node.size * per_byte
 
-    chosen = sizing.measure(root, root.size, JOB, time_map, lambda: start_up, set())
+    chosen = sizing.measure(root, root.size, SPLITTING, time_map, lambda: start_up, set())
 
     overhead = count(Map, plan(root, Rules(chosen.limit, True, lambda _: None))) * start_up
     assert 0.08 < overhead / (overhead + root.size * per_byte) < 0.2
@@ -123,7 +126,7 @@ def test_splits_are_just_large_enough_to_make_start_up_a_small_share(start_up, p
 
 def test_a_limit_that_a_small_input_held_down_rises_with_the_input():
     small = sizing.measure(
-        tree(range(40)), 40 * LEAF, JOB, lambda n: 1 + n.size * 1e-7, lambda: 1, set()
+        tree(range(40)), 40 * LEAF, SPLITTING, lambda n: 1 + n.size * 1e-7, lambda: 1, set()
     )
 
     assert small.limit <= 10 * LEAF
@@ -151,10 +154,8 @@ def test_a_pipe_has_the_splits_of_a_file_however_it_arrives(arrivals, leaves):
     limit, found, size = leaves * LEAF, [], 0
     for number, more in enumerate(arrivals, start=1):
         root = file_of(size := size + more)
-        arrived = Arrived(sum(node.size for node in found), number == len(arrivals))
-        found += splits(
-            plan(root, Rules(limit, True, lambda _: None, arrived.chooser(root, limit)))
-        )
+        view = arrived(root, sum(node.size for node in found), number == len(arrivals))
+        found += splits(plan(view, Rules(limit, True, lambda _: None)))
 
     whole = splits(plan(file_of(size), Rules(limit, True, lambda _: None)))
     assert [node.name for node in found] == [node.name for node in whole]

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from edits import prose
-from internals import Observation, compute, main, scanned
+from internals import Observation, Script, main, scanned
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux times a mapped write")
 
@@ -143,13 +143,13 @@ def test_a_store_is_seen_through_an_overlay(project, require):
 
 
 def test_a_run_that_read_within_a_tick_of_a_write_leaves_no_run_record(desk, monkeypatch):
-    written, run_script = desk.write("t.csv", "v\n1\n").stat().st_ctime_ns, compute._run
+    written, run_script = desk.write("t.csv", "v\n1\n").stat().st_ctime_ns, Script.run
     after_a_tick()
 
-    def at_the_write(script):
+    def at_the_write(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(time, "time_ns", lambda: written + 1000)
-            run_script(script)
+            return run_script(*arguments)
 
     def bytes_read():
         own = "--cache-dir", str(desk.cache), "--report", "report.json"
@@ -157,7 +157,7 @@ def test_a_run_that_read_within_a_tick_of_a_write_leaves_no_run_record(desk, mon
         return json.loads((desk / "report.json").read_text())["scanned_bytes"]
 
     with monkeypatch.context() as patch:
-        patch.setattr(compute, "_run", at_the_write)
+        patch.setattr(Script, "run", at_the_write)
         bytes_read()
 
     assert [bytes_read(), bytes_read()] == [4, 0]

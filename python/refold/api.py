@@ -7,17 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from refold.errors import UsageError
-from refold.options import (
-    CodeKeywords,
-    FileCodeKeywords,
-    FileKeywords,
-    Paths,
-    at_least,
-    keyword_options,
-    strings,
-)
-from refold.report.figures import Figures, Warnings
+from refold.keywords import CodeKeywords, FileCodeKeywords, FileKeywords, keyword_options
+from refold.options import Options, Paths, at_least, strings
+from refold.report.figures import Figures
+from refold.report.progress import PythonWarnings
 from refold.report.report import Report
+from refold.run.action import FrontEnd, R
+from refold.run.driver import drive
 
 if TYPE_CHECKING:
     import duckdb
@@ -27,6 +23,8 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Outcome(Generic[T]):
+    """A job's value, and the figures of its run."""
+
     value: T
     report: Figures
 
@@ -46,18 +44,16 @@ def sql(
     in a dry run. `params` are the values of `$name`. The other arguments are the options of
     `refold sql`. Raises `RefoldError` if the query or its input fails.
     """
-    from refold.jobs.sql.compute import to_relation
+    from refold.jobs.sql.action import SqlToRelation
+    from refold.jobs.sql.duck.parameters import plain
     from refold.jobs.sql.request import Request, sample_share
 
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     options = keyword_options("sql", FileKeywords, keywords, dry_run)
-    report = Report(Warnings(), f"refold.sql({query!r})")
-    request = Request(
-        query, dict(params or {}), sample=sample_share(sample, seed, options.check), seed=seed
-    )
-    value = to_relation(request, options, report)
-    return Outcome(value, Figures.of(report))
+    values = {name: plain(value, name) for name, value in (params or {}).items()}
+    request = Request(query, values, sample=sample_share(sample, seed, options.check), seed=seed)
+    return _outcome(SqlToRelation, request, options, f"refold.sql({query!r})")
 
 
 def fold(
@@ -78,15 +74,15 @@ def fold(
     An exception in `map` or `merge` is raised here, with a note that names the split. Any other
     failure is a `RefoldError`. `docs/python.md` says more.
     """
-    from refold.jobs.fold.action import Request, run_fold
+    from refold.functions import failure
+    from refold.jobs.fold.action import Fold, FoldRequest
 
     _require_functions(map=map, merge=merge)
     at_least(0, header or 0, "header")
     options = keyword_options("fold", FileCodeKeywords, keywords, dry_run)
-    request = Request(strings(paths), map, merge, header, options.tracing)
-    report = Report(Warnings(), f"refold.fold({[*request.patterns]}, {_name(map)})")
-    value = run_fold(request, options, report)
-    return Outcome(value, Figures.of(report))
+    request = FoldRequest(strings(paths), map, merge, header).with_shipments()
+    with failure.as_raised():
+        return _outcome(Fold, request, options, f"refold.fold({[*request.patterns]}, {_name(map)})")
 
 
 def map(
@@ -111,7 +107,8 @@ def map(
     An exception in the function is raised here, and the batches that had finished are kept. Any
     other failure is a `RefoldError`. `docs/python.md` says more.
     """
-    from refold.jobs.map.items.action import COMMAND, Call, run_over_items
+    from refold.functions import failure
+    from refold.jobs.map.items.action import COMMAND, ItemsCall, MapItems
     from refold.jobs.map.request import Request
 
     _require_functions(function=function)
@@ -134,12 +131,16 @@ def map(
     except re.error as error:
         raise UsageError(f"retry_matching is no regular expression: {error}") from None
     request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
-    call = Call(
-        list(itertools.islice(items, limit)), function, batch_size, request, options.tracing
-    )
-    report = Report(Warnings(), f"refold.map({_name(function)}, key={key!r})")
-    value: Any = run_over_items(call, options, report)
-    return Outcome(value, Figures.of(report))
+    call = ItemsCall.of(list(itertools.islice(items, limit)), function, batch_size, request)
+    with failure.as_raised():
+        return _outcome(MapItems, call, options, f"refold.map({_name(function)}, key={key!r})")
+
+
+def _outcome(
+    kind: type[FrontEnd[R, Any]], request: R, options: Options, title: str
+) -> Outcome[Any]:
+    report = Report(PythonWarnings(), title)
+    return Outcome(drive(kind, request, options, report), report.frozen_figures())
 
 
 def _name(function: object) -> str:

@@ -29,12 +29,20 @@ class UncopyableError(RefoldError):
     """A Python function reaches something that no other process can be given."""
 
 
+class UncheckableError(Exception):
+    """`--check` cannot judge an answer. The message is a warning, and the answer is given out."""
+
+
 class NoAccessError(RefoldError):
     """refold has no way into a bucket: its extra is not installed, or it has no credentials."""
 
 
 class ReaderGoneError(Exception):
     """Nobody reads the output any more. The run stops quietly."""
+
+
+class CacheError(Exception):
+    """The cache's disk or index has failed. The run starts again, without that cache."""
 
 
 class InputChangedError(RefoldError):

@@ -6,7 +6,7 @@ Each field's annotation says how it is given. The command line's flags are made 
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from refold import _core, machine, text
 from refold.device import DEVICES, chosen_device
@@ -131,16 +131,10 @@ class Options(NamedTuple):
     quiet: Annotated[bool, Flag("no progress and no summary", short="-q")] = False
     tracing: Tracing = Tracing()
     chunk_size: int = _core.CHUNK_SIZE
-    # Under `--watch`: whether runs use what was merged ahead, and whether this dry run merges it.
-    looks_ahead: bool = False
-    prepares: bool = False
 
     @property
     def threads(self) -> int:
         return self.jobs or machine.available_cores()
-
-    def on_worker(self) -> tuple[Any, ...]:
-        return Options, (*self._replace(cluster=None, jobs=None),)
 
 
 def flags_of(table: type[Options] | type[Tracing]) -> dict[str, Flag]:
@@ -162,51 +156,3 @@ def options_from(given: Mapping[str, Any], spell: Callable[[str], str] = str) ->
 
     options = Options(**fields(Options), tracing=Tracing(**fields(Tracing)))
     return options._replace(device=chosen_device(given.get("device")))
-
-
-class RunKeywords(TypedDict, total=False):
-    """The keywords of every Python function that runs a job."""
-
-    cache_dir: Path | None
-    jobs: int | None
-    check: bool
-    refresh: bool
-    cluster: object
-
-
-class FileKeywords(RunKeywords, total=False):
-    """The keywords of a job over files."""
-
-    append_only: bool
-    complete_lines: bool
-    snapshot: str | None
-    repo: Path | None
-    deadline: float | str | None
-    device: str | None
-    split_size: int | str | None
-
-
-class CodeKeywords(RunKeywords, total=False):
-    """The keywords of a job that runs the user's code."""
-
-    depends: Paths
-    ignore_path: Paths
-    ignore_env: str | Iterable[str]
-    only_env: str | Iterable[str]
-    no_trace: bool
-
-
-class FileCodeKeywords(FileKeywords, CodeKeywords, total=False):
-    """The keywords of a job that runs the user's code over files."""
-
-    ignore_network: bool
-    ignore_splits: bool
-
-
-def keyword_options(
-    function: str, known: type[Mapping[str, object]], given: Mapping[str, Any], dry_run: bool
-) -> Options:
-    """`known` is the class of the keywords that `function` takes."""
-    if unknown := given.keys() - known.__annotations__.keys():
-        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
-    return options_from({**given, "dry_run": dry_run})

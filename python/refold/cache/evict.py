@@ -8,24 +8,33 @@ Cost: one sum while the cache is under its cap, else one walk over what is live.
 """
 
 import os
+from typing import Any
 
 from refold import text
-from refold._core import digest
+from refold.cache.entry import BytesKind, Entry, Kind, T
 from refold.cache.index import Index
 from refold.cache.store import Cache
 
-# The entry that tells of the last run of any job. It is always live.
-LAST_RUN = digest(b"last run")
+# It tells of the last run of any job, and is always live.
+LAST_RUN = Kind[dict[str, Any]]("last run", is_referred_to=True, is_history=True)
+# By job. It describes the job, and lives as long as the job does.
+ABOUT = Kind[dict[str, Any]]("about", is_referred_to=True, is_history=True)
+# By job. It keeps live what a run has done so far.
+_UNFINISHED = BytesKind("unfinished", is_referred_to=True, is_history=True)
 
 
-def about(job: bytes) -> bytes:
-    """The key of the entry that describes a job, and lives as long as it does."""
-    return digest(b"about", job)
+def save_job(cache: Cache, job: Entry[T], value: T, is_finished: bool) -> None:
+    """Make `job` the newest root of what is live, with all that this run has asked for.
 
-
-def unfinished(job: bytes) -> bytes:
-    """The key of the entry that keeps live what a run has done so far."""
-    return digest(b"unfinished", job)
+    Until a run `is_finished`, what the last one used stays live too.
+    """
+    with cache.index.transaction():
+        refs = cache.entry.live.copy()
+        if not is_finished:
+            (unfinished := cache.entry(_UNFINISHED, job.key)).save(b"", refs)
+            refs = {*cache.index.refs(job.key), unfinished.key}
+        job.save(value, refs)
+        cache.index.mark_used(job.key)
 
 
 def configured_cap() -> int:
@@ -47,7 +56,7 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
             if _is_paying(index, job, busy):
                 index.mark_used(job)
         jobs = shares(index)
-        live = {LAST_RUN, *(key for _, share in jobs for key in share)}
+        live = {LAST_RUN.key(), *(key for _, share in jobs for key in share)}
         stored = index.query("SELECT key FROM entries UNION SELECT digest FROM results")
         _remove(cache, [key for (key,) in stored if key not in live])
         used = dict(index.query("SELECT key, used FROM jobs"))
@@ -62,14 +71,14 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
 
 
 def _is_paying(index: Index, job: bytes, busy: set[bytes]) -> bool:
-    return not busy.isdisjoint(index.refs(unfinished(job)))
+    return not busy.isdisjoint(index.refs(_UNFINISHED.key(job)))
 
 
 def shares(index: Index) -> list[tuple[bytes, list[bytes]]]:
     """Each job, newest first, with what it reaches that no newer job does."""
     jobs, seen = [], set()
     for (job,) in index.query("SELECT key FROM jobs ORDER BY used DESC"):
-        share, pending = [], [job, about(job)]
+        share, pending = [], [job, ABOUT.key(job)]
         while pending:
             if (key := pending.pop()) not in seen:
                 seen.add(key)

@@ -19,6 +19,7 @@ from typing import Any
 from refold._core import digest
 from refold.cache import build
 from refold.cache.stamp import Stamp
+from refold.errors import CacheError
 
 KEY_SIZE = 32
 _BUSY_SECONDS = 120
@@ -44,6 +45,14 @@ _DOUBTFUL = (
 _LAST_ROW = 1 << 62
 
 
+@contextlib.contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise CacheError(str(error)) from None
+
+
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
@@ -56,7 +65,7 @@ def _is_intact(key: object, checksum: object, value: object) -> bool:
 
 
 class Index:
-    """Safe to share between threads, and to open in several processes.
+    """The cache's database. It is safe to share between threads, and to open in several processes.
 
     `on_new` is called when an empty index has taken the place of another, or of none.
     """
@@ -66,12 +75,11 @@ class Index:
     ) -> None:
         self._path, self._on_damage, self._on_new = path, on_damage, on_new
         self._lock = threading.RLock()
-        # The entries that this run relies on, which its job's record keeps live.
-        self.kept: set[bytes] = set()
         self.was_rebuilt = False
         self._build = build.name()
         self._uncommitted: list[tuple[str, Sequence[object]]] = []
 
+    @_errors()
     def open(self) -> None:
         self._connect()
         try:
@@ -133,6 +141,7 @@ class Index:
         except sqlite3.Error as second:
             return _code(second) in (*_DAMAGE, sqlite3.SQLITE_ERROR)
 
+    @_errors()
     def rebuild(self) -> None:
         self.was_rebuilt = True
         self._on_damage()
@@ -195,10 +204,11 @@ class Index:
             try:
                 rows = self._execute(sql, parameters)
             except sqlite3.Error as error:
-                if self.was_rebuilt or not self._is_damage(error):
-                    raise
-                self.rebuild()
-                rows = self._execute(sql, parameters)
+                with _errors():
+                    if self.was_rebuilt or not self._is_damage(error):
+                        raise
+                    self.rebuild()
+                    rows = self._execute(sql, parameters)
             if self._db.in_transaction and not sql.startswith("SELECT"):
                 self._uncommitted.append((sql, parameters))
             return rows
@@ -212,7 +222,8 @@ class Index:
                 self.query("COMMIT")
             finally:
                 self._uncommitted.clear()
-                self._db.rollback()
+                with _errors():
+                    self._db.rollback()
 
     def get(self, key: bytes, of_any_build: bool = False) -> bytes | None:
         return self.get_many([key], of_any_build).get(key)
@@ -251,5 +262,6 @@ class Index:
                  FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
         return int(self.query(sql)[0][0])
 
+    @_errors()
     def close(self) -> None:
         self._db.close()

@@ -9,8 +9,6 @@ import stat
 from collections.abc import Iterator
 from typing import IO
 
-from refold import travel
-
 # An output is written in such a folder beside its place, and then moved there.
 STAGING_PREFIX = ".refold-staging-"
 # What the path of a `memory_file` resolves to.
@@ -49,19 +47,12 @@ class Scratch:
     def __fspath__(self) -> str:
         return self.path
 
-    def __reduce__(self) -> travel.Recipe:
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
         """A child process gets just the path."""
         return str, (self.path,)
 
-    def on_worker(self) -> travel.Recipe:
-        return _of_site, ()
-
     def close(self) -> None:
         _remove(self.path, self._lock)
-
-
-def _of_site() -> object:
-    return travel.here().cache.scratch
 
 
 def _remove_if_unlocked(folder: str) -> None:

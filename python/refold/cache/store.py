@@ -8,18 +8,20 @@ Cost: one index read for an entry, and one hash of the file for a result.
 """
 
 import contextlib
-import json
+import errno
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from refold import _core, machine, travel
+from refold import _core, machine
+from refold.cache.entry import Entries
 from refold.cache.index import Index
 from refold.cache.result import Holders, Result
 from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
 from refold.cache.stamp import Stamp
+from refold.errors import CacheError
 
 # What all builds of refold must agree on to share a folder: its layout, the index's tables, and the
 # entries that `refold cache` lists. Every other entry serves only the build that wrote it.
@@ -27,6 +29,7 @@ FORMAT = "v1"
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# refold's cache. It is safe to delete.\n"
 _BLOCK = 4096
 _WORTH_THREADS = 8 << 20
+_WRITE_FAILURES = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
 
 
 def default_folder() -> str:
@@ -56,25 +59,45 @@ def make_root(folder: str) -> str:
 
 
 class Cache:
-    def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
-        self.folder = os.path.realpath(folder)
-        self.root = make_root(self.folder)
-        self.warn = warn
-        self._results = os.path.join(self.root, "results")
-        self._answers = os.path.join(self.root, "answers")
-        self._pinned: dict[bytes, str] = {}
-        # On a cluster, those who have the results that tasks give.
-        self.holders: Holders | None = None
-        if not os.access(self.root, os.W_OK):
-            raise PermissionError(0, "It is read-only", self.root)
-        path = os.path.join(self.root, "index.sqlite")
-        self.index = Index(path, self._note_damage, self._note_new_index)
-        self.kept = self.index.kept
-        self.index.open()
-        self.scratch = Scratch(self.root, "run-")
+    """One run's hold on a cache folder. Under `refresh`, what earlier runs computed is a miss."""
 
-    def on_worker(self) -> travel.Recipe:
-        return _of_site, ()
+    def __init__(self, folder: str, warn: Callable[[str], None], refresh: bool = False) -> None:
+        self.folder = os.path.realpath(folder)
+        self.warn = warn
+        self._pinned: dict[bytes, str] = {}
+        # Those who have the results that tasks give, if tasks run elsewhere.
+        self.holders: Holders | None = None
+        try:
+            self.root = make_root(self.folder)
+            self._results = os.path.join(self.root, "results")
+            self._answers = os.path.join(self.root, "answers")
+            if not os.access(self.root, os.W_OK):
+                raise CacheError("It is read-only")
+            path = os.path.join(self.root, "index.sqlite")
+            self.index = Index(path, self._note_damage, self._note_new_index)
+            self.index.open()
+            self.scratch = Scratch(self.root, "run-")
+        except OSError as error:
+            raise CacheError(error.strerror or str(error)) from None
+        self.entry = Entries(self.index, refresh)
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turns an `OSError` in the block into a `CacheError`, if this cache is the cause.
+
+        Tasks write into the scratch folder with their own code, so theirs are among those.
+        """
+        try:
+            yield
+        except OSError as error:
+            names = (error.filename, error.filename2)
+            paths = [os.fsdecode(name) for name in names if isinstance(name, str | bytes)]
+            is_here = any(f"{path}/".startswith(f"{self.folder}/") for path in paths)
+            # A write to an open file names no path. Those to the user's files have own errors.
+            is_write = not paths and error.errno in _WRITE_FAILURES
+            if is_here or is_write or not os.path.isdir(self.scratch.path):
+                raise CacheError(error.strerror or str(error)) from None
+            raise
 
     def own_folder(self) -> str:
         """The highest folder that holds the cache and nothing of the user's."""
@@ -86,13 +109,6 @@ class Cache:
     def _note_new_index(self) -> None:
         if self.count_strays():
             self._note_damage()
-
-    def load(self, key: bytes, of_any_build: bool = False) -> Any:
-        value = self.index.get(key, of_any_build)
-        return None if value is None else json.loads(value)
-
-    def save(self, key: bytes, value: object, refs: Iterable[bytes] = ()) -> None:
-        self.index.put(key, json.dumps(value, separators=(",", ":")).encode(), refs)
 
     def result_path(self, digest: bytes) -> str:
         name = digest.hex()
@@ -110,7 +126,16 @@ class Cache:
         paths = glob.glob(os.path.join(folder, 64 * "[0-9a-f]"), root_dir=self.root)
         return [bytes.fromhex(os.path.basename(path)) for path in paths]
 
-    def count(self, name: bytes, size: int) -> None:
+    def keep_result(self, result: Result) -> None:
+        """Make live a result to which no entry refers."""
+        self.entry.live.add(result.digest)
+
+    def keep_answers(self, name: bytes, size: int) -> None:
+        """Make a folder of answers live, and count it towards the cap."""
+        self.entry.live.add(name)
+        self._count(name, size)
+
+    def _count(self, name: bytes, size: int) -> None:
         """Let eviction know of a result, or of a folder of answers."""
         blocks = -(-size // _BLOCK)
         self.index.query("INSERT OR REPLACE INTO results VALUES (?, ?)", name, blocks * _BLOCK)
@@ -136,7 +161,7 @@ class Cache:
             ):
                 sizes[name] = sum(file.stat().st_size for file in files)
         for name, size in sizes.items():
-            self.count(name, size)
+            self._count(name, size)
         return len(sizes)
 
     def add(self, result: Result) -> None:
@@ -144,7 +169,7 @@ class Cache:
         if not isinstance(result.place, str):
             return
         # The row comes first, so that a crash leaves no file that eviction does not know of.
-        self.count(result.digest, os.path.getsize(result.path))
+        self._count(result.digest, os.path.getsize(result.path))
         path, staged = self.result_path(result.digest), self.scratch.new_path()
         os.makedirs(os.path.dirname(path), exist_ok=True)
         link(result.path, staged)
@@ -195,10 +220,6 @@ class Cache:
     def close(self) -> None:
         self.scratch.close()
         self.index.close()
-
-
-def _of_site() -> object:
-    return travel.here().cache
 
 
 def link(source: str, target: str) -> None:

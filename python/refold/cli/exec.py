@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 from refold.cli import job
 from refold.errors import UsageError
-from refold.options import Options
-from refold.report.report import Report
+from refold.run.driver import Driver
 
 _DESCRIPTION = """\
 Experimental. Run a pthreads program unchanged, and run again only the spans between its
@@ -43,17 +42,17 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.jobs.exec.action import run_exec
+    from refold.jobs.exec.action import Exec, ExecCall
     from refold.jobs.exec.program import Program
 
     argv, status = arguments.argv[arguments.argv[:1] == ["--"] :], 0
     if not argv:
         raise UsageError("name a program after --, as in: refold exec -- pigz -k dump.sql")
 
-    def run(options: Options, report: Report) -> None:
+    def run(driver: Driver) -> None:
         nonlocal status
         program = Program(argv)
-        status = run_exec(program, job.standard_output(), options, report)
+        status = driver.perform(Exec, ExecCall(program, job.standard_output())) or 0
         if program.was_interrupted and (status < 0 or arguments.watch):
             raise KeyboardInterrupt
 

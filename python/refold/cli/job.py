@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING
 
 from refold import text
 from refold.cli import summary
@@ -12,9 +13,14 @@ from refold.cli.terminal import Terminal
 from refold.errors import RefoldError
 from refold.options import Options, Tracing, as_flag, flags_of, options_from, strings
 from refold.report.report import Report
+from refold.run.driver import Driver
 from refold.run.output import Sink, cannot_write, is_device, open_to_write
 from refold.run.overwrite import require_apart, require_report
 from refold.watch.watchlist import Watched
+
+if TYPE_CHECKING:
+    from refold.report.figures import Figures
+    from refold.watch.ahead import Lookahead
 
 
 def add_option(add: Callable[..., object], name: str) -> None:
@@ -60,10 +66,6 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
         add_option(add, name)
 
 
-def tracing(arguments: argparse.Namespace) -> Tracing:
-    return options_from(vars(arguments), as_flag).tracing
-
-
 def standard_output() -> Sink:
     return Sink(sys.stdout.buffer, "to standard output")
 
@@ -74,36 +76,36 @@ def warn(message: str) -> None:
 
 def run_job(
     arguments: argparse.Namespace,
-    job: Callable[[Options, Report], None],
+    job: Callable[[Driver], object],
     prints_as_it_goes: bool = False,
     when_idle: Callable[[Options], None] = lambda _: None,
     looks_ahead: bool = False,
 ) -> None:
     """Under `--watch`, `when_idle` can prepare for the next run. A job that `looks_ahead` has a dry
     run with no effects, which then merges the files that will stay."""
-    # A bar would be drawn through the output.
-    has_bar = not (arguments.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     options = options_from(vars(arguments), as_flag)
+    # A bar would be drawn through the output.
+    has_bar = not (options.quiet or (prints_as_it_goes and sys.stdout.isatty()))
     _check_output(arguments)
     if options.report and not is_device(options.report):
         require_report(options.report)
-    if not arguments.watch:
-        _run_once(arguments, job, has_bar, options, Watched(is_on=False))
+    if not options.watch:
+        _run_once(job, options, has_bar, arguments.title)
         return
+    from refold.watch.ahead import Lookahead
     from refold.watch.loop import watch
-
-    options = options._replace(looks_ahead=looks_ahead and not (options.dry_run or options.check))
 
     def run(watched: Watched) -> None:
         nonlocal options
         watched.ignore(filter(None, (options.report, getattr(arguments, "output", None))))
-        report = _run_once(arguments, job, has_bar, options, watched)
+        ahead = Lookahead() if looks_ahead and not (options.dry_run or options.check) else None
+        report = _run_once(job, options, has_bar, arguments.title, watched, ahead)
         options = options._replace(refresh=False)
-        if report.trail.may_prepare and not watched.changed(watched.look()):
-            _prepare(job, options, report, arguments.quiet)
+        if ahead and ahead.has_slid and not watched.changed(watched.look()):
+            _prepare(job, options, report.aside(), Lookahead(prepares=True))
         when_idle(options)
 
-    watch(run, arguments.quiet)
+    watch(run, options.quiet)
 
 
 def _check_output(arguments: argparse.Namespace) -> None:
@@ -120,41 +122,43 @@ def _check_output(arguments: argparse.Namespace) -> None:
 
 
 def _prepare(
-    job: Callable[[Options, Report], None], options: Options, last: Report, is_quiet: bool
+    job: Callable[[Driver], object], options: Options, report: Report, ahead: "Lookahead"
 ) -> None:
     # The next run meets the same fault, if it lasts.
-    with contextlib.closing(Terminal(False)) as terminal, contextlib.suppress(RefoldError):
-        report = Report(terminal)
-        report.warnings = last.warnings
-        job(options._replace(dry_run=True, prepares=True), report)
-        report.stop_clock()
-        if not is_quiet:
-            print(f"prepared for the next slide, {text.duration(report.seconds)}", file=sys.stderr)
+    with contextlib.suppress(RefoldError):
+        driver = Driver(options._replace(dry_run=True), report, lookahead=ahead)
+        with contextlib.closing(driver):
+            job(driver)
+        if not options.quiet:
+            seconds = text.duration(report.figures().seconds)
+            print(f"prepared for the next slide, {seconds}", file=sys.stderr)
 
 
 def _run_once(
-    arguments: argparse.Namespace,
-    job: Callable[[Options, Report], None],
-    has_bar: bool,
+    job: Callable[[Driver], object],
     options: Options,
-    watched: Watched,
+    has_bar: bool,
+    title: str,
+    watched: Watched | None = None,
+    ahead: "Lookahead | None" = None,
 ) -> Report:
     with contextlib.closing(Terminal(has_bar)) as terminal:
-        report = Report(terminal, arguments.title, watched)
-        job(options, report)
-    report.stop_clock()
+        report = Report(terminal, title)
+        with contextlib.closing(Driver(options, report, watched, ahead)) as driver:
+            job(driver)
+    figures = report.figures()
     if options.report:
-        _write_report(options.report, report)
+        _write_report(options.report, figures)
     if options.dry_run:
-        summary.print_forecast(report)
-    elif not arguments.quiet:
-        summary.print_summary(report)
+        summary.print_forecast(figures)
+    elif not options.quiet:
+        summary.print_summary(figures)
     return report
 
 
-def _write_report(path: str, report: Report) -> None:
+def _write_report(path: str, figures: "Figures") -> None:
     if not is_device(path):
         # The job may have made a file there.
         require_report(path)
     with cannot_write(f"the report {path}"), open_to_write(path) as file:
-        file.write(json.dumps(report.as_dict(), indent=2).encode() + b"\n")
+        file.write(json.dumps(vars(figures), indent=2).encode() + b"\n")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from refold.cli import job
 from refold.errors import UsageError
 from refold.jobs.map.request import Request
+from refold.run.driver import Driver
 
 _EXAMPLES = """examples:
   refold map 'logs/*.jsonl' -- jq -c 'select(.status == 500)'
@@ -69,10 +70,14 @@ def _status(given: str) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.jobs.map.action import run_map
+    from refold.jobs.map.action import MapCall, MapCommand, open_pipes
 
-    request = _request(arguments)
-    run = functools.partial(run_map, request, job.tracing(arguments), job.standard_output())
+    request, stdout = _request(arguments), job.standard_output()
+
+    def run(driver: Driver) -> None:
+        with open_pipes(request, driver.options) as pipes:
+            driver.perform(MapCommand, MapCall(request, pipes, stdout))
+
     job.run_job(arguments, run, prints_as_it_goes=request.output is None)
 
 

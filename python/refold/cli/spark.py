@@ -38,5 +38,5 @@ def _run(arguments: argparse.Namespace) -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     from refold.jobs.spark.script import run_script
 
-    run = functools.partial(run_script, arguments.argv, job.tracing(arguments))
+    run = functools.partial(run_script, arguments.argv)
     job.run_job(arguments, run, prints_as_it_goes=True)

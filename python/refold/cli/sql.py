@@ -10,7 +10,7 @@ from refold.errors import UsageError
 from refold.jobs.sql import request
 from refold.jobs.sql.request import Request, Typed
 from refold.options import Options
-from refold.report.report import Report
+from refold.run.driver import Driver
 
 _EXAMPLES = """examples:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -49,7 +49,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.macros:
         print(request.macros(), end="")
         return
-    from refold.jobs.sql.action import keep_warm, run_sql
+    from refold.jobs.sql.action import SqlToFiles
 
     output = None if arguments.output == "-" else arguments.output
     on_terminal = not output and sys.stdout.isatty()
@@ -61,9 +61,9 @@ def _run(arguments: argparse.Namespace) -> None:
     share = request.sample_share(arguments.sample, arguments.seed, arguments.check)
     parameters, stdout = _parameters(arguments.param), job.standard_output()
 
-    def run(options: Options, report: Report) -> None:
+    def run(driver: Driver) -> None:
         if arguments.file:
-            report.watched.add_file(arguments.file)
+            driver.watched.add_file(arguments.file)
         asked = Request(
             _script(arguments),
             parameters,
@@ -74,9 +74,16 @@ def _run(arguments: argparse.Namespace) -> None:
             share,
             arguments.seed,
         )
-        run_sql(asked, stdout, options, report)
+        for path in driver.perform(SqlToFiles, asked) or ():
+            stdout.copy(path)
 
-    job.run_job(arguments, run, when_idle=keep_warm, looks_ahead=not share)
+    job.run_job(arguments, run, when_idle=_keep_warm, looks_ahead=not share)
+
+
+def _keep_warm(options: Options) -> None:
+    from refold.jobs.sql.duck import database
+
+    database.keep_warm(options.threads)
 
 
 def _script(arguments: argparse.Namespace) -> str:

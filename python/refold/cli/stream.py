@@ -79,9 +79,9 @@ def _refuse(flag: str, value: str) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from refold.jobs.stream.action import run_stream
+    from refold.jobs.stream.action import Stream
     from refold.jobs.stream.settings import Flags, settings
 
     flags = Flags(**{name: getattr(arguments, name) for name in Flags._fields})
-    run = functools.partial(run_stream, settings(flags), job.tracing(arguments))
-    job.run_job(arguments, run, looks_ahead=True)
+    request = settings(flags)
+    job.run_job(arguments, lambda driver: driver.perform(Stream, request), looks_ahead=True)

@@ -2,12 +2,15 @@
 
 import math
 import sys
+from typing import TYPE_CHECKING
 
 from refold import text
-from refold.report.report import Report
+
+if TYPE_CHECKING:
+    from refold.report.figures import Figures
 
 
-def print_summary(report: Report) -> None:
+def print_summary(report: "Figures") -> None:
     lines = [
         f"counter {group}, {name}: {amount}"
         for group, amounts in sorted(report.counters.items())
@@ -17,7 +20,7 @@ def print_summary(report: Report) -> None:
     print(*lines, _closing_line(report), sep="\n", file=sys.stderr)
 
 
-def _closing_line(report: Report) -> str:
+def _closing_line(report: "Figures") -> str:
     if report.spans == 0:
         return f"ran natively, {text.duration(report.seconds)}"
     if report.spans:
@@ -50,7 +53,7 @@ def _closing_line(report: Report) -> str:
     return line
 
 
-def print_forecast(report: Report) -> None:
+def print_forecast(report: "Figures") -> None:
     line = "would "
     if report.would_send_lines is not None:
         line += f"send {text.counted(report.would_send_lines, 'new line')}, and "

@@ -48,6 +48,7 @@ class Terminal:
             self._timer.join()
         if self._bar:
             self._bar.stop()
+            self._bar = None
 
     def _show_bar(self) -> None:
         from rich import progress

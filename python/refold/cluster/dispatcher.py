@@ -24,7 +24,6 @@ from refold.cluster.link import Link
 from refold.cluster.messages import Batch, Outcome, Reply, Surroundings
 from refold.cluster.packing import Packer
 from refold.cluster.queue import Queue, Task
-from refold.engine.executor import Log
 from refold.errors import InputChangedError, NoAccessError, RefoldError, ResultLostError
 from refold.inputs.place import not_shared
 
@@ -49,11 +48,18 @@ class _Flight:
 class Dispatcher:
     """It serves one `run`, whose sites the workers keep until it has stopped."""
 
-    def __init__(self, link: Link, holdings: Holdings, most: int | None, log: Log) -> None:
-        self._log = log
+    def __init__(
+        self,
+        link: Link,
+        holdings: Holdings,
+        most: int | None,
+        named: Callable[[], set[str] | None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._named_now, self._warn = named, warn
         self.run = os.urandom(16)
         self._link, self._holdings, self._most = link, holdings, most or math.inf
-        self._named = log.named_variables
+        self._named = named()
         self._surroundings = self._surroundings_now()
         self._packer = Packer(holdings)
         self._queue = Queue(self._pack, self._preferred)
@@ -109,7 +115,7 @@ class Dispatcher:
                 self._queue.add(task)
 
     def _pack(self, task: Task) -> bool:
-        """A task that cannot travel fails."""
+        """A task that cannot be pickled fails."""
         if not hasattr(task, "packed"):
             try:
                 task.packed = self._packer.pack(task.call)
@@ -126,7 +132,7 @@ class Dispatcher:
         return self._holdings.best(task.packed.inputs)
 
     def _tick(self) -> None:
-        self._link.look_for_workers(self._log.warn)
+        self._link.look_for_workers(self._warn)
         self._ticked = now = time.monotonic()
         members = self._link.members
         # Workers that hold this run's results should stay.
@@ -185,7 +191,7 @@ class Dispatcher:
         link, ahead = self._link, [one for one in self._flights if one.address == address]
         wait = min(map(self._seconds, ahead)) if len(ahead) >= link.members[address].threads else 0
         # A later part of the job may name more. It then gets sites of its own.
-        before, self._named = self._named, self._log.named_variables
+        before, self._named = self._named, self._named_now()
         if before != self._named and link.withheld(before) != link.withheld(self._named):
             self._surroundings = self._surroundings_now()
         batch = Batch(self.run, link.versions, self._surroundings, [t.packed.data for t in tasks])
@@ -248,7 +254,7 @@ class Dispatcher:
                 not_shared(error.path, reply.member.name) if os.path.exists(error.path) else error
             )
         elif isinstance(error, NoAccessError) and (withheld := self._link.withheld(self._named)):
-            self._log.warn(secrets.notice(withheld))
+            self._warn(secrets.notice(withheld))
         elif type(error) is RefoldError:
             error = RefoldError(f"{error}\nThat was on the worker {reply.member.name}.")
         return _settle(task, error)

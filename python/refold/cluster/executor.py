@@ -7,48 +7,56 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
-from refold._core import digest
 from refold.cache import evict
+from refold.cache.entry import Kind
 from refold.cache.store import Cache
 from refold.cluster import secrets
 from refold.cluster.dispatcher import Dispatcher
 from refold.cluster.holdings import Holdings
 from refold.cluster.link import Link
 from refold.cluster.queue import Task
-from refold.engine.executor import Log, T
+from refold.engine.executor import T
 from refold.engine.local import LocalExecutor
-from refold.errors import RefoldError, ResultLostError
+from refold.errors import CacheError, RefoldError, ResultLostError
+from refold.report.report import Report
 
 # The entry with the ids of the shelves, as they were when every costly result last had its copy.
-_SHELVES = digest(b"shelves")
+_SHELVES = Kind[list[str]]("shelves", is_history=True)
 _ENDING_SECONDS = 5.0
 
 
 class ClusterExecutor:
-    """`most` caps the tasks that run at once."""
+    """The executor for a cluster. `most` caps the tasks that run at once.
+
+    `named` gives the variables that the job's code names, or None if it runs no code of the user's.
+    """
 
     is_remote = True
 
-    def __init__(self, link: Link, most: int | None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        most: int | None,
+        cache: Cache,
+        report: Report,
+        named: Callable[[], set[str] | None],
+    ) -> None:
         self.here = LocalExecutor(None)
-        self._link, self._most = link, most
+        self._link, self._most, self._named = link, most, named
+        self._cache, self._report = cache, report
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
-        self._is_attached = False
         self._unsent: list[Task] = []
         self._thens: dict[Task, Callable[[Any, float], None]] = {}
         self._finished: SimpleQueue[Task] = SimpleQueue()
-
-    def attach(self, cache: Cache, log: Log) -> None:
-        self._cache, self._log, self._is_attached = cache, log, True
-        cache.holders = self._holdings = Holdings(self._link, cache.scratch.new_path, log)
+        cache.holders = self._holdings = Holdings(link, cache.scratch.new_path, report.add)
         # Without its workers, none of the stored results would be found.
         start = time.monotonic()
         self._link.refresh()
         while not self._link.members:
             self._link.wish(1)
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
-            self._link.look_for_workers(log.warn)
+            self._link.look_for_workers(report.warn)
         self._holdings.look_ahead()
 
     @property
@@ -64,9 +72,11 @@ class ClusterExecutor:
         with self._lock:
             if not self._dispatcher:
                 # If this run is killed, the next one makes the copies that it did not.
-                self._shelves = self._cache.load(_SHELVES)
-                self._cache.save(_SHELVES, None)
-                self._dispatcher = Dispatcher(self._link, self._holdings, self._most, self._log)
+                self._shelves = self._cache.entry(_SHELVES).load()
+                self._cache.entry(_SHELVES).save([])
+                self._dispatcher = Dispatcher(
+                    self._link, self._holdings, self._most, self._named, self._report.warn
+                )
             return self._dispatcher
 
     def _ids(self) -> list[str]:
@@ -126,14 +136,14 @@ class ClusterExecutor:
         self._unsent, self._thens, self._finished = [], {}, SimpleQueue()
         if dispatcher and has_stopped:
             # The run's answer does not depend on this.
-            with contextlib.suppress(RefoldError):
+            with contextlib.suppress(RefoldError, CacheError):
                 self._tidy(dispatcher.run)
 
     def _warn_of_secrets(self) -> None:
         """Also if all was reused, since that was computed without them."""
-        named = self._log.named_variables if self._is_attached else None
+        named = self._named()
         if named is not None and (withheld := self._link.withheld(named)):
-            self._log.warn(secrets.notice(withheld))
+            self._report.warn(secrets.notice(withheld))
 
     def _tidy(self, run: bytes) -> None:
         link, cache = self._link, self._cache
@@ -142,8 +152,7 @@ class ClusterExecutor:
             self._holdings.repair()
         ended = link.peers.ask(dict.fromkeys(link.members, ("end", run)), _ENDING_SECONDS)
         self._holdings.await_copies()
-        cache.save(_SHELVES, self._ids())
-        cache.kept.add(_SHELVES)
+        cache.entry(_SHELVES).save(self._ids())
         if full := [address for address, is_full in ended.items() if is_full]:
             live = {key for _, share in evict.shares(cache.index) for key in share}
             link.peers.ask(dict.fromkeys(full, ("prune", live | self._holdings.made)))

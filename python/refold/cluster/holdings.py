@@ -19,8 +19,8 @@ from refold.cluster import transfer
 from refold.cluster.link import Link
 from refold.cluster.messages import Member, Want
 from refold.cluster.shelf import Inventory
-from refold.engine.executor import Log
 from refold.errors import RefoldError, ResultLostError
+from refold.report.counts import Counts
 
 
 def ranked(key: bytes, members: Mapping[str, Member]) -> list[str]:
@@ -29,8 +29,10 @@ def ranked(key: bytes, members: Mapping[str, Member]) -> list[str]:
 
 
 class Holdings:
-    def __init__(self, link: Link, new_path: Callable[[], str], traffic: Log) -> None:
-        self._link, self.new_path, self._traffic = link, new_path, traffic
+    def __init__(
+        self, link: Link, new_path: Callable[[], str], count: Callable[[Counts], None]
+    ) -> None:
+        self._link, self.new_path, self._count = link, new_path, count
         self._lock = threading.RLock()
         # By name, the holders that this run has seen, each with the size.
         self._seen: dict[bytes, dict[str, int]] = defaultdict(dict)
@@ -150,7 +152,7 @@ class Holdings:
         }
         if wants:
             moved, lost = transfer.fetch([*wants.values()], self._link.peers)
-            self._traffic.fetched_bytes += moved
+            self._count(Counts(fetched_bytes=moved))
             if lost:
                 self.doubt()
                 raise ResultLostError(lost[0].name)
@@ -180,7 +182,7 @@ class Holdings:
 
     def note_copies(self, address: str, copied: Iterable[tuple[bytes, int]], moved: int) -> None:
         with self._lock:
-            self._traffic.moved_bytes += moved
+            self._count(Counts(moved_bytes=moved))
             for name, size in copied:
                 self.add(address, name, size)
 

@@ -1,4 +1,4 @@
-"""Pickles a task for a worker, and learns on the way where it should run. See `refold.travel`."""
+"""Pickles a task for a worker, and learns where it should run. See `refold.serialize`."""
 
 import functools
 import io
@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from refold.cache.result import Result
-from refold.cluster import site
+from refold.cluster import server
+from refold.cluster.counterparts import Counterparts, affinity_of, load_of
 from refold.cluster.holdings import Holdings
-from refold.travel import Callback, Cargo, Shared
+from refold.serialize import Callback, Payload, Shared
 
-# Smaller cargo goes with each task that names it.
+# A smaller payload goes with each task that names it.
 _INLINE = 32 << 10
 
 
@@ -28,10 +29,12 @@ class Packed(NamedTuple):
 
 class Packer:
     def __init__(self, holdings: Holdings) -> None:
-        self.holdings = holdings
+        self.holdings, self.counterparts = holdings, Counterparts()
+        self._shared: weakref.WeakKeyDictionary[Shared[Any], tuple[bytes, Payload]]
+        self._shared = weakref.WeakKeyDictionary()
         self.callbacks: list[Callable[..., None]] = []
         self._numbers: dict[Callable[..., None], int] = {}
-        self._stored: weakref.WeakKeyDictionary[Cargo, Result] = weakref.WeakKeyDictionary()
+        self._stored: weakref.WeakKeyDictionary[Payload, Result] = weakref.WeakKeyDictionary()
 
     def pack(self, task: object) -> Packed:
         (pickler := _Pickler(file := io.BytesIO(), self)).dump(task)
@@ -43,15 +46,21 @@ class Packer:
             self.callbacks.append(function)
         return self._numbers[function]
 
-    def stored(self, cargo: Cargo) -> Result:
-        if cargo not in self._stored:
-            if isinstance(cargo.data, bytes):
+    def shared(self, value: Shared[Any]) -> tuple[bytes, Payload]:
+        """Its name, and its function pickled."""
+        if value not in self._shared:
+            self._shared[value] = os.urandom(8), Payload(self.pack(value.function).data)
+        return self._shared[value]
+
+    def stored(self, payload: Payload) -> Result:
+        if payload not in self._stored:
+            if isinstance(payload.data, bytes):
                 with open(path := self.holdings.new_path(), "wb") as file:
-                    file.write(cargo.data)
+                    file.write(payload.data)
             else:
-                path = os.fspath(cargo.data)
-            self._stored[cargo] = Result.of(path, {})
-        return self._stored[cargo]
+                path = os.fspath(payload.data)
+            self._stored[payload] = Result.of(path, {})
+        return self._stored[payload]
 
 
 class _Pickler(pickle.Pickler):
@@ -69,19 +78,16 @@ class _Pickler(pickle.Pickler):
             if want.spans is None:
                 self.inputs[want.name] = want.size
             self.load += sum(end - start for start, end in want.spans or [(0, want.size)])
-            return site.result, (want, value.notes)
-        if isinstance(value, Cargo):
+            return server.result, (want, value.notes)
+        if isinstance(value, Payload):
             size = len(value.data) if isinstance(value.data, bytes) else os.path.getsize(value.data)
             if size <= _INLINE:
-                return Cargo, (value.read(),)
-            return site.cargo, (packer.holdings.offered(packer.stored(value)),)
+                return Payload, (value.read(),)
+            return server.payload, (packer.holdings.offered(packer.stored(value)),)
         if isinstance(value, Shared):
-            value.cargo = value.cargo or Cargo(packer.pack(value.value).data)
-            return site.shared, (value.token, value.cargo)
+            return server.shared, packer.shared(value)
         if isinstance(value, Callback):
-            return functools.partial, (site.call_back, packer.number(value.function))
-        if hasattr(type(value), "on_worker"):
-            self.home = self.home or getattr(value, "home", None)
-            self.load += getattr(value, "weight", 0)
-            return value.on_worker()
-        return NotImplemented
+            return functools.partial, (server.call_back, packer.number(value.function))
+        self.home = self.home or affinity_of(value)
+        self.load += load_of(value)
+        return packer.counterparts.recipe(value) or NotImplemented

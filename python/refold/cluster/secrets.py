@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-SEND = "REFOLD_SEND_ENV"
+from refold.identity.environment import SEND
+
 # A program that finds no key may go on without one, and give another answer. With this it fails.
 PLACEHOLDER = "withheld-by-refold"
 
@@ -43,13 +44,7 @@ def withheld(named: Collection[str] | None = None) -> list[str]:
     )
 
 
-def send(name: str) -> None:
-    """From now on, as if the user had listed it."""
-    if name in withheld():
-        os.environ[SEND] = f"{os.environ.get(SEND, '')} {name}"
-
-
-def on_worker(sent: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+def site_environment(sent: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """The client's environment, with the worker's `own` access to AWS for withheld keys."""
     if sent.get("AWS_SECRET_ACCESS_KEY") != PLACEHOLDER:
         return dict(sent)

@@ -31,7 +31,7 @@ from refold.cluster.shelf import Claim, Inventory, Shelf
 
 _LOOK_SECONDS = 0.1
 _REQUESTS_AT_ONCE = 32
-_START = "from refold.cluster.site import serve; serve()"
+_START = "from refold.cluster.server import serve; serve()"
 
 _installing = threading.Lock()
 

@@ -1,4 +1,4 @@
-"""The engine: the results of a job over a tree, computing only what the cache lacks.
+"""The results of a job over a tree, computing only what the cache lacks.
 
 Each result is stored as soon as it is there, so a run that fails or is killed can be resumed.
 Memory is bounded by the plan and by the running tasks, since results are handles on files.
@@ -7,22 +7,22 @@ Memory is bounded by the plan and by the running tasks, since results are handle
 import functools
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-from refold._core import digest
 from refold.cache.result import Result, paths_of
 from refold.cache.store import Cache
 from refold.engine import sizing, stored
 from refold.engine.executor import Executor
-from refold.engine.job import Job, Split
-from refold.engine.plan import Arrived, Map, Merge, Reuse, Rules, Step, plan, spread, walk
+from refold.engine.job import Job
+from refold.engine.plan import Map, Merge, Reuse, Rules, Step, distinct, plan, spread
 from refold.engine.sizing import Sizing
-from refold.engine.stored import ReplacedMerges, Stored
+from refold.engine.stored import NodeResults, ReplacedMerges, Stored
 from refold.errors import ResultLostError
 from refold.inputs.tree import Node
-from refold.run.deadline import Deadline
-from refold.run.driver import Attempt
-from refold.travel import Shared
+from refold.options import Options
+from refold.report.counts import Counts, FileRange, Forecast
+from refold.serialize import Shared
 
 _MOST_LOSSES = 8
 
@@ -30,109 +30,131 @@ _MOST_LOSSES = 8
 Deliver = Callable[[Node, Sequence[Result]], None]
 
 
-def evaluate(
-    root: Node,
-    job: Job,
-    attempt: Attempt,
-    executor: Executor,
-    last_root: bytes | None = None,
-    deliver: Deliver | None = None,
-    arrived: Arrived | None = None,
-) -> list[Stored]:
-    """The results for `root`, or for what has `arrived` of it, in input order; none in a dry run.
+class Monitor(Protocol):
+    """A follower of an evaluation, such as a progress bar."""
 
-    `last_root` is the key of what the job's last run gave. It only makes merges faster.
-    """
-    evaluation = _Evaluation(job, attempt, executor, deliver)
-    try:
-        return evaluation.run(root, last_root, arrived)
-    except BaseException:
-        # No root reaches what has finished, and the next run will resume from it.
-        attempt.cache.kept.update(evaluation.stored_keys())
-        raise
+    def planned(self, steps: Sequence[Step], sizes: Sizing) -> None: ...
+
+    def mapped(self, size: int, seconds: float) -> None: ...
+
+    def merged(self, seconds: float) -> None: ...
 
 
-def planned(root: Node, job: Job, attempt: Attempt, executor: Executor) -> list[Step]:
-    """What `evaluate` would reuse, map and merge, for a job that gives its own limit."""
-    lookup = _Evaluation(job, attempt, executor, None).lookup
-    limit = attempt.options.split_size or job.split_limit
-    return plan(root, Rules(limit, job.shares_splits, lookup, job.choose))
+class Planned(NamedTuple):
+    """What an evaluation would do."""
+
+    steps: Sequence[Step]
+    forecast: Forecast
+    computed: Sequence[FileRange]
+    split_limit: int
 
 
-def stored_for(node: Node, job: Job, cache: Cache) -> Stored | None:
-    """What the cache holds for a node, as a merge or as a split."""
-    return _load(node, _merge_identity(job), job.identity.digest, cache)
+class Evaluated(NamedTuple):
+    """What an evaluation has given and done."""
+
+    # In input order.
+    results: Sequence[Result]
+    # That of the entry which holds them, if there is just one.
+    key: bytes | None
+    counts: Counts
+    computed: Sequence[FileRange]
+    split_limit: int
 
 
-def _load(node: Node, merge_identity: bytes, map_identity: bytes, cache: Cache) -> Stored | None:
-    merged = stored.load(cache, digest(merge_identity, node.name))
-    return merged or stored.load(cache, digest(map_identity, node.name))
+class Evaluation:
+    """One job over one tree. `plan` starts no task, and `run` computes."""
 
-
-def _merge_identity(job: Job) -> bytes:
-    return digest(b"merge", job.identity.digest, job.merge_identity)
-
-
-class _Evaluation:
     def __init__(
-        self, job: Job, attempt: Attempt, executor: Executor, deliver: Deliver | None
+        self,
+        root: Node,
+        job: Job,
+        cache: Cache,
+        executor: Executor,
+        options: Options,
+        monitor: Monitor,
     ) -> None:
-        self._deliver = deliver
-        self._undelivered: deque[Step] = deque()
-        self._delivered: list[Stored] = []
-        # The names of the nodes whose merge was given to the job.
-        self._offered: set[bytes] = set()
-        self._job = job
-        self._shared = Shared(job)
-        self._attempt, self._executor = attempt, executor
-        self._deadline: Deadline | None = None
-        self._cache, self._report, self._options = attempt.cache, attempt.report, attempt.options
-        self._map_identity = job.identity.digest
-        self._merge_identity = _merge_identity(job)
+        self._root, self._job, self._cache = root, job, cache
+        self._executor, self._options, self._monitor = executor, options, monitor
+        self._results = NodeResults(job, cache)
+        self._map, self._merge = Shared(job.map), job.merge and Shared(job.merge)
         # By node name. None stands for a node that the cache was asked for in vain.
         self._known: dict[bytes, Stored | None] = {}
         self._waiting: defaultdict[bytes, list[Merge]] = defaultdict(list)
-        self._replaced = ReplacedMerges(self._cache, None, frozenset())
+        self._replaced = ReplacedMerges(cache, None, frozenset())
+        # The names of the nodes whose merge has been started.
+        self._merging: set[bytes] = set()
+        self._deliver: Deliver | None = None
+        self._undelivered: deque[Step] = deque()
+        self._delivered: list[Stored] = []
+        self._tasks = self._merges = self._limit = 0
+        self._computed: list[FileRange] = []
+        self._answer: list[Stored] = []
 
-    def run(self, root: Node, last_root: bytes | None, arrived: Arrived | None) -> list[Stored]:
-        job, report = self._job, self._report
-        tasks_before, opened = report.tasks_run, set[bytes]()
-        report.progress.begin(root.size)
-        sizes = self._sizing(root, opened, arrived)
-        choose = arrived.chooser(root, sizes.limit) if arrived else job.choose
-        may_part = self._options.append_only and job.min_split <= 1
+    def plan(self) -> Planned:
+        rules, sizes = self._rules(may_measure=False)
+        steps = plan(self._root, rules)
+        splits = [one.node for one in distinct(self._spread(steps, sizes)) if isinstance(one, Map)]
+        seconds = sizes.seconds(len(splits), sum(node.size for node in splits)) if splits else 0.0
+        workers = max(1, min(self._executor.workers, len(splits)))
+        computed = _ranges(splits)
+        forecast = Forecast(len(splits), _size(computed), seconds and seconds / workers)
+        return Planned(steps, forecast, computed, sizes.limit)
+
+    def run(self, deliver: Deliver | None = None, last_root: bytes | None = None) -> None:
+        """`last_root` is the key of what the job's last run gave. It only makes merges faster."""
+        try:
+            rules, sizes = self._rules(may_measure=True)
+            steps = self._spread(plan(self._root, rules), sizes)
+            self._deliver, self._limit = deliver, sizes.limit
+            if self._merge:
+                reused = [step.stored for step in distinct(steps) if isinstance(step, Reuse)]
+                new = sum(isinstance(step, Map) for step in distinct(steps))
+                self._job.merge_policy.begin(new + sum(one.tasks for one in reused))
+                self._replaced = ReplacedMerges(self._cache, last_root, {s.key for s in reused})
+            self._answer = self._compute(steps, rules, sizes)
+        except BaseException:
+            # No root reaches what has finished, and the next run will resume from it.
+            self._results.keep(filter(None, self._known.values()))
+            raise
+        self._results.keep(self._answer)
+
+    def outcome(self) -> Evaluated:
+        """After a failure it has no results, and counts the work that was done."""
+        answer, tasks = self._answer, sum(one.tasks for one in self._answer)
+        workers = max(1, min(self._executor.workers, tasks))
+        counts = Counts(
+            computed_bytes=_size(self._computed),
+            tasks_run=self._tasks,
+            merges_run=self._merges,
+            tasks_reused=max(0, tasks - self._tasks),
+            seconds_from_scratch=sum(one.seconds for one in answer) / workers,
+        )
+        results = [result for one in answer for result in one.results]
+        key = answer[0].key if len(answer) == 1 else None
+        return Evaluated(results, key, counts, self._computed, self._limit)
+
+    def _rules(self, may_measure: bool) -> tuple[Rules, Sizing]:
+        job, options, opened = self._job, self._options, set[bytes]()
+
+        def measure(size: int) -> Sizing | None:
+            if not may_measure or self._lookup(self._root):
+                return None
+            start_up = functools.partial(self._time, Shared(job.splitting.start_up))
+            return sizing.measure(self._root, size, job.splitting, self._time_map, start_up, opened)
+
+        sizes = sizing.choose(self._root.size, job, options.split_size, self._cache, measure)
+        may_part = options.append_only and job.splitting.least <= 1
         end_limit = sizes.worth_halving() if may_part else None
-        rules = Rules(sizes.limit, job.shares_splits, self.lookup, choose, opened, end_limit)
-        steps = plan(root, rules)
-        job.identity.confirm()
-        if (sizes.start_up or job.split_limit) and not self._options.split_size:
-            steps = spread(steps, self._executor.workers, sizes.worth_halving())
+        return Rules(sizes.limit, job.splitting.spans_files, self._lookup, opened, end_limit), sizes
 
-        # Equal stretches of the input have one name, and are computed once.
-        distinct = {step.node.name: step for step in walk(steps)}.values()
-        splits = [step.node for step in distinct if isinstance(step, Map)]
-        size = sum(node.size for node in splits)
-        report.split_limit = sizes.limit
-        if self._options.dry_run:
-            seconds = sizes.seconds(len(splits), size) if splits else 0.0
-            workers = max(1, min(self._executor.workers, len(splits)))
-            self._note_computed(splits)
-            size = sum(_input_bytes(node.pieces()) for node in splits)
-            report.foresee(len(splits), size, None if seconds is None else seconds / workers)
-            return []
-
-        report.progress.begin(size)
-        if job.merges:
-            reused = {step.stored.key for step in distinct if isinstance(step, Reuse)}
-            self._replaced = ReplacedMerges(self._cache, last_root, reused)
-        answer = self._compute(steps, rules, sizes)
-        report.tasks_reused += sum(s.tasks for s in answer) - (report.tasks_run - tasks_before)
-        workers = min(self._executor.workers, sum(s.tasks for s in answer) or 1)
-        report.seconds_from_scratch += sum(s.seconds for s in answer) / workers
-        return answer
+    def _spread(self, steps: list[Step], sizes: Sizing) -> list[Step]:
+        self._job.identity.confirm()
+        if (sizes.start_up or self._job.splitting.limit) and not self._options.split_size:
+            return spread(steps, self._executor.workers, sizes.worth_halving())
+        return steps
 
     def _compute(self, steps: Sequence[Step], rules: Rules, sizes: Sizing) -> list[Stored]:
-        """What a cluster loses on the way is planned anew, unless it has been delivered."""
+        """What the executor loses on the way is planned anew, unless it has been delivered."""
         before: list[Stored] = []
         for losses in itertools.count(1):
             try:
@@ -147,16 +169,15 @@ class _Evaluation:
         return [*before, *self._answers(steps)]
 
     def _submit(self, steps: Sequence[Step], sizes: Sizing) -> None:
-        distinct = {step.node.name: step for step in walk(steps)}.values()
-        self._deadline = Deadline(steps, sizes, self._attempt, self._executor)
+        self._monitor.planned(steps, sizes)
         self._waiting.clear()
         if self._deliver:
             self._undelivered = deque(steps)
             self._deliver_ready()
-        splits = [step.node for step in distinct if isinstance(step, Map)]
-        for batch in _batches(splits, self._job.batch_size):
-            self._submit_map(batch)
-        for merge in [step for step in distinct if isinstance(step, Merge)]:
+        each = distinct(steps)
+        for split in [step for step in each if isinstance(step, Map)]:
+            self._submit_map(split.node)
+        for merge in [step for step in each if isinstance(step, Merge)]:
             self._merge_when_ready(merge)
 
     def _forget_lost(self, digest: bytes) -> bool:
@@ -166,43 +187,13 @@ class _Evaluation:
         self._replaced = ReplacedMerges(self._cache, None, frozenset())
         return any(result.digest == digest for one in known.values() for result in one.results)
 
-    def stored_keys(self) -> list[bytes]:
-        return [answer.key for answer in self._known.values() if answer]
-
-    def lookup(self, node: Node) -> Stored | None:
+    def _lookup(self, node: Node) -> Stored | None:
         if node.name not in self._known and not self._job.identity.is_new:
-            self._known[node.name] = _load(
-                node, self._merge_identity, self._map_identity, self._cache
-            )
+            self._known[node.name] = self._results.load(node)
         return self._known.get(node.name)
 
     def _answers(self, steps: Sequence[Step]) -> list[Stored]:
         return [answer for step in steps if (answer := self._known.get(step.node.name))]
-
-    def _sizing(self, root: Node, opened: set[bytes], arrived: Arrived | None) -> Sizing:
-        if self._job.min_split > 1:
-            # Measuring would part files, and so would sharing a split among idle workers.
-            limit = self._options.split_size or sizing.guess(root.size).limit
-            return Sizing(max(limit, self._job.min_split))
-        if self._job.split_limit:
-            return Sizing(self._options.split_size or self._job.split_limit)
-        key = digest(b"sizing", self._map_identity)
-        self._cache.kept.add(key)
-        known = self._cache.load(key)
-        # How much of a pipe has arrived is a matter of timing, which must not move the limit.
-        size = max(root.size, sizing.LONG_PIPE) if arrived else root.size
-        if known:
-            sizes = Sizing(*known)
-            sizes = sizes if arrived else sizes.for_input(size, self._job.start_up_share)
-        elif self._options.dry_run or self._options.split_size or self.lookup(root):
-            sizes = sizing.guess(size)
-        else:
-            time_start_up = functools.partial(self._time, self._shared.task("start_up"))
-            trial = arrived.largest_closed(root) if arrived else root
-            sizes = sizing.measure(trial, size, self._job, self._time_map, time_start_up, opened)
-        if sizes.start_up and list(sizes) != known:
-            self._cache.save(key, sizes)
-        return sizes._replace(limit=self._options.split_size or sizes.limit)
 
     def _time(self, task: Callable[[], None]) -> float:
         times: list[float] = []
@@ -211,29 +202,25 @@ class _Evaluation:
         return times[0]
 
     def _time_map(self, node: Node) -> float:
-        if not self.lookup(node):
-            self._submit_map([node])
+        if not self._lookup(node):
+            self._submit_map(node)
             self._executor.drain()
         return sum(answer.seconds for answer in self._answers([Map(node)]))
 
-    def _submit_map(self, nodes: Sequence[Node]) -> None:
-        splits: list[Split] = [node.pieces() for node in nodes]
-        sources = [piece.source for split in splits for piece in split]
-        for source in sources:
-            source.hold()
+    def _submit_map(self, node: Node) -> None:
+        split = node.pieces()
+        for piece in split:
+            piece.source.hold()
 
-        def store(results: Sequence[Result], seconds: float) -> None:
-            for source in sources:
-                source.release()
-            self._note_computed(nodes)
-            for node, split, result in zip(nodes, splits, results, strict=True):
-                self._report.count_task(node.size, _input_bytes(split))
-                if self._deadline:
-                    self._deadline.mapped(node.size, seconds / len(nodes))
-                key = digest(self._map_identity, node.name)
-                self._settle(node, stored.save_new(self._cache, key, result, seconds / len(nodes)))
+        def store(result: Result, seconds: float) -> None:
+            for piece in split:
+                piece.source.release()
+            self._tasks += 1
+            self._computed += _ranges([node])
+            self._monitor.mapped(node.size, seconds)
+            self._settle(node, self._results.save_split(node, result, seconds))
 
-        self._executor.submit(self._shared.task("map", splits), store)
+        self._executor.submit(functools.partial(self._map, split), store)
 
     def _settle(self, node: Node, answer: Stored) -> None:
         self._known[node.name] = answer
@@ -241,11 +228,14 @@ class _Evaluation:
             self._merge_when_ready(merge)
         self._deliver_ready()
 
+    def _may_merge(self) -> bool:
+        return bool(self._merge) and self._job.merge_policy.is_on()
+
     def _deliver_ready(self) -> None:
         waiting = self._undelivered
         while self._deliver and waiting:
             step, name = waiting[0], waiting[0].node.name
-            if isinstance(step, Merge) and not (self._job.merges or name in self._offered):
+            if isinstance(step, Merge) and not (self._may_merge() or name in self._merging):
                 waiting.popleft()
                 waiting.extendleft(reversed(step.steps))
             elif answer := self._known.get(name):
@@ -255,51 +245,35 @@ class _Evaluation:
             else:
                 break
 
-    def _note_computed(self, nodes: Sequence[Node]) -> None:
-        pieces = (piece for node in nodes for piece in node.pieces())
-        self._report.trail.computed += [
-            (p.source.path, p.offset, p.offset + p.size) for p in pieces
-        ]
-
     def _merge_when_ready(self, merge: Merge) -> None:
         for step in merge.steps:
             if not self._known.get(step.node.name):
                 self._waiting[step.node.name].append(merge)
                 return
-        children = self._answers(merge.steps)
+        children, policy = self._answers(merge.steps), self._job.merge_policy
         results = [result for child in children for result in child.results]
-        key = digest(self._merge_identity, merge.node.name)
 
         def store(merged: Result | None, seconds: float) -> None:
-            if self._deadline:
-                self._deadline.merged(seconds)
+            self._monitor.merged(seconds)
             if merged:
-                self._report.merges_run += 1
-                answer = stored.save_new(self._cache, key, merged, seconds, children)
-            else:
-                answer = stored.save(self._cache, key, results, seconds, children)
-            self._settle(merge.node, answer)
+                self._merges += 1
+                policy.learn(results, merged)
+            self._settle(
+                merge.node, self._results.save_merge(merge.node, merged, seconds, children)
+            )
 
-        if self._job.merges:
-            self._offered.add(merge.node.name)
-            task = self._shared.task("merge", results, self._replaced.like(results))
+        if self._merge and policy.is_on() and policy.is_worth(results):
+            self._merging.add(merge.node.name)
+            task = functools.partial(self._merge, results, self._replaced.like(results))
             self._executor.submit(task, store, urgent=True)
         else:
             store(None, 0.0)
 
 
-def _input_bytes(split: Split) -> int:
-    return sum(piece.size for piece in split)
+def _ranges(nodes: Iterable[Node]) -> list[FileRange]:
+    pieces = (piece for node in nodes for piece in node.pieces())
+    return [(piece.source.path, piece.offset, piece.offset + piece.size) for piece in pieces]
 
 
-def _batches(nodes: Sequence[Node], limit: int) -> Iterator[list[Node]]:
-    batch: list[Node] = []
-    size = 0
-    for node in nodes:
-        if batch and size + node.size >= limit:
-            yield batch
-            batch, size = [], 0
-        batch.append(node)
-        size += node.size
-    if batch:
-        yield batch
+def _size(ranges: Sequence[FileRange]) -> int:
+    return sum(end - start for _, start, end in ranges)

@@ -1,26 +1,14 @@
 """What the engine asks of a place to run tasks."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
-
-from refold.cache.store import Cache
 
 T = TypeVar("T")
 
 
-class Log(Protocol):
-    """The part of a run's report that an executor fills in."""
-
-    moved_bytes: int
-    fetched_bytes: int
-    # Those of the environment that the job's code names. None if it runs no code of the user's.
-    named_variables: set[str] | None
-
-    def warn(self, message: str) -> None: ...
-
-
 class Executor(Protocol):
-    """A task may run in another process, so it must be able to travel (see `refold.travel`)."""
+    """A place to run tasks. It may be another process, so they are values (`refold.serialize`)."""
 
     is_remote: bool
 
@@ -31,9 +19,6 @@ class Executor(Protocol):
     @property
     def here(self) -> "Executor":
         """For tasks that need this process. A local executor is its own."""
-
-    def attach(self, cache: Cache, log: Log) -> None:
-        """Called before any task, and again if the run goes on with another cache."""
 
     def ask_for(self, workers: int) -> bool:
         """The work needs so many. Gives whether more than it has may come."""
@@ -63,3 +48,16 @@ class Executor(Protocol):
 
     def close(self) -> None:
         """End the tasks that an interruption left running. It is then as new."""
+
+
+def each(tasks: Sequence[Callable[[], T]], executor: Executor, repeatable: bool = True) -> list[T]:
+    """Run `tasks` side by side, and give their values in order."""
+    values: dict[int, T] = {}
+
+    def keep(index: int, value: T, _seconds: float) -> None:
+        values[index] = value
+
+    for index, task in enumerate(tasks):
+        executor.submit(task, functools.partial(keep, index), repeatable=repeatable)
+    executor.drain()
+    return [values[index] for index in range(len(tasks))]

@@ -1,25 +1,14 @@
-"""What the engine asks of a front end."""
+"""What the engine asks of a front end: a `Job`."""
 
-import enum
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from refold.cache.result import Result
-from refold.inputs.tree import Node
-from refold.inputs.tree import Split as Split
-
-
-class Verdict(enum.Enum):
-    """What a job says of a node."""
-
-    USE = enum.auto()
-    SKIP = enum.auto()
-    # Some of it is wanted: ask again of its parts.
-    DESCEND = enum.auto()
+from refold.inputs.tree import Split
 
 
 class Identity(Protocol):
-    """Covers all that a step's results depend on, beside their input."""
+    """A name for all that a job's results depend on, beside their input."""
 
     @property
     def digest(self) -> bytes: ...
@@ -40,6 +29,17 @@ class Identity(Protocol):
         """
 
 
+class FixedIdentity(NamedTuple):
+    """An identity that is known in full before any task runs."""
+
+    digest: bytes
+    is_new: bool = False
+    reasons: Sequence[str] = ()
+
+    def confirm(self) -> None:
+        pass
+
+
 class EarlierMerge(NamedTuple):
     """A merge from the last run that had `removed` where this one has `results[start:end]`."""
 
@@ -49,57 +49,63 @@ class EarlierMerge(NamedTuple):
     merged: Result
 
 
-class Job(Protocol):
-    """`map` and `merge` run on the executor, several at once, and write into the cache's scratch.
+def _no_start_up() -> None:
+    pass
 
-    On a cluster they run on a copy of the job (see `refold.travel`).
 
-    The job's answer must not depend on where splits fall, nor on which merges are run.
+class Splitting(NamedTuple):
+    """How a job's input may be cut into splits."""
+
+    # The most bytes in a split, if the job knows its own costs. With 0 they are measured.
+    limit: int = 0
+    # Whether one split may hold several files.
+    spans_files: bool = False
+    # A file of up to this many bytes must not be parted.
+    least: int = 0
+    # A task that does what `map` does whatever its input. It is timed, and the limit is set so that
+    # it takes `start_up_share` of a task's time.
+    start_up: Callable[[], None] = _no_start_up
+    start_up_share: float = 1 / 8
+    # Whether the input is a pipe. How much of one has come must not move the limit.
+    is_piped: bool = False
+
+
+class MergePolicy:
+    """The choice of which merges are worth running. This one runs them all.
+
+    It stays with the engine, so it may learn from one merge to the next.
     """
 
-    @property
-    def identity(self) -> Identity:
-        """That of `map`."""
+    def begin(self, splits: int) -> None:
+        """Called with the number of splits, before any merge."""
 
-    @property
-    def merge_identity(self) -> bytes:
-        """What `merge` depends on beyond `identity`."""
+    def is_on(self) -> bool:
+        """Once this is false, results are delivered without waiting for their neighbours."""
+        return True
 
-    @property
-    def merges(self) -> bool:
-        """If not, the answer is the list of every split's result. It may turn false in mid-run."""
+    def is_worth(self, results: Sequence[Result]) -> bool:
+        return True
 
-    @property
-    def shares_splits(self) -> bool:
-        """Whether one split may hold several files."""
+    def learn(self, results: Sequence[Result], merged: Result) -> None:
+        """Called after each merge."""
 
-    @property
-    def min_split(self) -> int:
-        """A file of up to this many bytes must not be parted."""
 
-    @property
-    def split_limit(self) -> int:
-        """The most bytes in a split, if the job knows its own costs. With 0 they are measured."""
+class Job(NamedTuple):
+    """How to compute one split, and how to merge results.
 
-    @property
-    def start_up_share(self) -> float:
-        """Where costs are measured, the share of a task's time that its start-up may take."""
+    `map` and `merge` are tasks: functions, or methods of a frozen value, that write their results
+    in the scratch folder. Several run at once, perhaps in other processes (`refold.serialize`).
 
-    @property
-    def batch_size(self) -> int:
-        """`map` gets splits together up to this many bytes. With 0 it gets one at a time."""
+    The job's answer must not depend on where splits fall, nor on which merges are run. So `merge`
+    must be associative. It need be neither commutative nor invertible, and may give None where a
+    merge would not pay. The `EarlierMerge` that it gets may only make it faster.
+    """
 
-    def choose(self, node: Node) -> Verdict: ...
-
-    def start_up(self) -> None:
-        """Do what a map task does whatever its input, so that the engine can time it."""
-
-    def map(self, splits: Sequence[Split]) -> Sequence[Result]:
-        """One result for each split."""
-
-    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        """One result that stands for `results`, or None if that would cost more than it saves.
-
-        It must be associative, and need be neither commutative nor invertible. `earlier` may
-        make it faster, and must not change the job's answer.
-        """
+    identity: Identity
+    map: Callable[[Split[Any]], Result]
+    # Without one, the answer is the list of every split's result.
+    merge: Callable[[Sequence[Result], EarlierMerge | None], Result | None] | None = None
+    # What `merge` depends on beyond `identity`.
+    merge_identity: bytes = b""
+    splitting: Splitting = Splitting()
+    merge_policy: MergePolicy = MergePolicy()

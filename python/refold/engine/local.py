@@ -17,6 +17,8 @@ _Queued = tuple[Callable[[], Any], Callable[[Any, float], None]]
 
 
 class LocalExecutor:
+    """The executor whose tasks run on threads of this process."""
+
     is_remote = False
 
     def __init__(self, workers: int | None) -> None:
@@ -29,9 +31,6 @@ class LocalExecutor:
     @property
     def here(self) -> "LocalExecutor":
         return self
-
-    def attach(self, cache: object, log: object) -> None:
-        pass
 
     def ask_for(self, workers: int) -> bool:
         return False

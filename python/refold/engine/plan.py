@@ -11,21 +11,26 @@ Cost: the nodes on the paths to what changed, and their children. Planning reads
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from refold.engine.job import Verdict
 from refold.engine.stored import Stored
-from refold.inputs.tree import Node
+from refold.inputs.tree import Node, Wanted
 
 
 class Reuse(NamedTuple):
+    """A step that takes a node's result from the cache."""
+
     node: Node
     stored: Stored
 
 
 class Map(NamedTuple):
+    """A step that computes a node as one split."""
+
     node: Node
 
 
 class Merge(NamedTuple):
+    """A step that makes a node's result from those of other steps."""
+
     node: Node
     steps: Sequence["Step"]
 
@@ -34,63 +39,37 @@ Step = Reuse | Map | Merge
 
 
 class Rules(NamedTuple):
+    """All that a plan depends on, beside the tree."""
+
     limit: int
-    shares_splits: bool
+    spans_files: bool
     lookup: Callable[[Node], Stored | None]
-    choose: Callable[[Node], Verdict] = lambda _: Verdict.USE
     # The names of nodes that are known to have a result somewhere below them.
     opened: Set[bytes] = frozenset()
     # If files are expected to grow, the limit for the split that ends one.
     end_limit: int | None = None
 
     def fits(self, node: Node) -> bool:
-        return node.size <= self.limit and (self.shares_splits or node.piece is not None)
-
-
-class Arrived(NamedTuple):
-    """The part of a pipe that comes after the `done` bytes, and that more input cannot regroup.
-
-    Only the nodes on the tree's right edge can still grow, so the splits are those of a file.
-    """
-
-    done: int
-    has_ended: bool
-
-    def chooser(self, root: Node, limit: int) -> Callable[[Node], Verdict]:
-        def choose(node: Node) -> Verdict:
-            assert node.piece
-            start, end = node.piece.offset, node.piece.offset + node.size
-            if end <= self.done:
-                return Verdict.SKIP
-            if end == root.size and not self.has_ended:
-                return Verdict.DESCEND if node.size > limit and node.halves() else Verdict.SKIP
-            return Verdict.DESCEND if start < self.done else Verdict.USE
-
-        return choose
-
-    def largest_closed(self, root: Node) -> Node:
-        closed, edge = [], root
-        while halves := edge.halves():
-            closed.append(halves[0])
-            edge = halves[1]
-        return max(closed, key=lambda node: node.size, default=root)
+        return node.size <= self.limit and (self.spans_files or node.piece is not None)
 
 
 def plan(node: Node, rules: Rules) -> list[Step]:
     """The steps that give the results for `node`. If all of it is wanted there is just one."""
-    verdict = rules.choose(node)
-    if verdict is Verdict.SKIP:
+    if node.wanted is Wanted.NONE:
         return []
-    if verdict is Verdict.USE:
+    if node.wanted is Wanted.ALL:
         if stored := rules.lookup(node):
             return [Reuse(node, stored)]
         if rules.fits(node) and not _holds_a_result(node, rules) and not _will_grow(node, rules):
             return [Map(node)]
-    if not (halves := node.halves()):
+    halves = node.halves()
+    if node.wanted is Wanted.GROWING and (rules.fits(node) or not halves):
+        return []
+    if not halves:
         return [Map(node)]
     steps = [step for half in halves for step in plan(half, rules)]
     # Groups exist to make splits. Above that size, merges follow the tree's own wider nodes.
-    if verdict is Verdict.DESCEND or (node.is_group and not rules.fits(node)):
+    if node.wanted is not Wanted.ALL or (node.is_group and not rules.fits(node)):
         return steps
     return [Merge(node, steps)]
 
@@ -123,7 +102,9 @@ def spread(steps: Sequence[Step], workers: int, smallest: int) -> list[Step]:
 def _will_grow(node: Node, rules: Rules) -> bool:
     """An append renames the split that ends the file, so that one is kept small."""
     piece, limit = node.piece, rules.end_limit
-    return bool(piece and limit and node.size > limit and piece.ends_file())
+    if not (piece and limit and node.size > limit):
+        return False
+    return piece.offset + piece.size == piece.source.size
 
 
 def _holds_a_result(node: Node, rules: Rules) -> bool:
@@ -148,3 +129,8 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         if isinstance(step, Merge):
             yield from walk(step.steps)
         yield step
+
+
+def distinct(steps: Sequence[Step]) -> list[Step]:
+    """As `walk`, but equal stretches of the input have one name, and are computed once."""
+    return [*{step.node.name: step for step in walk(steps)}.values()]

@@ -7,8 +7,10 @@ which start-up is a small share of a task. It is measured on real splits, whose 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from refold.engine.job import Job
-from refold.inputs.tree import Node
+from refold.cache.entry import Kind
+from refold.cache.store import Cache
+from refold.engine.job import Job, Splitting
+from refold.inputs.tree import Node, Wanted
 
 # Storing a result and handing out the next task cost about this much, however quick the start.
 _LEAST_START_UP = 0.008
@@ -18,13 +20,15 @@ _SMALL_INPUT = 256 << 10
 _TRIALS = (256 << 10, 2 << 20, 16 << 20)
 _UNMEASURED = 4 << 20
 # What a pipe that has not ended is taken to hold.
-LONG_PIPE = 64 << 20
+_LONG_PIPE = 64 << 20
 # A first task also loads and hashes the job's files, so a shorter one says little.
 _WARM_UP_SECONDS = 1.0
 _SLOW_START_UP = 0.25
 
 
 class Sizing(NamedTuple):
+    """The byte limit for a job's splits, and the costs from which it follows."""
+
     limit: int
     # Both are 0 if nothing was measured.
     start_up: float = 0.0
@@ -47,6 +51,34 @@ class Sizing(NamedTuple):
         return self._replace(limit=min(ideal, size // 16))
 
 
+_SIZING = Kind("sizing", Sizing._make)
+
+
+def choose(
+    size: int,
+    job: Job,
+    given: int | None,
+    cache: Cache,
+    measure: Callable[[int], Sizing | None],
+) -> Sizing:
+    """For an input of `size` bytes. `given` is the user's limit, and `measure` may decline."""
+    splitting = job.splitting
+    if splitting.least > 1:
+        # Measuring would part files, and so would sharing a split among idle workers.
+        return Sizing(max(given or guess(size).limit, splitting.least))
+    if splitting.limit:
+        return Sizing(given or splitting.limit)
+    size = max(size, _LONG_PIPE) if splitting.is_piped else size
+    entry = cache.entry(_SIZING, job.identity.digest)
+    if known := entry.load():
+        sizes = known if splitting.is_piped else known.for_input(size, splitting.start_up_share)
+    else:
+        sizes = (not given and measure(size)) or guess(size)
+    if sizes.start_up and sizes != known:
+        entry.save(sizes)
+    return sizes._replace(limit=given or sizes.limit)
+
+
 def guess(size: int) -> Sizing:
     return Sizing(min(_UNMEASURED, _ceiling(size, 0.0)))
 
@@ -66,7 +98,7 @@ def _ideal(start_up: float, seconds_per_byte: float, share: float) -> int:
 def measure(
     root: Node,
     size: int,
-    job: Job,
+    splitting: Splitting,
     time_map: Callable[[Node], float],
     time_start_up: Callable[[], float],
     opened: set[bytes],
@@ -75,11 +107,11 @@ def measure(
 
     Adds the nodes above those splits to `opened`.
     """
-    sizing = guess(size)
+    sizing, root = guess(size), _largest_whole(root)
     measured: set[bytes] = set()
     for trial in _TRIALS if root.size > _SMALL_INPUT else ():
         limit = min(trial, _ceiling(size, sizing.start_up))
-        *above, node = _path_to_split(root, limit, job.shares_splits, opened | measured)
+        *above, node = _path_to_split(root, limit, splitting.spans_files, opened | measured)
         if node.name in measured or node.size < limit // 16:
             break
         opened.update(parent.name for parent in above)
@@ -90,12 +122,19 @@ def measure(
         per_byte = max(seconds - start_up, start_up / 4) / node.size
         ceiling = _ceiling(size, start_up)
         sizing = Sizing(
-            min(_ideal(start_up, per_byte, job.start_up_share), ceiling), start_up, per_byte
+            min(_ideal(start_up, per_byte, splitting.start_up_share), ceiling), start_up, per_byte
         )
         warm = len(measured) > 1 or seconds > start_up + _WARM_UP_SECONDS
         if warm and (seconds > 2 * start_up or limit == ceiling):
             break
     return sizing
+
+
+def _largest_whole(node: Node) -> Node:
+    """The largest node that is all wanted, if there is one."""
+    halves = node.halves() if node.wanted in (Wanted.PART, Wanted.GROWING) else ()
+    found = (one for one in map(_largest_whole, halves) if one.wanted is Wanted.ALL)
+    return max(found, key=lambda one: one.size, default=node)
 
 
 def _start_up(time: Callable[[], float], known: float) -> float:
@@ -105,11 +144,9 @@ def _start_up(time: Callable[[], float], known: float) -> float:
     return first if first > _SLOW_START_UP else min(first, time())
 
 
-def _path_to_split(root: Node, limit: int, shares_splits: bool, avoid: set[bytes]) -> list[Node]:
+def _path_to_split(root: Node, limit: int, spans_files: bool, avoid: set[bytes]) -> list[Node]:
     path = [root]
-    while (
-        (node := path[-1]).size > limit or node.name in avoid or not (node.piece or shares_splits)
-    ):
+    while (node := path[-1]).size > limit or node.name in avoid or not (node.piece or spans_files):
         if not (halves := node.halves()):
             break
         path.append(max(halves, key=lambda half: (half.name not in avoid, half.size)))

@@ -6,9 +6,8 @@ import linecache
 import pickle
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from refold import travel
 from refold.errors import RefoldError
 from refold.functions import origin
 
@@ -27,28 +26,12 @@ class WorkerTraceback(Exception):  # noqa: N818 (it is shown, and never raised)
 
 
 class FunctionError(RefoldError):
-    """Carries the user's exception through the engine, which takes an `OSError` for the cache's."""
+    """The carrier of a user's exception through the engine, which must not act on its type."""
 
     def __init__(self, error: Exception, subject: str) -> None:
         super().__init__(f"{type(error).__name__}: {error}, {subject}")
         error.add_note(f"refold: this was raised {subject}")
         self.error = error
-
-
-class Rebuilt(NamedTuple):
-    """Pickle calls an exception's class with its `args`, which its `__init__` may not take."""
-
-    error: Exception
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return travel.without_init, (type(self.error), self.error.args), vars(self.error)
-
-
-class OnItsWayError(RefoldError):
-    """Its `args` are those of `from_worker`. Only the client has the user's classes."""
-
-    def on_client(self) -> travel.Recipe:
-        return from_worker, self.args
 
 
 def outline_of(error: BaseException | None) -> list[Raised]:
@@ -74,8 +57,6 @@ def is_full_cache(error: BaseException) -> bool:
 
 
 def from_worker(pickled: bytes | None, chain: list[Raised], subject: str) -> RefoldError:
-    if travel.site:
-        return OnItsWayError(pickled, chain, subject)
     error: Exception | None = None
     with contextlib.suppress(Exception):
         error = pickle.loads(pickled) if pickled else None

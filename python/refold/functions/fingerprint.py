@@ -59,10 +59,6 @@ def fingerprint(value: object, label: str, copies_modules: bool) -> Fingerprint:
     return _Walk(copies_modules).run(value, label)
 
 
-def changed_parts(before: Mapping[str, str] | None, now: Mapping[str, str]) -> list[str]:
-    return [label for label, part in now.items() if before and before.get(label, part) != part]
-
-
 def sketch(function: object) -> str:
     """A digest of the user's code that it calls and the plain constants that it reads.
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from refold.errors import RefoldError
-from refold.travel import Recipe
 
 
 class Parcel:
@@ -17,18 +16,15 @@ class Parcel:
         self, name: bytes, read: Callable[[], bytes] | None = None, needs: Iterable["Parcel"] = ()
     ) -> None:
         self.name = name
-        self._read = read
+        self.reader = read
         self.needs = list(needs)
 
     def read(self) -> bytes:
-        if self._read:
-            return self._read()
+        if self.reader:
+            return self.reader()
         if not Parcel.fetch:
             raise RefoldError("a stored result names a class or a broadcast that this run lacks")
         return Parcel.fetch(self.name)
-
-    def on_worker(self) -> Recipe:
-        return type(self), (self.name, self._read, self.needs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.name,)

@@ -13,7 +13,8 @@ from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.functions import origin, worker
 from refold.functions.parcel import Parcel
-from refold.identity.accesses import IMPORTED, Access
+from refold.identity.accesses import IMPORTED
+from refold.process.access import Access
 from refold.process.launcher import Launcher, ending, resize
 
 _START = (

@@ -13,7 +13,7 @@ from refold.functions.copying import Copier
 from refold.functions.fingerprint import Fingerprint, fingerprint
 from refold.functions.parcel import Parcel
 from refold.functions.settings import Settings
-from refold.travel import Cargo
+from refold.serialize import Payload
 
 
 class Shipment(Parcel):
@@ -84,6 +84,6 @@ def _packed(value: object, label: str, copies_modules: bool, taken: Fingerprint)
     copier.dump(classes)
     for name, cls in classes:
         values.name_class(name, cls)
-    shipment = Shipment(taken.digest, Cargo(file.getvalue()).read, copier.parcels)
+    shipment = Shipment(taken.digest, Payload(file.getvalue()).read, copier.parcels)
     shipment.fingerprint = taken
     return shipment

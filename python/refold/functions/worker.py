@@ -11,9 +11,10 @@ from typing import IO, Any
 
 from refold import machine
 from refold.functions import shipment, values  # noqa: F401 (it loads before tracing counts)
-from refold.functions.failure import Rebuilt, is_full_cache, outline_of
+from refold.functions.failure import is_full_cache, outline_of
 from refold.functions.imports import Finder
 from refold.functions.parcel import Parcel
+from refold.serialize import PickledError
 
 # What comes before it was printed as Python started.
 READY = b"\nrefold's worker is ready\n"
@@ -68,7 +69,7 @@ def _run(request: bytes) -> tuple[int, Any]:
 
 
 def _pickled(error: BaseException) -> bytes | None:
-    for form in (error, Rebuilt(error)) if isinstance(error, Exception) else ():
+    for form in (error, PickledError(error)) if isinstance(error, Exception) else ():
         with contextlib.suppress(Exception):
             pickle.loads(data := values.dumps(form))
             return data

@@ -10,82 +10,73 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from refold import _core, travel
+from refold import _core
 from refold.engine.executor import Executor
-from refold.engine.local import LocalExecutor
 from refold.errors import RefoldError, UncopyableError
 from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
 from refold.functions.shipment import Shipment, ship
-from refold.identity import environment
 from refold.identity.command import Commands
 from refold.identity.observer import Listener
 from refold.identity.traced import TracedIdentity
 from refold.machine import available_cores
 from refold.options import Tracing
-from refold.process.launcher import NO_BYTECODE, Launcher
-from refold.run.driver import Attempt
+from refold.process.launcher import Launcher
 
 T = TypeVar("T")
 
 # Libraries that would each start a thread for every core, in every worker.
 _THREADS = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
 _STANDARD_ERROR = 2
+# Partitions go by the hash of a key, and results may hold the order of a set.
+FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
+
+
+def code_identity(
+    identities: Commands, role: str, code: object, variables: Iterable[str]
+) -> TracedIdentity:
+    """That of Python code that runs in a pool. `code` and `variables` come from fingerprints."""
+    path = [identities.files.portable(folder) for folder in search_path()]
+    return identities.identity(role, [], (code, sys.version, _core.VERSION, path), (), variables)
 
 
 class Workers:
-    """They start when a task needs one. `own` are the real paths of what the run writes.
+    """A pool of Python processes, which start when a task needs one. They leave `own` alone.
 
-    What it `brings` comes to a cluster's worker before any of them starts there.
+    So many `tasks` run at once. If the pool is copied to another machine, what it `brings` is
+    unpickled there before any process starts.
     """
 
     def __init__(
-        self,
-        tracing: Tracing,
-        own: Collection[str],
-        attempt: Attempt,
-        copies_modules: bool,
-        brings: object = None,
+        self, tracing: Tracing, own: str, tasks: int, copies_modules: bool, brings: object = None
     ) -> None:
-        self._attempt, self._brings = attempt, brings
-        self._classes: dict[bytes, Shipment] = {}
-        tracing = tracing._replace(ignore_env=(*tracing.ignore_env, "PYTHONHASHSEED"))
-        self.commands = Commands(tracing, own, attempt)
+        self.tracing, self.copies_modules, self.brings = tracing, copies_modules, brings
+        self._own, self._threads = own, str(max(1, available_cores() // tasks))
         self.surroundings = surroundings()
-        self._cache, self._copies_modules = attempt.cache, copies_modules
-        threads = max(1, available_cores() // attempt.options.threads)
-        # Partitions go by the hash of a key, and results may hold the order of a set.
-        inherited = environment.inherited(tracing)
-        self._environment = {**dict.fromkeys(_THREADS, str(threads)), **inherited, **NO_BYTECODE}
-        self._environment["PYTHONHASHSEED"] = "0"
+        # It rises each time that those which have used data are stopped.
+        self.generation = 0
+        self._classes: dict[bytes, Shipment] = {}
         self._launcher: Launcher | None = None
         self._stderr = _STANDARD_ERROR
         self._idle: list[Process] = []
         self._is_closed = False
         self._lock = threading.Lock()
 
-    def on_worker(self) -> travel.Recipe:
+    def known_classes(self) -> dict[bytes, Shipment]:
+        """The user's classes that results may name."""
         for name in values.CLASSES.keys() - self._classes.keys():
             with contextlib.suppress(UncopyableError):
                 self._class(name)
-        tracing = self.commands.tracing._replace(no_trace=not self.commands.traced, depends=())
-        given = tracing, self.commands.files.own, self._attempt, self._copies_modules, self._brings
-        return *travel.once(self, _on_site, *given), {"_classes": self._classes}
+        return self._classes
 
     def started_by(self, launcher: Launcher) -> "Workers":
         """Others like these, whose messages nobody sees."""
         others = copy.copy(self)
         others._launcher, others._stderr, others._idle = launcher, subprocess.DEVNULL, []
         return others
-
-    def identity(self, role: str, code: object, variables: Iterable[str]) -> TracedIdentity:
-        """`code` and `variables` come from fingerprints."""
-        path = [self.commands.files.portable(folder) for folder in search_path()]
-        settings = code, sys.version, _core.VERSION, path
-        return self.commands.identity(role, [], settings, (), variables)
 
     def call(
         self,
@@ -124,7 +115,7 @@ class Workers:
             (identity.note if is_done else identity.note_failure)(seen)
         if not is_done:
             pickled, chain = value
-            raise failure.from_worker(pickled, chain, subject())
+            raise self._failure(pickled, chain, subject())
         return value
 
     def _take(self) -> Process:
@@ -133,18 +124,26 @@ class Workers:
                 raise RefoldError("the run was stopped")
             if self._idle:
                 return self._idle.pop()
-            self._launcher = self._launcher or Launcher(self.commands.traced)
-            return Process(self._launcher, self._environment, self._stderr, self._cache.root)
+            launcher = self._launcher = self._launcher or self._new_launcher()
+            threads = {name: launcher.environment.get(name, self._threads) for name in _THREADS}
+            return Process(launcher, {**threads, **FIXED_VARIABLES}, self._stderr, self._own)
+
+    def _new_launcher(self) -> Launcher:
+        return Launcher(self.tracing)
+
+    def _failure(self, *described: Any) -> RefoldError:
+        return failure.from_worker(*described)
 
     def _class(self, name: bytes) -> bytes:
         if name not in self._classes:
             if name not in values.CLASSES:
                 raise RefoldError("a stored result names a class that this run lacks. Refresh it.")
-            self._classes[name] = ship(values.CLASSES[name], "a class", self._copies_modules)
+            self._classes[name] = ship(values.CLASSES[name], "a class", self.copies_modules)
         return self._classes[name].read()
 
     def retire_used(self) -> None:
         """Stop those that have used data files, which later identities would depend on too."""
+        self.generation += 1
         for process in [process for process in self._idle if process.has_used_data()]:
             self._idle.remove(process)
             process.close()
@@ -157,24 +156,20 @@ class Workers:
             self.close(executor)
 
     def close(self, executor: Executor) -> None:
-        """The workers are killed first, so that the executor's tasks end at once."""
+        """The processes are killed first, so that the executor's tasks end at once."""
+        self.kill()
+        executor.close()
+        self.end_idle()
+
+    def kill(self) -> None:
         with self._lock:
             self._is_closed = True
             if self._launcher:
                 self._launcher.close()
-        executor.close()
-        self.end_idle()
-        self.commands.warn_of_written()
 
     def end_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()
-
-
-def _on_site(*given: Any) -> Workers:
-    workers = Workers(*given)
-    travel.here().at_close.append(lambda: workers.close(LocalExecutor(1)))
-    return workers
 
 
 def surroundings() -> object:

@@ -2,14 +2,13 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import IdentityLostError
 from refold.identity.files import Aspect, Files
+from refold.process.access import Access
 
 # One more use, beside those that the tracer tells: Python compiled the file as a module.
 IMPORTED = 1 << 16
@@ -18,17 +17,6 @@ _INTERPRETERS = 4
 # That of Python, of the JVM, and of the telemetry in ONNX Runtime.
 _BOOKKEEPING = re.compile(r"/__pycache__|^/tmp/hsperfdata_|/Microsoft/DeveloperTools(/|$)")
 _BYTECODE = re.compile(r"/__pycache__/([^/.]*)\.[^/]*$")
-
-
-class Access(NamedTuple):
-    path: str
-    uses: int
-    # The file just before the task first used it.
-    stamp: tuple[int, ...] | None
-
-    @property
-    def was_file(self) -> bool:
-        return self.stamp is not None and stat.S_ISREG(self.stamp[0])
 
 
 def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str, str]]:

@@ -4,34 +4,49 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 
 from refold import text
+from refold.cache.store import Cache
 from refold.errors import UsageError
 from refold.identity import environment
 from refold.identity.files import Aspect, Files
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
 from refold.process.launcher import obstacle_to_tracing
-from refold.run.driver import Attempt
+from refold.report.report import Report
+from refold.watch.watchlist import Watched
 
 
 class Commands:
-    """Makes the identities of one run's commands. `own` are the real paths of its outputs."""
+    """The maker of one run's identities. `own` are the real paths of its outputs.
 
-    def __init__(self, tracing: Tracing, own: Collection[str], attempt: Attempt) -> None:
+    With a reason for `no_reuse`, all are new. `withhold` is for tasks that run elsewhere.
+    """
+
+    def __init__(
+        self,
+        tracing: Tracing,
+        own: Collection[str],
+        cache: Cache,
+        report: Report,
+        watched: Watched,
+        no_reuse: str | None,
+        withhold: environment.Withhold | None,
+    ) -> None:
         for path in tracing.depends:
             if not os.path.exists(path):
                 raise UsageError(f"--depends {path} does not exist")
-        self.tracing = tracing
-        self._attempt = attempt
-        self.files = Files(attempt.cache, own, attempt.report.watched)
-        self._identities: list[TracedIdentity] = []
-        self._environment = environment.Environment(tracing)
-        self.traced = not tracing.no_trace
-        if self.traced and (obstacle := obstacle_to_tracing()):
-            self.traced = False
-            attempt.report.warn(
+        if not tracing.no_trace and (obstacle := obstacle_to_tracing()):
+            tracing = tracing._replace(no_trace=True)
+            report.warn(
                 f"cannot trace which files the job reads ({obstacle}), so only those named in its "
                 "arguments or with --depends count"
             )
+        # As it is in force.
+        self.tracing = tracing
+        self.no_reuse, self._withhold = no_reuse, withhold
+        self._cache, self._report, self._watched = cache, report, watched
+        self.files = Files(cache, own, watched)
+        self._identities: list[TracedIdentity] = []
+        self._environment = environment.Environment(tracing)
 
     def identity(
         self,
@@ -49,18 +64,27 @@ class Commands:
         words = (f"'{word}" for argv in argvs for word in argv[1:])
         names = {*variables, *environment.named_in(os.fsencode(" ".join(words)))}
         declared += [(Aspect.VARIABLE, name) for name in self._environment.volatile_among(names)]
-        if not self.traced:
+        if self.tracing.no_trace:
             declared += [(Aspect.FILE, path) for argv in argvs for path in self.named(argv)]
             declared += [(Aspect.TREE, portable(path)) for path in shipped]
         # The program was looked up, and is known by its content wherever the project stands.
         spelt = [[portable(argv[0]), *argv[1:]] for argv in argvs]
         ignored = [os.path.abspath(path) for path in self.tracing.ignore_path]
-        description = (role, spelt, settings, depends, self.traced, *map(portable, ignored))
+        description = (
+            role,
+            spelt,
+            settings,
+            depends,
+            self.tracing.no_trace,
+            *map(portable, ignored),
+        )
         paths = [*(w for argv in argvs for w in self.named(argv)), *map(portable, shipped)]
         scripts = [*filter(self.files.is_users, paths)]
-        seen = self._environment.as_sent(names, settings, scripts, self._attempt)
+        seen = self._environment
+        if self._withhold:
+            seen = seen.as_sent(names, settings, scripts, self._withhold)
         identity = TracedIdentity(
-            role, description, seen, declared, ignored, self.files, self._attempt
+            role, description, seen, declared, ignored, self.files, self._cache, self.no_reuse
         )
         self._identities.append(identity)
         return identity
@@ -70,11 +94,13 @@ class Commands:
         words = [*argv, *(word.partition("=")[2] for word in argv)]
         return [self.files.portable(word) for word in words if word]
 
-    def warn_of_written(self) -> None:
-        report = self._attempt.report
+    def conclude(self) -> None:
+        """Tell the user what the code turned out to do."""
+        if not all(one.is_reusable for one in self._identities):
+            self._report.forgo_reuse()
         if written := {path for one in self._identities for path in one.written}:
-            report.watched.ignore(written)
-            report.warn(
+            self._watched.ignore(written)
+            self._report.warn(
                 f"the job wrote {text.some(sorted(written))}. "
                 "What is reused writes there again only if that is gone."
             )

@@ -5,18 +5,17 @@ import copy
 import fnmatch
 import os
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
-from refold import travel
 from refold._core import digest
-from refold.cluster import secrets
 from refold.errors import RefoldError
 from refold.options import Tracing
 
-# Each Python worker imports this module as it starts, and has no use for the engine.
-if TYPE_CHECKING:
-    from refold.run.driver import Attempt
+# It lists the secrets that tasks get even where others can read what they are sent.
+SEND = "REFOLD_SEND_ENV"
+
+# It gets the variables that a job names, and gives those that its tasks are not sent.
+Withhold = Callable[[set[str]], list[str]]
 
 # `docs/reuse.md` lists these, and a test holds it to this list. A `*` may only end a name.
 VOLATILE = """
@@ -54,22 +53,16 @@ class Environment:
         self.hashes = {
             name: digest(os.fsencode(name), os.fsencode(_portable(name, value)))[:12].hex()
             for name, value in os.environ.items()
-            if _counts(name, tracing)
+            if counts(name, tracing)
         }
         self._withheld: set[str] = set()
 
     def as_sent(
-        self, names: set[str], settings: object, scripts: Iterable[str], attempt: "Attempt"
+        self, names: set[str], settings: object, scripts: Iterable[str], withhold: Withhold
     ) -> "Environment":
-        """As a job's tasks will see it: a cluster may get only the secrets that the job names."""
-        if attempt.options.cluster is None:
-            return self
-        from refold.run import choice
-
+        """As a job's tasks will see it, if they get only the secrets that the job names."""
         named = names.union(self._tracing.only_env, named_in(ascii(settings).encode()))
-        named.update(*map(named_in_file, scripts))
-        attempt.report.named_variables = named.union(attempt.report.named_variables or ())
-        if not (withheld := secrets.withheld(named)) or choice.is_private(attempt.options):
+        if not (withheld := withhold(named.union(*map(named_in_file, scripts)))):
             return self
         sent = copy.copy(self)
         sent._withheld = {*withheld}
@@ -83,7 +76,7 @@ class Environment:
             if not (self._tracing.only_env or _is_ignored(name, self._tracing)):
                 raise RefoldError(
                     f"{path} names {name}, which a cluster without TLS does not get.\n"
-                    f"Name it in {secrets.SEND} to send it, or with --ignore-env to do without."
+                    f"Name it in {SEND} to send it, or with --ignore-env to do without."
                 )
 
     def volatile_among(self, names: Iterable[str]) -> set[str]:
@@ -117,16 +110,13 @@ def state_of(name: str) -> str:
     return digest(*map(os.fsencode, values))[:12].hex()
 
 
-def inherited(tracing: Tracing) -> dict[str, str]:
-    """What a command gets. On a cluster that is the client's, but for names that do not count:
-    there the worker's own come first."""
-    if not travel.site:
-        return dict(os.environ)
-    own = {n: value for n, value in travel.site.own_environment.items() if not _counts(n, tracing)}
-    return dict(os.environ) | own
+def always_send(name: str) -> None:
+    """From now on, as if the user had listed it."""
+    if name not in (listed := os.environ.get(SEND, "")).split():
+        os.environ[SEND] = f"{listed} {name}"
 
 
-def _counts(name: str, tracing: Tracing) -> bool:
+def counts(name: str, tracing: Tracing) -> bool:
     if tracing.only_env:
         return name in tracing.only_env
     return not (is_volatile(name) or _is_ignored(name, tracing))

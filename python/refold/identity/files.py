@@ -12,6 +12,7 @@ import stat
 from collections.abc import Collection
 
 from refold import _core
+from refold.cache.entry import BytesKind
 from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
@@ -24,6 +25,8 @@ _LARGEST_GENERATED = 64 << 10
 _INSTALLED = re.compile(r"/(usr/(?!src/)|lib\d*/|etc/|s?bin/)|.*/lib/python3|.*/site-packages/")
 # In a state, what follows it is true of one machine's copy alone.
 LOCAL = " | "
+# By a file's path: its stamp, and the digest that it had with that stamp.
+_CONTENT = BytesKind("content", is_history=True)
 
 
 class Aspect(enum.StrEnum):
@@ -59,6 +62,7 @@ class Files:
         self._cache = cache
         self._watched = watched
         self._glances = Files(None, own) if watched and watched.is_on else None
+        self.is_watched = bool(self._glances)
         self._cwd = os.getcwd()
         self._prefix = os.path.join(self._cwd, "")
         self.own = own
@@ -158,13 +162,12 @@ class Files:
         kind, digest = (b"code", _digest_code) if as_code else (b"content", _core.digest_file)
         if stamp.size <= _LARGEST_GENERATED and self._is_in_venv(os.path.dirname(path)):
             kind, digest = os.fsencode(self._cwd), self._digest_anywhere
-        key = _core.digest(kind, os.fsencode(os.path.join(self._cwd, path)))
-        self._cache.kept.add(key)
-        known_stamp, _, content = (self._cache.index.get(key) or b"").partition(b"\n")
+        entry = self._cache.entry(_CONTENT, kind, os.fsencode(os.path.join(self._cwd, path)))
+        known_stamp, _, content = (entry.load() or b"").partition(b"\n")
         if known_stamp != stamp.encode():
             content = digest(path)
             if settled:
-                self._cache.index.put(key, b"%b\n%b" % (stamp.encode(), content))
+                entry.save(b"%b\n%b" % (stamp.encode(), content))
         return content[:16].hex()
 
     def _is_in_venv(self, folder: str) -> bool:

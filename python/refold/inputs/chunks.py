@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from refold import _core, travel
+from refold import _core
 
 WIDTH = _core.ENCODED_CHUNK_SIZE
 
@@ -32,7 +32,7 @@ class Outline(NamedTuple):
 
 
 class Chunks:
-    """As the scan found them. `load` gives them encoded, or None if the cache has lost them."""
+    """A file's chunks. `load` gives them encoded, or None if the cache has lost them."""
 
     def __init__(self, content: str, outline: Outline, load: Callable[[], bytes | None]) -> None:
         self.content, self.outline, self.load = content, outline, load
@@ -42,5 +42,6 @@ class Chunks:
         outline = Outline.of(_core.Tree.of_lines(encoded, False), encoded)
         return cls(content_of(encoded), outline, functools.partial(bytes, encoded))
 
-    def on_worker(self) -> travel.Recipe:
-        return Chunks, (self.content, self.outline, functools.partial(bytes, self.load() or b""))
+    def loaded(self) -> "Chunks":
+        """The same, with no need of the cache."""
+        return Chunks(self.content, self.outline, functools.partial(bytes, self.load() or b""))

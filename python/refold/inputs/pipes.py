@@ -6,14 +6,15 @@ Tasks read their splits from that copy as from any file, and a run that starts a
 import os
 import stat
 import threading
-from collections.abc import Callable, Sequence
 
-from refold import _core, travel
+from refold import _core
 from refold.cache.stamp import Observation, Stamp
 from refold.errors import RefoldError
 from refold.inputs.chunks import Chunks
 from refold.inputs.place import Found
-from refold.inputs.source import Piece, Source
+from refold.inputs.source import Source
+from refold.inputs.tree import Node, Wanted
+from refold.inputs.view import Judgement, View
 
 STANDARD_INPUT = "-"
 # The copy stays at most this far ahead of its readers, so a writer that never ends is held back.
@@ -38,30 +39,27 @@ class Copy(Source):
     def location(self) -> str:
         return self._copy
 
-    def recipe_for(self, piece: Piece) -> travel.Recipe:
-        """Only this process has the bytes, so they go along."""
-        with self.open() as file:
-            data = os.pread(
-                file.fileno(),
-                self._span(piece.first_chunk, piece.end_chunk)[1] - piece.offset,
-                piece.offset,
-            )
-        return _arrived, (*super().recipe_for(piece), travel.Cargo(data))
-
     def describe(self, offset: int, size: int) -> str:
-        if travel.site:
+        """An excerpt lacks the lines before it."""
+        if self._base[1]:
             return f"{self.path}, bytes {offset:,}-{offset + size:,}"
         return super().describe(offset, size)
 
 
-def _arrived(make: Callable[..., Piece], arguments: Sequence[object], data: travel.Cargo) -> Piece:
-    source = (piece := make(*arguments)).source
-    assert isinstance(source, Copy)
-    source._copy = travel.here().path_for(os.urandom(8))
-    with open(source._copy, "wb") as file:
-        file.seek(piece.offset)
-        file.write(data.read())
-    return piece
+def arrived(root: Node, done: int, has_ended: bool) -> Node:
+    """A view of a pipe's tree: what comes after `done` bytes, and more input cannot regroup.
+
+    Only the nodes on the tree's right edge can still grow, so the splits are those of a file.
+    """
+
+    def judge(node: Node, start: int) -> Judgement:
+        if start + node.size <= done:
+            return Judgement(Wanted.NONE)
+        if start + node.size == root.size and not has_ended:
+            return Judgement(Wanted.GROWING)
+        return Judgement(Wanted.PART if start < done else Wanted.ALL)
+
+    return View(root, judge)
 
 
 class Pipe:

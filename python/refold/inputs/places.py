@@ -3,7 +3,6 @@
 import os
 from typing import TYPE_CHECKING
 
-from refold import travel
 from refold.errors import UsageError
 from refold.inputs.place import Elsewhere, Found, Remote
 from refold.options import Options
@@ -28,13 +27,6 @@ class Places:
             self.snapshot = in_snapshot.InSnapshot(options.repo, options.snapshot)
         elif options.repo is not None:
             raise UsageError("--repo goes with --snapshot, such as --snapshot latest")
-
-    def on_worker(self) -> travel.Recipe:
-        """Only files that lie elsewhere go with it, so what the job has written does not matter."""
-        fixed = (
-            Options(repo=self.snapshot.url, snapshot=self.snapshot.id) if self.snapshot else None
-        )
-        return travel.once(self, Places, fixed or Options())
 
     def is_in_snapshot(self, path: str) -> bool:
         if not self.snapshot or "://" in path or os.path.isabs(os.path.expanduser(path)):

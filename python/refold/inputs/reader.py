@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-import json
 import os
 import shutil
 import threading
 from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
-from refold import _core, device, travel
+from refold import _core, device
+from refold.cache.entry import BytesKind, Kind
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
@@ -18,7 +18,7 @@ from refold.inputs.fetched import fetch_to
 from refold.inputs.place import Found, Remote
 from refold.inputs.places import Places
 from refold.inputs.source import codec_for, not_valid, open_input
-from refold.inputs.stretches import coarsened
+from refold.inputs.stretches import Stretch, coarsened
 from refold.options import Options
 
 # Decompressed copies up to this total are kept from the scan for the tasks.
@@ -53,39 +53,42 @@ class Errand(NamedTuple):
     def weight(self) -> int:
         return self.found.stamp.size
 
-    def on_worker(self) -> travel.Recipe:
-        return Errand, (*self._replace(copy=None),)
+
+# By two contents of a file, where the second differs from the first.
+EDITS = Kind[list[Stretch]](
+    "edits", lambda pairs: [(start, end) for start, end in pairs], is_referred_to=True
+)
+# By the chunks of a compressed file's own bytes, which outlast the renames of log rotation, the
+# chunks of what is in it.
+UNPACKED = BytesKind("unpacked", is_referred_to=True)
 
 
 class Reading(NamedTuple):
+    """What was found in one file."""
+
     record: Record
-    # The cache's entries that belong to the record, by their keys.
-    entries: dict[bytes, bytes]
     # The bytes that were read.
     cost: int
-    # On a cluster, who read them.
-    worker: str | None
-
-
-def edits_key(before: str, now: str) -> bytes:
-    return _core.digest(b"edits", before.encode(), now.encode())
-
-
-def key_of(chunk_size: int, *parts: bytes) -> bytes:
-    return _core.digest(b"chunks of %d" % chunk_size, *parts)
+    # The key for its chunks under `UNPACKED`, if it is compressed.
+    unpacked: bytes | None = None
+    # The key and the value for `EDITS`, if it was known with another content.
+    edits: tuple[bytes, list[Stretch]] | None = None
+    # The machine that read it, if that was another.
+    seen_by: str | None = None
 
 
 class Reader:
-    def __init__(self, cache: Cache, options: Options, places: Places) -> None:
-        self._cache, self._options, self._places = cache, options, places
-        # On a cluster it is the workers that scan.
+    """The scan's reader of files. If it `keeps_copies`, it leaves what it unpacks for the tasks."""
+
+    def __init__(
+        self, cache: Cache, options: Options, places: Places, keeps_copies: bool = True
+    ) -> None:
+        self.cache, self.options, self.places = cache, options, places
+        # With a cluster, its machines scan.
         self._device = device.opened("cpu" if options.cluster else options.device, cache.warn)
         self._lock = threading.Lock()
-        self._room_for_fetched = 0 if travel.site else shutil.disk_usage(cache.root).free // 4
+        self._room_for_fetched = shutil.disk_usage(cache.root).free // 4 if keeps_copies else 0
         self._room = min(_ROOM_FOR_COPIES, self._room_for_fetched)
-
-    def on_worker(self) -> travel.Recipe:
-        return Reader, (self._cache, self._options, self._places)
 
     def read(self, errands: Sequence[Errand], threads: int) -> list[Reading]:
         """One task. It uses up to `threads` threads inside each file."""
@@ -99,34 +102,30 @@ class Reader:
 
     def _read(self, errand: Errand, threads: int) -> Reading:
         earlier = (errand.known and errand.known.chunks.load()) or b""
-        errand = errand._replace(copy=errand.copy or self._cache.scratch.new_path())
-        entries: dict[bytes, bytes] = {}
+        errand = errand._replace(copy=errand.copy or self.cache.scratch.new_path())
         try:
             if errand.is_local:
-                record, cost = self._from_disk(errand, earlier, threads, entries)
+                reading = self._from_disk(errand, earlier, threads)
             else:
-                record, cost = self._from_elsewhere(errand, entries)
+                reading = self._from_elsewhere(errand)
         except _core.ChangedError:
             raise InputChangedError(errand.found.path) from None
         except _core.InvalidError as error:
             raise RefoldError(f"cannot scan {errand.found.path}: {error}") from None
-        if earlier and (now := record.chunks.load() or b"") != earlier and len(now) > WIDTH:
-            stretches = json.dumps(coarsened(_core.new_stretches(earlier, now)))
-            entries[edits_key(content_of(earlier), record.chunks.content)] = stretches.encode()
-        return Reading(record, entries, cost, travel.site.worker if travel.site else None)
+        chunks = reading.record.chunks
+        if earlier and (now := chunks.load() or b"") != earlier and len(now) > WIDTH:
+            key = EDITS.key(content_of(earlier), chunks.content)
+            reading = reading._replace(edits=(key, coarsened(_core.new_stretches(earlier, now))))
+        return reading
 
-    def _from_disk(
-        self, errand: Errand, earlier: bytes, threads: int, entries: dict[bytes, bytes]
-    ) -> tuple[Record, int]:
+    def _from_disk(self, errand: Errand, earlier: bytes, threads: int) -> Reading:
         with open_input(errand.found.path) as file:
-            observed = Observation.take(file)
+            observed, key = Observation.take(file), None
             if codec_for(errand.found):
                 vouched, cost = False, observed.size
-                raw = _core.scan_plain(file, observed.size, self._options.chunk_size, b"", 1)
+                raw = _core.scan_plain(file, observed.size, self.options.chunk_size, b"", 1)
                 try:
-                    chunks = self._unpack(
-                        errand, raw, lambda: contextlib.nullcontext(file), entries
-                    )
+                    key, chunks = self._unpack(errand, raw, lambda: contextlib.nullcontext(file))
                 finally:
                     if Stamp.of(file.fileno()) != observed.stamp:
                         raise _core.ChangedError
@@ -134,15 +133,15 @@ class Reader:
                 observed = observed.up_to(errand.most)
                 chunks, vouched, cost = self._scan_plain(file, observed, errand, earlier, threads)
             head = os.pread(file.fileno(), 4, 0)
-        return Record(observed, vouched, head, Chunks.of(chunks)), cost
+        return Reading(Record(observed, vouched, head, Chunks.of(chunks)), cost, key)
 
-    def _from_elsewhere(self, errand: Errand, entries: dict[bytes, bytes]) -> tuple[Record, int]:
-        stamp, chunk_size = errand.found.stamp, self._options.chunk_size
-        remote = self._places.remote(errand.found)
+    def _from_elsewhere(self, errand: Errand) -> Reading:
+        stamp, chunk_size = errand.found.stamp, self.options.chunk_size
+        remote, key = self.places.remote(errand.found), None
         if codec_for(errand.found):
             head, raw, cost = remote.scan(chunk_size, packed := f"{errand.copy}.packed")
             opener = functools.partial(_open_fetched, packed, remote, stamp.size)
-            chunks = self._unpack(errand, raw, opener, entries)
+            key, chunks = self._unpack(errand, raw, opener)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(packed)
         else:
@@ -150,15 +149,16 @@ class Reader:
                 keeps = stamp.size < self._room_for_fetched
                 self._room_for_fetched -= stamp.size * keeps
             head, chunks, cost = remote.scan(chunk_size, errand.copy if keeps else None)
-        return Record(Observation.of_remote(stamp), False, head, Chunks.of(chunks)), cost
+        record = Record(Observation.of_remote(stamp), False, head, Chunks.of(chunks))
+        return Reading(record, cost, key)
 
     def _scan_plain(
         self, file: IO[bytes], observed: Observation, errand: Errand, earlier: bytes, threads: int
     ) -> tuple[bytes, bool, int]:
         """The chunks, whether some were taken on trust, and the bytes read."""
-        known, size, chunk_size = errand.known, observed.size, self._options.chunk_size
+        known, size, chunk_size = errand.known, observed.size, self.options.chunk_size
         is_same_file = known and known.observed.stamp.inode == errand.found.stamp.inode
-        is_log = self._options.append_only and not errand.found.as_stored
+        is_log = self.options.append_only and not errand.found.as_stored
         is_trusted = is_log and is_same_file and earlier
         given = file, size, chunk_size, earlier, threads, self._device
         if is_trusted and (grown := _core.scan_appended(*given)):
@@ -177,23 +177,19 @@ class Reader:
         errand: Errand,
         raw: bytes,
         opener: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
-        entries: dict[bytes, bytes],
-    ) -> bytes:
-        """The chunks of a compressed file. They are kept under the `raw` chunks of its own bytes,
-        which outlast the renames of log rotation."""
+    ) -> tuple[bytes, bytes]:
+        """The key and the chunks of a compressed file whose own bytes have the `raw` chunks."""
         path, copy = errand.found.path, errand.copy or ""
-        codec, size = codec_for(errand.found) or "", self._options.chunk_size
-        key = key_of(size, codec.encode(), raw)
-        chunks = None if self._options.refresh else self._cache.index.get(key)
-        if chunks is None:
+        codec, size = codec_for(errand.found) or "", self.options.chunk_size
+        entry = self.cache.entry(UNPACKED, size, codec, raw)
+        if (chunks := entry.load()) is None:
             try:
                 with opener() as file:
                     chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
             except _core.InvalidError as error:
                 raise not_valid(path, codec, error) from None
             self._keep_if_whole(copy, Chunks.of(chunks).outline.size)
-        entries[key] = chunks
-        return chunks
+        return entry.key, chunks
 
     def _keep_if_whole(self, copy: str, size: int) -> None:
         if os.path.getsize(copy) < size:

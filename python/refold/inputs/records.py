@@ -4,7 +4,11 @@ import contextlib
 from typing import IO, NamedTuple
 
 from refold import _core
+from refold.cache.entry import BytesKind
 from refold.inputs.source import Piece, Source
+
+# By a path and its quoting, the memo by which unchanged chunks are not read again.
+RECORD_ENDS = BytesKind("record ends")
 
 
 class Marking(NamedTuple):
@@ -13,10 +17,6 @@ class Marking(NamedTuple):
     source: Source
     layout: object
     quoting: object
-
-    def key(self) -> bytes:
-        """That of the memo, by which unchanged chunks are not read again."""
-        return _core.digest(b"records", ascii((self.source.path, self.quoting)).encode())
 
 
 class _WouldReadError(Exception):

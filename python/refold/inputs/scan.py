@@ -9,16 +9,15 @@ import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from refold import _core
+from refold.cache.entry import BytesKind, Entry
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.inputs.chunks import WIDTH, Chunks, Outline, content_of
 from refold.inputs.fetched import Fetched
 from refold.inputs.place import Found, not_shared
 from refold.inputs.places import Places
-from refold.inputs.reader import Errand, Reader, Reading, Record, edits_key, key_of
+from refold.inputs.reader import EDITS, UNPACKED, Errand, Reader, Reading, Record
 from refold.inputs.source import Source, codec_for, is_compressed
-from refold.inputs.stretches import Stretch
 from refold.inputs.unread import Unread
 from refold.options import Options
 
@@ -29,10 +28,10 @@ _MOST_IN_A_RECORD = 64 * WIDTH
 _OUTLINED = b"outlined "
 
 
-def edits(cache: Cache, before: str, now: str) -> list[Stretch] | None:
-    """Where one content of a file differs from another, if a scan has compared the two."""
-    stretches = cache.load(edits_key(before, now))
-    return None if stretches is None else [(start, end) for start, end in stretches]
+# By a file's path, its record.
+_FILE = BytesKind("file")
+# By the key of a large file's record, its chunks.
+_CHUNKS = BytesKind("chunks", is_referred_to=True)
 
 
 def is_large(found: Found) -> bool:
@@ -90,13 +89,13 @@ class Scanner:
         """
         distinct = {found.path: found for found in files}.values()
         local = [self._places.is_local(found.path) for found in distinct]
-        keys = [self._key(one, is_local) for one, is_local in zip(distinct, local, strict=True)]
-        self._cache.kept.update(keys)
-        stored = {} if self._options.refresh else self._cache.index.get_many(keys)
-        errands = []
-        for found, is_local, key in zip(distinct, local, keys, strict=True):
-            is_usable = key in stored and found.path not in self._doubted
-            known = self._decode(key, stored[key]) if is_usable else None
+        entries = [
+            self._entry(one, is_local) for one, is_local in zip(distinct, local, strict=True)
+        ]
+        stored, errands = self._cache.entry.load(entries), []
+        for found, is_local, entry, value in zip(distinct, local, entries, stored, strict=True):
+            is_doubted = found.path in self._doubted
+            known = self._decode(entry.key, value) if value and not is_doubted else None
             errand = Errand(found, is_local, known, self._sizes.get(found.path), None)
             if block and is_local and not known and (observed := self._to_leave_unread(found)):
                 self._found[found.path] = errand, _Unscanned(observed, block)
@@ -109,11 +108,12 @@ class Scanner:
     def take(self, errands: Sequence[Errand], readings: Sequence[Reading]) -> None:
         self.scanned_bytes += sum(reading.cost for reading in readings)
         with self._cache.index.transaction():
-            for errand, (record, entries, _, worker) in zip(errands, readings, strict=True):
-                if worker and errand.is_local:
-                    record = _as_seen_here(record, errand.found, worker)
-                self._save(self._key(errand.found, errand.is_local), record, entries)
-                self._found[errand.found.path] = errand, record
+            for errand, reading in zip(errands, readings, strict=True):
+                if reading.seen_by and errand.is_local:
+                    record = _as_seen_here(reading.record, errand.found, reading.seen_by)
+                    reading = reading._replace(record=record)
+                self._save(errand, reading)
+                self._found[errand.found.path] = errand, reading.record
 
     def source(self, path: str) -> Source:
         """A file that is named twice has two, since a source's pieces are taken to adjoin."""
@@ -133,30 +133,37 @@ class Scanner:
     def _load_or_read(self, known: Record, errand: Errand) -> bytes | None:
         if (encoded := known.chunks.load()) is None:
             again = errand._replace(known=None, most=known.observed.size, copy=None)
-            [(record, entries, _, _)] = self.reader.read([again], 1)
-            if record.chunks.content == known.chunks.content:
-                self._save(self._key(errand.found, errand.is_local), record, entries)
-                return record.chunks.load()
+            [reading] = self.reader.read([again], 1)
+            if reading.record.chunks.content == known.chunks.content:
+                self._save(errand, reading)
+                return reading.record.chunks.load()
         return encoded
 
-    def _key(self, found: Found, is_local: bool) -> bytes:
+    def _entry(self, found: Found, is_local: bool) -> Entry[bytes]:
         path = found.path
         whole = os.fsencode(path if path.startswith("/") else self._cwd + path)
-        way = b"%d %d" % (is_local, found.as_stored and is_compressed(path))
-        return key_of(self._options.chunk_size, b"file", way, whole)
+        is_packed = found.as_stored and is_compressed(path)
+        way = b"%d %d %d" % (self._options.chunk_size, is_local, is_packed)
+        return self._cache.entry(_FILE, way, whole)
 
-    def _save(self, key: bytes, record: Record, entries: Mapping[bytes, bytes]) -> None:
+    def _save(self, errand: Errand, reading: Reading) -> None:
+        entry, record, refs = self._entry(errand.found, errand.is_local), reading.record, []
         stamp, settled, size = record.observed
         fields = stamp.encode(), settled, size, record.vouched, record.head.hex().encode()
         top, encoded = b"%b %d %d %d %b\n" % fields, record.chunks.load() or b""
+        if reading.unpacked:
+            self._cache.entry.at(UNPACKED, reading.unpacked).save(encoded)
+            refs.append(reading.unpacked)
+        if reading.edits:
+            self._cache.entry.at(EDITS, reading.edits[0]).save(reading.edits[1])
+            refs.append(reading.edits[0])
         if len(encoded) > _MOST_IN_A_RECORD:
-            entries = {**entries, _list_key(key): encoded}
+            (listed := self._cache.entry(_CHUNKS, entry.key)).save(encoded)
+            refs.append(listed.key)
             digest, *numbers, first, is_open = record.chunks.outline
             outline = record.chunks.content, digest.hex(), first.hex(), *numbers, int(is_open)
             top, encoded = _OUTLINED + top, " ".join(map(str, outline)).encode()
-        for name, value in entries.items():
-            self._cache.index.put(name, value)
-        self._cache.index.put(key, top + encoded, entries)
+        entry.save(top + encoded, refs)
 
     def _decode(self, key: bytes, value: bytes) -> Record:
         top, _, rest = value.partition(b"\n")
@@ -174,7 +181,7 @@ class Scanner:
 
     def _listed(self, key: bytes, content: str) -> bytes | None:
         """Another run may have put a later version's chunks there."""
-        encoded = self._cache.index.get(_list_key(key))
+        encoded = self._cache.entry(_CHUNKS, key).load()
         return encoded if encoded and content_of(encoded) == content else None
 
     def _to_leave_unread(self, found: Found) -> Observation | None:
@@ -188,10 +195,6 @@ class Scanner:
     def _is_unchanged(self, known: Record, found: Found) -> bool:
         takes_on_trust = self._options.append_only and not found.as_stored
         return known.observed.proves(found.stamp) and (takes_on_trust or not known.vouched)
-
-
-def _list_key(key: bytes) -> bytes:
-    return _core.digest(b"list", key)
 
 
 def _as_seen_here(record: Record, found: Found, worker: str) -> Record:

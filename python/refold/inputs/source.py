@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import copy
 import errno
 import functools
 import itertools
@@ -11,9 +12,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
-from refold import _core, travel
+from refold import _core
 from refold.cache.stamp import Observation
 from refold.errors import InputChangedError, RefoldError
 from refold.inputs.chunks import WIDTH, Chunks, Outline
@@ -62,7 +63,7 @@ class Source:
     the scan left one, and removed when the last task that holds the file is done.
     """
 
-    # On a worker it has only some chunks. These are the number and the offset of the first.
+    # The number and the offset of the first chunk that it knows.
     _base = 0, 0
 
     def __init__(
@@ -119,33 +120,36 @@ class Source:
         return self.chunks[(first - self._base[0]) * WIDTH : (end - self._base[0]) * WIDTH]
 
     def whole(self) -> "Piece":
-        return _Whole(self, b"", 0, self.size, 0, len(self.chunks) // WIDTH)
+        return WholeFile(self, b"", 0, self.size, 0, len(self.chunks) // WIDTH)
 
     def may_part_records(self) -> bool:
         return self.outline.end_chunk > 1 or self._complete_lines
 
     @property
-    def home(self) -> bytes | None:
-        """Each worker that reads any of a compressed file must decompress it all."""
-        return os.fsencode(self.path) if self._codec else None
+    def is_compressed(self) -> bool:
+        return bool(self._codec)
 
-    def on_worker(self) -> travel.Recipe:
-        """It has no chunks there. A piece brings its own."""
-        here = {"_scanned", "chunks", "tree", "_starts", "_copy", "_lock", "_remote", "_spans"}
-        return travel.only(self, *vars(self).keys() - here)
+    def excerpt(self, first: int = 0, offset: int = 0, chunks: bytes = b"") -> Self:
+        """The same file for another process, which knows only the `chunks` from the `first` on.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock(), _holders=1)
-        self._copy = travel.here().path_for((self.path, self.content))
+        That process must say where its copy may lie, with `copy_at`.
+        """
+        other = copy.copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                delattr(other, name)
+        other._scanned = Chunks(self.content, self.outline, functools.partial(bytes, chunks))
+        other._base, other._holders = (first, offset), 1
+        return other
 
-    def recipe_for(self, piece: "Piece") -> travel.Recipe:
-        return _arrived, (self, piece.chunks(), piece[1:])
+    def copy_at(self, path: str) -> None:
+        self._copy = path
 
-    def with_chunks(self, first: int, offset: int, chunks: bytes) -> Self:
-        """On a worker, for one piece."""
-        (own := object.__new__(type(self))).__dict__ = vars(self) | {"chunks": chunks}
-        own._base = first, offset
-        return own
+    def bytes_of(self, piece: "Piece") -> bytes:
+        """Those of its chunks, unchecked."""
+        with self.open() as file:
+            end = self._span(piece.first_chunk, piece.end_chunk)[1]
+            return os.pread(file.fileno(), end - piece.offset, piece.offset)
 
     def prefetch(self, first: int, end: int) -> None:
         """These chunks are about to be read."""
@@ -274,7 +278,7 @@ def open_input(path: str) -> Iterator[IO[bytes]]:
 
 
 class Piece(NamedTuple):
-    """Whole records from one file, and what the job needs to know of that file."""
+    """Whole lines or CSV records from one file, and what the job needs to know of that file."""
 
     source: Source
     context: bytes
@@ -286,15 +290,8 @@ class Piece(NamedTuple):
     def chunks(self) -> bytes:
         return self.source.chunks_between(self.first_chunk, self.end_chunk)
 
-    @property
-    def weight(self) -> int:
-        return self.size
-
-    def on_worker(self) -> travel.Recipe:
-        return self.source.recipe_for(self)
-
-    def ends_file(self) -> bool:
-        return self.offset + self.size == self.source.size
+    def through(self, last: "Piece", size: int) -> "Piece":
+        return self._replace(size=size, end_chunk=last.end_chunk)
 
     def span(self) -> tuple[int, int, bytes]:
         return self.source.span_of(self)
@@ -313,19 +310,8 @@ class Piece(NamedTuple):
         return self.source.describe(self.offset, self.size)
 
 
-class _Whole(Piece):
-    """Only some of it may be read, so it is not prefetched."""
-
-    def on_worker(self) -> travel.Recipe:
-        return _arrived, (self.source, self.chunks(), self[1:], False)
-
-
-def _arrived(source: Source, chunks: bytes, fields: Any, is_read: bool = True) -> Piece:
-    piece = Piece(source, *fields)
-    own = source.with_chunks(piece.first_chunk, piece.offset, chunks)
-    if is_read:
-        travel.here().ahead.append(lambda: own.prefetch(piece.first_chunk, piece.end_chunk))
-    return piece._replace(source=own)
+class WholeFile(Piece):
+    """A piece that is all of its file, of which a task may read only some."""
 
 
 def count_lines(file: IO[bytes], size: int) -> int:

@@ -7,31 +7,68 @@ Invariant: a node's name covers its bytes, their context, and whether they start
 names therefore mean that any job gives equal results.
 """
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 from refold import _core
 from refold.inputs.source import Piece, Source
 
 
-class Split(list[Piece]):
-    """The pieces below the node that has this `name`, and all else that its job's task needs."""
+class Fragment(Protocol):
+    """Whole records that adjoin in one file, as its format delimits them.
 
-    def __init__(self, pieces: Iterable[Piece], name: bytes, detail: Any = None) -> None:
+    A format supplies its own, with what its tasks need to read them. For text they are `Piece`s.
+    """
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def offset(self) -> int:
+        """The bytes in the file's earlier fragments."""
+
+    @property
+    def size(self) -> int: ...
+
+    def through(self, last: Self, size: int) -> Self:
+        """One of `size` bytes, which goes on to the end of a later one."""
+
+
+F = TypeVar("F", bound=Fragment)
+
+
+class Wanted(enum.Enum):
+    """How much of a node a job wants. Only a view wants less than all."""
+
+    ALL = enum.auto()
+    NONE = enum.auto()
+    # Ask again of its parts.
+    PART = enum.auto()
+    # It may still grow, and then be regrouped. Only parts that fill a split are safe to compute.
+    GROWING = enum.auto()
+
+
+class Split(list[F]):
+    """The fragments below the node that has this `name`, and all else that its task needs."""
+
+    def __init__(self, pieces: Iterable[F], name: bytes, detail: Any = None) -> None:
         super().__init__(pieces)
         self.name, self.detail = name, detail
 
 
 class Node:
-    __slots__ = ("_children", "is_group", "mark", "name", "piece", "size")
+    """Part of the input, under a name that covers it."""
+
+    __slots__ = ("_children", "is_group", "mark", "name", "piece", "size", "wanted")
 
     def __init__(
         self,
         name: bytes,
         mark: int,
         size: int,
-        piece: Piece | None,
+        piece: Fragment | None,
         children: Callable[[], Sequence["Node"]],
         is_group: bool = False,
     ) -> None:
@@ -43,6 +80,7 @@ class Node:
         self._children = children
         # Whether `halves` made it out of some of a node's children.
         self.is_group = is_group
+        self.wanted = Wanted.ALL
 
     def halves(self, even: bool = False) -> Sequence["Node"]:
         """The children in two groups, parted at the highest mark. A leaf has none.
@@ -62,7 +100,7 @@ class Node:
             at = max(range(1, count), key=lambda i: (children[i].mark, -abs(2 * i - count)))
         return _group(children[:at]), _group(children[at:])
 
-    def pieces(self) -> Split:
+    def pieces(self) -> Split[Any]:
         below = (
             (piece for child in self._children() for piece in child.pieces())
             if not self.piece
@@ -82,12 +120,12 @@ class Leaf(Node):
     __slots__ = ("_split",)
 
     def __init__(
-        self, name: bytes, size: int, pieces: Sequence[Piece], detail: object = None
+        self, name: bytes, size: int, pieces: Sequence[Fragment], detail: object = None
     ) -> None:
         super().__init__(name, int.from_bytes(name[:8], "little"), size, None, tuple)
         self._split = Split(pieces, name, detail)
 
-    def pieces(self) -> Split:
+    def pieces(self) -> Split[Any]:
         return self._split
 
 
@@ -114,9 +152,9 @@ def _group(nodes: Sequence[Node]) -> Node:
     return Node(name, nodes[0].mark, size, piece, lambda: nodes, is_group=True)
 
 
-def _spanning(first: Node, last: Node, size: int) -> Piece | None:
+def _spanning(first: Node, last: Node, size: int) -> Fragment | None:
     if first.piece and last.piece and first.piece.source is last.piece.source:
-        return first.piece._replace(size=size, end_chunk=last.piece.end_chunk)
+        return first.piece.through(last.piece, size)
     return None
 
 

@@ -5,8 +5,9 @@ lines that start in it, which are found and hashed when a task asks for them. So
 while the file is unchanged, and no longer.
 """
 
+import functools
 import os
-from typing import IO, Any
+from typing import IO
 
 from refold import _core
 from refold.cache.scratch import memory_file
@@ -22,7 +23,6 @@ _HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10
 class Unread(Source):
     def __init__(self, found: Found, observed: Observation, block: int, chunk_size: int) -> None:
         self._chunk_size = chunk_size
-        self._spans: dict[tuple[int, int], tuple[int, int, bytes]] = {}
         name, size = b"unread %d %b" % (block, observed.stamp.encode()), observed.size
         chunks = b"".join(
             _stand_ins(_core.digest(name, b"%d" % start), min(block, size - start))
@@ -31,8 +31,9 @@ class Unread(Source):
         with open_input(found.path) as file:
             super().__init__(found, observed, file.read(4), Chunks.of(chunks), False, "")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_spans": {}})
+    @functools.cached_property
+    def _spans(self) -> dict[tuple[int, int], tuple[int, int, bytes]]:
+        return {}
 
     def first_chunk(self) -> bytes:
         with self.open() as file:

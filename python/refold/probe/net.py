@@ -7,10 +7,13 @@ metadata of the job's files. That is asked before the engine is imported.
 import os
 import time
 
-from refold._core import digest
+from refold.cache.entry import Kind
 from refold.cache.store import Cache
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
+
+# By an identity, the occasion and the time in nanoseconds at which its sample was last run.
+_LAST_LOOK = Kind[tuple[list[str], int]]("net", tuple)
 
 
 def occasion() -> list[str]:
@@ -18,13 +21,13 @@ def occasion() -> list[str]:
     return [time.strftime("%F"), time.strftime("%F", time.gmtime()), os.getcwd()]
 
 
-def key_of(identity: TracedIdentity) -> bytes:
-    return digest(b"net", identity.digest)
+def note_occasion(identity: TracedIdentity, cache: Cache) -> None:
+    cache.entry(_LAST_LOOK, identity.digest).save((occasion(), time.time_ns()))
 
 
 def is_due(identity: TracedIdentity, cache: Cache) -> bool:
-    last = cache.load(key_of(identity))
-    return not last or last["occasion"] != occasion() or identity.was_touched(last["time"])
+    last = cache.entry(_LAST_LOOK, identity.digest).load()
+    return not last or last[0] != occasion() or identity.was_touched(last[1])
 
 
 def allows_reuse(identity: TracedIdentity, tracing: Tracing, cache: Cache) -> bool:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from refold import _core
 from refold.identity import accesses
-from refold.identity.accesses import Access
 from refold.identity.traced import TracedIdentity
+from refold.options import Tracing
+from refold.process.access import Access
 from refold.process.launcher import Launcher, obstacle_to_tracing
 
 # Seven years and a half. The month, the day, the weekday and each part of the time all differ.
@@ -38,7 +39,7 @@ class Sandbox(Launcher):
     """A launcher of confined processes. `at_close` ends what was started in it."""
 
     def __init__(self, is_ahead: bool) -> None:
-        super().__init__(traced=not obstacle_to_tracing())
+        super().__init__(Tracing(no_trace=bool(obstacle_to_tracing())))
         self.at_close = contextlib.ExitStack()
         self.notes: dict[TracedIdentity, Notes] = {}
         self._clock_ahead = _FAR_AHEAD * is_ahead
@@ -66,8 +67,8 @@ class Sandboxes:
     They are made when first asked for. Several probes can share them, and so share their workers.
     """
 
-    def __init__(self, is_traced: bool) -> None:
-        self._is_traced = is_traced
+    def __init__(self, tracing: Tracing) -> None:
+        self._is_traced = not tracing.no_trace
         self._open: dict[bool, Sandbox] = {}
 
     def get(self, is_ahead: bool) -> Sandbox:

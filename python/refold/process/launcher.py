@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Generic, NamedTuple, TypeVar
 
-from refold import _core, travel
-from refold.errors import RefoldError
-from refold.identity.accesses import Access
+from refold import _core
+from refold.options import Tracing
+from refold.process.access import Access
 from refold.process.background import Aside
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU; read _; kill -9 0
 
 # Python trusts a .pyc while its source has the same size and the same second of mtime. One written
 # by a task could hide a quick edit from the next run's tasks.
-NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
 
 
 class Ended(NamedTuple, Generic[T]):
@@ -65,8 +65,12 @@ class Started(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, traced: bool) -> None:
-        self._traced = traced
+    """The starter of one run's commands, which it traces unless `tracing` says not to."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self.tracing = tracing
+        # What its commands inherit.
+        self.environment = {**os.environ, **_NO_BYTECODE}
         self._watchdog = subprocess.Popen(
             _WATCHDOG,
             stdin=subprocess.PIPE,
@@ -75,9 +79,6 @@ class Launcher:
             env={},
             process_group=0,
         )
-
-    def on_worker(self) -> travel.Recipe:
-        return travel.once(self, _on_site, self._traced)
 
     def new_tracer(self) -> _core.Tracer:
         return _core.Tracer()
@@ -95,12 +96,12 @@ class Launcher:
     def start(
         self,
         argv: Sequence[str],
-        environment: Mapping[str, str],
+        variables: Mapping[str, str],
         folder: str | None,
         stderr: IO[bytes] | int,
         stdin: int = subprocess.PIPE,
     ) -> Started:
-        tracer = self.new_tracer() if self._traced else None
+        tracer = None if self.tracing.no_trace else self.new_tracer()
 
         def start() -> "subprocess.Popen[bytes]":
             if tracer:
@@ -111,7 +112,7 @@ class Launcher:
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                env=environment,
+                env={**self.environment, **variables},
                 cwd=folder,
                 process_group=self._watchdog.pid,
             )
@@ -120,23 +121,11 @@ class Launcher:
         return Started(Aside(start).value(), tracer)
 
 
-def _on_site(traced: bool) -> Launcher:
-    if traced:
-        obstacle_to_tracing()
-    travel.here().at_close.append((launcher := Launcher(traced)).close)
-    return launcher
-
-
 def obstacle_to_tracing() -> str | None:
-    """On a worker it raises, since the client counts on the trace."""
     try:
         Aside(_core.Tracer().attach).value()
     except OSError as error:
-        obstacle = f"seccomp: {error.strerror}" if error.strerror else str(error)
-        if travel.site:
-            problem = f"cannot trace which files the job reads ({obstacle}). Add --no-trace."
-            raise RefoldError(problem) from None
-        return obstacle
+        return f"seccomp: {error.strerror}" if error.strerror else str(error)
     return None
 
 
@@ -144,6 +133,11 @@ def ending(status: int) -> str:
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
+
+
+def found_nothing(status: int, stderr: IO[bytes]) -> bool:
+    """Whether a command has ended as grep does when no line matches, as is likely in a sample."""
+    return status == 1 and not os.fstat(stderr.fileno()).st_size
 
 
 def why_not_started(error: OSError) -> str:

@@ -8,26 +8,25 @@ from typing import Any
 from refold.cache import evict
 from refold.cache.store import Cache
 from refold.inputs.stretches import Stretch, coarsened
-from refold.report.report import Report, Seen, Trail
+from refold.report.report import InputVersions, Report, Trail
 
 _MOST_FILES = 200
 _LONGEST_TITLE = 500
 
 
-def save(cache: Cache, report: Report, error: str | None) -> None:
-    report.stop_clock()
-    reuses = report.incremental and report.computed_bytes < report.input_bytes and not error
-    saved = max(0.0, report.seconds_from_scratch - report.seconds) if reuses else 0.0
-    job = {"job": report.title[:_LONGEST_TITLE], "folder": os.getcwd()}
-    last = report.as_dict() | job
+def save(cache: Cache, job: bytes, report: Report, error: str | None) -> None:
+    figures, trail = report.figures(), report.trail()
+    reuses = figures.incremental and figures.computed_bytes < figures.input_bytes and not error
+    saved = max(0.0, figures.seconds_from_scratch - figures.seconds) if reuses else 0.0
+    named = {"job": report.title[:_LONGEST_TITLE], "folder": os.getcwd()}
+    last = vars(figures) | named
     last |= {"ended": time.time(), "error": error, "seconds_saved": saved}
-    last |= {"input_files": len(report.trail.inputs), "files": _files(cache, report.trail)}
+    last |= {"input_files": len(trail.inputs), "files": _files(cache, trail)}
     with cache.index.transaction():
-        cache.save(evict.LAST_RUN, last)
-        if report.trail.job:
-            before = cache.load(key := evict.about(report.trail.job)) or {}
-            runs, saved = before.get("runs", 0) + 1, before.get("seconds_saved", 0.0) + saved
-            cache.save(key, {**job, "runs": runs, "seconds_saved": saved})
+        cache.entry(evict.LAST_RUN).save(last)
+        before = (about := cache.entry(evict.ABOUT, job)).load() or {}
+        runs, saved = before.get("runs", 0) + 1, before.get("seconds_saved", 0.0) + saved
+        about.save({**named, "runs": runs, "seconds_saved": saved})
 
 
 def _files(cache: Cache, trail: Trail) -> list[dict[str, Any]]:
@@ -45,10 +44,10 @@ def _files(cache: Cache, trail: Trail) -> list[dict[str, Any]]:
     ]
 
 
-def _change(cache: Cache, seen: Seen) -> dict[str, Any]:
+def _change(cache: Cache, seen: InputVersions) -> dict[str, Any]:
     if not seen.stamp or seen.before in (None, seen.now):
         state = "piped" if not seen.stamp else "unchanged" if seen.before else "new"
         return {"state": state, "changed": []}
-    from refold.inputs.scan import edits
+    from refold.inputs.reader import EDITS
 
-    return {"state": "changed", "changed": edits(cache, seen.before or "", seen.now)}
+    return {"state": "changed", "changed": cache.entry(EDITS, seen.before, seen.now).load()}

@@ -1,35 +1,24 @@
-"""A run's figures, and what it has to say to the user."""
+"""The receiver of a run's counts and sentences.
 
+Invariant: nothing that a run does depends on its report. Every method that adds to it returns None,
+and `figures` and `trail` are only for showing and storing.
+"""
+
+import threading
 import time
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, cast
 
-from refold import travel
 from refold.cache.stamp import Stamp
-from refold.watch.watchlist import Watched
+from refold.report.counts import Counts, FileRange, Forecast
+from refold.report.progress import Progress
+
+if TYPE_CHECKING:
+    from refold.report.figures import Figures
 
 
-class Progress(Protocol):
-    """Whoever watches a run. Calls may come from any thread."""
-
-    def begin(self, size: int | None) -> None:
-        """So many bytes are about to be computed, if that is known."""
-
-    def advance(self, size: int) -> None: ...
-
-    def warn(self, message: str) -> None: ...
-
-    def relay(self, output: bytes) -> None:
-        """The job's own code wrote this to standard error."""
-
-
-class _Relayed:
-    """A task's progress on a worker."""
-
-    def __init__(self, warn: Any, relay: Any) -> None:
-        self.warn, self.relay = warn, relay
-
-
-class Seen(NamedTuple):
+class InputVersions(NamedTuple):
     """An input, with the names of its content in the job's last run and in this one."""
 
     size: int
@@ -38,102 +27,128 @@ class Seen(NamedTuple):
     now: str
 
 
-class Trail:
-    """What a run leaves for `refold why` and `--watch`, beside its figures."""
+class Trail(NamedTuple):
+    """What a run leaves for `refold why` and for its run record, beside its figures."""
 
-    def __init__(self) -> None:
-        self.job: bytes | None = None
-        self.inputs: dict[str, Seen] = {}
-        # Each a path, a start and an end.
-        self.computed: list[tuple[str, int, int]] = []
-        # Whether a window of files has slid, so that idle time can be of use.
-        self.may_prepare = False
+    inputs: dict[str, InputVersions]
+    computed: list[FileRange]
+    # The warnings that hold for as long as the input stays as it is.
+    input_warnings: list[str]
+
+
+class Facts(TypedDict, total=False):
+    """The figures that are stated, and not added up."""
+
+    input_lines: int | None
+    spans: int | None
+    split_limit: int
+    counters: dict[str, dict[str, int]]
 
 
 class Report:
-    """`docs/options.md` describes each field. Work counts over all attempts."""
+    """What one run has to tell its user. Any thread may add to it."""
 
-    def __init__(self, progress: Progress, title: str = "", watched: Watched | None = None) -> None:
-        self.progress = progress
-        self.title = title
-        self.watched = watched or Watched(is_on=False)
-        self.started = time.perf_counter()
-        self.sent_lines = 0
-        self.scanned_bytes = 0
-        self.computed_bytes = 0
-        self.tasks_run = 0
-        self.merges_run = 0
-        self.finishes_run = 0
-        self.moved_bytes = 0
-        self.fetched_bytes = 0
-        self.seconds = 0.0
-        self.probe_seconds = 0.0
-        self.warnings: list[str] = []
-        self.named_variables: set[str] | None = None
+    def __init__(self, progress: Progress, title: str = "") -> None:
+        self.progress, self.title = progress, title
+        self._started = time.perf_counter()
+        self._lock = threading.Lock()
+        self._counts = Counts()
+        self._warnings: list[str] = []
         self.restart()
 
-    def on_worker(self) -> travel.Recipe:
-        return Report, (_Relayed(travel.Callback(self.warn), travel.Callback(self.progress.relay)),)
-
     def restart(self) -> None:
-        """Forget what an attempt that was given up had found."""
-        self.trail = Trail()
-        self.input_bytes = 0
-        self.input_lines: int | None = None
-        self.stages = 0
-        self.spans: int | None = None
-        self.unseen_bytes = 0
-        self.tasks_reused = 0
-        self.finishes_reused = 0
-        self.split_limit = 0
-        self.seconds_from_scratch = 0.0
-        self.incremental = True
-        self.reasons: list[str] = []
-        self.notes: list[str] = []
-        self.input_warnings: list[str] = []
-        self.files_left: list[str] = []
-        self.counters: dict[str, dict[str, int]] = {}
-        self.plan: list[str] = []
-        self.would_run_tasks = 0
-        self.would_compute_bytes = 0
-        self.would_send_lines: int | None = None
-        self.would_take_seconds: float | None = 0.0
+        """Forget what an attempt that was given up had found. Its work still counts."""
+        self._counts, self._forecast = self._counts.work_alone(), Forecast()
+        self._facts = Facts(input_lines=None, spans=None, split_limit=0, counters={})
+        self._trail = Trail({}, [], [])
+        self._is_incremental = True
+        # These two keep their order, and hold each sentence once.
+        self._reasons: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
+        self._topics: set[object] = set()
+        self._files_left: list[str] = []
+        self._plan: list[str] = []
+
+    def aside(self) -> "Report":
+        """One for work that is not this run's own. Only its progress and warnings are shown."""
+        other = Report(self.progress)
+        other._warnings = self._warnings
+        return other
+
+    def add(self, counts: Counts, computed: Iterable[FileRange] = ()) -> None:
+        with self._lock:
+            self._counts = self._counts.plus(counts)
+            self._trail.computed.extend(computed)
+
+    def foresee(self, forecast: Forecast, plan: Iterable[str] = ()) -> None:
+        self._forecast = self._forecast.plus(forecast)
+        self._plan += plan
+
+    def state(self, **facts: Unpack[Facts]) -> None:
+        self._facts.update(facts)
+
+    def list_inputs(self, inputs: Mapping[str, InputVersions], left: Iterable[str] = ()) -> None:
+        """`left` are files that the last run had, and this one lacks."""
+        self._trail.inputs.update(inputs)
+        self._files_left += left
+
+    def forgo_reuse(self) -> None:
+        """This job cannot reuse results at all."""
+        self._is_incremental = False
 
     def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+        if message not in self._warnings:
+            self._warnings.append(message)
             self.progress.warn(message)
 
     def warn_of_input(self, message: str) -> None:
         """A warning that holds for as long as the input stays as it is."""
-        self.input_warnings.append(message)
+        self._trail.input_warnings.append(message)
         self.warn(message)
 
     def explain(self, *reasons: str) -> None:
-        self.reasons += [reason for reason in reasons if reason not in self.reasons]
+        """Say why something was computed."""
+        self._reasons |= dict.fromkeys(reasons)
 
-    def note_reason(self, reason: str) -> None:
-        """A reason that the user should see without asking."""
-        self.explain(reason)
-        self.notes += [reason] * (reason not in self.notes)
+    def explain_if_unexplained(self, *reasons: str) -> None:
+        if not self._reasons:
+            self.explain(*reasons)
 
-    def count_task(self, size: int, input_bytes: int) -> None:
-        """`size` also counts the earlier results that it read."""
-        self.tasks_run += 1
-        self.computed_bytes += input_bytes
-        self.progress.advance(size)
+    def note(self, note: str) -> None:
+        self._notes[note] = None
 
-    def foresee(self, tasks: int, size: int, seconds: float | None) -> None:
-        """Add to what a dry run says would happen. `seconds` is None if there is no telling."""
-        self.would_run_tasks += tasks
-        self.would_compute_bytes += size
-        before = self.would_take_seconds
-        self.would_take_seconds = None if before is None or seconds is None else before + seconds
+    def note_reason(self, reason: str, topic: object = None, if_new: bool = False) -> None:
+        """A reason that the user sees without asking. `if_new` drops a second one on a `topic`."""
+        if not (if_new and topic in self._topics):
+            self._topics.add(topic)
+            self.explain(reason)
+            self.note(reason)
 
-    def stop_clock(self) -> None:
-        self.seconds = time.perf_counter() - self.started
+    def trail(self) -> Trail:
+        return self._trail
 
-    def as_dict(self) -> dict[str, object]:
-        private = {"progress", "title", "watched", "started", "trail", "input_warnings"}
-        private.add("named_variables")
-        return {name: value for name, value in vars(self).items() if name not in private}
+    def figures(self) -> "Figures":
+        """As they are now. It is no dataclass, since importing those slows a run with nothing
+        to do by a tenth. `frozen_figures` is one."""
+        tasks, size, seconds, lines = self._forecast
+        fields = SimpleNamespace(
+            **self._counts._asdict(),
+            **self._facts,
+            seconds=time.perf_counter() - self._started,
+            incremental=self._is_incremental,
+            reasons=[*self._reasons],
+            warnings=[*self._warnings],
+            notes=[*self._notes],
+            files_left=[*self._files_left],
+            plan=[*self._plan],
+            would_run_tasks=tasks,
+            would_compute_bytes=size,
+            would_send_lines=lines,
+            would_take_seconds=seconds,
+        )
+        return cast("Figures", fields)
+
+    def frozen_figures(self) -> "Figures":
+        from refold.report.figures import Figures
+
+        return Figures(**vars(self.figures()))

@@ -17,7 +17,7 @@ _NEARLY_ALL = 0.98
 
 def last_run(cache: Cache) -> dict[str, Any] | None:
     """`docs/daily.md` describes the fields."""
-    run: dict[str, Any] | None = cache.load(evict.LAST_RUN)
+    run = cache.entry(evict.LAST_RUN).load()
     if run:
         for file in run["files"]:
             lines = _line_numbers(run["folder"], file, stamp=file.pop("stamp"))

@@ -1,28 +1,27 @@
-"""How the input differs from that of a job's last run, in the user's terms."""
+"""Why a run computes anything: how its input and its job differ from the last run's."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold import text
-from refold.inputs.source import Source, codec_of
+from refold.engine.job import Identity
+from refold.inputs.source import codec_of
+from refold.report.report import InputVersions, Report
+from refold.run.notes import Notes
 
 # For each path, the name of its content.
 Contents = Mapping[str, str]
 
 
-def contents(sources: Sequence[Source]) -> Contents:
-    return {source.path: source.content for source in sources}
-
-
 class Changes(NamedTuple):
+    """The paths by which some input differs from the last run's."""
+
     edited: Sequence[str] = ()
     new: Sequence[str] = ()
     # The content of these stood under another path.
     renamed: Sequence[str] = ()
     left: Sequence[str] = ()
-    # Parts of the job itself.
-    code: Sequence[str] = ()
 
     @classmethod
     def between(cls, before: Contents, now: Contents) -> "Changes":
@@ -37,15 +36,78 @@ class Changes(NamedTuple):
             left=[path for path in before if path not in now and before[path] not in moved],
         )
 
+    def plus(self, other: "Changes") -> "Changes":
+        return Changes(*([*dict.fromkeys([*a, *b])] for a, b in zip(self, other, strict=True)))
+
     def reasons(self) -> list[str]:
-        kinds = (
-            (self.code, "{} changed"),
-            (self.edited, "{} changed"),
-            (self.new, "{} joined the input"),
-            (self.renamed, "{} had another path last time"),
-            (self.left, "{} left the input"),
+        sentences = "changed", "joined the input", "had another path last time", "left the input"
+        pairs = zip(self, sentences, strict=True)
+        return [f"{text.some(paths)} {sentence}" for paths, sentence in pairs if paths]
+
+
+class Label(NamedTuple):
+    """How the next run knows a job again, and can say what has changed."""
+
+    # It tells apart the jobs of one run.
+    name: str = ""
+    # The parts of the job that the user can change, each in the user's words, with its digest.
+    parts: Mapping[str, str] = {}
+    # Those of the job's own input, if it reads only some of the run's.
+    changes: Changes | None = None
+
+
+ONLY_JOB = Label()
+
+
+class Explainer:
+    """The one place that compares a run with the last, and puts the differences in words."""
+
+    def __init__(self, notes: Notes, report: Report, is_refresh: bool) -> None:
+        self._notes, self._report, self._is_refresh = notes, report, is_refresh
+        # Those of all inputs so far.
+        self.changes = Changes()
+        self._labels: set[str] = set()
+        self._paths: set[str] = set()
+
+    def compare_inputs(self, inputs: Mapping[str, InputVersions], label: str = "") -> Changes:
+        now = {path: one.now for path, one in inputs.items()}
+        before = self._notes.last(f"files{label}") or {}
+        self._notes.remember(f"files{label}", now)
+        changes = Changes.between(before or now, now)
+        versions = {path: one._replace(before=before.get(path)) for path, one in inputs.items()}
+        self._report.list_inputs(versions, () if label in self._labels else changes.left)
+        self.changes = self.changes.plus(changes)
+        self._labels.add(label)
+        self._paths.update(inputs)
+        return changes
+
+    def is_same_job(self, identity: Identity, label: Label) -> bool:
+        """Whether the last run had this identity. The next one will know that this one had."""
+        self._notes.remember(f"parts{label.name}", label.parts)
+        return bool(
+            self._notes.exchange(f"identity{label.name}", now := identity.digest.hex()) == now
         )
-        return [sentence.format(text.some(paths)) for paths, sentence in kinds if paths]
+
+    def job_changes(self, identity: Identity, label: Label) -> list[str]:
+        """A part that has changed says more than the identity's own reasons do."""
+        is_same, before = (
+            self.is_same_job(identity, label),
+            self._notes.recall(f"parts{label.name}"),
+        )
+        if parts := [n for n, now in label.parts.items() if (before or {}).get(n, now) != now]:
+            return [f"{text.some(parts)} changed"]
+        return [] if is_same else [*identity.reasons] or ["--refresh was given"] * self._is_refresh
+
+    def explain(self, identity: Identity, label: Label = ONLY_JOB) -> None:
+        """Say why a job has work to do."""
+        changes = self.changes if label.changes is None else label.changes
+        self._report.explain(*self.job_changes(identity, label), *changes.reasons())
+        if self._notes.is_first:
+            paths = text.some(sorted(self._paths)) or "this input"
+            reason = f"the job has not finished on {paths} in this folder before"
+        else:
+            reason = "some results were not in the cache"
+        self._report.explain_if_unexplained(reason)
 
 
 def twins(now: Contents) -> list[str]:

@@ -1,32 +1,10 @@
-"""`--check` for jobs that run commands: a run from scratch with other splits, and a comparison."""
+"""The comparison of two files for `--check`."""
 
-import contextlib
 import itertools
 import os
-from collections.abc import Iterator
 
 from refold import text
 from refold.errors import RefoldError
-from refold.report.report import Report
-from refold.run.driver import Attempt, temporary_cache
-
-PASSED = "a run from scratch with other splits gave the same output"
-
-
-@contextlib.contextmanager
-def from_scratch(first: Attempt) -> Iterator[Attempt]:
-    options, cache, report, places, _, unstable, _ = first
-    # Smaller chunks have other ends, and let even a small input be split.
-    limit = max(
-        1, min((report.split_limit or report.input_bytes) * 2 // 3, report.input_bytes // 3)
-    )
-    options = options._replace(
-        split_size=limit, chunk_size=min(options.chunk_size // 2, limit // 4)
-    )
-    silent = Report(report.progress)
-    silent.warnings = report.warnings
-    with temporary_cache(silent, cache.scratch.path) as empty:
-        yield Attempt(options, empty, silent, places, unstable=unstable or "--check was given")
 
 
 def require_same(

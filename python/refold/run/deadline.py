@@ -7,13 +7,12 @@ are enough (the packing-server bound), and no number is if the time is shorter t
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refold import text
 from refold.engine.executor import Executor
-from refold.engine.plan import Map, Merge, Step, walk
+from refold.engine.plan import Map, Merge, Step, distinct
 from refold.engine.sizing import Sizing
-from refold.run.driver import Attempt
 
 # Workers take time to come, and the last step is not in the plan, so it aims for this share.
 _AIM = 0.8
@@ -30,24 +29,24 @@ def workers_needed(work: float, path: float, seconds: float) -> int | None:
 
 
 class Deadline:
-    """Follows one plan as its tasks end."""
+    """The time by which a run should end, `limit` seconds after it `started`.
+
+    It follows each plan as its tasks end, and asks the executor for the workers that it needs.
+    """
 
     def __init__(
-        self, steps: Sequence[Step], sizes: Sizing, attempt: Attempt, executor: Executor
+        self, started: float, limit: float | None, executor: Executor, warn: Callable[[str], None]
     ) -> None:
-        self._executor, self._report, self._limit = (
-            executor,
-            attempt.report,
-            attempt.options.deadline,
-        )
-        distinct = {step.node.name: step for step in walk(steps)}.values()
-        maps = [step.node.size + 1 for step in distinct if isinstance(step, Map)]
-        self._maps_left, self._bytes_left, self._largest = (
-            len(maps),
-            sum(maps),
-            max(maps, default=0),
-        )
-        self._merges_left = sum(isinstance(step, Merge) for step in distinct)
+        self._started, self._limit, self._executor, self._tell = started, limit, executor, warn
+        self._has_warned = False
+        self.planned((), Sizing(0))
+
+    def planned(self, steps: Sequence[Step], sizes: Sizing) -> None:
+        each = distinct(steps)
+        maps = [step.node.size + 1 for step in each if isinstance(step, Map)]
+        self._maps_left, self._bytes_left = len(maps), sum(maps)
+        self._largest = max(maps, default=0)
+        self._merges_left = sum(isinstance(step, Merge) for step in each)
         self._depth, self._sizes = _depth(steps), sizes
         self._mapped_bytes, self._map_seconds, self._merges, self._merge_seconds = 0, 0.0, 0, 0.0
         self._reviewed = -math.inf
@@ -81,14 +80,14 @@ class Deadline:
 
     def _review(self) -> None:
         now = time.perf_counter()
-        is_due = self._maps_left and now > self._reviewed + _REVIEW_SECONDS
+        is_due = self._maps_left > 0 and now > self._reviewed + _REVIEW_SECONDS
         if not (is_due and (costs := self._costs())):
             return
         self._reviewed, (work, path) = now, costs
         if self._limit is None:
             self._executor.ask_for(min(self._maps_left, math.ceil(work / _USUAL_SECONDS)))
             return
-        left, have = self._report.started + self._limit - now, self._executor.workers
+        left, have = self._started + self._limit - now, self._executor.workers
         wanted = min(self._maps_left, workers_needed(work, path, _AIM * left) or self._maps_left)
         may_grow = self._executor.ask_for(wanted)
         # The bound is for the worst order of tasks. A warning is for what no order can mend.
@@ -107,9 +106,9 @@ class Deadline:
                 )
 
     def _warn(self, cause: str) -> None:
-        start = f"the deadline of {text.duration(self._limit or 0)} cannot be met"
-        if not any(warning.startswith(start) for warning in self._report.warnings):
-            self._report.warn(f"{start}: {cause}")
+        if not self._has_warned:
+            self._has_warned = True
+            self._tell(f"the deadline of {text.duration(self._limit or 0)} cannot be met: {cause}")
 
 
 def _depth(steps: Sequence[Step]) -> int:

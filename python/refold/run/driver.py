@@ -1,173 +1,235 @@
-"""Starts a run again when the ground moves under it.
+"""The one life cycle of a run, for every front end.
 
-What finished in one attempt is in the cache for the next, so starting again costs little.
+    open the cache ─▶ list ─▶ run record ─▶ perform (`action.py`) ─▶ commit ─▶ history ─▶ evict
+          ▲                                    │
+          └──────── start again (`retry.py`) ──┘
+
+Invariant: once an answer has been given out, nothing starts again. A later failure of the cache is
+only a warning.
 """
 
 import contextlib
-import sqlite3
-from collections.abc import Callable, Iterator, Set
-from typing import NamedTuple, TypeVar
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from refold import text
 from refold.cache import evict, store
 from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
-from refold.errors import (
-    IdentityLostError,
-    InputChangedError,
-    ReaderGoneError,
-    RefoldError,
-    ResultLostError,
-    UsageError,
-)
+from refold.errors import CacheError, ReaderGoneError, RefoldError, UsageError
 from refold.inputs.places import Places
 from refold.options import Options
 from refold.report import history
 from refold.report.report import Report
+from refold.run.action import A, FrontEnd, R, perform
+from refold.run.record import RunRecord
+from refold.run.retry import RETRIED, Retry
+from refold.run.run import Run
+from refold.watch.watchlist import Watched
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from refold.watch.ahead import Lookahead
 
-_SCANS = 4
-_IDENTITIES = 2
-_LOSSES = 8
-
-
-class Attempt(NamedTuple):
-    options: Options
-    cache: Cache
-    report: Report
-    places: Places
-    # Inputs that were found to differ from their records.
-    doubted: Set[str] = frozenset()
-    # If set, why the job has no identity that holds still. Nothing is then reused.
-    unstable: str | None = None
-    # How often a cluster has lost a result that the run was using.
-    losses: int = 0
+# Saving what is live takes longer with each action, so it gets only this share of the time.
+_KEEPING_SHARE = 0.02
 
 
-def attempt_until_done(work: Callable[[Attempt], T], options: Options, report: Report) -> T:
-    def afresh(attempt: Attempt) -> T:
-        report.restart()
-        return work(attempt)
-
-    with contextlib.closing(Attempts(options, report)) as attempts:
-        return attempts.until_done(afresh, is_last=True)
+def drive(kind: type[FrontEnd[R, A]], request: R, options: Options, report: Report) -> A | None:
+    """A whole run of one action. Gives its answer, or None in a dry run."""
+    with contextlib.closing(Driver(options, report)) as driver:
+        return driver.perform(kind, request)
 
 
-class Attempts:
-    """A run's work, in one piece or in several. They share a cache while it can be used."""
+class Driver:
+    """The driver of one run: of one action, or of a script's, which share a cache and a report."""
 
-    def __init__(self, options: Options, report: Report, places: Places | None = None) -> None:
-        self._options, self._report = options, report
-        report.watched.add_snapshot(options)
-        self._places = places or Places(options)
-        self._folder = options.cache_dir or store.default_folder()
-        self._cap = evict.configured_cap()
+    def __init__(
+        self,
+        options: Options,
+        report: Report,
+        watched: Watched | None = None,
+        lookahead: "Lookahead | None" = None,
+    ) -> None:
+        self.options, self.report, self._lookahead = options, report, lookahead
+        self.watched = watched or Watched(is_on=False)
+        self.watched.add_snapshot(options)
+        self._started, self._places = time.perf_counter(), Places(options)
+        self._folder, self._cap = (
+            options.cache_dir or store.default_folder(),
+            evict.configured_cap(),
+        )
         self._closing = contextlib.ExitStack()
         self._cache: Cache | None = None
         # If set, why a temporary cache stands in.
         self._problem: str | None = None
+        self._run: Run | None = None
+        self._retry = Retry()
+        self._has_answered = False
+        self._next_keep = 0.0
+
+    def perform(self, kind: type[FrontEnd[R, A]], request: R, is_last: bool = True) -> A | None:
+        """Gives the action's answer, or None in a dry run. Unless it `is_last`, call `finish`."""
+        self._retry.reset()
+        name = kind.name(request)
+        while True:
+            try:
+                return self._until_settled(name, lambda run: kind(request, run), is_last)
+            except CacheError as error:
+                self._give_up_cache(error)
+            except OSError as error:
+                where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+                raise RefoldError(f"{where}{error.strerror or error}") from error
+
+    def finish(self) -> None:
+        """End a run of several actions that has gone well."""
+        if run := self._run:
+            with self._tidying(run.cache):
+                run.close()
+                self._commit(run)
+                self._conclude(run, None)
+            self._run = None
 
     def close(self) -> None:
-        self._cache = None
-        self._closing.close()
+        with self._closing:
+            if (run := self._run) and self._has_answered and not self.options.dry_run:
+                with contextlib.suppress(CacheError):
+                    run.notes.keep()
+            self._drop_run()
 
-    def until_done(self, work: Callable[[Attempt], T], is_last: bool) -> T:
-        if not self._problem:
+    def _until_settled(
+        self, name: bytes, make: Callable[[Run], FrontEnd[Any, A]], is_last: bool
+    ) -> A | None:
+        while True:
+            run = self._run = self._run or self._new_run(name)
             try:
-                if not self._cache:
-                    self._cache = Cache(self._folder, self._report.warn)
-                    self._closing.callback(self._cache.close)
-                first = Attempt(self._options, self._cache, self._report, self._places)
-                return _attempt_within_cap(work, first, self._cap, is_last)
-            except (OSError, sqlite3.Error) as error:
-                # Front ends give the user's own files their own errors, so this one is the cache's.
-                with contextlib.suppress(OSError, sqlite3.Error):
-                    self.close()
-                self._problem = getattr(error, "strerror", None) or str(error)
-                self._report.warn(
-                    f"cannot use the cache in {self._folder} ({self._problem}), "
-                    "so this run keeps nothing"
-                )
-        return self._without_cache(work)
+                try:
+                    with run.cache.errors():
+                        return self._attempt(run, make, is_last)
+                except RETRIED as error:
+                    self._retry.learn(error)
+            except (RefoldError, ReaderGoneError, KeyboardInterrupt) as error:
+                # A job that fails every night must not fill the disk either.
+                with contextlib.suppress(CacheError, OSError):
+                    self._conclude(run, error)
+                raise
+            if reason := self._retry.no_reuse:
+                self.report.warn(f"{reason}, so nothing is reused")
+            run.drop_checks()
+            if not self._has_answered:
+                self._drop_run()
+                self.report.restart()
 
-    def _without_cache(self, work: Callable[[Attempt], T]) -> T:
-        report = self._report
+    def _attempt(
+        self, run: Run, make: Callable[[Run], FrontEnd[Any, A]], is_last: bool
+    ) -> A | None:
+        with contextlib.closing(run) if is_last else contextlib.nullcontext():
+            record, results = self._consult(action := make(run))
+            if record and record.last and results is not None:
+                record.retell(self.report)
+                answer = None if run.options.dry_run else action.replay(record.last.notes, results)
+            else:
+                answer = perform(action, run)
+        self._has_answered = True
+        with self._tidying(run.cache):
+            if not is_last:
+                self._keep(run)
+                return answer
+            self._run = None
+            if results is None:
+                self._commit(run, (record, action, answer) if record else None)
+            elif not self.options.dry_run:
+                run.cache.index.mark_used(run.name)
+            self._conclude(run, None)
+        return answer
+
+    def _consult(self, action: FrontEnd[Any, Any]) -> tuple[RunRecord | None, list[str] | None]:
+        """The action's run record, and its results if it serves."""
+        options, run = self.options, action.run
+        if (signature := action.signature()) is None or self._retry.no_reuse:
+            return None, None
+        record = RunRecord(run.cache, run.name, signature, options)
+        shows_more = options.dry_run and (action.has_plan or self._lookahead)
+        if not record.last or options.check or shows_more:
+            return record, None
+        return record, record.results(action.footprint(record.last.notes))
+
+    def _commit(
+        self, run: Run, done: tuple[RunRecord, FrontEnd[Any, Any], Any] | None = None
+    ) -> None:
+        if self.options.dry_run:
+            return
+        if done:
+            record, action, answer = done
+            if left := action.footprint_of(answer):
+                record.save(left, run.scanner.settled, self.report)
+        run.notes.commit()
+
+    def _keep(self, run: Run) -> None:
+        if not self.options.dry_run and (start := time.monotonic()) >= self._next_keep:
+            run.notes.keep()
+            self._next_keep = start + (time.monotonic() - start) / _KEEPING_SHARE
+        self._evict(run.cache, warns=True)
+
+    def _conclude(self, run: Run, error: BaseException | None) -> None:
+        if not (self.options.dry_run or self._problem or isinstance(error, UsageError)):
+            failure = None if error is None else str(error) or "it was stopped before its end"
+            history.save(run.cache, run.name, self.report, failure)
+        self._evict(run.cache, warns=error is None)
+
+    def _evict(self, cache: Cache, warns: bool) -> None:
+        fits = self.options.dry_run or self._problem or evict.evict(cache, self._cap)
+        if warns and not (fits or cache.index.was_rebuilt):
+            self.report.warn(
+                f"this job's results do not fit in the cache's cap of {text.size(self._cap)}, so "
+                "the next run starts from scratch. Raise REFOLD_CACHE_SIZE."
+            )
+
+    @contextlib.contextmanager
+    def _tidying(self, cache: Cache) -> Iterator[None]:
         try:
-            self._cache = self._cache or self._closing.enter_context(temporary_cache(report))
-            value = _attempt(work, Attempt(self._options, self._cache, report, self._places))
-        except (OSError, sqlite3.Error) as error:
+            yield
+        except (CacheError, OSError) as error:
+            self.report.warn(f"cannot tidy the cache in {cache.folder} ({error})")
+
+    def _new_run(self, name: bytes) -> Run:
+        if not self._cache:
+            folder = self._temporary_folder() if self._problem else self._folder
+            self._cache = Cache(folder, self.report.warn, self.options.refresh)
+            self._closing.callback(self._cache.close)
+        if self._problem:
+            self.report.forgo_reuse()
+            self.report.explain(f"the cache in {self._folder} cannot be used: {self._problem}")
+        services = self.report, self._places, self.watched, self._retry
+        return Run(name, self.options, self._cache, *services, self._started, self._lookahead)
+
+    def _temporary_folder(self) -> str:
+        import tempfile
+
+        try:
+            scratch = Scratch(tempfile.gettempdir(), "refold-cache-")
+        except OSError as error:
+            raise CacheError(str(error)) from None
+        self._closing.callback(scratch.close)
+        return scratch.path
+
+    def _drop_run(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.close()
+
+    def _give_up_cache(self, error: CacheError) -> None:
+        if self._problem:
             raise RefoldError(
                 f"cannot use the temporary folder either: {error}\n"
                 "Make room, or name other places with --cache-dir and TMPDIR."
             ) from None
-        report.incremental = False
-        report.reasons = [f"the cache in {self._folder} cannot be used: {self._problem}"]
-        return value
-
-
-@contextlib.contextmanager
-def temporary_cache(report: Report, parent: str | None = None) -> Iterator[Cache]:
-    import tempfile
-
-    with (
-        contextlib.closing(Scratch(parent or tempfile.gettempdir(), "refold-cache-")) as scratch,
-        contextlib.closing(Cache(scratch.path, report.warn)) as cache,
-    ):
-        yield cache
-
-
-def _attempt_within_cap(work: Callable[[Attempt], T], first: Attempt, cap: int, is_last: bool) -> T:
-    try:
-        value = _attempt(work, first)
-    except (RefoldError, ReaderGoneError, KeyboardInterrupt) as error:
-        # Another attempt would be started for an error of the cache's.
-        with contextlib.suppress(sqlite3.Error):
-            _leave_history(first, error)
-            # A job that fails every night must not fill the disk either.
-            evict.evict(first.cache, cap)
-        raise
-    try:
-        _tidy_up(first, cap, is_last)
-    except (OSError, sqlite3.Error) as error:
-        # The answer may have been printed, so there must be no other attempt.
-        first.report.warn(f"cannot tidy the cache in {first.cache.folder} ({error})")
-    return value
-
-
-def _tidy_up(first: Attempt, cap: int, is_last: bool) -> None:
-    if is_last:
-        _leave_history(first, None)
-    fits = first.options.dry_run or evict.evict(first.cache, cap)
-    if not (fits or first.cache.index.was_rebuilt):
-        first.report.warn(
-            f"this job's results do not fit in the cache's cap of {text.size(cap)}, so the next "
-            "run starts from scratch. Raise REFOLD_CACHE_SIZE."
+        self._retry.require_other_cache(error, self._folder)
+        with contextlib.suppress(CacheError, OSError), self._closing:
+            self._drop_run()
+        self._cache, self._problem = None, str(error)
+        self.report.restart()
+        self.report.warn(
+            f"cannot use the cache in {self._folder} ({error}), so this run keeps nothing"
         )
-
-
-def _leave_history(attempt: Attempt, error: BaseException | None) -> None:
-    if not attempt.options.dry_run and not isinstance(error, UsageError):
-        failure = None if error is None else str(error) or "it was stopped before its end"
-        history.save(attempt.cache, attempt.report, failure)
-
-
-def _attempt(work: Callable[[Attempt], T], attempt: Attempt) -> T:
-    scans = identities = 1
-    while True:
-        try:
-            return work(attempt)
-        except InputChangedError as error:
-            if scans == _SCANS:
-                raise
-            scans += 1
-            attempt = attempt._replace(doubted={*attempt.doubted, error.path})
-        except ResultLostError:
-            if attempt.losses == _LOSSES:
-                raise
-            attempt = attempt._replace(losses=attempt.losses + 1)
-        except IdentityLostError as error:
-            if identities == _IDENTITIES:
-                attempt.report.warn(f"{error}, so nothing is reused")
-                attempt = attempt._replace(unstable=str(error))
-            identities += 1

@@ -3,23 +3,48 @@
 from typing import Any
 
 from refold.cache import evict
+from refold.cache.entry import Kind
 from refold.cache.store import Cache
 
+_NOTES = Kind[dict[str, Any]]("job", is_history=True)
 
-class Memory:
+
+class Notes:
+    """Small values that suit JSON, by label, from the last run of one job and for its next."""
+
     def __init__(self, job: bytes, cache: Cache) -> None:
-        self._job, self._cache = job, cache
-        self.last: dict[str, Any] = cache.load(job) or {}
-        self.next: dict[str, Any] = {}
+        self._cache, self._entry = cache, cache.entry.at(_NOTES, job)
+        self._last = self._entry.load() or {}
+        self._next: dict[str, Any] = {}
+        self.is_first = not self._last
+        self._is_partial = False
+
+    def last(self, label: str) -> Any:
+        """What the last run remembered, also under `--refresh`. It is only for telling the user."""
+        return self._last.get(label)
+
+    def recall(self, label: str) -> Any:
+        """What the last run remembered, if anything."""
+        return None if self._cache.entry.refresh else self.last(label)
+
+    def remember(self, label: str, value: object) -> None:
+        self._next[label] = value
+
+    def exchange(self, label: str, value: object) -> Any:
+        """Remember `value`, and give what the last run remembered in its place."""
+        self.remember(label, value)
+        return self.recall(label)
 
     def keep(self) -> None:
-        index, unfinished = self._cache.index, evict.unfinished(self._job)
-        with index.transaction():
-            index.put(unfinished, b"", self._cache.kept)
-            self._cache.save(self._job, self.last, {*index.refs(self._job), unfinished})
-            index.mark_used(self._job)
+        """Make live what the run has used so far, in case it never gets to `commit`."""
+        evict.save_job(self._cache, self._entry, self._last, is_finished=False)
+
+    def hold_back(self) -> None:
+        """This run has ended early, and must not take the last one's place."""
+        self._is_partial = True
 
     def commit(self) -> None:
-        with self._cache.index.transaction():
-            self._cache.save(self._job, self.next, self._cache.kept)
-            self._cache.index.mark_used(self._job)
+        """Make this the job's latest run. What only earlier ones needed is now dead."""
+        if self._is_partial:
+            return self.keep()
+        return evict.save_job(self._cache, self._entry, self._next, is_finished=True)

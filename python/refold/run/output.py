@@ -4,20 +4,18 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.errors import ReaderGoneError, RefoldError, UsageError
-from refold.inputs.place import Found
-from refold.run.driver import Attempt
 from refold.run.overwrite import Target
 
 
 @contextlib.contextmanager
 def cannot_write(name: str) -> Iterator[None]:
-    """Gives an `OSError` in the block a message for the user, so that it is not the cache's."""
+    """Gives an `OSError` in the block a message for the user."""
     try:
         yield
     except OSError as error:
@@ -31,13 +29,17 @@ def write_all(file: IO[bytes], data: bytes) -> None:
 
 
 class Sink:
-    """`name` follows "cannot write"."""
+    """A stream for a job's output. `name` follows "cannot write"."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self._name = file, name
+    def __init__(self, file: IO[bytes], name: str, on_write: Callable[[], object] = bool) -> None:
+        self._file, self._name, self._on_write = file, name, on_write
         self.size = 0
         # So many of the next bytes have been written before, by a job that has started again.
         self.repeats = 0
+
+    def noting(self, on_write: Callable[[], None]) -> "Sink":
+        """The same stream, with a call before each write of at least a byte."""
+        return Sink(self._file, self._name, on_write)
 
     def write(self, data: bytes) -> None:
         data = data[self._pass_over(len(data)) :]
@@ -52,6 +54,8 @@ class Sink:
 
     def _pass_over(self, size: int) -> int:
         self.repeats -= (skipped := min(size, self.repeats))
+        if size > skipped:
+            self._on_write()
         return skipped
 
     @contextlib.contextmanager
@@ -116,26 +120,6 @@ def writing(path: str | None, stdout: Sink, target: Target | None = None) -> Ite
         staged.publish(target)
 
 
-def target_of(output: str | None, attempt: Attempt) -> Target | None:
-    return Target(output, attempt.report.warn) if output and not is_device(output) else None
-
-
-def inputs_beside(
-    target: Target | None, pattern: str, own: Sequence[str], attempt: Attempt
-) -> list[Found]:
-    """The files of a path, a folder or a glob, less the output. They are watched from here on."""
-    others = tuple(path for path in own if not (target and path == target.path))
-    found = attempt.report.watched.select_flat(pattern, attempt.places, others)
-    if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
-        raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-    kept = target.without(found, pattern) if target else found
-    if target and len(kept) < len(found):
-        attempt.report.watched.ignore(one.path for one in {*found} - {*kept})
-        if not kept and not os.path.isdir(pattern):
-            raise target.only_match(pattern)
-    return kept
-
-
 def sync(*paths: str) -> None:
     """Wait until these files and folders are on the drive, where that can be asked for."""
     for path in paths:
@@ -147,13 +131,6 @@ def sync(*paths: str) -> None:
             # A folder may be writable and not readable, and some file systems sync no folders.
             if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
                 raise
-
-
-def own_paths(output: str | None, attempt: Attempt) -> tuple[str, ...]:
-    """The real paths of what a run writes, which no glob may take for input."""
-    redirected = filter(os.path.isfile, ("/dev/stdout", "/dev/stderr"))
-    given = filter(None, (output, attempt.options.report, *redirected))
-    return (attempt.cache.own_folder(), *map(os.path.realpath, given))
 
 
 def is_device(path: str) -> bool:

@@ -1,71 +1,117 @@
-"""The run record: if nothing has changed since the same run, its output is already there.
+"""The run record: if nothing has changed since the same run, its answer is already there.
 
 It is checked before the engine is even imported, and costs one `stat` for each file.
 """
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from refold._core import digest
+from refold.cache.entry import Kind
+from refold.cache.result import Result
 from refold.cache.stamp import Stamp
-from refold.engine.job import Identity
+from refold.cache.store import Cache
 from refold.inputs.place import Found
-from refold.run.driver import Attempt
+from refold.options import Options
+from refold.report.counts import Counts
+from refold.report.report import Facts, Report
 from refold.run.output import is_device
 
-_REPLAYED = (
-    *("input_bytes", "input_lines", "split_limit", "seconds_from_scratch"),
-    *("counters", "input_warnings"),
-)
+# A larger answer is not worth a copy in the cache.
+_LARGEST_KEPT = 64 << 20
+
+
+class Footprint(NamedTuple):
+    """All that a run's answer depends on, beside the request, and all that the run leaves."""
+
+    files: Sequence[Found]
+    outputs: Sequence[str]
+    identities: Sequence[bytes] = ()
+    # What the front end needs to find the next footprint and to replay. It must suit JSON.
+    notes: Any = None
+    # Files with the answer, as far as it is not in the outputs.
+    results: Sequence[str] = ()
+
+    def state(self) -> str:
+        inputs = _stamps((found.path, found.stamp) for found in self.files)
+        outputs = _stamps((path, Stamp.if_any(path)) for path in self.outputs)
+        return digest(inputs, outputs, *self.identities).hex()
+
+
+class Recorded(NamedTuple):
+    """What a run record holds."""
+
+    state: str
+    notes: Any
+    # Digests, in hex.
+    results: list[str]
+    counts: list[Any]
+    facts: Facts
+    warnings: list[str]
+
+
+_RECORD = Kind("run record", Recorded._make)
 
 
 class RunRecord:
-    """`request` is all that the user asked for, and `job` the name of the job's `Run`."""
+    """The record of the last run of one `job` with the same `signature` and options."""
 
-    def __init__(
-        self,
-        attempt: Attempt,
-        job: bytes,
-        request: object,
-        files: Sequence[Found],
-        identities: Sequence[Identity],
-    ) -> None:
-        options = attempt.options
-        flags = (options.append_only, options.complete_lines, options.split_size)
-        self._attempt = attempt
-        self._job = job
-        self._key = digest(b"run", job, ascii((request, flags)).encode())
-        self._files = [(found.path, found.stamp) for found in files]
-        self._given = digest(_stamps(self._files), *(identity.digest for identity in identities))
+    def __init__(self, cache: Cache, job: bytes, signature: object, options: Options) -> None:
+        flags = options.append_only, options.complete_lines, options.split_size, options.chunk_size
+        self._cache, self._entry = cache, cache.entry(_RECORD, job, signature, flags)
+        self.last = self._entry.load()
 
-    def serve(self, outputs: Sequence[str]) -> bool:
-        """Whether `outputs` are what this run would write. If so, the report is filled in."""
-        options, cache, report, *_ = self._attempt
-        is_wanted = not (options.check or options.refresh or options.prepares)
-        record = cache.load(self._key) if is_wanted else None
-        if not record or record["state"] != self._state(outputs):
-            return False
-        vars(report).update(record["report"])
-        for warning in report.input_warnings:
-            report.warn(warning)
-        if not options.dry_run:
-            report.trail.job = self._job
-            cache.index.mark_used(self._job)
-        return True
+    def results(self, now: Footprint | None) -> list[str] | None:
+        """The paths of the last run's results, if things are `now` as it left them."""
+        if not (self.last and now and self.last.state == now.state()):
+            return None
+        fetched = self._cache.fetch([(name, {}) for name in self.last.results])
+        return None if fetched is None else [result.path for result in fetched]
 
-    def save(self, outputs: Sequence[str], settled: Mapping[str, Stamp | None]) -> None:
-        """`settled` has the stamps that stand for what the run has read, as in `Intake`."""
-        cache, report = self._attempt.cache, self._attempt.report
-        is_proven = all(settled.get(path) == stamp for path, stamp in self._files)
-        if is_proven and not self._attempt.unstable and not any(map(is_device, outputs)):
-            figures = {name: getattr(report, name) for name in _REPLAYED}
-            figures["tasks_reused"] = report.tasks_run + report.tasks_reused
-            figures["finishes_reused"] = report.finishes_run + report.finishes_reused
-            cache.save(self._key, {"state": self._state(outputs), "report": figures})
-            cache.kept.add(self._key)
+    def retell(self, report: Report) -> None:
+        """Fill in the report of a run that the record has served."""
+        assert self.last
+        report.add(Counts._make(self.last.counts))
+        report.state(**self.last.facts)
+        for warning in self.last.warnings:
+            report.warn_of_input(warning)
 
-    def _state(self, outputs: Sequence[str]) -> str:
-        return digest(self._given, _stamps((path, Stamp.if_any(path)) for path in outputs)).hex()
+    def save(self, left: Footprint, settled: Mapping[str, Stamp | None], report: Report) -> None:
+        """`settled` has the stamps that stand for what the run has read, as in `InputScanner`."""
+        if not _is_proven(left.files, settled) or any(map(is_device, left.outputs)):
+            return
+        if sum(map(os.path.getsize, left.results)) > _LARGEST_KEPT:
+            return
+        results = [Result.of(path, {}) for path in left.results]
+        for result in results:
+            self._cache.add(result)
+        now, names = report.figures(), [result.digest for result in results]
+        counts = Counts(
+            input_bytes=now.input_bytes,
+            tasks_reused=now.tasks_run + now.tasks_reused,
+            finishes_reused=now.finishes_run + now.finishes_reused,
+            seconds_from_scratch=now.seconds_from_scratch,
+        )
+        facts = Facts(
+            input_lines=now.input_lines, split_limit=now.split_limit, counters=now.counters
+        )
+        told = [*counts], facts, report.trail().input_warnings
+        self._entry.save(Recorded(left.state(), left.notes, [*map(bytes.hex, names)], *told), names)
+
+
+def _is_proven(files: Sequence[Found], settled: Mapping[str, Stamp | None]) -> bool:
+    """A file may have been read under several spellings, and each must have seen this stamp."""
+    here = os.getcwd()
+
+    def absolute(path: str) -> str:
+        return os.path.normpath(os.path.join(here, path))
+
+    stamps: dict[str, Stamp | None] = {}
+    for path, stamp in settled.items():
+        if stamps.setdefault(path := absolute(path), stamp) != stamp:
+            stamps[path] = None
+    return all(stamps.get(absolute(found.path)) == found.stamp for found in files)
 
 
 def _stamps(files: Iterable[tuple[str, Stamp | None]]) -> bytes:

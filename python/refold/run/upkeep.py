@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from refold.answers.log import Answers
 from refold.cache import evict, store
 from refold.cache.store import Cache
 from refold.cluster import shelf
-from refold.errors import RefoldError
+from refold.errors import CacheError, RefoldError
 
 
 @contextlib.contextmanager
@@ -27,7 +26,7 @@ def opened(folder: str | None, warn: Callable[[str], None]) -> Iterator[Cache | 
             if cache.index.query("PRAGMA quick_check(1)") != [("ok",)]:
                 cache.index.rebuild()
             yield cache
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, CacheError) as error:
         raise RefoldError(f"cannot use the cache in {folder}: {error}") from None
 
 
@@ -39,7 +38,7 @@ def jobs(cache: Cache) -> list[dict[str, Any]]:
     used = dict(index.query("SELECT key, used FROM jobs"))
     unknown = {"job": "(unknown)", "folder": None, "runs": 0, "seconds_saved": 0.0}
     return [
-        (cache.load(evict.about(job), of_any_build=True) or unknown)
+        (cache.entry(evict.ABOUT, job).load(of_any_build=True) or unknown)
         | {"size": sum(sizes.get(key) or 0 for key in share), "last_used": used.get(job, 0.0)}
         for job, share in evict.shares(index)
     ]
@@ -59,7 +58,7 @@ def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
     for one in shelf.within(cache.root):
         one.clear()
-    cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN)
+    cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN.key())
 
 
 def verify(cache: Cache) -> tuple[int, int]:

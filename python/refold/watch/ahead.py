@@ -14,6 +14,18 @@ _FEWEST_FILES = 16
 _MOST_AROUND = 1 / 4
 
 
+class Lookahead:
+    """The use of idle time in one run under `--watch`.
+
+    A run takes what was merged ahead. One that `prepares` is a dry run, which merges it.
+    """
+
+    def __init__(self, prepares: bool = False) -> None:
+        self.prepares = prepares
+        # Whether a window of files has slid, so that preparing would be of use.
+        self.has_slid = False
+
+
 class Slide(NamedTuple):
     """A run's files, and what became of those before them."""
 

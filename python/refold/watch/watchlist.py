@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable
 
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.options import Options
@@ -59,23 +58,6 @@ class Watched:
                 return [(name, repository.name_of(given))]
 
             self.add(name, _seldom(glance) if is_s3(repository.url) else glance)
-
-    def select(self, selection: Selection, places: Places) -> list[Found]:
-        """Its files, which are watched from here on."""
-        for pattern in selection.patterns:
-            alone = selection._replace(patterns=(pattern,))
-            self.add_input(pattern, places, functools.partial(alone.files, places))
-        return selection.files(places)
-
-    def select_flat(
-        self, pattern: str, places: Places, own: tuple[str, ...], hidden: tuple[str, ...] = (".",)
-    ) -> list[Found]:
-        """A folder stands for its files, and must hold no others."""
-        try:
-            return self.select(Selection((pattern,), hidden=hidden, own=own), places)
-        except SubfolderError as error:
-            deeper = os.path.join(pattern, "**")
-            raise RefoldError(f"{error}\nFor subfolders too, name '{deeper}'.") from None
 
     def ignore(self, paths: Iterable[str]) -> None:
         """The job itself writes these files, or writes in these folders."""

@@ -1,78 +1,95 @@
-"""One run of `refold exec`. The program runs once, whatever becomes of the cache meanwhile."""
+"""The front end of `refold exec`. The program runs once, whatever becomes of the cache."""
 
 import contextlib
 import os
-import sqlite3
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from refold import text
-from refold._core import digest
 from refold.cache import evict
-from refold.errors import InputChangedError, RefoldError
+from refold.cache.keys import key_of
+from refold.errors import CacheError, InputChangedError, RefoldError
 from refold.jobs.exec import figures
 from refold.jobs.exec.files import Files
 from refold.jobs.exec.journal import Journal, field
 from refold.jobs.exec.payoff import Payoff
 from refold.jobs.exec.program import CannotFollowError, Program, Redirections
 from refold.jobs.exec.record import Record
-from refold.options import Options
-from refold.report.report import Report
-from refold.run.driver import Attempt, attempt_until_done
-from refold.run.notes import Memory
+from refold.run.action import FrontEnd
 from refold.run.output import Sink
+from refold.run.run import Run
+
+if TYPE_CHECKING:
+    from refold.jobs.exec.check import Check
 
 
-def run_exec(program: Program, stdout: Sink, options: Options, report: Report) -> int:
-    """Gives the program's exit status, or minus the signal that ended it."""
-    report.watched.add_file(program.path)
+class ExecCall(NamedTuple):
+    """One run of `refold exec`."""
 
-    def work(attempt: Attempt) -> int:
-        if program.has_run:
-            raise RefoldError(
-                "the program has run, but the cache failed before refold had finished"
-            )
-        return _Run(program, attempt).run(stdout)
-
-    return attempt_until_done(work, options, report)
+    program: Program
+    stdout: Sink
 
 
-class _Run:
-    def __init__(self, program: Program, attempt: Attempt) -> None:
-        self._program = program
-        self._options, self._cache, self._report, *_ = attempt
-        self._report.trail.job = name = digest(b"exec", *map(os.fsencode, program.argv))
-        self._memory = Memory(name, self._cache)
-        last = {} if self._options.refresh else self._memory.last
-        is_same_program = last.get("program") == [*program.stamp]
-        self._payoff = Payoff(*last["payoff"]) if is_same_program else Payoff()
-        self._record = Record(self._cache, last.get("record"))
-        self._files = Files(attempt, self._memory)
-        self._folder = self._cache.scratch.new_path()
+class Exec(FrontEnd[ExecCall, int]):
+    """A program. The answer is its exit status, or minus the signal that ended it."""
+
+    _check: "Check"
+
+    def __init__(self, call: ExecCall, run: Run) -> None:
+        super().__init__(call, run)
+        self._program, self._report, notes = call.program, run.report, run.notes
+        run.watched.add_file(call.program.path)
+        is_same_program = notes.recall("program") == [*call.program.stamp]
+        self._payoff = Payoff(*notes.recall("payoff")) if is_same_program else Payoff()
+        self._record = Record(run.cache, notes.recall("record"))
+        services = run.cache, run.options, run.places, run.watched, run.report
+        self._files = Files(notes.last("files") or {}, *services)
+        self._folder = run.cache.scratch.new_path()
         self._journal = Journal()
         self._waited = 0
 
-    def run(self, stdout: Sink) -> int:
-        if self._options.dry_run:
-            figures.foresee(self._report, self._record, self._files, self._payoff.objection())
-            return 0
-        check = None
-        if self._options.check:
-            from refold.jobs.exec.check import Check
+    @staticmethod
+    def name(call: ExecCall) -> bytes:
+        return key_of("exec", call.program.argv)
 
-            check = Check(self._cache.scratch)
+    def forecast(self) -> None:
+        figures.foresee(self._report, self._record, self._files, self._payoff.objection())
+
+    def deliver(self) -> int:
+        return self._judged(self._run_once({}))
+
+    def compute(self) -> int:
+        from refold.jobs.exec.check import Check
+
+        self._check = Check(self.run.cache.scratch)
         with contextlib.ExitStack() as files:
-            status = self._run_once(check.redirect(files) if check else {})
+            status = self._run_once(self._check.redirect(files))
+        return self._judged(status)
+
+    def recompute(self, ours: int) -> int:
+        return self._check.run_natively(self._program, self._journal)
+
+    def compare(self, ours: int, theirs: int) -> str:
+        return self._check.compare(ours, theirs)
+
+    def publish(self, answer: int) -> None:
+        self._check.print_output(self.request.stdout)
+
+    def _judged(self, status: int) -> int:
         if fault := self._journal.said.get("failed"):
             raise RefoldError(
                 f"{self._program.argv[0]} was stopped, because {fault}.\n"
                 "refold exec needs threads that synchronise only through pthreads calls. "
                 "Mend the program, or run it without refold."
             )
-        self._keep(status)
-        if check:
-            check.compare(self._program, self._journal, status, self._report)
-            check.print_output(stdout)
+        try:
+            with self.run.cache.errors():
+                self._remember(status)
+        except (CacheError, OSError, InputChangedError) as error:
+            self.run.notes.hold_back()
+            folder = text.printable(self.run.cache.folder)
+            self._report.warn(f"cannot keep this run's record in {folder} ({error})")
         return status
 
     def _run_once(self, redirections: Redirections) -> int:
@@ -84,10 +101,14 @@ class _Run:
         except CannotFollowError as reason:
             figures.note_native(self._report, str(reason))
         status = self._program.run(redirections)
+        self._forbid_retry()
         # These are a guess at its inputs. One that it has written has settled by now.
         for path in filter(os.path.isfile, self._program.argv[1:]):
-            self._report.watched.add_file(path)
+            self.run.watched.add_file(path)
         return status
+
+    def _forbid_retry(self) -> None:
+        self.run.retry.forbid("the program had run.")
 
     def _run_with_runtime(self, redirections: Redirections) -> int:
         began = time.process_time_ns()
@@ -98,6 +119,7 @@ class _Run:
         self._waited += time.process_time_ns() - began
         spent = sum(os.times()[2:4])
         status = self._program.run_with_runtime(redirections, self._folder)
+        self._forbid_retry()
         spent = sum(os.times()[2:4]) - spent
         self._journal = journal = Journal(os.path.join(self._folder, "journal"))
         if journal.code is None:
@@ -107,26 +129,23 @@ class _Run:
 
     def _plan(self) -> Sequence[str]:
         here, room = os.path.join(os.getcwd(), ""), evict.configured_cap()
-        return f"workers {self._options.threads}", f"room {room}", f"here {field(here)}"
+        return f"workers {self.run.options.threads}", f"room {room}", f"here {field(here)}"
 
-    def _keep(self, status: int) -> None:
-        journal, record, memory = self._journal, self._record, self._memory
-        try:
-            if journal.code is not None:
-                began = time.process_time_ns()
-                has_held_still = self._files.take(journal)
-                figures.count(self._report, journal, record, self._files, self._options)
-                # A run that failed early must not cost the last one's record.
-                if status and journal.work < record.work and journal.code == record.code:
-                    return memory.keep()
-                if has_held_still:
-                    self._files.remember(journal.mapped)
-                    memory.next["record"] = record.replaced_by(journal, self._folder)
-                cost = journal.cost + self._waited + time.process_time_ns() - began
-                is_rerun = journal.code == record.code
-                self._payoff = self._payoff.after(cost, journal.work, journal.saved, is_rerun)
-            memory.next |= {"program": self._program.stamp, "payoff": self._payoff}
-            memory.commit()
-        except (OSError, sqlite3.Error, InputChangedError) as error:
-            folder = text.printable(self._cache.folder)
-            self._report.warn(f"cannot keep this run's record in {folder} ({error})")
+    def _remember(self, status: int) -> None:
+        journal, record, notes = self._journal, self._record, self.run.notes
+        if journal.code is not None:
+            began = time.process_time_ns()
+            has_held_still = self._files.take(journal)
+            seconds = time.perf_counter() - self.run.started
+            figures.count(self._report, journal, record, self._files, self.run.options, seconds)
+            # A run that failed early must not cost the last one's record.
+            if status and journal.work < record.work and journal.code == record.code:
+                return notes.hold_back()
+            if has_held_still:
+                notes.remember("files", self._files.keep(journal.mapped))
+                notes.remember("record", record.replaced_by(journal, self._folder))
+            cost = journal.cost + self._waited + time.process_time_ns() - began
+            is_rerun = journal.code == record.code
+            self._payoff = self._payoff.after(cost, journal.work, journal.saved, is_rerun)
+        notes.remember("program", self._program.stamp)
+        return notes.remember("payoff", self._payoff)

@@ -10,10 +10,9 @@ from typing import IO
 from refold import text
 from refold.cache.scratch import Scratch
 from refold.cache.stamp import Stamp
-from refold.errors import RefoldError
+from refold.errors import RefoldError, UncheckableError
 from refold.jobs.exec.journal import Journal
 from refold.jobs.exec.program import Program, Redirections
-from refold.report.report import Report
 from refold.run.check import require_same
 from refold.run.output import Sink, cannot_write, write_all
 
@@ -22,10 +21,13 @@ _CAUSES = "the order in which its threads run", "Its files are those of the nati
 
 
 class Check:
+    """The two runs of a program under `--check`, with what each has printed and written."""
+
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
         self._input, self._ours, self._theirs = (scratch.new_path() for _ in range(3))
         self._offset: int | None = None
+        self._copies: dict[str, str] = {}
 
     def redirect(self, files: contextlib.ExitStack) -> Redirections:
         """For the first run: keeps what the program prints, and what it gets from a pipe."""
@@ -39,27 +41,28 @@ class Check:
             threading.Thread(target=_copy_input, args=targets, daemon=True).start()
         return redirections
 
-    def compare(self, program: Program, journal: Journal, status: int, report: Report) -> None:
+    def run_natively(self, program: Program, journal: Journal) -> int:
         if obstacle := _obstacle(program, journal):
-            report.warn(f"--check compared nothing, since {obstacle}")
-            return
+            raise UncheckableError(f"--check compared nothing, since {obstacle}")
         with cannot_write("the copies that --check needs"), contextlib.ExitStack() as files:
-            copies = self._take_back_outputs(journal)
+            self._copies = self._take_back_outputs(journal)
             redirections = {1: _opened(self._theirs, "wb", files)}
             if self._offset is not None:
                 os.lseek(0, self._offset, os.SEEK_SET)
             elif os.path.exists(self._input):
                 redirections[0] = _opened(self._input, "rb", files)
-            native_status = program.run(redirections)
+            return program.run(redirections)
+
+    def compare(self, status: int, native_status: int) -> str:
         if native_status != status:
             raise RefoldError(
                 f"--check found a difference: the exit status was {status}, "
                 f"and that of a native run {native_status}."
             )
         require_same("the output", self._ours, self._theirs, *_CAUSES)
-        for path, copy in copies.items():
+        for path, copy in self._copies.items():
             require_same(path, copy, path, *_CAUSES)
-        report.notes.append(_PASSED)
+        return _PASSED
 
     def print_output(self, stdout: Sink) -> None:
         stdout.copy(self._ours)

@@ -5,13 +5,15 @@ from refold.jobs.exec.files import Files
 from refold.jobs.exec.journal import Journal
 from refold.jobs.exec.record import Record
 from refold.options import Options
+from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
 
 _FIRST = "the program has no record for these arguments"
 
 
 def note_native(report: Report, reason: str) -> None:
-    report.incremental, report.spans = False, 0
+    report.forgo_reuse()
+    report.state(spans=0)
     report.note_reason(f"it runs natively, because {reason}")
 
 
@@ -24,19 +26,25 @@ def note_unrecorded(report: Report, journal: Journal, processor_seconds: float) 
         )
 
 
-def count(report: Report, journal: Journal, last: Record, files: Files, options: Options) -> None:
+def count(
+    report: Report, journal: Journal, last: Record, files: Files, options: Options, seconds: float
+) -> None:
+    """`seconds` are those of the run so far."""
     spans, released = journal.spans, journal.said.get("released")
-    report.spans, report.tasks_run = len(spans), len(journal.computed)
-    report.tasks_reused = len(spans) - len(journal.computed)
     # What a span reads is mostly copies of the input, so the input's bytes are shared out by that.
     read = sum(span.bytes_read for span in spans)
     reused = 0 if released else read - sum(spans[n].bytes_read for n in journal.computed)
-    report.computed_bytes = report.input_bytes - report.input_bytes * reused // max(1, read)
-    report.stop_clock()
     gain = (journal.saved - journal.cost) / options.threads
-    report.seconds_from_scratch = max(0.0, report.seconds + gain / 1e9)
+    counts = Counts(
+        input_bytes=files.size,
+        computed_bytes=files.size - files.size * reused // max(1, read),
+        tasks_run=len(journal.computed),
+        tasks_reused=len(spans) - len(journal.computed),
+        seconds_from_scratch=max(0.0, seconds + gain / 1e9),
+    )
+    report.add(counts, [read[1:] for read in journal.reads if read.span in journal.computed])
+    report.state(spans=len(spans))
     files.explain()
-    report.trail.computed += [read[1:] for read in journal.reads if read.span in journal.computed]
     if not spans:
         return note_native(report, released or "it never had two threads at once")
     if options.refresh:
@@ -48,8 +56,8 @@ def count(report: Report, journal: Journal, last: Record, files: Files, options:
         report.explain(f"what {text.counted(missed, 'span')} read had changed, in {place}")
     if released:
         report.note_reason(f"it went on natively, because {released}")
-    elif journal.computed and not report.reasons:
-        report.explain("some spans were not in the record")
+    elif journal.computed:
+        report.explain_if_unexplained("some spans were not in the record")
     return None
 
 
@@ -58,11 +66,10 @@ def foresee(report: Report, last: Record, files: Files, objection: str | None) -
         note_native(report, objection)
     if objection or last.code is None:
         report.explain(*[_FIRST] * (not objection))
-        return report.foresee(0, 0, None)
+        return report.foresee(Forecast(seconds=None))
     files.compare()
-    files.explain()
-    inputs = report.trail.inputs
-    report.input_bytes = sum(seen.size for seen in inputs.values())
+    inputs = files.explain()
+    report.add(Counts(input_bytes=(total := sum(seen.size for seen in inputs.values()))))
     hit = {
         span
         for span, path, start, end in last.reads
@@ -74,6 +81,6 @@ def foresee(report: Report, last: Record, files: Files, objection: str | None) -
     mapped = {read.path for read in last.reads}
     copied = [it.size for path, it in inputs.items() if it.before != it.now and path not in mapped]
     if hit or copied:
-        report.notes.append("a span that reads what another has computed may run again too")
-    size = min(report.input_bytes, size + sum(copied))
-    return report.foresee(len(hit), size, None if copied else seconds)
+        report.note("a span that reads what another has computed may run again too")
+    size = min(total, size + sum(copied))
+    return report.foresee(Forecast(len(hit), size, None if copied else seconds))

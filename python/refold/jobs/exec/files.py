@@ -9,25 +9,31 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from refold import _core
+from refold.cache.entry import BytesKind, Entry
 from refold.cache.stamp import Observation, Stamp
+from refold.cache.store import Cache
 from refold.errors import RefoldError
 from refold.inputs.place import Found
+from refold.inputs.places import Places
 from refold.inputs.scan import Scanner
 from refold.inputs.source import Source, is_compressed
 from refold.inputs.stretches import Stretch
 from refold.jobs.exec.journal import Journal, field
-from refold.report.report import Seen
+from refold.options import Options
+from refold.report.counts import Counts
+from refold.report.report import InputVersions, Report
 from refold.run.changes import Changes
-from refold.run.driver import Attempt
-from refold.run.notes import Memory
+from refold.watch.watchlist import Watched
 
 # A larger file is known by its stamp alone. The runtime hashes it where it is mapped, with no copy
 # and no cuts, which takes about a third of the scan's time.
 _LARGEST_SCANNED = 128 << 20
+# By the name of its content, the chunks of a file that spans have read.
+_CHUNKS = BytesKind("chunks that spans read")
 
 
 class Scanned(NamedTuple):
@@ -37,25 +43,36 @@ class Scanned(NamedTuple):
 
 
 class Files:
-    def __init__(self, attempt: Attempt, memory: Memory) -> None:
-        self._attempt, self._memory = attempt, memory
+    """A program's inputs. `before` names, by path, the contents that its record was made on."""
+
+    def __init__(
+        self,
+        before: Mapping[str, str],
+        cache: Cache,
+        options: Options,
+        places: Places,
+        watched: Watched,
+        report: Report,
+    ) -> None:
+        self._before, self._cache, self._options = before, cache, options
+        self._places, self._watched, self._report = places, watched, report
         self._began = time.time_ns()
-        # By path, the name of the content that the record was made on.
-        self._before: dict[str, str] = memory.last.get("files", {})
+        # That of all the files which the run has opened.
+        self.size = 0
         self._scanned: dict[str, Scanned] = {}
         self.changed: dict[str, list[Stretch]] = {}
 
     def compare(self) -> None:
         """Before the run."""
         for path in self._before:
-            self._attempt.report.watched.add_file(path)
+            self._watched.add_file(path)
         self._scan(self._before)
         for path, (stamp, content, source) in self._scanned.items():
             if content == self._before[path]:
                 self.changed[path] = []
             elif not source:
-                self._attempt.report.scanned_bytes += stamp.size
-            elif (earlier := self._attempt.cache.index.get(_key(self._before[path]))) is not None:
+                self._report.add(Counts(scanned_bytes=stamp.size))
+            elif (earlier := self._chunks(self._before[path]).load()) is not None:
                 self.changed[path] = _core.stretches_out_of_place(earlier, source.chunks)
 
     def plan(self) -> Iterator[str]:
@@ -72,35 +89,39 @@ class Files:
         self._scan(sorted(still & opened.keys() - self._scanned.keys()))
         self._scanned = {p: it for p, it in self._scanned.items() if opened[p] == it.stamp}
         for path in filter(_is_data, opened):
-            self._attempt.report.watched.add_file(path)
-            self._attempt.report.input_bytes += opened[path].size
+            self._watched.add_file(path)
+            self.size += opened[path].size
         # A write in the same clock tick as an earlier one would not have shown.
         settled = self._scanned.keys() | journal.outputs.keys()
         return journal.mapped <= still & settled
 
-    def remember(self, mapped: Iterable[str]) -> None:
-        cache = self._attempt.cache
-        self._memory.next["files"] = self._contents()
+    def keep(self, mapped: Iterable[str]) -> dict[str, str]:
+        """Store what the next run compares with, and give its `before`."""
         for path in self._scanned.keys() & mapped:
             _, content, source = self._scanned[path]
-            cache.kept.add(key := _key(content))
+            entry = self._chunks(content)
             if source and self.changed.get(path) != []:
-                cache.index.put(key, source.chunks)
+                entry.save(source.chunks)
+        return self._contents()
 
-    def explain(self) -> None:
-        report, now = self._attempt.report, self._contents()
-        report.explain(*Changes.between(self._before or now, now)._replace(left=()).reasons())
-        report.trail.inputs |= {
-            path: Seen(stamp.size, stamp, self._before.get(path), content)
+    def explain(self) -> dict[str, InputVersions]:
+        now = self._contents()
+        self._report.explain(*Changes.between(self._before or now, now)._replace(left=()).reasons())
+        versions = {
+            path: InputVersions(stamp.size, stamp, self._before.get(path), content)
             for path, (stamp, content, _) in self._scanned.items()
         }
+        self._report.list_inputs(versions)
+        return versions
+
+    def _chunks(self, content: str) -> Entry[bytes]:
+        return self._cache.entry(_CHUNKS, content)
 
     def _contents(self) -> dict[str, str]:
         return {path: scanned.content for path, scanned in self._scanned.items()}
 
     def _scan(self, paths: Iterable[str]) -> None:
-        options, cache, report, places, *_ = self._attempt
-        scanner = Scanner(cache, options, places, frozenset(), {})
+        scanner = Scanner(self._cache, self._options, self._places, frozenset(), {})
         for path in [*filter(_is_data, paths)]:
             observed = Observation.if_quiet_since(path, self._began)
             if not (observed and stat.S_ISREG((stamp := observed.stamp).mode)):
@@ -111,16 +132,12 @@ class Files:
                 self._scanned[path] = Scanned(stamp, content, None)
                 continue
             with contextlib.suppress(RefoldError):
-                scanner.scan([Found(path, stamp)], options.threads)
+                scanner.scan([Found(path, stamp)], self._options.threads)
                 if Stamp.if_any(path) == stamp:
                     source = scanner.source(path)
                     self._scanned[path] = Scanned(stamp, source.content, source)
-        report.scanned_bytes += scanner.scanned_bytes
+        self._report.add(Counts(scanned_bytes=scanner.scanned_bytes))
 
 
 def _is_data(path: str) -> bool:
     return not path.startswith(("/proc/", "/sys/", "/memfd:"))
-
-
-def _key(content: str) -> bytes:
-    return _core.digest(b"chunks that spans read", content.encode())

@@ -37,7 +37,6 @@ class Program:
             advice = f" Write ./{argv[0]} for the file here." if os.path.isfile(argv[0]) else ""
             raise RefoldError(f"cannot run {argv[0]}: there is no such program.{advice}")
         self.argv, self.path, self.stamp = [*argv], path, stamp
-        self.has_run = False
         self.was_interrupted = False
 
     def run(self, redirections: Redirections, more: Mapping[str, str] = {}) -> int:
@@ -53,7 +52,6 @@ class Program:
                 )
             except OSError as error:
                 raise RefoldError(f"cannot run {self.argv[0]}: {error.strerror}") from None
-            self.has_run = True
             started.append(pid)
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
@@ -81,7 +79,6 @@ class Program:
             }
             status = self.run(redirections, more)
             if reason := os.pread(library.fileno(), 4096, size):
-                self.has_run = False
                 raise CannotFollowError(spelt_out(os.fsdecode(reason)))
             return status
 

@@ -51,7 +51,7 @@ class Record:
         for number in {span.segment for span in journal.spans}:
             if not (segment := self._segments.get(number)):
                 self._cache.add(segment := Result.of(os.path.join(folder, str(number)), {}))
-            self._cache.kept.add(segment.digest)
+            self._cache.keep_result(segment)
             segments.append((number, segment.digest.hex()))
         lists = {"carried": journal.carried, "spans": journal.spans, "reads": journal.reads}
         return {"code": journal.code, "segments": segments, **lists}

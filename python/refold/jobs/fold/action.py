@@ -1,4 +1,4 @@
-"""One call of `refold.fold`."""
+"""The front end of `refold.fold`."""
 
 import contextlib
 import functools
@@ -7,26 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import text
-from refold._core import digest
+from refold.cache.keys import key_of
+from refold.engine.executor import each
 from refold.errors import RefoldError, UncopyableError
 from refold.functions import compare, failure, merger, values
-from refold.functions.fingerprint import changed_parts
 from refold.functions.merging import merged
 from refold.functions.shipment import Member, ship_together
-from refold.functions.workers import Workers
-from refold.inputs.place import Found
+from refold.functions.workers import FIXED_VARIABLES, Workers
 from refold.inputs.source import Piece
-from refold.jobs.fold.input import Input, data_of, input_of, subject_of
-from refold.jobs.fold.job import FoldJob
+from refold.inputs.tree import Node
+from refold.jobs.fold.input import FoldInput, data_of, input_of, subject_of
+from refold.jobs.fold.job import FoldFunction, fold_job
 from refold.jobs.fold.probing import FoldProbe
 from refold.jobs.fold.total import Total
-from refold.options import Options, Tracing
 from refold.probe.probe import heed, note_observed
 from refold.probe.verdict import Cause, Verdict
-from refold.report.report import Report
-from refold.run import check
-from refold.run.choice import executor_for
-from refold.run.driver import Attempt, attempt_until_done
+from refold.report.counts import Counts, Forecast
+from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
+from refold.run.changes import Label
 from refold.run.run import Run
 
 _CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
@@ -42,148 +40,157 @@ If the value may vary, as an estimate or a list of one result for each split doe
 ignore_splits=True."""
 
 
-class Request(NamedTuple):
+class FoldRequest(NamedTuple):
+    """One call of `refold.fold`."""
+
     patterns: tuple[str, ...]
     map: Callable[[bytes], Any]
     merge: Callable[[Any, Any], Any]
     header: bool | int
-    tracing: Tracing
+    # The two functions as other processes get them, or why they cannot.
+    shipped: Sequence[Member] = ()
+    obstacle: str | None = None
 
+    def with_shipments(self) -> "FoldRequest":
+        try:
+            return self._replace(shipped=ship_together({"map": self.map, "merge": self.merge}))
+        except UncopyableError as error:
+            return self._replace(obstacle=str(error))
 
-def run_fold(request: Request, options: Options, report: Report) -> Any:
-    with failure.as_raised():
-        return attempt_until_done(_Fold(request).attempt, options, report)
+    def parts(self) -> Mapping[str, str]:
+        return {
+            f"{label}{' in merge' * at}": part
+            for at, shipment in enumerate(self.shipped)
+            for label, part in shipment.fingerprint.parts.items()
+        }
 
 
 class _StaysError(Exception):
     """The functions must run in the caller's process. The message says why."""
 
 
-class _Fold:
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._shipped: list[Member] = []
-        # If set, why the functions cannot leave this process.
-        self._obstacle: str | None = None
-        self._sizes: Mapping[str, int] = {}
-        try:
-            self._shipped = ship_together({"map": request.map, "merge": request.merge})
-        except UncopyableError as error:
-            self._obstacle = str(error)
-        self._parts = {
-            f"{label}{' in merge' * at}": part
-            for at, shipment in enumerate(self._shipped)
-            for label, part in shipment.fingerprint.parts.items()
-        }
+class Fold(FrontEnd[FoldRequest, Any]):
+    """A fold. It runs in a pool of processes where it can, and else in the caller's."""
 
-    def attempt(self, attempt: Attempt) -> Any:
-        request, report, own = self._request, attempt.report, (attempt.cache.own_folder(),)
-        select = report.watched.select_flat
-        files = [one for each in request.patterns for one in select(each, attempt.places, own)]
+    def __init__(self, request: FoldRequest, run: Run) -> None:
+        super().__init__(request, run)
+        own = (run.cache.own_folder(),)
+        files = [found for pattern in request.patterns for found in run.files.flat(pattern, own)]
         if not files:
-            report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
-        self._sizes = {}
-        value = self._compute(files, attempt)
-        if attempt.options.check and not attempt.options.dry_run:
-            with check.from_scratch(attempt) as fresh:
-                compare.require_same(value, self._compute(files, fresh), "the value", _CAUSES)
-            report.notes.append(check.PASSED)
-        return value
+            run.report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
+        self._input = input_of(run.scanner.scan(files).sources, request.header, run.scanner)
 
-    def _name(self) -> bytes:
+    @staticmethod
+    def name(request: FoldRequest) -> bytes:
         """A script may fold the same files several times, and lambdas all have one name."""
-        function = getattr(self._request.map, "__qualname__", "")
-        code = self._parts.get("a lambda") if function.endswith("<lambda>") else None
-        return digest(
-            b"fold", ascii((os.getcwd(), self._request.patterns, function, code)).encode()
-        )
+        function = getattr(request.map, "__qualname__", "")
+        code = request.parts().get("a lambda") if function.endswith("<lambda>") else None
+        return key_of("fold", os.getcwd(), request.patterns, function, code)
 
-    def _compute(self, files: Sequence[Found], attempt: Attempt) -> Any:
-        with contextlib.closing(executor_for(attempt.options)) as executor:
-            run = Run(self._name(), attempt, executor)
-            sources = run.input.scan(files, self._sizes)
-            self._sizes = {source.path: source.size for source in sources}
-            given = input_of(sources, self._request.header, run)
-            if given.root and not self._obstacle:
-                try:
-                    with contextlib.closing(Total(self._request.merge)) as total:
-                        self._in_workers(given, run, total)
-                        return _finish(run, total.value)
-                except (UncopyableError, _StaysError) as error:
-                    self._obstacle = str(error)
-            paths = self._in_this_process(given, attempt)
-            return _finish(run, functools.partial(merged, self._request.merge, paths))
+    def forecast(self) -> None:
+        if not self._in_pool(_PooledFold.forecast):
+            size = sum(file.size for file in self._input.files)
+            self.run.report.foresee(Forecast(len(self._splits_here()), size, None))
 
-    def _in_workers(self, given: Input, run: Run, total: Total) -> None:
-        attempt, (map, merge) = run.attempt, self._shipped
-        workers = Workers(self._request.tracing, (attempt.cache.own_folder(),), attempt, True)
-        with workers.serving(run.executor):
-            job = FoldJob(map, merge, workers, attempt, given.shares_splits)
-            if code := changed_parts(run.exchange("parts", self._parts), self._parts):
-                job.identity.reasons = []
-            use, function = (self._request.patterns, self._request.header), self._request.map
-            probe = FoldProbe(function, self._shipped, job, given, use, workers, attempt)
-            _heed(verdict := probe.verdict(), job, attempt.report)
-            if job.identity.is_new and not attempt.options.dry_run:
-                # Otherwise the first split would be timed with the imports, and all be too large.
-                is_large = attempt.report.input_bytes > _WORTH_ALL_WORKERS
-                # A cluster's first worker gets that split, and need not wait for the others.
-                run.each(
-                    [job.start_up] * (run.workers if is_large and not run.executor.is_remote else 1)
-                )
-            run.evaluate(given.root, job, "", run.input.changes._replace(code=code), total.deliver)
-            if verdict.blank:
-                _heed(probe.sharpened(), job, attempt.report)
-            note_observed(job.identity, self._request.tracing, attempt.report)
-            if not run.keeps_identity(job.merger.identity, "merge") and not (run.is_first or code):
-                attempt.report.explain(*job.merger.identity.reasons)
-            job.merger.identity.confirm()
-            if not attempt.options.dry_run:
-                job.merger.identity.save()
+    def compute(self) -> Any:
+        with contextlib.closing(Total(self.request.merge)) as total:
+            is_pooled = self._in_pool(lambda pooled: pooled.compute(total))
+            paths = [] if is_pooled else [*map(self._map_here, self._splits_here())]
+            with failure.blaming(lambda: merger.SUBJECT):
+                return total.value() if is_pooled else merged(self.request.merge, paths)
 
-    def _in_this_process(self, given: Input, attempt: Attempt) -> list[str]:
-        options, report = attempt.options, attempt.report
-        limit = options.split_size or _LIMIT_IN_CALLER
-        splits: list[Sequence[Piece]]
-        splits = [node.pieces() for file in given.files for node in file.splits(limit)] or [()]
-        if self._obstacle:
-            report.incremental, report.split_limit = False, limit
-            report.explain(self._obstacle)
-            problem, *advice = self._obstacle.split("\n")
-            report.warn(
-                ". ".join([f"{problem}, so map runs on one core, and nothing is reused", *advice])
+    def compare(self, ours: Any, theirs: Any) -> str:
+        compare.require_same(ours, theirs, "the value", _CAUSES)
+        return SAME_FROM_SCRATCH
+
+    def _in_pool(self, work: Callable[["_PooledFold"], None]) -> bool:
+        """False if the functions must stay in this process. The user is then told why."""
+        obstacle, report = self.request.obstacle, self.run.report
+        if self._input.root and not obstacle:
+            try:
+                pooled = _PooledFold(self.request, self._input, self._input.root, self.run)
+                with pooled.workers.serving(self.run.executor):
+                    work(pooled)
+                return True
+            except (UncopyableError, _StaysError) as error:
+                obstacle = str(error)
+        if obstacle:
+            report.forgo_reuse()
+            report.state(split_limit=self._limit_here())
+            report.explain(obstacle)
+            problem, *advice = obstacle.split("\n")
+            outcome = f"{problem}, so map runs on one core, and nothing is reused"
+            report.warn(". ".join([outcome, *advice]))
+        return False
+
+    def _limit_here(self) -> int:
+        return self.run.options.split_size or _LIMIT_IN_CALLER
+
+    def _splits_here(self) -> list[Sequence[Piece]]:
+        nodes = (node for file in self._input.files for node in file.splits(self._limit_here()))
+        return [node.pieces() for node in nodes] or [()]
+
+    def _map_here(self, split: Sequence[Piece]) -> str:
+        data, size = data_of(split), sum(piece.size for piece in split)
+        with failure.blaming(functools.partial(subject_of, split)):
+            stored = values.dumps(self.request.map(data))
+        with open(path := self.run.cache.scratch.new_path(), "wb") as file:
+            file.write(stored)
+        self.run.report.add(Counts(tasks_run=1, computed_bytes=size))
+        return path
+
+
+class _PooledFold:
+    """A fold on the engine, whose functions run in a pool of traced processes."""
+
+    def __init__(self, request: FoldRequest, given: FoldInput, root: Node, run: Run) -> None:
+        self._root, self._run, self._label = root, run, Label(parts=request.parts())
+        identities = run.identities((run.cache.own_folder(),), (*FIXED_VARIABLES,))
+        self.workers = Workers(identities.tracing, run.cache.root, run.options.threads, True)
+        self._map = FoldFunction.of("map function", request.shipped[0], identities)
+        self._merge = FoldFunction.of("merge function", request.shipped[1], identities)
+        functions = self._map, self._merge, self.workers
+        self._job = fold_job(*functions, run.cache.scratch, given.spans_files)
+        use, services = (request.patterns, request.header), (run.cache, run.options, run.report)
+        self._probe = FoldProbe(request.map, *functions, given, use, *services)
+
+    def forecast(self) -> None:
+        self._heed(self._probe.known())
+        self._run.evaluator.forecast(self._root, self._job, self._label)
+        self._explain_merge()
+
+    def compute(self, total: Total) -> None:
+        run, job = self._run, self._job
+        self._heed(verdict := self._probe.verdict())
+        if job.identity.is_new:
+            # Otherwise the first split would be timed with the imports, and all be too large.
+            # Elsewhere the first process gets that split, and need not wait for the others.
+            needs_all = self._root.size > _WORTH_ALL_WORKERS and not run.executor.is_remote
+            each(
+                [job.splitting.start_up] * (run.executor.workers if needs_all else 1), run.executor
             )
-        if options.dry_run:
-            report.foresee(len(splits), report.input_bytes, None)
-            return []
-        paths = [attempt.cache.scratch.new_path() for _ in splits]
-        for split, path in zip(splits, paths, strict=True):
-            data, size = data_of(split), sum(piece.size for piece in split)
-            with failure.blaming(functools.partial(subject_of, split)):
-                stored = values.dumps(self._request.map(data))
-            with open(path, "wb") as file:
-                file.write(stored)
-            report.count_task(size, size)
-        return paths
+        run.evaluator.evaluate(self._root, job, self._label, total.deliver)
+        if verdict.blank:
+            self._heed(self._probe.sharpened(self._root, job))
+        note_observed(self._map.identity, run.options.tracing, run.report)
+        self._explain_merge()
+        self._merge.identity.confirm()
+        self._merge.identity.save()
 
+    def _explain_merge(self) -> None:
+        label = self._label._replace(name="merge")
+        reasons = self._run.explainer.job_changes(self._merge.identity, label)
+        self._run.report.explain(*() if self._run.notes.is_first else reasons)
 
-def _heed(verdict: Verdict, job: FoldJob, report: Report) -> None:
-    """A job that cannot be reused runs where a plain call would, with the caller's seeds."""
-    if verdict.cause is Cause.SPLITS:
-        raise RefoldError(_DEPENDS_ON_SPLITS)
-    if verdict.cause is Cause.FAILURE:
-        # It may crash its process. A task then says on which lines it fails.
-        heed(verdict, "function", "nothing is reused", [job.identity], report)
-    elif verdict.cause is Cause.CONNECTION:
-        advice = "If its connections do not matter, add ignore_network=True"
-        raise _StaysError(f"the function {verdict.cause} {verdict.place}\n{advice}")
-    elif verdict.cause:
-        raise _StaysError(f"the function {verdict.cause} {verdict.place}".rstrip())
-
-
-def _finish(run: Run, value: Callable[[], Any]) -> Any:
-    if run.attempt.options.dry_run:
-        return None
-    run.commit()
-    with failure.blaming(lambda: merger.SUBJECT):
-        return value()
+    def _heed(self, verdict: Verdict) -> None:
+        """A job that cannot be reused runs where a plain call would, with the caller's seeds."""
+        if verdict.cause is Cause.SPLITS:
+            raise RefoldError(_DEPENDS_ON_SPLITS)
+        if verdict.cause is Cause.FAILURE:
+            # It may crash its process. A task then says on which lines it fails.
+            heed(verdict, "function", "nothing is reused", [self._map.identity], self._run.report)
+        elif verdict.cause is Cause.CONNECTION:
+            advice = "If its connections do not matter, add ignore_network=True"
+            raise _StaysError(f"the function {verdict.cause} {verdict.place}\n{advice}")
+        elif verdict.cause:
+            raise _StaysError(f"the function {verdict.cause} {verdict.place}".rstrip())

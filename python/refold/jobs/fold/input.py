@@ -10,21 +10,23 @@ from refold.inputs import quoted
 from refold.inputs.head import Head, context_of, read_head, title_lines
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
-from refold.run.run import Run
+from refold.run.inputs import InputScanner
 
 
-class Input(NamedTuple):
+class FoldInput(NamedTuple):
+    """A fold's scanned files."""
+
     # None if there is nothing to read.
     root: Node | None
     files: Sequence[Node]
-    shares_splits: bool
+    spans_files: bool
     heads: Mapping[Source, Head]
 
     def records_in(self, piece: Piece) -> list[bytes]:
         return quoted.records_in(piece, self.heads[piece.source])
 
 
-def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
+def input_of(sources: Sequence[Source], header: bool | int, scanner: InputScanner) -> FoldInput:
     heads = {}
     for source in sources:
         if source.size and (head := read_head(source, bool(header), above=max(0, header - 1))):
@@ -37,12 +39,12 @@ def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> Input:
             heads[source] = head
         elif source.size and header > 1:
             raise RefoldError(f"{source.path} has no header in line {header}")
-    run.input.mark_records(quoted.markings(heads))
+    scanner.mark_records(quoted.markings(heads))
     trees = [file_tree(source, head.context) for source, head in heads.items()]
     headers = {head.header for head in heads.values()}
     # A last line without an end would run into the next file's first.
     is_joinable = len(headers) == 1 and not any(one.ends_in_mid_line() for one in sources)
-    return Input(tree_over(trees), trees, is_joinable, heads)
+    return FoldInput(tree_over(trees), trees, is_joinable, heads)
 
 
 def data_of(split: Sequence[Piece]) -> bytes:

@@ -1,58 +1,68 @@
 """The user's two functions as the engine's job."""
 
 import functools
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from refold.cache.result import Result
-from refold.engine.job import EarlierMerge, Split, Verdict
-from refold.functions.merger import Merger
+from refold.cache.scratch import Scratch
+from refold.engine.job import Job, Splitting
+from refold.functions.merger import MergeTask, ShrinkingMerges
 from refold.functions.parcel import Parcel
 from refold.functions.shipment import Member
-from refold.functions.workers import Workers
-from refold.inputs.tree import Node
+from refold.functions.workers import Workers, code_identity
+from refold.identity.command import Commands
+from refold.identity.observer import Listener
+from refold.identity.traced import TracedIdentity
+from refold.inputs.source import Piece
+from refold.inputs.tree import Split
 from refold.jobs.fold import task
 from refold.jobs.fold.input import data_of, subject_of
-from refold.run.driver import Attempt
+
+# Each result is stored and merged, which a plain loop over large blocks hardly pays for.
+_START_UP_SHARE = 1 / 40
 
 
-class FoldJob:
-    min_split = 0
-    split_limit = 0
-    # Each result is stored and merged, which a plain loop over large blocks hardly pays for.
-    start_up_share = 1 / 40
-    batch_size = 0
+class FoldFunction(NamedTuple):
+    """One of the user's two functions, ready for a pool."""
 
-    def __init__(
-        self, map: Member, merge: Member, workers: Workers, attempt: Attempt, shares: bool
-    ) -> None:
-        def splits() -> int:
-            return 2 * attempt.report.input_bytes // (attempt.report.split_limit or 1)
+    shipped: Member
+    identity: TracedIdentity
 
-        self.shares_splits = shares
-        self._map, self._workers, self._scratch = map, workers, attempt.cache.scratch
-        self.identity = workers.identity("map function", map.name, map.fingerprint.variables)
-        merging = workers.identity("merge function", merge.name, merge.fingerprint.variables)
-        self.merger = Merger(merge, merging, workers, self._scratch, splits)
-        self.merge_identity = merging.digest
+    @classmethod
+    def of(cls, role: str, shipped: Member, identities: Commands) -> "FoldFunction":
+        variables = shipped.fingerprint.variables
+        return cls(shipped, code_identity(identities, role, shipped.name, variables))
 
-    @property
-    def merges(self) -> bool:
-        return self.merger.may_merge()
 
-    def choose(self, node: Node) -> Verdict:
-        return Verdict.USE
+class _FoldTask(NamedTuple):
+    """The task that calls the user's `map` on a split."""
+
+    function: Member
+    identity: Listener
+    workers: Workers
+    scratch: Scratch
 
     def start_up(self) -> None:
-        self._workers.call(self.identity, lambda: "while map was loaded", task.load, self._map)
+        self.workers.call(self.identity, lambda: "while map was loaded", task.load, self.function)
 
-    def map(self, splits: Sequence[Split]) -> list[Result]:
-        return [self._map_one(split) for split in splits]
-
-    def _map_one(self, split: Split) -> Result:
-        data, out = Parcel(split.name, lambda: data_of(split)), self._scratch.new_path()
+    def map(self, split: Split[Piece]) -> Result:
+        data, out = Parcel(split.name, lambda: data_of(split)), self.scratch.new_path()
         subject = functools.partial(subject_of, split)
-        self._workers.call(self.identity, subject, task.map_split, self._map, data, out)
+        self.workers.call(self.identity, subject, task.map_split, self.function, data, out)
         return Result.of(out, {})
 
-    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        return self.merger.merge(results)
+
+def fold_job(
+    map: FoldFunction, merge: FoldFunction, workers: Workers, scratch: Scratch, spans_files: bool
+) -> Job:
+    mapping = _FoldTask(*map, workers, scratch)
+    return Job(
+        map.identity,
+        mapping.map,
+        MergeTask(*merge, workers, scratch).merge,
+        merge.identity.digest,
+        Splitting(
+            spans_files=spans_files, start_up=mapping.start_up, start_up_share=_START_UP_SHARE
+        ),
+        ShrinkingMerges(),
+    )

@@ -5,14 +5,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from refold.cache.store import Cache
+from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.functions import values
-from refold.functions.shipment import Member
 from refold.functions.workers import Workers
 from refold.inputs.head import header_in
+from refold.inputs.tree import Node
 from refold.jobs.fold import task
-from refold.jobs.fold.input import Input
-from refold.jobs.fold.job import FoldJob
+from refold.jobs.fold.input import FoldInput
+from refold.jobs.fold.job import FoldFunction
+from refold.options import Options
 from refold.probe.functions import Confined, StuckError, in_a_copy, is_same
 from refold.probe.probe import Probe, timed
 from refold.probe.sample import Sample, like_the_first, may_be_parted, sample_of
@@ -20,7 +23,7 @@ from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import DecidedError
 from refold.probe.verdict import Cause, Verdict
 from refold.process.launcher import obstacle_to_tracing
-from refold.run.driver import Attempt
+from refold.report.report import Report
 
 # These have no settings, or only those that a worker is given. A function that uses no other
 # library is the same in any process.
@@ -35,28 +38,30 @@ _STATELESS = frozenset(
 
 
 class FoldProbe:
-    """`function` is `map` as the caller has it, and `use` tells its calls apart."""
+    """The probe of one `use` of a fold. `function` is `map` as the caller has it."""
 
     def __init__(
         self,
         function: Callable[[bytes], Any],
-        shipped: Sequence[Member],
-        job: FoldJob,
-        given: Input,
-        use: object,
+        map: FoldFunction,
+        merge: FoldFunction,
         workers: Workers,
-        attempt: Attempt,
+        given: FoldInput,
+        use: object,
+        cache: Cache,
+        options: Options,
+        report: Report,
     ) -> None:
-        self._function, self._job, self._given = function, job, given
-        self._libraries = shipped[0].fingerprint.libraries
-        self._is_dry, self._report = attempt.options.dry_run, attempt.report
-        self._sandboxes = Sandboxes(workers.commands.traced)
-        files, tracing = given.files, workers.commands.tracing
-        tries_splits = len(files) > 1 or may_be_parted(files[0], attempt.options.split_size)
-        subject, identities = _Subject(shipped, job, workers), [job.identity, job.merger.identity]
-        self._probe = Probe(
-            subject, identities, use, tries_splits, tracing, self._sandboxes, attempt
-        )
+        self._function, self._given, self._report = function, given, report
+        self._libraries = map.shipped.fingerprint.libraries
+        self._sandboxes = Sandboxes(workers.tracing)
+        tries_splits = len(given.files) > 1 or may_be_parted(given.files[0], options.split_size)
+        subject, identities = _FoldSubject(map, merge, workers), [map.identity, merge.identity]
+        services = self._sandboxes, cache, options, report
+        self._probe = Probe(subject, identities, use, tries_splits, *services)
+
+    def known(self) -> Verdict:
+        return self._probe.known()
 
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
@@ -64,10 +69,9 @@ class FoldProbe:
             verdict = self._probe.verdict(size, lambda: [self._sample()])
         return Verdict(Cause.CALLER) if self._needs_caller(verdict) else verdict
 
-    def sharpened(self) -> Verdict:
-        assert self._given.root
+    def sharpened(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            return self._probe.sharpened(self._given.root, self._job, self._given.records_in)
+            return self._probe.sharpened(root, job, self._given.records_in)
 
     def _sample(self) -> Sample:
         given = self._given
@@ -75,7 +79,7 @@ class FoldProbe:
 
     def _needs_caller(self, verdict: Verdict) -> bool:
         """No fingerprint covers a library's state, so this is asked in every call."""
-        if self._is_dry or self._libraries <= _STATELESS or obstacle_to_tracing():
+        if self._libraries <= _STATELESS or obstacle_to_tracing():
             return False
         with timed(self._report), contextlib.suppress(StuckError):
             if verdict.cause is Cause.FAILURE:
@@ -91,18 +95,22 @@ class FoldProbe:
         return in_a_copy(lambda: values.dumps(self._function(data)), seconds)
 
 
-class _Subject:
-    def __init__(self, shipped: Sequence[Member], job: FoldJob, workers: Workers) -> None:
-        (self._map, self._merge), self._job = shipped, job
+class _FoldSubject:
+    """A fold's two functions as the probe's subject."""
+
+    def __init__(self, map: FoldFunction, merge: FoldFunction, workers: Workers) -> None:
+        self._map, self._merge = map, merge
         self._workers = Confined(workers)
         self._blanks: dict[bytes, bytes | None] = {}
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
         data = b"".join([header_in(context), *records])
-        return self._workers.call(sandbox, self._job.identity, task.map_data, self._map, data)
+        return self._workers.call(
+            sandbox, self._map.identity, task.map_data, self._map.shipped, data
+        )
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
-        given = sandbox, self._job.merger.identity, task.merge_results, self._merge
+        given = sandbox, self._merge.identity, task.merge_results, self._merge.shipped
         merge = functools.partial(self._workers.call, *given)
         if len(parts) == 1:
             return is_same(whole, parts[0])

@@ -1,135 +1,214 @@
-"""One run of `refold map`, from a request to its output."""
+"""The front end of `refold map`: a command over files and pipes, by splits or by lines."""
 
 import contextlib
 import functools
 import os
-import sqlite3
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from refold import text
-from refold._core import digest
 from refold.answers.folders import keys_folder
+from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
-from refold.errors import IdentityLostError, InputChangedError, RefoldError, UsageError
+from refold.errors import RefoldError, TooManyNewError, UsageError
 from refold.inputs.pipes import Pipe, is_pipe
 from refold.inputs.place import Found
+from refold.inputs.source import disguise_of
 from refold.jobs.map.command import Command
 from refold.jobs.map.request import Request
-from refold.options import Options, Tracing
+from refold.options import Options
 from refold.probe import net
-from refold.report.report import Report
-from refold.run.driver import Attempt, attempt_until_done
-from refold.run.output import Sink, inputs_beside, own_paths, target_of, writing
-from refold.run.overwrite import Target
-from refold.run.record import RunRecord
+from refold.report.counts import Counts, Forecast
+from refold.report.report import InputVersions
+from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
+from refold.run.check import require_same
+from refold.run.output import Sink, writing
+from refold.run.record import Footprint
+from refold.run.run import Run
 
 
-def run_map(
-    request: Request, tracing: Tracing, stdout: Sink, options: Options, report: Report
-) -> None:
+class MapCall(NamedTuple):
+    """One run of `refold map`."""
+
+    request: Request
+    # By the names that the request has for them.
+    pipes: Mapping[str, Pipe]
+    stdout: Sink
+
+
+class Granularity(Protocol):
+    """A way to cut up the command's input: by splits or by lines."""
+
+    def count_new(self) -> int:
+        """The lines that the command would get. It is not started."""
+
+    def probe(self) -> bool:
+        """Find out how the command may run. Gives whether it will then get more lines."""
+
+    def forecast(self) -> None: ...
+
+    def write(self, sink: Sink) -> None: ...
+
+
+@contextlib.contextmanager
+def open_pipes(request: Request, options: Options) -> Iterator[Mapping[str, Pipe]]:
+    """They outlast each attempt, since a pipe can be read only once."""
+    is_local = options.snapshot is None
+    local = [path for path in request.inputs if is_local or path == "-" or os.path.isabs(path)]
+    if (named := [*filter(is_pipe, local)]) and options.watch:
+        raise UsageError("--watch needs files. A pipe can be read only once.")
+    if len(set(named)) < len(named):
+        raise UsageError("a pipe is named twice, and can be read only once")
     with contextlib.ExitStack() as stack:
         pipes = {}
-        is_local = options.snapshot is None
-        local = [path for path in request.inputs if is_local or path == "-" or os.path.isabs(path)]
-        if named := [*filter(is_pipe, local)]:
-            if report.watched.is_on:
-                raise UsageError("--watch needs files. A pipe can be read only once.")
-            if len(set(named)) < len(named):
-                raise UsageError("a pipe is named twice, and can be read only once")
-            try:
-                copies = Scratch(tempfile.gettempdir(), "refold-pipes-")
-                stack.callback(copies.close)
-                pipes = {path: Pipe(path, copies.new_path()) for path in named}
-            except OSError as error:
-                raise RefoldError(f"cannot use the temporary folder: {error}") from None
-        attempt_until_done(_Attempts(request, tracing, pipes, stdout).next, options, report)
-
-
-class _Attempts:
-    """Output that has been printed cannot be taken back, nor can a payment."""
-
-    def __init__(
-        self, request: Request, tracing: Tracing, pipes: dict[str, Pipe], stdout: Sink
-    ) -> None:
-        self._request, self._tracing, self._pipes, self._stdout = request, tracing, pipes, stdout
-        self._printed_before = stdout.size
-        self._is_done = False
-
-    def next(self, attempt: Attempt) -> None:
-        report = attempt.report
         try:
-            if not self._is_done:
-                self._attempt(attempt)
-        except (InputChangedError, IdentityLostError) as error:
-            if self._stdout.size == self._printed_before:
-                raise
-            cause = f"{error.path} changed" if isinstance(error, InputChangedError) else error
-            raise RefoldError(
-                f"{cause}, after part of the output was printed.\n"
-                "Run it again. With -o FILE refold does that by itself."
-            ) from None
-        except (OSError, sqlite3.Error) as error:
-            has_paid = report.sent_lines and not self._request.key
-            if self._is_done or not (has_paid or self._stdout.size > self._printed_before):
-                raise
-            raise RefoldError(
-                f"cannot use the cache in {attempt.cache.folder}: {error}\n"
-                "Make room and run it again. What had finished is kept."
-            ) from None
+            if named:
+                stack.callback((copies := Scratch(tempfile.gettempdir(), "refold-pipes-")).close)
+                pipes = {path: Pipe(path, copies.new_path()) for path in named}
+        except OSError as error:
+            raise RefoldError(f"cannot use the temporary folder: {error}") from None
+        yield pipes
 
-    def _attempt(self, attempt: Attempt) -> None:
-        request, options = self._request, attempt.options
-        own = (*own_paths(request.output, attempt), keys_folder())
-        if target := target_of(request.output, attempt):
-            target.note_command(request.command)
-        given = self._inputs(own, target, attempt)
-        command = Command(request, self._tracing, own, attempt)
-        kind = request.each_line, request.header, request.key, request.field, request.limit is None
-        name = digest(b"map", ascii((os.getcwd(), request.inputs, request.command, kind)).encode())
 
-        files = [found for found in given if isinstance(found, Found)]
-        record = RunRecord(attempt, name, request, files, [command.identity])
-        # Other runs and `refold keys` change the answers under a key.
-        is_repeatable = not (self._pipes or request.key or request.retry_matching)
-        outputs = [request.output] if request.output else []
-        if (
-            is_repeatable
-            and outputs
-            and (
-                request.each_line
-                or net.allows_reuse(command.identity, self._tracing, attempt.cache)
+class MapCommand(FrontEnd[MapCall, str | None]):
+    """A command over its input. The answer is the path of its output, while that is held back."""
+
+    def __init__(self, call: MapCall, run: Run) -> None:
+        super().__init__(call, run)
+        asked = self._asked = call.request
+        own = (*run.own_paths(asked.output), keys_folder())
+        self._target = run.target(asked.output)
+        if self._target:
+            self._target.note_command(asked.command)
+        self._given: list[Found | Pipe] = []
+        for pattern in asked.inputs:
+            is_piped = pattern in call.pipes
+            self._given += (
+                [call.pipes[pattern]] if is_piped else run.files.beside(self._target, pattern, own)
             )
-            and record.serve(outputs)
-        ):
-            return
+        if not self._given:
+            run.report.warn(f"there are no files in {text.some(asked.inputs)}")
+        self._files = [found for found in self._given if isinstance(found, Found)]
+        run.watched.add_file(asked.command[0])
+        self._command = Command(asked, run.identities(own))
 
+    @staticmethod
+    def name(call: MapCall) -> bytes:
+        asked = call.request
+        kind = asked.each_line, asked.header, asked.key, asked.field, asked.limit is None
+        return key_of("map", os.getcwd(), asked.inputs, asked.command, kind)
+
+    def forecast(self) -> None:
+        self._granularity.forecast()
+        self._note_pipes()
+
+    def deliver(self) -> None:
+        with self._output() as sink:
+            self._guard()
+            if self._granularity.probe():
+                self._guard()
+            self._granularity.write(sink)
+            self._note_pipes()
+
+    def compute(self) -> str:
+        if self._target:
+            self._target.require_replaceable()
+        self._guard(is_checked=True)
+        self._granularity.probe()
+        with open(path := self.run.cache.scratch.new_path(), "wb") as file:
+            self._granularity.write(Sink(file, f"to {os.path.dirname(path)}"))
+        self._note_pipes()
+        return path
+
+    def recompute(self, ours: str | None) -> str:
+        second = self._from_scratch()
+        try:
+            return second.compute()
+        finally:
+            self.run.report.add(Counts(sent_lines=second._command.sent_lines))
+
+    def compare(self, ours: str | None, theirs: str | None) -> str:
+        assert ours
+        assert theirs
+        require_same("the output", ours, theirs, "other lines than the one it answers")
+        return SAME_FROM_SCRATCH
+
+    def publish(self, answer: str | None) -> None:
+        assert answer
+        with self._output() as sink:
+            sink.copy(answer)
+
+    def forecast_check(self) -> Forecast:
+        return Forecast(seconds=None, lines=self._from_scratch()._granularity.count_new())
+
+    def signature(self) -> object:
+        # Other runs and `refold keys` change the answers under a key.
+        asked = self._asked
+        is_repeatable = not (self.request.pipes or asked.key or asked.retry_matching)
+        return asked if is_repeatable and asked.output else None
+
+    def footprint(self, notes: Any) -> Footprint | None:
+        given = self._command.identity, self.run.options.tracing, self.run.cache
+        return (
+            self.footprint_of(None) if self._asked.each_line or net.allows_reuse(*given) else None
+        )
+
+    def footprint_of(self, answer: str | None) -> Footprint | None:
+        identity, outputs = self._command.identity, [*filter(None, [self._asked.output])]
+        holds = self._command.is_steady and identity.is_reusable
+        return Footprint(self._files, outputs, [identity.digest]) if holds else None
+
+    @functools.cached_property
+    def _granularity(self) -> Granularity:
         # A run with nothing to do never pays for importing the engine.
-        from refold.jobs.map.compute import Computation
+        from refold.jobs.map.lines.each_line import EachLine
+        from refold.jobs.map.splits.by_splits import Splits
 
-        from_scratch = request._replace(key=None, retry_matching=None)
-        prepare = functools.partial(Command, from_scratch, self._tracing, own)
-        with contextlib.closing(Computation(command, name)) as work:
-            work.open(given)
-            if options.dry_run:
-                work.foresee(prepare)
-                return
-            with writing(request.output, self._stdout, target) as sink:
-                work.write(sink, prepare)
-            self._is_done = True
-            if is_repeatable and outputs and command.is_steady and command.identity.is_reusable:
-                record.save(outputs, work.run.input.settled)
-            work.run.commit()
+        run = self.run
+        sources = iter(run.scanner.scan(self._files).sources)
+        inputs = [one if isinstance(one, Pipe) else next(sources) for one in self._given]
+        after_kill = run.closing.enter_context(contextlib.ExitStack())
+        run.closing.callback(run.executor.close)
+        self._command.prepare(run.executor, run.report.progress.relay)
+        # The commands are killed first, so that the executor's tasks end at once.
+        run.closing.callback(self._command.kill)
+        if self._asked.each_line:
+            return after_kill.enter_context(
+                contextlib.closing(EachLine(self._command, inputs, run))
+            )
+        return Splits(self._command, inputs, run)
 
-    def _inputs(
-        self, own: tuple[str, ...], target: Target | None, attempt: Attempt
-    ) -> Sequence[Found | Pipe]:
-        given: list[Found | Pipe] = []
-        for pattern in self._request.inputs:
-            if pattern in self._pipes:
-                given.append(self._pipes[pattern])
-            else:
-                given += inputs_beside(target, pattern, own, attempt)
-        if not given:
-            attempt.report.warn(f"there are no files in {text.some(self._request.inputs)}")
-        return given
+    def _output(self) -> contextlib.AbstractContextManager[Sink]:
+        return writing(self._asked.output, self.run.printing_to(self.request.stdout), self._target)
+
+    def _from_scratch(self) -> "MapCommand":
+        # It keeps nothing, and the comparison would show any other order.
+        asked = self._asked._replace(key=None, retry_matching=None, max_new=None, in_order=True)
+        return MapCommand(self.request._replace(request=asked), self.run.from_scratch())
+
+    def _guard(self, is_checked: bool = False) -> None:
+        """Raises if more lines would be sent than `--max-new` allows."""
+        if (most := self._asked.max_new) is None:
+            return
+        new = self._granularity.count_new()
+        if is_checked:
+            new += self.forecast_check().lines or 0
+        self._command.spare_lines = most - new
+        if new > most:
+            because = "".join(f"\n  because {one}" for one in self.run.report.figures().reasons)
+            raise TooManyNewError(
+                f"{text.counted(new, 'line')} would be sent, and --max-new is {most:,}. "
+                f"The command was not started.{because}"
+            )
+
+    def _note_pipes(self) -> None:
+        pipes, report = [one for one in self._given if isinstance(one, Pipe)], self.run.report
+        for pipe in pipes:
+            if pipe.size and (disguise := disguise_of(pipe.read(0, 4))):
+                report.warn(
+                    f"{pipe.path} seems to be {disguise}, but the job gets the bytes as they are"
+                )
+        if self._asked.limit is None:
+            self.run.scanner.count([(pipe.path, pipe.size) for pipe in pipes])
+        report.list_inputs({pipe.path: InputVersions(pipe.size, None, None, "") for pipe in pipes})

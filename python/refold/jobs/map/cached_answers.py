@@ -16,16 +16,19 @@ from refold.answers.log import Answers, IsStale, Pending
 from refold.cache import evict
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity import accesses
-from refold.identity.accesses import Access
 from refold.identity.command import Commands
 from refold.identity.traced import TracedIdentity
 from refold.jobs.map.request import Request
+from refold.process.access import Access
+from refold.run.changes import ONLY_JOB, Label
 from refold.run.run import Run
 
 
 class Answerer(Protocol):
+    """The command or the function that gives answers."""
+
     request: Request
-    commands: Commands
+    identities: Commands
     identity: TracedIdentity
     # False once what it depends on has moved under it.
     is_steady: bool
@@ -44,12 +47,16 @@ class Pace(NamedTuple):
 
 
 class Keeping:
-    def __init__(self, command: Answerer, header: bytes, run: Run) -> None:
-        self._command, self._run, request = command, run, command.request
-        self._options, self._cache, self._report, *_ = run.attempt
-        bare = header.rstrip(b"\r\n")
-        self.keyed = Keyed(request.key or "", request.command, exchange.text_of(bare) or None)
-        self._name = digest(b"answers", command.identity.digest, bare)
+    """One run's hold on the answers to records with this `header`."""
+
+    def __init__(self, command: Answerer, header: bytes, run: Run, label: Label = ONLY_JOB) -> None:
+        self._command, self._run, self._label, request = command, run, label, command.request
+        self._options, self._cache, self._report = run.options, run.cache, run.report
+        self._header = header.rstrip(b"\r\n")
+        header_text = exchange.text_of(self._header) or None
+        self.keyed = Keyed(request.key or "", request.command, header_text)
+        self._has_sent = False
+        self._name = self._name_now()
         self._is_stale: IsStale | None = None
         if self._options.refresh:
             self._is_stale = lambda _: True
@@ -57,6 +64,29 @@ class Keeping:
             search = re.compile(request.retry_matching).search
             self._is_stale = lambda answer: search(exchange.text_of(answer))
         self.answers = self._open()
+
+    def close(self) -> None:
+        self.answers.close()
+
+    def forecast(self) -> None:
+        """Say what `settle` would do."""
+
+    def settle(self) -> None:
+        """Called before anything is asked or printed."""
+        self._command.identity.claim()
+        if self._name != self._name_now():
+            # Another run has begun a version meanwhile.
+            self._name = self._name_now()
+            self.answers.close()
+            self.answers = self._open()
+
+    def _name_now(self) -> bytes:
+        return digest(b"answers", self._command.identity.digest, self._header)
+
+    def note_sent(self) -> None:
+        self._has_sent = True
+        if not self.keyed.key:
+            self._run.retry.note_payment()
 
     def _open(self) -> Answers:
         answers = Answers(self._cache.answers_path(self._name), False, self._is_stale)
@@ -71,7 +101,7 @@ class Keeping:
         return Pace(*self.answers.about.get("pace") or ())
 
     def explain(self) -> None:
-        self._run.explain(self._command.identity)
+        self._run.explainer.explain(self._command.identity, self._label)
 
     def turn(self) -> IO[bytes]:
         """Two runs that asked at once would pay twice for the lines that they share."""
@@ -92,14 +122,13 @@ class Keeping:
             self._prepare()
 
     def _prepare(self) -> None:
-        if (cause := self._run.attempt.unstable) and not self._options.check:
+        if (cause := self._command.identities.no_reuse) and not self._run.is_check:
             self._warn_of_loss(cause)
         with self.errors():
             self.answers.catch_up()
             self._command.identity.confirm()
-            self._cache.kept.add(self._name)
-            self._cache.count(self._name, self.answers.size())
-            self._run.keep()
+            self._cache.keep_answers(self._name, self.answers.size())
+            self._run.notes.keep()
             self.answers.begin().close()
 
     def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:
@@ -120,7 +149,8 @@ class Keeping:
         """Starting again would pay for everything twice, unless this is only the first line."""
         if not is_costly:
             raise error
-        self._command.is_steady = self._report.incremental = False
+        self._command.is_steady = False
+        self._report.forgo_reuse()
         self._warn_of_loss(str(error))
 
     def _warn_of_loss(self, cause: str) -> None:
@@ -130,7 +160,7 @@ class Keeping:
     def finish(self, pace: Pace, is_whole: bool) -> None:
         """`is_whole` says that every record of the input has had its answer."""
         answers = self.answers
-        if self._options.dry_run or not os.path.exists(answers.folder):
+        if not os.path.exists(answers.folder):
             return
         with contextlib.suppress(OSError):
             if pace.lines > self.pace.lines:
@@ -142,15 +172,14 @@ class Keeping:
             # Otherwise the index also holds answers that must not be kept.
             if is_due and self._command.is_steady:
                 answers.compact(only_used=presses)
-        self._cache.kept.add(self._name)
-        self._cache.count(self._name, answers.size())
+        self._cache.keep_answers(self._name, answers.size())
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            if not (self._report.sent_lines or self.keyed.key):
+            if not (self._has_sent or self.keyed.key):
                 # Nothing is paid for yet, so the run can go on without the cache.
                 raise
             raise RefoldError(

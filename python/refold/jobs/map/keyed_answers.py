@@ -9,42 +9,60 @@ from refold import text
 from refold.answers import folders
 from refold.answers.log import Answers, Pending
 from refold.errors import IdentityLostError
-from refold.identity.accesses import Access
 from refold.identity.files import Aspect
 from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.process.access import Access
 
 
 class UnderKey(Keeping):
-    """The identity in the cache serves only to adopt answers, and to tell when code has changed."""
+    """One run's hold on the answers under a key.
+
+    The identity in the cache serves only to adopt answers, and to tell when code has changed.
+    """
 
     def _open(self) -> Answers:
-        identity = self._command.identity
+        """Until they are adopted, the answers from runs without a key stand in for its own."""
+        identity, self._would_adopt = self._command.identity, False
         answers = self.keyed.open(self._report.warn, self._is_stale)
         if "files" not in answers.about and not answers.index.count() and not identity.is_new:
-            earlier = Answers(self._cache.answers_path(self._name), is_durable=False)
-            with contextlib.closing(earlier), contextlib.suppress(IdentityLostError):
+            with (
+                contextlib.suppress(IdentityLostError),
+                contextlib.closing(self._earlier()) as earlier,
+            ):
                 identity.confirm()
                 # The next key is a request to compute again.
                 if earlier.index.count() and not earlier.about.get("is_adopted"):
                     answers.close()
-                    return self._adopt(earlier)
+                    self._would_adopt, self._count = True, earlier.index.count()
+                    return super()._open()
         self._warn_of_changes(answers)
         return answers
 
-    def _adopt(self, earlier: Answers) -> Answers:
-        count, key = text.counted(earlier.index.count(), "answer"), self.keyed.key
-        if self._options.dry_run:
-            self._report.notes.append(f"the key {key} would adopt {count} from runs without a key")
-            return super()._open()
-        with folders.errors(), contextlib.closing(self.keyed.open(self._report.warn)) as answers:
-            answers.adopt(earlier)
-            self._describe(answers, pace=earlier.about.get("pace"))
-        earlier.describe(is_adopted=True)
-        self._report.notes.append(f"the key {key} has adopted {count} from runs without a key")
-        return self.keyed.open(self._report.warn, self._is_stale)
+    def _earlier(self) -> Answers:
+        return Answers(self._cache.answers_path(self._name), is_durable=False)
+
+    def forecast(self) -> None:
+        if self._would_adopt:
+            self._tell_of_adoption("would adopt")
+
+    def settle(self) -> None:
+        if not self._would_adopt:
+            return
+        with contextlib.closing(self._earlier()) as earlier:
+            with folders.errors(), contextlib.closing(self.keyed.open(self._report.warn)) as own:
+                own.adopt(earlier)
+                self._describe(own, pace=earlier.about.get("pace"))
+            earlier.describe(is_adopted=True)
+        self._tell_of_adoption("has adopted")
+        self.answers.close()
+        self.answers, self._would_adopt = self.keyed.open(self._report.warn, self._is_stale), False
+
+    def _tell_of_adoption(self, verb: str) -> None:
+        count = text.counted(self._count, "answer")
+        self._report.note(f"the key {self.keyed.key} {verb} {count} from runs without a key")
 
     def _warn_of_changes(self, answers: Answers) -> None:
-        key, files = self.keyed.key, self._command.commands.files
+        key, files = self.keyed.key, self._command.identities.files
         recorded = [] if self._options.refresh else answers.about.get("files", [])
         if changed := sorted({p for aspect, p, was in recorded if files.state(aspect, p) != was}):
             self._report.warn(
@@ -65,7 +83,7 @@ class UnderKey(Keeping):
         elif not self.answers.index.count():
             report.explain(f"the key {key} has no answers for this command yet")
             report.explain(*(f"none are adopted: {why}" for why in self._command.identity.reasons))
-        report.explain(*self._run.input.changes.reasons())
+        report.explain(*self._run.explainer.changes.reasons())
 
     def _prepare(self) -> None:
         with self.errors():
@@ -87,9 +105,11 @@ class UnderKey(Keeping):
                 self._describe(self.answers, pace=pace)
 
     def _describe(self, answers: Answers, **more: object) -> None:
-        commands = self._command.commands
-        named = filter(os.path.isfile, commands.named(self.keyed.command))
-        used = {(str(Aspect.FILE), path, commands.files.state(Aspect.FILE, path)) for path in named}
+        identities = self._command.identities
+        named = filter(os.path.isfile, identities.named(self.keyed.command))
+        used = {
+            (str(Aspect.FILE), path, identities.files.state(Aspect.FILE, path)) for path in named
+        }
         used |= {
             (aspect, path, state)
             for aspect, path, state in self._command.identity.files_used()
@@ -97,5 +117,7 @@ class UnderKey(Keeping):
         }
         first = [] if self._options.refresh else answers.about.get("files", [])
         # An upgrade of the system is not what a user means by a change of code.
-        files = {one[1]: one for one in [*used, *first] if not commands.files.is_installed(one[1])}
+        files = {
+            one[1]: one for one in [*used, *first] if not identities.files.is_installed(one[1])
+        }
         answers.describe(**self.keyed._asdict(), files=sorted(map(list, files.values())), **more)

@@ -1,21 +1,28 @@
-"""The files of `addFile` and `addPyFile`, on their way to a cluster's workers."""
+"""The files of `addFile` and `addPyFile`, on their way to another machine."""
 
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from refold.jobs.spark.worker import shared
-from refold.process.shipped import Shipped
-from refold.travel import Recipe
+from refold.serialize import ShippedPath
 
 
-class AddedFiles:
-    def __init__(self) -> None:
-        paths = shared.added_files().values()
-        self._files = [(path, Shipped(path), search_entry(path) in sys.path) for path in paths]
+class _AddedFiles(NamedTuple):
+    """Paths, each with its shipped copy and whether it is code. Unpickling it adds them."""
 
-    def on_worker(self) -> Recipe:
-        return _adopt, (self._files,)
+    files: Sequence[tuple[str, str, bool]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, (self.files,)
+
+
+def added_files() -> object:
+    paths = shared.added_files().values()
+    return _AddedFiles(
+        [(path, ShippedPath(path), search_entry(path) in sys.path) for path in paths]
+    )
 
 
 def search_entry(path: str) -> str:

@@ -6,24 +6,33 @@ them, and not when they are chained.
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 from refold.errors import RefoldError
+from refold.jobs.spark.action import Application
 from refold.jobs.spark.datasets import Cached, Dataset, Piped, Step
 from refold.jobs.spark.unsupported import no_data_frames, no_method
-
-if TYPE_CHECKING:
-    from refold.jobs.spark.context import SparkContext
-    from refold.jobs.spark.rdd import RDD
 
 Function = Callable[..., Any]
 
 
+class Owner(Protocol):
+    """What an RDD needs of its `SparkContext`."""
+
+    defaultParallelism: int
+
+    def _application(self) -> Application: ...
+
+    def _partitions_wanted(self) -> int | None: ...
+
+
 class Base:
-    def __init__(
-        self, context: "SparkContext", source: Dataset, steps: Sequence[Step] = ()
-    ) -> None:
-        self.context = self.ctx = context
+    """The part of an RDD that its transformations and its actions share."""
+
+    def __init__(self, context: Owner, source: Dataset, steps: Sequence[Step] = ()) -> None:
+        self._owner = context
+        self.context: Any = context
+        self.ctx = self.context
         self._source, self._steps = source, steps
         self._frozen: Dataset | None = None if steps else source
         self._name: str | None = None
@@ -33,10 +42,8 @@ class Base:
         self._frozen = self._frozen or Piped(self._source, self._steps, is_probed)
         return self._frozen
 
-    def _over(self, source: Dataset, steps: Sequence[Step] = ()) -> "RDD[Any]":
-        from refold.jobs.spark.rdd import RDD
-
-        return RDD(self.context, source, steps)
+    def _over(self, source: Dataset, steps: Sequence[Step] = ()) -> Self:
+        return type(self)(self._owner, source, steps)
 
     def _then(
         self,
@@ -44,7 +51,7 @@ class Base:
         *settings: object,
         is_whole: bool = False,
         uses_position: bool = False,
-    ) -> "RDD[Any]":
+    ) -> Self:
         step = Step(functools.partial(apply, *settings), is_whole, uses_position)
         return self._over(self._source, (*self._steps, step))
 

@@ -7,23 +7,26 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, Unpack
 
-from refold._core import digest
-from refold.cluster import secrets
+from refold.cache.keys import key_of
 from refold.errors import RefoldError
+from refold.identity.environment import always_send
 from refold.jobs.spark import datasets, files, pyspark
+from refold.jobs.spark.action import Application
 from refold.jobs.spark.added import search_entry
 from refold.jobs.spark.base import partition_count
 from refold.jobs.spark.conf import EXECUTOR_VARIABLE, SparkConf
-from refold.jobs.spark.driver import Driver
 from refold.jobs.spark.parts import shipped
 from refold.jobs.spark.rdd import RDD, union_of
 from refold.jobs.spark.unsupported import Jvm, no_method
 from refold.jobs.spark.worker import shared
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam, Broadcast
+from refold.keywords import FileCodeKeywords, keyword_options
 from refold.machine import available_cores
-from refold.options import FileCodeKeywords, Path, keyword_options
-from refold.report.figures import Figures, Warnings
+from refold.options import Path
+from refold.report.figures import Figures
+from refold.report.progress import PythonWarnings
 from refold.report.report import Report
+from refold.run.driver import Driver
 
 T = TypeVar("T")
 
@@ -37,7 +40,7 @@ class SparkContext:
     applicationId, uiWebUrl, _jvm = "local-refold", None, Jvm()
     _active_spark_context: ClassVar["SparkContext | None"] = None
     # Under `refold spark` it serves all the script's contexts, with the command's options.
-    _given: ClassVar[Driver | None] = None
+    _given: ClassVar[Application | None] = None
 
     def __init__(
         self,
@@ -64,16 +67,16 @@ class SparkContext:
         for key, value in self._conf.getAll():
             if key.startswith(EXECUTOR_VARIABLE):
                 os.environ[variable := key.removeprefix(EXECUTOR_VARIABLE)] = value
-                secrets.send(variable)
+                always_send(variable)
         for path in pyFiles or ():
             self.addPyFile(path)
 
-        self._own: Driver | None = None
+        self._own: Application | None = None
         self._is_stopped = False
         if not SparkContext._given:
-            name = digest(b"spark", ascii((os.getcwd(), sys.argv, self.appName)).encode())
-            report = Report(Warnings(), f"SparkContext(appName={self.appName!r})")
-            self._own = Driver(name, options, options.tracing, report)
+            name = key_of("spark", os.getcwd(), sys.argv, self.appName)
+            report = Report(PythonWarnings(), f"SparkContext(appName={self.appName!r})")
+            self._own = Application(name, Driver(options, report))
             atexit.register(self.stop)
         self._serving = self._own or SparkContext._given
         SparkContext._active_spark_context = self
@@ -86,9 +89,9 @@ class SparkContext:
     def report(self) -> Figures:
         """What all its actions have done so far."""
         assert self._serving
-        return Figures.of(self._serving.report)
+        return self._serving.driver.report.frozen_figures()
 
-    def _driver(self) -> Driver:
+    def _application(self) -> Application:
         if self._is_stopped or not self._serving:
             raise RefoldError("this SparkContext has been stopped")
         return self._serving
@@ -156,7 +159,7 @@ class SparkContext:
     ) -> Accumulator[T]:
         if accum_param is None and not isinstance(value, int | float | complex):
             raise TypeError(f"an accumulator of {type(value).__name__} needs an AccumulatorParam")
-        return self._driver().accumulator(value, accum_param or shared.Adding())
+        return self._application().accumulator(value, accum_param or shared.Adding())
 
     def addFile(self, path: Path, recursive: bool = False) -> None:
         if not os.path.exists(local := files.local_path(path)):

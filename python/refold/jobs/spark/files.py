@@ -67,7 +67,7 @@ class TextFiles(Dataset):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sources = session.sources(self._patterns)
-        session.run.input.mark_records(quoted.markings(dict.fromkeys(sources, LINES)))
+        session.run.scanner.mark_records(quoted.markings(dict.fromkeys(sources, LINES)))
         limit, partitions = _limit(sources, session), []
         goal = min(sum(source.size for source in sources) / (self._fewest or 2), _BLOCK)
         for source in sources:
@@ -81,7 +81,7 @@ class TextFiles(Dataset):
         return partitions
 
     def _part(self, node: Node) -> Part:
-        assert node.piece
+        assert isinstance(node.piece, Piece)
         flow = flows.Lines(_parcel(node.piece, node.name), not node.piece.offset, self._as_text)
         return Part(digest(b"lines %d" % self._as_text, node.name), node.size, flow, [node.piece])
 

@@ -6,23 +6,29 @@ The rounds of a loop have the same code with other values, and share the verdict
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from refold._core import digest
+from refold.cache.entry import Kind
+from refold.cache.store import Cache
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UncopyableError
 from refold.functions.shipment import Shipment
-from refold.functions.workers import Workers
+from refold.functions.workers import Workers, code_identity
+from refold.identity.command import Commands
 from refold.identity.traced import TracedIdentity
 from refold.jobs.spark import pyspark
 from refold.jobs.spark.parts import Part, Partitions, flat
 from refold.jobs.spark.worker import probed
+from refold.options import Options
 from refold.probe.functions import Confined, is_same
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
-from refold.run.driver import Attempt
+from refold.report.report import Report
+
+# By the shape of a program, a name that changes when its stored results are found to be stale.
+_EDITION = Kind[str]("edition")
 
 
 class Program(NamedTuple):
@@ -36,67 +42,79 @@ class Program(NamedTuple):
 
 
 class Probes:
-    """Those of one set of `workers`, which last as long as they do."""
+    """The probes of one pool of `workers`. `judge` gets a verdict from a probe."""
 
-    def __init__(self, workers: Workers) -> None:
-        self._workers, self._confined = workers, Confined(workers)
-        self._sandboxes = Sandboxes(workers.commands.traced)
+    def __init__(
+        self,
+        workers: Workers,
+        identities: Commands,
+        judge: Callable[[Probe, int, Callable[[], Sequence[Sample]]], Verdict],
+        cache: Cache,
+        options: Options,
+        report: Report,
+    ) -> None:
+        self._identities, self._confined, self._judge = identities, Confined(workers), judge
+        self._cache, self._options, self._report = cache, options, report
+        self._sandboxes = Sandboxes(workers.tracing)
         self._verdicts: dict[tuple[bytes, int], Verdict] = {}
-        # By shipment, a name that changes when its stored results are found to be stale.
         self.editions: dict[Shipment, str] = {}
 
     def close(self) -> None:
         self._sandboxes.close()
 
-    def verdict(self, program: Program, partitions: Partitions, attempt: Attempt) -> Verdict:
-        cache, key = attempt.cache, digest(b"edition", program.shape)
-        if key not in cache.kept or not cache.load(key):
-            with cache.index.transaction():
-                cache.save(key, cache.load(key) or os.urandom(8).hex())
-            cache.kept.add(key)
-        self.editions[program.shipment] = cache.load(key)
+    def verdict(self, program: Program, partitions: Partitions) -> Verdict:
+        entry = self._cache.entry(_EDITION, program.shape)
+        if not (edition := entry.load()):
+            with self._cache.index.transaction():
+                entry.save(edition := entry.load() or os.urandom(8).hex())
+        self.editions[program.shipment] = edition
         try:
-            return self._verdict(program, partitions, attempt)
+            return self._verdict(program, partitions)
         except IdentityLostError:
-            cache.save(key, os.urandom(8).hex())
+            entry.save(os.urandom(8).hex())
             raise
 
-    def _verdict(self, program: Program, partitions: Partitions, attempt: Attempt) -> Verdict:
+    def _verdict(self, program: Program, partitions: Partitions) -> Verdict:
         if not (parts := [part for part in flat(partitions) if part.size]):
             return Verdict()
-        verdict = self._probed(program, 0, parts, attempt)
+        verdict = self._probed(program, 0, parts)
         if verdict.blank and program.shipment.fingerprint.names_a_clock:
             # No record of the sample came through, so it cannot show that the time does not matter.
             verdict = Verdict(Cause.CLOCK)
         if not verdict.cause and program.by_record and any(len(one) > 1 for one in partitions):
             # What passes between those steps need not be anything that can be copied.
-            in_pieces = self._probed(program, program.by_record, parts, attempt)
+            in_pieces = self._probed(program, program.by_record, parts)
             verdict = in_pieces if in_pieces.cause is Cause.SPLITS else verdict
         outcome = "it is computed in every run"
         if verdict.cause is Cause.SPLITS:
             outcome = "each partition is one task"
-        heed(verdict, "function", outcome, [], attempt.report)
+        heed(verdict, "function", outcome, [], self._report)
         return verdict
 
-    def _probed(
-        self, program: Program, steps: int, parts: Sequence[Part], attempt: Attempt
-    ) -> Verdict:
+    def _probed(self, program: Program, steps: int, parts: Sequence[Part]) -> Verdict:
         """With `steps`, so many are tried in pieces. Otherwise all are, on the sample whole."""
         if (key := (program.shape, steps)) not in self._verdicts:
-            shipment, tracing = program.shipment, self._workers.commands.tracing
+            shipment, services = (
+                program.shipment,
+                (self._sandboxes, self._cache, self._options, self._report),
+            )
             variables = shipment.fingerprint.variables
-            identity = self._workers.identity("function", (shipment.name, steps), variables)
-            subject = _Subject(shipment, steps, identity, self._confined)
-            probe = Probe(subject, [identity], None, bool(steps), tracing, self._sandboxes, attempt)
+            identity = code_identity(
+                self._identities, "function", (shipment.name, steps), variables
+            )
+            subject = _StepsSubject(shipment, steps, identity, self._confined)
+            probe = Probe(subject, [identity], None, bool(steps), *services)
             size = sum(part.size for part in parts)
-            self._verdicts[key] = probe.verdict(
-                size, lambda: subject.samples(parts, self._sandboxes)
+            self._verdicts[key] = self._judge(
+                probe, size, lambda: subject.samples(parts, self._sandboxes)
             )
             self._confined.retire_used()
         return self._verdicts[key]
 
 
-class _Subject:
+class _StepsSubject:
+    """A row of steps as the probe's subject."""
+
     def __init__(
         self, program: Shipment, steps: int, identity: TracedIdentity, workers: Confined
     ) -> None:

@@ -42,12 +42,12 @@ class RDD(Pairs, Actions, Generic[T_co]):
         return self._then(f, is_whole=True, uses_position=True)
 
     def glom(self) -> "RDD[list[T_co]]":
-        return self._then(steps.summary, list, is_whole=True)
+        return _retyped(self._then(steps.summary, list, is_whole=True))
 
     def pipe(
         self, command: str, env: Mapping[str, str] | None = None, checkCode: bool = False
     ) -> "RDD[str]":
-        return self._then(steps.piped, command, env or {}, checkCode, is_whole=True)
+        return _retyped(self._then(steps.piped, command, env or {}, checkCode, is_whole=True))
 
     def sample(
         self, withReplacement: bool, fraction: float, seed: int | None = None
@@ -90,10 +90,10 @@ class RDD(Pairs, Actions, Generic[T_co]):
         return [found[position] for position in chosen]
 
     def zipWithIndex(self) -> "RDD[tuple[T_co, int]]":
-        return self._over(datasets.Numbered(self._dataset(), interleaves=False))
+        return _retyped(self._over(datasets.Numbered(self._dataset(), interleaves=False)))
 
     def zipWithUniqueId(self) -> "RDD[tuple[T_co, int]]":
-        return self._over(datasets.Numbered(self._dataset(), interleaves=True))
+        return _retyped(self._over(datasets.Numbered(self._dataset(), interleaves=True)))
 
     def zip(self, other: "RDD[Any]") -> "RDD[Any]":
         return self._over(datasets.Zipped(self._dataset(), other._dataset()))
@@ -162,3 +162,8 @@ def union_of(rdds: Sequence[RDD[Any]]) -> RDD[Any]:
 
 def _seed(seed: int | None) -> int:
     return _CHANCE.getrandbits(64) if seed is None else int(seed)
+
+
+def _retyped(rdd: RDD[Any]) -> RDD[Any]:
+    """For a step that gives records of another type."""
+    return rdd

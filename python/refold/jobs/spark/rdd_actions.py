@@ -24,24 +24,24 @@ _ENDINGS = {None: "", "GzipCodec": ".gz", "BZip2Codec": ".bz2"}
 class Actions(Base):
     def getNumPartitions(self) -> int:
         # Steps do not change the partitions, and must not be frozen by the question.
-        return self.context._driver().do(actions.count_partitions, self._source)
+        return self._owner._application().do(actions.count_partitions, self._source)
 
     def collect(self) -> list[Any]:
-        return self.context._driver().do_checked(actions.collect, self._dataset())
+        return self._owner._application().do_checked(actions.collect, self._dataset())
 
     def collectAsMap(self) -> dict[Any, Any]:
         return dict(self.collect())
 
     def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
         return iter(
-            flows.Chain(self.context._driver().do(actions.stored, self._dataset())).records()
+            flows.Chain(self._owner._application().do(actions.stored, self._dataset())).records()
         )
 
     def take(self, num: int) -> list[Any]:
         if num < 1:
             return []
         few = self._then(steps.first_few, num)._dataset()
-        return self.context._driver().do_checked(functools.partial(actions.take, num), few)
+        return self._owner._application().do_checked(functools.partial(actions.take, num), few)
 
     def first(self) -> Any:
         if not (records := self.take(1)):
@@ -56,11 +56,11 @@ class Actions(Base):
 
     def foreach(self, f: Function) -> None:
         visiting = self._then(steps.mapped, f)
-        self.context._driver().do(actions.foreach, visiting._dataset(is_probed=False))
+        self._owner._application().do(actions.foreach, visiting._dataset(is_probed=False))
 
     def foreachPartition(self, f: Function) -> None:
         visiting = self._then(steps.whole_visited, f, is_whole=True)
-        self.context._driver().do(actions.foreach, visiting._dataset(is_probed=False))
+        self._owner._application().do(actions.foreach, visiting._dataset(is_probed=False))
 
     def saveAsTextFile(
         self, path: str | os.PathLike[str], compressionCodecClass: str | None = None
@@ -69,12 +69,12 @@ class Actions(Base):
         if codec not in _ENDINGS:
             raise RefoldError(f"refold has no {codec}. It writes with GzipCodec and BZip2Codec.")
         dataset = self._then(steps.whole, steps.same)._dataset()
-        self.context._driver().save(dataset, local_path(path), _ENDINGS[codec])
+        self._owner._application().save(dataset, local_path(path), _ENDINGS[codec])
 
     def _merged(self, merge: Function, step: Function, *settings: object) -> list[Any]:
         """The `step` gives a summary of each part, or none."""
         summaries = self._then(step, *settings)._dataset()
-        return self.context._driver().do_checked(
+        return self._owner._application().do_checked(
             functools.partial(actions.reduce, merge), summaries
         )
 

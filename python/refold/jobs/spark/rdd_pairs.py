@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Self
 
 from refold.jobs.spark.base import Base, Function, partition_count
 from refold.jobs.spark.parts import shipped
@@ -10,15 +10,12 @@ from refold.jobs.spark.shuffles import ByKey, Gathering, Ordered
 from refold.jobs.spark.worker import flows, steps
 from refold.jobs.spark.worker.keys import portable_hash
 
-if TYPE_CHECKING:
-    from refold.jobs.spark.rdd import RDD
-
 
 class Pairs(Base):
-    def mapValues(self, f: Function) -> "RDD[Any]":
+    def mapValues(self, f: Function) -> Self:
         return self._then(steps.values_mapped, f)
 
-    def flatMapValues(self, f: Function) -> "RDD[Any]":
+    def flatMapValues(self, f: Function) -> Self:
         return self._then(steps.values_flat_mapped, f)
 
     def _shuffled(
@@ -28,16 +25,16 @@ class Pairs(Base):
         count: int | None,
         function: Function,
         may_part: bool = True,
-    ) -> "RDD[Any]":
-        parents = [one._dataset() for one in (self, *others)]
-        count = partition_count(count) or self.context._partitions_wanted()
+    ) -> Self:
+        parents = [self._dataset(), *(one._dataset() for one in others)]
+        count = partition_count(count) or self._owner._partitions_wanted()
         if function is not portable_hash or not may_part:
-            count = count or parents[0].fixed or self.context.defaultParallelism
+            count = count or parents[0].fixed or self._owner.defaultParallelism
         return self._over(ByKey(parents, gathering, count, function, may_part))
 
     def partitionBy(
         self, numPartitions: int | None, partitionFunc: Function = portable_hash
-    ) -> "RDD[Any]":
+    ) -> Self:
         return self._shuffled([], Gathering(flows.AsSent), numPartitions, partitionFunc, False)
 
     def combineByKey(
@@ -47,7 +44,7 @@ class Pairs(Base):
         mergeCombiners: Function,
         numPartitions: int | None = None,
         partitionFunc: Function = portable_hash,
-    ) -> "RDD[Any]":
+    ) -> Self:
         gathering = Gathering(flows.Combined, (shipped(mergeCombiners),))
         combined = self._then(steps.combined, createCombiner, mergeValue)
         return combined._shuffled([], gathering, numPartitions, partitionFunc)
@@ -57,7 +54,7 @@ class Pairs(Base):
         func: Function,
         numPartitions: int | None = None,
         partitionFunc: Function = portable_hash,
-    ) -> "RDD[Any]":
+    ) -> Self:
         return self.combineByKey(None, func, func, numPartitions, partitionFunc)
 
     def aggregateByKey(
@@ -67,7 +64,7 @@ class Pairs(Base):
         combFunc: Function,
         numPartitions: int | None = None,
         partitionFunc: Function = portable_hash,
-    ) -> "RDD[Any]":
+    ) -> Self:
         first = functools.partial(steps.from_zero, zeroValue, seqFunc)
         return self.combineByKey(first, seqFunc, combFunc, numPartitions, partitionFunc)
 
@@ -77,38 +74,38 @@ class Pairs(Base):
         func: Function,
         numPartitions: int | None = None,
         partitionFunc: Function = portable_hash,
-    ) -> "RDD[Any]":
+    ) -> Self:
         return self.aggregateByKey(zeroValue, func, func, numPartitions, partitionFunc)
 
     def _grouped(
         self, others: Sequence[Base], count: int | None, function: Function = portable_hash
-    ) -> "RDD[Any]":
+    ) -> Self:
         return self._shuffled(others, Gathering(flows.Grouped), count, function)
 
     def groupByKey(
         self, numPartitions: int | None = None, partitionFunc: Function = portable_hash
-    ) -> "RDD[Any]":
+    ) -> Self:
         return self._grouped([], numPartitions, partitionFunc)._then(steps.groups)
 
-    def cogroup(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def cogroup(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.cogroups)
 
-    def groupWith(self, other: Base, *others: Base) -> "RDD[Any]":
+    def groupWith(self, other: Base, *others: Base) -> Self:
         return self._grouped([other, *others], None)._then(steps.cogroups)
 
-    def join(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def join(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, False, False)
 
-    def leftOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def leftOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, True, False)
 
-    def rightOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def rightOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, False, True)
 
-    def fullOuterJoin(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def fullOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, True, True)
 
-    def subtractByKey(self, other: Base, numPartitions: int | None = None) -> "RDD[Any]":
+    def subtractByKey(self, other: Base, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.only_on_left)
 
     def sortByKey(
@@ -116,8 +113,8 @@ class Pairs(Base):
         ascending: bool = True,
         numPartitions: int | None = None,
         keyfunc: Function = steps.same,
-    ) -> "RDD[Any]":
-        count = partition_count(numPartitions) or self.context._partitions_wanted()
+    ) -> Self:
+        count = partition_count(numPartitions) or self._owner._partitions_wanted()
         return self._over(Ordered(self._dataset(), keyfunc, bool(ascending), count))
 
     def repartitionAndSortWithinPartitions(
@@ -126,6 +123,6 @@ class Pairs(Base):
         partitionFunc: Function = portable_hash,
         ascending: bool = True,
         keyfunc: Function = steps.same,
-    ) -> "RDD[Any]":
+    ) -> Self:
         gathering = Gathering(flows.Sorted, (shipped((keyfunc, bool(ascending))),))
         return self._shuffled([], gathering, numPartitions, partitionFunc, False)

@@ -9,35 +9,34 @@ import traceback
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 
-from refold._core import digest
+from refold.cache.keys import key_of
 from refold.errors import RefoldError, ScriptExitError, UsageError
 from refold.functions import origin
 from refold.jobs.spark import pyspark
+from refold.jobs.spark.action import Application
 from refold.jobs.spark.context import SparkContext
-from refold.jobs.spark.driver import Driver
 from refold.jobs.spark.session import WouldCompute
-from refold.options import Options, Tracing
-from refold.report.report import Report
+from refold.run.driver import Driver
 from refold.watch.watchlist import Watched
 
 
-def run_script(argv: Sequence[str], tracing: Tracing, options: Options, report: Report) -> None:
-    report.watched.add_file(argv[0])
+def run_script(argv: Sequence[str], driver: Driver) -> None:
+    driver.watched.add_file(argv[0])
     if not os.path.isfile(argv[0]):
         raise UsageError(f"the script {argv[0]} does not exist, or is not a file")
     pyspark.stand_in()
-    name = digest(b"spark", ascii((os.getcwd(), list(argv))).encode())
-    SparkContext._given = driver = Driver(name, options, tracing, report)
+    name = key_of("spark", os.getcwd(), argv)
+    SparkContext._given = application = Application(name, driver)
     is_finished = False
     try:
-        with _as_main(argv, report):
+        with _as_main(argv, driver.watched):
             _run(os.path.abspath(argv[0]))
         is_finished = True
     except WouldCompute:
-        report.notes.append("the script stops at its first stage with work to do; more may follow")
+        driver.report.note("the script stops at its first stage with work to do; more may follow")
     finally:
         SparkContext._given = SparkContext._active_spark_context = None
-        driver.close(is_finished)
+        application.close(is_finished)
     sys.stdout.flush()
 
 
@@ -82,20 +81,20 @@ class _Watching:
 
 
 @contextlib.contextmanager
-def _as_main(argv: Sequence[str], report: Report) -> Iterator[None]:
+def _as_main(argv: Sequence[str], watched: Watched) -> Iterator[None]:
     """Under `--watch` the next run must find the process as this one did."""
     before = sys.argv, [*sys.path], {*sys.modules}, os.getcwd(), {**os.environ}
     sys.argv = list(argv)
     sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(argv[0]))]
     # A .pyc can hide an edit that is made within a second.
     sys.dont_write_bytecode = True
-    sys.meta_path.insert(0, watching := _Watching(report.watched))
+    sys.meta_path.insert(0, watching := _Watching(watched))
     try:
         yield
     finally:
         sys.meta_path.remove(watching)
         sys.argv, sys.path[:], modules, folder, variables = before
-        if report.watched.is_on:
+        if watched.is_on:
             os.chdir(folder)
             os.environ.clear()
             os.environ.update(variables)

@@ -52,7 +52,7 @@ class _Shuffled(Dataset):
     ) -> Partitions:
         sink = Sink(sinks.to_buckets, (route, total))
         written = _Written([session.stage(flat(side), sink) for side in sides], total)
-        split_size, folder = session.options.split_size, session.run.attempt.cache.scratch
+        split_size, folder = session.options.split_size, session.run.cache.scratch
         room = Room(min(_ROOM, split_size * _ROOM_IN_SPLITS) if split_size else _ROOM, folder)
         count, limit = self.fixed or _FIRST_RANGES, min(_RANGE_LIMIT, split_size or _RANGE_LIMIT)
         partitions = [

@@ -3,18 +3,19 @@
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from refold import text, travel
+from refold import text
 from refold._core import digest
 from refold.cache.result import Result
 from refold.cache.scratch import Scratch
-from refold.engine.job import EarlierMerge, Split, Verdict
-from refold.functions.merger import Merger
+from refold.engine.job import Job, Splitting
+from refold.functions.merger import MergeTask, ShrinkingMerges
 from refold.functions.shipment import Shipment
 from refold.functions.workers import Workers
 from refold.identity.traced import TracedIdentity
-from refold.inputs.tree import Leaf, Node, tree_over
+from refold.inputs.source import Piece
+from refold.inputs.tree import Leaf, Node, Split, tree_over
 from refold.jobs.spark import pyspark
 from refold.jobs.spark.parts import Part, Sink
 from refold.jobs.spark.worker import sinks
@@ -23,64 +24,49 @@ from refold.jobs.spark.worker import sinks
 _WORTH_MERGING = 256 << 10
 
 
-class Stage:
-    """Its identity holds the files that the code uses. The code itself is in the parts' names."""
+def stage_of(
+    parts: Sequence[Part],
+    sink: Sink,
+    merge: Shipment | None,
+    identity: TracedIdentity,
+    workers: Workers,
+    scratch: Scratch,
+) -> tuple[Node, Job]:
+    """`identity` holds the files that the code uses. The code itself is in the parts' names."""
+    named = ascii((sink.write.__name__, sink.settings)).encode()
+    root = tree_over([Leaf(digest(named, p.name), p.size, p.pieces, p) for p in parts])
+    assert root
+    task = functools.partial(
+        PartTask(sink, workers, identity, pyspark.is_standing_in()).map, scratch
+    )
+    job = Job(identity, task, splitting=Splitting(sys.maxsize))
+    if not merge:
+        return root, job
+    merging = MergeTask(merge, identity, workers, scratch).merge
+    return root, job._replace(merge=merging, merge_identity=merge.name, merge_policy=_LargeMerges())
 
-    shares_splits = False
-    min_split = 0
-    split_limit = sys.maxsize
-    start_up_share = 0.0
-    batch_size = 0
 
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        sink: Sink,
-        merge: Shipment | None,
-        identity: TracedIdentity,
-        workers: Workers,
-        scratch: Scratch,
-    ) -> None:
-        self.identity = identity
-        self.merges, self.merge_identity = bool(merge), merge.name if merge else b""
-        self._merger = merge and Merger(merge, identity, workers, scratch, lambda: len(parts))
-        self._runner = Runner(sink, workers, identity, pyspark.is_standing_in())
-        self._scratch = scratch
-        named = ascii((sink.write.__name__, sink.settings)).encode()
-        self.root = tree_over([Leaf(digest(named, p.name), p.size, p.pieces, p) for p in parts])
+class _LargeMerges(ShrinkingMerges):
+    """The policy for a stage's results, of which only large ones are merged before the driver."""
 
-    def on_worker(self) -> travel.Recipe:
-        return travel.only(self, "_merger", "_runner", "_scratch")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._runner.workers.retire_used()
-
-    def choose(self, node: Node) -> Verdict:
-        return Verdict.USE
-
-    def start_up(self) -> None:
-        pass
-
-    def map(self, splits: Sequence[Split]) -> list[Result]:
-        results = []
-        for split in splits:
-            out = self._scratch.new_path()
-            results.append(Result.of(out, self._runner.run(split.detail, out)))
-        return results
-
-    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
+    def is_worth(self, results: Sequence[Result]) -> bool:
         # What a merge adds to an accumulator counts only in the driver.
-        if any(one.notes for one in results) or sum(one.size for one in results) < _WORTH_MERGING:
-            return None
-        return self._merger.merge(results) if self._merger else None
+        is_plain = not any(one.notes for one in results)
+        is_large = sum(one.size for one in results) >= _WORTH_MERGING
+        return is_plain and is_large and super().is_worth(results)
 
 
-class Runner(NamedTuple):
+class PartTask(NamedTuple):
+    """The task that runs one part into a sink."""
+
     sink: Sink
     workers: Workers
     identity: TracedIdentity | None
     as_pyspark: bool
+
+    def map(self, scratch: Scratch, split: Split[Piece]) -> Result:
+        notes = self.run(split.detail, out := scratch.new_path())
+        return Result.of(out, notes)
 
     def run(self, part: Part, out: str) -> dict[str, str]:
         """Gives the notes of the result."""

@@ -1,48 +1,172 @@
-"""One run of `refold sql`, from a request to its output."""
+"""The front ends of SQL: a script whose results go to files, or to a relation.
 
-import functools
+DuckDB is imported only when there is something to do. So only the last run can tell which files a
+script reads, and its run record has their patterns.
+"""
+
+import contextlib
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from refold._core import digest
-from refold.jobs.sql.record import ScriptRecord
+from refold.cache.keys import key_of
+from refold.cache.stamp import Stamp
+from refold.errors import NoAccessError
+from refold.inputs.place import Found
+from refold.jobs.sql.formats import listing
 from refold.jobs.sql.request import Request
-from refold.options import Options
-from refold.report.report import Report
-from refold.run.driver import Attempt, attempt_until_done
-from refold.run.output import Sink, own_paths
+from refold.run.action import FrontEnd
+from refold.run.record import Footprint
+from refold.run.run import Run
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from refold.jobs.sql.execute.output import Output
+    from refold.jobs.sql.plan.query_plan import QueryPlan
+    from refold.jobs.sql.script import Script
+
+A = TypeVar("A")
+
+# The time zone, and the secrets that tell DuckDB where an `s3://` path leads.
+_SYSTEM_FILES = "/etc/localtime", "~/.duckdb/stored_secrets"
 
 
-def run_sql(request: Request, stdout: Sink, options: Options, report: Report) -> None:
-    attempt_until_done(functools.partial(_attempt, request, stdout), options, report)
+class _SqlScript(FrontEnd[Request, A]):
+    """A script. `--check` compares each of its queries, and not its whole output."""
+
+    is_checked = False
+    has_plan: ClassVar[bool] = True
+
+    def __init__(self, request: Request, run: Run) -> None:
+        super().__init__(request, run)
+        self._own = run.own_paths(request.output)
+        # What the last run's patterns match now.
+        self._expected: Sequence[Found] = ()
+        self._plans: Sequence[QueryPlan] = ()
+
+    @staticmethod
+    def name(request: Request) -> bytes:
+        return key_of("sql", os.getcwd(), request.file or request.script)
+
+    def signature(self) -> object:
+        engine = importlib.util.find_spec("_duckdb")
+        installed = engine and engine.origin and Stamp.if_any(engine.origin)
+        zone = [os.environ.get(name) for name in ("TZ", "LC_ALL", "LANG", "HOME")]
+        system = [Stamp.if_any(os.path.expanduser(path)) for path in _SYSTEM_FILES]
+        return (
+            None
+            if self.request.sample
+            else (type(self).__name__, self.request, installed, zone, system)
+        )
+
+    def footprint(self, notes: Any) -> Footprint | None:
+        listing.watch(notes["patterns"], self._own, self.run.places, self.run.watched)
+        try:
+            self._expected = self._matches(notes["patterns"])
+        except NoAccessError:
+            return None
+        return Footprint(self._expected, notes["written"])
+
+    def _footprint(self, outputs: Sequence[str]) -> Footprint | None:
+        """Once the script has run."""
+        if not all(plan.is_repeatable for plan in self._plans):
+            return None
+        tables = [table for plan in self._plans for table in plan.tables]
+        patterns = sorted({pattern for table in tables for pattern in table.reference.patterns})
+        files = self._matches(patterns)
+        # Each table is listed after all, so a file that changes meanwhile shows as a difference.
+        for table in tables:
+            now = files if len(tables) == 1 else self._matches(table.reference.patterns)
+            if _absolute(table.found) != _absolute(now):
+                return None
+        written = [*(path for plan in self._plans for path in plan.bound.written), *outputs]
+        return Footprint(files, written, notes={"patterns": patterns, "written": written})
+
+    def _matches(self, patterns: Sequence[str]) -> list[Found]:
+        return listing.matches(patterns, self._own, self.run.places)
+
+    def _script(self) -> "Script":
+        with self.run.scanner.scanning_ahead(() if "duckdb" in sys.modules else self._expected):
+            from refold.jobs.sql.script import Script
+
+        return Script(self.request, self.run)
 
 
-def keep_warm(options: Options) -> None:
-    from refold.jobs.sql.duck import database
+class SqlToFiles(_SqlScript[Sequence[str]]):
+    """A script that writes its output file. The answer is the files that hold what it prints."""
 
-    database.keep_warm(options.threads)
+    _published: Sequence[str] = ()
+
+    def forecast(self) -> None:
+        script = self._script()
+        self._run_into(script, self._output(script))
+
+    def compute(self) -> Sequence[str]:
+        script = self._script()
+        output = self._staged = self._output(script)
+        output.stage()
+        self._run_into(script, output)
+        return output.printed
+
+    def publish(self, answer: Sequence[str]) -> None:
+        self._published = self._staged.publish()
+
+    def footprint_of(self, answer: Sequence[str]) -> Footprint | None:
+        footprint = self._footprint(self._published)
+        return footprint and footprint._replace(results=answer)
+
+    def replay(self, notes: Any, results: Sequence[str]) -> Sequence[str]:
+        return results
+
+    def _output(self, script: "Script") -> "Output":
+        from refold.jobs.sql.execute.output import Output
+
+        request, run = self.request, self.run
+        output = Output(
+            request, script.database.main, run.cache.scratch, run.target(request.output)
+        )
+        output.expect(sum(statement.gives_rows for statement in script.statements))
+        return run.closing.enter_context(contextlib.closing(output))
+
+    def _run_into(self, script: "Script", output: "Output") -> None:
+        from refold.jobs.sql.session import Destination
+
+        destination = Destination(output.write, output.printed, output.target, output.folders())
+        self._plans = script.run(destination)
 
 
-def job_name(request: Request) -> bytes:
-    return digest(b"sql", ascii((os.getcwd(), request.file or request.script)).encode())
+class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
+    """A script whose answer is its last result. That needs neither the files nor the cache."""
+
+    def forecast(self) -> None:
+        self.compute()
+
+    def compute(self) -> "duckdb.DuckDBPyRelation | None":
+        from refold.jobs.sql.execute.value import Value
+        from refold.jobs.sql.session import Destination
+
+        script = self._script()
+        self._value = Value(script.database.main)
+        self._plans = script.run(Destination(self._value.keep))
+        if any("attach" in statement.words() for statement in script.statements):
+            script.database.release_files()
+        return self._value.relation
+
+    def footprint_of(self, answer: "duckdb.DuckDBPyRelation | None") -> Footprint | None:
+        statements = [plan.bound.statement for plan in self._plans]
+        if not (footprint := self._footprint(())) or not self._value.is_storable(statements):
+            return None
+        shape = self._value.store(path := self.run.cache.scratch.new_path())
+        return footprint._replace(notes=footprint.notes | {"value": shape}, results=[path])
+
+    def replay(self, notes: Any, results: Sequence[str]) -> "duckdb.DuckDBPyRelation | None":
+        from refold.jobs.sql.execute.value import Value
+
+        return Value.load(results[0], notes["value"], self.run.options.threads).relation
 
 
-def _attempt(request: Request, stdout: Sink, attempt: Attempt) -> None:
-    own = own_paths(request.output, attempt)
-    record = ScriptRecord(attempt, job_name(request), request, own)
-    if not attempt.options.dry_run and (results := record.serve()) is not None:
-        return _print([result.path for result in results], stdout)
-
-    # A run with nothing to do never pays for importing DuckDB.
-    from refold.run.inputs import scanning_ahead
-
-    with scanning_ahead(() if "duckdb" in sys.modules else record.files, attempt):
-        from refold.jobs.sql.compute import to_files
-
-    return _print(to_files(request, attempt, record), stdout)
-
-
-def _print(paths: Sequence[str], stdout: Sink) -> None:
-    for path in paths:
-        stdout.copy(path)
+def _absolute(files: Sequence[Found]) -> set[tuple[str, Stamp]]:
+    return {(os.path.abspath(found.path), found.stamp) for found in files}

@@ -1,310 +1,262 @@
-"""Runs a script's statements in order: with stored results where it can, else on DuckDB alone."""
+"""A session takes one statement at a time, and binds, plans and executes it.
 
+Whatever has no plan with steps is left to DuckDB. So is a query whose steps fail, since a split may
+meet an error that the whole query would not, such as a cast in a row that a join drops.
+"""
+
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import duckdb
 
 from refold.errors import InputChangedError, RefoldError, UsageError
-from refold.jobs.sql.bind import fence, paths
-from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
+from refold.jobs.sql.bind import fence
+from refold.jobs.sql.bind.binder import Binder, BoundStatement
+from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
-from refold.jobs.sql.duck import parameters, statements, syntax
-from refold.jobs.sql.duck.database import first_line
+from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.query import bind_tables
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Database, first_line
 from refold.jobs.sql.duck.statements import Kind, Statement
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.formats.opening import Tables
-from refold.jobs.sql.formats.reference import READERS, reader_of
-from refold.jobs.sql.plan import explain
-from refold.jobs.sql.plan.planner import Query
-from refold.jobs.sql.plan.stretch import is_row_wise
-from refold.jobs.sql.work import Work
+from refold.jobs.sql.execute import hints
+from refold.jobs.sql.execute.check import QueryCheck
+from refold.jobs.sql.execute.identity import StepIdentities
+from refold.jobs.sql.execute.runner import PlanRunner, SqlContext
+from refold.jobs.sql.execute.sender import Sender
+from refold.jobs.sql.execute.statement import PlannedStatement
+from refold.jobs.sql.execute.statistics import SampledStatistics
+from refold.jobs.sql.formats.files import FileLister
+from refold.jobs.sql.formats.format import Inference
+from refold.jobs.sql.formats.mirror import Mirror
+from refold.jobs.sql.formats.opening import AnyTable, OpenTables
+from refold.jobs.sql.formats.sampling import Sampling
+from refold.jobs.sql.plan import intervals
+from refold.jobs.sql.plan.planner import Planner
+from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.run.action import perform
+from refold.run.overwrite import Target
+from refold.run.run import Run
 
-_WITH_QUERIES = (Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT)
-_CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
-_OWN_S3 = re.compile(
-    r"create (or replace )?(persistent |temporary )?secret|set (\w+ )?s3_|call load_aws_credentials"
-)
-_FILE_FUNCTIONS = {*READERS, *BUILT_IN}
+_FATAL = duckdb.FatalException, duckdb.InterruptException
 
 
-class Script:
-    """`give` gets the SQL of each result, and runs it. With `printed`, a COPY to standard output
-    adds a file to that instead, so that it comes out once, and in its turn."""
+class Destination(NamedTuple):
+    """Where a session's results go."""
+
+    # It gets the SQL of each result, and runs it.
+    give: Callable[[str], None]
+    # If given, it gets a file for each COPY to standard output.
+    printed: list[str] | None = None
+    # The file that `-o` names, and the folders in which results are staged.
+    target: Target | None = None
+    folders: Sequence[str] = ()
+
+
+class SqlSession:
+    """A connection to DuckDB whose queries reuse stored results. Use it in a `with` block."""
 
     def __init__(
-        self, text: str, work: Work, give: Callable[[str], None], printed: list[str] | None = None
+        self,
+        run: Run,
+        database: Database,
+        destination: Destination,
+        outlook: Outlook = Outlook(),  # noqa: B008 (it is immutable)
+        sampling: Sampling | None = None,
     ) -> None:
-        self._work, self._give, self._printed = work, give, printed
-        self._main, self._report = work.database.main, work.report
-        self.statements = _split(text, work)
-        self._functions = Functions(work)
-        self._catalog = Catalog(self.statements, work)
-        self._is_volatile = any(map(self._functions.is_volatile, self.statements))
-        self.fence = fence.Fence(self.statements, work)
-        self._guard = Guard(self.statements, self._catalog, self._functions, work)
-        work.run.attempt.places.written = set()
-        self._has_steps = False
-        # Whether a dry run has left out a statement that later ones may need.
-        self._has_skipped = False
-        # What a run record needs: each table's patterns with their files, and the files written.
-        self.read = self._guard.listed
-        self.written: list[str] = []
-        # Whether those are all that the script's effects depend on, and all that they are.
-        self.is_repeatable = not (self._is_volatile or work.sampling)
-        # Whether it has changed something that running it again would change again.
-        self.has_effects = False
+        self._run, self._database, self._outlook, self._sampling = run, database, outlook, sampling
+        cache, options, target = run.cache, run.options, destination.target
+        may_want_filename = outlook.may_have(lambda one: "filename" in one.text.lower())
+        self._mirror = Mirror(run.places, cache.scratch, run.executor.here, may_want_filename)
+        own = run.own_paths(target.given if target else None)
+        self._lister = FileLister(run.places, run.watched, database, self._mirror, own, target)
+        services = run.notes, run.scanner, run.evaluator, run.executor
+        self._inference = Inference(database, self._mirror, cache, *services, options, sampling)
 
-    def run(self) -> None:
-        if self._is_volatile and (len(self.statements) > 1 or self._work.options.check):
-            own = {one.name for one in self.statements if one.kind is Kind.MACRO}
-            self._work.database.stop_clock(but={name.rpartition(".")[2] for name in own})
-        for index, given in enumerate(self.statements):
-            is_copy = given.kind is Kind.COPY
-            statement = paths.spelt_out(given, self._work.database) if is_copy else given
-            self.is_repeatable &= statement is given
-            try:
-                self._statement(index, statement)
-            except RefoldError as error:
-                if self.fence.is_up and "disabled by configuration" in str(error):
-                    raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
-                if not self._has_skipped:
-                    raise
-                self._report.plan += explain.unknown(statement.text)
-                self._report.foresee(0, 0, None)
-                break
-            self._main.detach()
-            if statement.kind is Kind.SETTING and self._work.database.unknown_settings():
-                self.is_repeatable = False
-            if statement.kind is Kind.COPY and statement.target:
-                self._work.run.attempt.places.written.add(os.path.abspath(statement.target))
-        if not self._has_steps:
-            self._report.incremental = False
-            self._report.reasons = self._report.reasons or ["the query reads no file table"]
+        self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
+        self._binder = Binder(self._catalog, self._functions, database, outlook)
+        guarded = run.places, target, options.complete_lines, run.report.warn
+        self._guard = Guard(outlook, self._catalog, self._functions, database, *guarded)
+        folders = *destination.folders, cache.scratch.path, self._mirror.folder
+        self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
 
-    def _statement(self, index: int, statement: Statement) -> None:
-        kind, catalog = statement.kind, self._catalog
-        outline = " ".join(token.word for token in statement.tokens[:6])
-        self._work.database.has_own_s3 |= bool(_OWN_S3.match(outline))
-        reads_more = self._functions.table_functions(statement) - _FILE_FUNCTIONS
-        hides_query = kind is Kind.MACRO and statement.words() & {"select", "from"}
-        if reads_more or hides_query or kind is Kind.OTHER:
-            self.is_repeatable = False
-        if kind is Kind.COPY and not statement.copies_to_stdout:
-            self._note_target(statement)
+        identities = StepIdentities(database, self._functions)
+        self._statistics = SampledStatistics(identities, cache, run.executor, options.split_size)
+        telling = run.explainer, run.notes, run.report
+        self._context = SqlContext(
+            identities, cache, run.evaluator, *telling, options.split_size, sampling
+        )
+        giving = destination.give, destination.printed
+        self.sender = Sender(database.main, self._catalog, cache.scratch, run.retry, *giving)
+        self._count = itertools.count()
+        self._written: set[str] = set()
+        # Whether any statement has kept results.
+        self.has_stored = False
+
+    def __enter__(self) -> "SqlSession":
+        self._run.places.written.clear()
+        if self._binder.is_volatile and len(self._outlook.statements) > 1:
+            # A definition may be put into several queries, which must then agree.
+            macros = (one for one in self._outlook.statements if one.kind is Kind.MACRO)
+            self._database.stop_clock(but={one.name.rpartition(".")[2] for one in macros})
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._database.interrupt()
+        self._run.executor.close()
+        self._database.close_workers()
+        self._mirror.close(error)
+
+    def execute(self, statement: Statement) -> QueryPlan:
+        """Gives the plan by which it ran. In a dry run it is only forecast."""
+        index, database = next(self._count), self._database
+        if not self._outlook.is_known:
+            database.start_clock()
+        database.note_statement(statement)
+        self._guard.note_callable(statement)
         try:
-            if reads_more - {"glob", "read_text", "read_blob"} or statement.shows():
-                # It may ask the catalog for anything.
-                return self._alone(statement, None, set(catalog.deferred))
-            if kind is Kind.TABLE_MACRO and self._defers_macro(statement):
-                catalog.deferred[statement.name] = statement
-                return None
-            if kind not in (*_WITH_QUERIES, Kind.VIEW):
-                return self._alone(statement, None)
-            expanded = catalog.expand(statement.part("query") or f"FROM {statement.part('name')}")
-        except (UnsupportedError, RecursionError) as error:
-            is_deep = isinstance(error, RecursionError)
-            return self._alone(statement, "it is nested too deeply" if is_deep else str(error))
+            bound = self._binder.bind(statement, index)
+            self._run.watched.ignore(filter(None, [bound.target]))
+            self._written.update(bound.written)
+            if bound.opens_files:
+                self._fence.put_up()
+            plan = self._execute(bound, f" {index}")
+        except RefoldError as error:
+            if self._fence.is_up and "disabled by configuration" in str(error):
+                raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
+            raise
+        database.main.detach()
+        if bound.statement.kind is Kind.COPY and bound.statement.target:
+            self._run.places.written.add(os.path.abspath(bound.statement.target))
+        return plan
 
-        if expanded.strangers or reads_more or kind is Kind.INSERT:
-            self.fence.put_up()
-        is_known = self._functions.are_known(expanded.tree)
-        if expanded.strangers or not is_known:
-            self.is_repeatable = False
-        # An extension's function may be anything, such as a clock.
-        self._is_volatile |= not is_known
-        if any(_CATALOG.match(name) for name in expanded.strangers):
-            return self._alone(statement, None, set(catalog.deferred))
-        if not expanded.references:
-            return self._alone(statement, None)
-        is_load = kind is Kind.TABLE and is_row_wise(expanded.tree, self._functions)
-        is_lazy = is_load and catalog.stays_as_loaded(index, expanded)
-        if catalog.may_defer(statement) and (kind is Kind.VIEW or is_lazy):
-            catalog.deferred[statement.name] = statement
-            return None
-        if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
-            self.is_repeatable = False
-            return self._alone(statement, None)
-        if self._work.sampling:
-            return self._estimate(statement, expanded, f" {index}")
-        return self._query(statement, self._open(expanded, self._work, f" {index}"))
+    def _execute(self, bound: BoundStatement, label: str) -> QueryPlan:
+        if bound.is_deferred:
+            self._catalog.deferred[bound.statement.name] = bound.statement
+            return QueryPlan(bound)
+        if not bound.query:
+            return self._as_it_is(bound, label)
+        if self._sampling:
+            return self._estimate(bound, bound.query, self._sampling, label)
+        return self._query(bound, bound.query, label)
 
-    def _defers_macro(self, macro: Statement) -> bool:
-        has_path = any(reader_of(token.string or "") for token in macro.tokens)
-        reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
-        return bool(reads_files) and self._catalog.may_defer(macro)
-
-    def _note_target(self, statement: Statement) -> None:
-        path = statement.target and overlap.local_path(statement.target)
-        self._report.watched.ignore([path] if path else [])
-        if path and statement.copies_to_one_file:
-            self.written.append(os.path.abspath(path))
-        else:
-            self.is_repeatable = False
-
-    def _open(self, expanded: Expanded, work: Work, label: str) -> Query:
-        query = Query(expanded, self._functions, work, label)
-        self.read += query.opened.listed()
-        self._guard.note_unlisted([expanded.sql, *query.opened.unlisted()])
-        return query
-
-    def _query(self, statement: Statement, query: Query) -> None:
+    def _query(self, bound: BoundStatement, query: Expanded, label: str) -> QueryPlan:
+        opened = self._open_tables(None)
+        tables = self._open(query, opened)
+        check = QueryCheck(bound, tables, opened, self._functions, self._database)
         try:
-            is_output = statement.kind in (Kind.QUERY, Kind.COPY)
-            sql = query.incremental(self._is_volatile, is_output)
-            self._finish(statement, query, sql)
-            self._has_steps |= query.stores
-            return
+            planner = self._planner(bound, query, tables, opened)
+            return self._perform(planner.exact(self._run.options.complete_lines), label, check)
+        except _FATAL:
+            raise
         except (UnsupportedError, duckdb.Error, RecursionError) as error:
-            if isinstance(error, duckdb.FatalException | duckdb.InterruptException):
-                raise
             failure = error
         try:
-            self._go_alone(query.opened, first_line(failure), statement)
-            self._finish(statement, query, query.plain())
+            sql = syntax.fill(query.sql, {stub: opened.whole(one) for stub, one in tables.items()})
+            plan = QueryPlan(bound, opened.all(), last=sql, whole_because=first_line(failure))
+            self._perform(plan, label, check)
         except duckdb.Error as error:
             # Within the user's own transaction, only the first error says anything.
             cause = failure if isinstance(error, duckdb.TransactionException) else error
-            raise failed(cause, query.hints()) from None
-        self._confirm(query.opened)
+            raise failed(cause, hints.on_query(query, tables, self._database.main)) from None
+        self._confirm(opened)
+        return plan
 
-    def _estimate(self, statement: Statement, expanded: Expanded, label: str) -> None:
-        if statement.kind not in (Kind.QUERY, Kind.COPY):
+    def _estimate(
+        self, bound: BoundStatement, query: Expanded, sampling: Sampling, label: str
+    ) -> QueryPlan:
+        if bound.statement.kind not in (Kind.QUERY, Kind.COPY):
             raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
-        sampling = self._work.sampling
-        assert sampling
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
-            work = self._work._replace(sampling=sampling._replace(surveys_all=surveys_all))
-            query = self._open(expanded, work, label)
+            opened = self._open_tables(sampling._replace(surveys_all=surveys_all))
+            tables = self._open(query, opened)
             try:
-                self._finish(statement, query, query.estimated(self._is_volatile))
-                self._has_steps = True
-                return
-            except (duckdb.FatalException, duckdb.InterruptException):
+                intervals.require_bounded(query.tree, self._functions, self._database.main)
+                for reason in hints.reasons(opened.all()):
+                    raise UnsupportedError(reason)
+                return self._perform(self._planner(bound, query, tables, opened).estimated(), label)
+            except _FATAL:
                 raise
             except duckdb.Error as error:
-                failure = failed(error, query.hints())
+                failure = failed(error, hints.on_query(query, tables, self._database.main))
             except UnsupportedError as error:
                 failure = RefoldError(f"--sample needs a table in splits, but {error}")
         raise failure
 
-    def _finish(self, statement: Statement, query: Query, sql: str) -> None:
-        if self._work.options.check and not self._work.options.dry_run:
-            from refold.jobs.sql.execute.check import checked
-
-            sql = checked(sql, query, self._functions, self._work)
-        if statement.kind is Kind.COPY and "name" in statement.spans:
-            self._execute(statement, statement.with_part("name", f"({sql})"))
-        else:
-            self._execute(statement, statement.with_part("query", sql))
-
-    def _alone(
-        self, statement: Statement, reason: str | None, also: set[str] | None = None
-    ) -> None:
-        """Run a statement as it is, but for the types of its file tables."""
-        catalog, tables = self._catalog, Tables(self._work)
-        is_setup = statement.kind is Kind.SETTING or statement.tokens[0].word in ("install", "load")
-        if not is_setup or "variable" in statement.words():
-            self.fence.put_up()
-        if statement.kind in (Kind.SETTING, Kind.OTHER):
-            self._work.database.expect_settings(statement.words())
-        if statement.tokens[0].word == "load" or (
-            statement.kind is Kind.OTHER and "type" in [t.word for t in statement.tokens[1:5]]
-        ):
-            # A type may be named in a string, as for `from_json`, where the planner cannot see it.
-            self._work.database.definitions.append(statement.text)
-        is_definition = statement.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
-        is_definition |= statement.tokens[0].word == "prepare"
+    def _as_it_is(self, bound: BoundStatement, label: str) -> QueryPlan:
+        """Run a statement with no change, but for the types of its file tables."""
+        statement, catalog, opened = (
+            bound.statement,
+            self._catalog,
+            self._open_tables(self._sampling),
+        )
+        self._database.expect(statement)
         try:
-            handed = catalog.hand_over(statement.words() | (also or set()), tables)
-            sql = catalog.with_all_rows(statement, None if is_definition else tables)
+            handed = catalog.hand_over(statement.words() | bound.needs, opened)
+            sql = catalog.with_all_rows(statement, None if statement.is_definition else opened)
             self._guard.note_unlisted([*handed, sql])
-            if is_definition and sql != statement.text:
-                # Its files are read where it is used, and refold does not see that.
-                self.is_repeatable = False
+            self._guard.note_listed(tables := opened.all())
+            if statement.is_definition and sql != statement.text:
                 name = statement.name or "a prepared statement"
-                self._report.note_reason(f"DuckDB reads the files of {name} on its own")
-            if tables.listed():
-                # A later query may read the files again, through a view that was handed over.
-                self.read += tables.listed()
-                self._go_alone(tables, reason or "refold does not cut such a statement", statement)
-            elif reason:
-                self._report.explain(reason)
-            self.is_repeatable &= reason is None
-            self._execute(statement, sql)
+                self._run.report.note_reason(f"DuckDB reads the files of {name} on its own")
+            reason = (bound.obstacle or "refold does not cut such a statement") if tables else None
+            plan = self._perform(QueryPlan(bound, tables, last=sql, whole_because=reason), label)
         except duckdb.Error as error:
-            raise failed(error, tables.reasons()) from None
-        self._confirm(tables)
+            raise failed(error, hints.reasons(opened.all())) from None
+        self._run.report.explain(*filter(None, [bound.obstacle]))
+        self._confirm(opened)
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()
         if statement.kind is Kind.MACRO:
-            self.is_repeatable &= self._functions.define(statement, catalog.is_private)
-            self._work.database.share_macro(statement.text[statement.spans["name"][0] :])
+            self._functions.define(statement, catalog.is_private)
+            self._database.share_macro(statement.text[statement.spans["name"][0] :])
+        return plan
 
-    def _go_alone(self, tables: Tables, reason: str, statement: Statement) -> None:
-        report, options = self._report, self._work.options
-        if self._work.sampling:
-            raise UsageError(f"--sample has no use here: {reason}")
-        report.note_reason(reason)
-        report.explain(*tables.reasons())
-        self.is_repeatable &= tables.are_listed()
-        if options.complete_lines:
-            report.warn(IGNORES_COMPLETE_LINES)
-        if options.dry_run:
-            report.plan += explain.plain(statement.text)
-            report.foresee(0, tables.size(), None)
-        else:
-            report.computed_bytes += tables.size()
-            read = (found for _, files in tables.listed() for found in files)
-            inputs = report.trail.inputs
-            report.trail.computed += [(p, 0, inputs[p].size) for p, *_ in read if p in inputs]
+    def _open_tables(self, sampling: Sampling | None) -> OpenTables:
+        inference, run = self._inference._replace(sampling=sampling), self._run
+        return OpenTables(self._lister, inference, not run.retry.doubted, run.report.warn_of_input)
 
-    def _confirm(self, tables: Tables) -> None:
+    def _open(self, query: Expanded, opened: OpenTables) -> dict[str, AnyTable]:
+        tables = {stub: opened.open(reference) for stub, reference in query.references.items()}
+        self._guard.note_listed(opened.all())
+        unlisted = (f"FROM {opened.whole(table)}" for table in opened.all() if not table.found)
+        self._guard.note_unlisted([query.sql, *unlisted])
+        return tables
+
+    def _planner(
+        self,
+        bound: BoundStatement,
+        query: Expanded,
+        tables: Mapping[str, AnyTable],
+        opened: OpenTables,
+    ) -> Planner:
+        self._database.require_known_settings()
+        self._functions.require_none_hidden()
+        with_tables = bind_tables(query, tables, opened, self._database.main)
+        return Planner(bound, with_tables, self._functions, self._database, self._statistics)
+
+    def _perform(self, plan: QueryPlan, label: str, check: QueryCheck | None = None) -> QueryPlan:
+        if plan.whole_because and self._sampling:
+            raise UsageError(f"--sample has no use here: {plan.whole_because}")
+        if plan.whole_because and self._run.options.complete_lines:
+            self._run.report.warn(IGNORES_COMPLETE_LINES)
+        runner = PlanRunner(plan, label, self._context)
+        perform(PlannedStatement(plan, runner, self.sender, self._guard, check), self._run)
+        self.has_stored |= runner.stores
+        return plan
+
+    def _confirm(self, opened: OpenTables) -> None:
         """Types that were found before DuckDB read a file may not fit what it has read."""
-        if not self.has_effects and (path := tables.outdated(set(self.written))):
+        if not self.sender.has_effects and (path := opened.outdated(self._written)):
             raise InputChangedError(path)
-
-    def _execute(self, statement: Statement, sql: str) -> None:
-        with self._guard.running(statement):
-            self._send(statement, sql)
-
-    def _send(self, statement: Statement, sql: str) -> None:
-        kind = statement.kind
-        if self._work.options.dry_run:
-            if kind is not Kind.SETTING and not self._catalog.is_private:
-                self._has_skipped = True
-                return
-            if kind is Kind.TABLE:
-                rewritten = statements.split(self._main.raw, sql)[0]
-                sql = rewritten.with_part("query", f"FROM ({rewritten.part('query')}) LIMIT 0")
-            elif kind in (Kind.QUERY, Kind.COPY, Kind.INSERT, Kind.OTHER):
-                self._has_skipped |= kind is not Kind.QUERY
-                if statement.tokens[0].word != "create" or "secret" in statement.words():
-                    return
-            if statement.writes_in_cte:
-                self._has_skipped = True
-                return
-        if kind is Kind.QUERY:
-            self._give(sql)
-        elif statement.gives_rows:
-            self.has_effects |= statement.writes_in_cte
-            self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
-            self._give(f"FROM {syntax.RESERVED}given")
-        elif statement.copies_to_stdout and self._printed is not None:
-            rewritten, path = statements.split(self._main.raw, sql)[0], self._work.new_path()
-            self._main.execute(rewritten.with_part("target", syntax.literal(path)))
-            self._printed.append(path)
-        else:
-            self._main.execute(sql)
-            self.has_effects |= not self._catalog.is_private or "append" in statement.words()
-            if kind not in (Kind.COPY, Kind.INSERT):
-                self._catalog.made.add(statement.name)
 
 
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
@@ -313,16 +265,3 @@ def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
     if "Parallel CSV Reader" in message:
         hints = [*hints, "One cause is a line of over 32 MB, which needs a larger max_line_size."]
     return RefoldError("\n".join([message, *hints]))
-
-
-def _split(text: str, work: Work) -> list[Statement]:
-    if syntax.RESERVED in text.lower():
-        raise UsageError(f"names that start with {syntax.RESERVED} are refold's own")
-    try:
-        script = statements.split(work.database.main.raw, text)
-    except duckdb.Error as error:
-        raise RefoldError(str(error)) from None
-    if not script:
-        raise UsageError("there is no query")
-    work.database.parameters.update(parameters.settled(work.database.parameters, script))
-    return script

@@ -1,73 +1,104 @@
-"""One run of a Hadoop Streaming job, from its settings to its output folder."""
+"""The front end of `refold stream`: from a job's settings to its output folder."""
 
-import functools
 import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from refold._core import digest
+from refold.cache.keys import key_of
 from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
 from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import RECURSIVE, Settings
-from refold.options import Options, Tracing
 from refold.probe import net
-from refold.report.report import Report
-from refold.run.driver import Attempt, attempt_until_done
-from refold.run.output import own_paths
+from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
+from refold.run.check import require_same
 from refold.run.part_files import Output
-from refold.run.record import RunRecord
+from refold.run.record import Footprint
+from refold.run.run import Run
+
+if TYPE_CHECKING:
+    from refold.jobs.stream.compute import Computation
+
+_CAUSES = "where splits fall, on how often the combiner runs"
+
+# It writes the part files in the folder that it gets.
+WriteParts = Callable[[str], None]
 
 
-def run_stream(settings: Settings, tracing: Tracing, options: Options, report: Report) -> None:
-    attempt_until_done(functools.partial(_attempt, settings, tracing), options, report)
+class Stream(FrontEnd[Settings, WriteParts]):
+    """A Hadoop Streaming job."""
 
+    def __init__(self, request: Settings, run: Run) -> None:
+        super().__init__(request, run)
+        self._output, report = Output(request.output), run.options.report
+        if report and os.path.dirname(os.path.realpath(report)) == self._output.path:
+            raise UsageError(
+                "--report is inside -output, which is replaced whole. Name another place."
+            )
+        own = run.own_paths(self._output.path)
+        self._files, self._present = self._inputs(own), self._output.files()
+        if not self._files:
+            run.report.warn(f"there are no files in {', '.join(request.inputs)}")
+        self._prepared = Prepared(request, run.identities(own), run.watched, run.cache.scratch)
 
-def _attempt(settings: Settings, tracing: Tracing, attempt: Attempt) -> None:
-    options, output = attempt.options, Output(settings.output)
-    if options.report and os.path.dirname(os.path.realpath(options.report)) == output.path:
-        raise UsageError("--report is inside -output, which is replaced whole. Name another place.")
-    own = own_paths(output.path, attempt)
-    prepare = functools.partial(Prepared, settings, tracing, own)
+    @staticmethod
+    def name(request: Settings) -> bytes:
+        return key_of("stream", os.getcwd(), request.inputs, request.map)
 
-    files = _inputs(settings, output, own, attempt)
-    present = output.files()
-    if not files:
-        attempt.report.warn(f"there are no files in {', '.join(settings.inputs)}")
-    prepared = prepare(attempt)
-    name = digest(b"stream", ascii((os.getcwd(), settings.inputs, settings.map)).encode())
-    record = RunRecord(attempt, name, settings, files, prepared.identities)
-    stands = all(net.allows_reuse(one, tracing, attempt.cache) for one in prepared.identities)
-    if stands and record.serve(present):
-        return
+    def forecast(self) -> None:
+        self._computation().forecast()
 
-    # A run with nothing to do never pays for importing the engine.
-    from refold.jobs.stream.compute import computation
+    def compute(self) -> WriteParts:
+        return self._computation().compute()
 
-    with computation(prepared, name) as work:
-        work.compute(files, {})
-        if options.dry_run:
-            return
-        if options.check:
-            from refold.jobs.stream.check import check
+    def compare(self, ours: WriteParts, theirs: WriteParts) -> str:
+        folders = self.run.cache.scratch.new_path(), self.run.cache.scratch.new_path()
+        for folder, write in zip(folders, (ours, theirs), strict=True):
+            os.mkdir(folder)
+            write(folder)
+        for name in sorted({name for folder in folders for name in os.listdir(folder)}):
+            require_same(name, f"{folders[0]}/{name}", f"{folders[1]}/{name}", _CAUSES)
+        return SAME_FROM_SCRATCH
 
-            check(work, files, prepare)
-        with output.replacing() as folder:
-            work.write(folder)
-        if all(identity.is_reusable for identity in prepared.identities):
-            record.save(output.files(), work.run.input.settled)
-        work.run.commit()
+    def publish(self, answer: WriteParts) -> None:
+        with self._output.replacing() as folder:
+            answer(folder)
 
+    def signature(self) -> object:
+        return self.request
 
-def _inputs(
-    settings: Settings, output: Output, own: tuple[str, ...], attempt: Attempt
-) -> list[Found]:
-    if output.path == os.getcwd():
-        raise UsageError("-output is the working folder. Name a folder of its own.")
-    selection = Selection(settings.inputs, settings.recursive, (".", "_"), own)
-    try:
-        files = attempt.report.watched.select(selection, attempt.places)
-    except SubfolderError as error:
-        raise RefoldError(f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true.") from None
-    if output.path in map(os.path.realpath, {os.path.dirname(found.path) for found in files}):
-        raise UsageError(f"-output {settings.output} holds the job's own input. Name another.")
-    return files
+    def footprint(self, notes: Any) -> Footprint | None:
+        given = self.run.options.tracing, self.run.cache
+        stands = all(net.allows_reuse(one, *given) for one in self._prepared.identities)
+        return self._footprint(self._present) if stands else None
+
+    def footprint_of(self, answer: WriteParts) -> Footprint | None:
+        is_reusable = all(one.is_reusable for one in self._prepared.identities)
+        return self._footprint(self._output.files()) if is_reusable else None
+
+    def _footprint(self, outputs: list[str]) -> Footprint:
+        return Footprint(self._files, outputs, [one.digest for one in self._prepared.identities])
+
+    def _computation(self) -> "Computation":
+        # A run with nothing to do never pays for importing the engine.
+        from refold.jobs.stream.compute import Computation
+
+        return Computation(self._prepared, self._files, self.run)
+
+    def _inputs(self, own: tuple[str, ...]) -> list[Found]:
+        settings = self.request
+        if self._output.path == os.getcwd():
+            raise UsageError("-output is the working folder. Name a folder of its own.")
+        try:
+            files = self.run.files.select(
+                Selection(settings.inputs, settings.recursive, (".", "_"), own)
+            )
+        except SubfolderError as error:
+            raise RefoldError(
+                f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true."
+            ) from None
+        folders = {os.path.dirname(found.path) for found in files}
+        if self._output.path in map(os.path.realpath, folders):
+            raise UsageError(f"-output {settings.output} holds the job's own input. Name another.")
+        return files

@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, TypeVar
 
 from refold import _core
+from refold.cache.scratch import Scratch
 from refold.errors import RefoldError
-from refold.identity import environment
 from refold.identity.observer import Listener
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
+from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.settings import Argv, Surroundings
 from refold.jobs.stream.workplace import Workplace
-from refold.options import Tracing
-from refold.process.launcher import NO_BYTECODE, Ended, Launcher, ending, why_not_started
-from refold.run.driver import Attempt
-from refold.travel import Recipe
+from refold.process.launcher import Ended, Launcher, ending, found_nothing, why_not_started
+from refold.serialize import Callback, PerProcess
 
 T = TypeVar("T")
 
@@ -47,32 +46,37 @@ def task_variables(partition: int | None = None, **more: str) -> dict[str, str]:
     return variables | {_OLD_NAMES[name]: value for name, value in variables.items()}
 
 
-class Site(NamedTuple):
-    """Where all commands of one attempt run."""
+class Facilities(NamedTuple):
+    """What all commands of one run share."""
 
-    attempt: Attempt
-    surroundings: Surroundings
-    tracing: Tracing
-    workplace: Workplace
+    workplace: PerProcess[Workplace]
     launcher: Launcher
+    scratch: Scratch
+    # It gets what they write to standard error.
+    relay: Callback
 
 
-class Command:
-    def __init__(self, role: str, argv: Argv, identity: Listener, site: Site) -> None:
-        self._role = role
-        self._argv = argv
-        self._identity = identity
-        self._site = site
-        self._given = {"TMPDIR": site.workplace.temporary, **dict(site.surroundings.variables)}
-        self._inherited = environment.inherited(site.tracing) | NO_BYTECODE
+class Command(NamedTuple):
+    """A mapper, a combiner or a reducer, with all that a task needs to run it."""
 
-    def on_worker(self) -> Recipe:
-        return Command, (self._role, self._argv, self._identity, self._site)
+    role: str
+    argv: Argv
+    surroundings: Surroundings
+    listener: Listener
+    facilities: Facilities
+    # Whether the status with which grep says that it found nothing is no failure.
+    may_find_nothing: bool = False
+
+    @classmethod
+    def of(
+        cls, role: str, prepared: Prepared, listener: Listener, facilities: Facilities
+    ) -> "Command":
+        return cls(role, prepared.argv[role], prepared.settings.surroundings, listener, facilities)
 
     def start_up(self, variables: Mapping[str, str]) -> None:
         """Run it on no input, to be timed. What it says and how it ends do not matter."""
         with open(os.devnull, "wb") as stderr:
-            self.launch(variables, stderr, lambda _: None, lambda output: output.read())
+            self._launch(variables, stderr, lambda _: None, lambda output: output.read())
 
     def run(
         self,
@@ -82,47 +86,47 @@ class Command:
         subject: Callable[[], str],
     ) -> tuple[T, Counters]:
         """`subject` says what it was working on, if it fails."""
-        attempt, surroundings, _, workplace, _ = self._site
-        path = attempt.cache.scratch.new_path()
+        surroundings, workplace = self.surroundings, self.facilities.workplace.value
+        path = self.facilities.scratch.new_path()
         with open(path, "w+b") as stderr:
             os.unlink(path)
             try:
-                status, collected, seen = self.launch(variables, stderr, feed, collect)
+                status, collected, seen = self._launch(variables, stderr, feed, collect)
             except _core.InvalidError as error:
-                raise RefoldError(f"the {self._role} failed on {subject()}: {error}") from None
+                raise RefoldError(f"the {self.role} failed on {subject()}: {error}") from None
             stderr.seek(0)
             seen = None if seen is None else list(workplace.as_users(seen))
             # The output of a command that was killed is cut short, whatever the settings say.
             if status < 0 or (status and surroundings.exit_is_failure):
-                self._identity.note_failure(seen)
+                self.listener.note_failure(seen)
                 said = counters.tail(stderr, surroundings.reporter_prefix)
                 raise RefoldError(self._failure(status, subject(), said))
-            counted = counters.read(
-                stderr, surroundings.reporter_prefix, attempt.report.progress.relay
-            )
-        self._identity.note(seen)
+            counted = counters.read(stderr, surroundings.reporter_prefix, self.facilities.relay)
+        self.listener.note(seen)
         return collected, counted
 
-    def launch(
+    def _launch(
         self,
         variables: Mapping[str, str],
         stderr: IO[bytes],
         feed: Callable[[IO[bytes]], None],
         collect: Callable[[IO[bytes]], T],
     ) -> Ended[T]:
-        launcher, folder = self._site.launcher, self._site.workplace.folder
-        merged = {**self._inherited, **variables, **self._given}
+        workplace, launcher = self.facilities.workplace.value, self.facilities.launcher
+        merged = {**variables, "TMPDIR": workplace.temporary, **dict(self.surroundings.variables)}
         try:
-            return launcher.start(self._argv, merged, folder, stderr).run(feed, collect)
+            ended = launcher.start(self.argv, merged, workplace.folder, stderr).run(feed, collect)
         except OSError as error:
-            if error.filename != self._argv[0]:
+            if error.filename != self.argv[0]:
                 raise
             cause = why_not_started(error)
-            raise RefoldError(f"cannot start the {self._role} {self._argv[0]}: {cause}") from None
+            raise RefoldError(f"cannot start the {self.role} {self.argv[0]}: {cause}") from None
+        is_excused = self.may_find_nothing and found_nothing(ended.status, stderr)
+        return ended._replace(status=0) if is_excused else ended
 
     def _failure(self, status: int, subject: str, said: str) -> str:
         how = ending(status)
-        message = f"the {self._role} {how} on {subject}\ncommand: {' '.join(self._argv)}"
+        message = f"the {self.role} {how} on {subject}\ncommand: {' '.join(self.argv)}"
         if said:
             return f"{message}\nits standard error ends:{said}"
         if status == 1:

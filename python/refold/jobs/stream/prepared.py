@@ -2,26 +2,26 @@
 
 import os
 
+from refold.cache.scratch import Scratch
 from refold.identity.command import Commands
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream.settings import Argv, Settings
 from refold.jobs.stream.workplace import Workplace
-from refold.options import Tracing
-from refold.run.driver import Attempt
+from refold.watch.watchlist import Watched
 
 
 class Prepared:
+    """A job whose commands have been found, and have their identities."""
+
     def __init__(
-        self, settings: Settings, tracing: Tracing, own: tuple[str, ...], attempt: Attempt
+        self, settings: Settings, identities: Commands, watched: Watched, scratch: Scratch
     ) -> None:
-        self.settings = settings
-        self.attempt = attempt
+        self.settings, self.tracing = settings, identities.tracing
+        self._identities, self._watched = identities, watched
         surroundings, side = settings.surroundings, settings.map
         for _, path in surroundings.shipped:
-            attempt.report.watched.add_file(path)
-        self.workplace = Workplace(surroundings.shipped, attempt.cache.scratch.new_path())
-        self.commands = Commands(tracing, own, attempt)
-        self.traced = self.commands.traced
+            watched.add_file(path)
+        self.workplace = Workplace(surroundings.shipped, scratch.new_path())
         # By role, the arguments to start.
         self.argv: dict[str, Argv] = {}
 
@@ -32,15 +32,21 @@ class Prepared:
             given = (settings.reduce, side.comparator)
             self.identities.append(self._identity({"reducer": reducer}, given))
 
+    def bring_back(self) -> None:
+        """Called after the last command has ended."""
+        if made := self.workplace.bring_back():
+            self.map_identity.written.update(made)
+            self.map_identity.save()
+
     def _identity(self, given: dict[str, Argv | None], side: object) -> TracedIdentity:
         surroundings = self.settings.surroundings
         search_path = dict(surroundings.variables).get("PATH", os.environ.get("PATH", os.defpath))
         named = []
         for role, argv in given.items():
             if argv:
-                self.attempt.report.watched.add_file(argv[0])
+                self._watched.add_file(argv[0])
                 self.argv[role], program = self.workplace.resolve(role, argv, search_path)
                 named.append((program, *argv[1:]))
         shipped = [path for _, path in surroundings.shipped]
         role = " or ".join(role for role, argv in given.items() if argv)
-        return self.commands.identity(role, named, (side, surroundings), shipped)
+        return self._identities.identity(role, named, (side, surroundings), shipped)

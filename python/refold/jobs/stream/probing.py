@@ -3,32 +3,32 @@
 import contextlib
 import functools
 import math
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import IO
+from collections.abc import Sequence
 
 from refold import _core
 from refold.cache.result import Result
 from refold.cache.scratch import memory_file
+from refold.cache.store import Cache
+from refold.engine.executor import Executor, each
+from refold.engine.job import Job
 from refold.inputs import quoted
 from refold.inputs.head import LINES
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node
-from refold.jobs.stream.command import Command, Site, T, task_variables
-from refold.jobs.stream.job import StreamJob, job_of
+from refold.jobs.stream.command import Command, Facilities, task_variables
+from refold.jobs.stream.job import MapSideTask
 from refold.jobs.stream.prepared import Prepared
 from refold.jobs.stream.reduce import Reducing
+from refold.options import Options
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import MOST_REPEATED, REPEATED_BYTES
 from refold.probe.verdict import Cause, Verdict
-from refold.process.launcher import Ended
-from refold.report.figures import Warnings
 from refold.report.report import Report
 from refold.run.output import write_all
-from refold.run.run import Run as EngineRun
+from refold.serialize import Callback
 from refold.shuffle.runs import Run
 
 # A mapper that sees paths may treat each kind of file in its own way, as in a join.
@@ -39,46 +39,62 @@ _NUMBER = re.compile(rb"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)")
 
 
 class JobProbe:
-    def __init__(self, prepared: Prepared, site: Site, files: Sequence[Node]) -> None:
-        self._prepared, self._site, self._files = prepared, site, files
-        self._sandboxes = Sandboxes(prepared.traced)
-        settings, options = prepared.settings, site.attempt.options
+    """The probes of one job: of its map side over `files`, and of its reducer."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        facilities: Facilities,
+        files: Sequence[Node],
+        cache: Cache,
+        options: Options,
+        report: Report,
+    ) -> None:
+        self._prepared, self._facilities, self._files = prepared, facilities, files
+        self._sandboxes, self._report = Sandboxes(prepared.tracing), report
+        self._services = self._sandboxes, cache, options, report
+        settings = prepared.settings
         parted = (one for one in files if one.size > settings.min_split)
         tries_splits = any(may_be_parted(one, options.split_size) for one in parted)
         # Files may then share a split, or a merge.
         tries_splits |= len(files) > 1 and bool(
             settings.map.combiner or not settings.map.sees_paths
         )
-        subject, use = _MapSide(prepared, site), (settings.inputs, settings.reduce)
-        given = site.tracing, self._sandboxes, site.attempt
-        self._probe = Probe(subject, prepared.identities, use, tries_splits, *given)
+        subject, use = _MapSideSubject(prepared, facilities), (settings.inputs, settings.reduce)
+        self._probe = Probe(subject, prepared.identities, use, tries_splits, *self._services)
+
+    def known(self) -> Verdict:
+        return self._heeded(self._probe.known())
 
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
             size = sum(file.size for file in self._files)
             return self._heeded(self._probe.verdict(size, self._samples))
 
-    def sharpened(self, root: Node, job: StreamJob) -> Verdict:
+    def sharpened(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
             return self._heeded(self._probe.sharpened(root, job, _lines))
 
     def check_reducer(
-        self, partition: Sequence[Result], reducing: Reducing, run: EngineRun
+        self, partition: Sequence[Result], reducing: Reducing, executor: Executor
     ) -> None:
         """Its output is not reused unless it stays the same. It gets its partition whole anyway."""
 
         def samples() -> list[Sample]:
-            [top] = run.each([functools.partial(reducing.top_of, partition)])
+            [top] = each([functools.partial(reducing.top_of, partition)], executor)
             lines = top.splitlines(keepends=True)[:MOST_RECORDS]
             return [Sample(b"", lines, [], len(lines) * size // (len(b"".join(lines)) or 1))]
 
-        site, identity = self._site, self._prepared.identities[-1]
+        identity = self._prepared.identities[-1]
         size = sum(result.notes["totals"][1] for result in partition)
-        subject, use = _Reducer(self._prepared, site), self._prepared.settings.inputs
-        probe = Probe(subject, [identity], use, False, site.tracing, self._sandboxes, site.attempt)
+        subject, use = (
+            _ReducerSubject(self._prepared, self._facilities),
+            self._prepared.settings.inputs,
+        )
+        probe = Probe(subject, [identity], use, False, *self._services)
         with contextlib.closing(self._sandboxes):
             verdict = probe.verdict(size, samples)
-        heed(verdict, "reducer", "its output is not reused", [identity], site.attempt.report)
+        heed(verdict, "reducer", "its output is not reused", [identity], self._report)
 
     def _samples(self) -> list[Sample]:
         kinds: dict[bytes, list[Node]] = {}
@@ -93,7 +109,7 @@ class JobProbe:
             outcome = "one mapper gets all the input"
         if verdict.cause is not Cause.SPLITS:
             outcome += ", and nothing is reused"
-        heed(verdict, "job", outcome, [self._prepared.map_identity], self._site.attempt.report)
+        heed(verdict, "job", outcome, [self._prepared.map_identity], self._report)
         return verdict
 
 
@@ -103,36 +119,22 @@ def _lines(piece: Piece) -> list[bytes]:
     return [b"\n".join([*record.splitlines(), b""]) for record in records]
 
 
-class _Confined(Command):
-    """The status with which grep says that it found nothing is no failure, in a few lines."""
-
-    def launch(
-        self,
-        variables: Mapping[str, str],
-        stderr: IO[bytes],
-        feed: Callable[[IO[bytes]], None],
-        collect: Callable[[IO[bytes]], T],
-    ) -> Ended[T]:
-        ended = super().launch(variables, stderr, feed, collect)
-        found_nothing = ended.status == 1 and not os.fstat(stderr.fileno()).st_size
-        return ended._replace(status=0) if found_nothing else ended
+def _confined(facilities: Facilities, sandbox: Sandbox) -> Facilities:
+    return facilities._replace(launcher=sandbox, relay=Callback(lambda _: None))
 
 
-def _command(role: str, prepared: Prepared, site: Site, sandbox: Sandbox) -> Command:
-    silent = site.attempt._replace(report=Report(Warnings()))
-    identity = prepared.identities[-1 if role == "reducer" else 0]
-    confined = site._replace(attempt=silent, launcher=sandbox)
-    return _Confined(role, prepared.argv[role], sandbox.notes_for(identity), confined)
+class _ReducerSubject:
+    """The reducer as the probe's subject."""
 
-
-class _Reducer:
-    def __init__(self, prepared: Prepared, site: Site) -> None:
-        self._prepared, self._site = prepared, site
+    def __init__(self, prepared: Prepared, facilities: Facilities) -> None:
+        self._prepared, self._facilities = prepared, facilities
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
-        reducer, given = _command("reducer", self._prepared, self._site, sandbox), b"".join(records)
-        feed = functools.partial(write_all, data=given)
-        return reducer.run(task_variables(0), feed, lambda pipe: pipe.read(), str)[0]
+        notes = sandbox.notes_for(self._prepared.identities[-1])
+        reducer = Command.of("reducer", self._prepared, notes, _confined(self._facilities, sandbox))
+        feed = functools.partial(write_all, data=b"".join(records))
+        lenient = reducer._replace(may_find_nothing=True)
+        return lenient.run(task_variables(0), feed, lambda pipe: pipe.read(), str)[0]
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
         return whole == b"".join(parts)
@@ -141,17 +143,17 @@ class _Reducer:
         return False
 
 
-class _MapSide:
-    """The mapper and the combiner. A result is a sorted run."""
+class _MapSideSubject:
+    """The mapper and the combiner as the probe's subject. A result is a sorted run."""
 
-    def __init__(self, prepared: Prepared, site: Site) -> None:
-        self._prepared, self._site, self._settings = prepared, site, prepared.settings
-        self._scratch = site.attempt.cache.scratch
+    def __init__(self, prepared: Prepared, facilities: Facilities) -> None:
+        self._prepared, self._facilities, self._settings = prepared, facilities, prepared.settings
+        self._scratch = facilities.scratch
         self._records = _core.Records(self._settings.map.comparator, self._scratch.path)
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
         given = b"".join(records)
-        result = self._job(sandbox).map_with(context, lambda pipe: write_all(pipe, given), str)
+        result = self._task(sandbox).map_with(context, lambda pipe: write_all(pipe, given), str)
         with open(result.path, "rb") as file:
             return file.read()
 
@@ -175,17 +177,17 @@ class _MapSide:
         # The engine may also run the combiner on its own output.
         out = self._scratch.new_path()
         merged = Run(out, *_core.merge_runs(theirs, self._scratch.path, out))
-        again = [self._job(sandbox).combine(merged, str)[0].path]
+        again = [self._task(sandbox).combine(merged, str)[0].path]
         return self._text(again) == our_text or is_wanted(self._reduced(again, sandbox, times))
 
     def is_blank(self, context: bytes, result: bytes, sandbox: Sandbox) -> bool:
         return not self._text(self._saved([result]))
 
-    def _job(self, sandbox: Sandbox) -> StreamJob:
-        def command(role: str) -> Command:
-            return _command(role, self._prepared, self._site, sandbox)
-
-        return job_of(self._prepared, command, self._scratch)
+    def _task(self, sandbox: Sandbox) -> MapSideTask:
+        notes = sandbox.notes_for(self._prepared.map_identity)
+        task = MapSideTask.of(self._prepared, notes, _confined(self._facilities, sandbox))
+        combiner = task.combiner and task.combiner._replace(may_find_nothing=True)
+        return task._replace(mapper=task.mapper._replace(may_find_nothing=True), combiner=combiner)
 
     def _saved(self, results: Sequence[bytes]) -> list[str]:
         paths = [self._scratch.new_path() for _ in results]
@@ -209,7 +211,7 @@ class _MapSide:
         """A command gets each record so many `times`."""
         if self._settings.reduce.reducer:
             records = [line * times for line in self._text(runs).splitlines(keepends=True)]
-            return _Reducer(self._prepared, self._site).run(b"", records, sandbox)
+            return _ReducerSubject(self._prepared, self._facilities).run(b"", records, sandbox)
         if not self._settings.map.aggregate:
             return self._text(runs)
         self._records.report_aggregates(runs, b"\t", out := self._scratch.new_path())

@@ -3,18 +3,20 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 from refold import _core
 from refold.cache.result import Result, paths_of
-from refold.engine.job import Identity
+from refold.cache.scratch import Scratch
+from refold.engine.executor import Executor, each
+from refold.engine.job import Identity, Job, Splitting
+from refold.inputs.tree import Leaf, Node, Split, tree_over
 from refold.jobs.stream.command import Command, task_variables
 from refold.jobs.stream.settings import Settings
 from refold.process.background import Aside
-from refold.run.run import Run as EngineRun
 from refold.shuffle.runs import Run, with_keys
-from refold.travel import Recipe
 
 _TOP = 256 << 10
 
@@ -28,24 +30,36 @@ def lines(results: Sequence[Result]) -> Part:
     return functools.partial(_core.write_lines, paths) if paths else None
 
 
-class Reducing:
-    def __init__(self, settings: Settings, run: EngineRun) -> None:
-        self._settings, self._side, self._run = settings, settings.reduce, run
-        self._scratch = run.attempt.cache.scratch
-        self._records = _core.Records(settings.map.comparator, self._scratch.path)
+def tree_of(partitions: Sequence[Sequence[Result]]) -> Node | None:
+    """A leaf for each that is not empty. It is named by its content, so one that has not changed is
+    not reduced again. A reducer may keep state, so it gets all of one."""
+    leaves = [
+        Leaf(_core.digest(b"%d" % index, *(one.digest for one in runs)), 0, (), (index, runs))
+        for index, runs in enumerate(partitions)
+        if runs
+    ]
+    return tree_over(leaves)
 
-    def on_worker(self) -> Recipe:
-        return Reducing, (self._settings, self._run)
 
-    def partitions(self, results: Sequence[Result]) -> list[list[Result]]:
+class Reducing(NamedTuple):
+    """The tasks of the reduce side."""
+
+    settings: Settings
+    scratch: Scratch
+
+    @property
+    def _records(self) -> _core.Records:
+        return _core.Records(self.settings.map.comparator, self.scratch.path)
+
+    def partitions(self, results: Sequence[Result], executor: Executor) -> list[list[Result]]:
         """The runs that make up each reducer's input, less the empty ones."""
-        if self._side.partitions == 1:
+        if self.settings.reduce.partitions == 1:
             return [with_keys(results)]
-        return self._run.each([functools.partial(self._partition, with_keys(results))])[0]
+        return each([functools.partial(self._partition, with_keys(results))], executor)[0]
 
     def _partition(self, results: Sequence[Result]) -> list[list[Result]]:
-        outs = [self._scratch.new_path() for _ in range(self._side.partitions)]
-        totals = self._records.partition(paths_of(results), self._side.partitioner, outs)
+        outs = [self.scratch.new_path() for _ in range(self.settings.reduce.partitions)]
+        totals = self._records.partition(paths_of(results), self.settings.reduce.partitioner, outs)
         runs = [Run(out, *counts) for out, counts in zip(outs, totals, strict=True)]
         return [[run.result()] if run.keys else [] for run in runs]
 
@@ -55,7 +69,7 @@ class Reducing:
 
         def feed() -> None:
             with contextlib.suppress(BrokenPipeError), open(into, "wb", buffering=0) as pipe:
-                self._records.feed(paths, self._side.input_separator, pipe)
+                self._records.feed(paths, self.settings.reduce.input_separator, pipe)
 
         feeding = Aside(feed)
         with open(out, "rb") as pipe:
@@ -63,37 +77,28 @@ class Reducing:
         feeding.value()
         return top
 
-    def built_in(self, partition: Sequence[Result], aggregate: bool) -> Part:
+    def built_in(self, partition: Sequence[Result]) -> Part:
         """Built-in reducers are as fast as the cache would be, so their output is not stored."""
-        paths, separator = paths_of(partition), self._side.output_separator
+        paths, separator = paths_of(partition), self.settings.reduce.output_separator
 
         def write(file: IO[bytes]) -> None:
-            if not aggregate:
+            if not self.settings.map.aggregate:
                 return self._records.feed(paths, separator, file)
-            out = self._scratch.new_path()
+            out = self.scratch.new_path()
             self._records.report_aggregates(paths, separator, out)
             return _core.write_lines([out], file)
 
         return write if partition else None
 
-    def with_command(
-        self, partitions: Sequence[Sequence[Result]], reducer: Command, identity: Identity
-    ) -> list[list[Result]]:
-        """What the reducer gives for each partition. It may keep state, so it gets all of one."""
-        names = [
-            _core.digest(b"%d" % index, *(result.digest for result in partition))
-            for index, partition in enumerate(partitions)
-        ]
-        steps = {
-            name: functools.partial(self._reduce, reducer, index, partition)
-            for index, (name, partition) in enumerate(zip(names, partitions, strict=True))
-            if partition
-        }
-        done = self._run.finish(identity, steps)
-        return [[done[name]] if name in done else [] for name in names]
+    def job(self, reducer: Command, identity: Identity) -> Job:
+        """For the tree of the partitions."""
+        return Job(
+            identity, functools.partial(self._reduce, reducer), splitting=Splitting(sys.maxsize)
+        )
 
-    def _reduce(self, reducer: Command, index: int, partition: Sequence[Result]) -> Result:
-        side, out = self._side, self._scratch.new_path()
+    def _reduce(self, reducer: Command, split: Split[Any]) -> Result:
+        index, partition = split.detail
+        side, out = self.settings.reduce, self.scratch.new_path()
         paths = paths_of(partition)
         totals, counted = reducer.run(
             task_variables(index),

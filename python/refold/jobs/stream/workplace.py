@@ -5,23 +5,27 @@ If that adds names, commands run in a folder of links instead, so that the user'
 no names but those that the commands make.
 """
 
+import contextlib
 import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 
-from refold import travel
+from refold.cache.scratch import Scratch
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.identity.accesses import Access, first_line, shebang
+from refold.identity.accesses import first_line, shebang
 from refold.jobs.stream.settings import Argv
-from refold.process.shipped import Shipped
+from refold.process.access import Access
+from refold.serialize import PerProcess, ShippedPath
 
 # Interpreters follow a link to a script and look for its modules there, so scripts are copied.
 _LARGEST_COPY = 1 << 20
 
 
 class Workplace:
+    """The working folder of one run's commands."""
+
     def __init__(self, shipped: Sequence[tuple[str, str]], scratch: str) -> None:
         for _, path in shipped:
             if not os.access(path, os.R_OK):
@@ -29,15 +33,15 @@ class Workplace:
         self._cwd = os.getcwd()
         self._scratch = scratch
         self._shipped = {name: os.path.abspath(path) for name, path in shipped}
-        self._to_ship = [(name, Shipped(path)) for name, path in shipped]
         # For each stand-in that is no link, the stamp of what it stands for.
         self._stamps: dict[str, Stamp] = {}
         adds_names = any(os.path.abspath(name) != path for name, path in self._shipped.items())
         self.folder = os.path.join(scratch, "workplace") if adds_names else None
         self.temporary = os.path.join(scratch, "tmp")
 
-    def on_worker(self) -> travel.Recipe:
-        return travel.once(self, _on_site, self._to_ship)
+    def per_process(self, scratch: Scratch) -> "PerProcess[Workplace]":
+        shipped = [(name, ShippedPath(path)) for name, path in self._shipped.items()]
+        return PerProcess(self, os.urandom(8), _elsewhere, shipped, scratch)
 
     def prepare(self) -> None:
         os.makedirs(self.temporary)
@@ -102,11 +106,11 @@ class Workplace:
         )
 
 
-def _on_site(shipped: Sequence[tuple[str, str]]) -> Workplace:
-    site = travel.here()
-    (workplace := Workplace(shipped, site.cache.scratch.new_path())).prepare()
-    site.at_close.append(workplace.bring_back)
-    return workplace
+@contextlib.contextmanager
+def _elsewhere(shipped: Sequence[tuple[str, str]], scratch: Scratch) -> Iterator[Workplace]:
+    (workplace := Workplace(shipped, scratch.new_path())).prepare()
+    yield workplace
+    workplace.bring_back()
 
 
 def _interpreter(role: str, program: str) -> list[str]:

@@ -13,23 +13,27 @@ import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from refold.answers.folders import Keyed, keys_folder
 from refold.answers.log import Pending
 from refold.engine.executor import Executor
+from refold.errors import UncopyableError
 from refold.functions import failure, values
-from refold.functions.shipment import Member
-from refold.functions.workers import Workers
-from refold.identity.accesses import Access
-from refold.identity.traced import TracedIdentity
+from refold.functions.shipment import Member, ship_together
+from refold.functions.workers import FIXED_VARIABLES, Workers, code_identity
+from refold.identity.observer import Observer
 from refold.jobs.map.cached_answers import Keeping
 from refold.jobs.map.items import task
 from refold.jobs.map.request import Request
-from refold.run.driver import Attempt
+from refold.process.access import Access
+from refold.run.run import Run
 
 # The keys of the functions that are running on this thread, and on those that it works for.
 CALLERS = contextvars.ContextVar[tuple[str | None, ...]]("callers", default=())
 
 
-class Batch(NamedTuple):
+class ItemBatch(NamedTuple):
+    """The items of one call."""
+
     # Where its first item stands among all.
     position: int
     items: Sequence[object]
@@ -40,30 +44,49 @@ class Batch(NamedTuple):
 
 
 class Function:
+    """The user's function in one run. With an `obstacle` it cannot leave this process."""
+
     would_keep = "key= would keep them."
 
     def __init__(
         self,
         function: Callable[[list[Any]], Any],
-        shipment: Member | None,
+        classes: Sequence[type],
         request: Request,
-        workers: Workers,
-        attempt: Attempt,
+        run: Run,
+        obstacle: UncopyableError | None = None,
     ) -> None:
-        self.request, self.commands, self.is_steady = request, workers.commands, True
+        self._function, self.request, self._run, self.is_steady = function, request, run, True
+        key, has_cluster, shipment = request.key, run.options.cluster is not None, None
+        try:
+            # A key that is in use adopts nothing, and hashing a loaded model takes time.
+            is_in_use = key and os.path.exists(Keyed(key, request.command).folder)
+            if not obstacle and (has_cluster or not is_in_use):
+                [shipment] = ship_together({"the function": function}, classes)
+        except UncopyableError as error:
+            obstacle = error
+        if obstacle and has_cluster:
+            run.report.warn(f"{obstacle}, so it runs in this process and not on the cluster")
+        own, no_reuse = (
+            (run.cache.own_folder(), keys_folder()),
+            obstacle and not key and str(obstacle),
+        )
+        self.identities = run.identities(own, (*FIXED_VARIABLES,), no_reuse or None)
+        self.workers = Workers(self.identities.tracing, run.cache.root, run.options.threads, True)
+        self.parts = shipment.fingerprint.parts if shipment else {}
         variables = shipment.fingerprint.variables if shipment else ()
         name = shipment.name if shipment else os.urandom(16)
-        self.identity = workers.identity("function", name, variables)
-        if not request.key:
-            self.identity.claim()
-        self._function, self._workers = function, workers
-        stays = request.key and attempt.options.cluster is None
-        self._shipment = None if stays or attempt.unstable else shipment
-        self._callers = *CALLERS.get(), request.key
+        self.identity = code_identity(self.identities, "function", name, variables)
+        stays = (key and not has_cluster) or self.identities.no_reuse
+        self._shipment = None if stays else shipment
+        self._callers = *CALLERS.get(), key
         self.is_here = not self._shipment
 
+    def staying_here(self, obstacle: UncopyableError) -> "Function":
+        return Function(self._function, (), self.request, self._run, obstacle)
+
     def answer(
-        self, batch: Batch, keeping: Keeping, pending: Pending | None, executor: Executor
+        self, batch: ItemBatch, keeping: Keeping, pending: Pending | None, executor: Executor
     ) -> list[Any]:
         if not self._shipment:
             before = CALLERS.set(self._callers)
@@ -73,7 +96,7 @@ class Function:
             finally:
                 CALLERS.reset(before)
         with failure.blaming(batch.subject):
-            given = self._workers, self.identity, batch.subject(), self._shipment
+            given = self.workers, self.identity, batch.subject(), self._shipment
             call = functools.partial(_answer, *given, values.dumps(batch.items))
         answers, seen = executor.call(call)
         if pending:
@@ -83,14 +106,16 @@ class Function:
 
 
 def _answer(
-    workers: Workers, identity: TracedIdentity, subject: str, function: Member, batch: bytes
+    workers: Workers, identity: Observer, subject: str, function: Member, batch: bytes
 ) -> tuple[bytes, Sequence[Access] | None]:
-    listener = _Listener(identity.digest)
+    listener = _Recorder(identity.digest)
     answers = workers.call(listener, lambda: subject, task.answer_batch, function, batch)
-    return answers, identity.testify(listener.seen)
+    return answers, identity.portable(listener.seen)
 
 
-class _Listener:
+class _Recorder:
+    """A listener that only holds what one task has touched."""
+
     def __init__(self, digest: bytes) -> None:
         self.digest = digest
         self.seen: Sequence[Access] | None = None

@@ -45,7 +45,9 @@ class Batches:
         given = site.header + b"".join(question.text + b"\n" for question in questions)
         site.on_sent(questions)
         status, output, seen = site.command.run(given, most_lines=given.count(b"\n") + MOST_SURPLUS)
-        is_open = output and not output.endswith(b"\n") and not site.command.has_failed(status)
+        is_open = (
+            output and not output.endswith(b"\n") and not site.command.invocation.has_failed(status)
+        )
         asked, answers = pairing.take(output + b"\n" if is_open else output)
         with contextlib.closing(Received(site)) as received:
             if len(questions) > 1:

@@ -71,12 +71,12 @@ class Conversation:
             contextlib.closing(Received(site)) as self._received,
         ):
             with (
-                site.command.started(stdin=far_end.fileno()) as self._started,
+                site.command.invocation.started(stdin=far_end.fileno()) as self._started,
                 self._started.process as process,
             ):
                 assert process.stdout
                 self._talk(first, Duplex(stdin, far_end, process.stdout, self._receive))
-            if not site.command.has_failed(process.returncode):
+            if not site.command.invocation.has_failed(process.returncode):
                 self._keep(*self._pairing.end())
             seen = self._started.accesses()
             judge(site, process.returncode, seen, self._pairing, self._tally, self._received)
@@ -129,7 +129,7 @@ class Conversation:
                 return True
             if self._tally.keeps_step is None:
                 order.answers_late = True
-                self._site.command.attempt.report.warn(_ONE_BY_ONE)
+                self._site.report.warn(_ONE_BY_ONE)
         return False
 
     def _batch_size(self) -> int:

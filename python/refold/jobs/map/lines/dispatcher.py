@@ -22,6 +22,8 @@ from refold.jobs.map.lines.order import OUT_OF_ORDER, Order
 from refold.jobs.map.lines.pairing import Question, header_question
 from refold.jobs.map.lines.shared import Site
 from refold.jobs.map.records import Block, Records
+from refold.report.counts import Counts, FileRange
+from refold.run.run import Run
 
 _AT_A_TIME = 4096
 # The questions of small files are gathered, since each batch costs round trips to the command.
@@ -48,23 +50,25 @@ def new_questions(
 
 
 class Asking:
-    """It starts at the offset `start` of `block`, or with no block at the top."""
+    """The feeder of the command's processes. It starts `at` an offset in a block, or at the top."""
 
     def __init__(
         self,
         command: Command,
         keeping: Keeping,
         records: Records,
-        workers: int,
+        run: Run,
         at: tuple[Block, int] | None,
     ) -> None:
-        self._report = command.attempt.report
+        self._report, self._is_check, workers = run.report, run.is_check, run.executor.workers
         self._records, self._workers, self._at = records, workers, at
         self._site = Site(
             command,
             keeping,
             records.head,
-            Order(command),
+            Order(command, run.cache),
+            run.report,
+            run.options.refresh,
             self._count,
             self._notify,
             threading.Event(),
@@ -76,6 +80,7 @@ class Asking:
         self._failure: BaseException | None = None
         self._is_stopped = self._is_on_first = False
         self._running = 0
+        self.computed: list[FileRange] = []
         # It rises whenever there may be more to print.
         self.progress = 0
         # The time of all processes together, and of the first.
@@ -89,8 +94,8 @@ class Asking:
 
     def pace(self) -> Pace:
         """Each process is taken to start, and to answer its first line, as the first did."""
-        starts = self._report.tasks_run
-        lines = self._report.sent_lines - starts
+        starts = self._site.command.starts
+        lines = self._site.command.sent_lines - starts
         seconds = self.seconds - starts * self._first_seconds
         return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
 
@@ -154,8 +159,14 @@ class Asking:
 
     def _count(self, questions: Sequence[Question]) -> None:
         with self._moved:
-            self._report.sent_lines += len(questions)
-            self._report.computed_bytes += sum(len(question.text) + 1 for question in questions)
+            self._site.command.sent_lines += len(questions)
+        self._site.keeping.note_sent()
+        size = sum(len(question.text) + 1 for question in questions)
+        self._report.add(Counts(sent_lines=len(questions), computed_bytes=size))
+
+    def _count_start(self) -> None:
+        self._site.command.starts += 1
+        self._report.add(Counts(tasks_run=1))
 
     def _run(self) -> None:
         site = self._site
@@ -192,7 +203,7 @@ class Asking:
 
         first = [self._at] if self._at else []
         rest = self._records.blocks(self._at[0] if self._at else None, idle)
-        keeping, computed = self._site.keeping, self._report.trail.computed
+        keeping, computed = self._site.keeping, self.computed
         held: list[Question] = []
         due = 0.0
         for block, start in itertools.chain(first, ((block, 0) for block in rest)):
@@ -200,7 +211,7 @@ class Asking:
                 return
             for questions in new_questions(block, start, keeping, computed):
                 # A run from scratch asks in another order, so that `--check` sees if that matters.
-                held += questions[::-1] if self._site.command.attempt.unstable else questions
+                held += questions[::-1] if self._is_check else questions
                 if len(held) >= _AT_A_TIME:
                     yield held
                     held = []
@@ -219,7 +230,7 @@ class Asking:
             if self._is_stopped:
                 return
             self._is_on_first = True
-            self._report.tasks_run += 1
+            self._count_start()
         start = time.monotonic()
         try:
             self._has_header = ask_first(self._site, question)
@@ -238,13 +249,13 @@ class Asking:
 
     def _converse(self) -> None:
         is_suspect, has_header, batches = True, bool(self._has_header), None
-        if self._site.command.attempt.options.cluster is not None:
+        if self._site.command.executor.is_remote:
             batches = Batches(self._site, self._backlog, has_header, self._first_seconds)
         while first := self._backlog.take(1, None):
             start, given = time.monotonic(), (self._site, self._backlog, has_header)
             one = batches or Conversation(*given, self._patience, is_suspect)
             with self._moved:
-                self._report.tasks_run += 1
+                self._count_start()
                 self._conversations.append(one)
             one.run(first)
             # Its count was right after all, so this command just answers late at times.

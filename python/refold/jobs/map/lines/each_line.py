@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from refold import text
+from refold import _core, text
 from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
 from refold.jobs.map import advice
 from refold.jobs.map.cached_answers import Keeping, Pace
@@ -11,6 +11,7 @@ from refold.jobs.map.keyed_answers import UnderKey
 from refold.jobs.map.lines.dispatcher import Asking, new_questions
 from refold.jobs.map.lines.pairing import header_question
 from refold.jobs.map.records import Block, Input, Records
+from refold.report.counts import Counts, Forecast
 from refold.run.output import Sink
 from refold.run.run import Run
 
@@ -19,38 +20,45 @@ _MOST_ROUNDS = 4
 
 
 class EachLine:
+    """The command over its input, with one stored answer for each record."""
+
     def __init__(self, command: Command, inputs: Sequence[Input], run: Run) -> None:
         self._command, self._request, self._run = command, command.request, run
-        options, self._report = run.attempt.options, run.attempt.report
-        self._workers = run.workers
+        options, self._report = run.options, run.report
+        self._workers = run.executor.workers
         self._records = Records(inputs, self._request, options.complete_lines)
         self._has_own_header = not self._request.field and bool(self._records.head.header)
         header = self._records.head.header if self._has_own_header else b""
         self._keeping = (UnderKey if self._request.key else Keeping)(command, header, run)
-        self._index = self._keeping.answers.index
+        self._lines = 0
         self._asking: Asking | None = None
         self._rounds = 0
         self._seconds, self._pace = 0.0, Pace()
         self._lacking, self._first_lacking, self._first_record = 0, "", b""
 
     def close(self) -> None:
-        self._keeping.answers.close()
+        self._keeping.close()
+
+    @property
+    def _index(self) -> _core.AnswerIndex:
+        return self._keeping.answers.index
 
     def probe(self) -> bool:
         """Each line may cost money, and the user has said that it stands alone."""
         return False
 
     def count_new(self) -> int:
-        return self._count_new([])[0]
+        return self._count_new()[0]
 
-    def _count_new(self, computed: list[tuple[str, int, int]]) -> tuple[int, int]:
+    def _count_new(self) -> tuple[int, int]:
         """The lines, and their bytes."""
-        lines = size = self._report.input_lines = 0
+        lines = size = total = 0
         for block in self._records.blocks():
-            self._report.input_lines = block.total
-            for questions in new_questions(block, 0, self._keeping, computed):
+            total = block.total
+            for questions in new_questions(block, 0, self._keeping, []):
                 lines += len(questions)
                 size += sum(len(question.text) + 1 for question in questions)
+        self._report.state(input_lines=total)
         self._index.forget_asked()
         if lines:
             self._explain()
@@ -61,16 +69,16 @@ class EachLine:
             self._report.explain("--retry-matching was given")
         self._keeping.explain()
 
-    def foresee(self) -> None:
-        lines, size = self._count_new(self._report.trail.computed)
-        self._report.would_send_lines = lines
+    def forecast(self) -> None:
+        self._keeping.forecast()
+        lines, size = self._count_new()
         seconds = self._keeping.pace.seconds_for(lines) if lines else 0.0
-        self._report.foresee(0, size, seconds and seconds / self._workers)
+        self._report.foresee(Forecast(0, size, seconds and seconds / self._workers, lines))
 
     def write(self, sink: Sink) -> None:
         report, is_whole = self._report, False
-        report.progress.begin(None if self._records.has_pipes else report.input_bytes)
-        report.input_lines = 0
+        report.progress.begin(None if self._records.has_pipes else self._run.scanner.size)
+        self._keeping.settle()
         try:
             self._print(sink)
             self._end_round()
@@ -82,6 +90,8 @@ class EachLine:
                 raise failure from None
             raise
         finally:
+            report.state(input_lines=self._lines)
+            report.add(Counts(), self._asking.computed if self._asking else ())
             self._keeping.finish(self._pace, is_whole)
         self._conclude()
 
@@ -127,18 +137,19 @@ class EachLine:
                 raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
             self._explain()
             self._index.forget_asked()
-            self._asking = Asking(self._command, self._keeping, self._records, self._workers, at)
+            self._asking = Asking(self._command, self._keeping, self._records, self._run, at)
         elif self._asking:
             self._asking.wait(seen)
 
     def _end_round(self) -> None:
         if self._asking:
             self._asking.finish()
+            self._report.add(Counts(), self._asking.computed)
             self._seconds, self._pace = self._asking.seconds, self._asking.pace()
             self._asking = None
 
     def _note(self, block: Block, count: int, lacking: Sequence[int]) -> None:
-        self._report.input_lines = (self._report.input_lines or 0) + count
+        self._lines += count
         if lacking and not self._lacking:
             self._first_lacking = f"{block.path}, line {block.line_at(lacking[0])}"
             self._first_record = block.data[lacking[0] :].partition(b"\n")[0]
@@ -146,7 +157,7 @@ class EachLine:
 
     def _conclude(self) -> None:
         report, request = self._report, self._request
-        (distinct, _), sent = self._index.used(), report.sent_lines
+        (distinct, _), sent = self._index.used(), self._command.sent_lines
         if self._lacking and not distinct:
             raise RefoldError(
                 f"no record has a value in the field {request.field}. "
@@ -160,5 +171,5 @@ class EachLine:
         if sent:
             report.explain(f"{text.counted(sent, 'line')} had no stored answer")
         seconds = self._keeping.pace.seconds_for(distinct) or 0.0
-        report.seconds_from_scratch = seconds / self._workers
-        advice.suggest_key(self._command, self._seconds, sent)
+        report.add(Counts(seconds_from_scratch=seconds / self._workers))
+        advice.suggest_key(request, self._seconds, sent, report)

@@ -22,12 +22,12 @@ def ask_first(site: Site, question: Question | None) -> bool:
     given = site.header + b"".join(question.text + b"\n" for question in asked)
     most = given.count(b"\n") + MOST_SURPLUS
     status, output, seen = site.command.run(given, most_lines=most)
-    if site.command.has_failed(status) and output.count(b"\n") <= most:
+    if site.command.invocation.has_failed(status) and output.count(b"\n") <= most:
         subject = question.describe() if question else "the header"
         said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
         if status == 1 and site.command.request.command[0].endswith("grep"):
             said += f"\n{ONE_FOR_ONE}"
-        raise RefoldError(site.command.failure(status, subject, seen) + said)
+        raise RefoldError(site.command.invocation.failure(status, subject, seen) + said)
 
     header = [header_question(site.head)] if site.header else []
     pairing, questions, answers = _pair(site, [*header, *asked], output)
@@ -72,9 +72,9 @@ def ask_alone(site: Site, question: bytes) -> bytes:
     site.command.spare_lines -= 1
     given = site.header + question + b"\n"
     status, output, _ = site.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
-    if site.command.has_failed(status):
+    if site.command.invocation.has_failed(status):
         subject = f"a line that was asked again, as a check: {text.excerpt(question)}"
-        raise UnansweredError(site.command.failure(status, subject))
+        raise UnansweredError(site.command.invocation.failure(status, subject))
     _, _, answers = _pair(site, [header_question(site.head), *asked], output)
     if not (site.header and len(answers) == 2):
         _, _, answers = _pair(site, asked, output)

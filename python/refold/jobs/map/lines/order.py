@@ -16,8 +16,10 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from refold._core import digest
+from refold.cache.entry import Kind
+from refold.cache.store import Cache
 from refold.jobs.map.command import Command
 
 Pair = tuple[bytes, bytes]
@@ -74,24 +76,30 @@ def _scattered(at: int) -> float:
     return (at + 1) * 0.618034 % 1
 
 
+class _Evidence(NamedTuple):
+    """How far the order of a command's answers has been checked."""
+
+    # The extra lines that may still be sent now, and those that are saved for longer processes.
+    left: int = MOST_EXTRA
+    saved: int = 0
+    is_wrong: bool = False
+
+
+_ORDER = Kind("order", _Evidence._make)
+
+
 class Order:
     """What is known of one version of a command. Its processes share it."""
 
-    def __init__(self, command: Command) -> None:
-        self._command, self._cache = command, command.attempt.cache
-        self._key = digest(b"order", command.identity.digest)
-        self._cache.kept.add(self._key)
+    def __init__(self, command: Command, cache: Cache) -> None:
+        self._command = command
+        self._entry = cache.entry(_ORDER, command.identity.digest)
         self._lock = threading.Lock()
-        known = self._cache.load(self._key) or {}
-        # A run from scratch keeps nothing, and its comparison would show any other order.
-        is_check = command.attempt.options.check and command.attempt.unstable
-        is_vouched = command.request.in_order or is_check
-        self._left: int = 0 if is_vouched else known.get("left", MOST_EXTRA)
-        self._saved: int = 0 if is_vouched else known.get("saved", 0)
+        known = _Evidence(left=0) if command.request.in_order else self._entry.load() or _Evidence()
+        self._left, self._saved, self.is_wrong = known
         self._longest = MOST_HELD
         # It grows while answers are all alike and so show nothing, to save on start-ups.
         self.most_held = MOST_HELD
-        self.is_wrong: bool = not is_vouched and known.get("is_wrong", False)
         # Whether a process was seen to answer only at the end of its input.
         self.answers_late = False
 
@@ -134,8 +142,7 @@ class Order:
             return not self.is_wrong
 
     def _save(self) -> None:
-        known = {"left": self._left, "saved": self._saved, "is_wrong": self.is_wrong}
-        self._cache.save(self._key, known)
+        self._entry.save(_Evidence(self._left, self._saved, self.is_wrong))
 
 
 def _of_records(pairs: Sequence[Pair]) -> list[Pair]:

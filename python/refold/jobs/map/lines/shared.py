@@ -11,6 +11,7 @@ from refold.jobs.map.cached_answers import Keeping
 from refold.jobs.map.command import Command
 from refold.jobs.map.lines.order import Order
 from refold.jobs.map.lines.pairing import Pairing, Question
+from refold.report.report import Report
 
 ONE_FOR_ONE = (
     "With --each-line, --key or --field, each line in must give exactly one line out.\n"
@@ -19,10 +20,14 @@ ONE_FOR_ONE = (
 
 
 class Site(NamedTuple):
+    """What the processes of one run share."""
+
     command: Command
     keeping: Keeping
     head: Head
     order: Order
+    report: Report
+    is_refresh: bool
     # Called with the questions that are about to be written, and when answers have been added.
     on_sent: Callable[[Sequence[Question]], None]
     on_answers: Callable[[], None]

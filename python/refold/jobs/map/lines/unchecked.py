@@ -49,7 +49,7 @@ def _recover(log: Unchecked, site: Site) -> list[str]:
     log.each(note)
     remarks = []
     # For a single answer, asking again is all that a check would do.
-    if wanted > 1 and not site.command.attempt.options.refresh:
+    if wanted > 1 and not site.is_refresh:
         if in_step := _in_step([*last], site):
             sound, places = count - len(last) + in_step, itertools.count()
             with contextlib.closing(site.keeping.answers.begin()) as pending:

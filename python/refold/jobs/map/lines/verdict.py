@@ -11,13 +11,13 @@ from typing import NoReturn
 
 from refold import text
 from refold.errors import RefoldError, WithdrawnError
-from refold.identity.accesses import Access
 from refold.jobs.map.lines import unchecked
 from refold.jobs.map.lines.first_line import ask_alone
 from refold.jobs.map.lines.order import OUT_OF_ORDER
 from refold.jobs.map.lines.pairing import Pairing, Question
 from refold.jobs.map.lines.received import Received
 from refold.jobs.map.lines.shared import ONE_FOR_ONE, Site
+from refold.process.access import Access
 
 _LEFT_UNCHECKED = (
     "the command was stopped before its answers could be counted. They are kept as unchecked, and "
@@ -56,7 +56,7 @@ def judge(
     tally: Tally,
     received: Received,
 ) -> None:
-    has_failed, report = site.command.has_failed(status), site.command.attempt.report
+    has_failed, report = site.command.invocation.has_failed(status), site.report
     if pairing.fault or pairing.surplus or (pairing.in_flight and not has_failed):
         site.command.identity.note_failure(seen)
         _withdraw(site, pairing, received, pairing.fault or _miscount(pairing, tally))
@@ -72,7 +72,7 @@ def judge(
     culprit, remarks = _cut_back(site, status, pairing, tally, received)
     if not site.killing.is_set():
         subject = culprit.describe() if culprit else "no line"
-        raise RefoldError("\n".join([site.command.failure(status, subject), *remarks]))
+        raise RefoldError("\n".join([site.command.invocation.failure(status, subject), *remarks]))
     for remark in remarks:
         if "withdrawn" in remark or "unchecked" in remark:
             report.warn(remark)

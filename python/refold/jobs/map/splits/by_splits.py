@@ -12,22 +12,23 @@ from typing import NamedTuple
 
 from refold import _core
 from refold.cache.result import Result
-from refold.engine.plan import Arrived
+from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.inputs import quoted
 from refold.inputs.head import Head
-from refold.inputs.pipes import Copy, Pipe
+from refold.inputs.pipes import Copy, Pipe, arrived
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over, unsplit
 from refold.jobs.map import advice
 from refold.jobs.map.command import Command
 from refold.jobs.map.records import Input, Records
 from refold.jobs.map.splits.direct import pipe_through
-from refold.jobs.map.splits.job import MapJob
+from refold.jobs.map.splits.job import SplitTask
 from refold.jobs.map.splits.output_header import OutputHeader
 from refold.jobs.map.splits.probing import CommandProbe
 from refold.probe.probe import note_observed
 from refold.probe.verdict import Verdict
+from refold.report.counts import Counts, FileRange, Forecast
 from refold.run.output import Sink
 from refold.run.run import Run
 
@@ -35,50 +36,59 @@ from refold.run.run import Run
 _WINDOW, _WINDOW_SECONDS = 64 << 20, 0.5
 
 
-class _Batch(NamedTuple):
+class _Portion(NamedTuple):
     """Inputs that are planned together: a row of files, or what has come of a pipe."""
 
     heads: dict[Source, Head]
     files: Sequence[Node]
+    # For part of a pipe it is a view.
     root: Node
-    arrived: Arrived | None
+    is_piped: bool
 
 
 class Splits:
+    """The command over its input, one process for each split."""
+
     def __init__(self, command: Command, inputs: Sequence[Input], run: Run) -> None:
         self._command, self._run = command, run
-        self._options, self._report = run.attempt.options, run.attempt.report
+        self._options, self._report = run.options, run.report
+        self._task = SplitTask(command.invocation, run.cache.scratch, os.urandom(8).hex())
+        self._counts, self._computed = Counts(), list[FileRange]()
         self._inputs = inputs if command.request.limit is None else [self._trial(inputs)]
-        self._header = OutputHeader(command, inputs, run) if command.request.header else None
+        self._header = OutputHeader(command, inputs, run.cache) if command.request.header else None
         # By path, the latest that was seen of each input.
         self._sources: dict[str, Source] = {}
         self._is_line_open = False
         # The bytes of the current pipe whose output has been printed.
         self._done = 0
         self._heads: dict[str, Head] = {}
-        self._rows: dict[Source, list[_Batch]] = {}
+        self._rows: dict[Source, list[_Portion]] = {}
         self._probe: CommandProbe | None = None
         self._verdict = Verdict()
-
-    def close(self) -> None:
-        pass
 
     def _trial(self, inputs: Sequence[Input]) -> Source:
         """The first records, as a file of their own."""
         records = Records(inputs, self._command.request, self._options.complete_lines)
-        path = self._run.attempt.cache.scratch.new_path()
+        path = self._run.cache.scratch.new_path()
         with open(path, "w+b") as file:
             file.write(records.head.header)
             file.writelines(block.data for block in records.blocks())
             file.flush()
             chunks = _core.scan_plain(file, file.tell(), self._options.chunk_size, b"", 1)
-        self._report.input_bytes = os.path.getsize(path)
+        self._run.scanner.count_as(os.path.getsize(path))
         return Copy(inputs[0].path if len(inputs) == 1 else "the input", path, chunks, False)
 
-    def _probe_on(self, first: _Batch) -> CommandProbe:
-        has_more = first.arrived is not None or len(first.heads) < len(self._inputs)
+    def _probe_on(self, first: _Portion) -> CommandProbe:
+        has_more = first.is_piped or len(first.heads) < len(self._inputs)
         self._probe = self._probe or CommandProbe(
-            self._command, first.files, first.heads.values(), has_more, self._read
+            self._command,
+            first.files,
+            first.heads.values(),
+            has_more,
+            self._read,
+            self._run.cache,
+            self._options,
+            self._report,
         )
         return self._probe
 
@@ -86,21 +96,21 @@ class Splits:
         return quoted.records_in(piece, self._heads[piece.source.path])
 
     def probe(self) -> bool:
-        if first := next(self._batches(is_patient=False), None):
+        if first := next(self._portions(is_patient=False), None):
             self._verdict = self._probe_on(first).verdict()
         return bool(self._verdict.cause)
 
     def count_new(self) -> int:
-        stretches = []
-        for batch in self._batches(is_patient=True):
+        stretches: list[FileRange] = []
+        for portion in self._portions(is_patient=True):
             if not self._verdict.cause:
-                self._verdict = self._probe_on(batch).known()
-            stretches += self._run.foresee(*self._work_for(batch))
+                self._verdict = self._probe_on(portion).known()
+            stretches += self._run.evaluator.plan(*self._work_for(portion)).computed
         if stretches:
-            self._run.explain(self._command.identity)
+            self._run.explainer.explain(self._command.identity)
         return self._count_lines(stretches)
 
-    def _count_lines(self, stretches: Sequence[tuple[str, int, int]]) -> int:
+    def _count_lines(self, stretches: Sequence[FileRange]) -> int:
         lines = 0
         for path, at, end in stretches:
             while block := self._sources[path].read(at, min(end - at, 4 << 20))[: end - at]:
@@ -108,11 +118,15 @@ class Splits:
                 lines += block.count(b"\n") + (at == end and not block.endswith(b"\n"))
         return lines
 
-    def foresee(self) -> None:
-        self.probe()
-        for batch in self._batches(is_patient=True):
-            self._run.evaluate(*self._work_for(batch))
-        self._report.would_send_lines = self._count_lines(self._report.trail.computed)
+    def forecast(self) -> None:
+        lines = 0
+        for portion in self._portions(is_patient=True):
+            if not self._probe:
+                self._verdict = self._probe_on(portion).forecast()
+            lines += self._count_lines(
+                self._run.evaluator.forecast(*self._work_for(portion)).computed
+            )
+        self._report.foresee(Forecast(lines=lines))
 
     def write(self, sink: Sink) -> None:
         start = sink.size
@@ -122,10 +136,10 @@ class Splits:
             self._header, self._is_line_open, sink.repeats = None, False, sink.size - start
             self._write_whole(sink)
         self._command.identity.save()
-        report = self._report
-        if not (report.tasks_reused or self._verdict.cause) and advice.may_be_slow(report):
-            lines = self._count_lines(report.trail.computed)
-            advice.suggest_key(self._command, report.seconds_from_scratch, lines)
+        counts = self._counts
+        if not (counts.tasks_reused or self._verdict.cause) and advice.may_be_slow(counts):
+            lines, seconds = self._count_lines(self._computed), counts.seconds_from_scratch
+            advice.suggest_key(self._command.request, seconds, lines, self._report)
 
     def _write_splits(self, sink: Sink) -> None:
         """Results wait while the probe has seen no output, since it then tries their records. They
@@ -138,14 +152,18 @@ class Splits:
             self._done += node.size
             held.extend(results)
             for result in results:
-                for path, content in job.files_of(result, self._run.workers > 1).items():
+                for path, content in self._task.files_of(
+                    result, self._run.executor.workers > 1
+                ).items():
                     contents[path].add(content)
             if not (self._verdict.blank or contents):
                 self._print_all(held, sink)
 
-        for batch in self._batches(is_patient=False):
-            root, job = self._work_for(batch)
-            self._run.evaluate(root, job, deliver=deliver, arrived=batch.arrived)
+        for portion in self._portions(is_patient=False):
+            root, job = self._work_for(portion)
+            done = self._run.evaluator.evaluate(root, job, deliver=deliver)
+            self._counts = self._counts.plus(done.counts)
+            self._computed += done.computed
             if self._probe and self._verdict.blank:
                 self._verdict = self._probe.sharpened(root, job)
             lost = min((path for path, left in contents.items() if len(left) > 1), default=None)
@@ -157,8 +175,8 @@ class Splits:
                 self._print_all(held, sink)
         self._print_all(held, sink)
         command, report = self._command, self._report
-        is_late = note_observed(command.identity, command.commands.tracing, report)
-        if is_late and report.tasks_run + report.tasks_reused > 1:
+        is_late = note_observed(command.identity, self._options.tracing, report)
+        if is_late and self._counts.tasks_run + self._counts.tasks_reused > 1:
             report.warn(
                 "the command had been split by then. If it keeps anything from one line to the "
                 "next, this answer is not that of one process"
@@ -167,20 +185,28 @@ class Splits:
     def _write_whole(self, sink: Sink) -> None:
         is_stored = self._verdict.is_reusable or self._run.executor.is_remote
         if is_stored and not any(isinstance(one, Pipe) for one in self._inputs):
-            for batch in self._batches(is_patient=True):
-                self._print_all(self._run.evaluate(*self._work_for(batch)), sink)
+            for portion in self._portions(is_patient=True):
+                self._print_all(
+                    [*self._run.evaluator.evaluate(*self._work_for(portion)).results], sink
+                )
         else:
-            self._report.incremental = False
-            pipe_through(self._command, self._inputs, sink)
+            self._report.forgo_reuse()
+            records = Records(self._inputs, self._command.request, self._options.complete_lines)
+            self._report.add(
+                pipe_through(
+                    self._command.invocation, self._inputs, records, sink, self._report.progress
+                )
+            )
 
-    def _work_for(self, batch: _Batch) -> tuple[Node, MapJob]:
+    def _work_for(self, portion: _Portion) -> tuple[Node, Job]:
+        identity = self._command.identity
         if not self._verdict.cause:
-            is_alike = len({head.header for head in batch.heads.values()}) == 1
-            return batch.root, MapJob(self._command, shares_splits=is_alike)
-        (first, head), *others = batch.heads.items()
+            is_alike = len({head.header for head in portion.heads.values()}) == 1
+            return portion.root, self._task.job(identity, is_alike, portion.is_piped)
+        (first, head), *others = portion.heads.items()
         for source, other in others:
             other.require_like(head, source.path, first.path)
-        return unsplit(batch.root), MapJob(self._command, shares_splits=True, is_whole=True)
+        return unsplit(portion.root), self._task.whole_job(identity)
 
     def _print_all(self, results: list[Result], sink: Sink) -> None:
         """It empties the list."""
@@ -189,8 +215,10 @@ class Splits:
         results.clear()
 
     def _print(self, result: Result, sink: Sink) -> None:
-        if self._command.has_failed(status := result.notes["status"]):
-            raise RefoldError(self._command.failure(status, "part of the input, in an earlier run"))
+        if self._command.invocation.has_failed(status := result.notes["status"]):
+            raise RefoldError(
+                self._command.invocation.failure(status, "part of the input, in an earlier run")
+            )
         start = self._header.size_in(result) if self._header else 0
         if (size := os.path.getsize(result.path)) > start:
             # A file whose last line has no end must not run into the next.
@@ -200,7 +228,7 @@ class Splits:
                 last = os.pread(file.fileno(), 1, size - 1)
             self._is_line_open = result.notes["is open"] and last != b"\n"
 
-    def _batches(self, is_patient: bool) -> Iterator[_Batch]:
+    def _portions(self, is_patient: bool) -> Iterator[_Portion]:
         """One for each row of files, and for a pipe one each time that more has come.
 
         If it `is_patient`, a pipe is first read to its end.
@@ -209,14 +237,14 @@ class Splits:
             if not are_pipes:
                 sources = [one for one in row if isinstance(one, Source)]
                 if sources[0] not in self._rows:
-                    self._rows[sources[0]] = [*self._batch(sources, None)]
+                    self._rows[sources[0]] = [*self._portion(sources)]
                 yield from self._rows[sources[0]]
                 continue
             for pipe in row:
                 assert isinstance(pipe, Pipe)
                 yield from self._follow(pipe, is_patient)
 
-    def _follow(self, pipe: Pipe, is_patient: bool) -> Iterator[_Batch]:
+    def _follow(self, pipe: Pipe, is_patient: bool) -> Iterator[_Portion]:
         options, has_ended, seen, self._done = self._options, False, 0, 0
         while not has_ended:
             pipe.wait(seen + 1)
@@ -226,19 +254,21 @@ class Splits:
             is_first, seen = not seen, pipe.size
             threads = self._run.executor.here.workers
             source, has_ended = pipe.source(options.chunk_size, options.complete_lines, threads)
-            arrived = None if is_first and has_ended else Arrived(self._done, has_ended)
-            yield from self._batch([source], arrived, pipe)
+            for portion in self._portion([source], pipe):
+                if not (is_first and has_ended):
+                    portion = portion._replace(
+                        root=arrived(portion.root, self._done, has_ended), is_piped=True
+                    )
+                yield portion
 
-    def _batch(
-        self, sources: Sequence[Source], arrived: Arrived | None, pipe: Pipe | None = None
-    ) -> Iterator[_Batch]:
+    def _portion(self, sources: Sequence[Source], pipe: Pipe | None = None) -> Iterator[_Portion]:
         found = ((one, self._command.request.head_of(pipe or one)) for one in sources if one.size)
         heads = {source: head for source, head in found if head}
-        self._run.input.mark_records(quoted.markings(heads))
+        self._run.scanner.mark_records(quoted.markings(heads))
         for source, head in heads.items():
             self._sources[source.path], self._heads[source.path] = source, head
             if self._header:
                 self._header.expect(head, source.path)
         files = [file_tree(source, head.context) for source, head in heads.items()]
         if (root := tree_over(files)) and root.size:
-            yield _Batch(heads, files, root, arrived)
+            yield _Portion(heads, files, root, is_piped=False)

@@ -2,60 +2,53 @@
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import IO
+from typing import IO, NamedTuple
 
 from refold import _core, text
 from refold.cache.result import Result
-from refold.engine.job import EarlierMerge, Split, Verdict
+from refold.cache.scratch import Scratch
+from refold.engine.job import Identity, Job, Splitting
 from refold.errors import RefoldError
 from refold.inputs.head import context_of
-from refold.inputs.tree import Node
-from refold.jobs.map.command import Command
+from refold.inputs.source import Piece
+from refold.inputs.tree import Split
+from refold.jobs.map.invocation import Invocation
 from refold.run.output import write_all
 
 # Of a task's temporary files, so many are noted: those with the shortest names.
 _MOST_SCRATCH = 8
+# The plain tool starts only a few processes, and a rerun has all the output to copy anyway.
+_START_UP_SHARE = 1 / 40
 
 
-class MapJob:
-    merge_identity = b""
-    merges = False
-    min_split = 0
-    # The plain tool starts only a few processes, and a rerun has all the output to copy anyway.
-    start_up_share = 1 / 40
-    batch_size = 0
+class SplitTask(NamedTuple):
+    """The task that runs the command on one split."""
 
-    def __init__(self, command: Command, shares_splits: bool, is_whole: bool = False) -> None:
-        self.split_limit = sys.maxsize * is_whole
-        self.identity = command.identity
-        self.shares_splits = shares_splits
-        self._command = command
-        # Scratch files clash only within one run. In the next, a process may have the same number.
-        self._scratch_note = f"scratch {os.urandom(8).hex()}"
+    invocation: Invocation
+    scratch: Scratch
+    # Temporary files clash only within one run. In the next, a process may have the same number.
+    run_name: str
+
+    def job(self, identity: Identity, spans_files: bool, is_piped: bool) -> Job:
+        splitting = Splitting(0, spans_files, 0, self._start_up, _START_UP_SHARE, is_piped)
+        return Job(identity, self._map, splitting=splitting)
+
+    def whole_job(self, identity: Identity) -> Job:
+        return Job(identity, self._map, splitting=Splitting(sys.maxsize, spans_files=True))
 
     def files_of(self, result: Result, has_neighbours: bool) -> dict[str, str]:
         """Those that its task wrote from their start, each with a name for what it put there.
 
         One that it removed again matters only if it `has_neighbours`, which ran at the same time.
         """
-        scratch = result.notes.get(self._scratch_note, {}) if has_neighbours else {}
+        scratch = result.notes.get(f"scratch {self.run_name}", {}) if has_neighbours else {}
         return {**result.notes.get("left", {}), **scratch}
 
-    def choose(self, node: Node) -> Verdict:
-        return Verdict.USE
+    def _start_up(self) -> None:
+        self.invocation.run(b"", is_silent=True)
 
-    def start_up(self) -> None:
-        self._command.run(b"", is_silent=True)
-
-    def map(self, splits: Sequence[Split]) -> list[Result]:
-        return [self._map(split) for split in splits]
-
-    def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> None:
-        return None
-
-    def _map(self, split: Split) -> Result:
-        command, path = self._command, self._command.attempt.cache.scratch.new_path()
+    def _map(self, split: Split[Piece]) -> Result:
+        command, path = self.invocation, self.scratch.new_path()
         is_open = False
 
         def feed(pipe: IO[bytes]) -> None:
@@ -73,12 +66,12 @@ class MapJob:
         if command.has_failed(status):
             subject = text.some([piece.describe() for piece in split], most=10)
             raise RefoldError(command.failure(status, subject, seen))
-        self.identity.note(seen)
+        command.observer.note(seen)
         # Whether a status is a failure is for each run to say, so that --allow-exit costs nothing.
         notes: dict[str, object] = {"status": status, "is open": is_open}
-        rewritten = self.identity.rewritten_in(seen)
+        rewritten = command.observer.rewritten_in(seen)
         if left := {name: content for name, content in rewritten.items() if content}:
             notes["left"] = left
         if gone := sorted(rewritten.keys() - left.keys(), key=len)[:_MOST_SCRATCH]:
-            notes[self._scratch_note] = dict.fromkeys(gone, os.urandom(8).hex())
+            notes[f"scratch {self.run_name}"] = dict.fromkeys(gone, os.urandom(8).hex())
         return Result(digest, path, notes)

@@ -7,17 +7,20 @@ each first line unseen would lose a record then.
 from collections.abc import Sequence
 
 from refold import text
+from refold.cache.memo import memo
 from refold.cache.result import Result
+from refold.cache.store import Cache
 from refold.errors import RefoldError
 from refold.inputs.head import Head
 from refold.jobs.map.command import Command
 from refold.jobs.map.records import Input, Records
-from refold.run.run import Run
 
 
 class OutputHeader:
-    def __init__(self, command: Command, inputs: Sequence[Input], run: Run) -> None:
-        self._command, self._inputs, self._run = command, inputs, run
+    """The header of the command's output."""
+
+    def __init__(self, command: Command, inputs: Sequence[Input], cache: Cache) -> None:
+        self._command, self._inputs, self._cache = command, inputs, cache
         # The path of the first input with each header.
         self._headers: dict[bytes, str] = {}
         self._first: Result | None = None
@@ -49,14 +52,14 @@ class OutputHeader:
         """`start` is the first line of the second result."""
         header = next(iter(self._headers))
         question = self._command.identity.digest, header
-        bare = self._run.memo(("header", question), lambda: self._output(header).hex())
+        bare = memo(self._cache, ("header", question), lambda: self._output(header).hex())
         lines = (output := bytes.fromhex(bare)).count(b"\n")
         # For the header alone a command may also write a blank line, or "no rows".
         if output.strip() and _top(first, lines) == output:
             return lines
         if start != _top(first, 1) and len(self._headers) == 1:
             return 0
-        return self._run.memo(("header with rows", question), self._lines_with_rows)
+        return memo(self._cache, ("header with rows", question), self._lines_with_rows)
 
     def _lines_with_rows(self) -> int:
         """Given some records twice, a command writes their output twice, and its header once."""
@@ -78,7 +81,7 @@ class OutputHeader:
 
     def _output(self, given: bytes) -> bytes:
         status, output, _ = self._command.run(given, is_silent=True)
-        return b"" if self._command.has_failed(status) else output
+        return b"" if self._command.invocation.has_failed(status) else output
 
 
 def _top(result: Result, lines: int) -> bytes:

@@ -2,27 +2,31 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Collection, Sequence
 from typing import IO
 
 from refold.cache.scratch import memory_file
+from refold.cache.store import Cache
+from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.inputs.head import Head, context_for, header_in
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
-from refold.jobs.map.splits.job import MapJob
+from refold.options import Options
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import Reader, Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
+from refold.process.launcher import found_nothing
+from refold.report.report import Report
 from refold.run.output import write_all
 
 _MOST_OUTPUT = 256 << 20
+_ONE_PROCESS = "one process gets all the input"
 
 
 class CommandProbe:
-    """`files` are the trees of the first inputs. `has_more` says that others may follow."""
+    """The probe of the command, on its first `files`. It `has_more` if others follow."""
 
     def __init__(
         self,
@@ -31,23 +35,33 @@ class CommandProbe:
         heads: Collection[Head],
         has_more: bool,
         read: Reader,
+        cache: Cache,
+        options: Options,
+        report: Report,
     ) -> None:
         self._command, self._files, self._heads, self._read = command, files, heads, read
         self._size = sum(file.size for file in files)
-        is_parted = may_be_parted(files[0], command.attempt.options.split_size)
+        is_parted = may_be_parted(files[0], options.split_size)
         self._tries_splits = has_more or len(files) > 1 or is_parted
-        self._sandboxes = Sandboxes(command.commands.traced)
+        self._sandboxes = Sandboxes(command.identities.tracing)
+        self._services, self._report = (self._sandboxes, cache, options, report), report
         self._probe = self._probe_of(command.request.header)
 
     def known(self) -> Verdict:
         """It starts nothing."""
         return self._heeded(self._probe.known(), may_run=False)
 
+    def forecast(self) -> Verdict:
+        """As `known`, and the user is told of any cause."""
+        if (verdict := self.known()).cause is Cause.SPLITS:
+            heed(verdict, "command", _ONE_PROCESS, [], self._report)
+        return verdict
+
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
             return self._heeded(self._probe.verdict(self._size, lambda: [self._sample()]))
 
-    def sharpened(self, root: Node, job: MapJob) -> Verdict:
+    def sharpened(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
             return self._heeded(self._probe.sharpened(root, job, self._read))
 
@@ -56,9 +70,8 @@ class CommandProbe:
 
     def _probe_of(self, has_header: bool) -> Probe:
         command = self._command
-        subject, use = _Subject(command, has_header), (command.request.inputs, has_header)
-        given = self._tries_splits, command.commands.tracing, self._sandboxes, command.attempt
-        return Probe(subject, [command.identity], use, *given)
+        subject, use = _CommandSubject(command, has_header), (command.request.inputs, has_header)
+        return Probe(subject, [command.identity], use, self._tries_splits, *self._services)
 
     def _sample(self) -> Sample:
         return sample_of(like_the_first(self._files, self._heads), self._read)
@@ -66,12 +79,12 @@ class CommandProbe:
     def _heeded(self, verdict: Verdict, may_run: bool = True) -> Verdict:
         if verdict.cause is Cause.SPLITS and not may_run:
             return verdict
-        outcome = "one process gets all the input"
+        outcome = _ONE_PROCESS
         if verdict.cause is not Cause.SPLITS:
             outcome += ", and nothing is reused"
         elif not (self._command.request.header or verdict.place) and self._passes_with_header():
             outcome += ". If the first line is a header, --header lets it be split"
-        heed(verdict, "command", outcome, [self._command.identity], self._command.attempt.report)
+        heed(verdict, "command", outcome, [self._command.identity], self._report)
         return verdict
 
     def _passes_with_header(self) -> bool:
@@ -82,7 +95,9 @@ class CommandProbe:
         return self._probe_of(has_header=True).verdict(self._size, below_header) == Verdict()
 
 
-class _Subject:
+class _CommandSubject:
+    """The command as the probe's subject."""
+
     def __init__(self, command: Command, has_header: bool) -> None:
         self._command, self._has_header = command, has_header
         self._blanks = {b"": b""}
@@ -99,12 +114,11 @@ class _Subject:
             return bytes(output)
 
         with memory_file() as stderr:
-            started = command.start(sandbox, stderr)
+            started = command.invocation._replace(launcher=sandbox).start(stderr)
             status, output, seen = started.run(lambda pipe: write_all(pipe, given), collect)
-            # That is how grep says that it found nothing, which in a few lines is to be expected.
-            found_nothing = status == 1 and not (output or os.fstat(stderr.fileno()).st_size)
+            is_excused = not output and found_nothing(status, stderr)
         sandbox.notes_for(command.identity).note(seen)
-        if command.has_failed(status) and not found_nothing:
+        if command.invocation.has_failed(status) and not is_excused:
             raise RefoldError("the command failed")
         return output
 

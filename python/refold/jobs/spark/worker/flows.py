@@ -153,12 +153,9 @@ class Range(NamedTuple):
     room: Room
 
     @property
-    def home(self) -> bytes:
-        """On a cluster, datasets that are joined have each range on one worker."""
+    def affinity(self) -> bytes:
+        """Datasets that are joined are best run with each range in one place."""
         return b"range %d of %d" % (self.start, self.total)
-
-    def on_worker(self) -> tuple[Any, ...]:
-        return Range, (*self,)
 
     def sides(self) -> Iterator[list[Side]]:
         sides = [self._sides(paths) for paths in self.paths]

@@ -5,16 +5,18 @@ they are put into the queries that use them, and DuckDB gets them only if it mus
 """
 
 import os
+from collections.abc import Set
 
 from refold.jobs.sql import request
 from refold.jobs.sql.bind import expand, paths, plain
 from refold.jobs.sql.bind.expand import Expanded
+from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import statements
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Kind, Statement
 from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.formats.opening import Tables
+from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import reader_of
-from refold.jobs.sql.work import Work
 
 BUILT_IN = {"read_lines", "read_access_log"}
 # Each way to name a table or a view that leaves out its database or its schema.
@@ -27,23 +29,29 @@ _NAMES = """
 
 
 class Catalog:
-    def __init__(self, script: list[Statement], work: Work) -> None:
-        self._script, self._database, self._main = script, work.database, work.database.main
-        self._may_hide_files = any(map(_may_hide_file, script))
+    """A session's views, tables and table macros: those that DuckDB has, and those deferred."""
+
+    def __init__(self, outlook: Outlook, database: Database) -> None:
+        self._script, self._database, self._main = outlook.statements, database, database.main
+        self._may_hide_files = outlook.may_have(_may_hide_file)
         self.deferred: dict[str, Statement] = {}
         # What DuckDB has.
         self.made: set[str] = set()
         # Whether definitions end with the script, and a name keeps its meaning until then.
-        self.is_private = not any(map(_moves_names, script))
-        if any(statement.calls() & BUILT_IN for statement in script):
+        self.is_private = not outlook.may_have(_moves_names)
+        if outlook.may_have(lambda statement: statement.calls() & BUILT_IN):
             for macro in statements.split(self._main.raw, request.macros()):
                 self.deferred[macro.name] = macro
 
     def expand(self, sql: str) -> Expanded:
         return expand.expand(sql, self.deferred, self.made, self.named_like_files(), self._main)
 
-    def with_all_rows(self, statement: Statement, tables: Tables | None) -> str:
+    def with_all_rows(self, statement: Statement, tables: OpenTables | None) -> str:
         return plain.with_all_rows(statement, tables, self.named_like_files(), self._main)
+
+    def hides_files(self, statement: Statement) -> bool:
+        """Whether it is a definition with file tables, which DuckDB reads where it is used."""
+        return statement.is_definition and self.with_all_rows(statement, None) != statement.text
 
     def named_like_files(self) -> set[str]:
         """DuckDB's tables and views with names such as `t.csv`, which go before any file."""
@@ -61,7 +69,7 @@ class Catalog:
         )
         return self.is_private and "." not in name and name not in self.made and is_free
 
-    def hand_over(self, names: set[str], tables: Tables) -> list[str]:
+    def hand_over(self, names: Set[str], tables: OpenTables) -> list[str]:
         """Have DuckDB create the deferred definitions among `names`, and those that they use.
 
         Gives the SQL that it has run.

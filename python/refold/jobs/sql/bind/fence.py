@@ -10,9 +10,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from refold.cache.scratch import MEMORY_FILE
+from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.statements import Kind, Statement
-from refold.jobs.sql.work import Work
+from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.statements import Kind
 
 ADVICE = (
     "Under --snapshot only a query's file tables are looked up in the snapshot, and DuckDB may "
@@ -23,31 +24,27 @@ _DATABASE_ENDINGS = ("", ".wal", ".wal.checkpoint", ".wal.recovery")
 
 
 class Fence:
-    def __init__(self, script: Sequence[Statement], work: Work) -> None:
-        self._script, self._work = script, work
-        # Where results are written, beside the scratch folder.
-        self.outputs: list[str] = []
-        self._is_due = bool(work.run.attempt.places.snapshot)
+    """The limit on what DuckDB may open, if one `is_due`. `folders` are refold's own."""
+
+    def __init__(
+        self, outlook: Outlook, database: Database, folders: Sequence[str], is_due: bool
+    ) -> None:
+        self._script, self._database, self._folders = outlook.statements, database, folders
+        self._is_due = is_due
         self.is_up = False
 
     def put_up(self) -> None:
         if self._is_due and not self.is_up:
             self.is_up, paths = True, syntax.literal(sorted({*self._allowed()}))
-            self._work.database.main.rows(
+            self._database.main.rows(
                 f"SET allowed_paths = {paths}; SET allowed_directories = {paths}; "
                 "SET enable_external_access = false"
             )
 
     def _allowed(self) -> Iterator[str]:
-        work = self._work
-        yield from (
-            *self.outputs,
-            work.run.attempt.cache.scratch.path,
-            work.mirror.folder,
-            MEMORY_FILE,
-        )
+        yield from (*self._folders, MEMORY_FILE)
         texts = [token.string for statement in self._script for token in statement.tokens]
-        for text in [*texts, *work.database.parameters.values()]:
+        for text in [*texts, *self._database.parameters.values()]:
             if isinstance(text, str) and re.match(r"~?/[^/\0][^\0]*$", text):
                 path = re.sub(r"[^/]*[*?[].*", "", os.path.expanduser(text))
                 yield from [path + ending for ending in _DATABASE_ENDINGS if path != "/"]

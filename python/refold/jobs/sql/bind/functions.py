@@ -4,11 +4,12 @@ import enum
 import itertools
 from collections.abc import Mapping
 
+from refold.cache.memo import memo
+from refold.cache.store import Cache
 from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import VERSION, Connection
+from refold.jobs.sql.duck.database import VERSION, Connection, Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
-from refold.jobs.sql.work import Work
 
 
 class Nature(enum.StrEnum):
@@ -54,11 +55,13 @@ _STORED_MACROS = """
 
 
 class Functions:
-    def __init__(self, work: Work) -> None:
-        self._main = work.database.main
-        natures, tables, types = work.run.memo(("catalog", VERSION), lambda: _catalog(self._main))
+    """The natures of DuckDB's functions, and of a session's macros."""
+
+    def __init__(self, database: Database, cache: Cache) -> None:
+        self._main = database.main
+        natures, tables, types = memo(cache, ("catalog", VERSION), lambda: _catalog(self._main))
         self._types = set(types)
-        self._parameters = work.database.parameters
+        self._parameters = database.parameters
         self._natures: dict[str, str] = natures
         # The table functions that may read something.
         self.readers = set(tables) - SELF_CONTAINED
@@ -117,11 +120,15 @@ class Functions:
         """Those that it calls and that may read something."""
         return statement.calls() & self.readers
 
-    def define(self, macro: Statement, is_lasting: bool) -> bool:
-        """`is_lasting` says that no rollback or search path gives its name another meaning.
+    def macros(self) -> set[str]:
+        return {*self._macros}
 
-        Says whether all that the macro calls is known.
-        """
+    def knows_body(self, macro: Statement) -> bool:
+        """Whether all that it calls is known."""
+        return self.are_known(self._main.parse(f"SELECT {macro.part('query')}"))
+
+    def define(self, macro: Statement, is_lasting: bool) -> None:
+        """`is_lasting` says that no rollback or search path gives its name another meaning."""
         name = macro.name.rpartition(".")[2]
         self._hidden |= self._built_in & {name}
         body = self._main.parse(f"SELECT {macro.part('query')}")
@@ -134,7 +141,6 @@ class Functions:
             natures = self.natures(body["select_list"])
             self._natures[name] = Nature.OPAQUE if natures else Nature.PURE
         self._macros[name] = macro
-        return self.are_known(body)
 
     def definitions(self, query: Tree) -> list[list[str]]:
         """The tokens of the user's macros that `query` reaches."""

@@ -1,75 +1,105 @@
 """Keeps a script from replacing its inputs, and from counting its own earlier output.
 
-refold leaves the file of `-o` out of the tables that it lists (`tables/files.py`). It cannot leave
+refold leaves the file of `-o` out of the tables that it lists (`formats/files.py`). It cannot leave
 a file out of what DuckDB lists, and the target of a COPY may be meant as an input. So there the
 run stops.
 """
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from refold.cache.stamp import Stamp
 from refold.errors import UsageError
 from refold.inputs.place import Found
+from refold.inputs.places import Places
 from refold.jobs.sql.bind import paths
 from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.bind.paths import Source
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Kind, Statement
 from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.work import Work
+from refold.jobs.sql.formats.opening import AnyTable
 from refold.run.output import cannot_write, is_device, sync
+from refold.run.overwrite import Target
 
 IGNORES_COMPLETE_LINES = "DuckDB reads these files on its own, so --complete-lines has no effect"
 
 
 class Guard:
+    """The guard of one session, whose `-o` is `target`."""
+
     def __init__(
-        self, script: Sequence[Statement], catalog: Catalog, functions: Functions, work: Work
+        self,
+        outlook: Outlook,
+        catalog: Catalog,
+        functions: Functions,
+        database: Database,
+        places: Places,
+        target: Target | None,
+        complete_lines: bool,
+        warn: Callable[[str], None],
     ) -> None:
-        self._catalog, self._work, self._places = catalog, work, work.run.attempt.places
-        self._readers = BUILT_IN | functions.readers | {*filter(None, map(_callable_name, script))}
-        copies = any("copy" in statement.words() for statement in script)
-        self._is_needed = bool(work.target or copies or work.options.complete_lines)
+        self._catalog, self._database, self._places, self._target = (
+            catalog,
+            database,
+            places,
+            target,
+        )
+        self._complete_lines, self._warn = complete_lines, warn
+        self._readers = BUILT_IN | functions.readers
+        copies = outlook.may_have(lambda statement: "copy" in statement.words())
+        self._is_needed = bool(target or copies or complete_lines)
         # The patterns of each table that refold has listed, with their files.
-        self.listed: list[tuple[Sequence[str], Sequence[Found]]] = []
+        self._listed: list[tuple[Sequence[str], Sequence[Found]]] = []
         # Each pattern that DuckDB lists, with the same as a glob on the disk.
         self._unlisted: dict[str, str] = {}
         self._databases: list[str] = []
         # The real paths that the script's COPYs have written.
         self._written: set[str] = set()
 
+    def note_callable(self, statement: Statement) -> None:
+        """The arguments of a table macro or of a prepared statement may be paths."""
+        if statement.tokens[0].word == "prepare":
+            self._readers.add(statement.tokens[1].word)
+        elif statement.kind is Kind.TABLE_MACRO:
+            self._readers.add(statement.name.rpartition(".")[2])
+
+    def note_listed(self, tables: Iterable[AnyTable]) -> None:
+        self._listed += [(table.reference.patterns, table.found) for table in tables]
+
     def note_unlisted(self, texts: Iterable[str]) -> None:
         """DuckDB finds the files that this SQL names. Raises if the output is among them."""
-        target = self._work.target
+        target = self._target
         for source in dict.fromkeys(self._sources(texts) if self._is_needed else ()):
             pattern = overlap.local_glob(*source)
             if not pattern or not self._places.is_local(source.pattern):
                 continue
             self._unlisted[source.pattern] = pattern
-            if self._work.options.complete_lines and os.path.exists(overlap.matches(pattern)[0]):
-                self._work.report.warn(IGNORES_COMPLETE_LINES)
+            if self._complete_lines and os.path.exists(overlap.matches(pattern)[0]):
+                self._warn(IGNORES_COMPLETE_LINES)
             if target and overlap.takes_in(pattern, target.path):
                 self._refuse(target.given, target.path, source.pattern)
 
     def _sources(self, texts: Iterable[str]) -> Iterator[Source]:
         tables = self._catalog.named_like_files()
         for sql in texts:
-            yield from paths.sources(sql, self._readers, tables, self._work.database)
+            yield from paths.sources(sql, self._readers, tables, self._database)
 
     def note_databases(self) -> None:
         """Call this after an ATTACH."""
-        rows = self._work.database.main.rows("SELECT path FROM duckdb_databases() WHERE path > ''")
+        rows = self._database.main.rows("SELECT path FROM duckdb_databases() WHERE path > ''")
         self._databases += [path for (path,) in rows]
-        if target := self._work.target:
+        if target := self._target:
             self._require_no_database(target.given, target.path)
 
     @contextlib.contextmanager
     def running(self, statement: Statement) -> Iterator[None]:
         """Checks the targets of a statement's COPYs before the block, and syncs them after it."""
         before: dict[str, Stamp | None] = {}
-        for copy in paths.copies(statement, self._work.database):
+        for copy in paths.copies(statement, self._database):
             path = copy.target and overlap.local_path(copy.target)
             if not path or is_device(path):
                 continue
@@ -89,7 +119,7 @@ class Guard:
         """A script that spells out a file both as a table and as a target means to rewrite it."""
         self._require_no_database(given, real)
         inode = stamp.inode if (stamp := Stamp.if_any(real)) else None
-        for patterns, files in self.listed:
+        for patterns, files in self._listed:
             globs = {
                 p: g for p in patterns if self._places.is_local(p) and (g := overlap.local_path(p))
             }
@@ -111,7 +141,7 @@ class Guard:
                 f"{problem}, and refold cannot leave it out.\n"
                 "Name another output, and remove that file if it is an old one."
             )
-        self._work.report.warn(f"{problem}, so the next run will stop unless it is removed")
+        self._warn(f"{problem}, so the next run will stop unless it is removed")
 
     def _require_no_database(self, given: str, real: str) -> None:
         if any(overlap.is_same(path, real) for path in self._databases):
@@ -119,20 +149,13 @@ class Guard:
 
     def _warn_of_folder(self, given: str, real: str) -> None:
         """What becomes of a folder's files is for the COPY's own options to say."""
-        read = [found.path for _, files in self.listed for found in files]
+        read = [found.path for _, files in self._listed for found in files]
         read += [path for glob in self._unlisted.values() for path in overlap.matches(glob)]
         places = {os.path.dirname(path) for path in read} if os.path.isdir(real) else read
         if os.path.exists(real) and any(
             f"{os.path.realpath(place)}/".startswith(f"{real}/") for place in places
         ):
-            self._work.report.warn(
+            self._warn(
                 f"COPY writes to {given}, from which the script has read. "
                 "What one run writes there may be an input of the next."
             )
-
-
-def _callable_name(statement: Statement) -> str | None:
-    """The name of a table macro or a prepared statement, whose arguments may be paths."""
-    if statement.tokens[0].word == "prepare":
-        return statement.tokens[1].word
-    return statement.name.rpartition(".")[2] if statement.kind is Kind.TABLE_MACRO else None

@@ -9,7 +9,7 @@ from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, Token
 from refold.jobs.sql.formats import reference
-from refold.jobs.sql.formats.opening import Tables
+from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import EVERY_ROW, READERS, Reference
 
 _BEFORE_TABLES = {"from", "join", "pivot", "unpivot", "describe", "summarize"}
@@ -31,7 +31,7 @@ _NO_ALIAS = {"", "tablesample", "offset", *_BEFORE_TABLES, *_CLAUSES, *_JOINS}
 
 
 def with_all_rows(
-    statement: Statement, tables: Tables | None, no_files: Set[str], connection: Connection
+    statement: Statement, tables: OpenTables | None, no_files: Set[str], connection: Connection
 ) -> str:
     """With `tables`, each file table gets the types that refold has found. Without, as for a
     definition that is used later, DuckDB is told to detect them from every row."""
@@ -50,7 +50,7 @@ def with_all_rows(
             edits.append((token.start, tokens[last].end, new or f"{call}{added})"))
         elif index in names and (reader := reference.reader_of(path := token.string or "")):
             found = Reference(reader, [path], {})
-            new = tables.open(found).whole() if tables else found.detecting([path])
+            new = tables.whole(tables.open(found)) if tables else found.detecting([path])
             if after is token or after.word in _NO_ALIAS:
                 new += f" AS {syntax.identifier(reference.default_alias(path))}"
             edits.append((token.start, token.end, new))
@@ -93,9 +93,9 @@ def _cte_names(tokens: Sequence[Token]) -> Iterator[str]:
                 yield token.string.lower()
 
 
-def _typed(call: str, tables: Tables, connection: Connection) -> str | None:
+def _typed(call: str, tables: OpenTables, connection: Connection) -> str | None:
     found = None
     with contextlib.suppress(duckdb.Error):
         if tree := connection.parse(f"FROM {call}"):
             found = reference.of_call(tree["from_table"]["function"], connection)
-    return tables.open(found).whole() if found else None
+    return tables.whole(tables.open(found)) if found else None

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import pickle
+import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,10 +13,12 @@ import duckdb
 # Only through this class does DuckDB learn the number of rows, by which it orders joins.
 from duckdb._sources import ArrowScanSource
 
-from refold import travel
+from refold.cache.keys import key_of
 from refold.cache.scratch import memory_file
 from refold.jobs.sql.duck import settings, syntax
+from refold.jobs.sql.duck.statements import Kind, Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+from refold.serialize import PerProcess
 
 # Names with their types.
 Columns = Sequence[tuple[str, str]]
@@ -35,6 +37,9 @@ _CONFIGURATION: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 _ZONE = "SELECT current_setting('TimeZone'), current_setting('Calendar')"
+_OWN_S3 = re.compile(
+    r"create (or replace )?(persistent |temporary )?secret|set (\w+ )?s3_|call load_aws_credentials"
+)
 
 # Each with the casts that give it from the present instant, in whatever time zone is set then.
 CLOCK = {
@@ -163,6 +168,8 @@ def _connect(threads: int) -> duckdb.DuckDBPyConnection:
 
 
 class Database:
+    """One DuckDB in memory, with what its script has set and defined."""
+
     def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
         raw = _warm.pop(threads, None) or _connect(threads)
         self.parameters = dict(parameters)
@@ -174,29 +181,30 @@ class Database:
         # The words of the statements that may have changed a setting.
         self._named: set[str] = set()
         # The statements that have defined types or loaded extensions.
-        self.definitions: list[str] = []
+        self._definitions: list[str] = []
         self._changed: dict[str, str] | None = {}
         self._macros: list[str] = []
-        self._is_clock_stopped = False
+        # While the clock is stopped, the functions that macros stand in for.
+        self._stopped: set[str] | None = None
         # Whether the script has told DuckDB itself how to reach S3.
-        self.has_own_s3 = False
+        self._has_own_s3 = False
 
-    def on_worker(self) -> travel.Recipe:
-        """Limits of memory and of access are this machine's own. The time zone is the script's."""
+    def per_process(self) -> "PerProcess[Database]":
+        """For a task. Limits of memory and of access are each machine's own."""
         [zone] = self.main.rows(_ZONE)
         changed = self._changed_settings().items()
         shared = {name: value for name, value in changed if not settings.is_tuning(name)}
         shared |= zip(("TimeZone", "Calendar"), zone, strict=True)
-        given = self.parameters, shared, self._macros
-        return travel.resident, (pickle.dumps(given), Database._on_site, *given)
+        given = self.parameters, shared, [*self._macros]
+        return PerProcess(self, key_of("database", *given), Database._for_tasks, *given)
 
     @staticmethod
-    def _on_site(
+    def _for_tasks(
         parameters: Mapping[str, object], changed: dict[str, str], macros: list[str]
-    ) -> "Database":
+    ) -> contextlib.AbstractContextManager["Database"]:
         database = Database(1, parameters)
         database._changed, database._macros = changed, macros
-        return database
+        return contextlib.nullcontext(database)
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[Worker]:
@@ -229,10 +237,21 @@ class Database:
         self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
         self.close_workers()
 
-    def expect_settings(self, words: Set[str]) -> None:
-        """Call this before a statement that may change a setting."""
+    def note_statement(self, statement: Statement) -> None:
+        """Call this before a statement is bound."""
+        outline = " ".join(token.word for token in statement.tokens[:6])
+        self._has_own_s3 |= bool(_OWN_S3.match(outline))
+
+    def expect(self, statement: Statement) -> None:
+        """Call this before DuckDB gets a statement as it is."""
+        words = [token.word for token in statement.tokens[:5]]
+        if words[0] == "load" or (statement.kind is Kind.OTHER and "type" in words[1:]):
+            # A type may be named in a string, as for `from_json`, where the planner cannot see it.
+            self._definitions.append(statement.text)
+        if statement.kind not in (Kind.SETTING, Kind.OTHER):
+            return
         self._defaults = self._defaults or _settings(self.main)
-        self._named |= words
+        self._named |= statement.words()
         self._changed = None
         self.close_workers()
 
@@ -253,7 +272,7 @@ class Database:
         changed = [
             one for one in self._changed_settings().items() if not settings.is_tuning(one[0])
         ]
-        return [VERSION, self.main.rows(_ZONE), sorted(changed), self.definitions]
+        return [VERSION, self.main.rows(_ZONE), sorted(changed), self._definitions]
 
     def require_known_settings(self) -> None:
         if unknown := self.unknown_settings():
@@ -265,20 +284,25 @@ class Database:
     def has_secret_for(self, url: str) -> bool:
         """Whether DuckDB has its own way to an S3 address, as by a persistent secret."""
         try:
-            return self.has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
+            return self._has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
         except duckdb.Error:
             return True
 
     def stop_clock(self, but: Set[str] = frozenset()) -> None:
         """Give `now()` and its kin one value from here on. A transaction would too, but there
         any statement that fails, such as a trial of refold's, would fail the script."""
-        if self._is_clock_stopped:
+        if self._stopped is not None:
             return
-        self._is_clock_stopped = True
+        self._stopped = CLOCK.keys() - but
         [(now,)] = self.main.rows("SELECT now()::VARCHAR")
-        for name in CLOCK.keys() - but:
+        for name in self._stopped:
             value = f"{syntax.literal(now)}::TIMESTAMPTZ{CLOCK[name]}"
             self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {value}')
+
+    def start_clock(self) -> None:
+        for name in self._stopped or ():
+            self.main.rows(f'DROP MACRO IF EXISTS temp."{name}"')
+        self._stopped = None
 
     def interrupt(self) -> None:
         for connection, _ in self._busy.copy():

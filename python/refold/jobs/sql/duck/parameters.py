@@ -32,7 +32,7 @@ def settled(given: Mapping[str, object], script: Sequence[Statement]) -> dict[st
     if unused := names - uses.keys():
         raise UsageError(f"the query has no parameter ${min(unused)}")
     return {
-        name: _typed(value, uses[name.lower()]) if isinstance(value, Typed) else _plain(value, name)
+        name: _typed(value, uses[name.lower()]) if isinstance(value, Typed) else plain(value, name)
         for name, value in given.items()
     }
 
@@ -45,14 +45,14 @@ def _typed(text: str, uses: Sequence[set[str]]) -> object:
     return decimal.Decimal(text) if "." in text else int(text)
 
 
-def _plain(value: object, name: str) -> object:
-    """One whose `repr` tells it from every other, since that goes into identities."""
+def plain(value: object, name: str) -> object:
+    """The same as plain data, which can be part of a key."""
     if hasattr(value, "tolist"):
-        return _plain(value.tolist(), name)
+        return plain(value.tolist(), name)
     if isinstance(value, list | tuple):
-        return [_plain(item, name) for item in value]
+        return [plain(item, name) for item in value]
     if isinstance(value, dict):
-        return {key: _plain(item, name) for key, item in value.items()}
+        return {key: plain(item, name) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if value is None or isinstance(value, (*_PLAIN, *_MOMENTS)):

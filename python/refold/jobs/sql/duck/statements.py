@@ -95,6 +95,12 @@ class Statement(NamedTuple):
         return self.copies_to_one_file and (is_keyword or self.target == "/dev/stdout")
 
     @property
+    def is_definition(self) -> bool:
+        """Whether its query runs only where it is used."""
+        is_prepared = self.tokens[0].word == "prepare"
+        return is_prepared or self.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
+
+    @property
     def writes_in_cte(self) -> bool:
         return _has_writing_cte(self.tokens)
 

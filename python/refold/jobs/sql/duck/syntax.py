@@ -195,3 +195,19 @@ def select(items: Sequence[Tree], source: Tree | None = None, where: Sequence[Tr
         "sample": None,
         "qualify": None,
     }
+
+
+def mentions(tree: Tree | list[Tree]) -> set[str]:
+    """Every name in `tree` that may be a column's, in lower case."""
+    names: list[str] = []
+    for node in walk(tree):
+        names += node.get("column_names", ())
+        names += node.get("using_columns", ())
+        if is_a(node, "FUNCTION"):
+            names += node["qualified_name"]["path"][:-1]
+        elif is_a(node, "STAR"):
+            names += [node["relation_name"], *node["exclude_list"]]
+            names += [entry["key"] for entry in node.get("replace_list", ())]
+            names += [entry["key"]["column"] for entry in node.get("rename_list", ())]
+            names += [entry["column"] for entry in node.get("qualified_exclude_list", ())]
+    return {name.lower() for name in names}

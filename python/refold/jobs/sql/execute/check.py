@@ -7,17 +7,18 @@ them a LIMIT keeps, in the rounding of sums, and in functions such as `first` an
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from refold.errors import RefoldError
+from refold.errors import RefoldError, UncheckableError
+from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.functions import Functions, Nature
+from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.planner import Query
-from refold.jobs.sql.plan.stretch import is_row_wise, mentions
-from refold.jobs.sql.work import Work
+from refold.jobs.sql.duck.database import Columns, Connection, Database
+from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.formats.opening import AnyTable, OpenTables
+from refold.jobs.sql.formats.table import Table
 
 _OPEN = re.compile(
     "first|last|any_value|arbitrary|list|array_agg|string_agg|group_concat|listagg|mode"
@@ -33,51 +34,82 @@ _OURS, _THEIRS = (syntax.RESERVED + name for name in ("ours", "theirs"))
 _Row = tuple[Any, ...]
 
 
-def checked(sql: str, query: Query, functions: Functions, work: Work) -> str:
-    """Run `sql`, and give a query for its rows. Raises if they are wrong."""
-    main, tree = work.database.main, query.tree
-    if query.has_waiting_lines():
-        work.report.warn(
-            "--check cannot judge this answer, as DuckDB would read the unfinished line"
-        )
-        return sql
-    ours = main.materialise(sql, _OURS)
-    columns = main.describe(ours)
-    found = main.describe(main.materialise(query.from_scratch(tree), _THEIRS))
-    if columns != found:
-        raise _failure(f"the columns are {_listed(columns)}, and from scratch {_listed(found)}")
+class QueryCheck:
+    """The check of one bound query, over its `tables` by their stubs."""
 
-    items = tree.get("select_list", [])
-    # Stars stand for several columns, so only items before the first can be told by position.
-    known = list(itertools.takewhile(lambda item: not _has_star(item), items))
-    left_out = {index for index, item in enumerate(known) if _is_open(item, functions)}
-    is_touchy = any(_TOUCHY.match(syntax.function_name(node)) for node in syntax.walk(tree))
-    comparison = _Comparison(work, columns, left_out, 1e-5 if is_touchy else 1e-9)
-    difference = comparison.in_order(_promised_order(tree, known, columns, functions))
-    if not difference and (difference := comparison.as_sets(_THEIRS)):
-        unlimited = [m for m in tree["modifiers"] if m["type"] != "LIMIT_MODIFIER"]
-        if unlimited != tree["modifiers"]:
-            main.materialise(query.from_scratch(tree | {"modifiers": unlimited}), _THEIRS)
-            difference = comparison.as_sets(_THEIRS, allow_more=True)
+    def __init__(
+        self,
+        bound: BoundStatement,
+        tables: Mapping[str, AnyTable],
+        opened: OpenTables,
+        functions: Functions,
+        database: Database,
+    ) -> None:
+        assert bound.query
+        self._tree, self._is_volatile, self._tables = bound.query.tree, bound.is_volatile, tables
+        self._opened, self._functions, self._database = opened, functions, database
 
-    rest: Tree = tree | {"select_list": items[len(known) :], "modifiers": []}
-    is_distinct_on = any(modifier.get("distinct_on_targets") for modifier in tree["modifiers"])
-    if difference and (is_distinct_on or _is_open(rest, functions) or _sorts_by(tree, left_out)):
-        work.report.warn(
-            f"SQL leaves part of this answer open, so --check cannot judge it: {difference}"
-        )
-    elif difference:
-        raise _failure(difference)
-    else:
+    def ours(self, sql: str) -> str:
+        """Run `sql`, and give a query for its rows."""
+        if self._is_volatile:
+            self._database.stop_clock(but=self._functions.macros())
+        return self._database.main.materialise(sql, _OURS)
+
+    def from_scratch(self) -> str:
+        """Likewise, resting on nothing that refold has found out."""
+        split = (table for table in self._tables.values() if isinstance(table, Table))
+        if any(source.waiting for table in split for source in table.files.sources):
+            raise UncheckableError(
+                "--check cannot judge this answer, as DuckDB would read the unfinished line"
+            )
+        return self._from_scratch(self._tree)
+
+    def _from_scratch(self, tree: Tree) -> str:
+        readers = {stub: self._opened.from_scratch(table) for stub, table in self._tables.items()}
+        main = self._database.main
+        return main.materialise(syntax.fill(main.render(tree), readers), _THEIRS)
+
+    def compare(self, ours: str, theirs: str) -> str:
+        main, tree, functions = self._database.main, self._tree, self._functions
+        columns, found = main.describe(ours), main.describe(theirs)
+        if columns != found:
+            raise _failure(f"the columns are {_listed(columns)}, and from scratch {_listed(found)}")
+
+        items = tree.get("select_list", [])
+        # Stars stand for several columns, so only items before the first can be told by position.
+        known = list(itertools.takewhile(lambda item: not _has_star(item), items))
+        left_out = {index for index, item in enumerate(known) if _is_open(item, functions)}
+        is_touchy = any(_TOUCHY.match(syntax.function_name(node)) for node in syntax.walk(tree))
+        comparison = _RowComparison(main, columns, left_out, 1e-5 if is_touchy else 1e-9)
+        difference = comparison.in_order(_promised_order(tree, known, columns, functions))
+        if not difference and (difference := comparison.as_sets(_THEIRS)):
+            unlimited = [m for m in tree["modifiers"] if m["type"] != "LIMIT_MODIFIER"]
+            if unlimited != tree["modifiers"]:
+                self._from_scratch(tree | {"modifiers": unlimited})
+                difference = comparison.as_sets(_THEIRS, allow_more=True)
+
+        rest: Tree = tree | {"select_list": items[len(known) :], "modifiers": []}
+        is_distinct_on = any(modifier.get("distinct_on_targets") for modifier in tree["modifiers"])
+        if difference and (
+            is_distinct_on or _is_open(rest, functions) or _sorts_by(tree, left_out)
+        ):
+            raise UncheckableError(
+                f"SQL leaves part of this answer open, so --check cannot judge it: {difference}"
+            )
+        if difference:
+            raise _failure(difference)
         names = ", ".join(columns[index][0] for index in sorted(left_out))
         but = f", leaving aside {names}, which SQL leaves open" if names else ""
-        work.report.notes.append(f"DuckDB gave the same answer from scratch{but}")
-    return ours
+        return f"DuckDB gave the same answer from scratch{but}"
 
 
-class _Comparison:
-    def __init__(self, work: Work, columns: Columns, left_out: set[int], rounding: float) -> None:
-        self._main, self._rounding = work.database.main, rounding
+class _RowComparison:
+    """A comparison of the two answers' rows, in which numbers may differ by a `rounding`."""
+
+    def __init__(
+        self, main: Connection, columns: Columns, left_out: set[int], rounding: float
+    ) -> None:
+        self._main, self._rounding = main, rounding
         self._inexact = {
             i for i, (_, kind) in enumerate(columns) if re.search("DOUBLE|FLOAT", kind)
         }

@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from refold.cache.scratch import Scratch
 from refold.errors import UsageError
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.request import Request, compression_of
-from refold.jobs.sql.work import Work
 from refold.run.output import StagedFile, cannot_write
+from refold.run.overwrite import Target
 
 _COPY_OPTIONS = {
     "csv": "FORMAT csv, HEADER",
@@ -26,8 +28,12 @@ _MARKUP = re.compile(r"[\\|`*\[\]<>&~]|\b_|_\b")
 
 
 class Output:
-    def __init__(self, request: Request, work: Work) -> None:
-        self._request, self._work, self._main = request, work, work.database.main
+    """The destination of a script's results: the file that is its `target`, or standard output."""
+
+    def __init__(
+        self, request: Request, main: Connection, scratch: Scratch, target: Target | None
+    ) -> None:
+        self._request, self._main, self._scratch, self.target = request, main, scratch, target
         # Files that hold what goes to standard output.
         self.printed: list[str] = []
         self._staged: StagedFile | None = None
@@ -41,15 +47,18 @@ class Output:
             raise UsageError(
                 f"the script has {results} results, and a file holds one. Use COPY (…) TO for each."
             )
-        if request.output and not self._work.options.dry_run:
+
+    def stage(self) -> None:
+        """Called before any result is written."""
+        if output := self._request.output:
             # DuckDB compresses by the name's ending.
-            self._staged = StagedFile(request.output, compression_of(request.output))
+            self._staged = StagedFile(output, compression_of(output))
 
     def folders(self) -> list[str]:
         return [os.path.dirname(self._staged.path)] if self._staged else []
 
     def write(self, sql: str) -> None:
-        path = self._staged.path if self._staged else self._work.new_path()
+        path = self._staged.path if self._staged else self._scratch.new_path()
         kind = self._request.format
         if kind in _COPY_OPTIONS:
             source = self._exact(sql) if kind == "parquet" else sql
@@ -102,7 +111,7 @@ class Output:
 
     def publish(self) -> list[str]:
         """Put the output file in its place, and give its path."""
-        return [self._staged.publish(self._work.target)] if self._staged else []
+        return [self._staged.publish(self.target)] if self._staged else []
 
     def close(self) -> None:
         if self._staged:

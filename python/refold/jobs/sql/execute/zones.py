@@ -5,7 +5,6 @@ within a family of types keeps the order, what holds for both holds for all betw
 """
 
 import bisect
-import enum
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -15,19 +14,12 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.execute.zone_maps import Extent, as_table
 from refold.jobs.sql.plan.comparisons import Comparison
-
-
-class Zone(enum.IntEnum):
-    """A node is in the highest zone of its splits."""
-
-    INSIDE = 0
-    # Inside, but for rows in which the value is NULL.
-    WITH_NULLS = 1
-    EDGE = 2
-    OUTSIDE = 3
+from refold.jobs.sql.plan.windows import Zone
 
 
 class Zones:
+    """The zone of each split of a table, for one comparison."""
+
     def __init__(
         self, comparison: Comparison, extents: Sequence[Extent], kind: str, connection: Connection
     ) -> None:

@@ -5,11 +5,11 @@ DuckDB's own reader gets those columns as text.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import IO
+from typing import IO, NamedTuple
 
 from refold import _core
-from refold.engine.job import Split
 from refold.inputs.source import Piece
+from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Worker
 from refold.jobs.sql.formats.layout import Layout
@@ -21,22 +21,28 @@ Values = tuple[list[str], bool, str]
 _PARSED = syntax.RESERVED + "parsed"
 
 
-def read(
-    split: Split,
-    columns: Mapping[str, str],
-    values: Values,
-    options: Mapping[str, object],
-    worker: Worker,
-) -> str:
-    """SQL for a table with `columns`. `options` are those of `read_csv` that concern values."""
-    has_format = any(f"{kind.split()[0].lower()}format" in options for kind in columns.values())
-    if has_format or (batch := _parse(split, columns, values)) is None:
-        return _as_text(split, columns, values, options, worker)
-    worker.connection.attach(_PARSED, len(batch), batch.stream)
-    return f"{_PARSED} AS t({', '.join(map(syntax.identifier, [*columns, syntax.RESERVED]))})"
+class CsvReader(NamedTuple):
+    """The reader of a CSV split. A file's context is its `Layout`."""
+
+    values: Values
+    # Those of `read_csv` that concern values.
+    options: Mapping[str, object]
+
+    def identity(self) -> object:
+        return self.options
+
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
+        formats = (f"{kind.split()[0].lower()}format" for kind in columns.values())
+        if self.options.keys() & formats or (batch := _parse(split, columns, self.values)) is None:
+            return _as_text(split, columns, self.values, self.options, worker)
+        worker.connection.attach(_PARSED, len(batch), batch.stream)
+        return f"{_PARSED} AS t({', '.join(map(syntax.identifier, [*columns, syntax.RESERVED]))})"
+
+    def confirm(self, split: Split[Piece]) -> None:
+        """Its bytes were checked as they were read."""
 
 
-def _parse(split: Split, columns: Mapping[str, str], values: Values) -> _core.Batch | None:
+def _parse(split: Split[Piece], columns: Mapping[str, str], values: Values) -> _core.Batch | None:
     if not (parsed := _core.CsvColumns.of(list(columns.values()), values)):
         return None
     for piece in split:
@@ -48,7 +54,7 @@ def _parse(split: Split, columns: Mapping[str, str], values: Values) -> _core.Ba
 
 
 def _as_text(
-    split: Split,
+    split: Split[Piece],
     columns: Mapping[str, str],
     values: Values,
     options: Mapping[str, object],

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import duckdb
 
 from refold import _core
+from refold.cache.memo import memo
+from refold.cache.scratch import Scratch
+from refold.cache.store import Cache
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import VERSION, first_line
+from refold.jobs.sql.duck.database import VERSION, Connection, first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.layout import Layout, Sniffed, sniff
 from refold.jobs.sql.formats.survey import Forms
-from refold.jobs.sql.work import Work
 
 ISO_DATE = "2000-01-01"
 MOMENT = re.compile(r" ?\d+(:|[-/. \\]\d+[-/. \\]\d)")
@@ -63,23 +65,29 @@ def _widest_first(forms: Sequence[str]) -> list[str]:
 
 
 def detect(
-    samples: Sequence[Sample], options: Mapping[str, Any], by_name: bool, work: Work
+    samples: Sequence[Sample],
+    options: Mapping[str, Any],
+    by_name: bool,
+    connection: Connection,
+    cache: Cache,
 ) -> Types:
     """`options` are the user's for a single file."""
-    detector = _Detector(options, by_name, work)
+    detector = _Detector(options, by_name, connection, cache.scratch)
     try:
         question = "csv types", VERSION, samples, options, by_name
-        return Types(*work.run.memo(question, lambda: detector.types(samples)))
+        return Types(*memo(cache, question, lambda: detector.types(samples)))
     except duckdb.Error as error:
         raise UnsupportedError(f"its files do not agree: {first_line(error)}") from None
 
 
 class _Detector:
-    def __init__(self, options: Mapping[str, Any], by_name: bool, work: Work) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], by_name: bool, connection: Connection, scratch: Scratch
+    ) -> None:
         self._options = {**options, "sample_size": -1}
         self._by_name = by_name
         self._widened: list[str] = []
-        self._work, self._main = work, work.database.main
+        self._main, self._scratch = connection, scratch
         nulls = options.get("nullstr", "")
         self._nulls = nulls if isinstance(nulls, list) else [nulls]
 
@@ -164,7 +172,7 @@ class _Detector:
         return early + early[-1:] * _FIRST_ROWS * bool(late) + late
 
     def _write(self, sample: Sample) -> str:
-        layout, path = sample.layout, self._work.new_path()
+        layout, path = sample.layout, self._scratch.new_path()
         end = "\r\n" if layout.crlf else "\n"
         with open(path, "w", encoding="utf-8", newline="") as file:
             file.write(layout.lead)

@@ -5,20 +5,22 @@ import itertools
 import json
 import operator
 import re
-from collections.abc import Sequence
-from typing import IO, Any, ClassVar
+from collections.abc import Mapping
+from typing import IO, Any, NamedTuple
 
 from refold import _core
-from refold.engine.job import Split
+from refold.cache.memo import memo
 from refold.inputs.source import Piece
+from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import VERSION, Worker
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import advice, survey
 from refold.jobs.sql.formats.csv_types import MOMENT
+from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.reference import EVERY_ROW
 from refold.jobs.sql.formats.survey import Finding
-from refold.jobs.sql.formats.table import Table, feed
+from refold.jobs.sql.formats.table import Schema, TableFiles, feed, name_of
 
 # All the values at one path: their `counts` (of all, of objects and of arrays), `literals`,
 # `strings`, and the places below them, which are `members` by key and an array's `element`.
@@ -29,78 +31,89 @@ _SPARSE = 0.1
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d+:")
 _ON_SPEED = ("sample_size", "maximum_sample_files")
 _ON_READING = ("maximum_object_size", "dateformat", "timestampformat")
+_OPTIONS: dict[str, tuple[object, ...] | None] = {
+    **dict.fromkeys((*_ON_SPEED, *_ON_READING, "columns", "maximum_depth", "ignore_errors")),
+    "map_inference_threshold": None,
+    "format": ("auto", "newline_delimited", "nd", "unstructured"),
+    "records": ("auto", "true", True),
+    "auto_detect": (True,),
+    "compression": ("auto", "auto_detect"),
+}
 
 
-class JsonTable(Table):
-    OPTIONS: ClassVar = {
-        **dict.fromkeys((*_ON_SPEED, *_ON_READING, "columns", "maximum_depth", "ignore_errors")),
-        "map_inference_threshold": None,
-        "format": ("auto", "newline_delimited", "nd", "unstructured"),
-        "records": ("auto", "true", True),
-        "auto_detect": (True,),
-        "compression": ("auto", "auto_detect"),
-    }
+class JsonReader(NamedTuple):
+    """The reader of a split of JSON Lines."""
 
-    def _detect(self) -> dict[str, str]:
-        options = self._options(*_ON_SPEED, "compression")
-        if self.paths[0].lower().endswith((".geojson", ".geojsonl")):
-            raise UnsupportedError("it is GeoJSON")
-        findings, problem = survey.survey(self, _Surveyor(), "json")
-        if problem:
-            raise UnsupportedError(problem.describe(self.paths))
-        root = self._root = findings[0]["root"]
-        for finding in findings[1:]:
-            _add(root, finding["root"], 0)
-        if not root["members"] and "columns" not in options:
-            raise UnsupportedError("it has no keys")
-        if "columns" not in options and any(
-            name.endswith("format") for name in options.keys() - {"format"}
-        ):
-            raise UnsupportedError("types under a dateformat or a timestampformat need columns=")
+    options: dict[str, object]
 
-        lines = ["{}"] if "columns" in options else _examples(root)
-        question = "json types", VERSION, lines, options
-        columns: dict[str, str] = self.work.run.memo(question, lambda: self._types(lines, options))
-        if "columns" not in options:
-            if list(columns) != list(root["members"]):
-                raise UnsupportedError("its keys differ only in case, or most lines lack most keys")
-            for name, kind in columns.items():
-                _require_plain_dates(name, root["members"][name], kind)
-        return columns
+    def identity(self) -> object:
+        return self.options
 
-    def _types(self, lines: list[str], options: dict[str, Any]) -> dict[str, str]:
-        path = self.work.new_path()
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        fixed = {"format": "newline_delimited", "hive_partitioning": False, **EVERY_ROW["json"]}
-        reader = syntax.call("read_json", path, options | fixed)
-        return dict(self.work.database.main.describe(f"FROM {reader}"))
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
+        path = feed(worker, split, lambda file, p: _core.copy_lines(file, p.span(), worker.feed))
+        typed = _typed({**columns} or {syntax.RESERVED: "VARCHAR"})
+        return syntax.call("read_json", path, self.options | typed)
 
-    def why_text(self, name: str) -> str | None:
-        strings = self._root["members"].get(name, {}).get("strings")
-        if not strings or "columns" in self.reference.options:
+    def confirm(self, split: Split[Piece]) -> None:
+        """Its bytes were checked as they were read."""
+
+
+def _infer(files: TableFiles, inference: Inference) -> Schema:
+    options, contexts = files.options(*_ON_SPEED, "compression"), [None] * len(files.sources)
+    if files.found[0].path.lower().endswith((".geojson", ".geojsonl")):
+        raise UnsupportedError("it is GeoJSON")
+    findings, problem, unsurveyed = survey.survey(files, contexts, True, _JsonSurveyor(), inference)
+    if problem:
+        raise UnsupportedError(problem.describe(files.paths))
+    root = findings[0]["root"]
+    for finding in findings[1:]:
+        _add(root, finding["root"], 0)
+    columns = _columns(root, options, inference)
+
+    def why_text(name: str) -> str | None:
+        strings = root["members"].get(name, {}).get("strings")
+        if not strings or "columns" in options:
             return None
+        table, has_lines = name_of(files.reference), len(files.found) == 1 and not unsurveyed
         seen = [
-            advice.Seen(
-                form,
-                value,
-                self.name + f", line {line + 1}" * (len(self.paths) == 1 and not self.unsurveyed),
-            )
+            advice.Seen(form, value, table + f", line {line + 1}" * has_lines)
             for form, (line, value) in strings.items()
         ]
         return advice.why_text(name, seen, None)
 
-    def _reading(self) -> dict[str, object]:
-        return {name: value for name, value in self._options().items() if name in _ON_READING}
+    reader = JsonReader({name: value for name, value in options.items() if name in _ON_READING})
+    # The survey takes some lines for JSON that DuckDB would then leave out.
+    known = None if options.get("ignore_errors") else _typed(columns)
+    return Schema(
+        columns, reader, contexts, known_options=known, why_text=why_text, unsurveyed=unsurveyed
+    )
 
-    def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
-        path = feed(worker, split, lambda file, p: _core.copy_lines(file, p.span(), worker.feed))
-        columns = {name: self.stored[name] for name in names} or {syntax.RESERVED: "VARCHAR"}
-        return syntax.call("read_json", path, self._reading() | _typed(columns))
 
-    def _known_options(self) -> dict[str, object] | None:
-        # The survey takes some lines for JSON that DuckDB would then leave out.
-        return None if self.reference.options.get("ignore_errors") else _typed(self.stored)
+JSON = Format(_OPTIONS, _infer)
+
+
+def _columns(root: _Place, options: dict[str, Any], inference: Inference) -> dict[str, str]:
+    are_given = "columns" in options
+    if not (root["members"] or are_given):
+        raise UnsupportedError("it has no keys")
+    if not are_given and any(name.endswith("format") for name in options.keys() - {"format"}):
+        raise UnsupportedError("types under a dateformat or a timestampformat need columns=")
+    lines = ["{}"] if are_given else _examples(root)
+
+    def detect() -> dict[str, str]:
+        with open(path := inference.cache.scratch.new_path(), "w", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        fixed = {"format": "newline_delimited", "hive_partitioning": False, **EVERY_ROW["json"]}
+        reader = syntax.call("read_json", path, options | fixed)
+        return dict(inference.database.main.describe(f"FROM {reader}"))
+
+    columns = memo(inference.cache, ("json types", VERSION, lines, options), detect)
+    if not are_given:
+        if list(columns) != list(root["members"]):
+            raise UnsupportedError("its keys differ only in case, or most lines lack most keys")
+        for name, kind in columns.items():
+            _require_plain_dates(name, root["members"][name], kind)
+    return columns
 
 
 def _typed(columns: dict[str, str]) -> dict[str, object]:
@@ -159,7 +172,9 @@ def _count_places(place: _Place) -> int:
     return 1 + sum(map(_count_places, filter(None, [*place["members"].values(), place["element"]])))
 
 
-class _Surveyor:
+class _JsonSurveyor(NamedTuple):
+    """The surveyor of JSON Lines."""
+
     def look(self, file: IO[bytes], piece: Piece) -> tuple[Finding, tuple[int, str, int] | None]:
         lines, found, problem = _core.survey_json(file, piece.span())
         places: list[_Place] = []

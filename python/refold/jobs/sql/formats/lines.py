@@ -1,14 +1,16 @@
 """Text in which every line is a record and the user gives the types, as in `read_lines`."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from refold import _core
-from refold.engine.job import Split
+from refold.inputs.source import Piece
+from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Worker
+from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.reference import Reference
-from refold.jobs.sql.formats.table import Table, context_of, feed
+from refold.jobs.sql.formats.table import Schema, TableFiles, context_of, feed, label_of
 
 _REQUIRED = {"auto_detect": False, "header": False, "quote": "", "escape": "", "strict_mode": False}
 
@@ -17,33 +19,38 @@ def is_lines(reference: Reference) -> bool:
     return "columns" in reference.options and _REQUIRED.items() <= reference.options.items()
 
 
-class LinesTable(Table):
-    OPTIONS: ClassVar = dict.fromkeys((*_REQUIRED, "columns", "delim", "nullstr", "max_line_size"))
+class LinesReader(NamedTuple):
+    """The reader of a split of lines. A file's context is its kind of line end."""
 
-    def _detect(self) -> dict[str, str]:
-        # DuckDB takes the kind of line end from a file's first line.
-        known = self.work.run.recall(f"line ends{self.label}") or {}
-        names = [source.outline.first[:12].hex() for source in self.sources]
-        for name, source in zip(names, self.sources, strict=True):
-            if name not in known:
-                first, ended, _ = source.first_chunk().partition(b"\n")
-                known[name] = "\\r\\n" if ended and first.endswith(b"\r") else "\\n"
-        self._line_ends: list[str] = [known[name] for name in names]
-        self.work.run.remember(f"line ends{self.label}", {name: known[name] for name in names})
-        options = {**self._options(), "hive_partitioning": False}
-        reader = syntax.call("read_csv", self.work.mirror.blank(self.paths[0]), options)
-        return dict(self.work.database.main.describe(f"FROM {reader}"))
+    options: dict[str, object]
 
-    def _context(self, index: int) -> object:
-        return self._line_ends[index]
+    def identity(self) -> object:
+        return self.options
 
-    def _may_share(self) -> bool:
-        return len(set(self._line_ends)) == 1
-
-    def _reading(self) -> object:
-        return self._options()
-
-    def _read(self, split: Split, names: Sequence[str], worker: Worker) -> str:
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
         path = feed(worker, split, lambda file, p: _core.copy_lines(file, p.span(), worker.feed))
         fixed = {"new_line": context_of(split[0]), "parallel": False}
-        return syntax.call("read_csv", path, self._options() | fixed)
+        return syntax.call("read_csv", path, self.options | fixed)
+
+    def confirm(self, split: Split[Piece]) -> None:
+        """Its bytes were checked as they were read."""
+
+
+def _infer(files: TableFiles, inference: Inference) -> Schema:
+    # DuckDB takes the kind of line end from a file's first line.
+    known = inference.notes.recall(note := f"line ends{label_of(files.reference)}") or {}
+    names = [source.outline.first[:12].hex() for source in files.sources]
+    for name, source in zip(names, files.sources, strict=True):
+        if name not in known:
+            first, ended, _ = source.first_chunk().partition(b"\n")
+            known[name] = "\\r\\n" if ended and first.endswith(b"\r") else "\\n"
+    inference.notes.remember(note, {name: known[name] for name in names})
+    line_ends = [known[name] for name in names]
+    options = {**files.options(), "hive_partitioning": False}
+    reader = syntax.call("read_csv", inference.mirror.blank(files.found[0].path), options)
+    columns = dict(inference.database.main.describe(f"FROM {reader}"))
+    is_alike = len(set(line_ends)) == 1
+    return Schema(columns, LinesReader(files.options()), line_ends, spans_files=is_alike)
+
+
+LINES = Format(dict.fromkeys((*_REQUIRED, "columns", "delim", "nullstr", "max_line_size")), _infer)

@@ -16,26 +16,31 @@ from collections.abc import Callable, Mapping, Sequence
 
 from refold import _core
 from refold.cache.scratch import Scratch
+from refold.engine.executor import Executor, each
 from refold.inputs.fetched import Fetched, fetch_to
 from refold.inputs.place import Found
+from refold.inputs.places import Places
 from refold.inputs.source import Source, codec_for, not_valid, open_input
 from refold.jobs.sql.duck import syntax
-from refold.run.run import Run
 
 _LEVEL, _PLAIN = f"{syntax.RESERVED}level", f"{syntax.RESERVED}plain"
 
 
 class Mirror:
-    def __init__(self, run: Run, script: str) -> None:
-        self._run, self._places = run, run.attempt.places
-        self.folder = run.attempt.cache.scratch.new_path()
+    """One session's copies. A script that `may_want_filename` must not see their paths."""
+
+    def __init__(
+        self, places: Places, scratch: Scratch, executor: Executor, may_want_filename: bool
+    ) -> None:
+        self._places, self._scratch, self._executor = places, scratch, executor
+        self.folder = scratch.new_path()
         self._closing = contextlib.ExitStack()
         # DuckDB would take such a folder for a partition.
         if "=" in self.folder:
-            scratch = Scratch(tempfile.gettempdir(), "refold-copies-")
-            self.folder = self._closing.enter_context(contextlib.closing(scratch)).path
+            other = Scratch(tempfile.gettempdir(), "refold-copies-")
+            self.folder = self._closing.enter_context(contextlib.closing(other)).path
         self._root, self._blank = f"{self.folder}/copies/", f"{self.folder}/blanks/"
-        self._may_want_filename = "filename" in script.lower()
+        self._may_want_filename = may_want_filename
         # A pattern for what stands around a file's own path in that of its copy.
         self._added = rf"{re.escape(self._root)}\d+/(?:{_LEVEL}/)*|{_PLAIN}"
         self._paths: dict[str, str] = {}
@@ -56,12 +61,13 @@ class Mirror:
             # Each has a folder of its own, which no `..` in its path leads out of.
             folder = f"{self._root}{len(self._paths)}/" + f"{_LEVEL}/" * path.split("/").count("..")
             self._paths.setdefault(path, folder + path + _PLAIN * bool(codec))
-        self._run.each_here(
+        each(
             [
                 functools.partial(self._copy, found, codec, scanned.get(found.path))
                 for found, codec in wanted
                 if self._copied.get(found.path) != (found, codec)
-            ]
+            ],
+            self._executor,
         )
         paths = [self._paths[found.path] if found.path in copies else found.path for found in files]
         sql = call([*map(syntax.exactly, paths)])
@@ -83,17 +89,14 @@ class Mirror:
         with open(_made(self._blank + path), "wb"):
             return syntax.exactly(self._blank + path)
 
-    def __enter__(self) -> "Mirror":
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+    def close(self, error: BaseException | None) -> None:
         self._closing.close()
         # Messages name the files, not their copies.
         if error and self._root in str(error):
             error.args = (re.sub(self._added, "", str(error)),)
 
     def _copy(self, found: Found, codec: str | None, source: Source | None) -> None:
-        new_path = self._run.attempt.cache.scratch.new_path
+        new_path = self._scratch.new_path
         staged = found.path
         if isinstance(source, Fetched):
             source.save_as(staged := new_path())

@@ -6,16 +6,17 @@ draw the same splits, and the next run with that seed goes on where this one sto
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold._core import digest
-from refold.engine.job import Job, Verdict
+from refold.engine.job import Job
 from refold.engine.plan import Map, Merge, Reuse, walk
 from refold.inputs.place import Found
-from refold.inputs.tree import Node, node_over
+from refold.inputs.tree import Node, Wanted
+from refold.inputs.view import Judgement, View
 from refold.options import Options
-from refold.run.run import Run
+from refold.run.evaluator import Evaluator
 
 # A share of 5% then draws over a hundred, given chunks that are small enough.
 _SPLITS = 2048
@@ -25,23 +26,30 @@ _LARGEST_LIMIT = 32 << 20
 _WORTH_LEAVING = 1024
 
 # A split's file and its offset there.
-Place = tuple[str, int]
+SplitStart = tuple[str, int]
 
 
 class Draw(NamedTuple):
+    """The splits that one sample takes, and those that it leaves."""
+
     # The nodes that are cached and the splits that are not, in input order.
     nodes: Sequence[Node]
     drawn: Sequence[Node]
     left: Sequence[Node]
 
-    def view(self) -> tuple[Node, Callable[[Node], Verdict]]:
-        """A root over all but what is left, and verdicts under which each keeps its own result."""
-        wanted = {node.name for node in self.nodes} - {node.name for node in self.left}
-        root = node_over([node for node in self.nodes if node.name in wanted])
-        return root, lambda node: Verdict.USE if node.name in wanted else Verdict.DESCEND
+    def view(self, root: Node) -> Node:
+        """Of all but what is left. Each of the `nodes` keeps its own result."""
+        wanted = dict.fromkeys((node.name for node in self.nodes), Wanted.ALL)
+        wanted |= dict.fromkeys((node.name for node in self.left), Wanted.NONE)
+        return View(root, lambda node, _: Judgement(wanted.get(node.name, Wanted.PART)))
+
+    def drawn_starts(self) -> set[SplitStart]:
+        return {*map(start_of, self.drawn)}
 
 
 class Sampling(NamedTuple):
+    """What `--sample` asks for."""
+
     share: float
     seed: int
     # Whether types come from every row, as they do when those of a sample fail.
@@ -60,8 +68,10 @@ class Sampling(NamedTuple):
         # Just too large for two to share a split.
         return (options.split_size or self.split_limit(size)) // 2 + 1
 
-    def draw(self, root: Node, job: Job, run: Run) -> Draw:
-        steps = [step for step in walk(run.plan(root, job)) if not isinstance(step, Merge)]
+    def draw(self, root: Node, job: Job, evaluator: Evaluator) -> Draw:
+        steps = [
+            step for step in walk(evaluator.plan(root, job).steps) if not isinstance(step, Merge)
+        ]
         missing = [step.node for step in steps if isinstance(step, Map)]
         # Equal splits have one result, so they are drawn together.
         ranked = sorted({node.name: node for node in missing if node.size}.values(), key=self._rank)
@@ -77,10 +87,10 @@ class Sampling(NamedTuple):
         )
 
     def _rank(self, node: Node) -> bytes:
-        path, offset = place_of(node)
+        path, offset = start_of(node)
         return digest(b"%d %d" % (self.seed, offset), os.fsencode(path))
 
 
-def place_of(split: Node) -> Place:
+def start_of(split: Node) -> SplitStart:
     assert split.piece
     return split.piece.source.path, split.piece.offset

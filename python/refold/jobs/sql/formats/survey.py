@@ -7,17 +7,20 @@ findings would lead to the same types are folded into one, so a result stays sma
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import IO, Any, NamedTuple, Protocol
 
 from refold import _core
+from refold.cache.keys import key_of
 from refold.cache.result import Result, paths_of
-from refold.engine.job import EarlierMerge, Split, Verdict
+from refold.cache.scratch import Scratch
+from refold.engine.job import EarlierMerge, FixedIdentity, Job, Splitting
 from refold.inputs.source import Piece
-from refold.inputs.tree import Node
-from refold.jobs.sql.execute.job import TableJob
-from refold.jobs.sql.formats.sampling import place_of
-from refold.jobs.sql.formats.table import Table
+from refold.inputs.tree import Node, Split
+from refold.jobs.sql.formats.format import Inference
+from refold.jobs.sql.formats.sampling import Draw, SplitStart, start_of
+from refold.jobs.sql.formats.table import TableFiles
+from refold.run.evaluator import Phase
 
 # What was found in a file or in part of one. Beside the format's own fields it has `lines`, and
 # `file`: the number of files that start before this one does, or -1 if its start lies further left.
@@ -37,6 +40,8 @@ _FAULTS = {
 
 
 class Problem(NamedTuple):
+    """The first record that does not fit its format."""
+
     file: int
     line: int
     fault: str
@@ -48,6 +53,8 @@ class Problem(NamedTuple):
 
 
 class Surveyor(Protocol):
+    """A format's part of a survey."""
+
     def look(self, file: IO[bytes], piece: Piece) -> tuple[Finding, tuple[int, str, int] | None]:
         """The finding, and the first problem."""
 
@@ -58,15 +65,41 @@ class Surveyor(Protocol):
         """Equal for two files if the types are the same without one of them."""
 
 
+class Survey(NamedTuple):
+    """What has been found in a table."""
+
+    findings: list[Finding]
+    problem: Problem | None
+    # Under `--sample`, the splits that were left out.
+    unsurveyed: Set[SplitStart] = frozenset()
+
+
 def survey(
-    table: Table, surveyor: Surveyor, identity: object
-) -> tuple[list[Finding], Problem | None]:
-    found = _SurveyJob(table, surveyor, identity).of_sample() if table.work.sampling else None
-    # A problem's line is known only once all before it are counted.
-    if not found or found["problem"]:
-        [result] = table.work.run.survey(table.tree(), _SurveyJob(table, surveyor, identity))
-        found, table.unsurveyed = _load(result), set()
-    return found["findings"], found["problem"] and Problem(*found["problem"])
+    files: TableFiles,
+    contexts: Sequence[object],
+    spans_files: bool,
+    surveyor: Surveyor,
+    inference: Inference,
+) -> Survey:
+    """`surveyor` is a frozen value, which stands for all that its findings depend on."""
+    root, task = files.tree(contexts), _SurveyTask(surveyor, inference.cache.scratch)
+    identity = FixedIdentity(key_of("survey", type(surveyor).__name__, surveyor))
+    splitting = Splitting(files.split_limit(), spans_files and files.should_share_splits())
+    job, sampling = Job(identity, task.map, task.merge, splitting=splitting), inference.sampling
+
+    def results_over(tree: Node) -> Sequence[Result]:
+        return inference.evaluator.evaluate(tree, job, phase=Phase.SURVEY).results
+
+    if sampling and not sampling.surveys_all:
+        draw = sampling.draw(root, job, inference.evaluator)
+        # A problem's line is known only once all before it are counted.
+        if (
+            draw.left
+            and not (found := task.of_draw(draw, results_over(draw.view(root))))["problem"]
+        ):
+            return Survey(found["findings"], None, {*map(start_of, draw.left)})
+    [found] = map(_load, results_over(root))
+    return Survey(found["findings"], found["problem"] and Problem(*found["problem"]))
 
 
 def forms_of(sightings: Sequence[tuple[str, int, str]]) -> Forms:
@@ -79,45 +112,33 @@ def add_forms(forms: Forms, later: Forms, lines: int) -> None:
             forms[form] = [lines + line, example]
 
 
-class _SurveyJob(TableJob):
-    merges = True
-    _TRAVELS = ("_surveyor",)
+class _SurveyTask(NamedTuple):
+    """The tasks of a survey."""
 
-    def __init__(self, table: Table, surveyor: Surveyor, identity: object) -> None:
-        super().__init__(
-            table.work, ("survey", identity), table.split_limit(), table.shares_splits()
-        )
-        self._surveyor, self._table = surveyor, table
+    surveyor: Surveyor
+    scratch: Scratch
 
-    def of_sample(self) -> dict[str, Any] | None:
-        """What is found in the splits that are cached or drawn, unless those are all."""
-        sampling, root, run = self.work.sampling, self._table.tree(), self.work.run
-        if (
-            not sampling
-            or sampling.surveys_all
-            or not (draw := sampling.draw(root, self, run)).left
-        ):
-            return None
-        (root, self.verdicts), self._table.unsurveyed = draw.view(), {*map(place_of, draw.left)}
-        paths_of(surveyed := run.survey(root, self))
-        results = iter(surveyed)
+    def of_draw(self, draw: Draw, results: Sequence[Result]) -> dict[str, Any]:
+        """What is found in the `results` of the splits that are cached or drawn."""
+        paths_of(results)
+        found, left = iter(results), {node.name for node in draw.left}
 
         def read(node: Node) -> dict[str, Any]:
-            if self.verdicts(node) is Verdict.USE:
-                return _load(next(results))
-            return {"files": int(place_of(node)[1] == 0), "findings": [], "problem": None}
+            if node.name not in left:
+                return _load(next(found))
+            return {"files": int(start_of(node)[1] == 0), "findings": [], "problem": None}
 
         return _load(self._combine(draw.nodes, read))
 
-    def map(self, splits: Sequence[Split]) -> list[Result]:
-        return [self._combine(split, self._look) for split in splits]
+    def map(self, split: Split[Piece]) -> Result:
+        return self._combine(split, self._look)
 
     def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result:
         return self._combine(results, _load)
 
     def _look(self, piece: Piece) -> dict[str, Any]:
         with piece.open() as file:
-            finding, problem = self._surveyor.look(file, piece)
+            finding, problem = self.surveyor.look(file, piece)
         starts = int(piece.offset == 0)
         findings = [{**finding, "file": starts - 1}]
         return {
@@ -136,12 +157,12 @@ class _SurveyJob(TableJob):
                 problem = [files + file, before + line, *fault]
             for finding in part["findings"]:
                 if findings and findings[-1]["file"] == files + finding["file"]:
-                    self._surveyor.add(findings[-1], finding)
+                    self.surveyor.add(findings[-1], finding)
                     findings[-1]["lines"] += finding["lines"]
                 else:
                     findings.append({**finding, "file": files + finding["file"]})
             files += part["files"]
-        path = self.work.new_path()
+        path = self.scratch.new_path()
         with open(path, "w") as out:
             found = {"files": files, "findings": self._folded(findings), "problem": problem}
             out.write(json.dumps(found))
@@ -151,9 +172,9 @@ class _SurveyJob(TableJob):
         """The first and the last file may go on in a neighbouring result, so they stay apart."""
         inner: dict[str, Finding] = {}
         for finding in findings[1:-1]:
-            kept = inner.setdefault(json.dumps(self._surveyor.signature(finding)), finding)
+            kept = inner.setdefault(json.dumps(self.surveyor.signature(finding)), finding)
             if kept is not finding:
-                self._surveyor.add(kept, finding)
+                self.surveyor.add(kept, finding)
         return [*findings[:1], *inner.values(), *findings[1:][-1:]]
 
 

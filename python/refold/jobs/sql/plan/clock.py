@@ -10,10 +10,8 @@ from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import CLOCK_WORDS, Functions, Nature
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import CLOCK, Database
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.execute.zone_maps import family_of
-from refold.jobs.sql.plan.comparisons import comparisons
-from refold.jobs.sql.plan.stretch import mentions
+from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.plan.comparisons import comparisons, family_of
 
 # Each has one value for a whole query.
 _STEADY = {*CLOCK, "ago", "getvariable"}

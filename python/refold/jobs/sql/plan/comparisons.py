@@ -1,22 +1,35 @@
 """The conditions of a step that hold some value of a row against bounds that no row affects."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.stretch import mentions
+from refold.jobs.sql.duck.syntax import Tree, mentions
 
 _OPERATORS = {
     f"COMPARE_{name}"
     for name in ("EQUAL", "LESSTHAN", "GREATERTHAN", "LESSTHANOREQUALTO", "GREATERTHANOREQUALTO")
 }
 # The number of a SELECT in reading order, and of a condition in its WHERE.
-Place = tuple[int, int]
+ConditionPlace = tuple[int, int]
+# Types within one of these compare in their own order, whichever is cast to which.
+_FAMILIES = {
+    "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)",
+    "moment": r"DATE|TIMESTAMP(_[MN]?S| WITH TIME ZONE)?",
+    "time": "TIME",
+    "text": "VARCHAR",
+}
+
+
+def family_of(kind: str) -> str | None:
+    return next((name for name, kinds in _FAMILIES.items() if re.fullmatch(kinds, kind)), None)
 
 
 class Comparison(NamedTuple):
-    place: Place
+    """A condition that holds a value of a row against bounds."""
+
+    place: ConditionPlace
     condition: Tree
     # Its key in `condition`.
     side: str
@@ -49,7 +62,7 @@ def comparisons(
                     yield found
 
 
-def with_conditions(query: Tree, replacements: Mapping[Place, Tree | None]) -> Tree:
+def with_conditions(query: Tree, replacements: Mapping[ConditionPlace, Tree | None]) -> Tree:
     """A copy with others in their places, or with none."""
     copy: Tree = syntax.copy(query)
     for number, select in enumerate(syntax.selects(copy)):

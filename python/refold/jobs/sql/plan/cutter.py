@@ -6,28 +6,43 @@ Whatever is not understood stays where it is, and runs last.
 """
 
 import contextlib
+import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import duckdb
 
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.row_wise import is_row_wise, is_stretch
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection
-from refold.jobs.sql.duck.syntax import Tree
+from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan import demand, filters, joins, top
 from refold.jobs.sql.plan.demand import Demand
 from refold.jobs.sql.plan.groups import Groups
-from refold.jobs.sql.plan.operators import PARTS, Shape, Step, over_nothing
-from refold.jobs.sql.plan.stretch import Stretch, is_row_wise, is_stretch, mentions, select_aliases
+from refold.jobs.sql.plan.operators import (
+    PARTS,
+    JoinAggregate,
+    Operator,
+    PartialAggregate,
+    Rows,
+    TableScan,
+    TopRows,
+)
+from refold.jobs.sql.plan.stretch import Stretch, select_aliases
+
+# It says whether a step of partial aggregates is worth having.
+KeepsGroups = Callable[[Operator, Groups], bool]
 
 
 class Cut(NamedTuple):
+    """A query cut into steps and the last query."""
+
     # By their stubs in `last`.
-    steps: Mapping[str, Step]
+    steps: Mapping[str, Operator]
     last: str
     # `last` as a tree, and the SQL for the stubs of its aggregates.
     tree: Tree
@@ -35,7 +50,7 @@ class Cut(NamedTuple):
 
 
 class Cutter:
-    """`keeps_groups` says whether a step of partial aggregates is worth having."""
+    """The rewriter that takes one query's steps out of its parse tree."""
 
     def __init__(
         self,
@@ -43,12 +58,12 @@ class Cutter:
         functions: Functions,
         connection: Connection,
         parameters: Mapping[str, object],
-        keeps_groups: Callable[[Step, Groups], bool],
+        keeps_groups: KeepsGroups,
     ) -> None:
         self._tables, self._functions, self._connection = tables, functions, connection
         self._parameters, self._keeps_groups = parameters, keeps_groups
         self._empty = {stub: table.empty(table.columns) for stub, table in tables.items()}
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, Operator] = {}
         self._finals: dict[str, str] = {}
         self._numbers, self._aggregates = itertools.count(), itertools.count()
         self._table_names: set[str] = set()
@@ -92,7 +107,7 @@ class Cutter:
                 self._query(node["subquery"]["node"], frozenset())
             elif syntax.stub_of(node, "t"):
                 query = syntax.select([syntax.star()], syntax.table(node["table_name"], "t"))
-                stub = self._add(self._step(Shape.ROWS, query))
+                stub = self._add(self._step(Rows, query))
                 node.update(table_name=stub, qualified_name={"path": [stub]})
             elif node.get("show_type") != "DESCRIBE":
                 self._below(list(syntax.children(node)))
@@ -104,13 +119,13 @@ class Cutter:
         if all(item["class"] in ("COLUMN_REF", "STAR") for item in query["select_list"]):
             return False
         try:
-            step = self._step(Shape.ROWS, query)
+            step = self._step(Rows, query)
         except duckdb.BinderException:
             return False
         names = [syntax.stub("k", index) for index in range(len(step.columns))]
         pairs = zip(names, step.columns, strict=True)
         items = [syntax.column(stub, alias=name) for stub, (name, _) in pairs]
-        stub = self._add(_renamed(step, names))
+        stub = self._add(step.with_names(names))
         syntax.replace(query, syntax.select(items, syntax.table(stub)))
         return True
 
@@ -181,18 +196,20 @@ class Cutter:
         nothing = syntax.constant("BOOLEAN", "true") | {"alias": syntax.RESERVED}
         items = [syntax.column(name) for name in names] or [nothing]
         query = syntax.select(items, stretch.source, conditions) | {"modifiers": limits}
-        step = self._step(Shape.TOP if limits else Shape.ROWS, query)
+        step = self._step(TopRows if limits else Rows, query)
         if limits:
             merge = syntax.select([syntax.star()], syntax.table(PARTS, stretch.alias))
-            step = step._replace(merge=self._connection.render(merge | {"modifiers": limits}))
+            step = dataclasses.replace(
+                step, merge=self._connection.render(merge | {"modifiers": limits})
+            )
         return self._add(step)
 
     def _join(self, query: Tree) -> None:
         """Let the largest table drive, if `query` groups a join of steps and that table may."""
-        rows = {stub: step for stub, step in self._steps.items() if step.shape is Shape.ROWS}
+        rows = {stub: step for stub, step in self._steps.items() if isinstance(step, Rows)}
         found = joins.inputs(query, rows.keys(), self._functions) or {}
         stubs = sorted(found, key=lambda stub: -self._size(rows[stub]))
-        if len(stubs) < 2 or not found[stubs[0]] or len(rows[stubs[0]].tables) > 1:
+        if len(stubs) < 2 or not found[stubs[0]] or len(rows[stubs[0]].scans) > 1:
             return
         self._empty |= {stub: results.no_rows(rows[stub].columns) for stub in stubs}
         members = [self._scope(leaf.source) for leaf in filters.leaves(query)]
@@ -203,11 +220,15 @@ class Cutter:
             with contextlib.suppress(duckdb.BinderException):
                 self._groups(query, scope, conditions, {stub: rows[stub] for stub in stubs})
 
-    def _size(self, step: Step) -> int:
-        return sum(self._tables[own].size for own, _ in step.tables.values())
+    def _size(self, step: Operator) -> int:
+        return sum(scan.table.size for scan in step.scans.values())
 
     def _groups(
-        self, query: Tree, stretch: Stretch, conditions: list[Tree], inputs: Mapping[str, Step] = {}
+        self,
+        query: Tree,
+        stretch: Stretch,
+        conditions: list[Tree],
+        inputs: Mapping[str, Operator] = {},
     ) -> bool:
         groups = Groups.of(
             query,
@@ -221,10 +242,12 @@ class Cutter:
         split = syntax.select([*groups.keys, *groups.partials], stretch.source, conditions)
         split["group_expressions"] = [syntax.constant("INTEGER", str(i + 1)) for i in positions]
         split["group_sets"] = [list(positions)] if positions else []
-        step = _renamed(self._step(Shape.GROUPS, split, inputs), groups.names())
+        step = self._step(JoinAggregate if inputs else PartialAggregate, split, inputs).with_names(
+            groups.names()
+        )
         keys = groups.names()[: len(positions)]
         merge = f"SELECT {', '.join([*keys, *groups.merges])} FROM {PARTS}"
-        step = step._replace(merge=merge + f" GROUP BY {', '.join(keys)}" * bool(keys))
+        step = dataclasses.replace(step, merge=merge + f" GROUP BY {', '.join(keys)}" * bool(keys))
         if not self._keeps_groups(step, groups):
             return False
         self._finals |= groups.finals
@@ -233,29 +256,25 @@ class Cutter:
         query.update(groups.last, from_table=syntax.table(self._add(step)), where_clause=None)
         return True
 
-    def _step(self, shape: Shape, query: Tree, inputs: Mapping[str, Step] = {}) -> Step:
+    def _step(
+        self, kind: type[Operator], query: Tree, inputs: Mapping[str, Operator] = {}
+    ) -> Operator:
         """Its tables are numbered afresh, so that it is the same step in any statement."""
-        query, stubs = syntax.copy(query), dict[str, str]()
+        query, tables = syntax.copy(query), dict[str, Table]()
         for node in syntax.walk(query):
             if original := syntax.stub_of(node, "t"):
-                stub = syntax.stub("t", len(stubs))
-                stubs[stub] = original
+                tables[stub := syntax.stub("t", len(tables))] = self._tables[original]
                 node.update(table_name=stub, qualified_name={"path": [stub]})
-        columns = {stub: self._tables[original].columns for stub, original in stubs.items()}
+        columns = {stub: table.columns for stub, table in tables.items()}
         demands = () if inputs else demand.of_tables(query, None, columns)
-        tables = {stub: (stubs[stub], used) for stub, used in demands}
-        step = Step(shape, query, self._connection.render(query), (), tables, inputs=inputs)
-        return step._replace(columns=self._connection.describe(over_nothing(step, self._tables)))
+        scans = {stub: TableScan(tables[stub], used) for stub, used in demands}
+        step = kind(query, self._connection.render(query), scans=scans, inputs=inputs)
+        return dataclasses.replace(step, columns=self._connection.describe(step.over_nothing()))
 
-    def _add(self, step: Step) -> str:
+    def _add(self, step: Operator) -> str:
         stub = syntax.stub("r", next(self._numbers))
         self._steps[stub] = step
         return stub
-
-
-def _renamed(step: Step, names: Sequence[str]) -> Step:
-    columns: Columns = [(name, kind) for name, (_, kind) in zip(names, step.columns, strict=True)]
-    return step._replace(columns=columns)
 
 
 def _reads_files(query: Tree) -> bool:

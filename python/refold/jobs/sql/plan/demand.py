@@ -6,9 +6,9 @@ This goes by names, and errs towards more. `None` stands for all columns.
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 
+from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.stretch import is_grouped, mentions
+from refold.jobs.sql.duck.syntax import Tree, mentions
 
 Demand = Set[str] | None
 

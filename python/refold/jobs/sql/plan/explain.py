@@ -1,39 +1,35 @@
-"""Shows how a query was cut, for `--dry-run`."""
+"""Prints a plan, for `--dry-run`."""
 
 import re
 import textwrap
-from collections.abc import Mapping
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.formats.table import Table
-from refold.jobs.sql.plan.cutter import Cut
-from refold.jobs.sql.plan.operators import PARTS, Step
+from refold.jobs.sql.plan.operators import PARTS, Operator
+from refold.jobs.sql.plan.query_plan import QueryPlan
 
 _NAMES = {"r": "step_", "k": "key_", "v": "partial_", "c": "cte_", "u": "table_"}
 
 
-def cut(cut: Cut, tables: Mapping[str, Table]) -> list[str]:
-    lines = [line for stub, step in cut.steps.items() for line in _step(stub, step, tables)]
-    paths = {stub: syntax.literal(table.name) for stub, table in tables.items()}
-    return [*lines, "last, on the results:", _shown(syntax.fill(cut.last, paths))]
+def steps(plan: QueryPlan) -> list[str]:
+    lines = [line for stub, step in plan.steps.items() for line in _step(stub, step)]
+    paths = {stub: syntax.literal(table.name) for stub, table in plan.described.items()}
+    return [*lines, "last, on the results:", _shown(syntax.fill(plan.last, paths))]
 
 
-def _step(name: str, step: Step, tables: Mapping[str, Table]) -> list[str]:
-    lines = [
-        line for stub in sorted(step.inputs) for line in _step(stub, step.inputs[stub], tables)
-    ]
-    read = {stub: tables[own].name for stub, (own, _) in step.tables.items()}
+def _step(name: str, step: Operator) -> list[str]:
+    lines = [line for stub in sorted(step.inputs) for line in _step(stub, step.inputs[stub])]
+    read = {stub: scan.table.name for stub, scan in step.scans.items()}
     sql = syntax.fill(step.sql, {stub: syntax.literal(name) for stub, name in read.items()})
     over = f"each split of {' and of '.join(read.values())}"
     if step.inputs:
         over = f"runs of splits of {_named(next(iter(step.inputs)))}"
-    lines += [f"{_named(name)} keeps {step.shape.value} for {over}:", _shown(sql)]
+    lines += [f"{_named(name)} keeps {step.keeps} for {over}:", _shown(sql)]
     if step.merge:
         lines += ["and merges them with:", _shown(syntax.fill(step.merge, {PARTS: "results"}))]
     return lines
 
 
-def plain(statement: str) -> list[str]:
+def whole(statement: str) -> list[str]:
     return ["DuckDB runs this as it is:", _shown(statement)]
 
 

@@ -7,9 +7,10 @@ form that is smaller than its rows. A query with one is left to run on those.
 from collections.abc import Callable, Mapping, Set
 
 from refold.jobs.sql.bind.functions import Nature
+from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.stretch import Stretch, is_grouped, mentions, select_aliases
+from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.plan.stretch import Stretch, select_aliases
 
 _COUNTS = {"count", "count_star"}
 # Over no values these are NULL, as a sum is.

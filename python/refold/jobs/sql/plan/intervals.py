@@ -7,8 +7,9 @@ from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions, Nature
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.stretch import mentions
+from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.plan.cutter import Cut
+from refold.jobs.sql.plan.operators import PartialAggregate
 
 COUNTS = {"count", "count_star", "count_if", "countif"}
 AVERAGES = {"avg", "mean"}
@@ -40,6 +41,17 @@ def require_bounded(query: Tree, functions: Functions, connection: Connection) -
             raise refusal("a join")
         if len(node.get("group_sets", ())) > 1:
             raise refusal("ROLLUP, CUBE or GROUPING SETS")
+
+
+def require_one_step(cut: Cut) -> None:
+    stub = syntax.stub_of(cut.tree.get("from_table", {}), "r")
+    if not stub or len(cut.steps) > 1 or len(cut.steps[stub].scans) > 1:
+        raise refusal("a query that reads several tables, or groups in a subquery")
+    if not isinstance(cut.steps[stub], PartialAggregate):
+        raise refusal(
+            "a query that does not aggregate each split's rows, as when it has no aggregate, or a "
+            "subquery, the clock or random numbers among its conditions, groups or aggregates"
+        )
 
 
 def with_intervals(last: Tree, finals: Mapping[str, str], connection: Connection) -> str:

@@ -7,10 +7,11 @@ pads the other side for rows that the driver lacks.
 from collections.abc import Sequence, Set
 
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.row_wise import keeps_rows_apart
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan.filters import free_sides
-from refold.jobs.sql.plan.stretch import Stretch, keeps_rows_apart
+from refold.jobs.sql.plan.stretch import Stretch
 
 
 def inputs(query: Tree, steps: Set[str], functions: Functions) -> dict[str, bool] | None:

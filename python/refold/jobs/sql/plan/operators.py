@@ -1,41 +1,103 @@
-"""A step: the part of a query that runs for each split, and how its results merge."""
+"""The operators of a plan. Each is a step: a query that runs for each split, and is stored."""
 
-import enum
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.plan.comparisons import Comparison, ConditionPlace
 
 # In a merge, this stands for the results that are merged.
 PARTS = RESERVED + "p0"
 
 
-class Shape(enum.Enum):
-    """What a split's result holds."""
+class RangeCondition(NamedTuple):
+    """A comparison with bounds, on a value by which a table's rows are clustered."""
 
-    ROWS = "the rows"
-    GROUPS = "partial aggregates"
-    TOP = "the top rows"
+    comparison: Comparison
+    # It gives that value for each row, as one column of the type `kind`.
+    value: "Rows"
+    kind: str
 
 
-class Step(NamedTuple):
-    shape: Shape
+class ScanWindow(NamedTuple):
+    """The range conditions that a step puts on one table."""
+
+    conditions: Sequence[RangeCondition]
+    # The comparisons in other branches of a union, which are over an empty table meanwhile.
+    idle: Sequence[ConditionPlace]
+    # The step without them all. Splits that lie wholly inside have its results.
+    bare: "Operator"
+    split_limit: int
+
+
+class TableScan(NamedTuple):
+    """The leaf of a plan: some columns of a file table."""
+
+    table: Table
+    columns: Sequence[str]
+    window: ScanWindow | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Operator:
+    """A step. Its `tree` and its `sql` have stubs for its `scans` and its `inputs`."""
+
+    # What a split's result holds, in the user's words.
+    keeps: ClassVar[str]
+
     tree: Tree
     sql: str
-    columns: Columns
-    # For each stub in `sql`, the statement's own stub for that table and the columns it needs.
+    columns: Columns = ()
     # With several, each table has its turn while the others are empty.
-    tables: Mapping[str, tuple[str, Sequence[str]]]
+    scans: Mapping[str, TableScan] = dataclasses.field(default_factory=dict)
+    # The query over `PARTS` that makes one result of several.
     merge: str | None = None
-    # A join has no tables, but the steps whose rows it joins, by their stubs. Its driver is first.
-    inputs: Mapping[str, "Step"] = {}
+    inputs: Mapping[str, "Operator"] = dataclasses.field(default_factory=dict)
+
+    def over_nothing(self, but: str = "") -> str:
+        """Its query with all its tables and inputs empty, `but` one."""
+        empty = {stub: scan.table.empty(scan.columns) for stub, scan in self.scans.items()}
+        empty |= {stub: results.no_rows(rows.columns) for stub, rows in self.inputs.items()}
+        return syntax.fill(self.sql, {stub: sql for stub, sql in empty.items() if stub != but})
+
+    def no_rows(self) -> str:
+        """A subquery with its columns and no rows."""
+        return results.renamed(self.over_nothing(), self.columns)
+
+    def bare(self, stub: str) -> "Operator":
+        """As the table `stub` sees it inside its window, if it has one."""
+        window = self.scans[stub].window
+        return window.bare if window else self
+
+    def with_names(self, names: Sequence[str]) -> Self:
+        columns = [(name, kind) for name, (_, kind) in zip(names, self.columns, strict=True)]
+        return dataclasses.replace(self, columns=columns)
+
+    def walk(self) -> list["Operator"]:
+        return [self, *(one for below in self.inputs.values() for one in below.walk())]
 
 
-def over_nothing(step: Step, tables: Mapping[str, Table], but: str = "") -> str:
-    """The step's query with all its tables empty, `but` one."""
-    empty = {stub: tables[own].empty(used) for stub, (own, used) in step.tables.items()}
-    empty |= {stub: results.no_rows(rows.columns) for stub, rows in step.inputs.items()}
-    return syntax.fill(step.sql, {stub: sql for stub, sql in empty.items() if stub != but})
+class Rows(Operator):
+    """Filters and projections. Its results follow each other, and are never merged."""
+
+    keeps = "the rows"
+
+
+class TopRows(Operator):
+    """`ORDER BY` with `LIMIT`."""
+
+    keeps = "the top rows"
+
+
+class PartialAggregate(Operator):
+    """`GROUP BY`, as far as the states of its aggregates."""
+
+    keeps = "partial aggregates"
+
+
+class JoinAggregate(PartialAggregate):
+    """`GROUP BY` over a join. It has no scans, and the first of its inputs is the driver."""

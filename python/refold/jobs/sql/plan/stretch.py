@@ -7,54 +7,14 @@ after the other. So whatever looks at one row at a time can run for each split.
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from refold.jobs.sql.bind.functions import Functions, Nature
+from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.syntax import Tree
-
-# Each table of a union has its turn at the whole union's query. With more, each gets its own step.
-_MOST_TABLES = 16
-
-
-def is_stretch(source: Tree, functions: Functions) -> bool:
-    """Whether `source` has the shape of one. It may still refer to columns outside it."""
-    if source.get("sample"):
-        return False
-    if source["type"] == "SUBQUERY":
-        return is_row_wise(source["subquery"]["node"], functions)
-    return syntax.stub_of(source, "t") is not None
-
-
-def is_row_wise(query: Tree, functions: Functions) -> bool:
-    if query["type"] != "SET_OPERATION_NODE":
-        return keeps_rows_apart(query, functions) and is_stretch(query["from_table"], functions)
-    is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
-    is_bare = not (query["modifiers"] or query["cte_map"]["map"])
-    is_small = sum(bool(syntax.stub_of(node, "t")) for node in syntax.walk(query)) <= _MOST_TABLES
-    return (
-        is_union
-        and is_bare
-        and is_small
-        and all(is_row_wise(one, functions) for one in query["children"])
-    )
-
-
-def keeps_rows_apart(query: Tree, functions: Functions) -> bool:
-    """Whether it is a SELECT that looks at one row of its FROM clause at a time."""
-    return (
-        query["type"] == "SELECT_NODE"
-        and not (query["modifiers"] or query["cte_map"]["map"])
-        and not (is_grouped(query) or query["sample"] or query["qualify"])
-        and functions.natures(query["select_list"]) <= {Nature.UNNEST}
-        and not functions.natures(syntax.operands(query["where_clause"], "AND"))
-    )
-
-
-def is_grouped(query: Tree) -> bool:
-    by_all = query["aggregate_handling"] == "FORCE_AGGREGATES"
-    return bool(by_all or query["group_sets"] or query["group_expressions"] or query["having"])
+from refold.jobs.sql.duck.syntax import Tree, mentions
 
 
 class Stretch(NamedTuple):
+    """A file table with the filters and projections above it."""
+
     # As it stands in a FROM clause.
     source: Tree
     # Their spelling, by their names in lower case.
@@ -120,22 +80,6 @@ class Stretch(NamedTuple):
             return [self.columns[names[1].lower()], *names[2:]] if is_clear else None
         is_own = first in self.columns and first not in hidden
         return [self.columns[first], *names[1:]] if is_own else None
-
-
-def mentions(tree: Tree | list[Tree]) -> set[str]:
-    """Every name in `tree` that may be a column's, in lower case."""
-    names: list[str] = []
-    for node in syntax.walk(tree):
-        names += node.get("column_names", ())
-        names += node.get("using_columns", ())
-        if syntax.is_a(node, "FUNCTION"):
-            names += node["qualified_name"]["path"][:-1]
-        elif syntax.is_a(node, "STAR"):
-            names += [node["relation_name"], *node["exclude_list"]]
-            names += [entry["key"] for entry in node.get("replace_list", ())]
-            names += [entry["key"]["column"] for entry in node.get("rename_list", ())]
-            names += [entry["column"] for entry in node.get("qualified_exclude_list", ())]
-    return {name.lower() for name in names}
 
 
 def select_aliases(query: Tree) -> dict[str, Tree]:

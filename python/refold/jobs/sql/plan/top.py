@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan.stretch import Stretch, is_grouped, mentions, select_aliases
+from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.plan.stretch import Stretch, select_aliases
 
 # With more, a split's top rows are most of its rows.
 _MOST_ROWS = 100_000

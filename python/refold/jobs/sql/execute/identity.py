@@ -1,0 +1,43 @@
+"""What a step's results depend on, in the turn of one of its tables."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from refold.cache.keys import key_of
+from refold.engine.job import FixedIdentity
+from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.plan.operators import Operator
+
+
+class StepIdentities(NamedTuple):
+    """The source of steps' identities, under a session's present settings and macros."""
+
+    database: Database
+    functions: Functions
+
+    def parts(self, step: Operator, stub: str) -> dict[str, str]:
+        """Each in the user's words, with its digest."""
+        table, used, _ = step.scans[stub]
+        reading = f"the part of the query that reads {table.name}"
+        parts = {
+            reading: step.over_nothing(but=stub),
+            f"the columns, types or options of {table.name}": table.identity(used),
+            "a setting, the time zone or DuckDB's version": self.database.settings(),
+            f"a parameter in {reading}": self._parameters(step),
+            f"a macro in {reading}": self.functions.definitions(step.tree),
+        }
+        return {name: key_of("part", part).hex() for name, part in parts.items()}
+
+    def of_text(self, step: Operator) -> str:
+        """A digest of its query alone."""
+        given = step.sql, self._parameters(step), self.functions.definitions(step.tree)
+        return key_of("query", *given).hex()
+
+    def _parameters(self, step: Operator) -> list[tuple[str, object]]:
+        return sorted((self.database.main.bound(step.sql) or {}).items())
+
+
+def identity_of(kind: str, parts: Mapping[str, str]) -> FixedIdentity:
+    """The names of the parts are left out, so that a table at another path has the same."""
+    return FixedIdentity(key_of(kind, *parts.values()))

@@ -1,0 +1,87 @@
+"""A table's tree as a step with a window sees it.
+
+A node inside the window has its own name, and its result is that of the step without the window.
+One outside is skipped. Any other has, in its name, the conditions that its rows must still meet.
+
+Cost, when the window moves: the splits on its edges, and those that have entered it.
+"""
+
+from collections.abc import Sequence
+
+from refold._core import digest
+from refold.cache.scratch import Scratch
+from refold.engine.job import Job, Splitting
+from refold.inputs.tree import Node, Wanted
+from refold.inputs.view import Judgement
+from refold.jobs.sql.bind import expand
+from refold.jobs.sql.execute.identity import StepIdentities, identity_of
+from refold.jobs.sql.execute.step_job import SplitQuery, SplitSource
+from refold.jobs.sql.execute.zone_maps import Extent, ZoneMapTask, extents_in
+from refold.jobs.sql.execute.zones import Zones
+from refold.jobs.sql.plan.operators import Operator, ScanWindow
+from refold.jobs.sql.plan.windows import Zone, in_zones
+from refold.run.evaluator import Evaluator, Phase
+
+
+def zones_of(
+    window: ScanWindow,
+    stub: str,
+    identities: StepIdentities,
+    evaluator: Evaluator,
+    scratch: Scratch,
+) -> list[Zones]:
+    """For each of its conditions, from a zone map of the table `stub`."""
+    known: dict[bytes, list[Extent]] = {}
+    found = []
+    for comparison, value, kind in window.conditions:
+        identity = identity_of("zone map", identities.parts(value, stub))
+        if identity.digest not in known:
+            table, used, _ = value.scans[stub]
+            task = ZoneMapTask(SplitSource.of(value, stub, identities.database), scratch)
+            splitting = Splitting(window.split_limit, table.spans_files(used))
+            job = Job(identity, task.map, task.merge, splitting=splitting)
+            [result] = evaluator.evaluate(table.tree(used), job, phase=Phase.SURVEY).results
+            known[identity.digest] = extents_in(result)
+        found.append(Zones(comparison, known[identity.digest], kind, identities.database.main))
+    return found
+
+
+class WindowJudge:
+    """The judge of the view that `step` has of the table `stub`, whose `zones` are known."""
+
+    def __init__(
+        self,
+        step: Operator,
+        stub: str,
+        window: ScanWindow,
+        zones: Sequence[Zones],
+        identities: StepIdentities,
+    ) -> None:
+        self._step, self._stub, self._window, self._zones = step, stub, window, zones
+        self._identities, self._main = identities, identities.database.main
+        # By a node's zones, its query and what that adds to its name.
+        self._variants = {(Zone.INSIDE,) * len(zones): (SplitQuery.of(window.bare, stub), b"")}
+
+    def __call__(self, node: Node, start: int) -> Judgement:
+        found = [zones.of(start, start + node.size) for zones in self._zones]
+        if any(is_all_outside for _, is_all_outside in found):
+            return Judgement(Wanted.NONE)
+        zones = tuple(min(zone, Zone.EDGE) for zone, _ in found)
+        if zones not in self._variants:
+            step = in_zones(self._step, self._window, zones, self._main)
+            name = identity_of("edge", self._identities.parts(step, self._stub)).digest
+            self._variants[zones] = SplitQuery.of(step, self._stub), name
+        query, variant = self._variants[zones]
+        wanted = Wanted.PART if any(zone is Zone.OUTSIDE for zone, _ in found) else Wanted.ALL
+        return Judgement(wanted, digest(variant, node.name) if variant else None, query)
+
+    def describe(self) -> list[str]:
+        lines, table = [], self._step.scans[self._stub].table
+        for (comparison, _, _), zones in zip(self._window.conditions, self._zones, strict=True):
+            counts = zones.counts()
+            lines.append(
+                f"{expand.sql_of(comparison.condition, self._main)} is a window over "
+                f"{table.name}: {counts[Zone.INSIDE] + counts[Zone.WITH_NULLS]:,} splits are "
+                f"inside, {counts[Zone.EDGE]:,} on an edge and {counts[Zone.OUTSIDE]:,} outside"
+            )
+        return lines

@@ -1,0 +1,28 @@
+"""What the planner may ask about a table's rows. Whoever answers may have to read a few splits."""
+
+import enum
+from typing import Protocol
+
+from refold.jobs.sql.plan.operators import Operator
+
+
+class Clustering(enum.StrEnum):
+    """How a value lies over a table's rows."""
+
+    CLUSTERED = enum.auto()
+    SCATTERED = enum.auto()
+    # It cannot be computed for some row.
+    FAILING = enum.auto()
+
+
+class Statistics(Protocol):
+    """Estimates for the turn of the table `stub` in a step. They never change an answer."""
+
+    def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
+        """`values` has one column."""
+
+    def groups(self, sizes: Operator, stub: str) -> float | None:
+        """About how many groups there are, if hardly any repeat within a split.
+
+        `sizes` gives the number of rows in each group.
+        """

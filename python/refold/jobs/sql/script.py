@@ -1,0 +1,64 @@
+"""A script: statements that are all known beforehand, and that run in one session."""
+
+import os
+from collections.abc import Sequence
+
+import duckdb
+
+from refold.errors import RefoldError, UsageError
+from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.duck import parameters, statements, syntax
+from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.formats.sampling import Sampling
+from refold.jobs.sql.plan import explain
+from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.jobs.sql.request import Request
+from refold.jobs.sql.session import Destination, SqlSession, failed
+from refold.report.counts import Forecast
+from refold.run.run import Run
+
+
+class Script:
+    """A request's statements, and the database in which they run."""
+
+    def __init__(self, request: Request, run: Run) -> None:
+        self._request, self._run = request, run
+        self.database = Database(run.executor.here.workers, request.parameters)
+        self.statements = _split(request.script, self.database)
+
+    def run(self, destination: Destination) -> Sequence[QueryPlan]:
+        """Gives the plan of each statement."""
+        request, report, plans = self._request, self._run.report, []
+        seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
+        sampling = Sampling(request.sample, seed) if request.sample else None
+        outlook = Outlook(self.statements)
+        try:
+            with SqlSession(self._run, self.database, destination, outlook, sampling) as session:
+                for statement in self.statements:
+                    try:
+                        plans.append(session.execute(statement))
+                    except RefoldError:
+                        if not session.sender.has_skipped:
+                            raise
+                        report.foresee(Forecast(seconds=None), explain.unknown(statement.text))
+                        break
+        except duckdb.Error as error:
+            raise failed(error) from None
+        if not session.has_stored:
+            report.forgo_reuse()
+            report.explain_if_unexplained("the query reads no file table")
+        return plans
+
+
+def _split(text: str, database: Database) -> list[Statement]:
+    if syntax.RESERVED in text.lower():
+        raise UsageError(f"names that start with {syntax.RESERVED} are refold's own")
+    try:
+        script = statements.split(database.main.raw, text)
+    except duckdb.Error as error:
+        raise RefoldError(str(error)) from None
+    if not script:
+        raise UsageError("there is no query")
+    database.parameters.update(parameters.settled(database.parameters, script))
+    return script
