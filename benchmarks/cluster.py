@@ -22,7 +22,7 @@ import refold
 from benchmarks import harness
 from benchmarks.dask_cluster import HOST, Cluster, free_port
 from benchmarks.harness import CACHE, INPUT, WORK, Row
-from refold.cluster.holdings import Holdings
+from refold.cluster.directory import ResultDirectory
 
 _FOLDER = WORK / "cluster"
 _ROUNDS = 3
@@ -117,7 +117,7 @@ def _reruns(text: bytes, is_placed: bool) -> tuple[float, float]:
             ) -> Any:
                 return submit(*given, **more)
 
-            patches.enter_context(mock.patch.object(Holdings, "best", return_value=None))
+            patches.enter_context(mock.patch.object(ResultDirectory, "best", return_value=None))
             patches.enter_context(mock.patch.object(cluster.client, "submit", anywhere))
         text = _write(text, 32_000_000)
         fold = functools.partial(_fold, cluster, _sketch, operator.add, split_size=500_000)

@@ -2,7 +2,7 @@
 
 The tree is synthetic. The files are holes, and their records are made up. The cache has the lists
 of chunks and the entries below a file only for the file that changes, since no plan reads those of
-the others. The workers' shelves are filled with as many results as the whole tree would have.
+the others. The workers' stores are filled with as many results as the whole tree would have.
 """
 
 import contextlib
@@ -26,11 +26,11 @@ from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation
 from refold.cache.store import Cache
 from refold.cli.main import GC_THRESHOLD
-from refold.cluster.shelf import Shelf
+from refold.cluster.worker_store import WorkerStore
 from refold.engine.job import FixedIdentity, Job, Splitting
 from refold.inputs.chunks import Chunks
 from refold.inputs.paths import Selection
-from refold.inputs.reader import Reading, Record
+from refold.inputs.reader import FileRecord, Reading
 from refold.inputs.scan import Scanner
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.options import Options
@@ -95,18 +95,18 @@ def _record(run: Run, changed: Chunks) -> None:
     """As the workers' scans of the files that have no record would."""
     scanner = Scanner(run.cache, run.options, run.places, set(), {})
     time.sleep(0.1)
-    errands = scanner.look_up(Selection((str(_TREE),)).files(run.places))
+    tasks = scanner.look_up(Selection((str(_TREE),)).files(run.places))
     readings, few = [], (changed.load() or b"")[: 65 * 40]
-    for errand in errands:
+    for task in tasks:
         outline = changed.outline._replace(digest=os.urandom(32), mark=random.getrandbits(64))
-        is_changed = errand.found.path.endswith(f"/{_CHANGED:05}")
+        is_changed = task.found.path.endswith(f"/{_CHANGED:05}")
         chunks = changed if is_changed else Chunks(os.urandom(8).hex(), outline, lambda: few)
-        observed = Observation(errand.found.stamp, True, errand.found.stamp.size)
-        readings.append(Reading(Record(observed, False, b"", chunks), 0))
-    scanner.take(errands, readings)
+        observed = Observation(task.found.stamp, True, task.found.stamp.size)
+        readings.append(Reading(FileRecord(observed, False, b"", chunks), 0))
+    scanner.take(tasks, readings)
 
 
-def _first_run(shelves: Sequence[Shelf]) -> None:
+def _first_run(stores: Sequence[WorkerStore]) -> None:
     _TREE.mkdir()
     for number in range(_FILES):
         with open(_TREE / f"{number:05}", "wb") as file:
@@ -114,22 +114,22 @@ def _first_run(shelves: Sequence[Shelf]) -> None:
     drive(_Planning, None, Options(str(CACHE)), Report(PythonWarnings()))
     with contextlib.closing(Cache(str(CACHE), sys.exit)) as cache:
         for number, path in enumerate(Path(cache.root).glob("results/*/*")):
-            shelves[number % 3].add(str(path), name := bytes.fromhex(path.name), True)
+            stores[number % 3].add(str(path), name := bytes.fromhex(path.name), True)
             cache.remove(name)
-        for shelf, shard in itertools.product(shelves, range(256)):
-            Path(shelf.folder, "twice", f"{shard:02x}").mkdir(parents=True, exist_ok=True)
+        for store, shard in itertools.product(stores, range(256)):
+            Path(store.folder, "twice", f"{shard:02x}").mkdir(parents=True, exist_ok=True)
         for number in range(_RESULTS):
             other = os.urandom(32).hex()
-            Path(shelves[number % 3].folder, "twice", other[:2], other).touch()
+            Path(stores[number % 3].folder, "twice", other[:2], other).touch()
 
 
 def _plan(address: str) -> None:
     """In a process of its own. Importing Dask and connecting to it are timed apart."""
     gc.set_threshold(GC_THRESHOLD)
     start = time.perf_counter()
-    from refold.cluster.link import Link
+    from refold.cluster.connection import ClusterConnection
 
-    Link(address, str(CACHE))
+    ClusterConnection(address, str(CACHE))
     connecting, report = time.perf_counter() - start, Report(PythonWarnings())
     drive(_Planning, None, Options(str(CACHE), dry_run=True, cluster=address), report)
     figures = report.figures()
@@ -143,7 +143,7 @@ def measure() -> list[Row]:
 
     harness.remove(_TREE)
     with started(3) as cluster:
-        _first_run([Shelf(str(cluster.cache_of(n) / "v1/workers/0")) for n in range(3)])
+        _first_run([WorkerStore(str(cluster.cache_of(n) / "v1/workers/0")) for n in range(3)])
         code = f"import benchmarks.planning as p; p._plan({cluster.address!r})"
         command = ["env", f"PYTHONPATH={harness.ROOT}", sys.executable, "-c", code]
         runs: list[Any] = [

@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from refold import _core, device, text
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
@@ -37,7 +37,7 @@ from refold.options import Options
 from refold.probe import net, trial
 from refold.report import history
 from refold.run.output import writing
-from refold.run.part_files import Output
+from refold.run.part_files import OutputFolder
 from refold.s3 import settings
 from refold.s3.bucket import Bucket
 from refold.snapshots import upkeep

@@ -15,14 +15,14 @@ import pytest
 
 from edits import prose
 from effort import only, rounds, some
-from internals import Cache, CacheError, Kind, _core, text
+from internals import Cache, CacheError, EntryKind, _core, text
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from shell import numbered
 
 TEXT = prose(1_500_000)
 JOB = (*WORD_COUNT, *SMALL_SPLITS)
 
-NOTE = Kind("note")
+NOTE = EntryKind("note")
 
 
 def results(cache):

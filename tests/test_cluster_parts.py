@@ -5,18 +5,18 @@ import os
 import pytest
 
 from refold.cluster import secrets
-from refold.cluster.holdings import ranked
-from refold.cluster.link import is_private
-from refold.cluster.messages import Member
+from refold.cluster.connection import is_private
+from refold.cluster.directory import ranked
+from refold.cluster.messages import WorkerInfo
 from refold.cluster.packing import Packed
-from refold.cluster.queue import Queue, Task
-from refold.cluster.shelf import Claim
+from refold.cluster.queue import Queue, QueuedTask
+from refold.cluster.worker_store import WorkerFolderLock
 from refold.run.deadline import workers_needed
 
 
 def test_a_task_that_avoids_a_worker_holds_up_no_other_and_runs_if_that_is_the_last():
     queue = Queue(pack=lambda _: True, prefer=lambda _: None)
-    again, other = Task(print, False, True), Task(print, False, True)
+    again, other = QueuedTask(print, False, True), QueuedTask(print, False, True)
     again.packed = other.packed = Packed(b"", 0, {}, None)
     again.avoids = "a"
     queue.add(other)
@@ -34,7 +34,7 @@ def test_the_bound_on_workers():
 
 
 def test_a_new_worker_becomes_the_home_of_its_share_alone():
-    members = {name: Member(name, name, name.encode(), 1, {}) for name in "abcd"}
+    members = {name: WorkerInfo(name, name, name.encode(), 1, {}) for name in "abcd"}
     three = {name: members[name] for name in "abc"}
     homes = [(ranked(b"%d" % n, three)[0], ranked(b"%d" % n, members)[0]) for n in range(4000)]
 
@@ -43,18 +43,18 @@ def test_a_new_worker_becomes_the_home_of_its_share_alone():
     assert 900 < len(moved) < 1100
 
 
-def test_a_full_shelf_drops_dead_results_first_and_clear_empties_it(shell):
-    shelf = Claim(shell.cache).shelf
+def test_a_full_store_drops_dead_results_first_and_clear_empties_it(shell):
+    store = WorkerFolderLock(shell.cache).store
     names = [bytes([number]) * 32 for number in range(4)]
     for age, name in enumerate(names):
         os.utime(path := shell.write(name.hex(), os.urandom(40_960)), (age, age))
-        shelf.add(str(path), name, is_costly=age % 2)
+        store.add(str(path), name, is_costly=age % 2)
 
-    shelf.prune({names[0]}, 100_000)
+    store.prune({names[0]}, 100_000)
 
-    assert {name for name, _, _ in shelf.listed()} == {names[0], names[3]}
+    assert {name for name, _, _ in store.listed()} == {names[0], names[3]}
     assert shell.json("cache", "clear")["freed"] >= 2 * 40_960
-    assert not [*shelf.listed()]
+    assert not [*store.listed()]
 
 
 @pytest.mark.parametrize(

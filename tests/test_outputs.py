@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from effort import every
-from internals import Output, _core, writing
+from internals import OutputFolder, _core, writing
 
 TOTAL = "SELECT sum(v) AS v FROM {}"
 LISTED_BY_DUCKDB = [
@@ -265,6 +265,6 @@ def test_an_output_is_synced_before_its_rename_and_its_folder_after(desk, monkey
     assert {*synced} == expected(output)
     output.unlink()
     synced.clear()
-    with Output(str(output)).replacing() as folder:
+    with OutputFolder(str(output)).replacing() as folder:
         subprocess.run(["touch", "part-00000", "part-00001"], cwd=folder, check=True)
     assert {*synced} == expected(output, *output.iterdir())

@@ -46,13 +46,13 @@ def sql(
     """
     from refold.jobs.sql.action import SqlToRelation
     from refold.jobs.sql.duck.parameters import plain
-    from refold.jobs.sql.request import Request, sample_share
+    from refold.jobs.sql.request import SqlRequest, sample_share
 
     if not isinstance(params, Mapping | None):
         raise UsageError("params maps names to values, such as {'day': 3} for $day")
     options = keyword_options("sql", FileKeywords, keywords, dry_run)
     values = {name: plain(value, name) for name, value in (params or {}).items()}
-    request = Request(query, values, sample=sample_share(sample, seed, options.check), seed=seed)
+    request = SqlRequest(query, values, sample=sample_share(sample, seed, options.check), seed=seed)
     return _outcome(SqlToRelation, request, options, f"refold.sql({query!r})")
 
 
@@ -109,7 +109,7 @@ def map(
     """
     from refold.functions import failure
     from refold.jobs.map.items.action import COMMAND, ItemsCall, MapItems
-    from refold.jobs.map.request import Request
+    from refold.jobs.map.request import MapRequest
 
     _require_functions(function=function)
     options = keyword_options("map", CodeKeywords, keywords, dry_run)
@@ -130,7 +130,7 @@ def map(
         re.compile(retry_matching or "")
     except re.error as error:
         raise UsageError(f"retry_matching is no regular expression: {error}") from None
-    request = Request((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
+    request = MapRequest((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
     call = ItemsCall.of(list(itertools.islice(items, limit)), function, batch_size, request)
     with failure.as_raised():
         return _outcome(MapItems, call, options, f"refold.map({_name(function)}, key={key!r})")

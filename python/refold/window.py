@@ -24,28 +24,30 @@ _FEWEST, _MOST = 2, 8
 _KEY = operator.attrgetter("key")
 
 
-class _Total(NamedTuple):
+class _SubtreeTotal(NamedTuple):
     """A new one is made whenever a subtree changes, so its identity tells that."""
 
     value: Any
 
 
-class _Node:
+class _Subtree:
     """An item has no children, and its total is its value."""
 
     __slots__ = ("children", "key", "total")
 
-    def __init__(self, key: Any, children: list["_Node"], total: _Total | None = None) -> None:
+    def __init__(
+        self, key: Any, children: list["_Subtree"], total: _SubtreeTotal | None = None
+    ) -> None:
         # No key below it is less, and all in the node before it are.
         self.key = key
         self.children = children
         self.total = total
 
 
-class _Prepared(NamedTuple):
+class _PreparedRange(NamedTuple):
     first: Any
     last: Any
-    total: _Total
+    total: _SubtreeTotal
 
 
 class Window(Generic[T]):
@@ -56,15 +58,15 @@ class Window(Generic[T]):
 
     def __init__(self, merge: Callable[[T, T], T]) -> None:
         self._merge = merge
-        self._root = _Node(None, [])
+        self._root = _Subtree(None, [])
         self._size = 0
         # The levels of nodes between the root and the items.
         self._height = 0
         # For each path: a subtree's total, and its merge with all that are nearer to the root.
-        self._left: list[tuple[_Total, Any]] = []
-        self._right: list[tuple[_Total, Any]] = []
-        self._result: _Total | None = None
-        self._prepared: _Prepared | None = None
+        self._left: list[tuple[_SubtreeTotal, Any]] = []
+        self._right: list[tuple[_SubtreeTotal, Any]] = []
+        self._result: _SubtreeTotal | None = None
+        self._prepared: _PreparedRange | None = None
         self._dropped_since_result = self._last_slide = 0
 
     def __len__(self) -> int:
@@ -74,7 +76,7 @@ class Window(Generic[T]):
         """A key that is there already gets the new value."""
         if not key <= key:
             raise ValueError(f"the key {key!r} has no place in an order")
-        path, item = self._path_to(key), _Node(key, [], _Total(value))
+        path, item = self._path_to(key), _Subtree(key, [], _SubtreeTotal(value))
         items = path[-1].children
         at = bisect.bisect_left(items, key, key=_KEY)
         is_new = at == len(items) or key < items[at].key
@@ -87,7 +89,7 @@ class Window(Generic[T]):
             if len(node.children) > _MOST:
                 _split(parent, parent.children.index(node))
         if len(self._root.children) > _MOST:
-            self._root = _Node(self._root.key, [self._root])
+            self._root = _Subtree(self._root.key, [self._root])
             self._height += 1
             _split(self._root, 0)
 
@@ -150,19 +152,19 @@ class Window(Generic[T]):
             first, last = next(items).key, self._root
             while last.children:
                 last = last.children[-1]
-            self._prepared = _Prepared(first, last.key, self._from(first))
+            self._prepared = _PreparedRange(first, last.key, self._from(first))
 
-    def _first(self) -> _Node:
+    def _first(self) -> _Subtree:
         return next(_items(self._root))
 
-    def _path_to(self, key: Any) -> list[_Node]:
+    def _path_to(self, key: Any) -> list[_Subtree]:
         """From the root to the node that holds the item, or would."""
         path = [node := self._root]
         for _ in range(self._height):
             path.append(node := node.children[_place(node, key)])
         return path
 
-    def _spoil(self, path: Sequence[_Node], key: Any) -> None:
+    def _spoil(self, path: Sequence[_Subtree], key: Any) -> None:
         if self._prepared and self._prepared.first <= key <= self._prepared.last:
             self._prepared = None
         self._result = None
@@ -183,7 +185,7 @@ class Window(Generic[T]):
                 node, height = node.children[at], height - 1
                 node.total = None
 
-    def _from(self, first: Any) -> _Total:
+    def _from(self, first: Any) -> _SubtreeTotal:
         """Of the keys from `first` on, which is one of them."""
         node = self._root
         while (at := _place(node, first)) == len(node.children) - 1:
@@ -199,10 +201,15 @@ class Window(Generic[T]):
             right += last.children[:-1]
             last = last.children[-1]
         older = self._top(self._left, [*left, node], lambda rest, one: self._merge(one, rest))
-        return _Total(self._merge(older, self._top(self._right, [*right, last], self._merge)))
+        return _SubtreeTotal(
+            self._merge(older, self._top(self._right, [*right, last], self._merge))
+        )
 
     def _top(
-        self, stack: list[tuple[_Total, Any]], nodes: Sequence[_Node], merge: Callable[[T, T], T]
+        self,
+        stack: list[tuple[_SubtreeTotal, Any]],
+        nodes: Sequence[_Subtree],
+        merge: Callable[[T, T], T],
     ) -> T:
         same, most = 0, min(len(stack), len(nodes))
         while same < most and stack[same][0] is nodes[same].total:
@@ -213,26 +220,26 @@ class Window(Generic[T]):
         top: T = stack[-1][1]
         return top
 
-    def _total(self, node: _Node) -> _Total:
+    def _total(self, node: _Subtree) -> _SubtreeTotal:
         node.total = node.total or self._merged([self._total(child) for child in node.children])
         return node.total
 
-    def _merged(self, totals: Sequence[_Total]) -> _Total:
-        return _Total(functools.reduce(self._merge, (total.value for total in totals)))
+    def _merged(self, totals: Sequence[_SubtreeTotal]) -> _SubtreeTotal:
+        return _SubtreeTotal(functools.reduce(self._merge, (total.value for total in totals)))
 
 
-def _place(node: _Node, key: Any) -> int:
+def _place(node: _Subtree, key: Any) -> int:
     return bisect.bisect_right(node.children, key, 1, key=_KEY) - 1
 
 
-def _split(parent: _Node, at: int) -> None:
+def _split(parent: _Subtree, at: int) -> None:
     node = parent.children[at]
     half = len(node.children) // 2
-    parent.children.insert(at + 1, _Node(node.children[half].key, node.children[half:]))
+    parent.children.insert(at + 1, _Subtree(node.children[half].key, node.children[half:]))
     del node.children[half:]
 
 
-def _join(parent: _Node, at: int) -> None:
+def _join(parent: _Subtree, at: int) -> None:
     node = parent.children[at]
     node.children += parent.children.pop(at + 1).children
     node.total = None
@@ -240,7 +247,7 @@ def _join(parent: _Node, at: int) -> None:
         _split(parent, at)
 
 
-def _items(node: _Node) -> Iterator[_Node]:
+def _items(node: _Subtree) -> Iterator[_Subtree]:
     pending = [node]
     while pending:
         if (node := pending.pop()).children:
@@ -249,9 +256,9 @@ def _items(node: _Node) -> Iterator[_Node]:
             yield node
 
 
-def _beyond(node: _Node, key: Any, is_after: bool) -> list[_Node]:
+def _beyond(node: _Subtree, key: Any, is_after: bool) -> list[_Subtree]:
     """The fewest subtrees that hold the items before `key`, or after it, in order."""
-    found: list[_Node] = []
+    found: list[_Subtree] = []
     while node.children:
         at = _place(node, key)
         found = [*node.children[at + 1 :], *found] if is_after else [*found, *node.children[:at]]

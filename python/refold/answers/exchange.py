@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from refold import _core
 from refold.answers.folders import Keyed, data_folder, errors
-from refold.answers.log import Pending, Visit
+from refold.answers.log import PendingLog, Visit
 from refold.errors import RefoldError
 
 _VERSION = 1
@@ -58,7 +58,7 @@ def import_(
     """
     added = known = 0
     with errors(), contextlib.ExitStack() as stack:
-        opened: dict[Keyed, tuple[_core.AnswerIndex, Pending]] = {}
+        opened: dict[Keyed, tuple[_core.AnswerIndex, PendingLog]] = {}
         try:
             for keyed, pairs in _batches(file, name, key):
                 if keyed not in opened:

@@ -129,7 +129,7 @@ class Answers:
                 self.sync(unchecked)
             file.truncate(start)
 
-    def unchecked(self) -> Iterator["Unchecked"]:
+    def unchecked(self) -> Iterator["UncheckedLog"]:
         """Those logs that no process is writing. The caller closes each."""
         for name in [name for name in self._names() if name.startswith(_UNCHECKED)]:
             with contextlib.ExitStack() as stack:
@@ -142,11 +142,11 @@ class Answers:
                 if not (file.read(1) and os.fstat(file.fileno()).st_nlink):
                     continue
                 stack.pop_all()
-            yield Unchecked(self, file)
+            yield UncheckedLog(self, file)
 
-    def hold_back(self) -> "Unchecked":
+    def hold_back(self) -> "UncheckedLog":
         """A new log for answers that must not serve yet."""
-        return Unchecked(self, self._new_log(_UNCHECKED))
+        return UncheckedLog(self, self._new_log(_UNCHECKED))
 
     def _load_if_abandoned(self, name: str) -> None:
         with (
@@ -197,11 +197,11 @@ class Answers:
                 del self._abandoned[name]
             yield
 
-    def begin(self, is_checked: bool = True) -> "Pending":
+    def begin(self, is_checked: bool = True) -> "PendingLog":
         """Unless each answer `is_checked` as it is added, only those that are vouched for count."""
         with self._changing():
             file = self._new_log(_PENDING) if is_checked else self._new_log(_ASKING, len(_HEAD))
-            return Pending(self, file, self._attach(file), is_checked)
+            return PendingLog(self, file, self._attach(file), is_checked)
 
     def _new_log(self, kind: str, *ending: object) -> IO[bytes]:
         # Names sort by age, so that of two that are left behind the later one counts.
@@ -307,7 +307,7 @@ class _Log:
         self._file.truncate(self._starts[-1])
 
 
-class Unchecked(_Log):
+class UncheckedLog(_Log):
     """Answers that nobody can look up."""
 
     def __init__(self, answers: Answers, file: IO[bytes]) -> None:
@@ -324,7 +324,7 @@ class Unchecked(_Log):
             self._file.close()
 
 
-class Pending(_Log):
+class PendingLog(_Log):
     """Answers that the run which adds them can look up at once."""
 
     def __init__(self, answers: Answers, file: IO[bytes], log: int, is_checked: bool) -> None:

@@ -14,7 +14,7 @@ from refold.cache.keys import key_of
 T = TypeVar("T")
 
 
-class Kind(Generic[T]):
+class EntryKind(Generic[T]):
     """One sort of entry. Its values are stored as JSON, and `revive` gives them their type again.
 
     One that `is_referred_to` is live only through another entry's `refs`. One that `is_history`
@@ -41,7 +41,7 @@ class Kind(Generic[T]):
         return self._revive(json.loads(data))
 
 
-class BytesKind(Kind[bytes]):
+class BytesKind(EntryKind[bytes]):
     """A sort of entry whose values are bytes."""
 
     def encode(self, value: bytes) -> bytes:
@@ -59,11 +59,11 @@ class Entries:
         self.live: set[bytes] = set()
         self._saved: set[bytes] = set()
 
-    def __call__(self, kind: Kind[T], *parts: object) -> "Entry[T]":
+    def __call__(self, kind: EntryKind[T], *parts: object) -> "Entry[T]":
         """The entry of this `kind` whose key is made of `parts`."""
         return self.at(kind, kind.key(*parts))
 
-    def at(self, kind: Kind[T], key: bytes) -> "Entry[T]":
+    def at(self, kind: EntryKind[T], key: bytes) -> "Entry[T]":
         if not kind.is_referred_to:
             self.live.add(key)
         return Entry(self, kind, key)
@@ -89,7 +89,7 @@ class Entry(Generic[T]):
 
     __slots__ = ("_entries", "key", "kind")
 
-    def __init__(self, entries: Entries, kind: Kind[T], key: bytes) -> None:
+    def __init__(self, entries: Entries, kind: EntryKind[T], key: bytes) -> None:
         self._entries, self.kind, self.key = entries, kind, key
 
     def load(self, of_any_build: bool = False) -> T | None:

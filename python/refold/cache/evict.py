@@ -11,14 +11,14 @@ import os
 from typing import Any
 
 from refold import text
-from refold.cache.entry import BytesKind, Entry, Kind, T
+from refold.cache.entry import BytesKind, Entry, EntryKind, T
 from refold.cache.index import Index
 from refold.cache.store import Cache
 
 # It tells of the last run of any job, and is always live.
-LAST_RUN = Kind[dict[str, Any]]("last run", is_referred_to=True, is_history=True)
+LAST_RUN = EntryKind[dict[str, Any]]("last run", is_referred_to=True, is_history=True)
 # By job. It describes the job, and lives as long as the job does.
-ABOUT = Kind[dict[str, Any]]("about", is_referred_to=True, is_history=True)
+ABOUT = EntryKind[dict[str, Any]]("about", is_referred_to=True, is_history=True)
 # By job. It keeps live what a run has done so far.
 _UNFINISHED = BytesKind("unfinished", is_referred_to=True, is_history=True)
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 
 T = TypeVar("T")
 
 # The answer is in a list, since it may be None.
-_MEMO = Kind[list[Any]]("memo")
+_MEMO = EntryKind[list[Any]]("memo")
 
 
 def memo(cache: Cache, question: object, answer: Callable[[], T]) -> T:

@@ -16,7 +16,7 @@ from refold.report.report import Report
 from refold.run.driver import Driver
 from refold.run.output import Sink, cannot_write, is_device, open_to_write
 from refold.run.overwrite import require_apart, require_report
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 if TYPE_CHECKING:
     from refold.report.figures import Figures
@@ -95,7 +95,7 @@ def run_job(
     from refold.watch.ahead import Lookahead
     from refold.watch.loop import watch
 
-    def run(watched: Watched) -> None:
+    def run(watched: Watchlist) -> None:
         nonlocal options
         watched.ignore(filter(None, (options.report, getattr(arguments, "output", None))))
         ahead = Lookahead() if looks_ahead and not (options.dry_run or options.check) else None
@@ -139,7 +139,7 @@ def _run_once(
     options: Options,
     has_bar: bool,
     title: str,
-    watched: Watched | None = None,
+    watched: Watchlist | None = None,
     ahead: "Lookahead | None" = None,
 ) -> Report:
     with contextlib.closing(Terminal(has_bar)) as terminal:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from refold.cli import job
 from refold.errors import UsageError
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.run.driver import Driver
 
 _EXAMPLES = """examples:
@@ -81,9 +81,9 @@ def _run(arguments: argparse.Namespace) -> None:
     job.run_job(arguments, run, prints_as_it_goes=request.output is None)
 
 
-def _request(arguments: argparse.Namespace) -> Request:
-    fields = {name: getattr(arguments, name) for name in Request._fields}
-    request = Request._make(tuple(v) if isinstance(v, list) else v for v in fields.values())
+def _request(arguments: argparse.Namespace) -> MapRequest:
+    fields = {name: getattr(arguments, name) for name in MapRequest._fields}
+    request = MapRequest._make(tuple(v) if isinstance(v, list) else v for v in fields.values())
     if not request.command:
         raise UsageError("name the command after --, as in: refold map FILE -- COMMAND")
     for flag in ("key", "field", "into", "output", "retry_matching"):

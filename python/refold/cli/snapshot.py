@@ -96,12 +96,12 @@ def _local_time(snapshot: "Snapshot") -> str:
 
 
 def _create(arguments: argparse.Namespace) -> None:
-    from refold.snapshots.create import Request, create
+    from refold.snapshots.create import SnapshotRequest, create
 
     started = time.perf_counter()
     with _terminal(arguments, "storing") as terminal:
         opened = device.opened(device.chosen_device(arguments.device), terminal.warn)
-        request = Request(
+        request = SnapshotRequest(
             arguments.folder, arguments.tag, arguments.exclude, arguments.refresh, opened
         )
         snapshot, read, stored = create(arguments.repo, request, terminal)

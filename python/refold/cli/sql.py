@@ -8,7 +8,7 @@ from collections.abc import Callable
 from refold.cli import job, tables
 from refold.errors import UsageError
 from refold.jobs.sql import request
-from refold.jobs.sql.request import Request, Typed
+from refold.jobs.sql.request import SqlRequest, Typed
 from refold.options import Options
 from refold.run.driver import Driver
 
@@ -64,7 +64,7 @@ def _run(arguments: argparse.Namespace) -> None:
     def run(driver: Driver) -> None:
         if arguments.file:
             driver.watched.add_file(arguments.file)
-        asked = Request(
+        asked = SqlRequest(
             _script(arguments),
             parameters,
             None if arguments.file == "-" else arguments.file,

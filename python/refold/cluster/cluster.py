@@ -9,7 +9,7 @@ from refold.engine.executor import Executor
 from refold.report.report import Report
 
 if TYPE_CHECKING:
-    from refold.cluster.link import Link
+    from refold.cluster.connection import ClusterConnection
 
 
 class Cluster:
@@ -21,10 +21,10 @@ class Cluster:
         self._named: set[str] | None = None
 
     @functools.cached_property
-    def _link(self) -> "Link":
-        from refold.cluster.link import Link
+    def _link(self) -> "ClusterConnection":
+        from refold.cluster.connection import ClusterConnection
 
-        return Link(self._given, self._cache_folder)
+        return ClusterConnection(self._given, self._cache_folder)
 
     def executor(self, most: int | None, cache: Cache, report: Report) -> Executor:
         link = self._link  # It says if Dask is missing.

@@ -19,14 +19,14 @@ from refold.cluster.trace import RemoteObserver
 from refold.errors import RefoldError
 from refold.functions import failure
 from refold.functions.parcel import Parcel
+from refold.functions.pool import ProcessPool
 from refold.functions.shipment import Shipment
-from refold.functions.workers import Workers
 from refold.identity import environment
 from refold.identity.traced import TracedIdentity
 from refold.inputs.chunks import Chunks
-from refold.inputs.pipes import Copy
+from refold.inputs.pipes import CopiedSource
 from refold.inputs.places import Places
-from refold.inputs.reader import Errand, Reader, Reading
+from refold.inputs.reader import FileReader, Reading, ScanTask
 from refold.inputs.source import Piece, Source, WholeFile
 from refold.options import Options, Tracing
 from refold.process.launcher import Launcher, obstacle_to_tracing
@@ -72,12 +72,12 @@ class Counterparts:
                 stored = value.snapshot
                 fixed = Options(repo=stored.url, snapshot=stored.id) if stored else Options()
                 return self._once(value, Places, fixed)
-            case Reader():
+            case FileReader():
                 options = value.options._replace(cluster=None)
                 return _RemoteReader, (value.cache, options, value.places, False)
             case Launcher():
                 return self._once(value, _launcher, value.tracing)
-            case Workers():
+            case ProcessPool():
                 given = value.tracing, value.copies_modules, value.brings
                 pool = self._once(value, _pool, *given)
                 return *pool, (value.known_classes(), value.generation)
@@ -97,7 +97,7 @@ class Counterparts:
 
 def load_of(value: object) -> int:
     """The bytes of input that a value in a task stands for."""
-    if isinstance(value, Errand):
+    if isinstance(value, ScanTask):
         return value.weight
     return value.size if isinstance(value, Piece) else 0
 
@@ -114,7 +114,7 @@ def _piece_recipe(piece: Piece) -> Recipe:
     source = piece.source
     excerpt = source.excerpt(piece.first_chunk, piece.offset, piece.chunks())
     # Only the client has the bytes of a pipe, so they go along.
-    data = Payload(source.bytes_of(piece)) if isinstance(source, Copy) else None
+    data = Payload(source.bytes_of(piece)) if isinstance(source, CopiedSource) else None
     return _piece, (type(source), vars(excerpt), piece[1:], type(piece) is not WholeFile, data)
 
 
@@ -170,11 +170,11 @@ def _launcher(tracing: Tracing) -> Launcher:
     return here.closing.enter_context(contextlib.closing(launcher))
 
 
-class _RemoteReader(Reader):
+class _RemoteReader(FileReader):
     """A scan's reader on a worker. Its readings say so: the client must see the same files."""
 
-    def read(self, errands: Sequence[Errand], threads: int) -> list[Reading]:
-        return [one._replace(seen_by=site.here().worker) for one in super().read(errands, threads)]
+    def read(self, tasks: Sequence[ScanTask], threads: int) -> list[Reading]:
+        return [one._replace(seen_by=site.here().worker) for one in super().read(tasks, threads)]
 
 
 class _UndeliveredError(RefoldError):
@@ -184,7 +184,7 @@ class _UndeliveredError(RefoldError):
         return failure.from_worker, self.args
 
 
-class _RemotePool(Workers):
+class _RemotePool(ProcessPool):
     """A pool of Python processes on a worker."""
 
     def __setstate__(self, state: tuple[dict[bytes, Shipment], int]) -> None:
@@ -201,7 +201,7 @@ class _RemotePool(Workers):
         return _UndeliveredError(*described)
 
 
-def _pool(tracing: Tracing, copies_modules: bool, _brought: object) -> Workers:
+def _pool(tracing: Tracing, copies_modules: bool, _brought: object) -> ProcessPool:
     here = site.here()
     pool = _RemotePool(tracing, here.cache.root, machine.available_cores(), copies_modules)
     here.closing.callback(pool.end_idle)

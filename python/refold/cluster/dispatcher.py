@@ -18,12 +18,12 @@ from typing import Any
 
 import distributed
 
-from refold.cluster import on_scheduler, secrets, station
-from refold.cluster.holdings import Holdings, ranked
-from refold.cluster.link import Link
-from refold.cluster.messages import Batch, Outcome, Reply, Surroundings
+from refold.cluster import agent, on_scheduler, secrets
+from refold.cluster.connection import ClusterConnection
+from refold.cluster.directory import ResultDirectory, ranked
+from refold.cluster.messages import ClientContext, Reply, TaskBatch, TaskOutcome
 from refold.cluster.packing import Packer
-from refold.cluster.queue import Queue, Task
+from refold.cluster.queue import Queue, QueuedTask
 from refold.errors import InputChangedError, NoAccessError, RefoldError, ResultLostError
 from refold.inputs.place import not_shared
 
@@ -38,8 +38,8 @@ _MOST_FAULTS = 3
 _STOPPING_SECONDS = 5.0
 
 
-class _Flight:
-    def __init__(self, address: str, tasks: Sequence[Task], future: Any, due: float) -> None:
+class _SentBatch:
+    def __init__(self, address: str, tasks: Sequence[QueuedTask], future: Any, due: float) -> None:
         self.address, self.tasks, self.future = address, tasks, future
         # When it is expected to have started.
         self.due = due
@@ -50,20 +50,20 @@ class Dispatcher:
 
     def __init__(
         self,
-        link: Link,
-        holdings: Holdings,
+        link: ClusterConnection,
+        directory: ResultDirectory,
         most: int | None,
         named: Callable[[], set[str] | None],
         warn: Callable[[str], None],
     ) -> None:
         self._named_now, self._warn = named, warn
         self.run = os.urandom(16)
-        self._link, self._holdings, self._most = link, holdings, most or math.inf
+        self._link, self._directory, self._most = link, directory, most or math.inf
         self._named = named()
         self._surroundings = self._surroundings_now()
-        self._packer = Packer(holdings)
+        self._packer = Packer(directory)
         self._queue = Queue(self._pack, self._preferred)
-        self._flights: set[_Flight] = set()
+        self._flights: set[_SentBatch] = set()
         self._events: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         # The slots that the work needs, and what the scheduler was last told.
         self.wanted = 0
@@ -73,9 +73,9 @@ class Dispatcher:
         self._thread.start()
 
     def _surroundings_now(self) -> bytes:
-        return pickle.dumps(Surroundings.now(self._link.withheld(self._named)))
+        return pickle.dumps(ClientContext.now(self._link.withheld(self._named)))
 
-    def add(self, tasks: Sequence[Task]) -> None:
+    def add(self, tasks: Sequence[QueuedTask]) -> None:
         self._events.put(lambda: self._accept(tasks))
 
     def stop(self) -> bool:
@@ -105,7 +105,7 @@ class Dispatcher:
         for flight in flights:
             flight.future.release()
 
-    def _accept(self, tasks: Sequence[Task]) -> None:
+    def _accept(self, tasks: Sequence[QueuedTask]) -> None:
         for task in tasks:
             address = self._preferred(task) if task.is_urgent else None
             is_bound = address and sum(task.packed.inputs.values()) > _WORTH_WAITING
@@ -114,7 +114,7 @@ class Dispatcher:
             else:
                 self._queue.add(task)
 
-    def _pack(self, task: Task) -> bool:
+    def _pack(self, task: QueuedTask) -> bool:
         """A task that cannot be pickled fails."""
         if not hasattr(task, "packed"):
             try:
@@ -124,12 +124,12 @@ class Dispatcher:
                 return False
         return True
 
-    def _preferred(self, task: Task) -> str | None:
+    def _preferred(self, task: QueuedTask) -> str | None:
         if not self._pack(task) or task.avoids or not self._link.members:
             return None
         if task.packed.home:
             return ranked(task.packed.home, self._link.members)[0]
-        return self._holdings.best(task.packed.inputs)
+        return self._directory.best(task.packed.inputs)
 
     def _tick(self) -> None:
         self._link.look_for_workers(self._warn)
@@ -167,10 +167,10 @@ class Dispatcher:
         if len(self._queue) > slots and all(map(self._is_short, self._flights)):
             fill(2, may_steal=False)
 
-    def _is_short(self, flight: _Flight) -> bool:
+    def _is_short(self, flight: _SentBatch) -> bool:
         return (self._queue.expected(flight.tasks[0]) or math.inf) < _SHORT_SECONDS
 
-    def _seconds(self, flight: _Flight) -> float:
+    def _seconds(self, flight: _SentBatch) -> float:
         return sum(self._queue.expected(task) or math.inf for task in flight.tasks)
 
     def _copy_stragglers(self, idle: Sequence[str]) -> None:
@@ -184,7 +184,7 @@ class Dispatcher:
                     task.avoids = flight.address
                 self._queue.add_first(tasks)
 
-    def _launch(self, address: str, tasks: Sequence[Task]) -> None:
+    def _launch(self, address: str, tasks: Sequence[QueuedTask]) -> None:
         tasks = [t for t in tasks if t.future.running() or t.future.set_running_or_notify_cancel()]
         if not tasks:
             return
@@ -194,22 +194,24 @@ class Dispatcher:
         before, self._named = self._named, self._named_now()
         if before != self._named and link.withheld(before) != link.withheld(self._named):
             self._surroundings = self._surroundings_now()
-        batch = Batch(self.run, link.versions, self._surroundings, [t.packed.data for t in tasks])
+        batch = TaskBatch(
+            self.run, link.versions, self._surroundings, [t.packed.data for t in tasks]
+        )
         future = link.client.submit(
-            station.run_batch,
+            agent.run_batch,
             batch,
             key=f"refold-{os.urandom(16).hex()}",
             workers=[address],
             allow_other_workers=True,
             priority=int(tasks[0].is_urgent),
         )
-        flight = _Flight(address, tasks, future, time.monotonic() + min(wait, 3600))
+        flight = _SentBatch(address, tasks, future, time.monotonic() + min(wait, 3600))
         self._flights.add(flight)
         link.peers.start(_outcome(future)).add_done_callback(
             lambda landed: self._events.put(lambda: self._land(flight, landed))
         )
 
-    def _land(self, flight: _Flight, landed: Future[Reply | BaseException]) -> None:
+    def _land(self, flight: _SentBatch, landed: Future[Reply | BaseException]) -> None:
         if flight not in self._flights:
             return
         if isinstance(reply := landed.result(), BaseException):
@@ -221,7 +223,7 @@ class Dispatcher:
         address = self._link.checked(reply.member).address
         if address not in self._link.members:
             self._link.refresh()
-        self._holdings.note_copies(address, reply.copied, reply.moved_bytes)
+        self._directory.note_copies(address, reply.copied, reply.moved_bytes)
         for number, arguments in reply.calls:
             self._packer.callbacks[number](*arguments)
         for task, outcome in zip(flight.tasks, reply.outcomes, strict=False):
@@ -231,23 +233,23 @@ class Dispatcher:
         self._queue.add_first(task for task in flight.tasks if not task.future.done())
         for other in [one for one in self._flights if all(t.future.done() for t in one.tasks)]:
             self._flights.remove(other)
-            # Dask cancels it, and the station then kills its site.
+            # Dask cancels it, and the agent then kills its site.
             other.future.release()
         if flight in self._flights:
             self._flights.remove(flight)
             flight.future.release()
 
-    def _conclude(self, task: Task, outcome: Outcome, reply: Reply) -> None:
+    def _conclude(self, task: QueuedTask, outcome: TaskOutcome, reply: Reply) -> None:
         if outcome.is_done:
             self._queue.note(task, outcome.seconds)
             if not task.future.done():
-                value = self._holdings.unpickle(outcome.data, reply.member.address)
+                value = self._directory.unpickle(outcome.data, reply.member.address)
                 task.future.set_result((value, outcome.seconds))
             return None
         error = pickle.loads(outcome.data)
         if isinstance(error, ResultLostError):
-            self._holdings.doubt()
-            if self._holdings.send_again(error.digest):
+            self._directory.doubt()
+            if self._directory.send_again(error.digest):
                 return self._note_fault([task], reply._replace(fault=str(error)))
         elif isinstance(error, InputChangedError) and not error.seen_by_worker:
             error = (
@@ -259,7 +261,7 @@ class Dispatcher:
             error = RefoldError(f"{error}\nThat was on the worker {reply.member.name}.")
         return _settle(task, error)
 
-    def _note_fault(self, tasks: Sequence[Task], reply: Reply) -> None:
+    def _note_fault(self, tasks: Sequence[QueuedTask], reply: Reply) -> None:
         for task in tasks:
             task.faults += 1
             if task.faults > _MOST_FAULTS or not task.is_repeatable:
@@ -276,6 +278,6 @@ async def _outcome(future: Any) -> Reply | BaseException:
     return reply
 
 
-def _settle(task: Task, error: BaseException) -> None:
+def _settle(task: QueuedTask, error: BaseException) -> None:
     with contextlib.suppress(InvalidStateError):
         task.future.set_exception(error)

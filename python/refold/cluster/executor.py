@@ -8,20 +8,20 @@ from queue import SimpleQueue
 from typing import Any
 
 from refold.cache import evict
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.cluster import secrets
+from refold.cluster.connection import ClusterConnection
+from refold.cluster.directory import ResultDirectory
 from refold.cluster.dispatcher import Dispatcher
-from refold.cluster.holdings import Holdings
-from refold.cluster.link import Link
-from refold.cluster.queue import Task
+from refold.cluster.queue import QueuedTask
 from refold.engine.executor import T
 from refold.engine.local import LocalExecutor
 from refold.errors import CacheError, RefoldError, ResultLostError
 from refold.report.report import Report
 
-# The entry with the ids of the shelves, as they were when every costly result last had its copy.
-_SHELVES = Kind[list[str]]("shelves", is_history=True)
+# The entry with the ids of the stores, as they were when every costly result last had its copy.
+_STORES = EntryKind[list[str]]("stores", is_history=True)
 _ENDING_SECONDS = 5.0
 
 
@@ -35,7 +35,7 @@ class ClusterExecutor:
 
     def __init__(
         self,
-        link: Link,
+        link: ClusterConnection,
         most: int | None,
         cache: Cache,
         report: Report,
@@ -46,10 +46,10 @@ class ClusterExecutor:
         self._cache, self._report = cache, report
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
-        self._unsent: list[Task] = []
-        self._thens: dict[Task, Callable[[Any, float], None]] = {}
-        self._finished: SimpleQueue[Task] = SimpleQueue()
-        cache.holders = self._holdings = Holdings(link, cache.scratch.new_path, report.add)
+        self._unsent: list[QueuedTask] = []
+        self._thens: dict[QueuedTask, Callable[[Any, float], None]] = {}
+        self._finished: SimpleQueue[QueuedTask] = SimpleQueue()
+        cache.holders = self._directory = ResultDirectory(link, cache.scratch.new_path, report.add)
         # Without its workers, none of the stored results would be found.
         start = time.monotonic()
         self._link.refresh()
@@ -57,7 +57,7 @@ class ClusterExecutor:
             self._link.wish(1)
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
             self._link.look_for_workers(report.warn)
-        self._holdings.look_ahead()
+        self._directory.look_ahead()
 
     @property
     def workers(self) -> int:
@@ -72,10 +72,10 @@ class ClusterExecutor:
         with self._lock:
             if not self._dispatcher:
                 # If this run is killed, the next one makes the copies that it did not.
-                self._shelves = self._cache.entry(_SHELVES).load()
-                self._cache.entry(_SHELVES).save([])
+                self._stores = self._cache.entry(_STORES).load()
+                self._cache.entry(_STORES).save([])
                 self._dispatcher = Dispatcher(
-                    self._link, self._holdings, self._most, self._named, self._report.warn
+                    self._link, self._directory, self._most, self._named, self._report.warn
                 )
             return self._dispatcher
 
@@ -89,13 +89,13 @@ class ClusterExecutor:
         urgent: bool = False,
         repeatable: bool = True,
     ) -> None:
-        self._unsent.append(one := Task(task, urgent, repeatable))
+        self._unsent.append(one := QueuedTask(task, urgent, repeatable))
         self._thens[one] = then
         finished = self._finished
         one.future.add_done_callback(lambda _: finished.put(one))
 
     def call(self, task: Callable[[], T]) -> T:
-        self._running().add([one := Task(task, False, False)])
+        self._running().add([one := QueuedTask(task, False, False)])
         value: T = one.future.result()[0]
         return value
 
@@ -114,7 +114,7 @@ class ClusterExecutor:
         if failure:
             raise failure
 
-    def _take(self, task: Task) -> BaseException | None:
+    def _take(self, task: QueuedTask) -> BaseException | None:
         then = self._thens.pop(task)
         if task.future.cancelled():
             return None
@@ -148,12 +148,12 @@ class ClusterExecutor:
     def _tidy(self, run: bytes) -> None:
         link, cache = self._link, self._cache
         link.refresh()
-        if self._ids() != self._shelves:
-            self._holdings.repair()
+        if self._ids() != self._stores:
+            self._directory.repair()
         ended = link.peers.ask(dict.fromkeys(link.members, ("end", run)), _ENDING_SECONDS)
-        self._holdings.await_copies()
-        cache.entry(_SHELVES).save(self._ids())
+        self._directory.await_copies()
+        cache.entry(_STORES).save(self._ids())
         if full := [address for address, is_full in ended.items() if is_full]:
             live = {key for _, share in evict.shares(cache.index) for key in share}
-            link.peers.ask(dict.fromkeys(full, ("prune", live | self._holdings.made)))
+            link.peers.ask(dict.fromkeys(full, ("prune", live | self._directory.made)))
         link.wish(0)

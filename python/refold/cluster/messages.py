@@ -10,7 +10,7 @@ from refold.cache.result import Span
 from refold.cluster.secrets import PLACEHOLDER
 
 
-class Want(NamedTuple):
+class FetchRequest(NamedTuple):
     """A result, or some spans of it, to be fetched."""
 
     name: bytes
@@ -22,19 +22,19 @@ class Want(NamedTuple):
     path: str = ""
 
 
-class Member(NamedTuple):
+class WorkerInfo(NamedTuple):
     """A worker, as it introduces itself."""
 
     address: str
     # As messages name it.
     name: str
-    # That of its shelf.
+    # That of its store.
     id: bytes
     threads: int
     versions: Mapping[str, str]
 
 
-class Surroundings(NamedTuple):
+class ClientContext(NamedTuple):
     """What a site takes over from the client."""
 
     folder: str
@@ -43,7 +43,7 @@ class Surroundings(NamedTuple):
     environment: Mapping[str, str]
 
     @classmethod
-    def now(cls, withheld: Iterable[str]) -> "Surroundings":
+    def now(cls, withheld: Iterable[str]) -> "ClientContext":
         path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
         names = os.listdir() if os.access(".", os.R_OK) else []
         environment = dict(os.environ) | dict.fromkeys(withheld, PLACEHOLDER)
@@ -51,7 +51,7 @@ class Surroundings(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Batch:
+class TaskBatch:
     # The batches of one run share sites.
     run: bytes
     versions: Mapping[str, str]
@@ -64,7 +64,7 @@ class Batch:
         return f"<{len(self.tasks)} of refold's tasks>"
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     is_done: bool
     # The value or the exception, pickled.
     data: bytes
@@ -72,9 +72,9 @@ class Outcome(NamedTuple):
 
 
 class Reply(NamedTuple):
-    member: Member
+    member: WorkerInfo
     # They end at the first failure.
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[TaskOutcome] = ()
     # Each the number of a `Callback`, and its arguments.
     calls: Sequence[tuple[int, tuple[object, ...]]] = ()
     # The results that it has copied from other workers, and all the bytes that it got from them.

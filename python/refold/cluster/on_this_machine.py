@@ -27,20 +27,22 @@ class _WithoutHttp:
         pass
 
 
-class _Scheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
+class _LocalScheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
     pass
 
 
-class _Worker(_WithoutHttp, Worker):  # type: ignore[misc]
+class _LocalWorker(_WithoutHttp, Worker):  # type: ignore[misc]
     pass
 
 
 async def serve(count: int, folder: str) -> None:
     private.register()
     own, *others = (private.address(folder, number + 1) for number in range(count + 1))
-    await _Scheduler(host=own, dashboard=False)
+    await _LocalScheduler(host=own, dashboard=False)
     small = {"nthreads": 1, "memory_limit": 0, "local_directory": folder}
-    await asyncio.gather(*(_Worker(own, host=at, name=n, **small) for n, at in enumerate(others)))
+    await asyncio.gather(
+        *(_LocalWorker(own, host=at, name=n, **small) for n, at in enumerate(others))
+    )
     print(own, flush=True)
     await asyncio.to_thread(sys.stdin.buffer.read)
 

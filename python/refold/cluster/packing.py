@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from refold.cache.result import Result
 from refold.cluster import server
 from refold.cluster.counterparts import Counterparts, affinity_of, load_of
-from refold.cluster.holdings import Holdings
+from refold.cluster.directory import ResultDirectory
 from refold.serialize import Callback, Payload, Shared
 
 # A smaller payload goes with each task that names it.
@@ -28,8 +28,8 @@ class Packed(NamedTuple):
 
 
 class Packer:
-    def __init__(self, holdings: Holdings) -> None:
-        self.holdings, self.counterparts = holdings, Counterparts()
+    def __init__(self, directory: ResultDirectory) -> None:
+        self.directory, self.counterparts = directory, Counterparts()
         self._shared: weakref.WeakKeyDictionary[Shared[Any], tuple[bytes, Payload]]
         self._shared = weakref.WeakKeyDictionary()
         self.callbacks: list[Callable[..., None]] = []
@@ -37,7 +37,7 @@ class Packer:
         self._stored: weakref.WeakKeyDictionary[Payload, Result] = weakref.WeakKeyDictionary()
 
     def pack(self, task: object) -> Packed:
-        (pickler := _Pickler(file := io.BytesIO(), self)).dump(task)
+        (pickler := _TaskPickler(file := io.BytesIO(), self)).dump(task)
         return Packed(file.getvalue(), pickler.load, pickler.inputs, pickler.home)
 
     def number(self, function: Callable[..., None]) -> int:
@@ -55,7 +55,7 @@ class Packer:
     def stored(self, payload: Payload) -> Result:
         if payload not in self._stored:
             if isinstance(payload.data, bytes):
-                with open(path := self.holdings.new_path(), "wb") as file:
+                with open(path := self.directory.new_path(), "wb") as file:
                     file.write(payload.data)
             else:
                 path = os.fspath(payload.data)
@@ -63,7 +63,7 @@ class Packer:
         return self._stored[payload]
 
 
-class _Pickler(pickle.Pickler):
+class _TaskPickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, packer: Packer) -> None:
         super().__init__(file, protocol=5)
         self._packer = packer
@@ -74,7 +74,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         packer = self._packer
         if isinstance(value, Result):
-            want = packer.holdings.offered(value)
+            want = packer.directory.offered(value)
             if want.spans is None:
                 self.inputs[want.name] = want.size
             self.load += sum(end - start for start, end in want.spans or [(0, want.size)])
@@ -83,7 +83,7 @@ class _Pickler(pickle.Pickler):
             size = len(value.data) if isinstance(value.data, bytes) else os.path.getsize(value.data)
             if size <= _INLINE:
                 return Payload, (value.read(),)
-            return server.payload, (packer.holdings.offered(packer.stored(value)),)
+            return server.payload, (packer.directory.offered(packer.stored(value)),)
         if isinstance(value, Shared):
             return server.shared, packer.shared(value)
         if isinstance(value, Callback):

@@ -1,4 +1,4 @@
-"""Requests to the workers' stations, from the client or from another worker."""
+"""Requests to the workers' agents, from the client or from another worker."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from refold.errors import RefoldError
 
 T = TypeVar("T")
 
-# The name of one of `Station`'s methods, and its arguments.
+# The name of one of `WorkerAgent`'s methods, and its arguments.
 Request = tuple[Any, ...]
 
 _LOOK_SECONDS = 0.3
@@ -78,5 +78,5 @@ class Peers:
 def _value(call: asyncio.Future[T]) -> T | None:
     try:
         return call.result()
-    except (OSError, ValueError):  # The latter is Dask's answer where there is no station yet.
+    except (OSError, ValueError):  # The latter is Dask's answer where there is no agent yet.
         return None

@@ -60,7 +60,7 @@ class _Connector(core.Connector):  # type: ignore[misc]
             return _comm(unix, place, deserialize)
 
 
-class _Listener(core.BaseListener):  # type: ignore[misc]
+class _SocketListener(core.BaseListener):  # type: ignore[misc]
     prefix = PREFIX
 
     def __init__(
@@ -103,8 +103,10 @@ class _Backend(registry.Backend):  # type: ignore[misc]
     def get_connector(self) -> _Connector:
         return _Connector()
 
-    def get_listener(self, place: str, handle: Any, deserialize: bool, **_: object) -> _Listener:
-        return _Listener(place, handle, deserialize)
+    def get_listener(
+        self, place: str, handle: Any, deserialize: bool, **_: object
+    ) -> _SocketListener:
+        return _SocketListener(place, handle, deserialize)
 
     def get_address_host(self, place: str) -> str:
         return "127.0.0.1"

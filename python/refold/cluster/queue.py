@@ -22,7 +22,7 @@ _LOOK_AHEAD = 16
 _SAMPLES = 15
 
 
-class Task:
+class QueuedTask:
     def __init__(self, call: Callable[[], Any], is_urgent: bool, is_repeatable: bool) -> None:
         self.call, self.is_urgent, self.is_repeatable = call, is_urgent, is_repeatable
         # Its value and its seconds.
@@ -39,12 +39,14 @@ class Task:
 class Queue:
     """`prefer` packs a task too, and gives the address of the worker that should have it."""
 
-    def __init__(self, pack: Callable[[Task], bool], prefer: Callable[[Task], str | None]) -> None:
+    def __init__(
+        self, pack: Callable[[QueuedTask], bool], prefer: Callable[[QueuedTask], str | None]
+    ) -> None:
         self._pack, self._prefer = pack, prefer
-        self._waiting: deque[Task] = deque()
+        self._waiting: deque[QueuedTask] = deque()
         # Those that one worker was late with, or failed at.
-        self._again: list[Task] = []
-        self._set_aside: dict[str, deque[Task]] = defaultdict(deque)
+        self._again: list[QueuedTask] = []
+        self._set_aside: dict[str, deque[QueuedTask]] = defaultdict(deque)
         self._aside_count = 0
         self._is_sorted = False
         self._samples: dict[object, deque[tuple[float, int]]] = {}
@@ -55,11 +57,11 @@ class Queue:
     def has_new(self) -> bool:
         return bool(self._waiting or self._aside_count)
 
-    def add(self, task: Task) -> None:
+    def add(self, task: QueuedTask) -> None:
         (self._waiting.appendleft if task.is_urgent else self._waiting.append)(task)
         self._is_sorted &= task.is_urgent
 
-    def add_first(self, tasks: Iterable[Task]) -> None:
+    def add_first(self, tasks: Iterable[QueuedTask]) -> None:
         for task in reversed([*tasks]):
             (self._again.append if task.avoids else self._waiting.appendleft)(task)
 
@@ -67,7 +69,7 @@ class Queue:
         again, self._again = self._again, []
         self._waiting.extendleft(again)
 
-    def remove_all(self) -> list[Task]:
+    def remove_all(self) -> list[QueuedTask]:
         self.stop_avoiding()
         tasks = [*self._waiting, *(task for some in self._set_aside.values() for task in some)]
         self._waiting.clear()
@@ -75,23 +77,23 @@ class Queue:
         self._aside_count = 0
         return tasks
 
-    def note(self, task: Task, seconds: float) -> None:
+    def note(self, task: QueuedTask, seconds: float) -> None:
         self._samples.setdefault(task.kind, deque(maxlen=_SAMPLES)).append(
             (seconds, task.packed.load)
         )
 
-    def expected(self, task: Task) -> float | None:
+    def expected(self, task: QueuedTask) -> float | None:
         """The median, so that a slow worker does not count."""
         if not (samples := self._samples.get(task.kind)):
             return None
         load = task.packed.load + 1
         return statistics.median(seconds * max(0.5, load / (n + 1)) for seconds, n in samples)
 
-    def batch_for(self, address: str, slots: int, may_steal: bool) -> list[Task]:
+    def batch_for(self, address: str, slots: int, may_steal: bool) -> list[QueuedTask]:
         if not self._is_sorted and len(self._waiting) <= _ROUNDS_LEFT * slots:
             self._largest_first()
         most = min(_MOST, len(self) // (_ROUNDS_LEFT * slots))
-        batch: list[Task] = []
+        batch: list[QueuedTask] = []
         seconds = 0.0
         while task := self._next_for(address, slots, may_steal and not batch):
             batch.append(task)
@@ -107,13 +109,13 @@ class Queue:
         order = sorted(left, key=lambda t: (not (t.is_urgent or t.avoids), -t.packed.load))
         self._waiting, self._is_sorted = deque(order), True
 
-    def _next_for(self, address: str, slots: int, may_steal: bool) -> Task | None:
+    def _next_for(self, address: str, slots: int, may_steal: bool) -> QueuedTask | None:
         while task := self._pop(address, slots, may_steal):
             if not task.future.done():
                 return task
         return None
 
-    def _pop(self, address: str, slots: int, may_steal: bool) -> Task | None:
+    def _pop(self, address: str, slots: int, may_steal: bool) -> QueuedTask | None:
         self._again = [task for task in self._again if not task.future.done()]
         if again := [task for task in self._again if task.avoids != address]:
             self._again.remove(again[-1])

@@ -1,4 +1,4 @@
-"""The main program of a site, which runs the batches of tasks that its station sends."""
+"""The main program of a site, which runs the batches of tasks that its agent sends."""
 
 import contextlib
 import functools
@@ -21,8 +21,8 @@ from refold.cache.result import Result, Span
 from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
 from refold.cluster import secrets, site
-from refold.cluster.messages import Member, Outcome, Reply, Surroundings, Want
-from refold.cluster.shelf import Shelf
+from refold.cluster.messages import ClientContext, FetchRequest, Reply, TaskOutcome, WorkerInfo
+from refold.cluster.worker_store import WorkerStore
 from refold.errors import CacheError, InputChangedError, RefoldError, ResultLostError
 from refold.serialize import Payload, PickledError, Shared
 
@@ -49,18 +49,18 @@ def serve() -> None:
             line.recv()
             line.send(Reply(member, fault=f"cannot use {folder}: {error}"))
             return
-        threading.Thread(target=_die_with_station, args=(descriptor, busy), daemon=True).start()
+        threading.Thread(target=_die_with_agent, args=(descriptor, busy), daemon=True).start()
         while line.poll(_IDLE_SECONDS):
             tasks = line.recv()
             busy.set()
             reply = _server.run(tasks)
             busy.clear()
             line.send(reply)
-    # A library's threads must not keep the station waiting.
+    # A library's threads must not keep the agent waiting.
     os._exit(0)
 
 
-def _die_with_station(descriptor: int, busy: threading.Event) -> None:
+def _die_with_agent(descriptor: int, busy: threading.Event) -> None:
     """The commands of a task die with this process. An idle one ends by itself, and tidies up."""
     (hang_up := select.poll()).register(descriptor, select.POLLHUP)
     hang_up.poll()
@@ -74,10 +74,10 @@ class _Server:
         line: Connection,
         stack: contextlib.ExitStack,
         folder: str,
-        member: Member,
+        member: WorkerInfo,
         given: bytes,
     ) -> None:
-        self._line, self._member, self._shelf = line, member, Shelf(folder)
+        self._line, self._member, self._store = line, member, WorkerStore(folder)
         # It has the tasks' scratch folder, and the hashes of the files that they depend on.
         cache = stack.enter_context(contextlib.closing(Cache(folder, lambda _: None)))
         site.current = self._site = site.Site(member.name, cache, dict(os.environ))
@@ -94,7 +94,7 @@ class _Server:
         self._excerpts: dict[bytes, tuple[str, set[Span]]] = {}
         self._fetching = threading.Lock()
 
-    def _settle_in(self, client: Surroundings) -> None:
+    def _settle_in(self, client: ClientContext) -> None:
         os.environ.clear()
         os.environ.update(secrets.site_environment(client.environment, self._site.own_environment))
         os.environ["TMPDIR"] = tempfile.gettempdir()
@@ -114,7 +114,7 @@ class _Server:
         sys.path[:] = [*path, *(one for one in sys.path if one not in path and "-packages" in one)]
 
     def run(self, tasks: Sequence[bytes]) -> Reply:
-        outcomes: list[Outcome] = []
+        outcomes: list[TaskOutcome] = []
         fault, coming = None, self._load(tasks[0])
         for following in [*tasks[1:], None]:
             self._site.ahead = []
@@ -124,16 +124,16 @@ class _Server:
             try:
                 value = task()
                 seconds = time.perf_counter() - start
-                outcomes.append(Outcome(True, self._pickled(value, seconds), seconds))
+                outcomes.append(TaskOutcome(True, self._pickled(value, seconds), seconds))
             except (OSError, CacheError) as error:
                 # Another worker may fare better. The user's own files have their own errors.
-                fault = f"cannot use {self._shelf.folder}: {error}"
+                fault = f"cannot use {self._store.folder}: {error}"
                 break
             except BaseException as error:  # A panic in the core is no Exception.
                 if os.path.isdir(self._site.cache.scratch.path):
-                    outcomes.append(Outcome(False, _pickled_error(error), 0.0))
+                    outcomes.append(TaskOutcome(False, _pickled_error(error), 0.0))
                 else:
-                    fault = f"{self._shelf.folder} was removed"
+                    fault = f"{self._store.folder} was removed"
                 break
             finally:
                 ahead.join()
@@ -156,15 +156,15 @@ class _Server:
     def _pickled(self, value: object, seconds: float) -> bytes:
         """Its results stay here, and the client gets their names."""
 
-        def shelved(one: object) -> object:
+        def stored_here(one: object) -> object:
             if not isinstance(one, Result):
                 return None
             is_costly = seconds > _COSTLY * (_COPY_SECONDS + one.size / _COPY_RATE)
-            self._shelf.add(path := one.path, one.digest, is_costly)
+            self._store.add(path := one.path, one.digest, is_costly)
             self._whole.setdefault(one.digest, path)
             return one.digest, one.notes, one.size, is_costly
 
-        pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(shelved)})
+        pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(stored_here)})
         pickler(file := io.BytesIO(), protocol=5).dump(value)
         return file.getvalue()
 
@@ -172,10 +172,10 @@ class _Server:
         path, present = self._excerpts.get(name, (None, set()))
         return self._whole.get(name) or (path if spans and present.issuperset(spans) else None)
 
-    def fetch(self, wants: Sequence[Want]) -> None:
+    def fetch(self, wants: Sequence[FetchRequest]) -> None:
         scratch = self._site.cache.scratch
         with self._fetching:
-            lacking: dict[object, Want] = {}
+            lacking: dict[object, FetchRequest] = {}
             for want in [want for want in wants if not self.path_of(want.name, want.spans)]:
                 if want.spans is not None:
                     path, present = self._excerpts.setdefault(
@@ -199,7 +199,7 @@ class _Inputs:
     """The results that one task names. All are fetched when it first reads one."""
 
     def __init__(self) -> None:
-        self.wants: list[Want] = []
+        self.wants: list[FetchRequest] = []
 
     def size_of(self, digest: bytes) -> int | None:
         return None
@@ -227,12 +227,12 @@ def load(data: bytes) -> Any:
 # The recipes of `packing`.
 
 
-def result(want: Want, notes: dict[str, Any]) -> Result:
+def result(want: FetchRequest, notes: dict[str, Any]) -> Result:
     _server.arriving.wants.append(want)
     return Result(want.name, _server.arriving, notes, want.size, want.spans)
 
 
-def payload(want: Want) -> Payload:
+def payload(want: FetchRequest) -> Payload:
     """It is fetched alone, since most is never read."""
     (inputs := _Inputs()).wants.append(want)
     return Payload(Result(want.name, inputs, {}, want.size))

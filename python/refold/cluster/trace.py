@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from refold.cache.stamp import Stamp
 from refold.cluster import site
 from refold.errors import IdentityLostError, RefoldError
-from refold.identity.files import LOCAL, MISSING, Aspect, Files
+from refold.identity.files import LOCAL, MISSING, Aspect, FileStates
 from refold.identity.observer import Dependency, Observer
 from refold.identity.traced import ForeignTrace, TracedIdentity
 from refold.process.access import Access
@@ -74,7 +74,7 @@ class RemoteObserver(Observer):
         tell: Callable[[RemoteTrace], None],
     ) -> None:
         here, (role, ignored, own) = site.here(), given
-        super().__init__(role, ignored, Files(here.cache, own))
+        super().__init__(role, ignored, FileStates(here.cache, own))
         self.digest, self._declared, self._is_idle = digest, declared, is_idle
         self._trace, self._has_news = RemoteTrace(here.worker), False
         here.at_reply.append(lambda: tell(self._trace) if self._has_news else None)

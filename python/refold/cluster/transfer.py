@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from refold.cache.result import Span
-from refold.cluster.messages import Want
+from refold.cluster.messages import FetchRequest
 from refold.cluster.peers import Peers
 
 # The most bytes in a request, and the most holders that are asked at once.
@@ -14,7 +14,7 @@ BLOCK = 16 << 20
 _AT_ONCE = 8
 
 
-def fetch(wants: Sequence[Want], peers: Peers) -> tuple[int, list[Want]]:
+def fetch(wants: Sequence[FetchRequest], peers: Peers) -> tuple[int, list[FetchRequest]]:
     """Write each to its path. Gives the bytes moved, and those that no worker has."""
     moved, lost = _fetch_from_holders(wants, peers)
     if not lost:
@@ -26,10 +26,12 @@ def fetch(wants: Sequence[Want], peers: Peers) -> tuple[int, list[Want]]:
     return moved + more, lost
 
 
-def _fetch_from_holders(wants: Sequence[Want], peers: Peers) -> tuple[int, list[Want]]:
+def _fetch_from_holders(
+    wants: Sequence[FetchRequest], peers: Peers
+) -> tuple[int, list[FetchRequest]]:
     moved, lost = 0, []
     while wants:
-        queues: dict[str, deque[tuple[Want, Span]]] = defaultdict(deque)
+        queues: dict[str, deque[tuple[FetchRequest, Span]]] = defaultdict(deque)
         for want in wants:
             if want.holders:
                 with open(want.path, "ab") as file:
@@ -37,7 +39,7 @@ def _fetch_from_holders(wants: Sequence[Want], peers: Peers) -> tuple[int, list[
                 queues[want.holders[0]] += ((want, span) for span in _blocks(want))
             else:
                 lost.append(want)
-        failed: dict[int, Want] = {}
+        failed: dict[int, FetchRequest] = {}
         while busy := [address for address, queue in queues.items() if queue][:_AT_ONCE]:
             asked = {address: [*_one_request(queues[address])] for address in busy}
             replies = peers.ask(
@@ -55,12 +57,12 @@ def _fetch_from_holders(wants: Sequence[Want], peers: Peers) -> tuple[int, list[
     return moved, lost
 
 
-def _blocks(want: Want) -> Iterator[Span]:
+def _blocks(want: FetchRequest) -> Iterator[Span]:
     for start, end in [(0, want.size)] if want.spans is None else want.spans:
         yield from ((at, min(at + BLOCK, end)) for at in range(start, end, BLOCK))
 
 
-def _one_request(queue: deque[tuple[Want, Span]]) -> Iterator[tuple[Want, Span]]:
+def _one_request(queue: deque[tuple[FetchRequest, Span]]) -> Iterator[tuple[FetchRequest, Span]]:
     size = 0
     while queue and size < BLOCK:
         _, (start, end) = block = queue.popleft()

@@ -7,7 +7,7 @@ which start-up is a small share of a task. It is measured on real splits, whose 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.engine.job import Job, Splitting
 from refold.inputs.tree import Node, Wanted
@@ -51,7 +51,7 @@ class Sizing(NamedTuple):
         return self._replace(limit=min(ideal, size // 16))
 
 
-_SIZING = Kind("sizing", Sizing._make)
+_SIZING = EntryKind("sizing", Sizing._make)
 
 
 def choose(

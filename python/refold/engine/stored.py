@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 from refold._core import digest
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.engine.job import EarlierMerge, Job
@@ -37,7 +37,7 @@ class _NodeEntry(NamedTuple):
 
 
 # By an identity and a node's name. Only a root is live by itself.
-_NODE = Kind("node", _NodeEntry._make, is_referred_to=True)
+_NODE = EntryKind("node", _NodeEntry._make, is_referred_to=True)
 
 
 class NodeResults:

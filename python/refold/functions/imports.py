@@ -15,7 +15,7 @@ from refold.functions import origin
 _ENDINGS = ("", ".py", EXTENSION_SUFFIXES[0])
 
 
-class Finder:
+class ImportFinder:
     def __init__(self) -> None:
         # The files of the user's own modules that were imported.
         self.sources: list[str] = []

@@ -7,8 +7,8 @@ from refold.cache.result import Result, paths_of
 from refold.cache.scratch import Scratch
 from refold.engine.job import EarlierMerge, MergePolicy
 from refold.functions import merging
-from refold.functions.shipment import Member, Shipment
-from refold.functions.workers import Workers
+from refold.functions.pool import ProcessPool
+from refold.functions.shipment import Shipment, ShipmentMember
 from refold.identity.observer import Listener
 
 SUBJECT = "in a merge of the splits' results"
@@ -21,9 +21,9 @@ _MOST_TRIED = 1 / 4
 class MergeTask(NamedTuple):
     """The task that merges results with the user's function."""
 
-    function: Shipment | Member
+    function: Shipment | ShipmentMember
     identity: Listener
-    workers: Workers
+    workers: ProcessPool
     scratch: Scratch
 
     def merge(self, results: Sequence[Result], _: EarlierMerge | None) -> Result:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refold.functions import values
-from refold.functions.shipment import Member, Shipment
+from refold.functions.shipment import Shipment, ShipmentMember
 
 
 class Merging:
@@ -39,5 +39,5 @@ def merged(merge: Callable[[Any, Any], Any], paths: Sequence[str]) -> Any:
     return merging.value()
 
 
-def merge_task(merge: Shipment | Member, paths: Sequence[str], out: str) -> None:
+def merge_task(merge: Shipment | ShipmentMember, paths: Sequence[str], out: str) -> None:
     values.save(merged(merge.kept(), paths), out)

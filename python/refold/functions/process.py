@@ -26,7 +26,7 @@ class DiedError(Exception):
     """The message says how."""
 
 
-class _Request(pickle.Pickler):
+class _CallPickler(pickle.Pickler):
     """Gathers the parcels that the worker may ask for."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -83,7 +83,7 @@ class Process:
         more: Callable[[bytes], bytes],
     ) -> tuple[bool, Any]:
         """Whether it ended well, and its value or its failure. `more` gives unlisted parcels."""
-        (request := _Request(file := io.BytesIO())).dump((task, arguments))
+        (request := _CallPickler(file := io.BytesIO())).dump((task, arguments))
         message = file.getvalue()
         while True:
             kind, value, sources = self._exchange(message)

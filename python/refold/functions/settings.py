@@ -12,7 +12,7 @@ _DIALECT = (
 )
 
 
-class Settings:
+class LibrarySettings:
     """Those of this process. Where it is unpickled, they take effect."""
 
     def __reduce__(self) -> tuple[Any, ...]:

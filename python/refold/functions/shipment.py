@@ -12,7 +12,7 @@ from refold.functions import values
 from refold.functions.copying import Copier
 from refold.functions.fingerprint import Fingerprint, fingerprint
 from refold.functions.parcel import Parcel
-from refold.functions.settings import Settings
+from refold.functions.settings import LibrarySettings
 from refold.serialize import Payload
 
 
@@ -38,7 +38,7 @@ class Shipment(Parcel):
         return self.load()
 
 
-class Member(NamedTuple):
+class ShipmentMember(NamedTuple):
     """One of the functions that were shipped together. `fingerprint` covers it alone."""
 
     shipment: Shipment
@@ -53,20 +53,22 @@ class Member(NamedTuple):
         return self.shipment.kept()[self.at][0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Member, (self.shipment, self.at, None)
+        return ShipmentMember, (self.shipment, self.at, None)
 
 
-def ship_together(functions: Mapping[str, object], classes: Sequence[type] = ()) -> list[Member]:
+def ship_together(
+    functions: Mapping[str, object], classes: Sequence[type] = ()
+) -> list[ShipmentMember]:
     """By their labels, with the user's modules and settings as they are now.
 
     A worker has one copy of each class, whose methods must share their globals with them all.
     """
-    settings = Settings()
+    settings = LibrarySettings()
     given = {label: (function, classes, settings) for label, function in functions.items()}
     taken = [fingerprint(one, label, True) for label, one in given.items()]
     whole = taken[0]._replace(digest=digest(*(one.digest for one in taken)))
     shipment = _packed(list(given.values()), " or ".join(given), True, whole)
-    return [Member(shipment, at, one) for at, one in enumerate(taken)]
+    return [ShipmentMember(shipment, at, one) for at, one in enumerate(taken)]
 
 
 def ship(value: object, label: str, copies_modules: bool) -> Shipment:

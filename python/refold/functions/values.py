@@ -32,7 +32,7 @@ def _class_named(name: bytes) -> type:
     return cls
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value in _NAMES:
             return _class_named, (_NAMES[value],)
@@ -40,13 +40,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dumps(value: object) -> bytes:
-    _Pickler(file := io.BytesIO(), protocol=5).dump(value)
+    _ValuePickler(file := io.BytesIO(), protocol=5).dump(value)
     return file.getvalue()
 
 
 def save(value: object, path: str) -> None:
     with open(path, "wb") as file:
-        _Pickler(file, protocol=5).dump(value)
+        _ValuePickler(file, protocol=5).dump(value)
 
 
 def load(path: str) -> Any:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from refold import machine
 from refold.functions import shipment, values  # noqa: F401 (it loads before tracing counts)
 from refold.functions.failure import is_full_cache, outline_of
-from refold.functions.imports import Finder
+from refold.functions.imports import ImportFinder
 from refold.functions.parcel import Parcel
 from refold.serialize import PickledError
 
@@ -35,7 +35,7 @@ def serve() -> None:
             return bytes(pickle.load(requests))
 
         Parcel.fetch = fetch
-        (finder := Finder()).install()
+        (finder := ImportFinder()).install()
         _settle_in()
         replies.write(READY)
         replies.flush()

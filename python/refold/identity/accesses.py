@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import IdentityLostError
-from refold.identity.files import Aspect, Files
+from refold.identity.files import Aspect, FileStates
 from refold.process.access import Access
 
 # One more use, beside those that the tracer tells: Python compiled the file as a module.
@@ -19,7 +19,7 @@ _BOOKKEEPING = re.compile(r"/__pycache__|^/tmp/hsperfdata_|/Microsoft/DeveloperT
 _BYTECODE = re.compile(r"/__pycache__/([^/.]*)\.[^/]*$")
 
 
-def dependencies(accesses: Sequence[Access], files: Files) -> Iterator[tuple[str, str]]:
+def dependencies(accesses: Sequence[Access], files: FileStates) -> Iterator[tuple[str, str]]:
     """Each aspect and portable path that mattered. Raises if one changed under the task."""
     made = (a.path for a in accesses if a.uses & _core.CREATED and a.stamp is None)
     temporary = tuple(path + "/" for path in made if not os.path.lexists(path))
@@ -82,7 +82,7 @@ def _require_as_before(path: str, before: tuple[int, ...] | None, name: str) -> 
         raise IdentityLostError(f"{name} changed while the job was using it")
 
 
-def left_written(accesses: Sequence[Access], files: Files) -> list[str]:
+def left_written(accesses: Sequence[Access], files: FileStates) -> list[str]:
     """Files that are other than they were, and folders that are new."""
     return [
         files.portable(path)

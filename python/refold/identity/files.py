@@ -17,7 +17,7 @@ from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.identity import environment
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 MISSING = errno.errorcode[errno.ENOENT]
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info")
@@ -50,19 +50,19 @@ class Aspect(enum.StrEnum):
     CONNECTION = "k"
 
 
-class Files:
+class FileStates:
     """`own` are the real paths of refold's outputs, which no listing includes.
 
     Without a cache no file is read, and a stamp stands for its content.
     """
 
     def __init__(
-        self, cache: Cache | None, own: Collection[str], watched: Watched | None = None
+        self, cache: Cache | None, own: Collection[str], watched: Watchlist | None = None
     ) -> None:
         self._cache = cache
         self._watched = watched
-        self._glances = Files(None, own) if watched and watched.is_on else None
-        self.is_watched = bool(self._glances)
+        self._probes = FileStates(None, own) if watched and watched.is_on else None
+        self.is_watched = bool(self._probes)
         self._cwd = os.getcwd()
         self._prefix = os.path.join(self._cwd, "")
         self.own = own
@@ -95,8 +95,8 @@ class Files:
             return "" if os.path.exists(path) else MISSING
         if aspect == Aspect.METADATA:
             return f"{self.state(Aspect.FILE, path)}{LOCAL}{self._metadata(path)}"
-        if self._watched and (glances := self._glances):
-            self._watched.add(path, lambda: [(path, glances.state(aspect, path))], aspect)
+        if self._watched and (probes := self._probes):
+            self._watched.add(path, lambda: [(path, probes.state(aspect, path))], aspect)
         try:
             stamp = Stamp.of(path)
             known = self._states.get((aspect, path))

@@ -9,7 +9,7 @@ from typing import Protocol
 from refold._core import EMPTIED, WRITTEN, digest_file
 from refold.errors import IdentityLostError
 from refold.identity import accesses
-from refold.identity.files import Files
+from refold.identity.files import FileStates
 from refold.process.access import Access
 
 # An aspect, a portable path, and its state.
@@ -32,7 +32,7 @@ class Observer(abc.ABC):
 
     digest: bytes
 
-    def __init__(self, role: str, ignored: Sequence[str], files: Files) -> None:
+    def __init__(self, role: str, ignored: Sequence[str], files: FileStates) -> None:
         self.role, self.ignored, self.files = role, ignored, files
         self._noted: set[Access] = set()
         self.written: set[str] = set()

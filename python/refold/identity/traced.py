@@ -18,12 +18,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from refold import text
-from refold.cache.entry import Entry, Kind
+from refold.cache.entry import Entry, EntryKind
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
 from refold.errors import IdentityLostError
 from refold.identity.environment import Environment, named_in_file
-from refold.identity.files import MISSING, Aspect, Files
+from refold.identity.files import MISSING, Aspect, FileStates
 from refold.identity.observer import Dependency, Observer
 from refold.process.access import Access
 
@@ -43,7 +43,7 @@ class _Version(NamedTuple):
     retired: str | None = None
 
 
-class _VersionKind(Kind[_Version]):
+class _VersionKind(EntryKind[_Version]):
     """The sort of entry that holds a version, under its random name."""
 
     def encode(self, value: _Version) -> bytes:
@@ -56,7 +56,7 @@ class _VersionKind(Kind[_Version]):
 
 _VERSION = _VersionKind("version")
 # By a description, the names of its versions in hex, the newest first.
-_NAMES = Kind[list[str]]("versions")
+_NAMES = EntryKind[list[str]]("versions")
 
 
 class ForeignTrace(list[Access], abc.ABC):
@@ -82,7 +82,7 @@ class TracedIdentity(Observer):
         environment: Environment,
         declared: Iterable[tuple[str, str]],
         ignored: Sequence[str],
-        files: Files,
+        files: FileStates,
         cache: Cache,
         no_reuse: str | None,
     ) -> None:

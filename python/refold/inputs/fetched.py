@@ -19,7 +19,7 @@ _NEAR_THE_TOP = 64 << 20
 _LARGEST_BLOCK = 2 << 20
 
 
-class Fetched(Source):
+class RemoteSource(Source):
     """What needs all of it gets a copy, which lasts as that of a compressed file does."""
 
     def __init__(

@@ -15,9 +15,9 @@ from refold.cache.scratch import memory_file
 from refold.cache.stamp import Stamp
 from refold.errors import InputChangedError
 from refold.inputs.globs import Dialect
-from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
+from refold.inputs.place import FOLDER, Elsewhere, Found, RemoteScan
 from refold.s3 import url
-from refold.s3.bucket import Bucket, Listing, Object
+from refold.s3.bucket import Bucket, BucketListing, Object
 
 # S3's guide to performance advises ranges of 8 to 16 MB, on several connections.
 _PART = 8 << 20
@@ -59,8 +59,8 @@ class InBucket(Elsewhere):
         # A wildcard must not match the slash that `names` adds.
         return [name for name in self.names(folder) if not name.endswith("/")]
 
-    def remote(self, found: Found) -> "_File":
-        return _File(self._bucket, found)
+    def remote(self, found: Found) -> "_BucketFile":
+        return _BucketFile(self._bucket, found)
 
     def _is_beside_folder(self, path: str) -> bool:
         folder, name = os.path.split(url.split(path)[1])
@@ -98,7 +98,7 @@ class InBucket(Elsewhere):
         self._folders |= _tree(top, self._bucket.below(top))
 
 
-def _tree(top: str, listing: Listing) -> dict[str, dict[str, Stamp]]:
+def _tree(top: str, listing: BucketListing) -> dict[str, dict[str, Stamp]]:
     """The children of each folder from `top` down. A folder's marker is a child with no name."""
     tree: dict[str, dict[str, Stamp]] = collections.defaultdict(dict, {top: {}})
     markers = ((key, FOLDER) for key in listing.folders)
@@ -121,12 +121,12 @@ def _stamp(one: Object) -> Stamp:
     return Stamp(stat.S_IFREG, one.size, 0, 0 if tag else time.time_ns(), tag)
 
 
-class _File:
+class _BucketFile:
     def __init__(self, bucket: Bucket, found: Found) -> None:
         self._bucket, self._path, self._size = bucket, found.path, found.stamp.size
         self._tag = found.stamp.inode.to_bytes(-(-found.stamp.inode.bit_length() // 8)).decode()
 
-    def scan(self, chunk_size: int, copy: str | None) -> Scanned:
+    def scan(self, chunk_size: int, copy: str | None) -> RemoteScan:
         head, rest, width = b"", b"", _core.ENCODED_CHUNK_SIZE
         chunks = bytearray()
         with memory_file() as window, open(copy or os.devnull, "wb") as kept:
@@ -139,7 +139,7 @@ class _File:
                 chunks[-width:] = _core.scan_plain(window, size, chunk_size, b"", 1)
                 last = int.from_bytes(chunks[-8:-4], "little")
                 rest = os.pread(window.fileno(), last, size - last)
-        return Scanned(head, bytes(chunks), self._size)
+        return RemoteScan(head, bytes(chunks), self._size)
 
     def copy(self, start: int, end: int, file: IO[bytes]) -> None:
         with open(file.fileno(), "wb", closefd=False) as buffered:

@@ -10,7 +10,7 @@ from typing import IO
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
-from refold.inputs.place import FOLDER, Elsewhere, Found, Scanned
+from refold.inputs.place import FOLDER, Elsewhere, Found, RemoteScan
 from refold.s3.url import is_s3
 from refold.snapshots.folders import Folders, LostError
 from refold.snapshots.repository import Repository
@@ -44,8 +44,8 @@ class InSnapshot(Elsewhere):
     def real(self, path: str) -> str:
         return "/" + "/".join(self._folders.resolve(path) or ())
 
-    def remote(self, found: Found) -> "_File":
-        return _File(self._folders, found.path, self._entry(found.path))
+    def remote(self, found: Found) -> "_SnapshotFile":
+        return _SnapshotFile(self._folders, found.path, self._entry(found.path))
 
     def _leads_somewhere(self, path: str) -> bool:
         return self._folders.resolve(path) is not None
@@ -57,7 +57,7 @@ class InSnapshot(Elsewhere):
         return entry
 
 
-class _File:
+class _SnapshotFile:
     def __init__(self, folders: Folders, path: str, entry: _core.Entry) -> None:
         self._folders, self._path, self._entry = folders, path, entry
 
@@ -67,13 +67,13 @@ class _File:
             raise LostError(self._path, self._folders.snapshot)
         return stored
 
-    def scan(self, chunk_size: int, copy: str | None) -> Scanned:
+    def scan(self, chunk_size: int, copy: str | None) -> RemoteScan:
         head, size = self._entry.head, self._entry.size
         if chunk_size == _core.CHUNK_SIZE:
-            return Scanned(head, self._stored.chunks(), 0)
+            return RemoteScan(head, self._stored.chunks(), 0)
         with open(copy, "w+b") if copy else tempfile.TemporaryFile() as file:
             self.copy(0, size, file)
-            return Scanned(head, _core.scan_plain(file, size, chunk_size, b"", 1), size)
+            return RemoteScan(head, _core.scan_plain(file, size, chunk_size, b"", 1), size)
 
     def copy(self, start: int, end: int, file: IO[bytes]) -> None:
         if not self._stored.copy(start, end, file):

@@ -27,7 +27,7 @@ def is_pipe(path: str) -> bool:
     return path == STANDARD_INPUT or bool(is_special)
 
 
-class Copy(Source):
+class CopiedSource(Source):
     """Bytes that lie in `copy`, and that the user knows as `name`."""
 
     def __init__(self, name: str, copy: str, chunks: bytes, complete_lines: bool) -> None:
@@ -131,4 +131,6 @@ class Pipe:
         if not has_ended:
             # The last chunk was cut by the end of the copy, and will be another.
             chunks = chunks[: -_core.ENCODED_CHUNK_SIZE]
-        return Copy(self.path, self._copy, chunks, complete_lines or not has_ended), has_ended
+        return CopiedSource(
+            self.path, self._copy, chunks, complete_lines or not has_ended
+        ), has_ended

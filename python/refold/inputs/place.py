@@ -84,7 +84,7 @@ def not_shared(path: str, worker: str) -> RefoldError:
     )
 
 
-class Scanned(NamedTuple):
+class RemoteScan(NamedTuple):
     head: bytes
     chunks: bytes
     # The bytes that had to be read.
@@ -94,7 +94,7 @@ class Scanned(NamedTuple):
 class Remote(Protocol):
     """One version of a file that lies elsewhere."""
 
-    def scan(self, chunk_size: int, copy: str | None) -> Scanned:
+    def scan(self, chunk_size: int, copy: str | None) -> RemoteScan:
         """If that takes reading the file, its bytes are left at `copy`."""
 
     def copy(self, start: int, end: int, file: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 from refold import _core, device
-from refold.cache.entry import BytesKind, Kind
+from refold.cache.entry import BytesKind, EntryKind
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.errors import InputChangedError, RefoldError
@@ -27,7 +27,7 @@ _ROOM_FOR_COPIES = 2 << 30
 _REQUESTS_AT_ONCE = 16
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
     """What the cache knows of a file."""
 
     observed: Observation
@@ -38,12 +38,12 @@ class Record(NamedTuple):
     chunks: Chunks
 
 
-class Errand(NamedTuple):
+class ScanTask(NamedTuple):
     """One file to read."""
 
     found: Found
     is_local: bool
-    known: Record | None
+    known: FileRecord | None
     # What the file has gained beyond this size is hidden.
     most: int | None
     # Where its bytes may be left for the tasks.
@@ -55,7 +55,7 @@ class Errand(NamedTuple):
 
 
 # By two contents of a file, where the second differs from the first.
-EDITS = Kind[list[Stretch]](
+EDITS = EntryKind[list[Stretch]](
     "edits", lambda pairs: [(start, end) for start, end in pairs], is_referred_to=True
 )
 # By the chunks of a compressed file's own bytes, which outlast the renames of log rotation, the
@@ -66,7 +66,7 @@ UNPACKED = BytesKind("unpacked", is_referred_to=True)
 class Reading(NamedTuple):
     """What was found in one file."""
 
-    record: Record
+    record: FileRecord
     # The bytes that were read.
     cost: int
     # The key for its chunks under `UNPACKED`, if it is compressed.
@@ -77,7 +77,7 @@ class Reading(NamedTuple):
     seen_by: str | None = None
 
 
-class Reader:
+class FileReader:
     """The scan's reader of files. If it `keeps_copies`, it leaves what it unpacks for the tasks."""
 
     def __init__(
@@ -90,75 +90,75 @@ class Reader:
         self._room_for_fetched = shutil.disk_usage(cache.root).free // 4 if keeps_copies else 0
         self._room = min(_ROOM_FOR_COPIES, self._room_for_fetched)
 
-    def read(self, errands: Sequence[Errand], threads: int) -> list[Reading]:
+    def read(self, tasks: Sequence[ScanTask], threads: int) -> list[Reading]:
         """One task. It uses up to `threads` threads inside each file."""
         read = functools.partial(self._read, threads=threads)
-        if threads > 1 or len(errands) < 2 or errands[0].is_local:
-            return [*map(read, errands)]
+        if threads > 1 or len(tasks) < 2 or tasks[0].is_local:
+            return [*map(read, tasks)]
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
-            return [*requests.map(read, errands)]
+            return [*requests.map(read, tasks)]
 
-    def _read(self, errand: Errand, threads: int) -> Reading:
-        earlier = (errand.known and errand.known.chunks.load()) or b""
-        errand = errand._replace(copy=errand.copy or self.cache.scratch.new_path())
+    def _read(self, task: ScanTask, threads: int) -> Reading:
+        earlier = (task.known and task.known.chunks.load()) or b""
+        task = task._replace(copy=task.copy or self.cache.scratch.new_path())
         try:
-            if errand.is_local:
-                reading = self._from_disk(errand, earlier, threads)
+            if task.is_local:
+                reading = self._from_disk(task, earlier, threads)
             else:
-                reading = self._from_elsewhere(errand)
+                reading = self._from_elsewhere(task)
         except _core.ChangedError:
-            raise InputChangedError(errand.found.path) from None
+            raise InputChangedError(task.found.path) from None
         except _core.InvalidError as error:
-            raise RefoldError(f"cannot scan {errand.found.path}: {error}") from None
+            raise RefoldError(f"cannot scan {task.found.path}: {error}") from None
         chunks = reading.record.chunks
         if earlier and (now := chunks.load() or b"") != earlier and len(now) > WIDTH:
             key = EDITS.key(content_of(earlier), chunks.content)
             reading = reading._replace(edits=(key, coarsened(_core.new_stretches(earlier, now))))
         return reading
 
-    def _from_disk(self, errand: Errand, earlier: bytes, threads: int) -> Reading:
-        with open_input(errand.found.path) as file:
+    def _from_disk(self, task: ScanTask, earlier: bytes, threads: int) -> Reading:
+        with open_input(task.found.path) as file:
             observed, key = Observation.take(file), None
-            if codec_for(errand.found):
+            if codec_for(task.found):
                 vouched, cost = False, observed.size
                 raw = _core.scan_plain(file, observed.size, self.options.chunk_size, b"", 1)
                 try:
-                    key, chunks = self._unpack(errand, raw, lambda: contextlib.nullcontext(file))
+                    key, chunks = self._unpack(task, raw, lambda: contextlib.nullcontext(file))
                 finally:
                     if Stamp.of(file.fileno()) != observed.stamp:
                         raise _core.ChangedError
             else:
-                observed = observed.up_to(errand.most)
-                chunks, vouched, cost = self._scan_plain(file, observed, errand, earlier, threads)
+                observed = observed.up_to(task.most)
+                chunks, vouched, cost = self._scan_plain(file, observed, task, earlier, threads)
             head = os.pread(file.fileno(), 4, 0)
-        return Reading(Record(observed, vouched, head, Chunks.of(chunks)), cost, key)
+        return Reading(FileRecord(observed, vouched, head, Chunks.of(chunks)), cost, key)
 
-    def _from_elsewhere(self, errand: Errand) -> Reading:
-        stamp, chunk_size = errand.found.stamp, self.options.chunk_size
-        remote, key = self.places.remote(errand.found), None
-        if codec_for(errand.found):
-            head, raw, cost = remote.scan(chunk_size, packed := f"{errand.copy}.packed")
+    def _from_elsewhere(self, task: ScanTask) -> Reading:
+        stamp, chunk_size = task.found.stamp, self.options.chunk_size
+        remote, key = self.places.remote(task.found), None
+        if codec_for(task.found):
+            head, raw, cost = remote.scan(chunk_size, packed := f"{task.copy}.packed")
             opener = functools.partial(_open_fetched, packed, remote, stamp.size)
-            key, chunks = self._unpack(errand, raw, opener)
+            key, chunks = self._unpack(task, raw, opener)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(packed)
         else:
             with self._lock:
                 keeps = stamp.size < self._room_for_fetched
                 self._room_for_fetched -= stamp.size * keeps
-            head, chunks, cost = remote.scan(chunk_size, errand.copy if keeps else None)
-        record = Record(Observation.of_remote(stamp), False, head, Chunks.of(chunks))
+            head, chunks, cost = remote.scan(chunk_size, task.copy if keeps else None)
+        record = FileRecord(Observation.of_remote(stamp), False, head, Chunks.of(chunks))
         return Reading(record, cost, key)
 
     def _scan_plain(
-        self, file: IO[bytes], observed: Observation, errand: Errand, earlier: bytes, threads: int
+        self, file: IO[bytes], observed: Observation, task: ScanTask, earlier: bytes, threads: int
     ) -> tuple[bytes, bool, int]:
         """The chunks, whether some were taken on trust, and the bytes read."""
-        known, size, chunk_size = errand.known, observed.size, self.options.chunk_size
-        is_same_file = known and known.observed.stamp.inode == errand.found.stamp.inode
-        is_log = self.options.append_only and not errand.found.as_stored
+        known, size, chunk_size = task.known, observed.size, self.options.chunk_size
+        is_same_file = known and known.observed.stamp.inode == task.found.stamp.inode
+        is_log = self.options.append_only and not task.found.as_stored
         is_trusted = is_log and is_same_file and earlier
         given = file, size, chunk_size, earlier, threads, self._device
         if is_trusted and (grown := _core.scan_appended(*given)):
@@ -174,13 +174,13 @@ class Reader:
 
     def _unpack(
         self,
-        errand: Errand,
+        task: ScanTask,
         raw: bytes,
         opener: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
     ) -> tuple[bytes, bytes]:
         """The key and the chunks of a compressed file whose own bytes have the `raw` chunks."""
-        path, copy = errand.found.path, errand.copy or ""
-        codec, size = codec_for(errand.found) or "", self.options.chunk_size
+        path, copy = task.found.path, task.copy or ""
+        codec, size = codec_for(task.found) or "", self.options.chunk_size
         entry = self.cache.entry(UNPACKED, size, codec, raw)
         if (chunks := entry.load()) is None:
             try:

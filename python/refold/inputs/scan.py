@@ -13,12 +13,12 @@ from refold.cache.entry import BytesKind, Entry
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
 from refold.inputs.chunks import WIDTH, Chunks, Outline, content_of
-from refold.inputs.fetched import Fetched
+from refold.inputs.fetched import RemoteSource
 from refold.inputs.place import Found, not_shared
 from refold.inputs.places import Places
-from refold.inputs.reader import EDITS, UNPACKED, Errand, Reader, Reading, Record
+from refold.inputs.reader import EDITS, UNPACKED, FileReader, FileRecord, Reading, ScanTask
 from refold.inputs.source import Source, codec_for, is_compressed
-from refold.inputs.unread import Unread
+from refold.inputs.unread import UnscannedSource
 from refold.options import Options
 
 # A file of this size is scanned by all cores together; smaller ones share tasks.
@@ -38,12 +38,12 @@ def is_large(found: Found) -> bool:
     return found.stamp.size >= _LARGE_FILE and not codec_for(found)
 
 
-def share_out(errands: Sequence[Errand]) -> Iterator[list[Errand]]:
-    batch: list[Errand] = []
+def share_out(tasks: Sequence[ScanTask]) -> Iterator[list[ScanTask]]:
+    batch: list[ScanTask] = []
     size = 0
-    for errand in errands:
-        batch.append(errand)
-        size += errand.weight
+    for task in tasks:
+        batch.append(task)
+        size += task.weight
         if len(batch) == _FILES_IN_A_TASK or size >= _LARGE_FILE:
             yield batch
             batch, size = [], 0
@@ -72,17 +72,17 @@ class Scanner:
         self._cache, self._options, self._places = cache, options, places
         self._doubted, self._sizes = doubted, sizes
         self._cwd = os.path.join(os.getcwd(), "")
-        self.reader = Reader(cache, options, places)
+        self.reader = FileReader(cache, options, places)
         # By path.
-        self._found: dict[str, tuple[Errand, Record | _Unscanned]] = {}
+        self._found: dict[str, tuple[ScanTask, FileRecord | _Unscanned]] = {}
         self.scanned_bytes = 0
 
     def scan(self, files: Sequence[Found], threads: int) -> None:
         """All in this thread."""
-        errands = self.look_up(files)
-        self.take(errands, self.reader.read(errands, threads))
+        tasks = self.look_up(files)
+        self.take(tasks, self.reader.read(tasks, threads))
 
-    def look_up(self, files: Sequence[Found], block: int = 0) -> list[Errand]:
+    def look_up(self, files: Sequence[Found], block: int = 0) -> list[ScanTask]:
         """Gives the files that have to be read.
 
         With a `block`, a plain file that has never been scanned is left unread.
@@ -92,50 +92,50 @@ class Scanner:
         entries = [
             self._entry(one, is_local) for one, is_local in zip(distinct, local, strict=True)
         ]
-        stored, errands = self._cache.entry.load(entries), []
+        stored, tasks = self._cache.entry.load(entries), []
         for found, is_local, entry, value in zip(distinct, local, entries, stored, strict=True):
             is_doubted = found.path in self._doubted
             known = self._decode(entry.key, value) if value and not is_doubted else None
-            errand = Errand(found, is_local, known, self._sizes.get(found.path), None)
+            task = ScanTask(found, is_local, known, self._sizes.get(found.path), None)
             if block and is_local and not known and (observed := self._to_leave_unread(found)):
-                self._found[found.path] = errand, _Unscanned(observed, block)
+                self._found[found.path] = task, _Unscanned(observed, block)
             elif known and self._is_unchanged(known, found):
-                self._found[found.path] = errand, known
+                self._found[found.path] = task, known
             else:
-                errands.append(errand._replace(copy=self._cache.scratch.new_path()))
-        return errands
+                tasks.append(task._replace(copy=self._cache.scratch.new_path()))
+        return tasks
 
-    def take(self, errands: Sequence[Errand], readings: Sequence[Reading]) -> None:
+    def take(self, tasks: Sequence[ScanTask], readings: Sequence[Reading]) -> None:
         self.scanned_bytes += sum(reading.cost for reading in readings)
         with self._cache.index.transaction():
-            for errand, reading in zip(errands, readings, strict=True):
-                if reading.seen_by and errand.is_local:
-                    record = _as_seen_here(reading.record, errand.found, reading.seen_by)
+            for task, reading in zip(tasks, readings, strict=True):
+                if reading.seen_by and task.is_local:
+                    record = _as_seen_here(reading.record, task.found, reading.seen_by)
                     reading = reading._replace(record=record)
-                self._save(errand, reading)
-                self._found[errand.found.path] = errand, reading.record
+                self._save(task, reading)
+                self._found[task.found.path] = task, reading.record
 
     def source(self, path: str) -> Source:
         """A file that is named twice has two, since a source's pieces are taken to adjoin."""
-        errand, record = self._found[path]
+        task, record = self._found[path]
         if isinstance(record, _Unscanned):
-            return Unread(errand.found, *record, self._options.chunk_size)
-        if errand.copy:
-            self._found[path] = errand._replace(copy=None), record
-        load = functools.partial(self._load_or_read, record, errand)
+            return UnscannedSource(task.found, *record, self._options.chunk_size)
+        if task.copy:
+            self._found[path] = task._replace(copy=None), record
+        load = functools.partial(self._load_or_read, record, task)
         chunks = Chunks(record.chunks.content, record.chunks.outline, load)
-        copy = errand.copy or self._cache.scratch.new_path()
+        copy = task.copy or self._cache.scratch.new_path()
         rest = record.observed, record.head, chunks, self._options.complete_lines, copy
-        if errand.is_local:
-            return Source(errand.found, *rest)
-        return Fetched(errand.found, self._places, *rest)
+        if task.is_local:
+            return Source(task.found, *rest)
+        return RemoteSource(task.found, self._places, *rest)
 
-    def _load_or_read(self, known: Record, errand: Errand) -> bytes | None:
+    def _load_or_read(self, known: FileRecord, task: ScanTask) -> bytes | None:
         if (encoded := known.chunks.load()) is None:
-            again = errand._replace(known=None, most=known.observed.size, copy=None)
+            again = task._replace(known=None, most=known.observed.size, copy=None)
             [reading] = self.reader.read([again], 1)
             if reading.record.chunks.content == known.chunks.content:
-                self._save(errand, reading)
+                self._save(task, reading)
                 return reading.record.chunks.load()
         return encoded
 
@@ -146,8 +146,8 @@ class Scanner:
         way = b"%d %d %d" % (self._options.chunk_size, is_local, is_packed)
         return self._cache.entry(_FILE, way, whole)
 
-    def _save(self, errand: Errand, reading: Reading) -> None:
-        entry, record, refs = self._entry(errand.found, errand.is_local), reading.record, []
+    def _save(self, task: ScanTask, reading: Reading) -> None:
+        entry, record, refs = self._entry(task.found, task.is_local), reading.record, []
         stamp, settled, size = record.observed
         fields = stamp.encode(), settled, size, record.vouched, record.head.hex().encode()
         top, encoded = b"%b %d %d %d %b\n" % fields, record.chunks.load() or b""
@@ -165,7 +165,7 @@ class Scanner:
             top, encoded = _OUTLINED + top, " ".join(map(str, outline)).encode()
         entry.save(top + encoded, refs)
 
-    def _decode(self, key: bytes, value: bytes) -> Record:
+    def _decode(self, key: bytes, value: bytes) -> FileRecord:
         top, _, rest = value.partition(b"\n")
         *stamp, settled, covered, vouched, head = top.removeprefix(_OUTLINED).decode().split(" ")
         if top.startswith(_OUTLINED):
@@ -177,7 +177,7 @@ class Scanner:
         else:
             chunks = Chunks.of(rest)
         observed = Observation(Stamp(*map(int, stamp)), settled == "1", int(covered))
-        return Record(observed, vouched == "1", bytes.fromhex(head), chunks)
+        return FileRecord(observed, vouched == "1", bytes.fromhex(head), chunks)
 
     def _listed(self, key: bytes, content: str) -> bytes | None:
         """Another run may have put a later version's chunks there."""
@@ -192,12 +192,12 @@ class Scanner:
         observed = Observation.if_any(found.path)
         return observed if observed and observed.settled else None
 
-    def _is_unchanged(self, known: Record, found: Found) -> bool:
+    def _is_unchanged(self, known: FileRecord, found: Found) -> bool:
         takes_on_trust = self._options.append_only and not found.as_stored
         return known.observed.proves(found.stamp) and (takes_on_trust or not known.vouched)
 
 
-def _as_seen_here(record: Record, found: Found, worker: str) -> Record:
+def _as_seen_here(record: FileRecord, found: Found, worker: str) -> FileRecord:
     """The worker must have read this client's file, which may have changed since it was listed."""
     is_same = record.observed.stamp.is_of_same_file(found.stamp)
     if not is_same and Stamp.if_any(found.path) == found.stamp:

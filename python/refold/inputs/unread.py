@@ -20,7 +20,7 @@ from refold.inputs.source import Piece, Source, open_input
 _HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10
 
 
-class Unread(Source):
+class UnscannedSource(Source):
     def __init__(self, found: Found, observed: Observation, block: int, chunk_size: int) -> None:
         self._chunk_size = chunk_size
         name, size = b"unread %d %b" % (block, observed.stamp.encode()), observed.size

@@ -15,7 +15,7 @@ from typing import IO, NoReturn, TypeVar
 from refold import _core
 from refold.cache.scratch import memory_file
 from refold.functions import compare, failure
-from refold.functions.workers import Workers
+from refold.functions.pool import ProcessPool
 from refold.identity.traced import TracedIdentity
 from refold.probe import sandbox
 from refold.probe.sandbox import Sandbox
@@ -28,12 +28,12 @@ _POLL_SECONDS = 0.002
 _ASLEEP_SECONDS = 0.2
 
 
-class Confined:
+class ConfinedPools:
     """Workers like the job's own, in each sandbox."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: ProcessPool) -> None:
         self._model = workers
-        self._workers: dict[Sandbox, Workers] = {}
+        self._workers: dict[Sandbox, ProcessPool] = {}
         self._lock = threading.Lock()
 
     def call(

@@ -7,13 +7,13 @@ metadata of the job's files. That is asked before the engine is imported.
 import os
 import time
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
 
 # By an identity, the occasion and the time in nanoseconds at which its sample was last run.
-_LAST_LOOK = Kind[tuple[list[str], int]]("net", tuple)
+_LAST_LOOK = EntryKind[tuple[list[str], int]]("net", tuple)
 
 
 def occasion() -> list[str]:

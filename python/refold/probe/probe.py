@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from refold import _core
-from refold.cache.entry import BytesKind, Kind
+from refold.cache.entry import BytesKind, EntryKind
 from refold.cache.store import Cache
 from refold.engine.job import Job
 from refold.engine.stored import NodeResults
@@ -21,7 +21,7 @@ from refold.options import Options, Tracing
 from refold.probe import net
 from refold.probe.sample import MOST_RECORDS, Reader, Sample, records_of
 from refold.probe.sandbox import Sandboxes
-from refold.probe.trial import MOST_REPEATED, Finding, Outcome, Subject, Trial
+from refold.probe.trial import MOST_REPEATED, SampleRun, Subject, Trial, TrialFinding
 from refold.probe.verdict import Cause, Verdict
 from refold.report.counts import Counts
 from refold.report.report import Report
@@ -42,10 +42,10 @@ class _StoredVerdict(NamedTuple):
     blank: str | None = None
 
 
-_VERDICT = Kind[_StoredVerdict | None](
+_VERDICT = EntryKind[_StoredVerdict | None](
     "verdict", lambda fields: fields and _StoredVerdict._make(fields)
 )
-# By an identity, an `Outcome` pickled.
+# By an identity, an `SampleRun` pickled.
 _SAMPLE = BytesKind("sample")
 
 
@@ -121,10 +121,10 @@ class Probe:
         self._entry.save(self._found)
         return self._stored()
 
-    def stored_run(self) -> Outcome | None:
+    def stored_run(self) -> SampleRun | None:
         """The stored sample, and what the job gave for it."""
         stored = self._sample.load()
-        return None if stored is None else Outcome(*pickle.loads(stored))
+        return None if stored is None else SampleRun(*pickle.loads(stored))
 
     def _stored(self) -> Verdict:
         """A connection that the user vouches for has no verdict but this default."""
@@ -139,7 +139,7 @@ class Probe:
         return Trial(self._subject, self._sandboxes, self._threads, self._tries_splits)
 
     def _probe(self, size: int, samples: Sequence[Sample]) -> None:
-        trial, findings = self._trial(), list[Finding]()
+        trial, findings = self._trial(), list[TrialFinding]()
         for sample in samples:
             findings.append(trial.judge(sample))
             if findings[-1].cause not in (None, Cause.SPLITS):
@@ -148,7 +148,7 @@ class Probe:
         self._found = _StoredVerdict(size, is_large and trial.most_records >= MOST_RECORDS)
         self._conclude(trial, findings)
 
-    def _conclude(self, trial: Trial, findings: Sequence[Finding]) -> None:
+    def _conclude(self, trial: Trial, findings: Sequence[TrialFinding]) -> None:
         cause = next((one.cause for one in reversed(findings) if one.cause), None)
         room = min(max(self._found.size // 100, _LEAST_STORED), _MOST_STORED)
         outcome, blank = trial.best_to_store(room), None

@@ -18,7 +18,7 @@ from refold.process.launcher import Launcher, obstacle_to_tracing
 _FAR_AHEAD = ((2726 * 24 + 7) * 60 + 13) * 60 + 29
 
 
-class Notes:
+class AccessRecorder:
     """What one identity's processes have touched. It stands in for that identity meanwhile."""
 
     def __init__(self, identity: TracedIdentity) -> None:
@@ -41,7 +41,7 @@ class Sandbox(Launcher):
     def __init__(self, is_ahead: bool) -> None:
         super().__init__(Tracing(no_trace=bool(obstacle_to_tracing())))
         self.at_close = contextlib.ExitStack()
-        self.notes: dict[TracedIdentity, Notes] = {}
+        self.notes: dict[TracedIdentity, AccessRecorder] = {}
         self._clock_ahead = _FAR_AHEAD * is_ahead
         self._tracers: list[_core.Tracer] = []
 
@@ -49,8 +49,8 @@ class Sandbox(Launcher):
         self._tracers.append(tracer := _core.Tracer.confining(self._clock_ahead, False))
         return tracer
 
-    def notes_for(self, identity: TracedIdentity) -> Notes:
-        return self.notes.setdefault(identity, Notes(identity))
+    def notes_for(self, identity: TracedIdentity) -> AccessRecorder:
+        return self.notes.setdefault(identity, AccessRecorder(identity))
 
     def connection(self) -> str | None:
         """The address at which one of its processes was stopped, along with all the others."""

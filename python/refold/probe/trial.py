@@ -49,7 +49,7 @@ class Subject(Protocol):
         """Whether it is what the job gives for no records."""
 
 
-class Outcome(NamedTuple):
+class SampleRun(NamedTuple):
     """One run of a task."""
 
     context: bytes
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-class Finding(NamedTuple):
+class TrialFinding(NamedTuple):
     cause: Cause | None
     # Whether no record of the sample gave any output.
     is_blank: bool = False
@@ -92,36 +92,36 @@ class Trial:
         self._context = b""
         self._seconds_per_record = 0.0
         # Those under the true time.
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[SampleRun] = []
         # The size of the largest sample that was compared, and the last result that was blank.
         self.most_records, self.blank = 0, b""
 
-    def judge(self, sample: Sample) -> Finding:
+    def judge(self, sample: Sample) -> TrialFinding:
         self._context = sample.context
         try:
             return self._rounds(sample)
         except DecidedError as error:
-            return Finding(error.cause)
+            return TrialFinding(error.cause)
 
-    def judge_where_productive(self, context: bytes, first: Records, last: Records) -> Finding:
+    def judge_where_productive(self, context: bytes, first: Records, last: Records) -> TrialFinding:
         """For a job whose sample was blank. `first` and `last` are splits that gave output."""
         self._context = context
         try:
             found = [self._productive(first), self._productive(last[::-1])]
             if not (records := [record for record in found if record is not None]):
-                return Finding(None, is_blank=True)
+                return TrialFinding(None, is_blank=True)
             # One such record may change what becomes of the others, as a range's start does.
             around = [first[:1], records[:1], last[-1:]]
             if self._tries_splits and (cause := self._compare(around)[1]):
-                return Finding(cause)
+                return TrialFinding(cause)
             self._deadline = time.perf_counter() + _SECONDS
             return self._rounds(Sample(context, records * (MOST_RECORDS // 2), [], 0))
         except _FailedError:
-            return Finding(None, is_blank=True)
+            return TrialFinding(None, is_blank=True)
         except DecidedError as error:
-            return Finding(error.cause)
+            return TrialFinding(error.cause)
 
-    def best_to_store(self, most_bytes: int) -> Outcome | None:
+    def best_to_store(self, most_bytes: int) -> SampleRun | None:
         """The run that shows most, among those that cost little."""
         limit = min((one.seconds for one in self._outcomes), default=0.0) + _STORED_SECONDS
         cheap = [one for one in self._outcomes if one.seconds <= limit]
@@ -129,7 +129,7 @@ class Trial:
         small = small or [one for one in cheap if len(one.records) == 1]
         return max(small, key=lambda one: (len(one.result), len(one.records)), default=None)
 
-    def repeats(self, stored: Outcome) -> bool:
+    def repeats(self, stored: SampleRun) -> bool:
         """Whether the job still gives what it gave."""
         self._context = stored.context
         try:
@@ -137,11 +137,11 @@ class Trial:
         except (_FailedError, DecidedError):
             return False
 
-    def _rounds(self, sample: Sample) -> Finding:
+    def _rounds(self, sample: Sample) -> TrialFinding:
         count = min(sample.size, max(2, int(sample.total * _SHARE / self._workers)))
         larger = [min(one, sample.size) for one in _COUNTS_AFTER_FAILURE]
         cause: Cause | None = None
-        passed: Outcome | None = None
+        passed: SampleRun | None = None
         while True:
             start = time.perf_counter()
             try:
@@ -153,7 +153,9 @@ class Trial:
                     break
                 if (more := next((one for one in larger if one > count), None)) is None:
                     is_finish = isinstance(error, _FinishFailedError)
-                    return Finding(Cause.FAILURE if is_finish else self._why_it_fails(sample.top))
+                    return TrialFinding(
+                        Cause.FAILURE if is_finish else self._why_it_fails(sample.top)
+                    )
                 count = more
                 continue
             now = time.perf_counter()
@@ -164,9 +166,9 @@ class Trial:
             count = more
         assert passed
         cause = cause or self._repeated(passed, sample.total)
-        return Finding(cause) if cause else self._sharpened(passed)
+        return TrialFinding(cause) if cause else self._sharpened(passed)
 
-    def _repeated(self, passed: Outcome, total: int) -> Cause | None:
+    def _repeated(self, passed: SampleRun, total: int) -> Cause | None:
         """This shows what needs many lines, such as `tail -n 20000` or a threshold on a count."""
         records, spare = passed.records, _REPEATED_SECONDS - passed.seconds
         if not (self._tries_splits and records):
@@ -184,7 +186,7 @@ class Trial:
                 return Cause.SPLITS
         return None
 
-    def _round(self, sample: Sample, count: int) -> tuple[Outcome, Cause | None]:
+    def _round(self, sample: Sample, count: int) -> tuple[SampleRun, Cause | None]:
         """The run on the sample, and whether splits matter. If the job fails on one arrangement of
         the records, it gets one that is more like its input."""
         top = sample.top[:count]
@@ -204,7 +206,7 @@ class Trial:
                 self._run(top)
         return self._compare(arrangements[-1])
 
-    def _compare(self, pieces: Sequence[Records]) -> tuple[Outcome, Cause | None]:
+    def _compare(self, pieces: Sequence[Records]) -> tuple[SampleRun, Cause | None]:
         joined = [record for piece in pieces for record in piece]
         first, *others = {id(piece): piece for piece in pieces}.values()
         with futures.ThreadPoolExecutor(self._workers) as threads, self._killing_on_error():
@@ -242,20 +244,20 @@ class Trial:
             return Cause.SPLITS if self._tries_splits else Cause.CHANCE
         return Cause.CHANCE
 
-    def _sharpened(self, passed: Outcome) -> Finding:
+    def _sharpened(self, passed: SampleRun) -> TrialFinding:
         """A filter that also skips its first line shows that only on a line that it would keep."""
         try:
             if self._is_blank(passed.result):
                 self.blank = passed.result
-                return Finding(None, is_blank=True)
+                return TrialFinding(None, is_blank=True)
             alike = [one for one in self._outcomes if one.context == self._context]
             singles = [one for one in alike if len(one.records) == 1]
             if not self._tries_splits or any(not self._is_blank(one.result) for one in singles):
-                return Finding(None)
+                return TrialFinding(None)
             single = [record] if (record := self._productive(passed.records)) else []
-            return Finding(self._compare([single, single])[1])
+            return TrialFinding(self._compare([single, single])[1])
         except _FailedError:
-            return Finding(None)
+            return TrialFinding(None)
 
     def _productive(self, records: Records) -> bytes | None:
         """An early one of `records` that gives output, if they do."""
@@ -284,11 +286,11 @@ class Trial:
         finally:
             self._stop_at_connection()
 
-    def _timed(self, records: Records, sandbox: Sandbox) -> Outcome:
+    def _timed(self, records: Records, sandbox: Sandbox) -> SampleRun:
         start = time.perf_counter()
         with _failing():
             result = self._subject.run(self._context, records, sandbox)
-        outcome = Outcome(self._context, records, result, time.perf_counter() - start)
+        outcome = SampleRun(self._context, records, result, time.perf_counter() - start)
         self._outcomes += [outcome] * (sandbox is self._now)
         return outcome
 

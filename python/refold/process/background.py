@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Aside(Generic[T]):
+class BackgroundCall(Generic[T]):
     def __init__(self, call: Callable[[], T]) -> None:
         self._values: list[T] = []
         self._errors: list[Exception] = []

@@ -11,7 +11,7 @@ from typing import IO, Generic, NamedTuple, TypeVar
 from refold import _core
 from refold.options import Tracing
 from refold.process.access import Access
-from refold.process.background import Aside
+from refold.process.background import BackgroundCall
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Started(NamedTuple):
             stdin, stdout = self.pipes()
             resize(stdin, _core.PIPE_SIZE)
             resize(stdout, _core.PIPE_SIZE)
-            feeding = Aside(lambda: _feed(feed, stdin))
+            feeding = BackgroundCall(lambda: _feed(feed, stdin))
             try:
                 collected = collect(stdout)
             except BaseException:
@@ -118,12 +118,12 @@ class Launcher:
             )
 
         # The tracer stays on the thread that attaches it, so that thread is a disposable one.
-        return Started(Aside(start).value(), tracer)
+        return Started(BackgroundCall(start).value(), tracer)
 
 
 def obstacle_to_tracing() -> str | None:
     try:
-        Aside(_core.Tracer().attach).value()
+        BackgroundCall(_core.Tracer().attach).value()
     except OSError as error:
         return f"seccomp: {error.strerror}" if error.strerror else str(error)
     return None

@@ -27,7 +27,7 @@ from refold.run.action import A, FrontEnd, R, perform
 from refold.run.record import RunRecord
 from refold.run.retry import RETRIED, Retry
 from refold.run.run import Run
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 if TYPE_CHECKING:
     from refold.watch.ahead import Lookahead
@@ -49,11 +49,11 @@ class Driver:
         self,
         options: Options,
         report: Report,
-        watched: Watched | None = None,
+        watched: Watchlist | None = None,
         lookahead: "Lookahead | None" = None,
     ) -> None:
         self.options, self.report, self._lookahead = options, report, lookahead
-        self.watched = watched or Watched(is_on=False)
+        self.watched = watched or Watchlist(is_on=False)
         self.watched.add_snapshot(options)
         self._started, self._places = time.perf_counter(), Places(options)
         self._folder, self._cap = (

@@ -5,7 +5,7 @@ import copy
 import enum
 from collections.abc import Sequence
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.engine.evaluate import Deliver, Evaluated, Evaluation, Planned
 from refold.engine.executor import Executor
@@ -25,7 +25,7 @@ from refold.watch import ahead
 from refold.watch.ahead import Lookahead
 
 # By a job and a node, whether it was merged ahead.
-_PREPARED = Kind[bool]("prepared")
+_PREPARED = EntryKind[bool]("prepared")
 
 
 class Phase(enum.Enum):

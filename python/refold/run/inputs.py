@@ -14,7 +14,7 @@ from refold.engine.executor import Executor
 from refold.inputs import records
 from refold.inputs.place import Found
 from refold.inputs.places import Places
-from refold.inputs.reader import Errand
+from refold.inputs.reader import ScanTask
 from refold.inputs.records import RECORD_ENDS, Marking
 from refold.inputs.scan import Scanner, is_large, share_out
 from refold.inputs.source import Source
@@ -101,19 +101,19 @@ class InputScanner:
         holds = observed and observed.proves(self.settled.get(path, observed.stamp))
         self.settled[path] = observed.stamp if observed and holds else None
 
-    def _read(self, scanner: Scanner, errands: Sequence[Errand]) -> None:
-        def submit(batch: Sequence[Errand], threads: int) -> None:
+    def _read(self, scanner: Scanner, unread: Sequence[ScanTask]) -> None:
+        def submit(batch: Sequence[ScanTask], threads: int) -> None:
             task = functools.partial(scanner.reader.read, batch, threads)
             self._executor.submit(task, lambda readings, _: scanner.take(batch, readings))
 
         if self._executor.is_remote:
-            errands = [errand._replace(copy=None) for errand in errands]
+            unread = [one._replace(copy=None) for one in unread]
         else:
-            for errand in [errand for errand in errands if is_large(errand.found)]:
-                submit([errand], self._executor.workers)
+            for one in [one for one in unread if is_large(one.found)]:
+                submit([one], self._executor.workers)
                 self._executor.drain()
-            errands = [errand for errand in errands if not is_large(errand.found)]
-        for batch in share_out(errands):
+            unread = [one for one in unread if not is_large(one.found)]
+        for batch in share_out(unread):
             submit(batch, 1)
         self._executor.drain()
 

@@ -9,13 +9,13 @@ from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.run.overwrite import Target
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 
 class Listing:
     """The lister of one run's inputs. That of a run from scratch repeats what the `first` found."""
 
-    def __init__(self, places: Places, watched: Watched, first: "Listing | None" = None) -> None:
+    def __init__(self, places: Places, watched: Watchlist, first: "Listing | None" = None) -> None:
         self._places, self._watched, self._first = places, watched, first
         self._latest: dict[tuple[str, ...], list[Found]] = {}
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from refold.cache import evict
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 
-_NOTES = Kind[dict[str, Any]]("job", is_history=True)
+_NOTES = EntryKind[dict[str, Any]]("job", is_history=True)
 
 
 class Notes:

@@ -16,7 +16,7 @@ _MANIFEST_HEAD = "refold output 1"
 _SYNCS_AT_ONCE = 32
 
 
-class Output:
+class OutputFolder:
     def __init__(self, given: str) -> None:
         self._given = given
         self.path = os.path.realpath(given)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.result import Result
 from refold.cache.stamp import Stamp
 from refold.cache.store import Cache
@@ -51,7 +51,7 @@ class Recorded(NamedTuple):
     warnings: list[str]
 
 
-_RECORD = Kind("run record", Recorded._make)
+_RECORD = EntryKind("run record", Recorded._make)
 
 
 class RunRecord:

@@ -18,12 +18,12 @@ from refold.run.notes import Notes
 from refold.run.output import Sink, is_device
 from refold.run.overwrite import Target
 from refold.run.retry import Retry
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 if TYPE_CHECKING:
     from refold.cluster.cluster import Cluster
     from refold.engine.executor import Executor
-    from refold.identity.command import Commands
+    from refold.identity.identities import Identities
     from refold.run.changes import Explainer
     from refold.run.evaluator import Evaluator
     from refold.run.inputs import InputScanner
@@ -45,7 +45,7 @@ class Run:
         cache: Cache,
         report: Report,
         places: Places,
-        watched: Watched,
+        watched: Watchlist,
         retry: Retry,
         started: float,
         lookahead: "Lookahead | None" = None,
@@ -113,15 +113,15 @@ class Run:
 
     def identities(
         self, own: tuple[str, ...], ignore_env: tuple[str, ...] = (), no_reuse: str | None = None
-    ) -> "Commands":
+    ) -> "Identities":
         """For a job that runs the user's code. `own` are the real paths that the run writes."""
-        from refold.identity.command import Commands
+        from refold.identity.identities import Identities
 
         tracing = self.options.tracing
         tracing = tracing._replace(ignore_env=(*tracing.ignore_env, *ignore_env))
         withhold = self._cluster.withhold if self._cluster else None
         services = self.cache, self.report, self.watched
-        identities = Commands(tracing, own, *services, no_reuse or self.no_reuse, withhold)
+        identities = Identities(tracing, own, *services, no_reuse or self.no_reuse, withhold)
         self.closing.callback(identities.conclude)
         return identities
 
@@ -149,7 +149,7 @@ class Run:
         if (key := (options.split_size, options.chunk_size)) not in self._checks:
             report = self.report.aside()
             cache = Cache(self.cache.scratch.new_path(), report.warn)
-            shared = self.places, Watched(is_on=False), self.retry, self.started
+            shared = self.places, Watchlist(is_on=False), self.retry, self.started
             self._checks[key] = Run(self.name, options, cache, report, *shared, first=self)
         return self._checks[key]
 

@@ -10,7 +10,7 @@ from refold import _core
 from refold.answers.log import Answers
 from refold.cache import evict, store
 from refold.cache.store import Cache
-from refold.cluster import shelf
+from refold.cluster import worker_store
 from refold.errors import CacheError, RefoldError
 
 
@@ -45,8 +45,8 @@ def jobs(cache: Cache) -> list[dict[str, Any]]:
 
 
 def used_bytes(cache: Cache) -> int:
-    shelves = shelf.within(cache.root)
-    return cache.index.used_bytes() + sum(one.inventory().used_bytes for one in shelves)
+    stores = worker_store.within(cache.root)
+    return cache.index.used_bytes() + sum(one.inventory().used_bytes for one in stores)
 
 
 def prune(cache: Cache, cap: int, unused_since: float) -> None:
@@ -56,7 +56,7 @@ def prune(cache: Cache, cap: int, unused_since: float) -> None:
 
 def clear(cache: Cache) -> None:
     prune(cache, 0, math.inf)
-    for one in shelf.within(cache.root):
+    for one in worker_store.within(cache.root):
         one.clear()
     cache.index.query("DELETE FROM entries WHERE key = ?", evict.LAST_RUN.key())
 
@@ -76,9 +76,11 @@ def verify(cache: Cache) -> tuple[int, int]:
         elif not _is_intact(cache, name):
             damaged += len(index.query("SELECT 1 FROM results WHERE digest = ?", name))
             cache.remove(name)
-    shelved = [(one, name) for one in shelf.within(cache.root) for name, _, _ in one.listed()]
-    damaged += sum(not one.intact(name) for one, name in shelved)
-    return len(keys) + len(names) + len(shelved), damaged
+    of_workers = [
+        (one, name) for one in worker_store.within(cache.root) for name, _, _ in one.listed()
+    ]
+    damaged += sum(not one.intact(name) for one, name in of_workers)
+    return len(keys) + len(names) + len(of_workers), damaged
 
 
 def _mend(folder: str) -> bool:

@@ -38,7 +38,7 @@ class Object(NamedTuple):
         return cls(key, size, time, fields.get("ETag"))
 
 
-class Listing(NamedTuple):
+class BucketListing(NamedTuple):
     objects: list[Object]
     # Each ends in a slash. They are the common prefixes, and the objects that mark a folder.
     folders: list[str]
@@ -53,14 +53,14 @@ class Bucket:
             raise RefoldError(f"{url} does not name a bucket, as s3://bucket/path does")
         self._client, self._attempts, self._credentials = settings.resolve()
 
-    def level(self, folder: str) -> Listing:
+    def level(self, folder: str) -> BucketListing:
         """What is directly in `folder`, and its own marker, by their whole keys."""
         return self._list(folder, Delimiter="/")
 
-    def below(self, folder: str) -> Listing:
+    def below(self, folder: str) -> BucketListing:
         return self._list(folder)
 
-    def _list(self, folder: str, **arguments: str) -> Listing:
+    def _list(self, folder: str, **arguments: str) -> BucketListing:
         objects, folders = [], []
         for page in self._pages(folder, arguments):
             folders += [one["Prefix"] for one in page.get("CommonPrefixes", ())]
@@ -73,7 +73,7 @@ class Bucket:
             if "//" in f"/{key}":
                 problem = f"the key {key} has a folder with no name"
                 raise RefoldError(f"cannot list {self.url}/{folder}: {problem}")
-        return Listing(objects, folders)
+        return BucketListing(objects, folders)
 
     def _pages(self, folder: str, arguments: dict[str, str]) -> Iterator[dict[str, Any]]:
         ask = functools.partial(

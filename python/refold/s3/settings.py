@@ -24,7 +24,7 @@ _SECRET_VARIABLES = (
 )
 
 
-class Settings(NamedTuple):
+class ClientSettings(NamedTuple):
     # It tries each request once.
     client: Any
     attempts: int
@@ -32,12 +32,12 @@ class Settings(NamedTuple):
     credentials: Any
 
 
-def resolve() -> Settings:
+def resolve() -> ClientSettings:
     """Without credentials, requests go unsigned."""
     try:
         aws = _session()
         credentials = aws.get_credentials()
-        return Settings(_client(aws, credentials is None), _attempts(aws), credentials)
+        return ClientSettings(_client(aws, credentials is None), _attempts(aws), credentials)
     except (exceptions.BotoCoreError, exceptions.ClientError, OSError, ValueError) as error:
         advice = ". It must start with https:// or http://" * ("Invalid endpoint" in str(error))
         problem = without_secrets(str(error), None)

@@ -17,7 +17,7 @@ _PAYS = 0.85
 _NEGLIGIBLE = 0.0005
 
 
-class Run(NamedTuple):
+class SortedRun(NamedTuple):
     """A sorted run in the scratch folder."""
 
     path: str
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, result: Result) -> "Run":
+    def of(cls, result: Result) -> "SortedRun":
         return cls(result.path, *result.notes["totals"])
 
     def result(self, **notes: object) -> Result:
@@ -39,13 +39,13 @@ def with_keys(results: Sequence[Result]) -> list[Result]:
 def merge(
     results: Sequence[Result],
     earlier: EarlierMerge | None,
-    combine: Callable[[Run], Run],
+    combine: Callable[[SortedRun], SortedRun],
     scratch: Scratch,
-) -> Run | None:
+) -> SortedRun | None:
     """Merge runs that are each combined already. `combine` gets only the keys that need it."""
     if not _FEWEST_RUNS <= len(results) <= _MOST_RUNS:
         return None
-    runs = [Run.of(result) for result in results]
+    runs = [SortedRun.of(result) for result in results]
     size, base = sum(run.size for run in runs), None
     if earlier:
         base = earlier.start, earlier.end, [r.path for r in earlier.removed], earlier.merged.path
@@ -55,9 +55,9 @@ def merge(
         if not sifted or sifted[0][0] + sifted[1][0] > _PAYS * sum(run.keys for run in runs):
             return None
         if sifted[1][1] > _NEGLIGIBLE * size:
-            paths.append(combine(Run(contested, *sifted[1])).path)
+            paths.append(combine(SortedRun(contested, *sifted[1])).path)
         out = scratch.new_path()
-        merged = Run(out, *_core.merge_runs([settled, paths[-1]], scratch.path, out))
+        merged = SortedRun(out, *_core.merge_runs([settled, paths[-1]], scratch.path, out))
         if merged.size > _PAYS * size:
             paths.append(out)
             return None

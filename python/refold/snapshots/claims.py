@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 
 from refold import _core
 from refold.errors import RefoldError
-from refold.snapshots.store import Store, Through
+from refold.snapshots.store import Store, StoreWrapper
 
 _FOLDER = "running"
 _NAME = re.compile(r"(write|sweep)-([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
@@ -43,7 +43,7 @@ class ClaimLostError(RefoldError):
         super().__init__("this command stood still for so long that another took it for dead")
 
 
-class Claim(Through):
+class Claim(StoreWrapper):
     """The store, for as long as the claim holds."""
 
     def __init__(self, store: Store, purpose: Purpose) -> None:

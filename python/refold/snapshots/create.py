@@ -13,7 +13,7 @@ from refold import _core, text
 from refold.errors import RefoldError, UsageError
 from refold.snapshots.claims import Claim, ClaimLostError, Purpose, claimed
 from refold.snapshots.origin import Origin
-from refold.snapshots.repository import LATEST, Record, Repository, Snapshot
+from refold.snapshots.repository import LATEST, Repository, Snapshot, SnapshotRecord
 from refold.snapshots.store import FolderStore
 from refold.snapshots.working import Watcher, watched
 
@@ -29,7 +29,7 @@ class Created(NamedTuple):
     stored: int
 
 
-class Request(NamedTuple):
+class SnapshotRequest(NamedTuple):
     folder: str
     tags: Sequence[str]
     excluded: Sequence[str]
@@ -38,7 +38,7 @@ class Request(NamedTuple):
     device: _core.Device | None = None
 
 
-def create(url: str | None, request: Request, watcher: Watcher) -> Created:
+def create(url: str | None, request: SnapshotRequest, watcher: Watcher) -> Created:
     folder, tags, excluded, *_ = request
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
@@ -70,7 +70,7 @@ def create(url: str | None, request: Request, watcher: Watcher) -> Created:
 def _create(
     repository: Repository,
     claim: Claim,
-    request: Request,
+    request: SnapshotRequest,
     exclude: Callable[[str, bool], bool] | None,
     watcher: Watcher,
 ) -> Created:
@@ -89,7 +89,7 @@ def _create(
         names = text.some([text.printable(str(path)) for path in special])
         watcher.warn(f"pipes, sockets and devices are left out: {names}")
 
-    record = Record(time, *origin, sorted({*tags}), files, size, root.hex())
+    record = SnapshotRecord(time, *origin, sorted({*tags}), files, size, root.hex())
     return Created(repository.add(record, claim), read, stored)
 
 

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import weakref
 
-from refold.snapshots.store import Store, Through
+from refold.snapshots.store import Store, StoreWrapper
 
 _PAGE = 128 << 10
 _ROOM = 2 << 30
@@ -38,7 +38,7 @@ class _Generation:
             self.size += len(data)
 
 
-class Paged(Through):
+class Paged(StoreWrapper):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._half = min(_ROOM, shutil.disk_usage(tempfile.gettempdir()).free // 4) // 2

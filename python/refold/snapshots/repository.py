@@ -25,7 +25,7 @@ _SHORTEST_ID = 4
 _REQUESTS_AT_ONCE = 16
 
 
-class Record(NamedTuple):
+class SnapshotRecord(NamedTuple):
     # ISO 8601, in UTC.
     time: str
     host: str
@@ -40,7 +40,7 @@ class Record(NamedTuple):
 class Snapshot(NamedTuple):
     # Of its record: a serial number, and the ID.
     name: str
-    record: Record
+    record: SnapshotRecord
     root: _core.Entry
 
     @property
@@ -174,7 +174,7 @@ class Repository:
             f"{self.url} has no snapshot {given}. `refold snapshot list` shows those it has."
         )
 
-    def add(self, record: Record, claim: Store) -> Snapshot:
+    def add(self, record: SnapshotRecord, claim: Store) -> Snapshot:
         data = json.dumps({"format": FORMAT, **record._asdict()}).encode() + b"\n"
         serial = max((int(name[:8], 16) for name in self.names()), default=0) + 1
         name = f"{serial:08x}-{_id(data)}"
@@ -216,7 +216,7 @@ def _id(data: bytes) -> str:
 def _decode(name: str, data: bytes) -> Snapshot:
     if _id(data) == id_of(name):
         fields = json.loads(data)
-        record = Record(*(fields[field] for field in Record._fields))
+        record = SnapshotRecord(*(fields[field] for field in SnapshotRecord._fields))
         if root := _core.Entry.root(bytes.fromhex(record.root)):
             return Snapshot(name, record, root)
     raise DamagedRecordError(name)

@@ -154,7 +154,7 @@ class BucketStore:
         self._bucket.delete(self._prefix + path)
 
 
-class Through:
+class StoreWrapper:
     """Passes every call on. A subclass steps in on some."""
 
     def __init__(self, store: Store) -> None:

@@ -15,7 +15,7 @@ import watchfiles
 
 from refold import text
 from refold.errors import RefoldError, UsageError, WithdrawnError
-from refold.watch.watchlist import States, Watched
+from refold.watch.watchlist import States, Watchlist
 
 # How long files must be still after a lone change, after one during a run, and in a burst.
 _STILL, _STILL_AFTER_RUN, _STILL_IN_BURST = 0.008, 0.05, 0.3
@@ -29,11 +29,11 @@ _MOST_FOLDERS = 2000
 _MOST_WITHDRAWALS = 3
 
 
-def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
-    last: tuple[Watched, States] | None = None
+def watch(run: Callable[[Watchlist], None], is_quiet: bool) -> None:
+    last: tuple[Watchlist, States] | None = None
     withdrawals = 0
     while True:
-        watched, started = Watched(is_on=True), time.monotonic()
+        watched, started = Watchlist(is_on=True), time.monotonic()
         try:
             run(watched)
             withdrawals = 0
@@ -57,7 +57,7 @@ def watch(run: Callable[[Watched], None], is_quiet: bool) -> None:
             print(f"{time.strftime('%H:%M:%S')} {changed} changed", file=sys.stderr)
 
 
-def _await_change(watched: Watched, started: float) -> States:
+def _await_change(watched: Watchlist, started: float) -> States:
     with contextlib.closing(_looks(watched)) as looks:
         for looked, now in enumerate(looks):
             if watched.changed(now):
@@ -69,7 +69,7 @@ def _await_change(watched: Watched, started: float) -> States:
     raise KeyboardInterrupt
 
 
-def _settled(watched: Watched, states: States, still: float) -> States:
+def _settled(watched: Watchlist, states: States, still: float) -> States:
     deadline = time.monotonic() + _LONGEST_WAIT
     while True:
         time.sleep(still)
@@ -79,7 +79,7 @@ def _settled(watched: Watched, states: States, still: float) -> States:
         still = _STILL_IN_BURST
 
 
-def _looks(watched: Watched) -> Generator[States, None, None]:
+def _looks(watched: Watchlist) -> Generator[States, None, None]:
     yield watched.look()
     due = 0.0
     for has_events in _events(watched):
@@ -89,7 +89,7 @@ def _looks(watched: Watched) -> Generator[States, None, None]:
             due = time.monotonic() + max(_LOOK_SECONDS, (time.monotonic() - start) / _LOOKING_SHARE)
 
 
-def _events(watched: Watched) -> Iterator[bool]:
+def _events(watched: Watchlist) -> Iterator[bool]:
     """True when a folder has had an event, and otherwise False every so often."""
     # Those near the working folder come first, since installed packages seldom change.
     here = os.getcwd()

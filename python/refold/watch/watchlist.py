@@ -1,6 +1,6 @@
 """What a run has read, so that `--watch` can tell when to run again.
 
-Each thing is glanced at before the run reads it, so a change during the run counts too.
+Each thing is looked at before the run reads it, so a change during the run counts too.
 """
 
 import functools
@@ -17,7 +17,7 @@ from refold.options import Options
 from refold.s3.url import is_s3
 
 # It gives paths, each with a state that any change alters.
-Glance = Callable[[], Iterable[tuple[str, object] | Found]]
+StateProbe = Callable[[], Iterable[tuple[str, object] | Found]]
 # By name and aspect, each path's state.
 States = dict[tuple[str, str], dict[str, object]]
 
@@ -25,27 +25,27 @@ States = dict[tuple[str, str], dict[str, object]]
 _REMOTE_SECONDS = 5
 
 
-class Watched:
+class Watchlist:
     def __init__(self, is_on: bool) -> None:
         self.is_on = is_on
-        self._glances: dict[tuple[str, str], Glance] = {}
+        self._probes: dict[tuple[str, str], StateProbe] = {}
         self._first: States = {}
         self._ignored: set[str] = set()
         self._lock = threading.Lock()
 
-    def add(self, name: str, glance: Glance, aspect: str = "") -> None:
+    def add(self, name: str, probe: StateProbe, aspect: str = "") -> None:
         """`name` is a path or a glob."""
         with self._lock:
-            if self.is_on and (name, aspect) not in self._glances:
-                self._glances[name, aspect] = glance
-                self._first[name, aspect] = _states(name, glance)
+            if self.is_on and (name, aspect) not in self._probes:
+                self._probes[name, aspect] = probe
+                self._first[name, aspect] = _states(name, probe)
 
     def add_file(self, path: str) -> None:
         self.add(path, lambda: [(path, Stamp.if_any(path))], "stamp")
 
-    def add_input(self, pattern: str, places: Places, glance: Glance) -> None:
+    def add_input(self, pattern: str, places: Places, probe: StateProbe) -> None:
         if not places.is_in_snapshot(pattern):
-            self.add(pattern, _seldom(glance) if is_s3(pattern) else glance)
+            self.add(pattern, _seldom(probe) if is_s3(pattern) else probe)
 
     def add_snapshot(self, options: Options) -> None:
         """`latest` moves, and so does a tag."""
@@ -54,23 +54,23 @@ class Watched:
 
             repository, name = Repository(options.repo), f"the snapshot {given}"
 
-            def glance() -> list[tuple[str, object]]:
+            def probe() -> list[tuple[str, object]]:
                 return [(name, repository.name_of(given))]
 
-            self.add(name, _seldom(glance) if is_s3(repository.url) else glance)
+            self.add(name, _seldom(probe) if is_s3(repository.url) else probe)
 
     def ignore(self, paths: Iterable[str]) -> None:
         """The job itself writes these files, or writes in these folders."""
         self._ignored.update(os.path.join(os.path.abspath(path), "") for path in paths)
 
-    def inherit(self, earlier: "Watched", states: States) -> None:
+    def inherit(self, earlier: "Watchlist", states: States) -> None:
         """A run that failed may not have come to all that the job reads."""
-        self._glances = earlier._glances | self._glances
+        self._probes = earlier._probes | self._probes
         self._first = states | self._first
         self._ignored |= earlier._ignored
 
     def look(self) -> States:
-        return {key: _states(key[0], glance) for key, glance in self._glances.items()}
+        return {key: _states(key[0], probe) for key, probe in self._probes.items()}
 
     def changed(self, now: States) -> list[str]:
         """The paths whose states are not those that the run saw."""
@@ -92,13 +92,13 @@ class Watched:
         return {os.path.abspath(path) for path in near if os.path.isdir(path or ".")}
 
 
-def _seldom(glance: Glance) -> Glance:
-    latest = functools.lru_cache(maxsize=1)(lambda _period: [*glance()])
+def _seldom(probe: StateProbe) -> StateProbe:
+    latest = functools.lru_cache(maxsize=1)(lambda _period: [*probe()])
     return lambda: latest(time.monotonic() // _REMOTE_SECONDS)
 
 
-def _states(name: str, glance: Glance) -> dict[str, object]:
+def _states(name: str, probe: StateProbe) -> dict[str, object]:
     try:
-        return {seen[0]: seen[1] for seen in glance()}
+        return {seen[0]: seen[1] for seen in probe()}
     except RefoldError as error:
         return {name: str(error)}

@@ -11,11 +11,11 @@ from refold.cache import evict
 from refold.cache.keys import key_of
 from refold.errors import CacheError, InputChangedError, RefoldError
 from refold.jobs.exec import figures
-from refold.jobs.exec.files import Files
+from refold.jobs.exec.files import ProgramInputs
 from refold.jobs.exec.journal import Journal, field
 from refold.jobs.exec.payoff import Payoff
 from refold.jobs.exec.program import CannotFollowError, Program, Redirections
-from refold.jobs.exec.record import Record
+from refold.jobs.exec.record import SpanRecord
 from refold.run.action import FrontEnd
 from refold.run.output import Sink
 from refold.run.run import Run
@@ -42,9 +42,9 @@ class Exec(FrontEnd[ExecCall, int]):
         run.watched.add_file(call.program.path)
         is_same_program = notes.recall("program") == [*call.program.stamp]
         self._payoff = Payoff(*notes.recall("payoff")) if is_same_program else Payoff()
-        self._record = Record(run.cache, notes.recall("record"))
+        self._record = SpanRecord(run.cache, notes.recall("record"))
         services = run.cache, run.options, run.places, run.watched, run.report
-        self._files = Files(notes.last("files") or {}, *services)
+        self._files = ProgramInputs(notes.last("files") or {}, *services)
         self._folder = run.cache.scratch.new_path()
         self._journal = Journal()
         self._waited = 0

@@ -1,9 +1,9 @@
 """What the report says of a program's run, or of the run that would be."""
 
 from refold import text
-from refold.jobs.exec.files import Files
+from refold.jobs.exec.files import ProgramInputs
 from refold.jobs.exec.journal import Journal
-from refold.jobs.exec.record import Record
+from refold.jobs.exec.record import SpanRecord
 from refold.options import Options
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
@@ -27,7 +27,12 @@ def note_unrecorded(report: Report, journal: Journal, processor_seconds: float) 
 
 
 def count(
-    report: Report, journal: Journal, last: Record, files: Files, options: Options, seconds: float
+    report: Report,
+    journal: Journal,
+    last: SpanRecord,
+    files: ProgramInputs,
+    options: Options,
+    seconds: float,
 ) -> None:
     """`seconds` are those of the run so far."""
     spans, released = journal.spans, journal.said.get("released")
@@ -61,7 +66,7 @@ def count(
     return None
 
 
-def foresee(report: Report, last: Record, files: Files, objection: str | None) -> None:
+def foresee(report: Report, last: SpanRecord, files: ProgramInputs, objection: str | None) -> None:
     if objection:
         note_native(report, objection)
     if objection or last.code is None:

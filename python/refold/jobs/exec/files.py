@@ -27,7 +27,7 @@ from refold.options import Options
 from refold.report.counts import Counts
 from refold.report.report import InputVersions, Report
 from refold.run.changes import Changes
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 # A larger file is known by its stamp alone. The runtime hashes it where it is mapped, with no copy
 # and no cuts, which takes about a third of the scan's time.
@@ -36,13 +36,13 @@ _LARGEST_SCANNED = 128 << 20
 _CHUNKS = BytesKind("chunks that spans read")
 
 
-class Scanned(NamedTuple):
+class ScannedInput(NamedTuple):
     stamp: Stamp
     content: str
     source: Source | None
 
 
-class Files:
+class ProgramInputs:
     """A program's inputs. `before` names, by path, the contents that its record was made on."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Files:
         cache: Cache,
         options: Options,
         places: Places,
-        watched: Watched,
+        watched: Watchlist,
         report: Report,
     ) -> None:
         self._before, self._cache, self._options = before, cache, options
@@ -59,7 +59,7 @@ class Files:
         self._began = time.time_ns()
         # That of all the files which the run has opened.
         self.size = 0
-        self._scanned: dict[str, Scanned] = {}
+        self._scanned: dict[str, ScannedInput] = {}
         self.changed: dict[str, list[Stretch]] = {}
 
     def compare(self) -> None:
@@ -129,13 +129,13 @@ class Files:
             # Of a compressed file, the scan would give the chunks of what is in it.
             if stamp.size > _LARGEST_SCANNED or is_compressed(path):
                 content = stamp.encode().decode() if observed.settled else os.urandom(8).hex()
-                self._scanned[path] = Scanned(stamp, content, None)
+                self._scanned[path] = ScannedInput(stamp, content, None)
                 continue
             with contextlib.suppress(RefoldError):
                 scanner.scan([Found(path, stamp)], self._options.threads)
                 if Stamp.if_any(path) == stamp:
                     source = scanner.source(path)
-                    self._scanned[path] = Scanned(stamp, source.content, source)
+                    self._scanned[path] = ScannedInput(stamp, source.content, source)
         self._report.add(Counts(scanned_bytes=scanner.scanned_bytes))
 
 

@@ -31,7 +31,7 @@ class Read(NamedTuple):
     end: int
 
 
-class Output(NamedTuple):
+class WrittenFile(NamedTuple):
     is_new: bool
     # The size to which the program added. Negative if it may have changed what was there.
     size: int
@@ -49,7 +49,7 @@ class Journal:
         self.reads: list[Read] = []
         self.inputs: dict[str, Stamp] = {}
         self.mapped: set[str] = set()
-        self.outputs: dict[str, Output] = {}
+        self.outputs: dict[str, WrittenFile] = {}
         # For each kind of memory, how many spans ran again because it differed.
         self.missed = collections.Counter[str]()
         self.cost = 0
@@ -80,7 +80,9 @@ class Journal:
             case "mapped":
                 self.mapped.add(self._paths[fields[0]])
             case "output":
-                self.outputs.setdefault(_text(fields[0]), Output(fields[1] == "1", int(fields[2])))
+                self.outputs.setdefault(
+                    _text(fields[0]), WrittenFile(fields[1] == "1", int(fields[2]))
+                )
             case "missed":
                 self.missed[_text(fields[0])] += 1
             case "cost":

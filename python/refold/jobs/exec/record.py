@@ -16,7 +16,7 @@ from refold.jobs.exec.journal import Journal, Read, Span, field
 _MOST_OLD_SEGMENTS = 64
 
 
-class Record:
+class SpanRecord:
     def __init__(self, cache: Cache, stored: dict[str, Any] | None) -> None:
         stored = stored or {"code": None, "carried": [], "spans": [], "reads": [], "segments": []}
         self._cache, self._carried = cache, stored["carried"]

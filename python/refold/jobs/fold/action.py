@@ -12,14 +12,14 @@ from refold.engine.executor import each
 from refold.errors import RefoldError, UncopyableError
 from refold.functions import compare, failure, merger, values
 from refold.functions.merging import merged
-from refold.functions.shipment import Member, ship_together
-from refold.functions.workers import FIXED_VARIABLES, Workers
+from refold.functions.pool import FIXED_VARIABLES, ProcessPool
+from refold.functions.shipment import ShipmentMember, ship_together
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node
 from refold.jobs.fold.input import FoldInput, data_of, input_of, subject_of
 from refold.jobs.fold.job import FoldFunction, fold_job
 from refold.jobs.fold.probing import FoldProbe
-from refold.jobs.fold.total import Total
+from refold.jobs.fold.total import FinalMerge
 from refold.probe.probe import heed, note_observed
 from refold.probe.verdict import Cause, Verdict
 from refold.report.counts import Counts, Forecast
@@ -48,7 +48,7 @@ class FoldRequest(NamedTuple):
     merge: Callable[[Any, Any], Any]
     header: bool | int
     # The two functions as other processes get them, or why they cannot.
-    shipped: Sequence[Member] = ()
+    shipped: Sequence[ShipmentMember] = ()
     obstacle: str | None = None
 
     def with_shipments(self) -> "FoldRequest":
@@ -93,7 +93,7 @@ class Fold(FrontEnd[FoldRequest, Any]):
             self.run.report.foresee(Forecast(len(self._splits_here()), size, None))
 
     def compute(self) -> Any:
-        with contextlib.closing(Total(self.request.merge)) as total:
+        with contextlib.closing(FinalMerge(self.request.merge)) as total:
             is_pooled = self._in_pool(lambda pooled: pooled.compute(total))
             paths = [] if is_pooled else [*map(self._map_here, self._splits_here())]
             with failure.blaming(lambda: merger.SUBJECT):
@@ -146,7 +146,7 @@ class _PooledFold:
     def __init__(self, request: FoldRequest, given: FoldInput, root: Node, run: Run) -> None:
         self._root, self._run, self._label = root, run, Label(parts=request.parts())
         identities = run.identities((run.cache.own_folder(),), (*FIXED_VARIABLES,))
-        self.workers = Workers(identities.tracing, run.cache.root, run.options.threads, True)
+        self.workers = ProcessPool(identities.tracing, run.cache.root, run.options.threads, True)
         self._map = FoldFunction.of("map function", request.shipped[0], identities)
         self._merge = FoldFunction.of("merge function", request.shipped[1], identities)
         functions = self._map, self._merge, self.workers
@@ -159,7 +159,7 @@ class _PooledFold:
         self._run.evaluator.forecast(self._root, self._job, self._label)
         self._explain_merge()
 
-    def compute(self, total: Total) -> None:
+    def compute(self, total: FinalMerge) -> None:
         run, job = self._run, self._job
         self._heed(verdict := self._probe.verdict())
         if job.identity.is_new:

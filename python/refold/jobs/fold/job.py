@@ -8,9 +8,9 @@ from refold.cache.scratch import Scratch
 from refold.engine.job import Job, Splitting
 from refold.functions.merger import MergeTask, ShrinkingMerges
 from refold.functions.parcel import Parcel
-from refold.functions.shipment import Member
-from refold.functions.workers import Workers, code_identity
-from refold.identity.command import Commands
+from refold.functions.pool import ProcessPool, code_identity
+from refold.functions.shipment import ShipmentMember
+from refold.identity.identities import Identities
 from refold.identity.observer import Listener
 from refold.identity.traced import TracedIdentity
 from refold.inputs.source import Piece
@@ -25,11 +25,11 @@ _START_UP_SHARE = 1 / 40
 class FoldFunction(NamedTuple):
     """One of the user's two functions, ready for a pool."""
 
-    shipped: Member
+    shipped: ShipmentMember
     identity: TracedIdentity
 
     @classmethod
-    def of(cls, role: str, shipped: Member, identities: Commands) -> "FoldFunction":
+    def of(cls, role: str, shipped: ShipmentMember, identities: Identities) -> "FoldFunction":
         variables = shipped.fingerprint.variables
         return cls(shipped, code_identity(identities, role, shipped.name, variables))
 
@@ -37,9 +37,9 @@ class FoldFunction(NamedTuple):
 class _FoldTask(NamedTuple):
     """The task that calls the user's `map` on a split."""
 
-    function: Member
+    function: ShipmentMember
     identity: Listener
-    workers: Workers
+    workers: ProcessPool
     scratch: Scratch
 
     def start_up(self) -> None:
@@ -53,7 +53,11 @@ class _FoldTask(NamedTuple):
 
 
 def fold_job(
-    map: FoldFunction, merge: FoldFunction, workers: Workers, scratch: Scratch, spans_files: bool
+    map: FoldFunction,
+    merge: FoldFunction,
+    workers: ProcessPool,
+    scratch: Scratch,
+    spans_files: bool,
 ) -> Job:
     mapping = _FoldTask(*map, workers, scratch)
     return Job(

@@ -9,14 +9,14 @@ from refold.cache.store import Cache
 from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.functions import values
-from refold.functions.workers import Workers
+from refold.functions.pool import ProcessPool
 from refold.inputs.head import header_in
 from refold.inputs.tree import Node
 from refold.jobs.fold import task
 from refold.jobs.fold.input import FoldInput
 from refold.jobs.fold.job import FoldFunction
 from refold.options import Options
-from refold.probe.functions import Confined, StuckError, in_a_copy, is_same
+from refold.probe.functions import ConfinedPools, StuckError, in_a_copy, is_same
 from refold.probe.probe import Probe, timed
 from refold.probe.sample import Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
@@ -45,7 +45,7 @@ class FoldProbe:
         function: Callable[[bytes], Any],
         map: FoldFunction,
         merge: FoldFunction,
-        workers: Workers,
+        workers: ProcessPool,
         given: FoldInput,
         use: object,
         cache: Cache,
@@ -98,9 +98,9 @@ class FoldProbe:
 class _FoldSubject:
     """A fold's two functions as the probe's subject."""
 
-    def __init__(self, map: FoldFunction, merge: FoldFunction, workers: Workers) -> None:
+    def __init__(self, map: FoldFunction, merge: FoldFunction, workers: ProcessPool) -> None:
         self._map, self._merge = map, merge
-        self._workers = Confined(workers)
+        self._workers = ConfinedPools(workers)
         self._blanks: dict[bytes, bytes | None] = {}
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:

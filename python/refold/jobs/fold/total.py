@@ -9,7 +9,7 @@ from refold.functions.merging import Merging
 from refold.inputs.tree import Node
 
 
-class Total:
+class FinalMerge:
     """It merges on a thread of its own, while the workers go on mapping."""
 
     def __init__(self, merge: Callable[[Any, Any], Any]) -> None:

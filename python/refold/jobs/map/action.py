@@ -16,7 +16,7 @@ from refold.inputs.pipes import Pipe, is_pipe
 from refold.inputs.place import Found
 from refold.inputs.source import disguise_of
 from refold.jobs.map.command import Command
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.options import Options
 from refold.probe import net
 from refold.report.counts import Counts, Forecast
@@ -31,7 +31,7 @@ from refold.run.run import Run
 class MapCall(NamedTuple):
     """One run of `refold map`."""
 
-    request: Request
+    request: MapRequest
     # By the names that the request has for them.
     pipes: Mapping[str, Pipe]
     stdout: Sink
@@ -52,7 +52,7 @@ class Granularity(Protocol):
 
 
 @contextlib.contextmanager
-def open_pipes(request: Request, options: Options) -> Iterator[Mapping[str, Pipe]]:
+def open_pipes(request: MapRequest, options: Options) -> Iterator[Mapping[str, Pipe]]:
     """They outlast each attempt, since a pipe can be read only once."""
     is_local = options.snapshot is None
     local = [path for path in request.inputs if is_local or path == "-" or os.path.isabs(path)]

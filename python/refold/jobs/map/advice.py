@@ -1,7 +1,7 @@
 """Suggests a key to someone whose command seems costly."""
 
 from refold import text
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.report.counts import Counts
 from refold.report.report import Report
 
@@ -14,7 +14,7 @@ def may_be_slow(counts: Counts) -> bool:
     return counts.seconds_from_scratch > max(_SLOW_RUN, _SLOW_BYTE * counts.computed_bytes)
 
 
-def suggest_key(request: Request, seconds: float, lines: int, report: Report) -> None:
+def suggest_key(request: MapRequest, seconds: float, lines: int, report: Report) -> None:
     if not request.key and lines and seconds > max(_SLOW_RUN, _SLOW_LINE * lines):
         condition = "" if request.each_line else "If it gives one line for each, "
         report.note(

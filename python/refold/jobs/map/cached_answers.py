@@ -12,13 +12,13 @@ from typing import IO, NamedTuple, Protocol
 from refold._core import digest
 from refold.answers import exchange
 from refold.answers.folders import Keyed
-from refold.answers.log import Answers, IsStale, Pending
+from refold.answers.log import Answers, IsStale, PendingLog
 from refold.cache import evict
 from refold.errors import IdentityLostError, RefoldError
 from refold.identity import accesses
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.process.access import Access
 from refold.run.changes import ONLY_JOB, Label
 from refold.run.run import Run
@@ -27,8 +27,8 @@ from refold.run.run import Run
 class Answerer(Protocol):
     """The command or the function that gives answers."""
 
-    request: Request
-    identities: Commands
+    request: MapRequest
+    identities: Identities
     identity: TracedIdentity
     # False once what it depends on has moved under it.
     is_steady: bool
@@ -46,7 +46,7 @@ class Pace(NamedTuple):
         return self.seconds * lines / self.lines if self.lines else None
 
 
-class Keeping:
+class CachedAnswers:
     """One run's hold on the answers to records with this `header`."""
 
     def __init__(self, command: Answerer, header: bytes, run: Run, label: Label = ONLY_JOB) -> None:
@@ -131,7 +131,9 @@ class Keeping:
             self._run.notes.keep()
             self.answers.begin().close()
 
-    def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:
+    def note(
+        self, seen: Sequence[Access] | None, pending: PendingLog | None, is_final: bool
+    ) -> None:
         """Take in what a process has touched, before its answers are added to `pending`."""
         if self._command.is_steady:
             try:

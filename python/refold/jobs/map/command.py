@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable
 
 from refold.engine.executor import Executor
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.jobs.map.invocation import Invocation, not_found
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.process.launcher import Ended, Launcher
 from refold.serialize import Callback
 
@@ -21,7 +21,7 @@ class Command:
         "--key NAME would keep them, as would --ignore-path for a file that does not matter."
     )
 
-    def __init__(self, request: Request, identities: Commands) -> None:
+    def __init__(self, request: MapRequest, identities: Identities) -> None:
         self.request, self.identities = request, identities
         self.is_steady = True
         # How many lines `--max-new` allows beside the new ones.

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from refold.errors import RefoldError
 from refold.identity.observer import Observer
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.process.access import Access
 from refold.process.launcher import Ended, Launcher, Started, ending, why_not_started
 from refold.run.output import write_all
@@ -23,7 +23,7 @@ _RELAY_SECONDS = 0.2
 class Invocation(NamedTuple):
     """All that a task needs to run the command."""
 
-    request: Request
+    request: MapRequest
     # Where it was found, if it was.
     program: str | None
     observer: Observer

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from refold import text
 from refold.answers import folders
-from refold.answers.log import Answers, Pending
+from refold.answers.log import Answers, PendingLog
 from refold.errors import IdentityLostError
 from refold.identity.files import Aspect
-from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.jobs.map.cached_answers import CachedAnswers, Pace
 from refold.process.access import Access
 
 
-class UnderKey(Keeping):
+class KeyedAnswers(CachedAnswers):
     """One run's hold on the answers under a key.
 
     The identity in the cache serves only to adopt answers, and to tell when code has changed.
@@ -91,7 +91,9 @@ class UnderKey(Keeping):
             self.answers.describe(**self.keyed._asdict())
             self.answers.begin().close()
 
-    def note(self, seen: Sequence[Access] | None, pending: Pending | None, is_final: bool) -> None:
+    def note(
+        self, seen: Sequence[Access] | None, pending: PendingLog | None, is_final: bool
+    ) -> None:
         if is_final:
             with contextlib.suppress(IdentityLostError):
                 if not self._command.identity.consumed_in(seen):

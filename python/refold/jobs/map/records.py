@@ -10,7 +10,7 @@ from refold.errors import RefoldError
 from refold.inputs.head import LINES, Head
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 
 Input = Source | Pipe
 # Called when a pipe pauses, with a function that waits a moment and says whether more has come.
@@ -49,7 +49,7 @@ class Block(NamedTuple):
 class Records:
     """All inputs must have one header. `head` is that of the first that holds anything."""
 
-    def __init__(self, inputs: Sequence[Input], request: Request, complete_lines: bool) -> None:
+    def __init__(self, inputs: Sequence[Input], request: MapRequest, complete_lines: bool) -> None:
         self._inputs, self._request, self._complete_lines = inputs, request, complete_lines
         self.has_pipes = not all(isinstance(one, Source) for one in inputs)
         self._limit = sys.maxsize if request.limit is None else request.limit

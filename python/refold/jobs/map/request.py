@@ -7,7 +7,7 @@ from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
 
 
-class Request(NamedTuple):
+class MapRequest(NamedTuple):
     inputs: tuple[str, ...]
     command: tuple[str, ...]
     output: str | None = None

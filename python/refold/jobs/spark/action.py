@@ -11,13 +11,13 @@ from refold.cache.result import Result
 from refold.functions import compare, failure
 from refold.jobs.spark import actions
 from refold.jobs.spark.datasets import Dataset
-from refold.jobs.spark.session import Acted, DrySession, Session
+from refold.jobs.spark.session import ActionResult, DrySession, Session
 from refold.jobs.spark.worker.shared import Accumulator, AccumulatorParam
 from refold.run.action import FrontEnd
 from refold.run.check import require_same
 from refold.run.driver import Driver
 from refold.run.output import Sink
-from refold.run.part_files import Output
+from refold.run.part_files import OutputFolder
 from refold.run.run import Run
 
 T = TypeVar("T")
@@ -41,13 +41,13 @@ class Application:
         return self._accumulators[-1]
 
     def do(self, function: Function[T], dataset: Dataset) -> T:
-        return self._perform(_Unchecked, ActionCall(self, function, dataset))
+        return self._perform(_UncheckedAction, ActionCall(self, function, dataset))
 
     def do_checked(self, function: Function[T], dataset: Dataset) -> T:
         return self._perform(_SparkAction, ActionCall(self, function, dataset))
 
     def save(self, dataset: Dataset, path: str, ending: str) -> None:
-        (output := Output(path)).files()
+        (output := OutputFolder(path)).files()
         self.driver.watched.ignore([output.path])
         lines = functools.partial(actions.lines, ending)
         self._perform(_Save, ActionCall(self, lines, dataset, path, ending))
@@ -87,7 +87,7 @@ class ActionCall(NamedTuple, Generic[T]):
     ending: str = ""
 
 
-class _SparkAction(FrontEnd[ActionCall[T], Acted[T]]):
+class _SparkAction(FrontEnd[ActionCall[T], ActionResult[T]]):
     """An action whose value `--check` compares."""
 
     def __init__(self, request: ActionCall[T], run: Run) -> None:
@@ -101,21 +101,21 @@ class _SparkAction(FrontEnd[ActionCall[T], Acted[T]]):
     def name(request: ActionCall[T]) -> bytes:
         return request.application.name
 
-    def forecast(self) -> Acted[T]:
+    def forecast(self) -> ActionResult[T]:
         """The script goes on for as long as nothing has to be computed."""
         return self._act(self.request.function, self.run, DrySession)
 
-    def compute(self) -> Acted[T]:
+    def compute(self) -> ActionResult[T]:
         return self._act(self.request.function, self.run, Session)
 
-    def recompute(self, ours: Acted[T]) -> Acted[T]:
+    def recompute(self, ours: ActionResult[T]) -> ActionResult[T]:
         return self._act(self.request.function, self._from_scratch(), Session)
 
-    def compare(self, ours: Acted[T], theirs: Acted[T]) -> str:
+    def compare(self, ours: ActionResult[T], theirs: ActionResult[T]) -> str:
         compare.require_same(ours.value, theirs.value, "an action's value", _CAUSES)
         return _PASSED
 
-    def _act(self, function: Function[Any], run: Run, kind: type[Session]) -> Acted[Any]:
+    def _act(self, function: Function[Any], run: Run, kind: type[Session]) -> ActionResult[Any]:
         session = self.request.application.session(run, kind)
         return session.act(functools.partial(function, self.request.dataset))
 
@@ -127,13 +127,13 @@ class _SparkAction(FrontEnd[ActionCall[T], Acted[T]]):
         return self.run.from_scratch(options)
 
 
-class _Unchecked(_SparkAction[T]):
+class _UncheckedAction(_SparkAction[T]):
     """An action that has effects, or whose value is no part of the script's answer."""
 
     is_checked = False
 
 
-_Saved = Acted[list[list[Result]]]
+_Saved = ActionResult[list[list[Result]]]
 
 
 class _Save(_SparkAction[list[list[Result]]]):
@@ -150,7 +150,7 @@ class _Save(_SparkAction[list[list[Result]]]):
         return _PASSED
 
     def publish(self, answer: _Saved) -> None:
-        actions.write(answer.value, self.request.ending, Output(self.request.path))
+        actions.write(answer.value, self.request.ending, OutputFolder(self.request.path))
         self.run.places.written.add(os.path.abspath(self.request.path))
 
     def _joined(self, partitions: Sequence[Sequence[Result]]) -> str:

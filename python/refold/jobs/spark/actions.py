@@ -10,11 +10,11 @@ from refold.cache.result import Result, paths_of
 from refold.functions import failure, merger
 from refold.functions.merging import merged
 from refold.jobs.spark.datasets import Dataset
-from refold.jobs.spark.parts import Sink, flat, shaped_like, shipped
+from refold.jobs.spark.parts import StageSink, flat, shaped_like, shipped
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, sinks, steps
-from refold.run.output import Sink as FileSink
-from refold.run.part_files import Output
+from refold.run.output import Sink
+from refold.run.part_files import OutputFolder
 
 _GROWTH = 4
 
@@ -23,16 +23,16 @@ def count_partitions(dataset: Dataset, session: Session) -> int:
     return len(session.resolve(dataset))
 
 
-def stored(dataset: Dataset, session: Session) -> list[flows.Stored]:
-    results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_records))
-    return [*map(flows.Stored, paths_of(results))]
+def stored(dataset: Dataset, session: Session) -> list[flows.StoredRecords]:
+    results = session.stage(flat(session.resolve(dataset)), StageSink(sinks.to_records))
+    return [*map(flows.StoredRecords, paths_of(results))]
 
 
 def collect(dataset: Dataset, session: Session) -> list[Any]:
     return _records(stored(dataset, session))
 
 
-def _records(files: Sequence[flows.Stored]) -> list[Any]:
+def _records(files: Sequence[flows.StoredRecords]) -> list[Any]:
     with failure.blaming(lambda: "as the records were read"):
         return list(flows.Chain(files).records())
 
@@ -41,8 +41,8 @@ def take(count: int, dataset: Dataset, session: Session) -> list[Any]:
     """From ever more parts, until there are enough."""
     parts, records, at_once = iter(flat(session.resolve(dataset))), list[Any](), 1
     while len(records) < count and (some := list(itertools.islice(parts, at_once))):
-        results = session.stage(some, Sink(sinks.to_records))
-        records += _records([*map(flows.Stored, paths_of(results))])
+        results = session.stage(some, StageSink(sinks.to_records))
+        records += _records([*map(flows.StoredRecords, paths_of(results))])
         at_once *= _GROWTH
     return records[:count]
 
@@ -50,7 +50,9 @@ def take(count: int, dataset: Dataset, session: Session) -> list[Any]:
 def reduce(function: Callable[[Any, Any], Any], dataset: Dataset, session: Session) -> list[Any]:
     """Each part has one record or none, and so has the value."""
     merge = functools.partial(steps.either, function)
-    results = session.stage(flat(session.resolve(dataset)), Sink(sinks.to_list), shipped(merge))
+    results = session.stage(
+        flat(session.resolve(dataset)), StageSink(sinks.to_list), shipped(merge)
+    )
     with failure.blaming(lambda: merger.SUBJECT):
         return list(merged(merge, paths_of(results))) if results else []
 
@@ -62,16 +64,16 @@ def foreach(dataset: Dataset, session: Session) -> None:
 def lines(ending: str, dataset: Dataset, session: Session) -> list[list[Result]]:
     """Each partition's text, in pieces."""
     partitions = session.resolve(dataset)
-    results = session.stage(flat(partitions), Sink(sinks.to_lines, (ending,)))
+    results = session.stage(flat(partitions), StageSink(sinks.to_lines, (ending,)))
     # While the action can still start again.
     paths_of(results)
     return shaped_like(partitions, results)
 
 
-def write(partitions: Sequence[Sequence[Result]], ending: str, output: Output) -> None:
+def write(partitions: Sequence[Sequence[Result]], ending: str, output: OutputFolder) -> None:
     with output.replacing() as folder:
         for number, results in enumerate(partitions):
             with open(os.path.join(folder, f"part-{number:05}{ending}"), "wb") as file:
-                sink = FileSink(file, output.path)
+                sink = Sink(file, output.path)
                 for result in results:
                     sink.copy(result.path)

@@ -26,7 +26,7 @@ class Owner(Protocol):
     def _partitions_wanted(self) -> int | None: ...
 
 
-class Base:
+class RddBase:
     """The part of an RDD that its transformations and its actions share."""
 
     def __init__(self, context: Owner, source: Dataset, steps: Sequence[Step] = ()) -> None:

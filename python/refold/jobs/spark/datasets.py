@@ -13,7 +13,7 @@ from refold.functions import values
 from refold.jobs.spark.parts import (
     Part,
     Partitions,
-    Sink,
+    StageSink,
     chained,
     derived,
     flat,
@@ -22,7 +22,7 @@ from refold.jobs.spark.parts import (
     sliced,
     stored,
 )
-from refold.jobs.spark.probing import Program
+from refold.jobs.spark.probing import StepProgram
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, sinks
 from refold.jobs.spark.worker.steps import BY_RECORD
@@ -70,7 +70,7 @@ class Piped(Dataset):
         self.is_random |= is_random
         shape = digest(shipment.fingerprint.outline, ascii([*map(_shape_of, steps)]).encode())
         by_record = itertools.takewhile(lambda step: step.apply.func in BY_RECORD, steps)
-        self._program = Program(shipment, shape, 0 if self._is_whole else len([*by_record]))
+        self._program = StepProgram(shipment, shape, 0 if self._is_whole else len([*by_record]))
         self._is_probed = is_probed and not is_random
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
@@ -81,7 +81,7 @@ class Piped(Dataset):
         uses_position, shipment = self._uses_position or bool(chance), self._program.shipment
         parts = []
         for at, part in enumerate(flat(given)):
-            flow = flows.Piped(part.flow, shipment, position := at * uses_position)
+            flow = flows.PipedFlow(part.flow, shipment, position := at * uses_position)
             parts.append(derived(flow, [part], shipment, position, chance))
         return shaped_like(given, parts)
 
@@ -122,7 +122,7 @@ class Cached(Dataset):
     is_kept = True
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
-        results = session.stage(flat(parents[0]), Sink(sinks.to_records))
+        results = session.stage(flat(parents[0]), StageSink(sinks.to_records))
         return shaped_like(parents[0], [stored(result) for result in results])
 
 
@@ -176,12 +176,14 @@ class Numbered(Dataset):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         given, parts, start = parents[0], [], 0
-        results = session.stage(flat(given), Sink(sinks.to_count), counts=False)
+        results = session.stage(flat(given), StageSink(sinks.to_count), counts=False)
         step = len(given) if self._interleaves else 1
         for at, row in enumerate(shaped_like(given, paths_of(results))):
             start = at if self._interleaves else start
             for part, path in zip(given[at], row, strict=True):
-                parts.append(derived(flows.Numbered(part.flow, start, step), [part], start, step))
+                parts.append(
+                    derived(flows.NumberedFlow(part.flow, start, step), [part], start, step)
+                )
                 start += step * values.load(path)
         return shaped_like(given, parts)
 
@@ -194,7 +196,7 @@ class Zipped(Dataset):
                 f"{len(parents[1])}.\n{flows.ZIP_ADVICE}"
             )
         pairs = zip(map(chained, parents[0]), map(chained, parents[1]), strict=True)
-        return [[derived(flows.Zipped(a.flow, b.flow), [a, b])] for a, b in pairs]
+        return [[derived(flows.ZippedFlow(a.flow, b.flow), [a, b])] for a, b in pairs]
 
 
 class Product(Dataset):
@@ -204,6 +206,9 @@ class Product(Dataset):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         return [
-            [derived(flows.Product(a.flow, b.flow), [a, b]) for a, b in itertools.product(*both)]
+            [
+                derived(flows.ProductFlow(a.flow, b.flow), [a, b])
+                for a, b in itertools.product(*both)
+            ]
             for both in itertools.product(*parents)
         ]

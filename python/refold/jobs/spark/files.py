@@ -105,4 +105,4 @@ class WholeFiles(Dataset):
         pieces = node.pieces()
         files = [(os.fsdecode(one.context), _parcel(one, digest(one.context))) for one in pieces]
         name = digest(b"whole %d %d" % self._form, node.name)
-        return Part(name, node.size, flows.WholeFiles(files, *self._form), pieces)
+        return Part(name, node.size, flows.WholeFilesFlow(files, *self._form), pieces)

@@ -31,7 +31,7 @@ class Part(NamedTuple):
 Partitions = Sequence[Sequence[Part]]
 
 
-class Sink(NamedTuple):
+class StageSink(NamedTuple):
     """One of `worker.sinks`. The `repr` of its settings must say all that matters of them."""
 
     write: Callable[..., None]
@@ -72,7 +72,7 @@ def sliced(part: Part, count: int) -> list[Part]:
 def stored(result: Result) -> Part:
     """It is named by its content, so a result that comes out as before stops a change."""
     name = digest(b"stored", result.digest)
-    return Part(name, result.size, flows.Stored(result))
+    return Part(name, result.size, flows.StoredRecords(result))
 
 
 def flat(partitions: Partitions) -> list[Part]:

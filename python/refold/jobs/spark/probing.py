@@ -9,18 +9,18 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.errors import IdentityLostError, InputChangedError, RefoldError, UncopyableError
+from refold.functions.pool import ProcessPool, code_identity
 from refold.functions.shipment import Shipment
-from refold.functions.workers import Workers, code_identity
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
 from refold.jobs.spark import pyspark
 from refold.jobs.spark.parts import Part, Partitions, flat
 from refold.jobs.spark.worker import probed
 from refold.options import Options
-from refold.probe.functions import Confined, is_same
+from refold.probe.functions import ConfinedPools, is_same
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample
 from refold.probe.sandbox import Sandbox, Sandboxes
@@ -28,10 +28,10 @@ from refold.probe.verdict import Cause, Verdict
 from refold.report.report import Report
 
 # By the shape of a program, a name that changes when its stored results are found to be stale.
-_EDITION = Kind[str]("edition")
+_EDITION = EntryKind[str]("edition")
 
 
-class Program(NamedTuple):
+class StepProgram(NamedTuple):
     """A row of steps."""
 
     shipment: Shipment
@@ -46,14 +46,14 @@ class Probes:
 
     def __init__(
         self,
-        workers: Workers,
-        identities: Commands,
+        workers: ProcessPool,
+        identities: Identities,
         judge: Callable[[Probe, int, Callable[[], Sequence[Sample]]], Verdict],
         cache: Cache,
         options: Options,
         report: Report,
     ) -> None:
-        self._identities, self._confined, self._judge = identities, Confined(workers), judge
+        self._identities, self._confined, self._judge = identities, ConfinedPools(workers), judge
         self._cache, self._options, self._report = cache, options, report
         self._sandboxes = Sandboxes(workers.tracing)
         self._verdicts: dict[tuple[bytes, int], Verdict] = {}
@@ -62,7 +62,7 @@ class Probes:
     def close(self) -> None:
         self._sandboxes.close()
 
-    def verdict(self, program: Program, partitions: Partitions) -> Verdict:
+    def verdict(self, program: StepProgram, partitions: Partitions) -> Verdict:
         entry = self._cache.entry(_EDITION, program.shape)
         if not (edition := entry.load()):
             with self._cache.index.transaction():
@@ -74,7 +74,7 @@ class Probes:
             entry.save(os.urandom(8).hex())
             raise
 
-    def _verdict(self, program: Program, partitions: Partitions) -> Verdict:
+    def _verdict(self, program: StepProgram, partitions: Partitions) -> Verdict:
         if not (parts := [part for part in flat(partitions) if part.size]):
             return Verdict()
         verdict = self._probed(program, 0, parts)
@@ -91,7 +91,7 @@ class Probes:
         heed(verdict, "function", outcome, [], self._report)
         return verdict
 
-    def _probed(self, program: Program, steps: int, parts: Sequence[Part]) -> Verdict:
+    def _probed(self, program: StepProgram, steps: int, parts: Sequence[Part]) -> Verdict:
         """With `steps`, so many are tried in pieces. Otherwise all are, on the sample whole."""
         if (key := (program.shape, steps)) not in self._verdicts:
             shipment, services = (
@@ -116,7 +116,7 @@ class _StepsSubject:
     """A row of steps as the probe's subject."""
 
     def __init__(
-        self, program: Shipment, steps: int, identity: TracedIdentity, workers: Confined
+        self, program: Shipment, steps: int, identity: TracedIdentity, workers: ConfinedPools
     ) -> None:
         self._program, self._steps = program, steps
         self._identity, self._workers = identity, workers

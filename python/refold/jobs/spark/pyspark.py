@@ -33,7 +33,7 @@ _STARRED = {
 _SUBMODULES = ("sql", "rdd", "context", "conf", "resultiterable", "accumulators", "statcounter")
 
 
-class _Finder(Loader):
+class _PySparkFinder(Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -45,7 +45,7 @@ class _Finder(Loader):
         vars(module)["__all__"] = [*_NAMES, *_STARRED.get(module.__name__, ())]
 
 
-_FINDER = _Finder()
+_FINDER = _PySparkFinder()
 
 
 def stand_in() -> None:

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from refold.jobs.spark import datasets
 from refold.jobs.spark.base import Function, partition_count
-from refold.jobs.spark.rdd_actions import Actions
-from refold.jobs.spark.rdd_pairs import Pairs
+from refold.jobs.spark.rdd_actions import ActionMethods
+from refold.jobs.spark.rdd_pairs import PairMethods
 from refold.jobs.spark.worker import keys, steps
 
 T_co = TypeVar("T_co", covariant=True)
@@ -18,7 +18,7 @@ T_co = TypeVar("T_co", covariant=True)
 _CHANCE = random.SystemRandom()
 
 
-class RDD(Pairs, Actions, Generic[T_co]):
+class RDD(PairMethods, ActionMethods, Generic[T_co]):
     """Each method does what PySpark's does. `docs/spark.md` gives the differences."""
 
     def map(self, f: Function, preservesPartitioning: bool = False) -> "RDD[Any]":

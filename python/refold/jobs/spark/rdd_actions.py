@@ -13,7 +13,7 @@ from typing import Any
 
 from refold.errors import RefoldError
 from refold.jobs.spark import actions
-from refold.jobs.spark.base import Base, Function
+from refold.jobs.spark.base import Function, RddBase
 from refold.jobs.spark.files import local_path
 from refold.jobs.spark.worker import flows, steps
 from refold.jobs.spark.worker.records import StatCounter
@@ -21,7 +21,7 @@ from refold.jobs.spark.worker.records import StatCounter
 _ENDINGS = {None: "", "GzipCodec": ".gz", "BZip2Codec": ".bz2"}
 
 
-class Actions(Base):
+class ActionMethods(RddBase):
     def getNumPartitions(self) -> int:
         # Steps do not change the partitions, and must not be frozen by the question.
         return self._owner._application().do(actions.count_partitions, self._source)

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Self
 
-from refold.jobs.spark.base import Base, Function, partition_count
+from refold.jobs.spark.base import Function, RddBase, partition_count
 from refold.jobs.spark.parts import shipped
 from refold.jobs.spark.shuffles import ByKey, Gathering, Ordered
 from refold.jobs.spark.worker import flows, steps
 from refold.jobs.spark.worker.keys import portable_hash
 
 
-class Pairs(Base):
+class PairMethods(RddBase):
     def mapValues(self, f: Function) -> Self:
         return self._then(steps.values_mapped, f)
 
@@ -20,7 +20,7 @@ class Pairs(Base):
 
     def _shuffled(
         self,
-        others: Sequence[Base],
+        others: Sequence[RddBase],
         gathering: Gathering,
         count: int | None,
         function: Function,
@@ -78,7 +78,7 @@ class Pairs(Base):
         return self.aggregateByKey(zeroValue, func, func, numPartitions, partitionFunc)
 
     def _grouped(
-        self, others: Sequence[Base], count: int | None, function: Function = portable_hash
+        self, others: Sequence[RddBase], count: int | None, function: Function = portable_hash
     ) -> Self:
         return self._shuffled(others, Gathering(flows.Grouped), count, function)
 
@@ -87,25 +87,25 @@ class Pairs(Base):
     ) -> Self:
         return self._grouped([], numPartitions, partitionFunc)._then(steps.groups)
 
-    def cogroup(self, other: Base, numPartitions: int | None = None) -> Self:
+    def cogroup(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.cogroups)
 
-    def groupWith(self, other: Base, *others: Base) -> Self:
+    def groupWith(self, other: RddBase, *others: RddBase) -> Self:
         return self._grouped([other, *others], None)._then(steps.cogroups)
 
-    def join(self, other: Base, numPartitions: int | None = None) -> Self:
+    def join(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, False, False)
 
-    def leftOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
+    def leftOuterJoin(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, True, False)
 
-    def rightOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
+    def rightOuterJoin(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, False, True)
 
-    def fullOuterJoin(self, other: Base, numPartitions: int | None = None) -> Self:
+    def fullOuterJoin(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.joined, True, True)
 
-    def subtractByKey(self, other: Base, numPartitions: int | None = None) -> Self:
+    def subtractByKey(self, other: RddBase, numPartitions: int | None = None) -> Self:
         return self._grouped([other], numPartitions)._then(steps.only_on_left)
 
     def sortByKey(

@@ -17,7 +17,7 @@ from refold.jobs.spark.action import Application
 from refold.jobs.spark.context import SparkContext
 from refold.jobs.spark.session import WouldCompute
 from refold.run.driver import Driver
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 
 def run_script(argv: Sequence[str], driver: Driver) -> None:
@@ -71,7 +71,7 @@ def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
 class _Watching:
     """Notes each of the user's modules before it is read, so an edit in mid-run counts."""
 
-    def __init__(self, watched: Watched) -> None:
+    def __init__(self, watched: Watchlist) -> None:
         self._watched = watched
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -81,7 +81,7 @@ class _Watching:
 
 
 @contextlib.contextmanager
-def _as_main(argv: Sequence[str], watched: Watched) -> Iterator[None]:
+def _as_main(argv: Sequence[str], watched: Watchlist) -> Iterator[None]:
     """Under `--watch` the next run must find the process as this one did."""
     before = sys.argv, [*sys.path], {*sys.modules}, os.getcwd(), {**os.environ}
     sys.argv = list(argv)

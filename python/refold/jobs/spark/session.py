@@ -11,17 +11,17 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from refold.cache.result import Result
 from refold.engine.executor import each
 from refold.engine.job import Job
+from refold.functions.pool import FIXED_VARIABLES, ProcessPool, code_identity, surroundings
 from refold.functions.shipment import Shipment
-from refold.functions.workers import FIXED_VARIABLES, Workers, code_identity, surroundings
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
 from refold.inputs.place import Found, as_stored
 from refold.inputs.source import Source
 from refold.inputs.tree import Node
 from refold.jobs.spark import pyspark
 from refold.jobs.spark.added import added_files
-from refold.jobs.spark.parts import Part, Partitions, Sink, shipments_in
-from refold.jobs.spark.probing import Probes, Program
+from refold.jobs.spark.parts import Part, Partitions, StageSink, shipments_in
+from refold.jobs.spark.probing import Probes, StepProgram
 from refold.jobs.spark.stage import PartTask, stage_of
 from refold.jobs.spark.worker import sinks
 from refold.probe.probe import Probe, heed, note_observed, observed
@@ -56,7 +56,7 @@ class Lineage(Protocol):
     def resolve(self, session: "Session", *parents: Partitions) -> Partitions: ...
 
 
-class Acted(NamedTuple, Generic[T]):
+class ActionResult(NamedTuple, Generic[T]):
     """An action's value, and what each of its tasks added to the accumulators."""
 
     value: T
@@ -68,7 +68,7 @@ class Session:
 
     def __init__(self, run: Run) -> None:
         self.run, self.options, self._report = run, run.options, run.report
-        self._pool: tuple[Workers, Commands] | None = None
+        self._pool: tuple[ProcessPool, Identities] | None = None
         self._probes: Probes | None = None
         self._identities: dict[object, TracedIdentity] = {}
         self._scans: dict[object, tuple[list[Found], list[Source]]] = {}
@@ -80,7 +80,7 @@ class Session:
         # Those that the executor has lost, whose tasks have added to the accumulators already.
         self._counted: weakref.WeakSet[Lineage] = weakref.WeakSet()
 
-    def act(self, action: Callable[["Session"], T]) -> Acted[T]:
+    def act(self, action: Callable[["Session"], T]) -> ActionResult[T]:
         self._keeping, self._added = {}, []
         if self.run.retry.losses:
             self._counted.update(self._kept)
@@ -97,7 +97,7 @@ class Session:
             self._scans.clear()
             raise
         self._kept.update(self._keeping)
-        return Acted(value, [pickle.loads(base64.b64decode(added)) for added in self._added])
+        return ActionResult(value, [pickle.loads(base64.b64decode(added)) for added in self._added])
 
     def close(self) -> None:
         """End its processes. The next action starts others."""
@@ -109,15 +109,15 @@ class Session:
         self._pool = self._probes = None
         self._identities.clear()
 
-    def _started(self) -> tuple[Workers, Commands]:
+    def _started(self) -> tuple[ProcessPool, Identities]:
         if not self._pool:
             run = self.run
             identities = run.identities(run.own_paths()[:1], (*FIXED_VARIABLES,))
             given = identities.tracing, run.cache.root, run.options.threads
-            self._pool = Workers(*given, False, added_files()), identities
+            self._pool = ProcessPool(*given, False, added_files()), identities
         return self._pool
 
-    def probe(self, program: Program, partitions: Partitions) -> Verdict:
+    def probe(self, program: StepProgram, partitions: Partitions) -> Verdict:
         (workers, identities), services = (
             self._started(),
             (self.run.cache, self.options, self._report),
@@ -163,7 +163,11 @@ class Session:
         return known[dataset]
 
     def stage(
-        self, parts: Sequence[Part], sink: Sink, merge: Shipment | None = None, counts: bool = True
+        self,
+        parts: Sequence[Part],
+        sink: StageSink,
+        merge: Shipment | None = None,
+        counts: bool = True,
     ) -> list[Result]:
         """A result for each part, or with `merge` fewer. `counts` is for the accumulators."""
         if not parts:
@@ -200,7 +204,7 @@ class Session:
             self._identities[key] = code_identity(self._started()[1], "stage", key, variables)
         return self._identities[key]
 
-    def _label(self, sink: Sink, programs: Sequence[Shipment]) -> Label:
+    def _label(self, sink: StageSink, programs: Sequence[Shipment]) -> Label:
         self._occurrences[kind := sink.write.__name__] += 1
         parts = defaultdict[str, str](str)
         # Several programs may each have a part of one name, such as "a lambda".
@@ -218,7 +222,9 @@ class Session:
     def _visit(self, parts: Sequence[Part], size: int) -> None:
         workers, _ = self._started()
         self.run.retry.forbid("foreach had begun.\nIt is not started again, since it has effects.")
-        run = Shared(PartTask(Sink(sinks.to_nowhere), workers, None, pyspark.is_standing_in()).run)
+        run = Shared(
+            PartTask(StageSink(sinks.to_nowhere), workers, None, pyspark.is_standing_in()).run
+        )
         tasks = [functools.partial(run, part, "") for part in parts]
         done = each(tasks, self.run.executor, repeatable=False)
         self._added += [notes["added"] for notes in done if notes]

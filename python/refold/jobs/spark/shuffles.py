@@ -18,11 +18,11 @@ from refold.cache.result import Result, paths_of
 from refold.functions import failure, values
 from refold.functions.shipment import Shipment
 from refold.jobs.spark.datasets import Dataset, Piped, Step
-from refold.jobs.spark.parts import Part, Partitions, Sink, flat, shipments_in, shipped
+from refold.jobs.spark.parts import Part, Partitions, StageSink, flat, shipments_in, shipped
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, keys, sinks, steps
-from refold.jobs.spark.worker.buckets import DIGEST_SIZE, Table, table_size
-from refold.jobs.spark.worker.gather import Room
+from refold.jobs.spark.worker.buckets import DIGEST_SIZE, BucketTable, table_size
+from refold.jobs.spark.worker.gather import SpillLimit
 from refold.jobs.spark.worker.keys import BUCKETS
 
 _FIRST_RANGES = 8
@@ -50,10 +50,10 @@ class _Shuffled(Dataset):
     def _exchange(
         self, session: Session, sides: Sequence[Partitions], route: Shipment, total: int
     ) -> Partitions:
-        sink = Sink(sinks.to_buckets, (route, total))
+        sink = StageSink(sinks.to_buckets, (route, total))
         written = _Written([session.stage(flat(side), sink) for side in sides], total)
         split_size, folder = session.options.split_size, session.run.cache.scratch
-        room = Room(min(_ROOM, split_size * _ROOM_IN_SPLITS) if split_size else _ROOM, folder)
+        room = SpillLimit(min(_ROOM, split_size * _ROOM_IN_SPLITS) if split_size else _ROOM, folder)
         count, limit = self.fixed or _FIRST_RANGES, min(_RANGE_LIMIT, split_size or _RANGE_LIMIT)
         partitions = [
             [written.part(*one, self._gathering, room) for one in written.ranges(*bounds, limit)]
@@ -100,7 +100,7 @@ class Ordered(_Shuffled):
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         sampled = flat(self._sample.resolve(session, *parents))
-        results = session.stage(sampled, Sink(sinks.to_list), counts=False)
+        results = session.stage(sampled, StageSink(sinks.to_list), counts=False)
         with failure.blaming(lambda: "as the keys were sorted"):
             least = dict(pair for path in paths_of(results) for pair in values.load(path))
             bounds = sorted(least[value] for value in sorted(least)[: BUCKETS - 1])
@@ -125,7 +125,7 @@ class _Written:
         else:
             yield start, end
 
-    def part(self, start: int, end: int, gathering: Gathering, room: Room) -> Part:
+    def part(self, start: int, end: int, gathering: Gathering, room: SpillLimit) -> Part:
         """A file with nothing in the range does not count, so a new one leaves its name alone."""
         sides = [
             [one for one in side if one[1].offsets[start] < one[1].offsets[end]]
@@ -148,7 +148,7 @@ class _Written:
         return Part(digest(own, *contents), size, flow, (), shipments_in(gathering.settings))
 
 
-def _tables(results: Sequence[Result], total: int) -> Iterator[Table]:
+def _tables(results: Sequence[Result], total: int) -> Iterator[BucketTable]:
     for path in paths_of([one.only((one.size - table_size(total), one.size)) for one in results]):
         with open(path, "rb", buffering=0) as file:
-            yield Table.of(file, total)
+            yield BucketTable.of(file, total)

@@ -13,7 +13,7 @@ from refold.jobs.spark.worker import steps
 from refold.options import Path
 
 
-class _Lines:
+class _TextFrame:
     def __init__(self, rdd: RDD[Any]) -> None:
         self.rdd = rdd
 
@@ -21,16 +21,16 @@ class _Lines:
         raise no_data_frames(f"DataFrame.{name}")
 
 
-class _Reader:
+class _TextReader:
     def __init__(self, context: SparkContext) -> None:
         self._context = context
 
-    def text(self, paths: Path | Iterable[Path], **options: object) -> _Lines:
+    def text(self, paths: Path | Iterable[Path], **options: object) -> _TextFrame:
         if given := [name for name, value in options.items() if value]:
             raise no_data_frames(f"spark.read.text with {given[0]}")
         several = [paths] if isinstance(paths, str | os.PathLike) else paths
         dataset = files.TextFiles([files.input_path(path) for path in several], None, True)
-        return _Lines(RDD[Any](self._context, dataset)._then(steps.as_rows))
+        return _TextFrame(RDD[Any](self._context, dataset)._then(steps.as_rows))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise no_data_frames(f"spark.read.{name}")
@@ -73,7 +73,7 @@ class SparkSession:
     def __init__(self, sparkContext: SparkContext) -> None:
         self.sparkContext = self._sc = sparkContext
         self.version, self.conf = sparkContext.version, sparkContext.getConf()
-        self.read = _Reader(sparkContext)
+        self.read = _TextReader(sparkContext)
 
     def stop(self) -> None:
         self.sparkContext.stop()

@@ -11,13 +11,13 @@ from refold.cache.result import Result
 from refold.cache.scratch import Scratch
 from refold.engine.job import Job, Splitting
 from refold.functions.merger import MergeTask, ShrinkingMerges
+from refold.functions.pool import ProcessPool
 from refold.functions.shipment import Shipment
-from refold.functions.workers import Workers
 from refold.identity.traced import TracedIdentity
 from refold.inputs.source import Piece
 from refold.inputs.tree import Leaf, Node, Split, tree_over
 from refold.jobs.spark import pyspark
-from refold.jobs.spark.parts import Part, Sink
+from refold.jobs.spark.parts import Part, StageSink
 from refold.jobs.spark.worker import sinks
 
 # Smaller summaries are merged by the driver in less time than it takes to store a merge.
@@ -26,10 +26,10 @@ _WORTH_MERGING = 256 << 10
 
 def stage_of(
     parts: Sequence[Part],
-    sink: Sink,
+    sink: StageSink,
     merge: Shipment | None,
     identity: TracedIdentity,
-    workers: Workers,
+    workers: ProcessPool,
     scratch: Scratch,
 ) -> tuple[Node, Job]:
     """`identity` holds the files that the code uses. The code itself is in the parts' names."""
@@ -59,8 +59,8 @@ class _LargeMerges(ShrinkingMerges):
 class PartTask(NamedTuple):
     """The task that runs one part into a sink."""
 
-    sink: Sink
-    workers: Workers
+    sink: StageSink
+    workers: ProcessPool
     identity: TracedIdentity | None
     as_pyspark: bool
 

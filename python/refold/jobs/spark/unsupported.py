@@ -3,19 +3,19 @@
 from refold.errors import RefoldError
 
 
-class UnsupportedError(RefoldError, AttributeError):
+class SparkFeatureError(RefoldError, AttributeError):
     """`hasattr` must still work."""
 
 
-def no_data_frames(what: str) -> UnsupportedError:
-    return UnsupportedError(
+def no_data_frames(what: str) -> SparkFeatureError:
+    return SparkFeatureError(
         f"{what} needs Spark's DataFrames, and refold spark runs only RDDs.\n"
         "For tables use `refold sql`: refold sql \"select ... from 'data/*.csv' group by all\""
     )
 
 
-def no_method(owner: str, name: str) -> UnsupportedError:
-    return UnsupportedError(f"refold's {owner} has no {name}. docs/spark.md lists what it has.")
+def no_method(owner: str, name: str) -> SparkFeatureError:
+    return SparkFeatureError(f"refold's {owner} has no {name}. docs/spark.md lists what it has.")
 
 
 class Jvm:
@@ -31,5 +31,5 @@ class Jvm:
 
     def __call__(self, *_: object) -> "Jvm":
         if ".log4j." not in self._path:
-            raise UnsupportedError(f"the script calls {self._path}, and refold runs no Java")
+            raise SparkFeatureError(f"the script calls {self._path}, and refold runs no Java")
         return self

@@ -16,7 +16,7 @@ from refold.cache.stamp import Stamp
 from refold.errors import NoAccessError
 from refold.inputs.place import Found
 from refold.jobs.sql.formats import listing
-from refold.jobs.sql.request import Request
+from refold.jobs.sql.request import SqlRequest
 from refold.run.action import FrontEnd
 from refold.run.record import Footprint
 from refold.run.run import Run
@@ -24,7 +24,7 @@ from refold.run.run import Run
 if TYPE_CHECKING:
     import duckdb
 
-    from refold.jobs.sql.execute.output import Output
+    from refold.jobs.sql.execute.output import ResultWriter
     from refold.jobs.sql.plan.query_plan import QueryPlan
     from refold.jobs.sql.script import Script
 
@@ -34,13 +34,13 @@ A = TypeVar("A")
 _SYSTEM_FILES = "/etc/localtime", "~/.duckdb/stored_secrets"
 
 
-class _SqlScript(FrontEnd[Request, A]):
+class _SqlScript(FrontEnd[SqlRequest, A]):
     """A script. `--check` compares each of its queries, and not its whole output."""
 
     is_checked = False
     has_plan: ClassVar[bool] = True
 
-    def __init__(self, request: Request, run: Run) -> None:
+    def __init__(self, request: SqlRequest, run: Run) -> None:
         super().__init__(request, run)
         self._own = run.own_paths(request.output)
         # What the last run's patterns match now.
@@ -48,7 +48,7 @@ class _SqlScript(FrontEnd[Request, A]):
         self._plans: Sequence[QueryPlan] = ()
 
     @staticmethod
-    def name(request: Request) -> bytes:
+    def name(request: SqlRequest) -> bytes:
         return key_of("sql", os.getcwd(), request.file or request.script)
 
     def signature(self) -> object:
@@ -121,17 +121,17 @@ class SqlToFiles(_SqlScript[Sequence[str]]):
     def replay(self, notes: Any, results: Sequence[str]) -> Sequence[str]:
         return results
 
-    def _output(self, script: "Script") -> "Output":
-        from refold.jobs.sql.execute.output import Output
+    def _output(self, script: "Script") -> "ResultWriter":
+        from refold.jobs.sql.execute.output import ResultWriter
 
         request, run = self.request, self.run
-        output = Output(
+        output = ResultWriter(
             request, script.database.main, run.cache.scratch, run.target(request.output)
         )
         output.expect(sum(statement.gives_rows for statement in script.statements))
         return run.closing.enter_context(contextlib.closing(output))
 
-    def _run_into(self, script: "Script", output: "Output") -> None:
+    def _run_into(self, script: "Script", output: "ResultWriter") -> None:
         from refold.jobs.sql.session import Destination
 
         destination = Destination(output.write, output.printed, output.target, output.folders())

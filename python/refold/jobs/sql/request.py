@@ -37,7 +37,7 @@ class Typed(str):
     """A parameter's value as typed on a command line, which may be meant as a number."""
 
 
-class Request(NamedTuple):
+class SqlRequest(NamedTuple):
     script: str
     parameters: Mapping[str, object]
     # The script's path, by which it stays one job when it is edited.

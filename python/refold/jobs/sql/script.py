@@ -13,7 +13,7 @@ from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.query_plan import QueryPlan
-from refold.jobs.sql.request import Request
+from refold.jobs.sql.request import SqlRequest
 from refold.jobs.sql.session import Destination, SqlSession, failed
 from refold.report.counts import Forecast
 from refold.run.run import Run
@@ -22,7 +22,7 @@ from refold.run.run import Run
 class Script:
     """A request's statements, and the database in which they run."""
 
-    def __init__(self, request: Request, run: Run) -> None:
+    def __init__(self, request: SqlRequest, run: Run) -> None:
         self._request, self._run = request, run
         self.database = Database(run.executor.here.workers, request.parameters)
         self.statements = _split(request.script, self.database)

@@ -23,7 +23,7 @@ from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.bind.query import bind_tables
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database, first_line
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints
 from refold.jobs.sql.execute.check import QueryCheck
@@ -103,7 +103,7 @@ class SqlSession:
         self._run.places.written.clear()
         if self._binder.is_volatile and len(self._outlook.statements) > 1:
             # A definition may be put into several queries, which must then agree.
-            macros = (one for one in self._outlook.statements if one.kind is Kind.MACRO)
+            macros = (one for one in self._outlook.statements if one.kind is StatementKind.MACRO)
             self._database.stop_clock(but={one.name.rpartition(".")[2] for one in macros})
         return self
 
@@ -132,7 +132,7 @@ class SqlSession:
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
         database.main.detach()
-        if bound.statement.kind is Kind.COPY and bound.statement.target:
+        if bound.statement.kind is StatementKind.COPY and bound.statement.target:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
         return plan
 
@@ -171,7 +171,7 @@ class SqlSession:
     def _estimate(
         self, bound: BoundStatement, query: Expanded, sampling: Sampling, label: str
     ) -> QueryPlan:
-        if bound.statement.kind not in (Kind.QUERY, Kind.COPY):
+        if bound.statement.kind not in (StatementKind.QUERY, StatementKind.COPY):
             raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
@@ -215,7 +215,7 @@ class SqlSession:
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()
-        if statement.kind is Kind.MACRO:
+        if statement.kind is StatementKind.MACRO:
             self._functions.define(statement, catalog.is_private)
             self._database.share_macro(statement.text[statement.spans["name"][0] :])
         return plan

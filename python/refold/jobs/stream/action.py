@@ -8,12 +8,12 @@ from refold.cache.keys import key_of
 from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
-from refold.jobs.stream.prepared import Prepared
-from refold.jobs.stream.settings import RECURSIVE, Settings
+from refold.jobs.stream.prepared import PreparedJob
+from refold.jobs.stream.settings import RECURSIVE, StreamSettings
 from refold.probe import net
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
 from refold.run.check import require_same
-from refold.run.part_files import Output
+from refold.run.part_files import OutputFolder
 from refold.run.record import Footprint
 from refold.run.run import Run
 
@@ -26,12 +26,12 @@ _CAUSES = "where splits fall, on how often the combiner runs"
 WriteParts = Callable[[str], None]
 
 
-class Stream(FrontEnd[Settings, WriteParts]):
+class Stream(FrontEnd[StreamSettings, WriteParts]):
     """A Hadoop Streaming job."""
 
-    def __init__(self, request: Settings, run: Run) -> None:
+    def __init__(self, request: StreamSettings, run: Run) -> None:
         super().__init__(request, run)
-        self._output, report = Output(request.output), run.options.report
+        self._output, report = OutputFolder(request.output), run.options.report
         if report and os.path.dirname(os.path.realpath(report)) == self._output.path:
             raise UsageError(
                 "--report is inside -output, which is replaced whole. Name another place."
@@ -40,10 +40,10 @@ class Stream(FrontEnd[Settings, WriteParts]):
         self._files, self._present = self._inputs(own), self._output.files()
         if not self._files:
             run.report.warn(f"there are no files in {', '.join(request.inputs)}")
-        self._prepared = Prepared(request, run.identities(own), run.watched, run.cache.scratch)
+        self._prepared = PreparedJob(request, run.identities(own), run.watched, run.cache.scratch)
 
     @staticmethod
-    def name(request: Settings) -> bytes:
+    def name(request: StreamSettings) -> bytes:
         return key_of("stream", os.getcwd(), request.inputs, request.map)
 
     def forecast(self) -> None:

@@ -10,8 +10,8 @@ from refold.errors import RefoldError
 from refold.identity.observer import Listener
 from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
-from refold.jobs.stream.prepared import Prepared
-from refold.jobs.stream.settings import Argv, Surroundings
+from refold.jobs.stream.prepared import PreparedJob
+from refold.jobs.stream.settings import Argv, CommandSettings
 from refold.jobs.stream.workplace import Workplace
 from refold.process.launcher import Ended, Launcher, ending, found_nothing, why_not_started
 from refold.serialize import Callback, PerProcess
@@ -56,12 +56,12 @@ class Facilities(NamedTuple):
     relay: Callback
 
 
-class Command(NamedTuple):
+class StreamCommand(NamedTuple):
     """A mapper, a combiner or a reducer, with all that a task needs to run it."""
 
     role: str
     argv: Argv
-    surroundings: Surroundings
+    surroundings: CommandSettings
     listener: Listener
     facilities: Facilities
     # Whether the status with which grep says that it found nothing is no failure.
@@ -69,8 +69,8 @@ class Command(NamedTuple):
 
     @classmethod
     def of(
-        cls, role: str, prepared: Prepared, listener: Listener, facilities: Facilities
-    ) -> "Command":
+        cls, role: str, prepared: PreparedJob, listener: Listener, facilities: Facilities
+    ) -> "StreamCommand":
         return cls(role, prepared.argv[role], prepared.settings.surroundings, listener, facilities)
 
     def start_up(self, variables: Mapping[str, str]) -> None:

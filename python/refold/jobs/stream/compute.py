@@ -13,11 +13,11 @@ from refold.inputs.head import LINES
 from refold.inputs.place import Found
 from refold.inputs.tree import Node, file_tree, tree_over, unsplit
 from refold.jobs.stream import reduce
-from refold.jobs.stream.command import Command, Facilities
+from refold.jobs.stream.command import Facilities, StreamCommand
 from refold.jobs.stream.job import MapSideTask, context_of, counters_of
-from refold.jobs.stream.prepared import Prepared
+from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.probing import JobProbe
-from refold.jobs.stream.reduce import Part, Reducing
+from refold.jobs.stream.reduce import Part, ReduceSideTask
 from refold.jobs.stream.settings import HIDE_PATHS
 from refold.probe.probe import note_observed
 from refold.process.launcher import Launcher
@@ -35,7 +35,7 @@ _REDUCE = Label("reduce")
 class Computation:
     """The map side and the reduce side of one job, over its scanned files."""
 
-    def __init__(self, prepared: Prepared, files: Sequence[Found], run: Run) -> None:
+    def __init__(self, prepared: PreparedJob, files: Sequence[Found], run: Run) -> None:
         self._prepared, self._run, self._settings = prepared, run, prepared.settings
         prepared.workplace.prepare()
         run.closing.callback(prepared.bring_back)
@@ -101,7 +101,7 @@ class Computation:
         run, side = self._run, self._settings.reduce
         if not side.partitions:
             return [reduce.lines(results)], []
-        reducing = Reducing(self._settings, run.cache.scratch)
+        reducing = ReduceSideTask(self._settings, run.cache.scratch)
         partitions = reducing.partitions(results, run.executor)
         if not side.reducer:
             return [*map(reducing.built_in, partitions)], []
@@ -109,7 +109,7 @@ class Computation:
         if not (root := reduce.tree_of(partitions)):
             return [None] * len(partitions), []
         self._probe.check_reducer(max(partitions, key=len), reducing, run.executor)
-        reducer = Command.of("reducer", self._prepared, identity, self._facilities)
+        reducer = StreamCommand.of("reducer", self._prepared, identity, self._facilities)
         job = reducing.job(reducer, identity)
         done = run.evaluator.evaluate(root, job, _REDUCE, phase=Phase.FINISH)
         run.notes.remember("reduce seconds", done.counts.seconds_from_scratch)

@@ -16,25 +16,25 @@ from refold.inputs.places import url_of
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.stream import counters
-from refold.jobs.stream.command import Command, Facilities, task_variables
+from refold.jobs.stream.command import Facilities, StreamCommand, task_variables
 from refold.jobs.stream.counters import Counters
-from refold.jobs.stream.prepared import Prepared
-from refold.jobs.stream.settings import Settings
+from refold.jobs.stream.prepared import PreparedJob
+from refold.jobs.stream.settings import StreamSettings
 from refold.shuffle import runs
-from refold.shuffle.runs import Run
+from refold.shuffle.runs import SortedRun
 
 
 class MapSideTask(NamedTuple):
     """The mapper and the combiner as tasks. A result is one sorted run for all partitions."""
 
-    settings: Settings
-    mapper: Command
-    combiner: Command | None
+    settings: StreamSettings
+    mapper: StreamCommand
+    combiner: StreamCommand | None
     scratch: Scratch
 
     @classmethod
-    def of(cls, prepared: Prepared, listener: Listener, facilities: Facilities) -> "MapSideTask":
-        mapper = Command.of("mapper", prepared, listener, facilities)
+    def of(cls, prepared: PreparedJob, listener: Listener, facilities: Facilities) -> "MapSideTask":
+        mapper = StreamCommand.of("mapper", prepared, listener, facilities)
         argv = prepared.argv.get("combiner")
         combiner = mapper._replace(role="combiner", argv=argv) if argv else None
         return cls(prepared.settings, mapper, combiner, facilities.scratch)
@@ -76,10 +76,12 @@ class MapSideTask(NamedTuple):
         """One task, on the lines that `feed` writes."""
         side, out = self.settings.map, self.scratch.new_path()
 
-        def collect(pipe: IO[bytes]) -> Run:
+        def collect(pipe: IO[bytes]) -> SortedRun:
             if side.output_separator is None:
-                return Run(out, *self._records().collect(pipe, side.layout, out))
-            return Run(out, *_core.collect_lines(pipe, side.layout, side.output_separator, out))
+                return SortedRun(out, *self._records().collect(pipe, side.layout, out))
+            return SortedRun(
+                out, *_core.collect_lines(pipe, side.layout, side.output_separator, out)
+            )
 
         run, counted = self.mapper.run(_mapper_variables(context), feed, collect, subject)
         if (side.aggregate or self.combiner) and run.keys:
@@ -89,18 +91,18 @@ class MapSideTask(NamedTuple):
         return run.result(counters=counted)
 
     def merge(self, results: Sequence[Result], earlier: EarlierMerge | None) -> Result | None:
-        def combine(run: Run) -> Run:
+        def combine(run: SortedRun) -> SortedRun:
             # Which keys get here depends on earlier runs, so these counters are not kept.
             return self.combine(run, lambda: "its own output, as Hadoop may give it")[0]
 
         merged = runs.merge(results, earlier, combine, self.scratch)
         return merged.result(counters=counters_of(results)) if merged else None
 
-    def combine(self, run: Run, subject: Callable[[], str]) -> tuple[Run, Counters]:
+    def combine(self, run: SortedRun, subject: Callable[[], str]) -> tuple[SortedRun, Counters]:
         side, records, out = self.settings.map, self._records(), self.scratch.new_path()
         if not self.combiner:
             try:
-                return Run(out, *records.aggregate([run.path], out)), {}
+                return SortedRun(out, *records.aggregate([run.path], out)), {}
             except _core.InvalidError as error:
                 raise RefoldError(f"aggregate failed on {subject()}: {error}") from None
         totals, counted = self.combiner.run(
@@ -115,10 +117,10 @@ class MapSideTask(NamedTuple):
                 f"in {subject()}.\nA combiner must keep its keys: under Hadoop this one would hand "
                 "the reducer unsorted input.\nChange keys in the mapper or in the reducer."
             )
-        return Run(out, *totals), counted
+        return SortedRun(out, *totals), counted
 
 
-def context_of(path: str, settings: Settings) -> bytes:
+def context_of(path: str, settings: StreamSettings) -> bytes:
     return os.fsencode(url_of(path)) if settings.map.sees_paths else b""
 
 

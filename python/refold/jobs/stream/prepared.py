@@ -3,18 +3,18 @@
 import os
 
 from refold.cache.scratch import Scratch
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
-from refold.jobs.stream.settings import Argv, Settings
+from refold.jobs.stream.settings import Argv, StreamSettings
 from refold.jobs.stream.workplace import Workplace
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 
-class Prepared:
+class PreparedJob:
     """A job whose commands have been found, and have their identities."""
 
     def __init__(
-        self, settings: Settings, identities: Commands, watched: Watched, scratch: Scratch
+        self, settings: StreamSettings, identities: Identities, watched: Watchlist, scratch: Scratch
     ) -> None:
         self.settings, self.tracing = settings, identities.tracing
         self._identities, self._watched = identities, watched

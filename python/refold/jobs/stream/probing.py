@@ -16,10 +16,10 @@ from refold.inputs import quoted
 from refold.inputs.head import LINES
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node
-from refold.jobs.stream.command import Command, Facilities, task_variables
+from refold.jobs.stream.command import Facilities, StreamCommand, task_variables
 from refold.jobs.stream.job import MapSideTask
-from refold.jobs.stream.prepared import Prepared
-from refold.jobs.stream.reduce import Reducing
+from refold.jobs.stream.prepared import PreparedJob
+from refold.jobs.stream.reduce import ReduceSideTask
 from refold.options import Options
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
@@ -29,7 +29,7 @@ from refold.probe.verdict import Cause, Verdict
 from refold.report.report import Report
 from refold.run.output import write_all
 from refold.serialize import Callback
-from refold.shuffle.runs import Run
+from refold.shuffle.runs import SortedRun
 
 # A mapper that sees paths may treat each kind of file in its own way, as in a join.
 _MOST_KINDS = 3
@@ -43,7 +43,7 @@ class JobProbe:
 
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: PreparedJob,
         facilities: Facilities,
         files: Sequence[Node],
         cache: Cache,
@@ -76,7 +76,7 @@ class JobProbe:
             return self._heeded(self._probe.sharpened(root, job, _lines))
 
     def check_reducer(
-        self, partition: Sequence[Result], reducing: Reducing, executor: Executor
+        self, partition: Sequence[Result], reducing: ReduceSideTask, executor: Executor
     ) -> None:
         """Its output is not reused unless it stays the same. It gets its partition whole anyway."""
 
@@ -126,12 +126,14 @@ def _confined(facilities: Facilities, sandbox: Sandbox) -> Facilities:
 class _ReducerSubject:
     """The reducer as the probe's subject."""
 
-    def __init__(self, prepared: Prepared, facilities: Facilities) -> None:
+    def __init__(self, prepared: PreparedJob, facilities: Facilities) -> None:
         self._prepared, self._facilities = prepared, facilities
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
         notes = sandbox.notes_for(self._prepared.identities[-1])
-        reducer = Command.of("reducer", self._prepared, notes, _confined(self._facilities, sandbox))
+        reducer = StreamCommand.of(
+            "reducer", self._prepared, notes, _confined(self._facilities, sandbox)
+        )
         feed = functools.partial(write_all, data=b"".join(records))
         lenient = reducer._replace(may_find_nothing=True)
         return lenient.run(task_variables(0), feed, lambda pipe: pipe.read(), str)[0]
@@ -146,7 +148,7 @@ class _ReducerSubject:
 class _MapSideSubject:
     """The mapper and the combiner as the probe's subject. A result is a sorted run."""
 
-    def __init__(self, prepared: Prepared, facilities: Facilities) -> None:
+    def __init__(self, prepared: PreparedJob, facilities: Facilities) -> None:
         self._prepared, self._facilities, self._settings = prepared, facilities, prepared.settings
         self._scratch = facilities.scratch
         self._records = _core.Records(self._settings.map.comparator, self._scratch.path)
@@ -176,7 +178,7 @@ class _MapSideSubject:
             return True
         # The engine may also run the combiner on its own output.
         out = self._scratch.new_path()
-        merged = Run(out, *_core.merge_runs(theirs, self._scratch.path, out))
+        merged = SortedRun(out, *_core.merge_runs(theirs, self._scratch.path, out))
         again = [self._task(sandbox).combine(merged, str)[0].path]
         return self._text(again) == our_text or is_wanted(self._reduced(again, sandbox, times))
 

@@ -13,10 +13,10 @@ from refold.cache.scratch import Scratch
 from refold.engine.executor import Executor, each
 from refold.engine.job import Identity, Job, Splitting
 from refold.inputs.tree import Leaf, Node, Split, tree_over
-from refold.jobs.stream.command import Command, task_variables
-from refold.jobs.stream.settings import Settings
-from refold.process.background import Aside
-from refold.shuffle.runs import Run, with_keys
+from refold.jobs.stream.command import StreamCommand, task_variables
+from refold.jobs.stream.settings import StreamSettings
+from refold.process.background import BackgroundCall
+from refold.shuffle.runs import SortedRun, with_keys
 
 _TOP = 256 << 10
 
@@ -41,10 +41,10 @@ def tree_of(partitions: Sequence[Sequence[Result]]) -> Node | None:
     return tree_over(leaves)
 
 
-class Reducing(NamedTuple):
+class ReduceSideTask(NamedTuple):
     """The tasks of the reduce side."""
 
-    settings: Settings
+    settings: StreamSettings
     scratch: Scratch
 
     @property
@@ -60,7 +60,7 @@ class Reducing(NamedTuple):
     def _partition(self, results: Sequence[Result]) -> list[list[Result]]:
         outs = [self.scratch.new_path() for _ in range(self.settings.reduce.partitions)]
         totals = self._records.partition(paths_of(results), self.settings.reduce.partitioner, outs)
-        runs = [Run(out, *counts) for out, counts in zip(outs, totals, strict=True)]
+        runs = [SortedRun(out, *counts) for out, counts in zip(outs, totals, strict=True)]
         return [[run.result()] if run.keys else [] for run in runs]
 
     def top_of(self, partition: Sequence[Result]) -> bytes:
@@ -71,7 +71,7 @@ class Reducing(NamedTuple):
             with contextlib.suppress(BrokenPipeError), open(into, "wb", buffering=0) as pipe:
                 self._records.feed(paths, self.settings.reduce.input_separator, pipe)
 
-        feeding = Aside(feed)
+        feeding = BackgroundCall(feed)
         with open(out, "rb") as pipe:
             top = b"".join(pipe.readlines(_TOP))
         feeding.value()
@@ -90,13 +90,13 @@ class Reducing(NamedTuple):
 
         return write if partition else None
 
-    def job(self, reducer: Command, identity: Identity) -> Job:
+    def job(self, reducer: StreamCommand, identity: Identity) -> Job:
         """For the tree of the partitions."""
         return Job(
             identity, functools.partial(self._reduce, reducer), splitting=Splitting(sys.maxsize)
         )
 
-    def _reduce(self, reducer: Command, split: Split[Any]) -> Result:
+    def _reduce(self, reducer: StreamCommand, split: Split[Any]) -> Result:
         index, partition = split.detail
         side, out = self.settings.reduce, self.scratch.new_path()
         paths = paths_of(partition)
@@ -106,4 +106,4 @@ class Reducing(NamedTuple):
             lambda pipe: _core.collect_lines(pipe, side.layout, side.output_separator, out),
             lambda: f"partition {index}",
         )
-        return Run(out, *totals).result(counters=counted)
+        return SortedRun(out, *totals).result(counters=counted)

@@ -41,7 +41,7 @@ class Flags(NamedTuple):
     properties: Sequence[str] = ()
 
 
-class Surroundings(NamedTuple):
+class CommandSettings(NamedTuple):
     """What every command of the job gets, and how its end is judged."""
 
     variables: tuple[tuple[str, str], ...]
@@ -76,19 +76,19 @@ class ReduceSide(NamedTuple):
     output_separator: bytes
 
 
-class Settings(NamedTuple):
+class StreamSettings(NamedTuple):
     inputs: tuple[str, ...]
     recursive: bool
     # Hadoop promises a mapper all of a file up to this size.
     min_split: int
     output: str
     lazy_output: bool
-    surroundings: Surroundings
+    surroundings: CommandSettings
     map: MapSide
     reduce: ReduceSide
 
 
-def settings(flags: Flags) -> Settings:
+def settings(flags: Flags) -> StreamSettings:
     properties = Properties(flags.properties)
     if flags.output_format:
         _java_class("-outputformat", flags.output_format, "TextOutputFormat")
@@ -100,7 +100,7 @@ def settings(flags: Flags) -> Settings:
     paths = (path for given in flags.inputs for path in _split_list(given))
     inputs = tuple(path if is_s3(path) else _local(path) for path in paths)
     output = _local(flags.output)
-    return Settings(
+    return StreamSettings(
         inputs, recursive, min_split, output, flags.lazy_output, surroundings, map_side, reduce
     )
 
@@ -184,7 +184,7 @@ def _key_fields(properties: Properties, setting: str) -> KeyFields:
     return separator, key_fields.parse(properties.text(setting), setting)
 
 
-def _surroundings(flags: Flags, properties: Properties) -> Surroundings:
+def _surroundings(flags: Flags, properties: Properties) -> CommandSettings:
     exit_is_failure = properties.flag("stream.non.zero.exit.is.failure", True)
     prefix = os.fsencode(properties.text("stream.stderr.reporter.prefix", "reporter:"))
     variables = properties.environment()
@@ -199,7 +199,9 @@ def _surroundings(flags: Flags, properties: Properties) -> Surroundings:
         name = name or os.path.basename(os.path.abspath(path))
         if "/" in name or os.path.abspath(shipped.setdefault(name, path)) != os.path.abspath(path):
             raise UsageError(f"cannot ship {path} as {name}: each file needs a name of its own")
-    return Surroundings(tuple(variables.items()), tuple(shipped.items()), exit_is_failure, prefix)
+    return CommandSettings(
+        tuple(variables.items()), tuple(shipped.items()), exit_is_failure, prefix
+    )
 
 
 def _java_class(setting: str, given: str, *supported: str) -> str:

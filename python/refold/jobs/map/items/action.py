@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from refold import text
-from refold.answers.log import Pending
+from refold.answers.log import PendingLog
 from refold.cache.keys import key_of
 from refold.engine.executor import each
 from refold.engine.local import LocalExecutor
 from refold.errors import RefoldError, TooManyNewError, UncopyableError, UsageError
 from refold.functions import compare, failure, origin
 from refold.functions.fingerprint import sketch
-from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.jobs.map.cached_answers import CachedAnswers, Pace
 from refold.jobs.map.items import encoding, pickles
 from refold.jobs.map.items.function import CALLERS, Function, ItemBatch
-from refold.jobs.map.keyed_answers import UnderKey
-from refold.jobs.map.request import Request
+from refold.jobs.map.keyed_answers import KeyedAnswers
+from refold.jobs.map.request import MapRequest
 from refold.report.counts import Counts, Forecast
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
 from refold.run.changes import Label
@@ -36,7 +36,7 @@ class ItemsCall(NamedTuple):
     items: Sequence[object]
     function: Callable[[list[Any]], Any]
     batch_size: int
-    request: Request
+    request: MapRequest
     # For each item, the bytes by which its answer is stored.
     questions: Sequence[bytes]
     # The user's classes among the items.
@@ -48,7 +48,7 @@ class ItemsCall(NamedTuple):
         items: Sequence[object],
         function: Callable[..., Any],
         batch_size: int,
-        request: Request,
+        request: MapRequest,
     ) -> "ItemsCall":
         if request.key and request.key in CALLERS.get():
             raise UsageError(
@@ -86,8 +86,10 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         is_remote = self._executor.is_remote
         self._callers = LocalExecutor(self._executor.workers) if is_remote else self._executor
         run.explainer.is_same_job(function.identity, label := Label(parts=function.parts))
-        self._keeping = (UnderKey if function.request.key else Keeping)(function, b"", run, label)
-        run.closing.callback(self._keeping.close)
+        self._stored_answers = (KeyedAnswers if function.request.key else CachedAnswers)(
+            function, b"", run, label
+        )
+        run.closing.callback(self._stored_answers.close)
 
     @staticmethod
     def name(call: ItemsCall) -> bytes:
@@ -95,7 +97,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         return key_of("items", os.getcwd(), named, call.request.key)
 
     def forecast(self) -> None:
-        self._keeping.forecast()
+        self._stored_answers.forecast()
         self.run.report.foresee(self._forecast_for(self._explained_new()))
 
     def forecast_check(self) -> Forecast:
@@ -125,7 +127,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         return SAME_FROM_SCRATCH
 
     def _forecast_for(self, questions: Sequence[bytes]) -> Forecast:
-        seconds = self._keeping.pace.seconds_for(len(questions)) if questions else 0.0
+        seconds = self._stored_answers.pace.seconds_for(len(questions)) if questions else 0.0
         return Forecast(0, _size(questions), seconds, len(questions))
 
     def _answers(self, checks: int) -> list[Any]:
@@ -138,12 +140,12 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
             return self._ask_what_is_new(checks)
 
     def _ask_what_is_new(self, checks: int) -> list[Any]:
-        report, keeping, most = self.run.report, self._keeping, self.request.request.max_new
-        keeping.settle()
+        report, stored, most = self.run.report, self._stored_answers, self.request.request.max_new
+        stored.settle()
         # Until these end, a batch that was under way when the run was stopped is still kept.
         lasting = self.run.closing.enter_context(contextlib.ExitStack())
-        lasting.callback(self._note_code, keeping)
-        lasting.callback(lambda: keeping.finish(self._pace, is_whole=False))
+        lasting.callback(self._note_code, stored)
+        lasting.callback(lambda: stored.finish(self._pace, is_whole=False))
         self.run.closing.callback(self._callers.close)
         self.run.closing.callback(self._function.workers.close, self._executor)
 
@@ -157,44 +159,46 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         if new:
             self._ask(lasting)
             report.explain(f"{text.counted(self._pace.lines, 'item')} had no stored answer")
-        seconds = max(keeping.pace, self._pace).seconds_for(len(self._first)) or 0
+        seconds = max(stored.pace, self._pace).seconds_for(len(self._first)) or 0
         report.add(Counts(seconds_from_scratch=seconds / self._executor.workers))
         return [self._stored(question) for question in self.request.questions]
 
     def _explained_new(self) -> list[bytes]:
-        key, first = self.request.request.key, self._keeping.answers.about.get("code")
+        key, first = self.request.request.key, self._stored_answers.answers.about.get("code")
         if first not in (None, self._code) and not self.run.options.refresh:
             self.run.report.warn(
                 f"the function changed since the key {key} was first used. Its answers are reused "
                 "all the same; a new key computes them again."
             )
         if new := self._new():
-            self._keeping.explain()
+            self._stored_answers.explain()
         return new
 
-    def _note_code(self, keeping: Keeping) -> None:
+    def _note_code(self, stored: CachedAnswers) -> None:
         """Only the code that first gave answers counts, so a first try may fail and be mended."""
-        answers = keeping.answers
+        answers = stored.answers
         is_first = self.run.options.refresh or "code" not in answers.about
         if self._code and is_first and answers.about and answers.index.count():
             with contextlib.suppress(OSError):
                 answers.describe(code=self._code)
 
     def _new(self) -> list[bytes]:
-        stored = self._keeping.answers.index.get
+        stored = self._stored_answers.answers.index.get
         return [question for question in self._first if stored(question) is None]
 
     def _stored(self, question: bytes) -> Any:
-        if (answer := self._keeping.answers.index.get(question)) is None:
-            raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
+        if (answer := self._stored_answers.answers.index.get(question)) is None:
+            raise RefoldError(
+                f"answers keep going missing from {self._stored_answers.answers.folder}"
+            )
         with failure.blaming(lambda: f"as the answer to item {self._first[question]:,} was read"):
             return encoding.value_of(answer, self._classes)
 
     def _ask(self, lasting: contextlib.ExitStack) -> None:
-        keeping = self._keeping
-        keeping.take(turn := lasting.enter_context(keeping.turn()))
-        with keeping.errors():
-            pending = lasting.enter_context(contextlib.closing(keeping.answers.begin()))
+        stored = self._stored_answers
+        stored.take(turn := lasting.enter_context(stored.turn()))
+        with stored.errors():
+            pending = lasting.enter_context(contextlib.closing(stored.answers.begin()))
         try:
             keep = functools.partial(self._keep, pending)
             self._each_batch(self._new(), self.request.batch_size, keep)
@@ -214,11 +218,11 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         else:
             each(tasks, self._callers, repeatable=False)
 
-    def _answer(self, questions: Sequence[bytes], pending: Pending | None) -> list[Any]:
+    def _answer(self, questions: Sequence[bytes], pending: PendingLog | None) -> list[Any]:
         given = [self.request.items[self._first[question]] for question in questions]
         start, batch = time.perf_counter(), ItemBatch(self._first[questions[0]], given)
-        answers = self._function.answer(batch, self._keeping, pending, self._executor)
-        self._keeping.note_sent()
+        answers = self._function.answer(batch, self._stored_answers, pending, self._executor)
+        self._stored_answers.note_sent()
         with self._lock:
             lines, seconds = self._pace
             self._pace = Pace(lines + len(given), seconds + time.perf_counter() - start)
@@ -226,7 +230,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         self.run.report.add(counts)
         return answers
 
-    def _keep(self, pending: Pending, questions: Sequence[bytes]) -> None:
+    def _keep(self, pending: PendingLog, questions: Sequence[bytes]) -> None:
         lines, failed = {}, None
         for question, answer in zip(questions, self._answer(questions, pending), strict=True):
             try:
@@ -234,7 +238,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
                     lines[question] = encoding.answer_of(answer)
             except RefoldError as error:
                 failed = error
-        with self._lock, self._keeping.errors():
+        with self._lock, self._stored_answers.errors():
             pending.add([*lines], [*lines.values()])
         if failed:
             raise failed

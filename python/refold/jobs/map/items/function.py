@@ -14,16 +14,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from refold.answers.folders import Keyed, keys_folder
-from refold.answers.log import Pending
+from refold.answers.log import PendingLog
 from refold.engine.executor import Executor
 from refold.errors import UncopyableError
 from refold.functions import failure, values
-from refold.functions.shipment import Member, ship_together
-from refold.functions.workers import FIXED_VARIABLES, Workers, code_identity
+from refold.functions.pool import FIXED_VARIABLES, ProcessPool, code_identity
+from refold.functions.shipment import ShipmentMember, ship_together
 from refold.identity.observer import Observer
-from refold.jobs.map.cached_answers import Keeping
+from refold.jobs.map.cached_answers import CachedAnswers
 from refold.jobs.map.items import task
-from refold.jobs.map.request import Request
+from refold.jobs.map.request import MapRequest
 from refold.process.access import Access
 from refold.run.run import Run
 
@@ -52,7 +52,7 @@ class Function:
         self,
         function: Callable[[list[Any]], Any],
         classes: Sequence[type],
-        request: Request,
+        request: MapRequest,
         run: Run,
         obstacle: UncopyableError | None = None,
     ) -> None:
@@ -72,7 +72,9 @@ class Function:
             obstacle and not key and str(obstacle),
         )
         self.identities = run.identities(own, (*FIXED_VARIABLES,), no_reuse or None)
-        self.workers = Workers(self.identities.tracing, run.cache.root, run.options.threads, True)
+        self.workers = ProcessPool(
+            self.identities.tracing, run.cache.root, run.options.threads, True
+        )
         self.parts = shipment.fingerprint.parts if shipment else {}
         variables = shipment.fingerprint.variables if shipment else ()
         name = shipment.name if shipment else os.urandom(16)
@@ -86,7 +88,11 @@ class Function:
         return Function(self._function, (), self.request, self._run, obstacle)
 
     def answer(
-        self, batch: ItemBatch, keeping: Keeping, pending: Pending | None, executor: Executor
+        self,
+        batch: ItemBatch,
+        stored: CachedAnswers,
+        pending: PendingLog | None,
+        executor: Executor,
     ) -> list[Any]:
         if not self._shipment:
             before = CALLERS.set(self._callers)
@@ -100,13 +106,13 @@ class Function:
             call = functools.partial(_answer, *given, values.dumps(batch.items))
         answers, seen = executor.call(call)
         if pending:
-            keeping.note(seen, pending, is_final=True)
+            stored.note(seen, pending, is_final=True)
         with failure.blaming(batch.subject):
             return list(pickle.loads(answers))
 
 
 def _answer(
-    workers: Workers, identity: Observer, subject: str, function: Member, batch: bytes
+    workers: ProcessPool, identity: Observer, subject: str, function: ShipmentMember, batch: bytes
 ) -> tuple[bytes, Sequence[Access] | None]:
     listener = _Recorder(identity.digest)
     answers = workers.call(listener, lambda: subject, task.answer_batch, function, batch)

@@ -17,14 +17,14 @@ from refold.functions import origin
 Classes = dict[tuple[str, str], type]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _AnswerPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> tuple[str, str] | None:
         if isinstance(value, type) and origin.is_own(value.__module__):
             return value.__module__, value.__qualname__
         return None
 
 
-class _Unpickler(pickle.Unpickler):
+class _AnswerUnpickler(pickle.Unpickler):
     classes: Classes
 
     def persistent_load(self, name: tuple[str, str]) -> type:
@@ -34,12 +34,12 @@ class _Unpickler(pickle.Unpickler):
 
 
 def dumps(value: object) -> bytes:
-    _Pickler(file := io.BytesIO(), protocol=5).dump(value)
+    _AnswerPickler(file := io.BytesIO(), protocol=5).dump(value)
     return file.getvalue()
 
 
 def loads(data: bytes, classes: Classes) -> Any:
-    (unpickler := _Unpickler(io.BytesIO(data))).classes = classes
+    (unpickler := _AnswerUnpickler(io.BytesIO(data))).classes = classes
     return unpickler.load()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from refold import text
 from refold.errors import RefoldError
 from refold.functions import values
-from refold.functions.shipment import Member
+from refold.functions.shipment import ShipmentMember
 
 
 def answers_to(function: Callable[[list[Any]], Any], batch: Sequence[object]) -> list[Any]:
@@ -30,6 +30,6 @@ def answers_to(function: Callable[[list[Any]], Any], batch: Sequence[object]) ->
     return answers
 
 
-def answer_batch(function: Member, batch: bytes) -> bytes:
+def answer_batch(function: ShipmentMember, batch: bytes) -> bytes:
     """The function is loaded first, since it brings the classes of the items."""
     return values.dumps(answers_to(function.kept(), pickle.loads(batch)))

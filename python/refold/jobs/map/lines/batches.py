@@ -4,10 +4,10 @@ import contextlib
 import time
 
 from refold.jobs.map.lines.backlog import Backlog
+from refold.jobs.map.lines.context import LineContext
 from refold.jobs.map.lines.first_line import MOST_SURPLUS
 from refold.jobs.map.lines.pairing import Pairing, Question, header_question
 from refold.jobs.map.lines.received import Received
-from refold.jobs.map.lines.shared import Site
 from refold.jobs.map.lines.verdict import Tally, judge
 
 # A batch takes this many times a process's start-up, within bounds: its answers are kept only once
@@ -22,14 +22,16 @@ class Batches:
 
     is_at_rest = fell_behind = False
 
-    def __init__(self, site: Site, backlog: Backlog, has_header: bool, start_up: float) -> None:
-        self._site, self._backlog = site, backlog
-        self._header = [header_question(site.head)] * has_header
+    def __init__(
+        self, context: LineContext, backlog: Backlog, has_header: bool, start_up: float
+    ) -> None:
+        self._context, self._backlog = context, backlog
+        self._header = [header_question(context.head)] * has_header
         self._seconds = min(max(_START_UPS * start_up, _SHORTEST), _LONGEST)
         self._size = max(1, int(self._seconds / max(start_up, 0.01)))
 
     def run(self, first: list[Question]) -> None:
-        if not (order := self._site.order).is_proven:
+        if not (order := self._context.order).is_proven:
             self._size = 1 if order.needs_lockstep else min(self._size, order.most_held)
         questions = [*first, *(self._backlog.take(self._size - len(first), 0) or ())]
         start = time.monotonic()
@@ -39,20 +41,24 @@ class Batches:
             self._size = max(1, min(fitting, _GROWTH * self._size))
 
     def _answer(self, questions: list[Question]) -> None:
-        site, pairing = self._site, Pairing(self._site.head.shape)
+        context, pairing = self._context, Pairing(self._context.head.shape)
         pairing.in_flight += [*self._header, *questions]
         tally = Tally(sent=len(pairing.in_flight), read=len(pairing.in_flight))
-        given = site.header + b"".join(question.text + b"\n" for question in questions)
-        site.on_sent(questions)
-        status, output, seen = site.command.run(given, most_lines=given.count(b"\n") + MOST_SURPLUS)
+        given = context.header + b"".join(question.text + b"\n" for question in questions)
+        context.on_sent(questions)
+        status, output, seen = context.command.run(
+            given, most_lines=given.count(b"\n") + MOST_SURPLUS
+        )
         is_open = (
-            output and not output.endswith(b"\n") and not site.command.invocation.has_failed(status)
+            output
+            and not output.endswith(b"\n")
+            and not context.command.invocation.has_failed(status)
         )
         asked, answers = pairing.take(output + b"\n" if is_open else output)
-        with contextlib.closing(Received(site)) as received:
+        with contextlib.closing(Received(context)) as received:
             if len(questions) > 1:
                 received.hold_back()
-            with site.keeping.errors():
-                site.keeping.note(seen, received.pending, is_final=True)
+            with context.stored.errors():
+                context.stored.note(seen, received.pending, is_final=True)
                 received.add(asked, answers)
-            judge(site, status, seen, pairing, tally, received)
+            judge(context, status, seen, pairing, tally, received)

@@ -17,11 +17,11 @@ import time
 from collections.abc import Sequence
 
 from refold.jobs.map.lines.backlog import Backlog
+from refold.jobs.map.lines.context import LineContext
 from refold.jobs.map.lines.duplex import Duplex
 from refold.jobs.map.lines.order import MOST_EXTRA
 from refold.jobs.map.lines.pairing import Pairing, Question, header_question
 from refold.jobs.map.lines.received import Received
-from refold.jobs.map.lines.shared import Site
 from refold.jobs.map.lines.verdict import Tally, judge
 
 _BATCH_SECONDS = 0.02
@@ -46,15 +46,20 @@ class Conversation:
     ask, is ended: it may be holding them back. One that falls behind is, if it `is_suspect`."""
 
     def __init__(
-        self, site: Site, backlog: Backlog, has_header: bool, patience: float, is_suspect: bool
+        self,
+        context: LineContext,
+        backlog: Backlog,
+        has_header: bool,
+        patience: float,
+        is_suspect: bool,
     ) -> None:
-        self._site, self._backlog, self._patience = site, backlog, patience
+        self._context, self._backlog, self._patience = context, backlog, patience
         self._is_suspect = is_suspect
-        self._pairing = Pairing(site.head.shape)
-        self._pairing.in_flight += [header_question(site.head)] * has_header
+        self._pairing = Pairing(context.head.shape)
+        self._pairing.in_flight += [header_question(context.head)] * has_header
         self._tally = Tally(sent=int(has_header))
         self._has_asked = False
-        self._is_lockstep = site.order.needs_lockstep
+        self._is_lockstep = context.order.needs_lockstep
         # Whether it owes nothing, and has settled all that it can.
         self.is_at_rest = False
         self._first_read = self._last_heard = time.monotonic()
@@ -64,28 +69,28 @@ class Conversation:
         return bool(self._tally.keeps_step) and self._tally.behind >= _MOST_BEHIND
 
     def run(self, first: list[Question]) -> None:
-        site, ends = self._site, os.pipe()
+        context, ends = self._context, os.pipe()
         with (
             open(ends[0], "rb", buffering=0) as far_end,
             open(ends[1], "wb", buffering=0) as stdin,
-            contextlib.closing(Received(site)) as self._received,
+            contextlib.closing(Received(context)) as self._received,
         ):
             with (
-                site.command.invocation.started(stdin=far_end.fileno()) as self._started,
+                context.command.invocation.started(stdin=far_end.fileno()) as self._started,
                 self._started.process as process,
             ):
                 assert process.stdout
                 self._talk(first, Duplex(stdin, far_end, process.stdout, self._receive))
-            if not site.command.invocation.has_failed(process.returncode):
+            if not context.command.invocation.has_failed(process.returncode):
                 self._keep(*self._pairing.end())
             seen = self._started.accesses()
-            judge(site, process.returncode, seen, self._pairing, self._tally, self._received)
+            judge(context, process.returncode, seen, self._pairing, self._tally, self._received)
 
     def _talk(self, first: list[Question], duplex: Duplex) -> None:
         started = self._started
         try:
             with contextlib.suppress(BrokenPipeError):
-                duplex.write(self._site.header)
+                duplex.write(self._context.header)
                 self._send(first, duplex)
                 self._feed(duplex)
             duplex.finish()
@@ -122,24 +127,24 @@ class Conversation:
 
     def _awaits_answer(self, duplex: Duplex) -> bool:
         """False if the process seems to answer only at the end of its input."""
-        order = self._site.order
+        order = self._context.order
         if not order.answers_late:
             duplex.listen(0.02)
             if not self._pairing.in_flight or time.monotonic() < self._last_heard + self._patience:
                 return True
             if self._tally.keeps_step is None:
                 order.answers_late = True
-                self._site.report.warn(_ONE_BY_ONE)
+                self._context.report.warn(_ONE_BY_ONE)
         return False
 
     def _batch_size(self) -> int:
         """With 0 it has had enough."""
         pace = self._pairing.answered / max(time.monotonic() - self._first_read, _BATCH_SECONDS)
         size = max(pace * _BATCH_SECONDS, len(self._pairing.in_flight) / _LARGEST_GATHERING, 1)
-        is_new = not self._site.order.is_proven and self._pairing.answered < _FIRST_SINGLY
+        is_new = not self._context.order.is_proven and self._pairing.answered < _FIRST_SINGLY
         most = 1 if self._is_lockstep or is_new else _LARGEST_BATCH
         if held := self._received.held:
-            most = max(0, self._site.order.most_held - held.count - len(self._pairing.in_flight))
+            most = max(0, self._context.order.most_held - held.count - len(self._pairing.in_flight))
         return min(int(size), most)
 
     def _send(self, questions: Sequence[Question], duplex: Duplex) -> None:
@@ -153,7 +158,7 @@ class Conversation:
         if announced:
             tally.compare(pairing)
             if not self._received.held:
-                with self._site.keeping.errors():
+                with self._context.stored.errors():
                     self._received.pending.vouch(tally.level - tally.settled)
         if not pairing.in_flight:
             self._last_heard = time.monotonic()
@@ -161,7 +166,7 @@ class Conversation:
             self._received.hold_back()
         pairing.in_flight += questions
         tally.sent += len(questions)
-        self._site.on_sent(questions)
+        self._context.on_sent(questions)
         try:
             duplex.write(data[announced:])
         finally:
@@ -178,14 +183,14 @@ class Conversation:
             raise _SurplusError
 
     def _keep(self, questions: list[bytes], answers: list[bytes]) -> None:
-        site = self._site
+        context = self._context
         if answers:
-            with site.keeping.errors():
+            with context.stored.errors():
                 seen = self._started.accesses(only_recent=True)
-                site.keeping.note(seen, self._received.pending, is_final=False)
+                context.stored.note(seen, self._received.pending, is_final=False)
                 self._received.add(questions, answers)
             if not (self._pairing.fault or self._pairing.surplus):
-                site.on_answers()
+                context.on_answers()
 
     def _settle(self) -> None:
         """Its latest answer stays pending: that may be a message, with the answer still to come."""

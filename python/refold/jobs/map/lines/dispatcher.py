@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from refold.errors import RefoldError
-from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.jobs.map.cached_answers import CachedAnswers, Pace
 from refold.jobs.map.command import Command
 from refold.jobs.map.lines import unchecked
 from refold.jobs.map.lines.backlog import Backlog
 from refold.jobs.map.lines.batches import Batches
+from refold.jobs.map.lines.context import LineContext
 from refold.jobs.map.lines.conversation import Conversation
 from refold.jobs.map.lines.first_line import ask_first
-from refold.jobs.map.lines.order import OUT_OF_ORDER, Order
+from refold.jobs.map.lines.order import OUT_OF_ORDER, OrderCheck
 from refold.jobs.map.lines.pairing import Question, header_question
-from refold.jobs.map.lines.shared import Site
 from refold.jobs.map.records import Block, Records
 from refold.report.counts import Counts, FileRange
 from refold.run.run import Run
@@ -34,12 +34,12 @@ _MOST_STRETCHES = 100_000
 
 
 def new_questions(
-    block: Block, start: int, keeping: Keeping, computed: list[tuple[str, int, int]]
+    block: Block, start: int, stored: CachedAnswers, computed: list[tuple[str, int, int]]
 ) -> Iterator[list[Question]]:
     """Each is given once. Adds the stretches of their records to `computed`."""
     while start < len(block.data):
         with block.errors():
-            index, shape = keeping.answers.index, block.head.shape
+            index, shape = stored.answers.index, block.head.shape
             found, start = index.missing(shape, block.from_(start), _AT_A_TIME)
         if found:
             spans = [span for _, span, _ in found]
@@ -49,24 +49,24 @@ def new_questions(
             yield [Question(question, block.path, line) for question, _, line in found]
 
 
-class Asking:
+class LineDispatcher:
     """The feeder of the command's processes. It starts `at` an offset in a block, or at the top."""
 
     def __init__(
         self,
         command: Command,
-        keeping: Keeping,
+        stored: CachedAnswers,
         records: Records,
         run: Run,
         at: tuple[Block, int] | None,
     ) -> None:
         self._report, self._is_check, workers = run.report, run.is_check, run.executor.workers
         self._records, self._workers, self._at = records, workers, at
-        self._site = Site(
+        self._context = LineContext(
             command,
-            keeping,
+            stored,
             records.head,
-            Order(command, run.cache),
+            OrderCheck(command, run.cache),
             run.report,
             run.options.refresh,
             self._count,
@@ -94,8 +94,8 @@ class Asking:
 
     def pace(self) -> Pace:
         """Each process is taken to start, and to answer its first line, as the first did."""
-        starts = self._site.command.starts
-        lines = self._site.command.sent_lines - starts
+        starts = self._context.command.starts
+        lines = self._context.command.sent_lines - starts
         seconds = self.seconds - starts * self._first_seconds
         return Pace(lines, max(seconds, 0.0)) if lines > 0 else Pace()
 
@@ -125,8 +125,8 @@ class Asking:
         while self._is_busy() and time.monotonic() < deadline:
             time.sleep(0.005)
         failure = self._failure
-        self._site.killing.set()
-        self._site.command.kill()
+        self._context.killing.set()
+        self._context.command.kill()
         while self._is_busy():
             time.sleep(0.005)
         return failure
@@ -159,22 +159,22 @@ class Asking:
 
     def _count(self, questions: Sequence[Question]) -> None:
         with self._moved:
-            self._site.command.sent_lines += len(questions)
-        self._site.keeping.note_sent()
+            self._context.command.sent_lines += len(questions)
+        self._context.stored.note_sent()
         size = sum(len(question.text) + 1 for question in questions)
         self._report.add(Counts(sent_lines=len(questions), computed_bytes=size))
 
     def _count_start(self) -> None:
-        self._site.command.starts += 1
+        self._context.command.starts += 1
         self._report.add(Counts(tasks_run=1))
 
     def _run(self) -> None:
-        site = self._site
-        with site.keeping.turn() as turn:
+        context = self._context
+        with context.stored.turn() as turn:
             self._take(turn)
-            if site.order.is_wrong:
+            if context.order.is_wrong:
                 raise RefoldError(OUT_OF_ORDER)
-            for remark in () if self._is_stopped else unchecked.recover(site):
+            for remark in () if self._is_stopped else unchecked.recover(context):
                 self._report.warn(remark)
             for questions in self._questions(turn):
                 if self._is_stopped:
@@ -183,8 +183,8 @@ class Asking:
                     self._ask_first(questions.pop(0))
                 self._backlog.put(questions)
                 self._add_processes()
-            index = site.keeping.answers.index
-            if site.header and index.get(header_question(site.head).text) is None:
+            index = context.stored.answers.index
+            if context.header and index.get(header_question(context.head).text) is None:
                 self._ask_first(None)
             self._backlog.close()
             for process in self._processes:
@@ -203,13 +203,13 @@ class Asking:
 
         first = [self._at] if self._at else []
         rest = self._records.blocks(self._at[0] if self._at else None, idle)
-        keeping, computed = self._site.keeping, self.computed
+        stored, computed = self._context.stored, self.computed
         held: list[Question] = []
         due = 0.0
         for block, start in itertools.chain(first, ((block, 0) for block in rest)):
             if self._is_stopped:
                 return
-            for questions in new_questions(block, start, keeping, computed):
+            for questions in new_questions(block, start, stored, computed):
                 # A run from scratch asks in another order, so that `--check` sees if that matters.
                 held += questions[::-1] if self._is_check else questions
                 if len(held) >= _AT_A_TIME:
@@ -222,7 +222,7 @@ class Asking:
             yield held
 
     def _take(self, turn: IO[bytes]) -> None:
-        self._site.keeping.take(turn, lambda: self._is_stopped)
+        self._context.stored.take(turn, lambda: self._is_stopped)
         self._notify()
 
     def _ask_first(self, question: Question | None) -> None:
@@ -233,7 +233,7 @@ class Asking:
             self._count_start()
         start = time.monotonic()
         try:
-            self._has_header = ask_first(self._site, question)
+            self._has_header = ask_first(self._context, question)
         except BaseException as error:
             self._failure = self._failure or error
             raise
@@ -249,10 +249,10 @@ class Asking:
 
     def _converse(self) -> None:
         is_suspect, has_header, batches = True, bool(self._has_header), None
-        if self._site.command.executor.is_remote:
-            batches = Batches(self._site, self._backlog, has_header, self._first_seconds)
+        if self._context.command.executor.is_remote:
+            batches = Batches(self._context, self._backlog, has_header, self._first_seconds)
         while first := self._backlog.take(1, None):
-            start, given = time.monotonic(), (self._site, self._backlog, has_header)
+            start, given = time.monotonic(), (self._context, self._backlog, has_header)
             one = batches or Conversation(*given, self._patience, is_suspect)
             with self._moved:
                 self._count_start()

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from refold import _core, text
 from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
 from refold.jobs.map import advice
-from refold.jobs.map.cached_answers import Keeping, Pace
+from refold.jobs.map.cached_answers import CachedAnswers, Pace
 from refold.jobs.map.command import Command
-from refold.jobs.map.keyed_answers import UnderKey
-from refold.jobs.map.lines.dispatcher import Asking, new_questions
+from refold.jobs.map.keyed_answers import KeyedAnswers
+from refold.jobs.map.lines.dispatcher import LineDispatcher, new_questions
 from refold.jobs.map.lines.pairing import header_question
 from refold.jobs.map.records import Block, Input, Records
 from refold.report.counts import Counts, Forecast
@@ -29,19 +29,21 @@ class EachLine:
         self._records = Records(inputs, self._request, options.complete_lines)
         self._has_own_header = not self._request.field and bool(self._records.head.header)
         header = self._records.head.header if self._has_own_header else b""
-        self._keeping = (UnderKey if self._request.key else Keeping)(command, header, run)
+        self._stored_answers = (KeyedAnswers if self._request.key else CachedAnswers)(
+            command, header, run
+        )
         self._lines = 0
-        self._asking: Asking | None = None
+        self._dispatcher: LineDispatcher | None = None
         self._rounds = 0
         self._seconds, self._pace = 0.0, Pace()
         self._lacking, self._first_lacking, self._first_record = 0, "", b""
 
     def close(self) -> None:
-        self._keeping.close()
+        self._stored_answers.close()
 
     @property
     def _index(self) -> _core.AnswerIndex:
-        return self._keeping.answers.index
+        return self._stored_answers.answers.index
 
     def probe(self) -> bool:
         """Each line may cost money, and the user has said that it stands alone."""
@@ -55,7 +57,7 @@ class EachLine:
         lines = size = total = 0
         for block in self._records.blocks():
             total = block.total
-            for questions in new_questions(block, 0, self._keeping, []):
+            for questions in new_questions(block, 0, self._stored_answers, []):
                 lines += len(questions)
                 size += sum(len(question.text) + 1 for question in questions)
         self._report.state(input_lines=total)
@@ -67,32 +69,32 @@ class EachLine:
     def _explain(self) -> None:
         if self._request.retry_matching is not None:
             self._report.explain("--retry-matching was given")
-        self._keeping.explain()
+        self._stored_answers.explain()
 
     def forecast(self) -> None:
-        self._keeping.forecast()
+        self._stored_answers.forecast()
         lines, size = self._count_new()
-        seconds = self._keeping.pace.seconds_for(lines) if lines else 0.0
+        seconds = self._stored_answers.pace.seconds_for(lines) if lines else 0.0
         self._report.foresee(Forecast(0, size, seconds and seconds / self._workers, lines))
 
     def write(self, sink: Sink) -> None:
         report, is_whole = self._report, False
         report.progress.begin(None if self._records.has_pipes else self._run.scanner.size)
-        self._keeping.settle()
+        self._stored_answers.settle()
         try:
             self._print(sink)
             self._end_round()
             is_whole = self._request.limit is None
         except BaseException as error:
-            failure = self._asking and self._asking.stop(isinstance(error, Exception))
+            failure = self._dispatcher and self._dispatcher.stop(isinstance(error, Exception))
             if isinstance(error, ReaderGoneError) and isinstance(failure, WithdrawnError):
                 # What the reader got may have been wrong.
                 raise failure from None
             raise
         finally:
             report.state(input_lines=self._lines)
-            report.add(Counts(), self._asking.computed if self._asking else ())
-            self._keeping.finish(self._pace, is_whole)
+            report.add(Counts(), self._dispatcher.computed if self._dispatcher else ())
+            self._stored_answers.finish(self._pace, is_whole)
         self._conclude()
 
     def _print(self, sink: Sink) -> None:
@@ -127,26 +129,32 @@ class EachLine:
 
     def _glance(self) -> tuple[int, bool]:
         """Taken before a look-up, so that an answer just after it is not slept through."""
-        return (self._asking.progress, self._asking.is_over) if self._asking else (0, True)
+        return (
+            (self._dispatcher.progress, self._dispatcher.is_over) if self._dispatcher else (0, True)
+        )
 
     def _await(self, at: tuple[Block, int] | None, seen: int, was_over: bool) -> None:
         if was_over:
             self._end_round()
             self._rounds += 1
             if self._rounds > _MOST_ROUNDS:
-                raise RefoldError(f"answers keep going missing from {self._keeping.answers.folder}")
+                raise RefoldError(
+                    f"answers keep going missing from {self._stored_answers.answers.folder}"
+                )
             self._explain()
             self._index.forget_asked()
-            self._asking = Asking(self._command, self._keeping, self._records, self._run, at)
-        elif self._asking:
-            self._asking.wait(seen)
+            self._dispatcher = LineDispatcher(
+                self._command, self._stored_answers, self._records, self._run, at
+            )
+        elif self._dispatcher:
+            self._dispatcher.wait(seen)
 
     def _end_round(self) -> None:
-        if self._asking:
-            self._asking.finish()
-            self._report.add(Counts(), self._asking.computed)
-            self._seconds, self._pace = self._asking.seconds, self._asking.pace()
-            self._asking = None
+        if self._dispatcher:
+            self._dispatcher.finish()
+            self._report.add(Counts(), self._dispatcher.computed)
+            self._seconds, self._pace = self._dispatcher.seconds, self._dispatcher.pace()
+            self._dispatcher = None
 
     def _note(self, block: Block, count: int, lacking: Sequence[int]) -> None:
         self._lines += count
@@ -170,6 +178,6 @@ class EachLine:
             )
         if sent:
             report.explain(f"{text.counted(sent, 'line')} had no stored answer")
-        seconds = self._keeping.pace.seconds_for(distinct) or 0.0
+        seconds = self._stored_answers.pace.seconds_for(distinct) or 0.0
         report.add(Counts(seconds_from_scratch=seconds / self._workers))
         advice.suggest_key(request, self._seconds, sent, report)

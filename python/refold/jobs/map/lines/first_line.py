@@ -9,32 +9,32 @@ import contextlib
 from refold import text
 from refold.answers.log import Visit
 from refold.errors import RefoldError
+from refold.jobs.map.lines.context import ONE_FOR_ONE, LineContext
 from refold.jobs.map.lines.pairing import Pairing, Question, header_question
-from refold.jobs.map.lines.shared import ONE_FOR_ONE, Site
 
 MOST_SURPLUS = 10_000
 
 
-def ask_first(site: Site, question: Question | None) -> bool:
+def ask_first(context: LineContext, question: Question | None) -> bool:
     """Keep the answers to `question` and to the header. Gives whether the output has a header."""
     asked = [question] if question else []
-    site.on_sent(asked)
-    given = site.header + b"".join(question.text + b"\n" for question in asked)
+    context.on_sent(asked)
+    given = context.header + b"".join(question.text + b"\n" for question in asked)
     most = given.count(b"\n") + MOST_SURPLUS
-    status, output, seen = site.command.run(given, most_lines=most)
-    if site.command.invocation.has_failed(status) and output.count(b"\n") <= most:
+    status, output, seen = context.command.run(given, most_lines=most)
+    if context.command.invocation.has_failed(status) and output.count(b"\n") <= most:
         subject = question.describe() if question else "the header"
         said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
-        if status == 1 and site.command.request.command[0].endswith("grep"):
+        if status == 1 and context.command.request.command[0].endswith("grep"):
             said += f"\n{ONE_FOR_ONE}"
-        raise RefoldError(site.command.invocation.failure(status, subject, seen) + said)
+        raise RefoldError(context.command.invocation.failure(status, subject, seen) + said)
 
-    header = [header_question(site.head)] if site.header else []
-    pairing, questions, answers = _pair(site, [*header, *asked], output)
+    header = [header_question(context.head)] if context.header else []
+    pairing, questions, answers = _pair(context, [*header, *asked], output)
     has_header = bool(header) and not pairing.in_flight
     # One line may also be the header of a command that has dropped the record.
-    if header and not has_header and not _is_header(site, output):
-        pairing, questions, answers = _pair(site, asked, output)
+    if header and not has_header and not _is_header(context, output):
+        pairing, questions, answers = _pair(context, asked, output)
     if pairing.surplus or pairing.in_flight or pairing.fault:
 
         def each(visit: Visit) -> None:
@@ -47,17 +47,17 @@ def ask_first(site: Site, question: Question | None) -> bool:
         miscount = f"the command got {got} and gave {text.counted(len(lines), 'line')}{shown}"
         where = f"\nThat line was {question.describe()}" if question else ""
         problem = pairing.fault or f"{miscount}{where}\n{ONE_FOR_ONE}"
-        site.command.identity.note_failure(seen)
-        saved = f"\nIts output is {site.set_aside(pairing, each)}" if output else ""
+        context.command.identity.note_failure(seen)
+        saved = f"\nIts output is {context.set_aside(pairing, each)}" if output else ""
         raise RefoldError(problem + saved)
 
     if header and not has_header:
         questions, answers = [header[0].text, *questions], [b"", *answers]
-    with site.keeping.errors():
-        site.keeping.note(seen, None, is_final=True)
-        with contextlib.closing(site.keeping.answers.begin()) as pending:
+    with context.stored.errors():
+        context.stored.note(seen, None, is_final=True)
+        with contextlib.closing(context.stored.answers.begin()) as pending:
             pending.add(questions, answers)
-    site.on_answers()
+    context.on_answers()
     return has_header
 
 
@@ -65,30 +65,30 @@ class UnansweredError(RefoldError):
     """The command failed on a line that was asked again."""
 
 
-def ask_alone(site: Site, question: bytes) -> bytes:
+def ask_alone(context: LineContext, question: bytes) -> bytes:
     """Its answer from a process of its own, which is not kept."""
     asked = [Question(question, "", 0)]
-    site.on_sent(asked)
-    site.command.spare_lines -= 1
-    given = site.header + question + b"\n"
-    status, output, _ = site.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
-    if site.command.invocation.has_failed(status):
+    context.on_sent(asked)
+    context.command.spare_lines -= 1
+    given = context.header + question + b"\n"
+    status, output, _ = context.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
+    if context.command.invocation.has_failed(status):
         subject = f"a line that was asked again, as a check: {text.excerpt(question)}"
-        raise UnansweredError(site.command.invocation.failure(status, subject))
-    _, _, answers = _pair(site, [header_question(site.head), *asked], output)
-    if not (site.header and len(answers) == 2):
-        _, _, answers = _pair(site, asked, output)
+        raise UnansweredError(context.command.invocation.failure(status, subject))
+    _, _, answers = _pair(context, [header_question(context.head), *asked], output)
+    if not (context.header and len(answers) == 2):
+        _, _, answers = _pair(context, asked, output)
     return answers[-1] if answers else b""
 
 
-def _is_header(site: Site, output: bytes) -> bool:
-    return bool(output) and site.command.run(site.header, is_silent=True).collected == output
+def _is_header(context: LineContext, output: bytes) -> bool:
+    return bool(output) and context.command.run(context.header, is_silent=True).collected == output
 
 
 def _pair(
-    site: Site, asked: list[Question], output: bytes
+    context: LineContext, asked: list[Question], output: bytes
 ) -> tuple[Pairing, list[bytes], list[bytes]]:
-    pairing = Pairing(site.head.shape)
+    pairing = Pairing(context.head.shape)
     pairing.in_flight += asked
     ended = output if output.endswith(b"\n") or not output else output + b"\n"
     return pairing, *pairing.take(ended)

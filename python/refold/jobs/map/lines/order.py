@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from refold.cache.entry import Kind
+from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.jobs.map.command import Command
 
@@ -43,7 +43,7 @@ OUT_OF_ORDER = (
 )
 
 
-class Places:
+class AnswerPositions:
     """Tells in whose places an answer stands, among some that a process gave."""
 
     def __init__(self, answers: Sequence[bytes]) -> None:
@@ -85,10 +85,10 @@ class _Evidence(NamedTuple):
     is_wrong: bool = False
 
 
-_ORDER = Kind("order", _Evidence._make)
+_ORDER = EntryKind("order", _Evidence._make)
 
 
-class Order:
+class OrderCheck:
     """What is known of one version of a command. Its processes share it."""
 
     def __init__(self, command: Command, cache: Cache) -> None:
@@ -152,7 +152,7 @@ def _of_records(pairs: Sequence[Pair]) -> list[Pair]:
 def _examine(pairs: Sequence[Pair], ask: Ask, left: int, saving: int = 0) -> tuple[bool, int, int]:
     """Whether the order is shown to be wrong, how many of the extra lines are still needed, and
     how many are saved."""
-    places = Places([answer for _, answer in pairs])
+    places = AnswerPositions([answer for _, answer in pairs])
     unasked = iter(places.spread())
     # By line, where each of its answers stood.
     heard: defaultdict[int, list[frozenset[int]]] = defaultdict(list)

@@ -2,20 +2,20 @@
 
 import contextlib
 
-from refold.answers.log import Unchecked, Visit
+from refold.answers.log import UncheckedLog, Visit
+from refold.jobs.map.lines.context import LineContext
 from refold.jobs.map.lines.order import Pair
-from refold.jobs.map.lines.shared import Site
 
 
 class Received:
     """The `pending` ones can be printed. They are followed by any that are `held` back until the
     command's order is checked."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        with site.keeping.errors():
-            self.pending = site.keeping.answers.begin(is_checked=False)
-        self.held: Unchecked | None = None
+    def __init__(self, context: LineContext) -> None:
+        self._context = context
+        with context.stored.errors():
+            self.pending = context.stored.answers.begin(is_checked=False)
+        self.held: UncheckedLog | None = None
         self.had_several = False
 
     @property
@@ -25,9 +25,9 @@ class Received:
     def hold_back(self) -> None:
         """The process has several lines at once, so its answers could come in any order."""
         self.had_several = True
-        if not (self.held or self._site.order.is_proven):
-            with self._site.keeping.errors():
-                self.held = self._site.keeping.answers.hold_back()
+        if not (self.held or self._context.order.is_proven):
+            with self._context.stored.errors():
+                self.held = self._context.stored.answers.hold_back()
 
     def add(self, questions: list[bytes], answers: list[bytes]) -> None:
         (self.held or self.pending).add(questions, answers)
@@ -53,18 +53,18 @@ class Received:
 
     def release(self) -> None:
         """All are sound."""
-        with self._site.keeping.errors():
+        with self._context.stored.errors():
             if pairs := self.held_pairs():
                 self.pending.add([question for question, _ in pairs], [one for _, one in pairs])
             self.pending.vouch(self.pending.count)
             if self.held:
                 self.held.cut(0)
-        self._site.on_answers()
+        self._context.on_answers()
 
     def settle(self, count: int) -> None:
         """Let other runs have the first so many."""
-        with self._site.keeping.errors(), contextlib.closing(old := self.pending):
-            self.pending = new = self._site.keeping.answers.begin(is_checked=False)
+        with self._context.stored.errors(), contextlib.closing(old := self.pending):
+            self.pending = new = self._context.stored.answers.begin(is_checked=False)
             old.each(lambda question, answer: new.add([question], [answer]), first=count)
             old.cut(count)
             old.vouch(count)
@@ -72,7 +72,7 @@ class Received:
     def set_apart(self) -> None:
         """All that are not vouched for are left as unchecked answers."""
         self._close_held()
-        with self._site.keeping.errors():
+        with self._context.stored.errors():
             self.pending.set_apart()
 
     def close(self) -> None:

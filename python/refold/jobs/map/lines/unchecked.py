@@ -10,31 +10,31 @@ import itertools
 from collections.abc import Sequence
 
 from refold import text
-from refold.answers.log import Unchecked
+from refold.answers.log import UncheckedLog
+from refold.jobs.map.lines.context import LineContext
 from refold.jobs.map.lines.first_line import UnansweredError, ask_alone
-from refold.jobs.map.lines.order import MOST_HELD, Pair, Places
-from refold.jobs.map.lines.shared import Site
+from refold.jobs.map.lines.order import MOST_HELD, AnswerPositions, Pair
 
 # The lines that are asked again are among so many last ones, and rule out shifts of up to so many.
 _LAST, _LONGEST_SHIFT = 256, 8
 _MOST_ASKED = 4
 
 
-def recover(site: Site) -> list[str]:
+def recover(context: LineContext) -> list[str]:
     """Keep those that are shown to be in step, and withdraw the rest. Gives remarks on that."""
     remarks = []
-    for log in site.keeping.answers.unchecked():
-        with contextlib.closing(log), site.keeping.errors():
+    for log in context.stored.answers.unchecked():
+        with contextlib.closing(log), context.stored.errors():
             try:
-                remarks += _recover(log, site)
+                remarks += _recover(log, context)
             except UnansweredError:
                 remarks.append("Its unchecked answers are kept for the next run to check.")
                 break
     return remarks
 
 
-def _recover(log: Unchecked, site: Site) -> list[str]:
-    index, last = site.keeping.answers.index, collections.deque[Pair](maxlen=_LAST)
+def _recover(log: UncheckedLog, context: LineContext) -> list[str]:
+    index, last = context.stored.answers.index, collections.deque[Pair](maxlen=_LAST)
     count = wanted = 0
 
     def note(question: bytes, answer: bytes) -> None:
@@ -49,35 +49,37 @@ def _recover(log: Unchecked, site: Site) -> list[str]:
     log.each(note)
     remarks = []
     # For a single answer, asking again is all that a check would do.
-    if wanted > 1 and not site.is_refresh:
-        if in_step := _in_step([*last], site):
+    if wanted > 1 and not context.is_refresh:
+        if in_step := _in_step([*last], context):
             sound, places = count - len(last) + in_step, itertools.count()
-            with contextlib.closing(site.keeping.answers.begin()) as pending:
+            with contextlib.closing(context.stored.answers.begin()) as pending:
                 log.each(keep)
-            site.on_answers()
+            context.on_answers()
         else:
             remarks.append(
                 f"The command may have skipped or added a line, so {text.counted(count, 'answer')} "
-                f"had to be {site.set_aside(None, log.each)}\n"
+                f"had to be {context.set_aside(None, log.each)}\n"
                 "If it did not, `refold keys import FILE --key NAME` keeps them under a key."
             )
     log.discard()
     return remarks
 
 
-def _in_step(pairs: Sequence[Pair], site: Site) -> int:
+def _in_step(pairs: Sequence[Pair], context: LineContext) -> int:
     """How many of them are shown to be in their places."""
 
     def ask(question: bytes) -> bytes:
-        return ask_alone(site, question)
+        return ask_alone(context, question)
 
-    chosen, places = _telling(pairs), Places([answer for _, answer in pairs])
-    if not chosen or site.command.spare_lines < len(chosen):
+    chosen, places = _telling(pairs), AnswerPositions([answer for _, answer in pairs])
+    if not chosen or context.command.spare_lines < len(chosen):
         return 0
     if not all(at in places.of(ask(pairs[at][0])) for at in chosen):
         return 0
     sound = min(chosen) + 1
-    return sound if site.order.holds_for(pairs[:sound][-MOST_HELD:], ask, is_counted=False) else 0
+    return (
+        sound if context.order.holds_for(pairs[:sound][-MOST_HELD:], ask, is_counted=False) else 0
+    )
 
 
 def _telling(pairs: Sequence[Pair]) -> list[int]:

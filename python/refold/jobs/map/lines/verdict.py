@@ -12,11 +12,11 @@ from typing import NoReturn
 from refold import text
 from refold.errors import RefoldError, WithdrawnError
 from refold.jobs.map.lines import unchecked
+from refold.jobs.map.lines.context import ONE_FOR_ONE, LineContext
 from refold.jobs.map.lines.first_line import ask_alone
 from refold.jobs.map.lines.order import OUT_OF_ORDER
 from refold.jobs.map.lines.pairing import Pairing, Question
 from refold.jobs.map.lines.received import Received
-from refold.jobs.map.lines.shared import ONE_FOR_ONE, Site
 from refold.process.access import Access
 
 _LEFT_UNCHECKED = (
@@ -49,46 +49,48 @@ class Tally:
 
 
 def judge(
-    site: Site,
+    context: LineContext,
     status: int,
     seen: Sequence[Access] | None,
     pairing: Pairing,
     tally: Tally,
     received: Received,
 ) -> None:
-    has_failed, report = site.command.invocation.has_failed(status), site.report
+    has_failed, report = context.command.invocation.has_failed(status), context.report
     if pairing.fault or pairing.surplus or (pairing.in_flight and not has_failed):
-        site.command.identity.note_failure(seen)
-        _withdraw(site, pairing, received, pairing.fault or _miscount(pairing, tally))
+        context.command.identity.note_failure(seen)
+        _withdraw(context, pairing, received, pairing.fault or _miscount(pairing, tally))
 
-    site.keeping.note(seen, received.pending, is_final=True)
-    if not (has_failed or _is_in_order(site, received)):
-        _withdraw(site, pairing, received, OUT_OF_ORDER)
+    context.stored.note(seen, received.pending, is_final=True)
+    if not (has_failed or _is_in_order(context, received)):
+        _withdraw(context, pairing, received, OUT_OF_ORDER)
     if not received.pending.is_kept and received.count:
-        report.warn(f"a process's answers are {site.set_aside(pairing, received.each)}")
+        report.warn(f"a process's answers are {context.set_aside(pairing, received.each)}")
     if not has_failed:
         received.release()
         return
-    culprit, remarks = _cut_back(site, status, pairing, tally, received)
-    if not site.killing.is_set():
+    culprit, remarks = _cut_back(context, status, pairing, tally, received)
+    if not context.killing.is_set():
         subject = culprit.describe() if culprit else "no line"
-        raise RefoldError("\n".join([site.command.invocation.failure(status, subject), *remarks]))
+        raise RefoldError(
+            "\n".join([context.command.invocation.failure(status, subject), *remarks])
+        )
     for remark in remarks:
         if "withdrawn" in remark or "unchecked" in remark:
             report.warn(remark)
 
 
-def _is_in_order(site: Site, received: Received) -> bool:
-    ask = functools.partial(ask_alone, site)
+def _is_in_order(context: LineContext, received: Received) -> bool:
+    ask = functools.partial(ask_alone, context)
     if received.held:
-        return site.order.holds_for(received.held_pairs(), ask, is_counted=True)
+        return context.order.holds_for(received.held_pairs(), ask, is_counted=True)
     if received.had_several:
-        return site.order.holds_at_length(received.count, received.last_pairs, ask)
+        return context.order.holds_at_length(received.count, received.last_pairs, ask)
     return True
 
 
-def _withdraw(site: Site, pairing: Pairing, received: Received, problem: str) -> NoReturn:
-    saved = site.set_aside(pairing, received.each)
+def _withdraw(context: LineContext, pairing: Pairing, received: Received, problem: str) -> NoReturn:
+    saved = context.set_aside(pairing, received.each)
     received.cut(0)
     raise WithdrawnError(f"{problem}\nIts answers are {saved}")
 
@@ -102,7 +104,7 @@ def _miscount(pairing: Pairing, tally: Tally) -> str:
 
 
 def _cut_back(
-    site: Site, status: int, pairing: Pairing, tally: Tally, received: Received
+    context: LineContext, status: int, pairing: Pairing, tally: Tally, received: Received
 ) -> tuple[Question | None, list[str]]:
     """Drop what a failure puts in doubt. Gives the line in flight, and what to say of the rest."""
     culprit = pairing.in_flight[0] if pairing.in_flight else None
@@ -111,7 +113,7 @@ def _cut_back(
     (question, answer), level, remarks = pairing.last, tally.level - tally.settled, []
     if tally.keeps_step and tally.behind:
         if received.count > level:
-            remarks.append(_withdrawn_from(level, site, pairing, received))
+            remarks.append(_withdrawn_from(level, context, pairing, received))
     elif (
         (status > 0 or tally.keeps_step)
         and received.count > level
@@ -124,14 +126,14 @@ def _cut_back(
         received.release()
     else:
         received.set_apart()
-        remarks += [_LEFT_UNCHECKED] if site.killing.is_set() else unchecked.recover(site)
+        remarks += [_LEFT_UNCHECKED] if context.killing.is_set() else unchecked.recover(context)
     last = f"{text.excerpt(answer)}, for line {question.line}"
     return culprit, remarks or [f"Its answers up to there are kept. The last was {last}."]
 
 
-def _withdrawn_from(sound: int, site: Site, pairing: Pairing, received: Received) -> str:
+def _withdrawn_from(sound: int, context: LineContext, pairing: Pairing, received: Received) -> str:
     doubtful = text.counted(received.count - sound, "answer")
-    saved = site.set_aside(pairing, functools.partial(received.each, first=sound))
+    saved = context.set_aside(pairing, functools.partial(received.each, first=sound))
     received.cut(sound)
     return (
         f"The command may have skipped a line, so its last {doubtful} had to be {saved}\n"

@@ -16,7 +16,7 @@ from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.inputs import quoted
 from refold.inputs.head import Head
-from refold.inputs.pipes import Copy, Pipe, arrived
+from refold.inputs.pipes import CopiedSource, Pipe, arrived
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over, unsplit
 from refold.jobs.map import advice
@@ -76,7 +76,9 @@ class Splits:
             file.flush()
             chunks = _core.scan_plain(file, file.tell(), self._options.chunk_size, b"", 1)
         self._run.scanner.count_as(os.path.getsize(path))
-        return Copy(inputs[0].path if len(inputs) == 1 else "the input", path, chunks, False)
+        return CopiedSource(
+            inputs[0].path if len(inputs) == 1 else "the input", path, chunks, False
+        )
 
     def _probe_on(self, first: _Portion) -> CommandProbe:
         has_more = first.is_piped or len(first.heads) < len(self._inputs)

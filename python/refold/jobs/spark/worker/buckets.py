@@ -28,14 +28,14 @@ _IN_MEMORY = 32 << 20
 _OPEN_FILES = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
 
-class Table(NamedTuple):
+class BucketTable(NamedTuple):
     # Those of empty buckets are zeros.
     digests: bytes
     # Where each bucket starts, and where the last ends.
     offsets: Sequence[int]
 
     @classmethod
-    def of(cls, file: IO[bytes], count: int) -> "Table":
+    def of(cls, file: IO[bytes], count: int) -> "BucketTable":
         size = table_size(count)
         data = os.pread(file.fileno(), size, os.fstat(file.fileno()).st_size - size)
         return cls(data[: count * DIGEST_SIZE], array.array("Q", data[count * DIGEST_SIZE :]))
@@ -62,7 +62,7 @@ def blocks_in(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
 def opened(path: str, count: int) -> tuple[IO[bytes], Sequence[int]]:
     """Every task of a stage reads every file, and under the tracer each `open` is slow."""
     file = open(path, "rb", buffering=0)  # noqa: SIM115
-    return file, Table.of(file, count).offsets
+    return file, BucketTable.of(file, count).offsets
 
 
 def write(pairs: Iterable[Pair], route: Route, count: int, out: str) -> None:

@@ -12,7 +12,7 @@ from refold.functions import values
 from refold.functions.parcel import Parcel
 from refold.functions.shipment import Shipment
 from refold.jobs.spark.worker import buckets, gather
-from refold.jobs.spark.worker.gather import Room, Side
+from refold.jobs.spark.worker.gather import Side, SpillLimit
 
 ZIP_ADVICE = "Join on the numbers of zipWithIndex instead."
 
@@ -45,7 +45,7 @@ class Lines(NamedTuple):
         return lines
 
 
-class WholeFiles(NamedTuple):
+class WholeFilesFlow(NamedTuple):
     files: Sequence[tuple[str, Parcel]]
     as_text: bool
     is_binary: bool
@@ -67,7 +67,7 @@ class Shipped(NamedTuple):
         return items
 
 
-class Stored(NamedTuple):
+class StoredRecords(NamedTuple):
     path: Path
 
     def records(self) -> Iterable[Any]:
@@ -78,7 +78,7 @@ class Stored(NamedTuple):
             yield from values.read_batches(file, os.fstat(file.fileno()).st_size)
 
 
-class Piped(NamedTuple):
+class PipedFlow(NamedTuple):
     """The `program` is a row of steps, each of which gets the `position` and the records."""
 
     flow: Flow
@@ -110,7 +110,7 @@ class Slice(NamedTuple):
         return itertools.islice(self.flow.records(), start, end)
 
 
-class Numbered(NamedTuple):
+class NumberedFlow(NamedTuple):
     flow: Flow
     start: int
     step: int
@@ -119,7 +119,7 @@ class Numbered(NamedTuple):
         return zip(self.flow.records(), itertools.count(self.start, self.step))
 
 
-class Zipped(NamedTuple):
+class ZippedFlow(NamedTuple):
     left: Flow
     right: Flow
 
@@ -132,7 +132,7 @@ class Zipped(NamedTuple):
             yield left, right
 
 
-class Product(NamedTuple):
+class ProductFlow(NamedTuple):
     left: Flow
     right: Flow
 
@@ -150,7 +150,7 @@ class Range(NamedTuple):
     total: int
     start: int
     end: int
-    room: Room
+    room: SpillLimit
 
     @property
     def affinity(self) -> bytes:

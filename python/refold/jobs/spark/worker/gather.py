@@ -22,7 +22,7 @@ _ROUNDS = 6
 _RUN_BLOCKS = 64
 
 
-class Room(NamedTuple):
+class SpillLimit(NamedTuple):
     size: int
     folder: str | os.PathLike[str]
 
@@ -45,7 +45,7 @@ class Side:
 class _Spill:
     """Its file lasts for as long as a `Side` reads it."""
 
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: SpillLimit) -> None:
         self._file = tempfile.TemporaryFile(dir=room.folder)  # noqa: SIM115
 
     def add(self, pairs: Sequence[Pair]) -> None:
@@ -74,7 +74,7 @@ class ValuesOnDisk:
         return list, (), None, iter(self)
 
 
-def combined(side: Side, merge: Callable[[Any, Any], Any], room: Room) -> Iterator[Pair]:
+def combined(side: Side, merge: Callable[[Any, Any], Any], room: SpillLimit) -> Iterator[Pair]:
     for (fitting,), _ in _parted([side], room):
         totals: dict[Any, Any] = {}
         for key, value in fitting:
@@ -82,7 +82,9 @@ def combined(side: Side, merge: Callable[[Any, Any], Any], room: Room) -> Iterat
         yield from totals.items()
 
 
-def grouped(sides: Sequence[Side], room: Room) -> Iterator[tuple[Any, Sequence[Iterable[Any]]]]:
+def grouped(
+    sides: Sequence[Side], room: SpillLimit
+) -> Iterator[tuple[Any, Sequence[Iterable[Any]]]]:
     """Each key, with its values on each side."""
     for fitting, is_one_key in _parted(sides, room):
         if is_one_key:
@@ -102,7 +104,7 @@ def _groups(side: Side) -> dict[Any, list[Any]]:
 
 
 def _parted(
-    sides: Sequence[Side], room: Room, depth: int = 0
+    sides: Sequence[Side], room: SpillLimit, depth: int = 0
 ) -> Iterator[tuple[Sequence[Side], bool]]:
     """Sides that fit, or else hold one key, in which case the flag is set."""
     if sum(side.size for side in sides) <= room.size or depth == _ROUNDS:
@@ -121,7 +123,7 @@ def _hold_one_key(sides: Sequence[Side]) -> bool:
     return all(pair[0] == first for pair in pairs)
 
 
-def _spill(side: Side, room: Room, shift: int) -> list[Side]:
+def _spill(side: Side, room: SpillLimit, shift: int) -> list[Side]:
     spills = [_Spill(room) for _ in range(1 << _BITS)]
     for batch in _batches(side, room.size // 8):
         held: list[list[Pair]] = [[] for _ in spills]
@@ -145,7 +147,7 @@ def _batches(side: Side, size: int) -> Iterator[list[Pair]]:
 
 
 def ordered(
-    side: Side, function: Callable[[Any], Any], ascending: bool, room: Room
+    side: Side, function: Callable[[Any], Any], ascending: bool, room: SpillLimit
 ) -> Iterable[Pair]:
     """Equal keys stay in input order."""
 

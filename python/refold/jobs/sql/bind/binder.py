@@ -16,12 +16,18 @@ from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.reference import READERS, reader_of
 
-_WITH_QUERIES = Kind.QUERY, Kind.TABLE, Kind.COPY, Kind.INSERT, Kind.VIEW
+_WITH_QUERIES = (
+    StatementKind.QUERY,
+    StatementKind.TABLE,
+    StatementKind.COPY,
+    StatementKind.INSERT,
+    StatementKind.VIEW,
+)
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
 _FILE_FUNCTIONS = {*READERS, *BUILT_IN}
 
@@ -49,7 +55,7 @@ class BoundStatement(NamedTuple):
     def target(self) -> str | None:
         """The local path to which it copies, if that is known."""
         copy = self.statement
-        is_to_path = copy.kind is Kind.COPY and not copy.copies_to_stdout
+        is_to_path = copy.kind is StatementKind.COPY and not copy.copies_to_stdout
         return overlap.local_path(copy.target) if is_to_path and copy.target else None
 
     @property
@@ -74,7 +80,9 @@ class Binder:
     def bind(self, given: Statement, index: int) -> BoundStatement:
         """`index` is its place in the session."""
         self.is_volatile |= self._functions.is_volatile(given)
-        statement = paths.spelt_out(given, self._database) if given.kind is Kind.COPY else given
+        statement = (
+            paths.spelt_out(given, self._database) if given.kind is StatementKind.COPY else given
+        )
         readers = self._functions.table_functions(statement) - _FILE_FUNCTIONS
         bound = self._resolved(statement, readers, index)
         unseen = [*bound.unseen, *sorted(readers), *self._unseen(bound, statement is not given)]
@@ -86,7 +94,7 @@ class Binder:
         if readers - {"glob", "read_text", "read_blob"} or statement.shows():
             # It may ask the catalog for anything.
             return as_it_is._replace(needs=set(catalog.deferred))
-        if kind is Kind.TABLE_MACRO and self._defers_macro(statement):
+        if kind is StatementKind.TABLE_MACRO and self._defers_macro(statement):
             return BoundStatement(statement, is_deferred=True)
         if kind not in _WITH_QUERIES:
             return as_it_is
@@ -107,14 +115,16 @@ class Binder:
             return as_it_is._replace(needs=set(catalog.deferred))
         if not query.references:
             return as_it_is
-        opens_files = bool(query.strangers or readers or kind is Kind.INSERT)
+        opens_files = bool(query.strangers or readers or kind is StatementKind.INSERT)
         bound = BoundStatement(statement, opens_files=opens_files, unseen=unseen)
-        is_load = kind is Kind.TABLE and is_row_wise(query.tree, self._functions)
+        is_load = kind is StatementKind.TABLE and is_row_wise(query.tree, self._functions)
         if catalog.may_defer(statement) and (
-            kind is Kind.VIEW or (is_load and catalog.stays_as_loaded(index, query))
+            kind is StatementKind.VIEW or (is_load and catalog.stays_as_loaded(index, query))
         ):
             return bound._replace(is_deferred=True)
-        if kind is Kind.VIEW or (kind is Kind.TABLE and statement.name in catalog.deferred):
+        if kind is StatementKind.VIEW or (
+            kind is StatementKind.TABLE and statement.name in catalog.deferred
+        ):
             return as_it_is._replace(unseen=[*unseen, f"the files of {statement.name}"])
         return bound._replace(query=query)
 
@@ -126,13 +136,13 @@ class Binder:
     def _unseen(self, bound: BoundStatement, has_computed_target: bool) -> Iterator[str]:
         statement, kind = bound.statement, bound.statement.kind
         yield from (f"the setting {name}" for name in self._database.unknown_settings())
-        if kind is Kind.OTHER:
+        if kind is StatementKind.OTHER:
             yield "a kind of statement that refold does not follow"
-        if kind is Kind.MACRO and (
+        if kind is StatementKind.MACRO and (
             statement.words() & {"select", "from"} or not self._functions.knows_body(statement)
         ):
             yield f"the body of {statement.name}"
-        is_to_path = kind is Kind.COPY and not statement.copies_to_stdout
+        is_to_path = kind is StatementKind.COPY and not statement.copies_to_stdout
         if has_computed_target or (is_to_path and not bound.written):
             yield "the target of a COPY"
         if not bound.is_deferred and self._catalog.hides_files(statement):
@@ -140,5 +150,8 @@ class Binder:
 
 
 def _may_open_files(statement: Statement) -> bool:
-    is_setup = statement.kind is Kind.SETTING or statement.tokens[0].word in ("install", "load")
+    is_setup = statement.kind is StatementKind.SETTING or statement.tokens[0].word in (
+        "install",
+        "load",
+    )
     return not is_setup or "variable" in statement.words()

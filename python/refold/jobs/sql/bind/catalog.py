@@ -13,7 +13,7 @@ from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import reader_of
@@ -78,7 +78,7 @@ class Catalog:
         for name in [name for name in self.deferred if name in names]:
             if statement := self.deferred.pop(name, None):
                 handed += self.hand_over(statement.words(), tables)
-                typed = None if statement.kind is Kind.TABLE_MACRO else tables
+                typed = None if statement.kind is StatementKind.TABLE_MACRO else tables
                 handed.append(self.with_all_rows(statement, typed))
                 self._main.execute(handed[-1])
                 self.made.add(name)
@@ -90,10 +90,13 @@ class Catalog:
         used = {word for statement in script[: index + 1] for word in statement.words()}
 
         def may_change_it(statement: Statement) -> bool:
-            if statement.kind is Kind.COPY:
+            if statement.kind is StatementKind.COPY:
                 # A setting such as `file_search_path` gives paths another meaning.
                 return bool(self._database.unknown_settings()) or not _spares(statement, load)
-            changes = statement.kind in (Kind.SETTING, Kind.INSERT) or _may_hide_file(statement)
+            changes = statement.kind in (
+                StatementKind.SETTING,
+                StatementKind.INSERT,
+            ) or _may_hide_file(statement)
             return changes or statement.name in used - {""}
 
         words = {word for statement in later for word in statement.words()}
@@ -118,7 +121,7 @@ def _spares(copy: Statement, load: Expanded) -> bool:
 
 def _may_hide_file(statement: Statement) -> bool:
     """Whether it may make a table that is named like a file, alone or with its schema."""
-    return statement.kind is Kind.OTHER or bool(reader_of(f".{statement.name}"))
+    return statement.kind is StatementKind.OTHER or bool(reader_of(f".{statement.name}"))
 
 
 def _replaces(statement: Statement) -> bool:
@@ -130,5 +133,8 @@ def _is_temp(statement: Statement) -> bool:
 
 
 def _moves_names(statement: Statement) -> bool:
-    is_path = statement.kind is Kind.SETTING and statement.words() & {"schema", "search_path"}
+    is_path = statement.kind is StatementKind.SETTING and statement.words() & {
+        "schema",
+        "search_path",
+    }
     return bool(is_path) or statement.tokens[0].word in ("attach", "use", "rollback", "abort")

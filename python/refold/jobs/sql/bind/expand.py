@@ -9,7 +9,7 @@ import duckdb
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
 from refold.jobs.sql.duck import grammar, statements, syntax
 from refold.jobs.sql.duck.database import Connection, first_line
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import READERS, Reference
@@ -130,7 +130,7 @@ class _Expansion:
         reader = None if name in self._no_files else reference.reader_of(path)
         if name in ctes and len(parts) == 1:
             _rename(node, ctes[name], path)
-        elif name in self._deferred and self._deferred[name].kind is not Kind.TABLE_MACRO:
+        elif name in self._deferred and self._deferred[name].kind is not StatementKind.TABLE_MACRO:
             view = self._deferred[name]
             columns = [t.string or t.text for t in statements.tokenize(view.part("list"))[1:-1:2]]
             node["alias"] = node["alias"] or path
@@ -148,7 +148,7 @@ class _Expansion:
         function = node["function"]
         name = syntax.function_name(function)
         macro = self._deferred.get(name)
-        is_macro = macro and macro.kind is Kind.TABLE_MACRO
+        is_macro = macro and macro.kind is StatementKind.TABLE_MACRO
         if (is_macro or name in READERS) and node["with_ordinality"] != "WITHOUT_ORDINALITY":
             raise UnsupportedError(f"{name} is read WITH ORDINALITY")
         if macro and is_macro:

@@ -13,7 +13,7 @@ from refold.cache.scratch import MEMORY_FILE
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind
+from refold.jobs.sql.duck.statements import StatementKind
 
 ADVICE = (
     "Under --snapshot only a query's file tables are looked up in the snapshot, and DuckDB may "
@@ -48,7 +48,7 @@ class Fence:
             if isinstance(text, str) and re.match(r"~?/[^/\0][^\0]*$", text):
                 path = re.sub(r"[^/]*[*?[].*", "", os.path.expanduser(text))
                 yield from [path + ending for ending in _DATABASE_ENDINGS if path != "/"]
-        for target in [one.target for one in self._script if one.kind is Kind.COPY]:
+        for target in [one.target for one in self._script if one.kind is StatementKind.COPY]:
             if target:
                 folder, name = os.path.split(os.path.abspath(os.path.expanduser(target)))
                 yield from (os.path.join(folder, prefix + name) for prefix in ("", "tmp_"))

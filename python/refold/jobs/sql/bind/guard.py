@@ -17,9 +17,9 @@ from refold.jobs.sql.bind import paths
 from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.bind.paths import Source
+from refold.jobs.sql.bind.paths import ReadPath
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.run.output import cannot_write, is_device, sync
@@ -64,7 +64,7 @@ class Guard:
         """The arguments of a table macro or of a prepared statement may be paths."""
         if statement.tokens[0].word == "prepare":
             self._readers.add(statement.tokens[1].word)
-        elif statement.kind is Kind.TABLE_MACRO:
+        elif statement.kind is StatementKind.TABLE_MACRO:
             self._readers.add(statement.name.rpartition(".")[2])
 
     def note_listed(self, tables: Iterable[AnyTable]) -> None:
@@ -83,7 +83,7 @@ class Guard:
             if target and overlap.takes_in(pattern, target.path):
                 self._refuse(target.given, target.path, source.pattern)
 
-    def _sources(self, texts: Iterable[str]) -> Iterator[Source]:
+    def _sources(self, texts: Iterable[str]) -> Iterator[ReadPath]:
         tables = self._catalog.named_like_files()
         for sql in texts:
             yield from paths.sources(sql, self._readers, tables, self._database)

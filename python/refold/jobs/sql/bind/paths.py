@@ -10,13 +10,13 @@ import duckdb
 from refold.jobs.sql.bind import plain
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind, Statement, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
 
 # Their arguments are no paths.
 _READ_NO_FILE = re.compile(r"duckdb_|pragma_|enable_|which_secret|summary")
 
 
-class Source(NamedTuple):
+class ReadPath(NamedTuple):
     """A path or a glob that DuckDB reads."""
 
     pattern: str
@@ -28,14 +28,16 @@ def names_in_folder(reader: str) -> str | None:
     return next((f"*.{kind}*" for kind in ("csv", "json", "parquet") if kind in reader), None)
 
 
-def sources(sql: str, readers: Set[str], tables: Set[str], database: Database) -> Iterator[Source]:
+def sources(
+    sql: str, readers: Set[str], tables: Set[str], database: Database
+) -> Iterator[ReadPath]:
     """`readers` are the table functions and macros, and `tables` the names that are no files."""
     tokens = statements.tokenize(sql)
     for index in plain.file_names(tokens, tables):
-        yield Source(tokens[index].string or "")
+        yield ReadPath(tokens[index].string or "")
     for index, token in enumerate(tokens[:-1]):
         if _starts_copy(tokens, index) and (path := _loaded_path(tokens, index)):
-            yield from (Source(text, "*") for text in _path_values(path, sql, database))
+            yield from (ReadPath(text, "*") for text in _path_values(path, sql, database))
         if token.word not in readers or tokens[index + 1].text != "(":
             continue
         for argument in () if _READ_NO_FILE.match(token.word) else _arguments(tokens, index + 1):
@@ -43,7 +45,7 @@ def sources(sql: str, readers: Set[str], tables: Set[str], database: Database) -
                 if token.word == "query":
                     yield from sources(text, readers, tables, database)
                 elif text.lower() not in tables or token.word != "query_table":
-                    yield Source(text, names_in_folder(token.word))
+                    yield ReadPath(text, names_in_folder(token.word))
             if token.word.startswith(("read_", "parquet_", "sniff_")):
                 break  # The others are options.
 
@@ -51,7 +53,7 @@ def sources(sql: str, readers: Set[str], tables: Set[str], database: Database) -
 def copies(statement: Statement, database: Database) -> Iterator[Statement]:
     """Each `COPY … TO` that it is or holds, as in a CTE."""
     tokens = statement.tokens
-    if statement.kind is Kind.COPY:
+    if statement.kind is StatementKind.COPY:
         yield statement
     for index in range(1, len(tokens) - 1):
         if _starts_copy(tokens, index):
@@ -62,7 +64,9 @@ def copies(statement: Statement, database: Database) -> Iterator[Statement]:
                 inner = statements.split(
                     database.main.raw, statement.text[tokens[index].start : end]
                 )
-                yield from (spelt_out(one, database) for one in inner if one.kind is Kind.COPY)
+                yield from (
+                    spelt_out(one, database) for one in inner if one.kind is StatementKind.COPY
+                )
 
 
 def spelt_out(copy: Statement, database: Database) -> Statement:

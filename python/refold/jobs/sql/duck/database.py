@@ -16,7 +16,7 @@ from duckdb._sources import ArrowScanSource
 from refold.cache.keys import key_of
 from refold.cache.scratch import memory_file
 from refold.jobs.sql.duck import settings, syntax
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.serialize import PerProcess
 
@@ -104,7 +104,7 @@ class Connection:
 
     def attach(self, name: str, rows: int, stream: Callable[[], object]) -> None:
         """`stream` gives the table's rows as an Arrow capsule, as often as it is called."""
-        self.raw.register(name, _Source(rows, stream))
+        self.raw.register(name, _ArrowSource(rows, stream))
         self._attached.add(name)
 
     def detach(self) -> None:
@@ -122,7 +122,7 @@ class Connection:
         return str(self.rows("SELECT json_deserialize_sql($1)", statements)[0][0])
 
 
-class _Source(ArrowScanSource):
+class _ArrowSource(ArrowScanSource):
     schema_is_stable = True
 
     def __init__(self, rows: int, stream: Callable[[], object]) -> None:
@@ -148,7 +148,7 @@ def _normalised(node: Tree) -> Tree:
     return node
 
 
-class Worker(NamedTuple):
+class TaskConnection(NamedTuple):
     connection: Connection
     # A task writes its split here for DuckDB to read. Filling a new one would be slower.
     feed: IO[bytes]
@@ -175,8 +175,8 @@ class Database:
         self.parameters = dict(parameters)
         self.main = Connection(raw, self.parameters)
         self.main.rows("SET enable_progress_bar = false")
-        self._idle: list[Worker] = []
-        self._busy: set[Worker] = set()
+        self._idle: list[TaskConnection] = []
+        self._busy: set[TaskConnection] = set()
         self._defaults: dict[str, str] = {}
         # The words of the statements that may have changed a setting.
         self._named: set[str] = set()
@@ -207,7 +207,7 @@ class Database:
         return contextlib.nullcontext(database)
 
     @contextlib.contextmanager
-    def worker(self) -> Iterator[Worker]:
+    def worker(self) -> Iterator[TaskConnection]:
         """It has the script's settings and macros, and none of its tables."""
         try:
             worker = self._idle.pop()
@@ -220,7 +220,7 @@ class Database:
             self._busy.remove(worker)
             self._idle.append(worker)
 
-    def _new_worker(self) -> Worker:
+    def _new_worker(self) -> TaskConnection:
         connection = Connection(self.main.raw.cursor(), self.parameters)
         connection.rows("SET enable_progress_bar = false")
         if changed := self._changed_settings():
@@ -231,7 +231,7 @@ class Database:
             # One that fails here is not of the pure kind that tasks call.
             with contextlib.suppress(duckdb.Error):
                 connection.rows(definition)
-        return Worker(connection, memory_file())
+        return TaskConnection(connection, memory_file())
 
     def share_macro(self, definition: str) -> None:
         self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
@@ -245,10 +245,10 @@ class Database:
     def expect(self, statement: Statement) -> None:
         """Call this before DuckDB gets a statement as it is."""
         words = [token.word for token in statement.tokens[:5]]
-        if words[0] == "load" or (statement.kind is Kind.OTHER and "type" in words[1:]):
+        if words[0] == "load" or (statement.kind is StatementKind.OTHER and "type" in words[1:]):
             # A type may be named in a string, as for `from_json`, where the planner cannot see it.
             self._definitions.append(statement.text)
-        if statement.kind not in (Kind.SETTING, Kind.OTHER):
+        if statement.kind not in (StatementKind.SETTING, StatementKind.OTHER):
             return
         self._defaults = self._defaults or _settings(self.main)
         self._named |= statement.words()

@@ -27,7 +27,7 @@ _SEVERAL_FILES = re.compile(
 )
 
 
-class Kind(enum.Enum):
+class StatementKind(enum.Enum):
     QUERY = r"(?P<query>.*)"
     TABLE = rf"{_CREATE}table {_NEW_NAME}as (?P<query>.*)"
     VIEW = rf"{_CREATE}view {_NEW_NAME}as (?P<query>.*)"
@@ -58,7 +58,7 @@ class Token(NamedTuple):
 
 class Statement(NamedTuple):
     text: str
-    kind: Kind
+    kind: StatementKind
     tokens: Sequence[Token]
     gives_rows: bool
     # The text of each part that the kind's pattern names, as a span.
@@ -84,7 +84,7 @@ class Statement(NamedTuple):
 
     @property
     def copies_to_one_file(self) -> bool:
-        if self.kind is not Kind.COPY:
+        if self.kind is not StatementKind.COPY:
             return False
         options = (token for token in self.tokens if token.start >= self.spans["target"][1])
         return not any(_SEVERAL_FILES.fullmatch((o.string or o.word).lower()) for o in options)
@@ -98,7 +98,11 @@ class Statement(NamedTuple):
     def is_definition(self) -> bool:
         """Whether its query runs only where it is used."""
         is_prepared = self.tokens[0].word == "prepare"
-        return is_prepared or self.kind in (Kind.VIEW, Kind.MACRO, Kind.TABLE_MACRO)
+        return is_prepared or self.kind in (
+            StatementKind.VIEW,
+            StatementKind.MACRO,
+            StatementKind.TABLE_MACRO,
+        )
 
     @property
     def writes_in_cte(self) -> bool:
@@ -169,18 +173,18 @@ def _read(given: str, category: str) -> Statement:
 
     # DuckDB makes several statements of a PIVOT without IN, and of some ALTERs.
     is_pivot = category == "MULTI" and tokens[0].text.lower() in _QUERY_STARTS
-    kinds = [Kind.QUERY] if category == "SELECT" or is_pivot else list(Kind)[1:]
+    kinds = [StatementKind.QUERY] if category == "SELECT" or is_pivot else list(StatementKind)[1:]
     kind, match = next((k, m) for k in kinds if (m := re.fullmatch(k.value, outline, re.DOTALL)))
     spans = {}
     for name in [name for name, value in match.groupdict().items() if value is not None]:
         first, end = (token_at[place] for place in match.span(name))
         inner = outer[first - 1].end, outer[first].start
         spans[name] = (outer[first].start, outer[end - 1].end) if end > first else inner
-    gives_rows = kind is Kind.QUERY or category in ("PRAGMA", "EXPLAIN", "CALL", "EXECUTE")
+    gives_rows = kind is StatementKind.QUERY or category in ("PRAGMA", "EXPLAIN", "CALL", "EXECUTE")
     if "returning" in words:
-        return Statement(text, Kind.OTHER, tokens, True, {})
+        return Statement(text, StatementKind.OTHER, tokens, True, {})
     if _has_writing_cte(tokens):
-        return Statement(text, Kind.OTHER, tokens, gives_rows, {})
+        return Statement(text, StatementKind.OTHER, tokens, gives_rows, {})
     return Statement(text, kind, tokens, gives_rows, spans)
 
 

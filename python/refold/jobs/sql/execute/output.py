@@ -10,7 +10,7 @@ from refold.cache.scratch import Scratch
 from refold.errors import UsageError
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.request import Request, compression_of
+from refold.jobs.sql.request import SqlRequest, compression_of
 from refold.run.output import StagedFile, cannot_write
 from refold.run.overwrite import Target
 
@@ -27,11 +27,11 @@ _WIDE = re.compile(r"""("[^"]*"|'[^']*')|\bHUGEINT\b""")
 _MARKUP = re.compile(r"[\\|`*\[\]<>&~]|\b_|_\b")
 
 
-class Output:
+class ResultWriter:
     """The destination of a script's results: the file that is its `target`, or standard output."""
 
     def __init__(
-        self, request: Request, main: Connection, scratch: Scratch, target: Target | None
+        self, request: SqlRequest, main: Connection, scratch: Scratch, target: Target | None
     ) -> None:
         self._request, self._main, self._scratch, self.target = request, main, scratch, target
         # Files that hold what goes to standard output.

@@ -6,7 +6,7 @@ from refold.cache.scratch import Scratch
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.run.retry import Retry
 
 _CHANGED = "the script had changed data.\nIt is not started again."
@@ -36,7 +36,7 @@ class Sender:
         self.has_skipped = False
 
     def send(self, statement: Statement, sql: str) -> None:
-        if statement.kind is Kind.QUERY:
+        if statement.kind is StatementKind.QUERY:
             self._give(sql)
         elif statement.gives_rows:
             self._note_effects(statement.writes_in_cte)
@@ -49,21 +49,28 @@ class Sender:
         else:
             self._main.execute(sql)
             self._note_effects(not self._catalog.is_private or "append" in statement.words())
-            if statement.kind not in (Kind.COPY, Kind.INSERT):
+            if statement.kind not in (StatementKind.COPY, StatementKind.INSERT):
                 self._catalog.made.add(statement.name)
 
     def rehearse(self, statement: Statement, sql: str) -> None:
         """Send only what later statements need in order to be planned, and what leaves no trace."""
         kind = statement.kind
-        if (kind is not Kind.SETTING and not self._catalog.is_private) or statement.writes_in_cte:
+        if (
+            kind is not StatementKind.SETTING and not self._catalog.is_private
+        ) or statement.writes_in_cte:
             self.has_skipped = True
-        elif kind is Kind.TABLE:
+        elif kind is StatementKind.TABLE:
             rewritten = statements.split(self._main.raw, sql)[0]
             self.send(
                 statement, rewritten.with_part("query", f"FROM ({rewritten.part('query')}) LIMIT 0")
             )
-        elif kind in (Kind.QUERY, Kind.COPY, Kind.INSERT, Kind.OTHER):
-            self.has_skipped |= kind is not Kind.QUERY
+        elif kind in (
+            StatementKind.QUERY,
+            StatementKind.COPY,
+            StatementKind.INSERT,
+            StatementKind.OTHER,
+        ):
+            self.has_skipped |= kind is not StatementKind.QUERY
             if statement.tokens[0].word == "create" and "secret" not in statement.words():
                 self.send(statement, sql)
         else:

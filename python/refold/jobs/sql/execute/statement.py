@@ -1,7 +1,7 @@
 """One planned statement as an action, which the driver's modes forecast, run or check."""
 
 from refold.jobs.sql.bind.guard import Guard
-from refold.jobs.sql.duck.statements import Kind
+from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.execute.check import QueryCheck
 from refold.jobs.sql.execute.runner import PlanRunner
 from refold.jobs.sql.execute.sender import Sender
@@ -52,6 +52,6 @@ class PlannedStatement(Action[str]):
         statement = self._statement
         if not self._plan.bound.query:
             return sql
-        if statement.kind is Kind.COPY and "name" in statement.spans:
+        if statement.kind is StatementKind.COPY and "name" in statement.spans:
             return statement.with_part("name", f"({sql})")
         return statement.with_part("query", sql)

@@ -7,7 +7,7 @@ import duckdb
 from refold.cache.result import Result
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns, Connection, Database
-from refold.jobs.sql.duck.statements import Kind, Statement
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 
 _TABLE = f"{syntax.RESERVED}value"
 # Writing a larger one would slow the run more than its record could save.
@@ -30,7 +30,9 @@ class Value:
 
     def is_storable(self, script: Sequence[Statement]) -> bool:
         """A relation also follows its connection's settings, and its columns' collations."""
-        if not self._sql or any(s.kind is Kind.SETTING or "collate" in s.words() for s in script):
+        if not self._sql or any(
+            s.kind is StatementKind.SETTING or "collate" in s.words() for s in script
+        ):
             return False
         columns = self._connection.describe(self._sql)
         [(rows,)] = self._connection.rows(f"SELECT count(*) FROM {_TABLE}")

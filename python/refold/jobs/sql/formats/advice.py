@@ -9,7 +9,7 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.formats.layout import Layout
 
 
-class Seen(NamedTuple):
+class FirstValue(NamedTuple):
     """The first value of its form in a column."""
 
     form: str
@@ -17,7 +17,7 @@ class Seen(NamedTuple):
     where: str
 
 
-def why_text(name: str, seen: Sequence[Seen], nulls: Sequence[str] | None) -> str:
+def why_text(name: str, seen: Sequence[FirstValue], nulls: Sequence[str] | None) -> str:
     """For a column that a query needs as a number or a date. Only CSV has `nulls`."""
     odd = [one for one in seen if not re.fullmatch(r"1(\.1)?|2000-01-01", one.form)] or seen
     if not odd:
@@ -32,7 +32,7 @@ def why_text(name: str, seen: Sequence[Seen], nulls: Sequence[str] | None) -> st
     return f"The column {name} is text because of {value!r} in {where}. {remedy}"
 
 
-def on_column(name: str, seen: Sequence[Seen], pattern: str, option: str) -> Iterator[str]:
+def on_column(name: str, seen: Sequence[FirstValue], pattern: str, option: str) -> Iterator[str]:
     """`pattern` is the format that DuckDB has guessed for it, if any, in the place of `option`."""
     fields = [re.split(r"\D+", one.form.strip())[:2] for one in seen]
     is_certain = pattern.startswith(("%d", "%m")) and any("13" in pair for pair in fields)

@@ -9,12 +9,12 @@ from refold import _core
 from refold.errors import RefoldError
 from refold.inputs.records import Marking
 from refold.inputs.source import Piece, Source
-from refold.inputs.unread import Unread
+from refold.inputs.unread import UnscannedSource
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import advice, csv_types, layout, survey
-from refold.jobs.sql.formats.advice import Seen
+from refold.jobs.sql.formats.advice import FirstValue
 from refold.jobs.sql.formats.csv_split import CsvReader, Values
-from refold.jobs.sql.formats.csv_types import Sample
+from refold.jobs.sql.formats.csv_types import FileForms
 from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.layout import Layout
 from refold.jobs.sql.formats.survey import Finding, Problem, Survey
@@ -172,7 +172,7 @@ class _CsvInference:
         return found
 
     def _mark_records(self, pairs: Sequence[tuple[Source, Layout]]) -> None:
-        if any(isinstance(source, Unread) for source, _ in pairs):
+        if any(isinstance(source, UnscannedSource) for source, _ in pairs):
             raise UnsupportedError("only a scan can tell where its records end")
         self._inference.scanner.mark_records(
             [Marking(source, one, one.quoting()) for source, one in pairs]
@@ -216,13 +216,13 @@ class _CsvInference:
             doubts.append(f"{empty[0]} has rows of nothing but delimiters, which count as NULLs")
         return doubts
 
-    def _seen(self) -> dict[str, list[Seen]]:
-        seen: dict[str, list[Seen]] = {}
+    def _seen(self) -> dict[str, list[FirstValue]]:
+        seen: dict[str, list[FirstValue]] = {}
         for finding in self._findings:
             names, path = Layout.of(finding["layout"]).names, self._paths[finding["file"]]
             for name, forms in zip(names, finding["columns"], strict=False):
                 seen.setdefault(name, []).extend(
-                    Seen(form, value, path + f", line {line + 1}" * (not self._unsurveyed))
+                    FirstValue(form, value, path + f", line {line + 1}" * (not self._unsurveyed))
                     for form, (line, value) in forms.items()
                 )
         return seen
@@ -244,9 +244,9 @@ class _CsvInference:
         return {**one.options(), **self._formats, **types, "header": one.header, "sample_size": 1}
 
 
-def _sample(finding: Finding) -> Sample:
+def _sample(finding: Finding) -> FileForms:
     columns = [csv_types.column_sample(forms) for forms in finding["columns"]]
-    return Sample(Layout.of(finding["layout"]), finding["has records"], columns)
+    return FileForms(Layout.of(finding["layout"]), finding["has records"], columns)
 
 
 class _CsvSurveyor(NamedTuple):

@@ -11,7 +11,7 @@ from refold import _core
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Worker
+from refold.jobs.sql.duck.database import TaskConnection
 from refold.jobs.sql.formats.layout import Layout
 from refold.jobs.sql.formats.table import context_of, feed
 
@@ -31,7 +31,7 @@ class CsvReader(NamedTuple):
     def identity(self) -> object:
         return self.options
 
-    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: TaskConnection) -> str:
         formats = (f"{kind.split()[0].lower()}format" for kind in columns.values())
         if self.options.keys() & formats or (batch := _parse(split, columns, self.values)) is None:
             return _as_text(split, columns, self.values, self.options, worker)
@@ -58,7 +58,7 @@ def _as_text(
     columns: Mapping[str, str],
     values: Values,
     options: Mapping[str, object],
-    worker: Worker,
+    worker: TaskConnection,
 ) -> str:
     layouts = {piece.context: Layout.of(context_of(piece)) for piece in split}
     first = max(layouts.values(), key=lambda one: bool(one.names))

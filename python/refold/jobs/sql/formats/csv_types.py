@@ -31,7 +31,7 @@ _FIRST_ROWS = 2048
 _Column = tuple[list[str], list[str]]
 
 
-class Sample(NamedTuple):
+class FileForms(NamedTuple):
     """All that the types of one file depend on."""
 
     layout: Layout
@@ -65,7 +65,7 @@ def _widest_first(forms: Sequence[str]) -> list[str]:
 
 
 def detect(
-    samples: Sequence[Sample],
+    samples: Sequence[FileForms],
     options: Mapping[str, Any],
     by_name: bool,
     connection: Connection,
@@ -91,7 +91,7 @@ class _Detector:
         nulls = options.get("nullstr", "")
         self._nulls = nulls if isinstance(nulls, list) else [nulls]
 
-    def types(self, samples: Sequence[Sample]) -> Types:
+    def types(self, samples: Sequence[FileForms]) -> Types:
         paths = [self._write(sample) for sample in samples]
         found = [self._of_file(sample, path) for sample, path in zip(samples, paths, strict=True)]
         columns = dict(zip(samples[0].layout.names, found[0].types, strict=True))
@@ -119,7 +119,7 @@ class _Detector:
             overrides["types"] = widened
         return Types(columns, needed, overrides)
 
-    def _of_file(self, sample: Sample, path: str) -> Sniffed:
+    def _of_file(self, sample: FileForms, path: str) -> Sniffed:
         layout = sample.layout
         options = self._options | layout.options()
         found = sniff(self._main, path, options if layout.header else {**options, "header": False})
@@ -144,7 +144,7 @@ class _Detector:
         ]
         return found._replace(types=types)
 
-    def _of_all(self, samples: Sequence[Sample], paths: list[str]) -> dict[str, str]:
+    def _of_all(self, samples: Sequence[FileForms], paths: list[str]) -> dict[str, str]:
         """DuckDB matches the files' columns, and objects as it would to the real ones."""
         options = {**self._options, "files_to_sniff": -1, "union_by_name": self._by_name}
         if len({str(sample.layout.options()) for sample in samples}) == 1:
@@ -166,12 +166,12 @@ class _Detector:
                 return one
         raise UnsupportedError("its files spell dates in different ways")
 
-    def _rows(self, sample: Sample) -> list[tuple[str | None, ...]]:
+    def _rows(self, sample: FileForms) -> list[tuple[str | None, ...]]:
         early, late = (list(itertools.zip_longest(*p)) for p in zip(*sample.columns, strict=True))
         early = early or [(None,) * len(sample.columns)] * sample.has_records
         return early + early[-1:] * _FIRST_ROWS * bool(late) + late
 
-    def _write(self, sample: Sample) -> str:
+    def _write(self, sample: FileForms) -> str:
         layout, path = sample.layout, self._scratch.new_path()
         end = "\r\n" if layout.crlf else "\n"
         with open(path, "w", encoding="utf-8", newline="") as file:

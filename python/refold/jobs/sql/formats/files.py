@@ -22,7 +22,7 @@ from refold.jobs.sql.formats.overlap import local_path
 from refold.jobs.sql.formats.reference import Reference
 from refold.run.overwrite import Target
 from refold.s3.url import is_s3
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 _HIVE_OPTIONS = ("hive_partitioning", "hive_types", "hive_types_autocast")
 MULTI_FILE_OPTIONS = {"filename", "union_by_name", "allow_empty", *_HIVE_OPTIONS}
@@ -32,7 +32,7 @@ class FileLister(NamedTuple):
     """The lister of tables' files. It passes over `own` real paths, and over the file of `-o`."""
 
     places: Places
-    watched: Watched
+    watched: Watchlist
     database: Database
     mirror: Mirror
     own: Sequence[str]

@@ -13,7 +13,7 @@ from refold.cache.memo import memo
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import VERSION, Worker
+from refold.jobs.sql.duck.database import VERSION, TaskConnection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import advice, survey
 from refold.jobs.sql.formats.csv_types import MOMENT
@@ -49,7 +49,7 @@ class JsonReader(NamedTuple):
     def identity(self) -> object:
         return self.options
 
-    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: TaskConnection) -> str:
         path = feed(worker, split, lambda file, p: _core.copy_lines(file, p.span(), worker.feed))
         typed = _typed({**columns} or {syntax.RESERVED: "VARCHAR"})
         return syntax.call("read_json", path, self.options | typed)
@@ -76,7 +76,7 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
             return None
         table, has_lines = name_of(files.reference), len(files.found) == 1 and not unsurveyed
         seen = [
-            advice.Seen(form, value, table + f", line {line + 1}" * has_lines)
+            advice.FirstValue(form, value, table + f", line {line + 1}" * has_lines)
             for form, (line, value) in strings.items()
         ]
         return advice.why_text(name, seen, None)

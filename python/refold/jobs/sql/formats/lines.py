@@ -7,7 +7,7 @@ from refold import _core
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Worker
+from refold.jobs.sql.duck.database import TaskConnection
 from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.table import Schema, TableFiles, context_of, feed, label_of
@@ -27,7 +27,7 @@ class LinesReader(NamedTuple):
     def identity(self) -> object:
         return self.options
 
-    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Worker) -> str:
+    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: TaskConnection) -> str:
         path = feed(worker, split, lambda file, p: _core.copy_lines(file, p.span(), worker.feed))
         fixed = {"new_line": context_of(split[0]), "parallel": False}
         return syntax.call("read_csv", path, self.options | fixed)

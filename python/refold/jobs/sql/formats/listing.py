@@ -9,7 +9,7 @@ from refold.cache.stamp import Stamp
 from refold.inputs.globs import Dialect
 from refold.inputs.place import Disk, Elsewhere, Found, Place
 from refold.inputs.places import Places
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 
 def is_own(path: str, own: Sequence[str]) -> bool:
@@ -21,10 +21,10 @@ def is_own(path: str, own: Sequence[str]) -> bool:
     return any(real == mine or real.startswith(mine + os.sep) for mine in own)
 
 
-def watch(patterns: Iterable[str], own: Sequence[str], places: Places, watched: Watched) -> None:
+def watch(patterns: Iterable[str], own: Sequence[str], places: Places, watched: Watchlist) -> None:
     for pattern in patterns:
-        glance = functools.partial(matches, [pattern], own, places)
-        watched.add_input(pattern, places, glance)
+        probe = functools.partial(matches, [pattern], own, places)
+        watched.add_input(pattern, places, probe)
 
 
 def matches(patterns: Iterable[str], own: Sequence[str], places: Places) -> list[Found]:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from refold import _core
 from refold.cache.scratch import Scratch
 from refold.engine.executor import Executor, each
-from refold.inputs.fetched import Fetched, fetch_to
+from refold.inputs.fetched import RemoteSource, fetch_to
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.inputs.source import Source, codec_for, not_valid, open_input
@@ -98,7 +98,7 @@ class Mirror:
     def _copy(self, found: Found, codec: str | None, source: Source | None) -> None:
         new_path = self._scratch.new_path
         staged = found.path
-        if isinstance(source, Fetched):
+        if isinstance(source, RemoteSource):
             source.save_as(staged := new_path())
         elif not self._places.is_local(found.path):
             fetch_to(staged := new_path(), self._places.remote(found), found.stamp.size)

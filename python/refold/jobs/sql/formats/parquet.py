@@ -13,11 +13,11 @@ from refold.cache.stamp import Observation, Stamp
 from refold.engine.executor import each
 from refold.errors import InputChangedError
 from refold.inputs.chunks import content_of
-from refold.inputs.fetched import Fetched
+from refold.inputs.fetched import RemoteSource
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, tree_over
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import VERSION, Columns, Database, Worker
+from refold.jobs.sql.duck.database import VERSION, Columns, Database, TaskConnection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.table import Schema, TableFiles
@@ -48,7 +48,7 @@ class RowGroups(NamedTuple):
     @property
     def affinity(self) -> bytes | None:
         """Whoever reads any of a remote file fetches it all."""
-        return os.fsencode(self.source.path) if isinstance(self.source, Fetched) else None
+        return os.fsencode(self.source.path) if isinstance(self.source, RemoteSource) else None
 
     def through(self, last: "RowGroups", size: int) -> "RowGroups":
         return self._replace(size=size, end_row=last.end_row)
@@ -86,7 +86,9 @@ class ParquetReader(NamedTuple):
     def identity(self) -> object:
         return self.options
 
-    def read(self, split: Split[RowGroups], columns: Mapping[str, str], worker: Worker) -> str:
+    def read(
+        self, split: Split[RowGroups], columns: Mapping[str, str], worker: TaskConnection
+    ) -> str:
         [piece] = split
         _, present = json.loads(piece.context)[0]
         values = {n: syntax.identifier(n) if n.lower() in present else "NULL" for n in columns}
@@ -103,7 +105,7 @@ class ParquetReader(NamedTuple):
 
     def require_unchanged(self, source: Source) -> None:
         """DuckDB reads the file itself, so its content is checked afterwards."""
-        if isinstance(source, Fetched):
+        if isinstance(source, RemoteSource):
             return
         scanned = source.observed.stamp if source.observed.settled else None
         now, known = Stamp.if_any(source.path), self.confirmed.get(source.path, scanned)

@@ -10,7 +10,7 @@ from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, Split, file_tree, tree_over
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Worker, path_of
+from refold.jobs.sql.duck.database import TaskConnection, path_of
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS, PathColumns
 from refold.jobs.sql.formats.reference import Reference
@@ -81,7 +81,7 @@ class FormatReader(Protocol):
     def identity(self) -> object:
         """What `read` depends on, beside the columns' types and the split's context."""
 
-    def read(self, split: Split[Any], columns: Mapping[str, str], worker: Worker) -> str:
+    def read(self, split: Split[Any], columns: Mapping[str, str], worker: TaskConnection) -> str:
         """SQL for a table with at least these columns, which are given with their types."""
 
     def confirm(self, split: Split[Any]) -> None:
@@ -118,7 +118,7 @@ class TableReader(NamedTuple):
     format: FormatReader
     stored: Mapping[str, str]
 
-    def read(self, split: Split[Any], names: Sequence[str], worker: Worker) -> str:
+    def read(self, split: Split[Any], names: Sequence[str], worker: TaskConnection) -> str:
         """A subquery for these columns of `split`. It holds until `worker` reads another."""
         _, from_path = json.loads(split[0].context)
         columns = {name: self.stored[name] for name in names if name not in from_path}
@@ -214,7 +214,7 @@ def context_of(piece: Piece) -> Any:
 
 
 def feed(
-    worker: Worker,
+    worker: TaskConnection,
     split: Split[Piece],
     write: Callable[[IO[bytes], Piece], object],
     lead: bytes = b"",

@@ -17,21 +17,21 @@ _SIDES = {
 }
 
 
-class Leaf(NamedTuple):
+class JoinedTable(NamedTuple):
     source: Tree
     # The nodes and keys of the conditions that may move to it.
     conditions: Sequence[tuple[Tree, str]]
 
 
-def leaves(query: Tree) -> list[Leaf]:
+def leaves(query: Tree) -> list[JoinedTable]:
     """What the FROM clause joins. `USING SAMPLE` comes before WHERE."""
     found = list(_leaves(query["from_table"], [(query, "where_clause")]))
-    return [Leaf(leaf.source, ()) for leaf in found] if query["sample"] else found
+    return [JoinedTable(leaf.source, ()) for leaf in found] if query["sample"] else found
 
 
-def _leaves(source: Tree, conditions: Sequence[tuple[Tree, str]]) -> Iterator[Leaf]:
+def _leaves(source: Tree, conditions: Sequence[tuple[Tree, str]]) -> Iterator[JoinedTable]:
     if source["type"] != "JOIN":
-        yield Leaf(source, conditions)
+        yield JoinedTable(source, conditions)
         return
     above, own = free_sides(source)
     # A join with an alias hides the names of its tables.
@@ -46,7 +46,9 @@ def free_sides(join: Tree) -> tuple[Sequence[str], Sequence[str]]:
     return _SIDES.get(join["join_type"] if is_plain else "", ((), ()))
 
 
-def take(leaf: Leaf, stretch: Stretch, aliases: Mapping[str, Tree], hidden: Set[str]) -> list[Tree]:
+def take(
+    leaf: JoinedTable, stretch: Stretch, aliases: Mapping[str, Tree], hidden: Set[str]
+) -> list[Tree]:
     """Remove the conditions that `stretch` can apply, and give them in its terms."""
     taken = []
     for node, key in leaf.conditions:

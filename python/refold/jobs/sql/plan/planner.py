@@ -15,7 +15,7 @@ from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.query import BoundQuery
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Kind
+from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.plan import clock, intervals, payoff, windows
@@ -49,7 +49,7 @@ class Planner:
     def exact(self, must_split: bool) -> QueryPlan:
         """If it `must_split`, it keeps steps that will not pay, since DuckDB would read more."""
         cut = self._cut_with_windows()
-        is_output = self._bound.statement.kind in (Kind.QUERY, Kind.COPY)
+        is_output = self._bound.statement.kind in (StatementKind.QUERY, StatementKind.COPY)
         is_lone = is_output and len(cut.steps) == 1 and not must_split
         if is_lone and (reason := self._too_many_groups or payoff.is_a_copy(self._query.tree, cut)):
             raise UnsupportedError(reason)

@@ -16,21 +16,21 @@ from typing import Any
 from refold._core import digest
 from refold.cache.result import Result
 from refold.cluster import transfer
-from refold.cluster.link import Link
-from refold.cluster.messages import Member, Want
-from refold.cluster.shelf import Inventory
+from refold.cluster.connection import ClusterConnection
+from refold.cluster.messages import FetchRequest, WorkerInfo
+from refold.cluster.worker_store import Inventory
 from refold.errors import RefoldError, ResultLostError
 from refold.report.counts import Counts
 
 
-def ranked(key: bytes, members: Mapping[str, Member]) -> list[str]:
+def ranked(key: bytes, members: Mapping[str, WorkerInfo]) -> list[str]:
     """Rendezvous hashing: a worker that comes or goes changes the first place for its share."""
     return sorted(members, key=lambda address: digest(members[address].id, key), reverse=True)
 
 
-class Holdings:
+class ResultDirectory:
     def __init__(
-        self, link: Link, new_path: Callable[[], str], count: Callable[[Counts], None]
+        self, link: ClusterConnection, new_path: Callable[[], str], count: Callable[[Counts], None]
     ) -> None:
         self._link, self.new_path, self._count = link, new_path, count
         self._lock = threading.RLock()
@@ -115,13 +115,13 @@ class Holdings:
         )
         return unpickler(io.BytesIO(data)).load()
 
-    def offered(self, result: Result) -> Want:
+    def offered(self, result: Result) -> FetchRequest:
         """For a task that reads it. One that only the client has is sent to its home."""
         holders = self.holders(result.digest)
         if isinstance(result.place, str):
             self._sent[result.digest] = result
             holders = holders or [self._send(result)]
-        return Want(result.digest, result.size, result.spans, holders)
+        return FetchRequest(result.digest, result.size, result.spans, holders)
 
     def send_again(self, name: bytes) -> bool:
         """False unless the client has that result."""
@@ -146,7 +146,9 @@ class Holdings:
     def bring(self, results: Sequence[Result]) -> list[str]:
         keys = [one.digest if one.digest in self._brought else _key(one) for one in results]
         wants = {
-            key: Want(one.digest, one.size, one.spans, self.holders(one.digest), self.new_path())
+            key: FetchRequest(
+                one.digest, one.size, one.spans, self.holders(one.digest), self.new_path()
+            )
             for key, one in zip(keys, results, strict=True)
             if key not in self._brought
         }
@@ -168,14 +170,14 @@ class Holdings:
 
     def _copy(self) -> None:
         """Give those with one holder a second. Failing here only leaves a result less safe."""
-        wants: dict[str, list[Want]] = defaultdict(list)
+        wants: dict[str, list[FetchRequest]] = defaultdict(list)
         with self._lock:
             names, self._to_copy, members = {*self._to_copy}, [], self._link.members
         for name in names if len(members) > 1 else ():
             if len(sizes := self._sizes(name)) == 1:
                 ((holder, size),) = sizes.items()
                 target = next(one for one in ranked(name, members) if one != holder)
-                wants[target].append(Want(name, size, None, [holder]))
+                wants[target].append(FetchRequest(name, size, None, [holder]))
         replies = self._link.peers.ask({one: ("copy", some, True) for one, some in wants.items()})
         for address, (moved, copied) in replies.items():
             self.note_copies(address, copied, moved)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from refold.answers import exchange
 from refold.answers.log import Visit
 from refold.inputs.head import Head
-from refold.jobs.map.cached_answers import Keeping
+from refold.jobs.map.cached_answers import CachedAnswers
 from refold.jobs.map.command import Command
-from refold.jobs.map.lines.order import Order
+from refold.jobs.map.lines.order import OrderCheck
 from refold.jobs.map.lines.pairing import Pairing, Question
 from refold.report.report import Report
 
@@ -19,13 +19,13 @@ ONE_FOR_ONE = (
 )
 
 
-class Site(NamedTuple):
+class LineContext(NamedTuple):
     """What the processes of one run share."""
 
     command: Command
-    keeping: Keeping
+    stored: CachedAnswers
     head: Head
-    order: Order
+    order: OrderCheck
     report: Report
     is_refresh: bool
     # Called with the questions that are about to be written, and when answers have been added.
@@ -46,6 +46,6 @@ class Site(NamedTuple):
             rest += [(question.text, None) for question in pairing.in_flight]
             rest += [(None, line) for line in pairing.surplus]
         try:
-            return f"withdrawn, and saved in {exchange.set_aside(self.keeping.keyed, each, rest)}"
+            return f"withdrawn, and saved in {exchange.set_aside(self.stored.keyed, each, rest)}"
         except OSError as error:
             return f"withdrawn, and could not be saved: {error}"

@@ -19,7 +19,7 @@ from refold.errors import RefoldError, UncopyableError
 from refold.functions import failure, values
 from refold.functions.process import DiedError, Process, search_path
 from refold.functions.shipment import Shipment, ship
-from refold.identity.command import Commands
+from refold.identity.identities import Identities
 from refold.identity.observer import Listener
 from refold.identity.traced import TracedIdentity
 from refold.machine import available_cores
@@ -36,14 +36,14 @@ FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
 
 
 def code_identity(
-    identities: Commands, role: str, code: object, variables: Iterable[str]
+    identities: Identities, role: str, code: object, variables: Iterable[str]
 ) -> TracedIdentity:
     """That of Python code that runs in a pool. `code` and `variables` come from fingerprints."""
     path = [identities.files.portable(folder) for folder in search_path()]
     return identities.identity(role, [], (code, sys.version, _core.VERSION, path), (), variables)
 
 
-class Workers:
+class ProcessPool:
     """A pool of Python processes, which start when a task needs one. They leave `own` alone.
 
     So many `tasks` run at once. If the pool is copied to another machine, what it `brings` is
@@ -72,7 +72,7 @@ class Workers:
                 self._class(name)
         return self._classes
 
-    def started_by(self, launcher: Launcher) -> "Workers":
+    def started_by(self, launcher: Launcher) -> "ProcessPool":
         """Others like these, whose messages nobody sees."""
         others = copy.copy(self)
         others._launcher, others._stderr, others._idle = launcher, subprocess.DEVNULL, []

@@ -1,4 +1,4 @@
-"""refold's part in a Dask worker: it keeps the shelf, answers requests, and hands tasks to sites.
+"""refold's part in a Dask worker: it keeps the store, answers requests, and hands tasks to sites.
 
 A site is a process of its own, since a task needs the client's folder and environment, and must be
 killed when the client goes. The worker's own threads only wait.
@@ -25,9 +25,9 @@ from refold import _core
 from refold.cache import build, evict, store
 from refold.cache.scratch import Scratch
 from refold.cluster import transfer
-from refold.cluster.messages import Batch, Member, Reply, Want
+from refold.cluster.messages import FetchRequest, Reply, TaskBatch, WorkerInfo
 from refold.cluster.peers import Peers
-from refold.cluster.shelf import Claim, Inventory, Shelf
+from refold.cluster.worker_store import Inventory, WorkerFolderLock, WorkerStore
 
 _LOOK_SECONDS = 0.1
 _REQUESTS_AT_ONCE = 32
@@ -43,30 +43,30 @@ def versions() -> dict[str, str]:
     return {"refold": refold, "DuckDB": duckdb, "Python": platform.python_version()}
 
 
-def greet(dask_worker: Any) -> Member:
+def greet(dask_worker: Any) -> WorkerInfo:
     """A client calls this on each worker, before any request."""
-    station = _station_of(dask_worker)
-    station.shelf.checked.clear()
-    return station.member()
+    agent = _agent_of(dask_worker)
+    agent.store.checked.clear()
+    return agent.member()
 
 
-def run_batch(batch: Batch) -> Reply:
+def run_batch(batch: TaskBatch) -> Reply:
     """The Dask task."""
     worker = distributed.get_worker()
     state = worker.state.tasks[worker.get_current_task()]
-    return _station_of(worker).run(batch, lambda: state.state == "cancelled")
+    return _agent_of(worker).run(batch, lambda: state.state == "cancelled")
 
 
-def _station_of(worker: Any) -> "Station":
+def _agent_of(worker: Any) -> "WorkerAgent":
     with _installing:
         if "refold" not in worker.extensions:
-            worker.extensions["refold"] = station = Station(worker)
-            worker.handlers["refold"] = station.handle
-        found: Station = worker.extensions["refold"]
+            worker.extensions["refold"] = agent = WorkerAgent(worker)
+            worker.handlers["refold"] = agent.handle
+        found: WorkerAgent = worker.extensions["refold"]
     return found
 
 
-class _Site:
+class _SiteProcess:
     def __init__(self) -> None:
         # None for a spare, which has started ahead of the next run.
         self.run: bytes | None = None
@@ -87,7 +87,7 @@ class _Site:
         self.process.wait()
 
 
-class Station:
+class WorkerAgent:
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._peers = Peers(
@@ -96,22 +96,24 @@ class Station:
         self._threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
         self._versions = versions()
         self._lock = threading.RLock()
-        self._claim = Claim(store.default_folder())
-        self._idle: list[_Site] = []
+        self._claim = WorkerFolderLock(store.default_folder())
+        self._idle: list[_SiteProcess] = []
 
     @property
-    def shelf(self) -> Shelf:
+    def store(self) -> WorkerStore:
         with self._lock:
             if not self._claim.holds():
                 self._claim.close()
-                self._claim = Claim(store.default_folder())
+                self._claim = WorkerFolderLock(store.default_folder())
                 self._close_sites(lambda _: True)
-            return self._claim.shelf
+            return self._claim.store
 
-    def member(self) -> Member:
+    def member(self) -> WorkerInfo:
         address, name = self._worker.address, str(self._worker.name)
         name = name if name == address else f"{name} ({address})"
-        return Member(address, name, self._claim.id, self._worker.state.nthreads, self._versions)
+        return WorkerInfo(
+            address, name, self._claim.id, self._worker.state.nthreads, self._versions
+        )
 
     def close(self) -> None:
         """Dask calls it as the worker closes."""
@@ -119,14 +121,14 @@ class Station:
         self._threads.shutdown(wait=False)
         self._claim.close()
 
-    def _close_sites(self, is_meant: Callable[[_Site], bool]) -> None:
+    def _close_sites(self, is_meant: Callable[[_SiteProcess], bool]) -> None:
         with self._lock:
             meant = [*filter(is_meant, self._idle)]
             self._idle = [site for site in self._idle if site not in meant]
         for site in meant:
             site.close()
 
-    def run(self, batch: Batch, is_cancelled: Callable[[], bool]) -> Reply:
+    def run(self, batch: TaskBatch, is_cancelled: Callable[[], bool]) -> Reply:
         if batch.versions != self._versions:
             return Reply(self.member())
         site = None
@@ -142,20 +144,22 @@ class Station:
                 self._idle.append(site)
         return reply
 
-    def _site_for(self, batch: Batch) -> _Site:
-        folder = self.shelf.folder
+    def _site_for(self, batch: TaskBatch) -> _SiteProcess:
+        folder = self.store.folder
         self._close_sites(lambda site: site.process.poll() is not None)
         with self._lock:
             wanted = (batch.run, batch.surroundings), (None, b"")
             ours = [s for one in wanted for s in self._idle if (s.run, s.surroundings) == one]
             if ours:
                 self._idle.remove(ours[0])
-        if (site := ours[0] if ours else _Site()).run is None:
+        if (site := ours[0] if ours else _SiteProcess()).run is None:
             site.run, site.surroundings = batch.run, batch.surroundings
             site.line.send((folder, self.member(), batch.surroundings))
         return site
 
-    def _attend(self, site: _Site, batch: Batch, is_cancelled: Callable[[], bool]) -> Reply:
+    def _attend(
+        self, site: _SiteProcess, batch: TaskBatch, is_cancelled: Callable[[], bool]
+    ) -> Reply:
         site.line.send(batch.tasks)
         copied: list[tuple[bytes, int]] = []
         moved = 0
@@ -165,14 +169,14 @@ class Station:
             message = site.line.recv()
             if isinstance(message, Reply):
                 return message._replace(copied=copied, moved_bytes=moved)
-            absent = [want for want in message if not self.shelf.intact(want.name)]
+            absent = [want for want in message if not self.store.intact(want.name)]
             whole = [want for want in absent if want.spans is None]
             more, copies = self.copy(whole, is_costly=False)
             parts, lost = transfer.fetch([w for w in absent if w.spans is not None], self._peers)
             moved, copied = moved + more + parts, [*copied, *copies]
             # For each a path with all of it, or else whether its spans were written.
             gone = {want.name for want in (*lost, *whole)}
-            site.line.send([self.shelf.intact(w.name) or w.name not in gone for w in message])
+            site.line.send([self.store.intact(w.name) or w.name not in gone for w in message])
         return Reply(self.member(), fault="it was cancelled")
 
     async def handle(self, request: bytes) -> bytes:
@@ -188,55 +192,57 @@ class Station:
     # The requests.
 
     def inventory(self) -> Inventory:
-        return self.shelf.inventory()
+        return self.store.inventory()
 
     def costly(self) -> list[bytes]:
-        return [name for name, _, is_costly in self.shelf.listed() if is_costly]
+        return [name for name, _, is_costly in self.store.listed() if is_costly]
 
     def holds(self, names: Sequence[bytes]) -> set[bytes]:
-        return {name for name in names if self.shelf.intact(name)}
+        return {name for name in names if self.store.intact(name)}
 
     def read(self, blocks: Sequence[tuple[bytes, int, int]]) -> list[bytes | None]:
         def read(name: bytes, start: int, end: int) -> bytes | None:
-            if not (path := self.shelf.intact(name)):
+            if not (path := self.store.intact(name)):
                 return None
             with open(path, "rb") as file:
                 return os.pread(file.fileno(), end - start, start)
 
         return [*itertools.starmap(read, blocks)]
 
-    def copy(self, wants: Sequence[Want], is_costly: bool) -> tuple[int, list[tuple[bytes, int]]]:
-        """From other workers to the shelf. Gives the bytes moved, and what it now holds."""
+    def copy(
+        self, wants: Sequence[FetchRequest], is_costly: bool
+    ) -> tuple[int, list[tuple[bytes, int]]]:
+        """From other workers to the store. Gives the bytes moved, and what it now holds."""
         if not wants:
             return 0, []
-        with contextlib.closing(Scratch(self.shelf.folder, "incoming-")) as scratch:
+        with contextlib.closing(Scratch(self.store.folder, "incoming-")) as scratch:
             wants = [want._replace(path=scratch.new_path()) for want in wants]
             moved, lost = transfer.fetch(wants, self._peers)
             gone = {want.name for want in lost}
             came = [want for want in wants if want.name not in gone]
             for want in came:
-                self.shelf.add(want.path, want.name, is_costly)
+                self.store.add(want.path, want.name, is_costly)
         return moved, [(want.name, want.size) for want in came]
 
     def write(self, name: bytes, offset: int, data: bytes, is_last: bool) -> bool:
         """A block of a result that the client sends. False if the whole is not as named."""
-        path = os.path.join(self.shelf.folder, f"sent-{name.hex()}")
+        path = os.path.join(self.store.folder, f"sent-{name.hex()}")
         transfer.write_at(path, offset, data)
         if not is_last:
             return True
         if is_intact := _core.digest_file(path) == name:
-            self.shelf.add(path, name, is_costly=False)
+            self.store.add(path, name, is_costly=False)
         os.unlink(path)
         return is_intact
 
     def end(self, run: bytes) -> bool:
-        """Gives whether the shelf is over the cache's cap."""
+        """Gives whether the store is over the cache's cap."""
         self._close_sites(lambda site: site.run == run)
         with self._lock:
             if all(site.run for site in self._idle):
-                self._idle.append(_Site())
-        return self.shelf.inventory().used_bytes > evict.configured_cap()
+                self._idle.append(_SiteProcess())
+        return self.store.inventory().used_bytes > evict.configured_cap()
 
     def prune(self, live: Set[bytes]) -> bool:
-        self.shelf.prune(live, evict.configured_cap())
+        self.store.prune(live, evict.configured_cap())
         return True

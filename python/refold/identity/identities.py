@@ -7,15 +7,15 @@ from refold import text
 from refold.cache.store import Cache
 from refold.errors import UsageError
 from refold.identity import environment
-from refold.identity.files import Aspect, Files
+from refold.identity.files import Aspect, FileStates
 from refold.identity.traced import TracedIdentity
 from refold.options import Tracing
 from refold.process.launcher import obstacle_to_tracing
 from refold.report.report import Report
-from refold.watch.watchlist import Watched
+from refold.watch.watchlist import Watchlist
 
 
-class Commands:
+class Identities:
     """The maker of one run's identities. `own` are the real paths of its outputs.
 
     With a reason for `no_reuse`, all are new. `withhold` is for tasks that run elsewhere.
@@ -27,7 +27,7 @@ class Commands:
         own: Collection[str],
         cache: Cache,
         report: Report,
-        watched: Watched,
+        watched: Watchlist,
         no_reuse: str | None,
         withhold: environment.Withhold | None,
     ) -> None:
@@ -44,7 +44,7 @@ class Commands:
         self.tracing = tracing
         self.no_reuse, self._withhold = no_reuse, withhold
         self._cache, self._report, self._watched = cache, report, watched
-        self.files = Files(cache, own, watched)
+        self.files = FileStates(cache, own, watched)
         self._identities: list[TracedIdentity] = []
         self._environment = environment.Environment(tracing)
 

@@ -24,7 +24,7 @@ _PREFIX, _SIZE = 8, 6
 
 
 class Inventory(NamedTuple):
-    """What a shelf holds, in 14 bytes a result. Should two names start alike, a read fails."""
+    """What a store holds, in 14 bytes a result. Should two names start alike, a read fails."""
 
     # By the names' first byte.
     shards: Sequence[bytes]
@@ -38,7 +38,7 @@ class Inventory(NamedTuple):
         return None
 
 
-class Shelf:
+class WorkerStore:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         # The files that were checked against their names, each with its inode and mtime.
@@ -52,7 +52,7 @@ class Shelf:
     def add(self, path: str, name: bytes, is_costly: bool) -> None:
         os.makedirs(os.path.dirname(target := self._path(name, is_costly)), exist_ok=True)
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(staged := path + ".shelved")
+            os.unlink(staged := path + ".stored_here")
         store.link(path, staged)
         os.replace(staged, target)
 
@@ -113,15 +113,15 @@ class Shelf:
                 self._remove(name, is_costly)
 
 
-class Claim:
-    """A shelf in the cache at `folder` that no other worker has. Its `id` outlasts the worker."""
+class WorkerFolderLock:
+    """A store in the cache at `folder` that no other worker has. Its `id` outlasts the worker."""
 
     def __init__(self, folder: str) -> None:
         root = store.make_root(os.path.realpath(folder))
         for number in itertools.count():
-            self.shelf = Shelf(os.path.join(root, _WORKERS, str(number)))
-            os.makedirs(self.shelf.folder, exist_ok=True)
-            self._file: IO[bytes] = open(os.path.join(self.shelf.folder, "id"), "a+b", buffering=0)  # noqa: SIM115
+            self.store = WorkerStore(os.path.join(root, _WORKERS, str(number)))
+            os.makedirs(self.store.folder, exist_ok=True)
+            self._file: IO[bytes] = open(os.path.join(self.store.folder, "id"), "a+b", buffering=0)  # noqa: SIM115
             try:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
@@ -142,7 +142,7 @@ class Claim:
         self._file.close()
 
 
-def within(root: str) -> list[Shelf]:
-    """The shelves in a cache. Their workers may be running."""
+def within(root: str) -> list[WorkerStore]:
+    """The stores in a cache. Their workers may be running."""
     folder = os.path.join(root, _WORKERS)
-    return [Shelf(os.path.join(folder, one)) for one in glob.glob("[0-9]*", root_dir=folder)]
+    return [WorkerStore(os.path.join(folder, one)) for one in glob.glob("[0-9]*", root_dir=folder)]

@@ -20,8 +20,8 @@ try:
 except ImportError:
     raise RefoldError("a cluster needs an extra: pip install 'refold[cluster]'") from None
 
-from refold.cluster import on_scheduler, private, secrets, station
-from refold.cluster.messages import Member
+from refold.cluster import agent, on_scheduler, private, secrets
+from refold.cluster.messages import WorkerInfo
 from refold.cluster.peers import LOST, SCHEDULER_SECONDS, Peers
 
 _CONNECT_SECONDS, _PATIENT_SECONDS = 10, 3
@@ -33,15 +33,15 @@ _TLS_ADVICE = "\nTLS needs the files that DASK_DISTRIBUTED__COMM__TLS__* name: s
 _clients: dict[object, Any] = {}
 
 
-class Link:
+class ClusterConnection:
     """`given` is an address, `local:N`, or one of Dask's clients or clusters."""
 
     def __init__(self, given: object, cache_folder: str) -> None:
         self.client = _client_for(given, cache_folder)
         self.peers = Peers(self.client, self._send)
-        self.versions = station.versions()
+        self.versions = agent.versions()
         # A new mapping takes its place when workers come or go.
-        self.members: Mapping[str, Member] = {}
+        self.members: Mapping[str, WorkerInfo] = {}
         # Whether something is known to add the workers that are wished for.
         self.is_adaptive = False
         self._empty_since = math.inf
@@ -72,7 +72,7 @@ class Link:
 
     def refresh(self) -> None:
         async def greet(address: str) -> Any:
-            replies = await self.client.run(station.greet, workers=[address], on_error="return")
+            replies = await self.client.run(agent.greet, workers=[address], on_error="return")
             return replies.get(address)
 
         with self._lock:
@@ -80,7 +80,7 @@ class Link:
             members = {one: member for one, member in self.members.items() if one in present}
             if new := {one: None for one in present if one not in members}:
                 for address, reply in self.peers.each(new, greet).items():
-                    if isinstance(reply, Member):
+                    if isinstance(reply, WorkerInfo):
                         members[address] = self.checked(reply)
                     elif address in self.peers.threads():
                         problem = f"{type(reply).__name__}: {reply}"
@@ -99,7 +99,7 @@ class Link:
         if now > self._empty_since + _PATIENT_SECONDS:
             warn("the cluster has no workers, so refold waits for one")
 
-    def checked(self, member: Member) -> Member:
+    def checked(self, member: WorkerInfo) -> WorkerInfo:
         for name, ours in self.versions.items():
             if (theirs := member.versions.get(name)) != ours:
                 raise RefoldError(
