@@ -10,11 +10,11 @@ class UsageError(RefoldError):
 
 
 class TooManyNewError(RefoldError):
-    """More lines would be sent than `--max-new` allows."""
+    """A run that would send more lines than `--max-new` allows."""
 
 
 class WithdrawnError(RefoldError):
-    """Answers that were paid for could not be kept, and a rerun would pay for them again."""
+    """A loss of answers that were paid for, for which a rerun would pay again."""
 
 
 class ScriptExitError(RefoldError):
@@ -30,15 +30,15 @@ class UncopyableError(RefoldError):
 
 
 class UncheckableError(Exception):
-    """`--check` cannot judge an answer. The message is a warning, and the answer is given out."""
+    """An answer that `--check` cannot judge. The message is a warning, and the run goes on."""
 
 
 class NoAccessError(RefoldError):
-    """refold has no way into a bucket: its extra is not installed, or it has no credentials."""
+    """A bucket to which refold has no way: its extra is not installed, or it has no credentials."""
 
 
 class ReaderGoneError(Exception):
-    """Nobody reads the output any more. The run stops quietly."""
+    """An output that nobody reads any more. The run stops quietly."""
 
 
 class CacheError(Exception):
@@ -59,7 +59,7 @@ class InputChangedError(RefoldError):
 
 
 class ResultLostError(RefoldError):
-    """No worker has a result any more. It is computed again."""
+    """A result that no worker has any more. It is computed again."""
 
     def __init__(self, digest: bytes) -> None:
         super().__init__("the cluster's workers keep losing results. See to their disks.")
@@ -67,4 +67,4 @@ class ResultLostError(RefoldError):
 
 
 class IdentityLostError(RefoldError):
-    """What the job depends on moved or went unseen during the run. The run starts again."""
+    """A change, in mid-run, to what the job depends on. The run starts again."""

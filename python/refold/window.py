@@ -45,13 +45,17 @@ class _Subtree:
 
 
 class _PreparedRange(NamedTuple):
+    """The merge of the keys that are expected to stay."""
+
     first: Any
     last: Any
     total: _SubtreeTotal
 
 
 class Window(Generic[T]):
-    """`merge` must be associative, and must not change its arguments.
+    """A sliding window of values, with their merge.
+
+    `merge` must be associative, and must not change its arguments.
 
     It needs no inverse and need not be commutative. Keys are anything that is ordered.
     """

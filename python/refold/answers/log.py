@@ -47,7 +47,9 @@ def read_about(folder: str) -> dict[str, Any]:
 
 
 class Answers:
-    """`is_durable` syncs to disk. A stored answer that `is_stale` counts as missing.
+    """A folder's answers, open for one run.
+
+    `is_durable` syncs to disk. A stored answer that `is_stale` counts as missing.
 
     Nothing is written, and the folder need not exist, until there is something to keep.
     """
@@ -308,7 +310,7 @@ class _Log:
 
 
 class UncheckedLog(_Log):
-    """Answers that nobody can look up."""
+    """A log of answers that nobody can look up."""
 
     def __init__(self, answers: Answers, file: IO[bytes]) -> None:
         index = _core.AnswerIndex()
@@ -325,7 +327,7 @@ class UncheckedLog(_Log):
 
 
 class PendingLog(_Log):
-    """Answers that the run which adds them can look up at once."""
+    """A log of answers that the run which adds them can look up at once."""
 
     def __init__(self, answers: Answers, file: IO[bytes], log: int, is_checked: bool) -> None:
         super().__init__(answers, file, answers.index, log)

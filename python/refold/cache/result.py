@@ -21,7 +21,7 @@ class Holders(Protocol):
 
 
 class Result:
-    """What `map` or `merge` gave. `notes` are the job's own, and must suit JSON.
+    """A file that `map` or `merge` gave. `notes` are the job's own, and must suit JSON.
 
     One that lies with a cluster's workers is fetched when its `path` is first asked for.
     """

@@ -26,6 +26,8 @@ GC_THRESHOLD = 500_000
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that keeps the layout of its help, and takes no abbreviations."""
+
     def __init__(self, **settings: Any) -> None:
         raw = argparse.RawDescriptionHelpFormatter
         super().__init__(formatter_class=raw, allow_abbrev=False, **settings)

@@ -63,7 +63,10 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 class _Once(argparse.Action):
-    """Hadoop takes the first of two values, and most commands the last."""
+    """A flag that may have only one value.
+
+    Hadoop takes the first of two values, and most commands the last.
+    """
 
     def __call__(
         self, _: object, seen: argparse.Namespace, value: object, flag: object = None

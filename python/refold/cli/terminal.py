@@ -11,6 +11,8 @@ _BAR_AFTER_SECONDS = 0.5
 
 
 class Terminal:
+    """A run's progress, as it is shown on standard error."""
+
     def __init__(self, has_bar: bool, stage: str = "computing") -> None:
         self._stage = stage
         self._lock = threading.Lock()

@@ -67,6 +67,8 @@ def _agent_of(worker: Any) -> "WorkerAgent":
 
 
 class _SiteProcess:
+    """A site, as its agent sees it."""
+
     def __init__(self) -> None:
         # None for a spare, which has started ahead of the next run.
         self.run: bytes | None = None
@@ -88,6 +90,8 @@ class _SiteProcess:
 
 
 class WorkerAgent:
+    """The plugin that serves refold in a Dask worker."""
+
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._peers = Peers(

@@ -34,7 +34,10 @@ _clients: dict[object, Any] = {}
 
 
 class ClusterConnection:
-    """`given` is an address, `local:N`, or one of Dask's clients or clusters."""
+    """A connection to a cluster.
+
+    `given` is an address, `local:N`, or one of Dask's clients or clusters.
+    """
 
     def __init__(self, given: object, cache_folder: str) -> None:
         self.client = _client_for(given, cache_folder)

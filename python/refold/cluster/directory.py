@@ -29,6 +29,8 @@ def ranked(key: bytes, members: Mapping[str, WorkerInfo]) -> list[str]:
 
 
 class ResultDirectory:
+    """The client's directory of the results that workers hold."""
+
     def __init__(
         self, link: ClusterConnection, new_path: Callable[[], str], count: Callable[[Counts], None]
     ) -> None:

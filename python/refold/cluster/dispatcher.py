@@ -39,6 +39,8 @@ _STOPPING_SECONDS = 5.0
 
 
 class _SentBatch:
+    """A batch that a worker has not yet answered."""
+
     def __init__(self, address: str, tasks: Sequence[QueuedTask], future: Any, due: float) -> None:
         self.address, self.tasks, self.future = address, tasks, future
         # When it is expected to have started.
@@ -46,7 +48,10 @@ class _SentBatch:
 
 
 class Dispatcher:
-    """It serves one `run`, whose sites the workers keep until it has stopped."""
+    """The thread that feeds the workers.
+
+    It serves one `run`, whose sites the workers keep until it has stopped.
+    """
 
     def __init__(
         self,

@@ -52,6 +52,8 @@ class ClientContext(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class TaskBatch:
+    """The tasks that go to a worker together."""
+
     # The batches of one run share sites.
     run: bytes
     versions: Mapping[str, str]
@@ -65,6 +67,8 @@ class TaskBatch:
 
 
 class TaskOutcome(NamedTuple):
+    """The end of one task."""
+
     is_done: bool
     # The value or the exception, pickled.
     data: bytes
@@ -72,6 +76,8 @@ class TaskOutcome(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A worker's answer to a batch."""
+
     member: WorkerInfo
     # They end at the first failure.
     outcomes: Sequence[TaskOutcome] = ()

@@ -22,6 +22,8 @@ def install(dask_scheduler: Any) -> list[str]:
 
 
 class _Extension:
+    """The handlers that refold adds to a scheduler."""
+
     def __init__(self, scheduler: Any) -> None:
         self._scheduler, self._own_target = scheduler, scheduler.adaptive_target
         # By client, its workers and when that lapses.

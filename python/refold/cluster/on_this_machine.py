@@ -21,18 +21,21 @@ _LONGEST_PARENT = 60
 
 
 class _WithoutHttp:
-    """Dask serves its logs and metrics over HTTP even when it has no dashboard."""
+    """A node with no HTTP server.
+
+    Dask serves its logs and metrics over HTTP even when it has no dashboard.
+    """
 
     def start_http_server(self, *_: object, **__: object) -> None:
         pass
 
 
 class _LocalScheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
-    pass
+    """A scheduler that only its user can reach."""
 
 
 class _LocalWorker(_WithoutHttp, Worker):  # type: ignore[misc]
-    pass
+    """A worker that only its user can reach."""
 
 
 async def serve(count: int, folder: str) -> None:

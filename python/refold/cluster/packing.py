@@ -19,6 +19,8 @@ _INLINE = 32 << 10
 
 
 class Packed(NamedTuple):
+    """A pickled task, with hints on where it should run."""
+
     data: bytes
     # The bytes of input and of results that it reads.
     load: int
@@ -28,6 +30,8 @@ class Packed(NamedTuple):
 
 
 class Packer:
+    """The pickler of one run's tasks, which remembers what they share."""
+
     def __init__(self, directory: ResultDirectory) -> None:
         self.directory, self.counterparts = directory, Counterparts()
         self._shared: weakref.WeakKeyDictionary[Shared[Any], tuple[bytes, Payload]]
@@ -64,6 +68,8 @@ class Packer:
 
 
 class _TaskPickler(pickle.Pickler):
+    """A pickler that puts a recipe in the place of each of the client's resources."""
+
     def __init__(self, file: io.BytesIO, packer: Packer) -> None:
         super().__init__(file, protocol=5)
         self._packer = packer

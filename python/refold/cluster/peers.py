@@ -23,7 +23,10 @@ LOST = "the connection to the cluster's scheduler was lost"
 
 
 class Peers:
-    """`node` is Dask's client or worker. Call this from any thread but that of its loop."""
+    """A node's line to the workers.
+
+    `node` is Dask's client or worker. Call this from any thread but that of its loop.
+    """
 
     def __init__(self, node: Any, send: Callable[[str, bytes], Awaitable[bytes | None]]) -> None:
         self._node, self._send = node, send

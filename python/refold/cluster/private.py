@@ -39,7 +39,10 @@ def _path(place: str) -> str:
 
 
 class _Socket(socket.socket):
-    """Dask sets TCP's options on every stream, and logs an error if that fails."""
+    """A Unix socket that ignores TCP's options.
+
+    Dask sets TCP's options on every stream, and logs an error if that fails.
+    """
 
     def setsockopt(self, *_: Any) -> None:
         pass
@@ -52,6 +55,8 @@ def _comm(connected: socket.socket, place: str, deserialize: bool) -> Any:
 
 
 class _Connector(core.Connector):  # type: ignore[misc]
+    """The connecting end of the transport."""
+
     async def connect(self, place: str, deserialize: bool = True, **_: object) -> Any:
         with socket.socket(socket.AF_UNIX) as unix:
             # It succeeds or fails at once. Dask tries again if the listener's queue is full.
@@ -61,6 +66,8 @@ class _Connector(core.Connector):  # type: ignore[misc]
 
 
 class _SocketListener(core.BaseListener):  # type: ignore[misc]
+    """The listening end of the transport."""
+
     prefix = PREFIX
 
     def __init__(
@@ -100,6 +107,8 @@ class _SocketListener(core.BaseListener):  # type: ignore[misc]
 
 
 class _Backend(registry.Backend):  # type: ignore[misc]
+    """The transport, as Dask's registry wants it."""
+
     def get_connector(self) -> _Connector:
         return _Connector()
 

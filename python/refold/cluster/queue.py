@@ -23,6 +23,8 @@ _SAMPLES = 15
 
 
 class QueuedTask:
+    """A task, with the future of its value."""
+
     def __init__(self, call: Callable[[], Any], is_urgent: bool, is_repeatable: bool) -> None:
         self.call, self.is_urgent, self.is_repeatable = call, is_urgent, is_repeatable
         # Its value and its seconds.
@@ -37,7 +39,10 @@ class QueuedTask:
 
 
 class Queue:
-    """`prefer` packs a task too, and gives the address of the worker that should have it."""
+    """The tasks that no worker has been given.
+
+    `prefer` packs a task too, and gives the address of the worker that should have it.
+    """
 
     def __init__(
         self, pack: Callable[[QueuedTask], bool], prefer: Callable[[QueuedTask], str | None]

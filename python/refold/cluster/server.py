@@ -69,6 +69,8 @@ def _die_with_agent(descriptor: int, busy: threading.Event) -> None:
 
 
 class _Server:
+    """A site's loop: it unpickles tasks, runs them, and keeps their results."""
+
     def __init__(
         self,
         line: Connection,
@@ -262,6 +264,8 @@ def _raise(error: Exception) -> None:
 
 
 class _Failure:
+    """A task's exception, in a form that the client can unpickle."""
+
     def __init__(self, error: Exception) -> None:
         self._error = error
 

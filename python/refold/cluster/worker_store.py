@@ -39,6 +39,8 @@ class Inventory(NamedTuple):
 
 
 class WorkerStore:
+    """A worker's folder of results."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         # The files that were checked against their names, each with its inode and mtime.

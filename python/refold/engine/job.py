@@ -54,7 +54,7 @@ def _no_start_up() -> None:
 
 
 class Splitting(NamedTuple):
-    """How a job's input may be cut into splits."""
+    """The rules by which a job's input is cut into splits."""
 
     # The most bytes in a split, if the job knows its own costs. With 0 they are measured.
     limit: int = 0
@@ -91,7 +91,7 @@ class MergePolicy:
 
 
 class Job(NamedTuple):
-    """How to compute one split, and how to merge results.
+    """A way to compute one split, and to merge results.
 
     `map` and `merge` are tasks: functions, or methods of a frozen value, that write their results
     in the scratch folder. Several run at once, perhaps in other processes (`refold.serialize`).

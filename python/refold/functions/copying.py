@@ -35,7 +35,7 @@ _REGISTRY = threading.Lock()
 
 
 class _Shell(NamedTuple):
-    """It becomes an empty module, which bindings fill."""
+    """A stand-in for an empty module, which bindings fill."""
 
     name: str
     package: str | None
@@ -43,7 +43,10 @@ class _Shell(NamedTuple):
 
 
 class Copier(cloudpickle.Pickler):  # type: ignore[misc]
-    """Unless it `copies_modules`, a worker imports the user's modules by itself, as Spark's do."""
+    """A pickler of functions and classes by value.
+
+    Unless it `copies_modules`, a worker imports the user's modules by itself, as Spark's do.
+    """
 
     def __init__(self, file: IO[bytes], copies_modules: bool) -> None:
         super().__init__(file, protocol=5)

@@ -22,7 +22,7 @@ class Raised(NamedTuple):
 
 
 class WorkerTraceback(Exception):  # noqa: N818 (it is shown, and never raised)
-    """Stands as the cause of an exception from a worker, to show where that was raised."""
+    """The cause of an exception from another process. It shows where that was raised."""
 
 
 class FunctionError(RefoldError):

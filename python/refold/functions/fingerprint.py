@@ -41,6 +41,8 @@ _Seen = MutableMapping[int, tuple[object, object]]
 
 
 class Fingerprint(NamedTuple):
+    """A value's digest, and what was learnt of it on the way."""
+
     digest: bytes
     # By a label for the user, such as "the function clean".
     parts: Mapping[str, str]
@@ -74,6 +76,8 @@ def sketch(function: object) -> str:
 
 
 class _Walk:
+    """One walk over all that a value reaches."""
+
     def __init__(self, copies_modules: bool) -> None:
         self.rules = copying.Copier(_sink(len), copies_modules)
         self.seen: _Seen = {}
@@ -179,6 +183,8 @@ class _Walk:
 
 
 class _Hasher(copying.Copier):
+    """A pickler whose output is the same in any process, and is only hashed."""
+
     def __init__(self, walk: _Walk, label: str, seen: _Seen) -> None:
         self._hash = hashlib.sha256()
         super().__init__(_sink(self._hash.update), walk.rules.copies_modules)

@@ -16,6 +16,8 @@ _ENDINGS = ("", ".py", EXTENSION_SUFFIXES[0])
 
 
 class ImportFinder:
+    """A finder of modules that notes where it has looked."""
+
     def __init__(self) -> None:
         # The files of the user's own modules that were imported.
         self.sources: list[str] = []
@@ -41,7 +43,10 @@ class ImportFinder:
 
 
 class _FromSource(SourceFileLoader):
-    """Python trusts a .pyc while its source has the same size and the same second of mtime."""
+    """A loader that ignores bytecode.
+
+    Python trusts a .pyc while its source has the same size and the same second of mtime.
+    """
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)

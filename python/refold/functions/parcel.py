@@ -7,7 +7,7 @@ from refold.errors import RefoldError
 
 
 class Parcel:
-    """`needs` are the parcels that its bytes name."""
+    """Bytes with a name. `needs` are the parcels that its bytes name."""
 
     # A worker puts its line to the driver here.
     fetch: Callable[[bytes], bytes] | None = None

@@ -27,7 +27,7 @@ class DiedError(Exception):
 
 
 class _CallPickler(pickle.Pickler):
-    """Gathers the parcels that the worker may ask for."""
+    """A pickler of one call, which gathers the parcels that the process may ask for."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=5)
@@ -46,7 +46,7 @@ class _CallPickler(pickle.Pickler):
 
 
 class Process:
-    """What it touches below `own` is refold's business."""
+    """One Python process of a pool. What it touches below `own` is refold's business."""
 
     def __init__(
         self, launcher: Launcher, environment: Mapping[str, str], stderr: int, own: str

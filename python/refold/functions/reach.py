@@ -23,6 +23,8 @@ _MACHINERY = {"__builtins__", "__cached__", "__loader__", "__spec__", "__warning
 
 
 class Binding(NamedTuple):
+    """A global name that a function reads, with its value."""
+
     namespace: Namespace
     name: str
     value: Any
@@ -31,6 +33,8 @@ class Binding(NamedTuple):
 
 
 class Import(NamedTuple):
+    """An import within a function."""
+
     name: str
     wanted: tuple[str, ...]
     level: int

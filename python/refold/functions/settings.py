@@ -13,7 +13,7 @@ _DIALECT = (
 
 
 class LibrarySettings:
-    """Those of this process. Where it is unpickled, they take effect."""
+    """The settings of libraries in this process. Where it is unpickled, they take effect."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         context = decimal.getcontext().copy()

@@ -17,6 +17,8 @@ from refold.serialize import Payload
 
 
 class Shipment(Parcel):
+    """A pickled value, named by its fingerprint."""
+
     # Only the driver has it.
     fingerprint: Fingerprint
 

@@ -33,6 +33,8 @@ def _class_named(name: bytes) -> type:
 
 
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that stores the user's classes by name."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value in _NAMES:
             return _class_named, (_NAMES[value],)

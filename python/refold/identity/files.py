@@ -51,7 +51,9 @@ class Aspect(enum.StrEnum):
 
 
 class FileStates:
-    """`own` are the real paths of refold's outputs, which no listing includes.
+    """The source of files' states.
+
+    `own` are the real paths of refold's outputs, which no listing includes.
 
     Without a cache no file is read, and a stamp stands for its content.
     """

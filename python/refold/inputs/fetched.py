@@ -20,7 +20,10 @@ _LARGEST_BLOCK = 2 << 20
 
 
 class RemoteSource(Source):
-    """What needs all of it gets a copy, which lasts as that of a compressed file does."""
+    """A scanned file in a bucket or a snapshot.
+
+    What needs all of it gets a copy, which lasts as that of a compressed file does.
+    """
 
     def __init__(
         self,

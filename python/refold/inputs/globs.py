@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 
 
 class Dialect(enum.Enum):
+    """The program whose rules for globs hold."""
+
     # A wildcard passes over names that start with a dot. `**` follows links, to each folder once.
     SHELL = enum.auto()
     # The same, but any wildcard other than `**` takes such names.

@@ -28,6 +28,8 @@ class Field(NamedTuple):
 
 
 class Head(NamedTuple):
+    """The top of one input."""
+
     shape: _core.Shape
     # The offset and the line of the first record.
     start: int = 0

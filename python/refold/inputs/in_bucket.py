@@ -25,7 +25,7 @@ _PARTS_AT_ONCE = 6
 
 
 class InBucket(Elsewhere):
-    """It remembers what it has listed, so it serves one look at the bucket.
+    """A bucket as a place. It remembers what it has listed, so it serves one look at the bucket.
 
     An object `b` may stand beside a folder `b/`. Then the slash tells the two apart.
     """
@@ -122,6 +122,8 @@ def _stamp(one: Object) -> Stamp:
 
 
 class _BucketFile:
+    """One version of an object."""
+
     def __init__(self, bucket: Bucket, found: Found) -> None:
         self._bucket, self._path, self._size = bucket, found.path, found.stamp.size
         self._tag = found.stamp.inode.to_bytes(-(-found.stamp.inode.bit_length() // 8)).decode()

@@ -17,6 +17,8 @@ from refold.snapshots.repository import Repository
 
 
 class InSnapshot(Elsewhere):
+    """A snapshot as a place."""
+
     def __init__(self, url: str | None, given: str) -> None:
         repository = Repository(url)
         snapshot = repository.find(given)
@@ -58,6 +60,8 @@ class InSnapshot(Elsewhere):
 
 
 class _SnapshotFile:
+    """A file in a snapshot."""
+
     def __init__(self, folders: Folders, path: str, entry: _core.Entry) -> None:
         self._folders, self._path, self._entry = folders, path, entry
 

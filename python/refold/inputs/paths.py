@@ -19,6 +19,8 @@ class SubfolderError(RefoldError):
 
 
 class Selection(NamedTuple):
+    """Some paths and globs, with the rules by which they find files."""
+
     patterns: tuple[str, ...]
     recursive: bool = False
     # Globs and folders pass over names that start with one of these. With `_`, globs are Hadoop's,

@@ -63,7 +63,7 @@ def arrived(root: Node, done: int, has_ended: bool) -> Node:
 
 
 class Pipe:
-    """Nothing is read before it is asked for."""
+    """A pipe and its copy. Nothing is read before it is asked for."""
 
     def __init__(self, given: str, copy: str) -> None:
         self.path = "standard input" if given == STANDARD_INPUT else given

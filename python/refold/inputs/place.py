@@ -27,6 +27,8 @@ def as_stored(files: Iterable[Found]) -> list[Found]:
 
 
 class Place(Protocol):
+    """A file system, as far as listing needs one."""
+
     def exists(self, path: str) -> bool: ...
     def stamp(self, path: str) -> Stamp: ...
     def names(self, folder: str) -> Iterable[str]: ...
@@ -36,6 +38,8 @@ class Place(Protocol):
 
 
 class Disk(Globbing):
+    """The local file system as a place."""
+
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
 
@@ -85,6 +89,8 @@ def not_shared(path: str, worker: str) -> RefoldError:
 
 
 class RemoteScan(NamedTuple):
+    """The chunks of a remote file."""
+
     head: bytes
     chunks: bytes
     # The bytes that had to be read.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Places:
-    """`latest` is looked up once, so all of a run reads one snapshot."""
+    """The places of one run. `latest` is looked up once, so all of a run reads one snapshot."""
 
     def __init__(self, options: Options) -> None:
         self._buckets: dict[str, Bucket] = {}

@@ -12,7 +12,10 @@ RECORD_ENDS = BytesKind("record ends")
 
 
 class Marking(NamedTuple):
-    """`quoting` is what the ends of records depend on."""
+    """A request to find the ends of a file's CSV records.
+
+    `quoting` is what the ends of records depend on.
+    """
 
     source: Source
     layout: object
@@ -20,7 +23,7 @@ class Marking(NamedTuple):
 
 
 class _WouldReadError(Exception):
-    pass
+    """A sign that a memo does not cover a file."""
 
 
 def from_memo(marking: Marking, memo: bytes) -> tuple[bytes, bytes] | None:

@@ -59,7 +59,10 @@ class _Unscanned(NamedTuple):
 
 
 class Scanner:
-    """`doubted` files are read whatever their records say. `sizes` hides what files have gained."""
+    """One scan of some files.
+
+    `doubted` files are read whatever their records say. `sizes` hides what files have gained.
+    """
 
     def __init__(
         self,

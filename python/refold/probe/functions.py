@@ -29,7 +29,7 @@ _ASLEEP_SECONDS = 0.2
 
 
 class ConfinedPools:
-    """Workers like the job's own, in each sandbox."""
+    """A pool like the job's own in each sandbox."""
 
     def __init__(self, workers: ProcessPool) -> None:
         self._model = workers

@@ -24,7 +24,10 @@ _ONE_SPLIT = 64 << 10
 
 
 class Sample(NamedTuple):
-    """`context` is that of its pieces, and `total` estimates the records of the whole input."""
+    """Some records of an input.
+
+    `context` is that of its pieces, and `total` estimates the records of the whole input.
+    """
 
     context: bytes
     top: Sequence[bytes]

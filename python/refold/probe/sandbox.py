@@ -19,7 +19,7 @@ _FAR_AHEAD = ((2726 * 24 + 7) * 60 + 13) * 60 + 29
 
 
 class AccessRecorder:
-    """What one identity's processes have touched. It stands in for that identity meanwhile."""
+    """A stand-in for an identity, which holds what its processes have touched."""
 
     def __init__(self, identity: TracedIdentity) -> None:
         self.digest = identity.digest
@@ -62,7 +62,7 @@ class Sandbox(Launcher):
 
 
 class Sandboxes:
-    """Two of them: one with the true time, and one whose clock is far ahead.
+    """A pair of sandboxes: one with the true time, and one whose clock is far ahead.
 
     They are made when first asked for. Several probes can share them, and so share their workers.
     """

@@ -59,6 +59,8 @@ class SampleRun(NamedTuple):
 
 
 class TrialFinding(NamedTuple):
+    """What a trial has found on one sample."""
+
     cause: Cause | None
     # Whether no record of the sample gave any output.
     is_blank: bool = False
@@ -69,18 +71,21 @@ class _FailedError(Exception):
 
 
 class _FinishFailedError(_FailedError):
-    """Its reducer or its merge did."""
+    """A failure of the job's reducer or of its merge."""
 
 
 class DecidedError(Exception):
-    """Ends a trial, since no further run is needed or possible. A subject may raise it too."""
+    """The end of a trial, when no further run is needed or possible. A subject may raise it."""
 
     def __init__(self, cause: Cause) -> None:
         self.cause = cause
 
 
 class Trial:
-    """Unless it `tries_splits`, it only tells whether the job's answer stays the same."""
+    """The runs of a job on samples.
+
+    Unless it `tries_splits`, it only tells whether the job's answer stays the same.
+    """
 
     def __init__(
         self, subject: Subject, sandboxes: Sandboxes, workers: int, tries_splits: bool

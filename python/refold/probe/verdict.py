@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Cause(enum.StrEnum):
-    """Why a job cannot be both split and reused. Each value follows the job's role."""
+    """A reason why a job cannot be both split and reused. Each value follows the job's role."""
 
     SPLITS = "gives another answer when its input is split"
     CLOCK = "follows the clock"

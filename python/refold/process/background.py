@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class BackgroundCall(Generic[T]):
+    """A call that is under way on its own thread."""
+
     def __init__(self, call: Callable[[], T]) -> None:
         self._values: list[T] = []
         self._errors: list[Exception] = []

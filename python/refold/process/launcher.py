@@ -25,6 +25,8 @@ _NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
 
 
 class Ended(NamedTuple, Generic[T]):
+    """A command that has ended."""
+
     # Negative if a signal ended it.
     status: int
     collected: T
@@ -33,6 +35,8 @@ class Ended(NamedTuple, Generic[T]):
 
 
 class Started(NamedTuple):
+    """A command that is running, with its tracer."""
+
     process: "subprocess.Popen[bytes]"
     tracer: _core.Tracer | None
 

@@ -46,7 +46,7 @@ class Facts(TypedDict, total=False):
 
 
 class Report:
-    """What one run has to tell its user. Any thread may add to it."""
+    """The receiver of all that one run has to tell its user. Any thread may add to it."""
 
     def __init__(self, progress: Progress, title: str = "") -> None:
         self.progress, self.title = progress, title

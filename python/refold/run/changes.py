@@ -46,7 +46,7 @@ class Changes(NamedTuple):
 
 
 class Label(NamedTuple):
-    """How the next run knows a job again, and can say what has changed."""
+    """A job's name within its run, with what it takes to say how it has changed."""
 
     # It tells apart the jobs of one run.
     name: str = ""

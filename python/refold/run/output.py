@@ -68,7 +68,10 @@ class Sink:
 
 
 class StagedFile:
-    """It is written at `path`, which has the `ending`, and `publish` puts it in its place."""
+    """A file that appears whole.
+
+    It is written at `path`, which has the `ending`, and `publish` puts it in its place.
+    """
 
     def __init__(self, given: str, ending: str = "") -> None:
         import tempfile

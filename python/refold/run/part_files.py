@@ -17,6 +17,8 @@ _SYNCS_AT_ONCE = 32
 
 
 class OutputFolder:
+    """The folder that gets a job's part files."""
+
     def __init__(self, given: str) -> None:
         self._given = given
         self.path = os.path.realpath(given)

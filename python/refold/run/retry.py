@@ -20,7 +20,7 @@ _LOSSES = 8
 
 
 class Retry:
-    """What the attempts at one action have learnt, and what they cannot undo."""
+    """The state of the attempts at one action: what they have learnt, and what they cannot undo."""
 
     def __init__(self) -> None:
         self.reset()

@@ -26,6 +26,8 @@ _WAYS_IN = (
 
 
 class Object(NamedTuple):
+    """An object, as a listing gives it."""
+
     key: str
     size: int
     # By the server's clock.
@@ -39,13 +41,15 @@ class Object(NamedTuple):
 
 
 class BucketListing(NamedTuple):
+    """One level of a bucket."""
+
     objects: list[Object]
     # Each ends in a slash. They are the common prefixes, and the objects that mark a folder.
     folders: list[str]
 
 
 class Bucket:
-    """`url` is the scheme and the bucket's name."""
+    """A bucket. `url` is the scheme and the bucket's name."""
 
     def __init__(self, url: str) -> None:
         self.url, self._name = url, url.partition("://")[2]

@@ -25,6 +25,8 @@ _SECRET_VARIABLES = (
 
 
 class ClientSettings(NamedTuple):
+    """A client, with how often it tries and where its credentials come from."""
+
     # It tries each request once.
     client: Any
     attempts: int

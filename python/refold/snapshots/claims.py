@@ -29,16 +29,22 @@ _ABANDONED_SECONDS = 600
 
 
 class Purpose(enum.Enum):
+    """What a claim is for."""
+
     WRITE = "write"
     SWEEP = "sweep"
 
 
 class BusyError(RefoldError):
+    """A repository that another process is using in a way that excludes this one."""
+
     def __init__(self) -> None:
         super().__init__("another command is writing to the repository")
 
 
 class ClaimLostError(RefoldError):
+    """A claim that has lapsed, or that another process has removed."""
+
     def __init__(self) -> None:
         super().__init__("this command stood still for so long that another took it for dead")
 

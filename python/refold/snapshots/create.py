@@ -24,12 +24,16 @@ _Rule = tuple[list[str], bool]
 
 
 class Created(NamedTuple):
+    """A new snapshot, with the bytes that were read and stored for it."""
+
     snapshot: Snapshot
     read: int
     stored: int
 
 
 class SnapshotRequest(NamedTuple):
+    """The options of `refold snapshot create`."""
+
     folder: str
     tags: Sequence[str]
     excluded: Sequence[str]

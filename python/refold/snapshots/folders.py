@@ -17,6 +17,8 @@ Names = tuple[str, ...]
 
 
 class LostError(RefoldError):
+    """A path whose data the repository has lost."""
+
     def __init__(self, path: str, snapshot: Snapshot) -> None:
         super().__init__(
             f"{path} is damaged or missing in the snapshot {snapshot.id}, or that has just been "
@@ -25,6 +27,8 @@ class LostError(RefoldError):
 
 
 class Folders:
+    """The tree of folders in one snapshot."""
+
     def __init__(self, reader: _core.Reader, snapshot: Snapshot) -> None:
         self.reader, self.snapshot = reader, snapshot
         self._listings: dict[Names, Mapping[str, Entry]] = {}
@@ -73,6 +77,8 @@ class Folders:
 
 
 class Difference(NamedTuple):
+    """A path that differs between two snapshots."""
+
     # Added, removed, changed, or mode.
     change: str
     # A folder's ends in a slash.

@@ -7,6 +7,8 @@ _ANY = "*"
 
 
 class Origin(NamedTuple):
+    """A host and a folder."""
+
     host: str
     folder: str
 

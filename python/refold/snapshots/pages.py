@@ -20,6 +20,8 @@ _Page = tuple[str, int]
 
 
 class _Generation:
+    """One file of pages."""
+
     def __init__(self) -> None:
         self.size = 0
         self._places: dict[_Page, tuple[int, int]] = {}
@@ -39,6 +41,8 @@ class _Generation:
 
 
 class Paged(StoreWrapper):
+    """A store whose packs are read through a cache of pages."""
+
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._half = min(_ROOM, shutil.disk_usage(tempfile.gettempdir()).free // 4) // 2

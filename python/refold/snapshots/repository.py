@@ -26,6 +26,8 @@ _REQUESTS_AT_ONCE = 16
 
 
 class SnapshotRecord(NamedTuple):
+    """What a repository's file says of a snapshot."""
+
     # ISO 8601, in UTC.
     time: str
     host: str
@@ -38,6 +40,8 @@ class SnapshotRecord(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """A snapshot's record, with its name."""
+
     # Of its record: a serial number, and the ID.
     name: str
     record: SnapshotRecord
@@ -61,6 +65,8 @@ def id_of(name: str) -> str:
 
 
 class DamagedRecordError(RefoldError):
+    """A snapshot's record that cannot be read."""
+
     def __init__(self, name: str) -> None:
         super().__init__(
             f"the record of the snapshot {id_of(name)} is damaged.\n"
@@ -69,6 +75,8 @@ class DamagedRecordError(RefoldError):
 
 
 class Repository:
+    """A store that holds snapshots."""
+
     def __init__(self, url: str | None, may_make: bool = False) -> None:
         if not (url := os.environ.get("REFOLD_REPO") if url is None else url):
             raise UsageError("name the repository with --repo, or in REFOLD_REPO")

@@ -13,6 +13,8 @@ UNFINISHED = "unfinished"
 
 
 class Listed(NamedTuple):
+    """A file in a store."""
+
     name: str
     size: int
     # When it was written, by the store's clock.
@@ -50,6 +52,8 @@ def store_at(url: str) -> Store:
 
 
 class FolderStore:
+    """A store in a local folder."""
+
     gap = 32 << 10
 
     def __init__(self, folder: str) -> None:
@@ -129,6 +133,8 @@ def _sync(folder: str) -> None:
 
 
 class BucketStore:
+    """A store in S3."""
+
     # About what one connection carries while a request waits for its first byte.
     gap = 512 << 10
 
@@ -155,7 +161,7 @@ class BucketStore:
 
 
 class StoreWrapper:
-    """Passes every call on. A subclass steps in on some."""
+    """A store that passes every call on to another. A subclass steps in on some."""
 
     def __init__(self, store: Store) -> None:
         self.gap, self._store = store.gap, store

@@ -43,6 +43,8 @@ def sweep(repository: Repository, watcher: Watcher) -> int:
 
 
 class Verified(NamedTuple):
+    """What a check of a repository has found."""
+
     snapshots: list[Snapshot]
     # The repository's own files.
     damaged: list[str]

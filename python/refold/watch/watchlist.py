@@ -26,6 +26,8 @@ _REMOTE_SECONDS = 5
 
 
 class Watchlist:
+    """The files and patterns of one run, each with a way to look at it again."""
+
     def __init__(self, is_on: bool) -> None:
         self.is_on = is_on
         self._probes: dict[tuple[str, str], StateProbe] = {}

@@ -37,6 +37,8 @@ _CHUNKS = BytesKind("chunks that spans read")
 
 
 class ScannedInput(NamedTuple):
+    """One version of a program's input. A large one has no `source`."""
+
     stamp: Stamp
     content: str
     source: Source | None

@@ -32,13 +32,15 @@ class Read(NamedTuple):
 
 
 class WrittenFile(NamedTuple):
+    """A file that the program has opened to write, as it was before."""
+
     is_new: bool
     # The size to which the program added. Negative if it may have changed what was there.
     size: int
 
 
 class Journal:
-    """Empty if the runtime has not written one."""
+    """One run's journal. Empty if the runtime has not written one."""
 
     def __init__(self, path: str | None = None) -> None:
         self.code: int | None = None

@@ -11,6 +11,8 @@ _NATIVE_RUNS = 10
 
 
 class Payoff(NamedTuple):
+    """The record of whether a program's last runs have paid."""
+
     # How many runs in a row have lost time, and the last one's figures.
     losses: int = 0
     loss: str = ""

@@ -31,6 +31,8 @@ class CannotFollowError(Exception):
 
 
 class Program:
+    """The user's program, with its arguments."""
+
     def __init__(self, argv: Sequence[str]) -> None:
         path = argv[0] if "/" in argv[0] else shutil.which(argv[0])
         if not path or not (stamp := Stamp.if_any(path)):

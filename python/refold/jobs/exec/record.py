@@ -17,6 +17,8 @@ _MOST_OLD_SEGMENTS = 64
 
 
 class SpanRecord:
+    """The spans of a program's last run."""
+
     def __init__(self, cache: Cache, stored: dict[str, Any] | None) -> None:
         stored = stored or {"code": None, "carried": [], "spans": [], "reads": [], "segments": []}
         self._cache, self._carried = cache, stored["carried"]

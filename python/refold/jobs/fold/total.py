@@ -10,7 +10,10 @@ from refold.inputs.tree import Node
 
 
 class FinalMerge:
-    """It merges on a thread of its own, while the workers go on mapping."""
+    """The last merge of a fold.
+
+    It merges on a thread of its own, while the workers go on mapping.
+    """
 
     def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
         self._merging = Merging(merge)

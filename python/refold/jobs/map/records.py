@@ -22,6 +22,8 @@ _IDLE_SECONDS = 0.5
 
 
 class Block(NamedTuple):
+    """Some whole records of one input."""
+
     input: int
     path: str
     head: Head
@@ -47,7 +49,10 @@ class Block(NamedTuple):
 
 
 class Records:
-    """All inputs must have one header. `head` is that of the first that holds anything."""
+    """The records of some inputs.
+
+    All inputs must have one header. `head` is that of the first that holds anything.
+    """
 
     def __init__(self, inputs: Sequence[Input], request: MapRequest, complete_lines: bool) -> None:
         self._inputs, self._request, self._complete_lines = inputs, request, complete_lines

@@ -8,6 +8,8 @@ from refold.inputs.source import Source
 
 
 class MapRequest(NamedTuple):
+    """The options of `refold map`."""
+
     inputs: tuple[str, ...]
     command: tuple[str, ...]
     output: str | None = None

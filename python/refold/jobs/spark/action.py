@@ -137,7 +137,7 @@ _Saved = ActionResult[list[list[Result]]]
 
 
 class _Save(_SparkAction[list[list[Result]]]):
-    """`saveAsTextFile`. Its lines are compared uncompressed, whatever their partitions."""
+    """The action `saveAsTextFile`. Its lines are compared uncompressed, in any partitions."""
 
     def recompute(self, ours: _Saved) -> _Saved:
         return self._act(functools.partial(actions.lines, ""), self._from_scratch(), Session)

@@ -5,6 +5,8 @@ from typing import Self
 
 
 class SparkConf:
+    """PySpark's settings."""
+
     def __init__(self, loadDefaults: bool = True) -> None:
         self._settings: dict[str, str] = {}
 

@@ -30,6 +30,8 @@ from refold.probe.verdict import Verdict
 
 
 class Dataset:
+    """A node of a lineage."""
+
     # Whether it is computed once for all the script's actions.
     is_kept = False
 
@@ -46,6 +48,8 @@ class Dataset:
 
 
 class Step(NamedTuple):
+    """One transformation of a partition's records."""
+
     # It takes the position and the records.
     apply: functools.partial[Any]
     # It must get a whole partition at once, and its position is then that of the partition.
@@ -54,7 +58,9 @@ class Step(NamedTuple):
 
 
 class Piped(Dataset):
-    """Its steps are frozen with their variables as they are when it is made.
+    """A dataset under a row of steps.
+
+    Its steps are frozen with their variables as they are when it is made.
 
     Those that run for their effects are never reused, and so are not probed.
     """
@@ -94,6 +100,8 @@ def _shape_of(step: Step) -> list[object]:
 
 
 class Parallelized(Dataset):
+    """A dataset of the driver's own items."""
+
     def __init__(self, items: Iterable[Any], count: int) -> None:
         super().__init__()
         self.fixed = count
@@ -119,6 +127,8 @@ def _slices(items: Sequence[Any], count: int) -> Iterator[Sequence[Any]]:
 
 
 class Cached(Dataset):
+    """A dataset whose records are stored."""
+
     is_kept = True
 
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
@@ -127,6 +137,8 @@ class Cached(Dataset):
 
 
 class Union(Dataset):
+    """The partitions of several datasets, one after another."""
+
     def __init__(self, *parents: Dataset) -> None:
         super().__init__(*parents)
         # With their sum, a loop of unions and shuffles would double its partitions in each round.
@@ -137,6 +149,8 @@ class Union(Dataset):
 
 
 class Coalesced(Dataset):
+    """A dataset whose neighbouring partitions are joined."""
+
     def __init__(self, parent: Dataset, count: int) -> None:
         super().__init__(parent)
         self.fixed = self._count = min(count, parent.fixed or count)
@@ -146,7 +160,10 @@ class Coalesced(Dataset):
 
 
 class Repartitioned(Dataset):
-    """Records keep their order, where Spark's would be in none."""
+    """A dataset in another number of partitions.
+
+    Records keep their order, where Spark's would be in none.
+    """
 
     def __init__(self, parent: Dataset, count: int) -> None:
         super().__init__(Cached(parent))
@@ -167,7 +184,7 @@ def _rows(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
 
 
 class Numbered(Dataset):
-    """`zipWithIndex`, or `zipWithUniqueId` if it `interleaves`."""
+    """A dataset under `zipWithIndex`, or under `zipWithUniqueId` if it `interleaves`."""
 
     def __init__(self, parent: Dataset, interleaves: bool) -> None:
         super().__init__(parent)
@@ -189,6 +206,8 @@ class Numbered(Dataset):
 
 
 class Zipped(Dataset):
+    """Two datasets, paired record by record."""
+
     def resolve(self, session: Session, *parents: Partitions) -> Partitions:
         if len(parents[0]) != len(parents[1]):
             raise RefoldError(
@@ -200,6 +219,8 @@ class Zipped(Dataset):
 
 
 class Product(Dataset):
+    """The Cartesian product of two datasets."""
+
     def __init__(self, left: Dataset, right: Dataset) -> None:
         super().__init__(Cached(left), Cached(right))
         self.fixed = left.fixed and right.fixed and left.fixed * right.fixed

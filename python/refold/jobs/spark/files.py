@@ -60,6 +60,8 @@ def _parcel(piece: Piece, name: bytes) -> Parcel:
 
 
 class TextFiles(Dataset):
+    """The lines of some files."""
+
     def __init__(self, patterns: list[str], fewest: int | None, as_text: bool) -> None:
         super().__init__()
         self._patterns, self._fewest, self._as_text = patterns, fewest, as_text
@@ -87,7 +89,7 @@ class TextFiles(Dataset):
 
 
 class WholeFiles(Dataset):
-    """Small files share a partition."""
+    """A dataset with one record for each file. Small files share a partition."""
 
     def __init__(self, patterns: list[str], as_text: bool, is_binary: bool = False) -> None:
         super().__init__()

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class Part(NamedTuple):
+    """The input of one task."""
+
     name: bytes
     size: int
     flow: Flow

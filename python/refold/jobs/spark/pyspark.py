@@ -34,6 +34,8 @@ _SUBMODULES = ("sql", "rdd", "context", "conf", "resultiterable", "accumulators"
 
 
 class _PySparkFinder(Loader):
+    """The finder and loader of the modules that stand in for PySpark's."""
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -68,7 +70,10 @@ def _attribute(module: str, name: str) -> object:
 
 
 class _Absent:
-    """Scripts import much that they never use, so it fails only when it is called."""
+    """A stand-in for a name that refold lacks.
+
+    Scripts import much that they never use, so it fails only when it is called.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -19,7 +19,10 @@ _CHANCE = random.SystemRandom()
 
 
 class RDD(PairMethods, ActionMethods, Generic[T_co]):
-    """Each method does what PySpark's does. `docs/spark.md` gives the differences."""
+    """A dataset, as a script sees it.
+
+    Each method does what PySpark's does. `docs/spark.md` gives the differences.
+    """
 
     def map(self, f: Function, preservesPartitioning: bool = False) -> "RDD[Any]":
         return self._then(steps.mapped, f)

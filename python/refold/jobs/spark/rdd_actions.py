@@ -22,6 +22,8 @@ _ENDINGS = {None: "", "GzipCodec": ".gz", "BZip2Codec": ".bz2"}
 
 
 class ActionMethods(RddBase):
+    """The methods of an RDD that give a value."""
+
     def getNumPartitions(self) -> int:
         # Steps do not change the partitions, and must not be frozen by the question.
         return self._owner._application().do(actions.count_partitions, self._source)

@@ -12,6 +12,8 @@ from refold.jobs.spark.worker.keys import portable_hash
 
 
 class PairMethods(RddBase):
+    """The methods of an RDD of keys and values."""
+
     def mapValues(self, f: Function) -> Self:
         return self._then(steps.values_mapped, f)
 

@@ -69,7 +69,7 @@ def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 class _Watching:
-    """Notes each of the user's modules before it is read, so an edit in mid-run counts."""
+    """A finder that watches each of the user's modules before it is read."""
 
     def __init__(self, watched: Watchlist) -> None:
         self._watched = watched

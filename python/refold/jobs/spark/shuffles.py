@@ -39,6 +39,8 @@ class Gathering(NamedTuple):
 
 
 class _Shuffled(Dataset):
+    """A dataset after a shuffle."""
+
     is_kept = True
 
     def __init__(self, parents: Sequence[Dataset], gathering: Gathering, count: int | None) -> None:
@@ -65,7 +67,10 @@ class _Shuffled(Dataset):
 
 
 class ByKey(_Shuffled):
-    """Unless it `may_part`, a partition is one bucket, which keeps the order of its pairs."""
+    """A dataset partitioned by key.
+
+    Unless it `may_part`, a partition is one bucket, which keeps the order of its pairs.
+    """
 
     def __init__(
         self,
@@ -89,6 +94,8 @@ class ByKey(_Shuffled):
 
 
 class Ordered(_Shuffled):
+    """A dataset sorted by key."""
+
     def __init__(
         self, parent: Dataset, function: Callable[[Any], Any], ascending: bool, count: int | None
     ) -> None:

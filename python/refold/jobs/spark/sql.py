@@ -14,6 +14,8 @@ from refold.options import Path
 
 
 class _TextFrame:
+    """A file's lines as a DataFrame, which is only a way to their RDD."""
+
     def __init__(self, rdd: RDD[Any]) -> None:
         self.rdd = rdd
 
@@ -22,6 +24,8 @@ class _TextFrame:
 
 
 class _TextReader:
+    """What `spark.read` gives."""
+
     def __init__(self, context: SparkContext) -> None:
         self._context = context
 
@@ -37,6 +41,8 @@ class _TextReader:
 
 
 class _Builder:
+    """What `SparkSession.builder` gives."""
+
     def __init__(self) -> None:
         self._conf = SparkConf()
 
@@ -68,6 +74,8 @@ class _Builder:
 
 
 class SparkSession:
+    """A holder of a `SparkContext`."""
+
     builder = _Builder()
 
     def __init__(self, sparkContext: SparkContext) -> None:
@@ -92,4 +100,4 @@ class SparkSession:
 
 
 class SQLContext(SparkSession):
-    """Older scripts make one, and many never use it."""
+    """The older name of a session. Older scripts make one, and many never use it."""

@@ -4,7 +4,7 @@ from refold.errors import RefoldError
 
 
 class SparkFeatureError(RefoldError, AttributeError):
-    """`hasattr` must still work."""
+    """A use of something that refold lacks. `hasattr` must still work."""
 
 
 def no_data_frames(what: str) -> SparkFeatureError:
@@ -19,7 +19,10 @@ def no_method(owner: str, name: str) -> SparkFeatureError:
 
 
 class Jvm:
-    """Many scripts reach into Java just to quiet its logs. Anything else must not pass unseen."""
+    """A stand-in for Java.
+
+    Many scripts reach into Java just to quiet its logs. Anything else must not pass unseen.
+    """
 
     def __init__(self, path: str = "_jvm") -> None:
         self._path = path

@@ -38,6 +38,8 @@ class Typed(str):
 
 
 class SqlRequest(NamedTuple):
+    """A script, and where its results go."""
+
     script: str
     parameters: Mapping[str, object]
     # The script's path, by which it stays one job when it is edited.

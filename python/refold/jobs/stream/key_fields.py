@@ -9,7 +9,7 @@ _KEY = r"-k([1-9]\d{0,8})(?:\.([1-9]\d{0,8}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9})
 
 
 class KeySpec(NamedTuple):
-    """Positions count from 1, and an end of 0 means "to the end"."""
+    """One `-k` option. Positions count from 1, and an end of 0 means "to the end"."""
 
     start_field: int = 1
     start_char: int = 1

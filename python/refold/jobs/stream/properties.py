@@ -79,6 +79,8 @@ def _is_tuning(name: str) -> bool:
 
 
 class Properties:
+    """A job's properties, under their new names."""
+
     def __init__(self, definitions: Sequence[str]) -> None:
         self._values: dict[str, str] = {}
         self._obeyed: set[str] = set()

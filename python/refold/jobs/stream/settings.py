@@ -24,7 +24,7 @@ Argv = tuple[str, ...]
 
 
 class Flags(NamedTuple):
-    """As the user gave them."""
+    """The flags as the user gave them."""
 
     inputs: Sequence[str]
     output: str
@@ -67,6 +67,8 @@ class MapSide(NamedTuple):
 
 
 class ReduceSide(NamedTuple):
+    """All that a part file depends on, beside the map results."""
+
     # None for the identity reducer and for `aggregate`.
     reducer: Argv | None
     partitions: int
@@ -77,6 +79,8 @@ class ReduceSide(NamedTuple):
 
 
 class StreamSettings(NamedTuple):
+    """A Hadoop Streaming job, as refold runs it."""
+
     inputs: tuple[str, ...]
     recursive: bool
     # Hadoop promises a mapper all of a file up to this size.

@@ -18,6 +18,8 @@ Classes = dict[tuple[str, str], type]
 
 
 class _AnswerPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that stores the user's classes by name."""
+
     def persistent_id(self, value: object) -> tuple[str, str] | None:
         if isinstance(value, type) and origin.is_own(value.__module__):
             return value.__module__, value.__qualname__
@@ -25,6 +27,8 @@ class _AnswerPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _AnswerUnpickler(pickle.Unpickler):
+    """An unpickler that looks those classes up."""
+
     classes: Classes
 
     def persistent_load(self, name: tuple[str, str]) -> type:

@@ -10,6 +10,8 @@ _MOST_WAITING = 16_384
 
 
 class Backlog:
+    """A bounded queue of questions."""
+
     def __init__(self, takers: int) -> None:
         self._takers = takers
         self._waiting: deque[Question] = deque()

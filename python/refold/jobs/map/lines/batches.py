@@ -18,7 +18,10 @@ _GROWTH = 8
 
 
 class Batches:
-    """It takes a `Conversation`'s place. `start_up` is the time of a process for one line."""
+    """A series of processes, each with one batch.
+
+    It takes a `Conversation`'s place. `start_up` is the time of a process for one line.
+    """
 
     is_at_rest = fell_behind = False
 

@@ -15,7 +15,9 @@ _ONE_PAGE = 4096
 
 
 class Duplex:
-    """`receive` gets the output as it comes. `BrokenPipeError` says that the process has gone.
+    """A process's input and output.
+
+    `receive` gets the output as it comes. `BrokenPipeError` says that the process has gone.
 
     `far_end` is the end of `stdin` that it reads. Only there does macOS tell what is unread.
     """

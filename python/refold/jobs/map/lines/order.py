@@ -44,7 +44,7 @@ OUT_OF_ORDER = (
 
 
 class AnswerPositions:
-    """Tells in whose places an answer stands, among some that a process gave."""
+    """An index of the places in which each answer stands, among some that a process gave."""
 
     def __init__(self, answers: Sequence[bytes]) -> None:
         self._equal: defaultdict[bytes, set[int]] = defaultdict(set)
@@ -89,7 +89,7 @@ _ORDER = EntryKind("order", _Evidence._make)
 
 
 class OrderCheck:
-    """What is known of one version of a command. Its processes share it."""
+    """The check of one version of a command, which its processes share."""
 
     def __init__(self, command: Command, cache: Cache) -> None:
         self._command = command

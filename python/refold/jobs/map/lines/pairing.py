@@ -10,6 +10,8 @@ _MOST_SURPLUS = 1 << 20
 
 
 class Question(NamedTuple):
+    """What the command gets for one record, and where that record stands."""
+
     text: bytes
     path: str
     line: int
@@ -24,6 +26,8 @@ def header_question(head: Head) -> Question:
 
 
 class Pairing:
+    """The questions that one process has not yet answered."""
+
     def __init__(self, shape: _core.Shape) -> None:
         self._shape = shape
         self.in_flight: deque[Question] = deque()

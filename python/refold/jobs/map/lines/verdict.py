@@ -27,7 +27,7 @@ _LEFT_UNCHECKED = (
 
 @dataclasses.dataclass
 class Tally:
-    """Each number counts lines from the start of the process."""
+    """The counts of one process. Each number counts lines from the start of the process."""
 
     sent: int = 0
     read: int = 0

@@ -29,6 +29,8 @@ _OPEN_FILES = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
 
 class BucketTable(NamedTuple):
+    """The digest and the offset of each bucket in a shuffle file."""
+
     # Those of empty buckets are zeros.
     digests: bytes
     # Where each bucket starts, and where the last ends.
@@ -79,6 +81,8 @@ def write(pairs: Iterable[Pair], route: Route, count: int, out: str) -> None:
 
 
 class _Blocks:
+    """The blocks of a shuffle file that is being written."""
+
     def __init__(self, count: int, spool: IO[bytes]) -> None:
         self.held: list[list[Pair]] = [[] for _ in range(count)]
         self._spool = spool

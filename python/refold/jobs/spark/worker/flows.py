@@ -22,11 +22,13 @@ Path: TypeAlias = str | os.PathLike[str]
 
 
 class Flow(Protocol):
+    """A source of records."""
+
     def records(self) -> Iterable[Any]: ...
 
 
 class Lines(NamedTuple):
-    """As Hadoop reads them: a line ends in LF, CR or both."""
+    """The lines of a piece. As Hadoop reads them: a line ends in LF, CR or both."""
 
     data: Parcel
     starts_file: bool
@@ -46,6 +48,8 @@ class Lines(NamedTuple):
 
 
 class WholeFilesFlow(NamedTuple):
+    """Pairs of a path and a file's content."""
+
     files: Sequence[tuple[str, Parcel]]
     as_text: bool
     is_binary: bool
@@ -60,6 +64,8 @@ class WholeFilesFlow(NamedTuple):
 
 
 class Shipped(NamedTuple):
+    """Items that the driver has sent."""
+
     items: Shipment
 
     def records(self) -> Iterable[Any]:
@@ -68,6 +74,8 @@ class Shipped(NamedTuple):
 
 
 class StoredRecords(NamedTuple):
+    """The records in a result."""
+
     path: Path
 
     def records(self) -> Iterable[Any]:
@@ -93,6 +101,8 @@ class PipedFlow(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """The records of several flows, one after another."""
+
     flows: Sequence[Flow]
 
     def records(self) -> Iterable[Any]:
@@ -100,6 +110,8 @@ class Chain(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """One of some equal shares of a flow."""
+
     flow: Flow
     number: int
     of: int
@@ -111,6 +123,8 @@ class Slice(NamedTuple):
 
 
 class NumberedFlow(NamedTuple):
+    """A flow's records, each with a number."""
+
     flow: Flow
     start: int
     step: int
@@ -120,6 +134,8 @@ class NumberedFlow(NamedTuple):
 
 
 class ZippedFlow(NamedTuple):
+    """Two flows, paired record by record."""
+
     left: Flow
     right: Flow
 
@@ -133,6 +149,8 @@ class ZippedFlow(NamedTuple):
 
 
 class ProductFlow(NamedTuple):
+    """The Cartesian product of two flows."""
+
     left: Flow
     right: Flow
 
@@ -175,6 +193,8 @@ def _file(path: str, total: int) -> IO[bytes]:
 
 
 class AsSent(NamedTuple):
+    """The pairs of a range, in the order in which they were written."""
+
     range: Range
 
     def records(self) -> Iterable[Any]:
@@ -182,6 +202,8 @@ class AsSent(NamedTuple):
 
 
 class Combined(NamedTuple):
+    """The pairs of a range, with one merged value for each key."""
+
     merge: Shipment
     range: Range
 
@@ -192,6 +214,8 @@ class Combined(NamedTuple):
 
 
 class Grouped(NamedTuple):
+    """The pairs of a range, with all the values of each key."""
+
     range: Range
 
     def records(self) -> Iterable[Any]:
@@ -200,6 +224,8 @@ class Grouped(NamedTuple):
 
 
 class Sorted(NamedTuple):
+    """The pairs of a range, in the order of their keys."""
+
     # A function of the key, and whether it ascends.
     order: Shipment
     range: Range

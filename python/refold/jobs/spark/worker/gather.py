@@ -23,6 +23,8 @@ _RUN_BLOCKS = 64
 
 
 class SpillLimit(NamedTuple):
+    """The bytes that a task may hold in memory, and the folder for the rest."""
+
     size: int
     folder: str | os.PathLike[str]
 
@@ -43,7 +45,7 @@ class Side:
 
 
 class _Spill:
-    """Its file lasts for as long as a `Side` reads it."""
+    """Pairs on disk. Its file lasts for as long as a `Side` reads it."""
 
     def __init__(self, room: SpillLimit) -> None:
         self._file = tempfile.TemporaryFile(dir=room.folder)  # noqa: SIM115
@@ -58,6 +60,8 @@ class _Spill:
 
 
 class ValuesOnDisk:
+    """The values of a key that do not fit in memory."""
+
     def __init__(self, side: Side) -> None:
         self._side = side
 

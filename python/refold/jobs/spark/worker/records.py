@@ -23,7 +23,7 @@ class ResultIterable(Generic[T]):
 
 
 class Row(tuple[Any, ...]):
-    """`Row(a=1)` is a row, and `Row("a")` makes such rows when it is called."""
+    """A tuple with names. `Row(a=1)` is a row, and `Row("a")` makes such rows when it is called."""
 
     __fields__: Sequence[str] = ()
 
@@ -72,7 +72,10 @@ def _without_rows(value: object) -> object:
 
 
 class StatCounter:
-    """Welford's running mean and squared deviations. Values may be NumPy arrays."""
+    """A summary of numbers.
+
+    Welford's running mean and squared deviations. Values may be NumPy arrays.
+    """
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         self.n = 0

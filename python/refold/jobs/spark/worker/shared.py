@@ -37,6 +37,8 @@ class Broadcast(Generic[T]):
 
 
 class AccumulatorParam(Generic[T]):
+    """The rule by which an accumulator adds."""
+
     def zero(self, value: T) -> T:
         raise NotImplementedError
 
@@ -45,6 +47,8 @@ class AccumulatorParam(Generic[T]):
 
 
 class Adding(AccumulatorParam[Any]):
+    """The rule for numbers."""
+
     def zero(self, value: Any) -> Any:
         return type(value)()
 
@@ -54,7 +58,10 @@ class Adding(AccumulatorParam[Any]):
 
 
 class Accumulator(Generic[T]):
-    """What a task adds is stored with its result, so a task that is reused counts too."""
+    """A sum that tasks add to.
+
+    What a task adds is stored with its result, so a task that is reused counts too.
+    """
 
     def __init__(self, aid: int, value: T, accum_param: AccumulatorParam[T]) -> None:
         self.aid, self._value, self.accum_param = aid, value, accum_param
@@ -103,7 +110,10 @@ def added_in_task() -> dict[int, object]:
 
 
 class SparkFiles:
-    """Added files stay where they are. Workers learn of them through the environment."""
+    """The files that a script has added.
+
+    Added files stay where they are. Workers learn of them through the environment.
+    """
 
     @staticmethod
     def get(filename: str) -> str:

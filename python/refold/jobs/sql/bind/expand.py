@@ -16,6 +16,8 @@ from refold.jobs.sql.formats.reference import READERS, Reference
 
 
 class Expanded(NamedTuple):
+    """A query with its definitions put in, and with stubs for its file tables."""
+
     tree: Tree
     sql: str
     # By stub.
@@ -69,6 +71,8 @@ def inline(use: Tree, query: Tree, columns: list[str]) -> None:
 
 
 class _Expansion:
+    """One query's expansion, while it lasts."""
+
     def __init__(
         self,
         deferred: Mapping[str, Statement],

@@ -13,6 +13,8 @@ from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 
 
 class Nature(enum.StrEnum):
+    """What a function does with rows."""
+
     # Its value follows from its arguments.
     PURE = enum.auto()
     UNNEST = enum.auto()

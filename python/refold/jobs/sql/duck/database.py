@@ -55,6 +55,8 @@ _warm: dict[int, duckdb.DuckDBPyConnection] = {}
 
 
 class Connection:
+    """A connection to DuckDB that binds the user's parameters."""
+
     def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
         self.raw = raw
         self._parameters = parameters
@@ -123,6 +125,8 @@ class Connection:
 
 
 class _ArrowSource(ArrowScanSource):
+    """An Arrow stream whose number of rows DuckDB knows."""
+
     schema_is_stable = True
 
     def __init__(self, rows: int, stream: Callable[[], object]) -> None:
@@ -149,6 +153,8 @@ def _normalised(node: Tree) -> Tree:
 
 
 class TaskConnection(NamedTuple):
+    """A connection that one task at a time uses."""
+
     connection: Connection
     # A task writes its split here for DuckDB to read. Filling a new one would be slower.
     feed: IO[bytes]

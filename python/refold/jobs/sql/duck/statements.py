@@ -28,6 +28,8 @@ _SEVERAL_FILES = re.compile(
 
 
 class StatementKind(enum.Enum):
+    """A kind of statement, with a pattern for its outline."""
+
     QUERY = r"(?P<query>.*)"
     TABLE = rf"{_CREATE}table {_NEW_NAME}as (?P<query>.*)"
     VIEW = rf"{_CREATE}view {_NEW_NAME}as (?P<query>.*)"
@@ -40,6 +42,8 @@ class StatementKind(enum.Enum):
 
 
 class Token(NamedTuple):
+    """A word, a string or a sign in SQL."""
+
     text: str
     start: int
     # A name or a keyword, without quotes and in lower case.
@@ -57,6 +61,8 @@ class Token(NamedTuple):
 
 
 class Statement(NamedTuple):
+    """One statement, with the places of its parts."""
+
     text: str
     kind: StatementKind
     tokens: Sequence[Token]

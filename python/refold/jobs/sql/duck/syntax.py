@@ -16,7 +16,7 @@ _STUB = re.compile(RESERVED + r"[a-z]\d+")
 
 
 class UnsupportedError(Exception):
-    """refold cannot help here, so DuckDB goes on alone. The message says why."""
+    """A case in which refold cannot help, so DuckDB goes on alone. The message says why."""
 
 
 def stub(kind: str, number: int) -> str:

@@ -24,6 +24,8 @@ class Measure(NamedTuple):
 
 
 class Clusters(NamedTuple):
+    """The sizes of the splits that a sample has drawn, and of what it has left."""
+
     # The bytes of each that was drawn, and of all that are left.
     drawn: Sequence[int]
     left: int

@@ -40,6 +40,8 @@ class FileForms(NamedTuple):
 
 
 class Types(NamedTuple):
+    """What DuckDB has detected."""
+
     columns: dict[str, str]
     # The options `dateformat` and `timestampformat`, where they are needed.
     formats: dict[str, str]
@@ -81,6 +83,8 @@ def detect(
 
 
 class _Detector:
+    """One detection of types, on small files that stand for the real ones."""
+
     def __init__(
         self, options: Mapping[str, Any], by_name: bool, connection: Connection, scratch: Scratch
     ) -> None:

@@ -23,6 +23,8 @@ _SNIFFED = """Delimiter, Quote, Escape, Comment, NewLineDelimiter, SkipRows, Has
 
 
 class Layout(NamedTuple):
+    """A CSV file's dialect and header."""
+
     delimiter: str = ","
     # These are empty where there is none.
     quote: str = ""
@@ -61,6 +63,8 @@ class Layout(NamedTuple):
 
 
 class Sniffed(NamedTuple):
+    """What `sniff_csv` says of a file."""
+
     layout: Layout
     types: list[str]
     date_format: str | None

@@ -26,6 +26,8 @@ EVERY_ROW = {
 
 
 class Reference(NamedTuple):
+    """A query's mention of files: a reader, its patterns and its options."""
+
     function: str
     patterns: list[str]
     options: dict[str, Any]

@@ -18,6 +18,8 @@ _SIDES = {
 
 
 class JoinedTable(NamedTuple):
+    """One table of a FROM clause, with the conditions that may move down to it."""
+
     source: Tree
     # The nodes and keys of the conditions that may move to it.
     conditions: Sequence[tuple[Tree, str]]

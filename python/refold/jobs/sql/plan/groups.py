@@ -35,7 +35,7 @@ _LAST = ("select_list", "having", "qualify", "modifiers")
 
 
 class _NotSplitError(Exception):
-    pass
+    """A sign that a query's groups cannot be computed for each split."""
 
 
 class Groups:

@@ -43,7 +43,10 @@ def _stubs(source: Tree, steps: Set[str], functions: Functions) -> dict[str, boo
 
 
 class JoinedStretch(Stretch):
-    """Names as they resolve over several tables. A column that only one has is spelt bare."""
+    """A join of stretches.
+
+    Names as they resolve over several tables. A column that only one has is spelt bare.
+    """
 
     members: Sequence[Stretch]
 

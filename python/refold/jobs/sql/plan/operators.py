@@ -82,22 +82,22 @@ class Operator:
 
 
 class Rows(Operator):
-    """Filters and projections. Its results follow each other, and are never merged."""
+    """The operator for filters and projections. Its results are never merged."""
 
     keeps = "the rows"
 
 
 class TopRows(Operator):
-    """`ORDER BY` with `LIMIT`."""
+    """The operator for `ORDER BY` with `LIMIT`."""
 
     keeps = "the top rows"
 
 
 class PartialAggregate(Operator):
-    """`GROUP BY`, as far as the states of its aggregates."""
+    """The operator for `GROUP BY`, as far as the states of its aggregates."""
 
     keeps = "partial aggregates"
 
 
 class JoinAggregate(PartialAggregate):
-    """`GROUP BY` over a join. It has no scans, and the first of its inputs is the driver."""
+    """The operator for `GROUP BY` over a join. The first of its inputs is the driver."""
