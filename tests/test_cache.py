@@ -1,6 +1,8 @@
 """The cache is disposable: losing or damaging any of it costs time, never correctness."""
 
 import contextlib
+import datetime
+import decimal
 import itertools
 import os
 import random
@@ -15,7 +17,7 @@ import pytest
 
 from edits import prose
 from effort import only, rounds, some
-from internals import Cache, CacheError, EntryKind, _core, text
+from internals import Cache, CacheError, EntryKind, _core, key_of, text
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from shell import numbered
 
@@ -332,3 +334,17 @@ def test_another_build_of_refold_reuses_only_answers_under_a_key(shell, tmp_path
     assert (shell.map(*keyed, **other).output, shell.billed()) == (lines.upper(), [])
     shell.refold("cache", "clear")
     assert results(shell.cache) == []
+
+
+def test_values_that_differ_have_different_keys():
+    day = datetime.date(2026, 1, 1)
+    values = [
+        *(1, 1.0, True, "1", None, "null", day, str(day), decimal.Decimal(1)),
+        *([1], [[1]], {1}, [b"1"], ["31"], {"bytes": "31"}, [{"bytes": "31"}]),
+        *({1: 2}, {"1": 2}, {day: 2}, [[1, 2]]),
+    ]
+
+    assert len({key_of("kind", value) for value in values}) == len(values)
+    assert key_of("kind", "a", "b") not in (key_of("kind", "ab"), key_of("other", "a", "b"))
+    with pytest.raises(TypeError, match="cannot be part of a key"):
+        key_of("kind", [object()])

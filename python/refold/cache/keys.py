@@ -7,6 +7,7 @@ from refold._core import digest
 
 # The `repr` of each class in these modules tells its values apart.
 _EXACT_REPRS = {"datetime", "decimal", "uuid"}
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def key_of(kind: str, *parts: object) -> bytes:
@@ -15,18 +16,22 @@ def key_of(kind: str, *parts: object) -> bytes:
     Raises `TypeError` for a value that is not plain data, whose spelling might not tell it from
     another, or might differ from one run to the next.
     """
-    spelt = (part if isinstance(part, bytes) else _ENCODER.encode(part).encode() for part in parts)
+    spelt = (p if isinstance(p, bytes) else _encode(_tagged(p)).encode() for p in parts)
     return digest(kind.encode(), *spelt)
 
 
 def _tagged(value: object) -> object:
+    """The same as JSON, in which an object stands for a type that JSON lacks."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [*map(_tagged, value)]
     if isinstance(value, bytes):
-        return {"\0bytes": value.hex()}
+        return {"bytes": value.hex()}
+    if isinstance(value, dict):
+        return {"dict": [*map(_tagged, value.items())]}
     if isinstance(value, set | frozenset):
-        return {"\0set": sorted(map(_ENCODER.encode, value))}
+        return {"set": sorted(_encode(_tagged(item)) for item in value)}
     if isinstance(value, enum.Enum) or any(c.__module__ in _EXACT_REPRS for c in type(value).mro()):
-        return {"\0repr": repr(value)}
+        return {"repr": repr(value)}
     raise TypeError(f"a {type(value).__name__} cannot be part of a key")
-
-
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_tagged, check_circular=False)
