@@ -8,6 +8,7 @@ import sqlite3
 
 import pytest
 
+from desk import connect
 from edits import prose
 from effort import long, some
 from internals import chunks_of, main
@@ -59,6 +60,18 @@ def test_why_tells_of_rewrites_code_single_lines_and_failures(shell):
 
     shell.map("in", "--", "false", status=1)
     assert "failed: the command exited with status 1" in shell.refold("why").text
+
+
+def test_why_tells_which_row_groups_of_a_parquet_file_changed(shell):
+    for edited in (-1, 50_000):
+        rows = f"SELECT if(i = {edited}, 0, hash(i)) AS n FROM range(100_000) t(i)"
+        connect().sql(rows).write_parquet(str(shell / "t.parquet"), row_group_size=10_240)
+        shell.refold("sql", "--split-size", "1kB", "SELECT max(n) FROM 't.parquet'")
+
+    shown = shell.refold("why", PYTHONIOENCODING="utf-8").text
+
+    assert "changed in bytes" in shown
+    assert re.search(r"^·{10,}[▒█]+·{10,}█* .* changed +t.parquet$", shown, re.M), shown
 
 
 def test_info_shows_each_job_and_the_time_that_it_saved(shell):

@@ -45,8 +45,8 @@ def _files(cache: Cache, trail: Trail) -> list[dict[str, Any]]:
 
 
 def _change(cache: Cache, seen: InputVersions) -> dict[str, Any]:
-    if not seen.stamp or seen.before in (None, seen.now):
-        state = "piped" if not seen.stamp else "unchanged" if seen.before else "new"
+    if not seen.now or seen.before in (None, seen.now):
+        state = "piped" if not seen.now else "unchanged" if seen.before else "new"
         return {"state": state, "changed": []}
     from refold.inputs.reader import EDITS
 

@@ -22,8 +22,10 @@ class InputVersions(NamedTuple):
     """An input, with the names of its content in the job's last run and in this one."""
 
     size: int
+    # None if it has no lines that could be counted later.
     stamp: Stamp | None
     before: str | None
+    # Empty for a pipe.
     now: str
 
 

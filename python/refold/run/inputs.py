@@ -68,7 +68,6 @@ class InputScanner:
         versions = {}
         for source, found in zip(sources, files, strict=True):
             self._note(source.path, source.observed)
-            # With a stamp, `refold why` counts the file's lines.
             stamp = None if found.as_stored else found.stamp
             versions[source.path] = InputVersions(source.size, stamp, None, source.content)
         now = {source.path: source.content for source in sources}
