@@ -179,12 +179,10 @@ class TracedIdentity(Observer):
     def forgo(self, reason: str) -> None:
         """From here on nothing is reused, and what is stored serves no other run."""
         self.is_reusable = False
-        self.digest, self.is_new, self.is_saved, self.reasons = (
-            os.urandom(32),
-            True,
-            False,
-            [reason],
-        )
+        self.digest = os.urandom(32)
+        self.is_new = True
+        self.is_saved = False
+        self.reasons = [reason]
 
     def retire(self, reason: str) -> NoReturn:
         """This version never holds again, and the run starts anew."""

@@ -90,10 +90,8 @@ class Explainer:
 
     def job_changes(self, identity: Identity, label: Label) -> list[str]:
         """A part that has changed says more than the identity's own reasons do."""
-        is_same, before = (
-            self.is_same_job(identity, label),
-            self._notes.recall(f"parts{label.name}"),
-        )
+        is_same = self.is_same_job(identity, label)
+        before = self._notes.recall(f"parts{label.name}")
         if parts := [n for n, now in label.parts.items() if (before or {}).get(n, now) != now]:
             return [f"{text.some(parts)} changed"]
         return [] if is_same else [*identity.reasons] or ["--refresh was given"] * self._is_refresh

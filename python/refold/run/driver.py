@@ -56,10 +56,8 @@ class Driver:
         self.watched = watched or Watchlist(is_on=False)
         self.watched.add_snapshot(options)
         self._started, self._places = time.perf_counter(), Places(options)
-        self._folder, self._cap = (
-            options.cache_dir or store.default_folder(),
-            evict.configured_cap(),
-        )
+        self._folder = options.cache_dir or store.default_folder()
+        self._cap = evict.configured_cap()
         self._closing = contextlib.ExitStack()
         self._cache: Cache | None = None
         # If set, why a temporary cache stands in.

@@ -53,7 +53,7 @@ EXECUTOR_VARIABLE = "spark.executorEnv."
 
 
 class StorageLevel:
-    """All levels are the same: what is kept lies in the cache."""
+    """PySpark's storage levels. All are the same: what is kept lies in the cache."""
 
     def __init__(self, *_: object, **__: object) -> None:
         pass

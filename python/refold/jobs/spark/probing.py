@@ -94,10 +94,8 @@ class Probes:
     def _probed(self, program: StepProgram, steps: int, parts: Sequence[Part]) -> Verdict:
         """With `steps`, so many are tried in pieces. Otherwise all are, on the sample whole."""
         if (key := (program.shape, steps)) not in self._verdicts:
-            shipment, services = (
-                program.shipment,
-                (self._sandboxes, self._cache, self._options, self._report),
-            )
+            shipment = program.shipment
+            services = (self._sandboxes, self._cache, self._options, self._report)
             variables = shipment.fingerprint.variables
             identity = code_identity(
                 self._identities, "function", (shipment.name, steps), variables

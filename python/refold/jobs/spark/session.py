@@ -118,10 +118,8 @@ class Session:
         return self._pool
 
     def probe(self, program: StepProgram, partitions: Partitions) -> Verdict:
-        (workers, identities), services = (
-            self._started(),
-            (self.run.cache, self.options, self._report),
-        )
+        (workers, identities) = self._started()
+        services = (self.run.cache, self.options, self._report)
         self._probes = self._probes or Probes(workers, identities, self._verdict, *services)
         return self._probes.verdict(program, partitions)
 

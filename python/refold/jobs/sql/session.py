@@ -192,11 +192,9 @@ class SqlSession:
 
     def _as_it_is(self, bound: BoundStatement, label: str) -> QueryPlan:
         """Run a statement with no change, but for the types of its file tables."""
-        statement, catalog, opened = (
-            bound.statement,
-            self._catalog,
-            self._open_tables(self._sampling),
-        )
+        statement = bound.statement
+        catalog = self._catalog
+        opened = self._open_tables(self._sampling)
         self._database.expect(statement)
         try:
             handed = catalog.hand_over(statement.words() | bound.needs, opened)

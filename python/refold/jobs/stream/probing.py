@@ -87,10 +87,8 @@ class JobProbe:
 
         identity = self._prepared.identities[-1]
         size = sum(result.notes["totals"][1] for result in partition)
-        subject, use = (
-            _ReducerSubject(self._prepared, self._facilities),
-            self._prepared.settings.inputs,
-        )
+        subject = _ReducerSubject(self._prepared, self._facilities)
+        use = self._prepared.settings.inputs
         probe = Probe(subject, [identity], use, False, *self._services)
         with contextlib.closing(self._sandboxes):
             verdict = probe.verdict(size, samples)

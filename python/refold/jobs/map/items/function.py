@@ -67,10 +67,8 @@ class Function:
             obstacle = error
         if obstacle and has_cluster:
             run.report.warn(f"{obstacle}, so it runs in this process and not on the cluster")
-        own, no_reuse = (
-            (run.cache.own_folder(), keys_folder()),
-            obstacle and not key and str(obstacle),
-        )
+        own = (run.cache.own_folder(), keys_folder())
+        no_reuse = obstacle and not key and str(obstacle)
         self.identities = run.identities(own, (*FIXED_VARIABLES,), no_reuse or None)
         self.workers = ProcessPool(
             self.identities.tracing, run.cache.root, run.options.threads, True

@@ -42,12 +42,10 @@ class Guard:
         complete_lines: bool,
         warn: Callable[[str], None],
     ) -> None:
-        self._catalog, self._database, self._places, self._target = (
-            catalog,
-            database,
-            places,
-            target,
-        )
+        self._catalog = catalog
+        self._database = database
+        self._places = places
+        self._target = target
         self._complete_lines, self._warn = complete_lines, warn
         self._readers = BUILT_IN | functions.readers
         copies = outlook.may_have(lambda statement: "copy" in statement.words())

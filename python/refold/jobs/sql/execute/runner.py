@@ -158,12 +158,10 @@ class PlanRunner:
         context, scratch = self._context, self._context.cache.scratch
         table, used, window = step.scans[stub]
         parts = context.identities.parts(step.bare(stub), stub)
-        identity, root, limit, told = (
-            identity_of("step", parts),
-            table.tree(used),
-            table.split_limit(),
-            [],
-        )
+        identity = identity_of("step", parts)
+        root = table.tree(used)
+        limit = table.split_limit()
+        told = []
         if window:
             zones = zones_of(window, stub, context.identities, context.evaluator, scratch)
             judge = WindowJudge(step, stub, window, zones, context.identities)

@@ -34,10 +34,8 @@ class Zones:
         """The zone of these bytes, and whether all of them are outside."""
         if start == end:
             return Zone.INSIDE, False
-        first, stop = (
-            bisect.bisect_right(self._ends, start),
-            bisect.bisect_left(self._ends, end) + 1,
-        )
+        first = bisect.bisect_right(self._ends, start)
+        stop = bisect.bisect_left(self._ends, end) + 1
         zones = self._zones[first:stop]
         outside = zones.count(Zone.OUTSIDE) + self._empty.count(True, first, stop)
         return next(zone for zone in reversed(Zone) if zone in zones), outside == len(zones)

@@ -133,10 +133,8 @@ class ParquetReader(NamedTuple):
 
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
-    database, reader = (
-        inference.database,
-        ParquetReader(files.options(), inference.options.chunk_size, {}),
-    )
+    database = inference.database
+    reader = ParquetReader(files.options(), inference.options.chunk_size, {})
     read = Shared(functools.partial(reader.footer, database.per_process()))
     tasks = [
         (("parquet", VERSION, s.outline.digest), functools.partial(read, s)) for s in files.sources
