@@ -1,7 +1,7 @@
 """The private names that tests use, so that a move in the package changes only this file.
 
-`test_plan.py`, `test_cluster_parts.py` and `campaign/child.py` test or break single modules, and
-import those themselves.
+`test_plan.py`, `test_sql_session.py`, `test_driver.py`, `test_cluster_parts.py` and
+`campaign/child.py` test or break single modules, and import those themselves.
 """
 
 # ruff: noqa: F401
@@ -11,8 +11,9 @@ from unittest import mock
 
 import pytest
 
-from refold import _core, device, text
+from refold import _core, device, keywords, text
 from refold.cache.entry import EntryKind
+from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
 from refold.cache.stamp import Observation, Stamp
 from refold.cache.store import Cache
@@ -33,7 +34,7 @@ from refold.jobs.sql.formats import layout, listing
 from refold.jobs.sql.formats.listing import matches_elsewhere
 from refold.jobs.sql.plan import payoff
 from refold.jobs.sql.script import Script
-from refold.options import Options
+from refold.options import Options, Tracing, flags_of
 from refold.probe import net, trial
 from refold.report import history
 from refold.run.output import writing
