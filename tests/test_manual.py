@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 BIN = os.environ.get("REFOLD_TEST_BIN", os.path.dirname(sys.executable))
 PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+_PROSE = "*.md", "docs/*.md", "python/**/*.md", "crates/**/*.md"
 _BLOCK = r"(?ms)^```(sh|python)\n(.*?)^```"
 
 _REQUEST = '10.0.0.1 - - [01/Mar/2026:10:00:00 +0000] "GET / HTTP/1.1" {} 512 "-" "curl"\n'
@@ -83,7 +84,7 @@ def test_every_link_leads_somewhere():
         titles = re.findall(r"(?m)^#+ (.*)", text)
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in (page for place in _PROSE for page in ROOT.glob(place)):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             assert (target := page.parent / (path or page.name)).exists(), (page.name, path)
             assert not anchor or anchor in anchors(target.read_text()), (page.name, path, anchor)

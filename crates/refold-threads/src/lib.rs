@@ -1,4 +1,4 @@
-//! The runtime that `refold exec` preloads. `docs/design.md` explains it, and `docs/formats.md` has
+//! The runtime that `refold exec` preloads. Its `README.md` explains it, and `docs/formats.md` has
 //! its files.
 //!
 //! The program's threads take turns, in an order that depends on the program alone. A thread's run
