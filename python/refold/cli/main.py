@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import importlib
 import io
 import os
 import shlex
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refold import __version__, machine
-from refold.cli import cache, completion, exec, keys, map, snapshot, spark, sql, stream, why
+from refold.cli import completion
 from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
 
 _EXAMPLE = """example:
@@ -19,6 +20,8 @@ _EXAMPLE = """example:
 
 `refold COMMAND --help` has more.
 """
+# Each is a module of this package, with a function `register`.
+_COMMANDS = "sql", "map", "stream", "spark", "exec", "snapshot", "why", "cache", "keys"
 _STATUSES = {UsageError: 2, TooManyNewError: 3}
 
 # A run makes a few objects for each input file, and hardly any cycles.
@@ -38,8 +41,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="refold", description=description, epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=f"refold {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (sql, map, stream, spark, exec, snapshot, why, cache, keys):
-        module.register(commands.add_parser)
+    # Loading them all would take a fifth of a run that has nothing to do.
+    for name in {*argv[:1]} & {*_COMMANDS} or _COMMANDS:
+        importlib.import_module(f"refold.cli.{name}").register(commands.add_parser)
     completion.register(commands.add_parser, parser)
 
     given = argparse.Namespace(title=_title(argv))
