@@ -60,6 +60,8 @@ def test_why_tells_of_rewrites_code_single_lines_and_failures(shell):
 
     shell.map("in", "--", "false", status=1)
     assert "failed: the command exited with status 1" in shell.refold("why").text
+    shell.sh("refold sql 'SELECT 1' >/dev/full")
+    assert "failed: cannot write to standard output" in shell.refold("why").text
 
 
 def test_why_tells_which_row_groups_of_a_parquet_file_changed(shell):

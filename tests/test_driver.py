@@ -5,12 +5,18 @@ import errno
 import pytest
 
 from refold import RefoldError
+from refold.cache import evict
+from refold.cache.entry import EntryKind
+from refold.cache.keys import key_of
 from refold.errors import InputChangedError
 from refold.options import Options
 from refold.report.progress import PythonWarnings
 from refold.report.report import Report
 from refold.run.action import FrontEnd
 from refold.run.driver import drive
+from refold.run.record import Footprint
+
+KEPT = EntryKind("kept")
 
 
 class Scripted(FrontEnd):
@@ -18,7 +24,7 @@ class Scripted(FrontEnd):
 
     @staticmethod
     def name(request):
-        return b"scripted"
+        return key_of("scripted")
 
     def forecast(self):
         self.request[0].append("forecast")
@@ -101,3 +107,40 @@ def test_a_failure_in_the_cache_moves_the_run_to_a_temporary_one(driven, calls, 
 
     with pytest.warns(UserWarning, match="cannot use the cache"):
         assert not driven(answer).startswith(str(tmp_path))
+
+
+def test_what_a_failed_run_had_finished_stays_live(driven, tmp_path):
+    def answer(run):
+        run.notes.remember("begun", True)
+        run.cache.entry(KEPT).save("paid for")
+        raise RefoldError("it fails at its end")
+
+    with pytest.raises(RefoldError):
+        driven(answer)
+
+    assert driven(lambda run: evict.prune(run.cache, 10**9) and run.cache.entry(KEPT).load())
+
+
+class Writing(Scripted):
+    """Its output is the path in its request. Someone else changes that as the run closes."""
+
+    def compute(self):
+        self.request[0].append("compute")
+        self.request[1].write_text("ours")
+        self.run.closing.callback(self.request[1].write_text, "someone else's")
+
+    def signature(self):
+        return "the same"
+
+    def footprint(self, notes):
+        return Footprint([], [str(self.request[1])])
+
+    footprint_of = footprint
+
+
+def test_a_run_record_vouches_only_for_what_the_run_wrote(tmp_path, calls):
+    for _ in range(2):
+        options = Options(str(tmp_path / "cache"))
+        drive(Writing, (calls, tmp_path / "out"), options, Report(PythonWarnings()))
+
+    assert calls.count("compute") == 2

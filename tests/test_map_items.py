@@ -145,6 +145,30 @@ def test_a_wrong_count_of_answers_is_refused_and_not_kept(key, function, message
             refold.map(["a", "b"], function, key=key)
 
 
+def test_a_refresh_that_is_refused_keeps_the_answers():
+    def doubled(batch):
+        return [2 * item for item in batch]
+
+    refold.map(range(100), doubled)
+    with pytest.raises(refold.RefoldError, match="was not called"):
+        refold.map(range(100), doubled, refresh=True, max_new=10)
+
+    assert refold.map(range(100), doubled, no_trace=numpy.False_).report.sent_lines == 0
+
+
+def test_check_stops_paying_at_the_first_difference():
+    calls = []
+
+    def sizes(batch):
+        calls.append(len(batch))
+        return [len(batch)] * len(batch)
+
+    with pytest.raises(refold.RefoldError, match="difference"):
+        refold.map(range(100), sizes, batch_size=10, key="k", check=True, yes=True)
+
+    assert sum(calls) == 106
+
+
 def test_check_finds_an_answer_that_depends_on_its_batch():
     with pytest.raises(refold.RefoldError, match="difference"):
         refold.map(range(10), lambda batch: [n / max(batch) for n in batch], check=True)

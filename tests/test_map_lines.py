@@ -456,3 +456,11 @@ def test_no_process_is_started_for_nothing(shell):
 
         assert process.stdout.read(len(lines_)) == lines_
     shell.end(process)
+
+
+def test_check_pays_nothing_for_an_output_that_cannot_be_written(shell):
+    shell.write("in", numbered(20))
+    run = shell.map(*EACH, "--check", "-o", "in/out", *shell.script(), status=1)
+
+    assert "cannot write in/out" in run.errors
+    assert shell.billed() == []

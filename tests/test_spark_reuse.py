@@ -1,5 +1,6 @@
 """What `refold.spark` computes again, and what it does not."""
 
+import gzip
 import random
 from collections import Counter, defaultdict
 from operator import add
@@ -207,3 +208,13 @@ def test_check_finds_a_function_that_is_not_associative(desk, spark):
     spark(rounds(lambda sc: counts(sc).count(), three_stages), check=True)
     with pytest.raises(RefoldError, match="difference"):
         spark(lambda sc: sc.textFile("in").map(len).reduce(lambda a, b: a - b), check=True)
+
+
+def test_check_reads_a_file_both_unpacked_and_as_it_is(desk, spark):
+    desk.write("t.gz", packed := gzip.compress(b"a\nb\n"))
+
+    def both(sc):
+        sizes = sc.binaryFiles("t.gz").map(lambda pair: len(pair[1]))
+        return sizes.union(sc.textFile("t.gz")).collect()
+
+    assert spark(both, check=True)[0] == [len(packed), "a", "b"]

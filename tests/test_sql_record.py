@@ -50,15 +50,34 @@ def test_an_edit_or_another_parameter_is_seen(desk, started):
 
 
 @pytest.mark.parametrize(
-    "script",
+    ("script", "use"),
     [
-        "SET default_order = 'desc'; SELECT k FROM 't.csv' GROUP BY k",
-        "SELECT unnest(['a', 'B']) COLLATE nocase AS k FROM 't.csv' LIMIT 2",
+        ("SET default_order = 'desc'; SELECT DISTINCT k FROM 't.csv'", "FROM x ORDER BY k"),
+        ("SELECT unnest(['a', 'B']) COLLATE nocase AS k", "FROM x ORDER BY k"),
+        ("FROM read_csv('w.csv', types={'k': 'VARCHAR COLLATE NOCASE'})", "FROM x WHERE k = 'a'"),
+        ("CREATE MACRO round(n) AS 42; SELECT max(n) AS n FROM 't.csv'", "SELECT round(n) FROM x"),
+        ('CREATE TABLE "t.csv" AS SELECT 7; SELECT 1', 'SELECT count(*) FROM "t.csv"'),
+        ("SELECT " + "{'a': " * 70 + "1" + "}" * 70, "FROM x"),
     ],
 )
-def test_a_relation_goes_on_following_its_settings_and_collations(desk, started, script):
-    settled(desk, started, "FROM 't.csv'")
-    expected = connect().sql(script).order("k").fetchall()
+def test_further_queries_on_the_relation_give_the_same_each_time(desk, started, script, use):
+    desk.write("w.csv", "k,n\nA,1\nb,2\n")
+    settled(desk, started, "FROM 'w.csv'")
+    expected = connect().sql(script).query("x", use).fetchall()
 
     for _ in range(2):
-        assert refold.sql(script, cache_dir=desk.cache).value.order("k").fetchall() == expected
+        assert refold.sql(script, cache_dir=desk.cache).value.query("x", use).fetchall() == expected
+
+
+def test_each_call_prints_what_it_copies_to_standard_output(desk, capfd):
+    for _ in range(2):
+        desk.sql("COPY (SELECT 6 * 7 AS n) TO '/dev/stdout'; SELECT 1")
+
+        assert capfd.readouterr().out == "n\n42\n"
+
+
+def test_a_large_value_is_not_copied_into_the_cache(desk, started):
+    for _ in range(2):
+        desk.sql("SELECT repeat('x', 10_000) FROM range(2000)")
+
+    assert len(started) == 2

@@ -281,3 +281,9 @@ def test_what_duckdb_reads_on_its_own_is_told(desk):
 
     assert view.report.notes == ["DuckDB reads the files of s.w on its own"]
     assert "has no effect" in desk.sql(script, complete_lines=True).report.warnings[0]
+
+
+def test_describe_reuses_the_types(desk):
+    run = desk.agrees("DESCRIBE FROM 'big.csv'")
+
+    assert "no file table" not in run.reasons

@@ -6,6 +6,7 @@ import pytest
 
 from desk import TINY, connect
 from refold import RefoldError
+from refold.cache.keys import key_of
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.session import Destination, SqlSession
@@ -24,7 +25,7 @@ class Conversation(FrontEnd):
 
     @staticmethod
     def name(request):
-        return b"conversation"
+        return key_of("conversation")
 
     def forecast(self):
         raise NotImplementedError

@@ -29,7 +29,7 @@ class Flag(NamedTuple):
 
 def at_least(least: int, given: Any, name: str) -> int:
     if not (hasattr(given, "__index__") and given >= least):
-        raise UsageError(f"{name} must be at least {least}, not {given!r}")
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {given!r}")
     return int(given)
 
 

@@ -76,16 +76,27 @@ def _is_paying(index: Index, job: bytes, busy: set[bytes]) -> bool:
 
 def shares(index: Index) -> list[tuple[bytes, list[bytes]]]:
     """Each job, newest first, with what it reaches that no newer job does."""
-    jobs, seen = [], set()
-    for (job,) in index.query("SELECT key FROM jobs ORDER BY used DESC"):
-        share, pending = [], [job, ABOUT.key(job)]
-        while pending:
-            if (key := pending.pop()) not in seen:
-                seen.add(key)
-                share.append(key)
-                pending += index.refs(key)
-        jobs.append((job, share))
-    return jobs
+    seen: set[bytes] = set()
+    jobs = index.query("SELECT key FROM jobs ORDER BY used DESC")
+    return [(job, _reached(index, [job, ABOUT.key(job)], seen)) for (job,) in jobs]
+
+
+def all_live(cache: Cache) -> set[bytes]:
+    """What any job reaches, and all that this run has asked for."""
+    live = {key for _, share in shares(cache.index) for key in share}
+    _reached(cache.index, [*cache.entry.live], live)
+    return live
+
+
+def _reached(index: Index, pending: list[bytes], seen: set[bytes]) -> list[bytes]:
+    """Those that were not `seen` before, and now are."""
+    reached = []
+    while pending:
+        if (key := pending.pop()) not in seen:
+            seen.add(key)
+            reached.append(key)
+            pending += index.refs(key)
+    return reached
 
 
 def _remove(cache: Cache, keys: list[bytes]) -> None:

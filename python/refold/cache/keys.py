@@ -2,6 +2,7 @@
 
 import enum
 import json
+import os
 
 from refold._core import digest
 
@@ -34,4 +35,9 @@ def _tagged(value: object) -> object:
         return {"set": sorted(_encode(_tagged(item)) for item in value)}
     if isinstance(value, enum.Enum) or any(c.__module__ in _EXACT_REPRS for c in type(value).mro()):
         return {"repr": repr(value)}
+    if isinstance(value, os.PathLike):
+        return _tagged(os.fspath(value))
+    if hasattr(value, "tolist"):
+        # NumPy's numbers, which users give where an option takes Python's.
+        return _tagged(value.tolist())
     raise TypeError(f"a {type(value).__name__} cannot be part of a key")

@@ -159,8 +159,13 @@ def _restore(arguments: argparse.Namespace) -> None:
     started, repository = time.perf_counter(), _repository(arguments)
     snapshot = repository.find(arguments.id)
     with _terminal(arguments, "restoring") as terminal:
-        given = arguments.path, arguments.folder or os.curdir, arguments.overwrite
-        files, size = restore(Folders(repository.reader(), snapshot), *given, terminal)
+        files, size = restore(
+            Folders(repository.reader(), snapshot),
+            arguments.path,
+            arguments.folder or os.curdir,
+            arguments.overwrite,
+            terminal,
+        )
     _say(
         arguments, f"restored {_files(files, size)}, {text.duration(time.perf_counter() - started)}"
     )

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from refold.cli import job, tables
 from refold.errors import UsageError
@@ -74,7 +74,10 @@ def _run(arguments: argparse.Namespace) -> None:
             share,
             arguments.seed,
         )
-        for path in driver.perform(SqlToFiles, asked) or ():
+        driver.perform(SqlToFiles, asked, show=show)
+
+    def show(paths: Sequence[str]) -> None:
+        for path in paths:
             stdout.copy(path)
 
     job.run_job(arguments, run, when_idle=_keep_warm, looks_ahead=not share)

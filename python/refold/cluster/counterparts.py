@@ -78,8 +78,7 @@ class Counterparts:
             case Launcher():
                 return self._once(value, _launcher, value.tracing)
             case ProcessPool():
-                given = value.tracing, value.copies_modules, value.brings
-                pool = self._once(value, _pool, *given)
+                pool = self._once(value, _pool, value.tracing, value.copies_modules, value.brings)
                 return *pool, (value.known_classes(), value.generation)
             case TracedIdentity():
                 known = value.role, value.ignored, value.files.own

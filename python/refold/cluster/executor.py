@@ -154,6 +154,6 @@ class ClusterExecutor:
         self._directory.await_copies()
         cache.entry(_STORES).save(self._ids())
         if full := [address for address, is_full in ended.items() if is_full]:
-            live = {key for _, share in evict.shares(cache.index) for key in share}
-            link.peers.ask(dict.fromkeys(full, ("prune", live | self._directory.made)))
+            live = evict.all_live(cache) | self._directory.made
+            link.peers.ask(dict.fromkeys(full, ("prune", live)))
         link.wish(0)

@@ -27,8 +27,14 @@ class MergeTask(NamedTuple):
     scratch: Scratch
 
     def merge(self, results: Sequence[Result], _: EarlierMerge | None) -> Result:
-        given = self.function, paths_of(results), (out := self.scratch.new_path())
-        self.workers.call(self.identity, lambda: SUBJECT, merging.merge_task, *given)
+        self.workers.call(
+            self.identity,
+            lambda: SUBJECT,
+            merging.merge_task,
+            self.function,
+            paths_of(results),
+            out := self.scratch.new_path(),
+        )
         return Result.of(out, {})
 
 

@@ -133,8 +133,11 @@ class TracedIdentity(Observer):
         return not differences
 
     def claim(self) -> None:
-        """Publish a new version at once, so that two runs that start together have the same."""
-        if self.is_saved or not self.is_reusable:
+        """Publish a new version at once, so that two runs that start together have the same.
+
+        Under `--refresh` that waits for the first answer, since it takes the old ones' place.
+        """
+        if self.is_saved or not self.is_reusable or self._cache.entry.refresh:
             return
         with self._cache.index.transaction():
             self._find_version()

@@ -45,7 +45,7 @@ class _StoredVerdict(NamedTuple):
 _VERDICT = EntryKind[_StoredVerdict | None](
     "verdict", lambda fields: fields and _StoredVerdict._make(fields)
 )
-# By an identity, an `SampleRun` pickled.
+# By an identity, a `SampleRun` pickled.
 _SAMPLE = BytesKind("sample")
 
 

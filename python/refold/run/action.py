@@ -67,7 +67,7 @@ class FrontEnd(Action[A], Generic[R, A]):
     @staticmethod
     @abc.abstractmethod
     def name(request: R) -> bytes:
-        """That of the job. It stays the same from night to night, also when the code is edited."""
+        """The job's key, from `key_of`. It stays the same from night to night, and through edits."""
 
     def recompute(self, ours: A) -> A:
         return type(self)(self.request, self.run.from_scratch()).compute()

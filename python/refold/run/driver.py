@@ -25,7 +25,7 @@ from refold.report import history
 from refold.report.report import Report
 from refold.run.action import A, FrontEnd, R, perform
 from refold.run.record import RunRecord
-from refold.run.retry import RETRIED, Retry
+from refold.run.retry import PRINTED, RETRIED, Retry
 from refold.run.run import Run
 from refold.watch.watchlist import Watchlist
 
@@ -67,13 +67,32 @@ class Driver:
         self._has_answered = False
         self._next_keep = 0.0
 
-    def perform(self, kind: type[FrontEnd[R, A]], request: R, is_last: bool = True) -> A | None:
-        """Gives the action's answer, or None in a dry run. Unless it `is_last`, call `finish`."""
+    def perform(
+        self,
+        kind: type[FrontEnd[R, A]],
+        request: R,
+        is_last: bool = True,
+        show: Callable[[A], None] | None = None,
+    ) -> A | None:
+        """Gives the action's answer, or None in a dry run. Unless it `is_last`, call `finish`.
+
+        `show` gets the answer once the run is committed, so a reader that leaves costs nothing.
+        """
         self._retry.reset()
-        name = kind.name(request)
+
+        def attempt(run: Run) -> A | None:
+            answer = self._attempt(run, lambda: kind(request, run), is_last)
+            if show and answer is not None:
+                self._retry.forbid(PRINTED)
+                show(answer)
+            if is_last:
+                with self._tidying(run.cache):
+                    self._conclude(run, None)
+            return answer
+
         while True:
             try:
-                return self._until_settled(name, lambda run: kind(request, run), is_last)
+                return self._until_settled(kind.name(request), attempt)
             except CacheError as error:
                 self._give_up_cache(error)
             except OSError as error:
@@ -96,20 +115,20 @@ class Driver:
                     run.notes.keep()
             self._drop_run()
 
-    def _until_settled(
-        self, name: bytes, make: Callable[[Run], FrontEnd[Any, A]], is_last: bool
-    ) -> A | None:
+    def _until_settled(self, name: bytes, attempt: Callable[[Run], A]) -> A:
         while True:
             run = self._run = self._run or self._new_run(name)
             try:
                 try:
                     with run.cache.errors():
-                        return self._attempt(run, make, is_last)
+                        return attempt(run)
                 except RETRIED as error:
                     self._retry.learn(error)
             except (RefoldError, ReaderGoneError, KeyboardInterrupt) as error:
                 # A job that fails every night must not fill the disk either.
                 with contextlib.suppress(CacheError, OSError):
+                    if run.notes.is_pending and not self.options.dry_run:
+                        run.notes.keep()
                     self._conclude(run, error)
                 raise
             if reason := self._retry.no_reuse:
@@ -119,16 +138,18 @@ class Driver:
                 self._drop_run()
                 self.report.restart()
 
-    def _attempt(
-        self, run: Run, make: Callable[[Run], FrontEnd[Any, A]], is_last: bool
-    ) -> A | None:
+    def _attempt(self, run: Run, make: Callable[[], FrontEnd[Any, A]], is_last: bool) -> A | None:
+        is_dry = self.options.dry_run
         with contextlib.closing(run) if is_last else contextlib.nullcontext():
-            record, results = self._consult(action := make(run))
+            record, results = self._consult(action := make())
             if record and record.last and results is not None:
                 record.retell(self.report)
-                answer = None if run.options.dry_run else action.replay(record.last.notes, results)
+                answer = None if is_dry else action.replay(record.last.notes, results)
             else:
                 answer = perform(action, run)
+                if record and not is_dry:
+                    # At once, or it could vouch for what someone else has made of the output.
+                    self._record(record, action, answer)
         self._has_answered = True
         with self._tidying(run.cache):
             if not is_last:
@@ -136,10 +157,9 @@ class Driver:
                 return answer
             self._run = None
             if results is None:
-                self._commit(run, (record, action, answer) if record else None)
-            elif not self.options.dry_run:
+                self._commit(run)
+            elif not is_dry:
                 run.cache.index.mark_used(run.name)
-            self._conclude(run, None)
         return answer
 
     def _consult(self, action: FrontEnd[Any, Any]) -> tuple[RunRecord | None, list[str] | None]:
@@ -153,16 +173,14 @@ class Driver:
             return record, None
         return record, record.results(action.footprint(record.last.notes))
 
-    def _commit(
-        self, run: Run, done: tuple[RunRecord, FrontEnd[Any, Any], Any] | None = None
-    ) -> None:
-        if self.options.dry_run:
-            return
-        if done:
-            record, action, answer = done
+    def _record(self, record: RunRecord, action: FrontEnd[Any, Any], answer: object) -> None:
+        with self._tidying(action.run.cache):
             if left := action.footprint_of(answer):
-                record.save(left, run.scanner.settled, self.report)
-        run.notes.commit()
+                record.save(left, action.run.scanner.settled, self.report)
+
+    def _commit(self, run: Run) -> None:
+        if not self.options.dry_run:
+            run.notes.commit()
 
     def _keep(self, run: Run) -> None:
         if not self.options.dry_run and (start := time.monotonic()) >= self._next_keep:
@@ -199,8 +217,17 @@ class Driver:
         if self._problem:
             self.report.forgo_reuse()
             self.report.explain(f"the cache in {self._folder} cannot be used: {self._problem}")
-        services = self.report, self._places, self.watched, self._retry
-        return Run(name, self.options, self._cache, *services, self._started, self._lookahead)
+        return Run(
+            name,
+            self.options,
+            self._cache,
+            self.report,
+            self._places,
+            self.watched,
+            self._retry,
+            self._started,
+            self._lookahead,
+        )
 
     def _temporary_folder(self) -> str:
         import tempfile

@@ -35,7 +35,7 @@ class Scan(NamedTuple):
 
 
 class InputScanner:
-    """The scanner of one run's inputs. What a file has gained beyond its `most` is hidden."""
+    """The scanner of one run's inputs. It hides what a file has gained beyond its `most`."""
 
     def __init__(
         self,
@@ -46,19 +46,23 @@ class InputScanner:
         report: Report,
         explainer: Explainer,
         retry: Retry,
-        most: Mapping[str, int],
+        most: Mapping[tuple[str, bool], int],
     ) -> None:
         self._cache, self._options, self._places, self._executor = cache, options, places, executor
         self._report, self._explainer, self._retry, self._most = report, explainer, retry, most
         # That of the input, and by path that of each file which has been counted.
         self.size = 0
-        self.sizes: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}
+        # The size that each file had, by its path and whether it was read as it is stored.
+        self.scanned: dict[tuple[str, bool], int] = {}
         # By path, the stamp that stands for all that this run has read of a file, if one does.
         self.settled: dict[str, Stamp | None] = {}
 
     def scan(self, files: Sequence[Found], label: str = "", block: int = 0) -> Scan:
         """`label` tells a job's inputs apart. With a `block`, a new file may be left unread."""
-        scanner = Scanner(self._cache, self._options, self._places, self._retry.doubted, self._most)
+        ways = ((found.path, found.as_stored) for found in files if self._most)
+        most = {way[0]: self._most[way] for way in ways if way in self._most}
+        scanner = Scanner(self._cache, self._options, self._places, self._retry.doubted, most)
         try:
             self._read(scanner, scanner.look_up(files, block))
         finally:
@@ -68,6 +72,7 @@ class InputScanner:
         versions = {}
         for source, found in zip(sources, files, strict=True):
             self._note(source.path, source.observed)
+            self.scanned[found.path, found.as_stored] = source.size
             stamp = None if found.as_stored else found.stamp
             versions[source.path] = InputVersions(source.size, stamp, None, source.content)
         now = {source.path: source.content for source in sources}
@@ -88,8 +93,8 @@ class InputScanner:
 
     def count(self, sizes: Sequence[tuple[str, int]]) -> None:
         """Add these files to the size of the input, unless an earlier call has."""
-        self.count_as(self.size + sum(size for path, size in sizes if path not in self.sizes))
-        self.sizes.update(sizes)
+        self.count_as(self.size + sum(size for path, size in sizes if path not in self._sizes))
+        self._sizes.update(sizes)
 
     def count_as(self, size: int) -> None:
         """Take the whole input to have this size, as when only its first records are used."""

@@ -17,7 +17,12 @@ class Notes:
         self._last = self._entry.load() or {}
         self._next: dict[str, Any] = {}
         self.is_first = not self._last
-        self._is_partial = False
+        self._is_partial = self._is_committed = False
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the run has got as far as to remember something, and has not committed it."""
+        return bool(self._next) and not self._is_committed
 
     def last(self, label: str) -> Any:
         """What the last run remembered, also under `--refresh`. It is only for telling the user."""
@@ -45,6 +50,7 @@ class Notes:
 
     def commit(self) -> None:
         """Make this the job's latest run. What only earlier ones needed is now dead."""
+        self._is_committed = True
         if self._is_partial:
             return self.keep()
         return evict.save_job(self._cache, self._entry, self._next, is_finished=True)

@@ -123,6 +123,13 @@ def writing(path: str | None, stdout: Sink, target: Target | None = None) -> Ite
         staged.publish(target)
 
 
+def require_writable(path: str, target: Target | None) -> None:
+    """Raises what `writing` would raise as it begins."""
+    if target:
+        target.require_replaceable()
+    StagedFile(path).close()
+
+
 def sync(*paths: str) -> None:
     """Wait until these files and folders are on the drive, where that can be asked for."""
     for path in paths:

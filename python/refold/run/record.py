@@ -96,8 +96,17 @@ class RunRecord:
         facts = Facts(
             input_lines=now.input_lines, split_limit=now.split_limit, counters=now.counters
         )
-        told = [*counts], facts, report.trail().input_warnings
-        self._entry.save(Recorded(left.state(), left.notes, [*map(bytes.hex, names)], *told), names)
+        self._entry.save(
+            Recorded(
+                left.state(),
+                left.notes,
+                [*map(bytes.hex, names)],
+                [*counts],
+                facts,
+                report.trail().input_warnings,
+            ),
+            names,
+        )
 
 
 def _is_proven(files: Sequence[Found], settled: Mapping[str, Stamp | None]) -> bool:

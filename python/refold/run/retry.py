@@ -13,6 +13,7 @@ from refold.errors import (
 )
 
 RETRIED = InputChangedError, ResultLostError, IdentityLostError
+PRINTED = "part of the output was printed.\nRun it again. With -o FILE refold does that by itself."
 
 _SCANS = 4
 _IDENTITIES = 2

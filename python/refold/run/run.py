@@ -17,7 +17,7 @@ from refold.run.listing import Listing
 from refold.run.notes import Notes
 from refold.run.output import Sink, is_device
 from refold.run.overwrite import Target
-from refold.run.retry import Retry
+from refold.run.retry import PRINTED, Retry
 from refold.watch.watchlist import Watchlist
 
 if TYPE_CHECKING:
@@ -29,13 +29,11 @@ if TYPE_CHECKING:
     from refold.run.inputs import InputScanner
     from refold.watch.ahead import Lookahead
 
-_PRINTED = "part of the output was printed.\nRun it again. With -o FILE refold does that by itself."
-
 
 class Run:
     """One run of the job with this `name`, on one cache. It began at the time `started`.
 
-    A run from scratch has the `first` one, which it checks.
+    A run from scratch has the `first` one, which it checks, and may have a reason for `no_reuse`.
     """
 
     def __init__(
@@ -50,11 +48,12 @@ class Run:
         started: float,
         lookahead: "Lookahead | None" = None,
         first: "Run | None" = None,
+        no_reuse: str | None = None,
     ) -> None:
         self.name, self.options, self.cache, self.report = name, options, cache, report
         self.places, self.watched, self.retry = places, watched, retry
         self.started, self._lookahead, self._first = started, lookahead, first
-        self.is_check = first is not None
+        self.is_check, self._no_reuse = first is not None, no_reuse
         self.files: Listing = Listing(places, watched, first.files if first else None)
         # What a front end opens for the length of the run.
         self.closing = contextlib.ExitStack()
@@ -93,9 +92,17 @@ class Run:
         from refold.run.inputs import InputScanner
 
         # A file may have grown since the first run read it.
-        most = self._first.scanner.sizes if self._first else {}
-        services = self.executor, self.report, self.explainer, self.retry
-        return InputScanner(self.cache, self.options, self.places, *services, most)
+        most = self._first.scanner.scanned if self._first else {}
+        return InputScanner(
+            self.cache,
+            self.options,
+            self.places,
+            self.executor,
+            self.report,
+            self.explainer,
+            self.retry,
+            most,
+        )
 
     @functools.cached_property
     def evaluator(self) -> "Evaluator":
@@ -103,13 +110,21 @@ class Run:
         from refold.run.evaluator import Evaluator
 
         deadline = Deadline(self.started, self.options.deadline, self.executor, self.report.warn)
-        services = self.executor, self.report, self.notes, self.explainer
-        return Evaluator(self.cache, self.options, *services, deadline, self._lookahead)
+        return Evaluator(
+            self.cache,
+            self.options,
+            self.executor,
+            self.report,
+            self.notes,
+            self.explainer,
+            deadline,
+            self._lookahead,
+        )
 
     @property
     def no_reuse(self) -> str | None:
         """If set, why the user's code gets no identity that an earlier run had."""
-        return self.retry.no_reuse or ("--check was given" if self.is_check else None)
+        return self.retry.no_reuse or self._no_reuse
 
     def identities(
         self, own: tuple[str, ...], ignore_env: tuple[str, ...] = (), no_reuse: str | None = None
@@ -120,8 +135,9 @@ class Run:
         tracing = self.options.tracing
         tracing = tracing._replace(ignore_env=(*tracing.ignore_env, *ignore_env))
         withhold = self._cluster.withhold if self._cluster else None
-        services = self.cache, self.report, self.watched
-        identities = Identities(tracing, own, *services, no_reuse or self.no_reuse, withhold)
+        identities = Identities(
+            tracing, own, self.cache, self.report, self.watched, no_reuse or self.no_reuse, withhold
+        )
         self.closing.callback(identities.conclude)
         return identities
 
@@ -138,19 +154,30 @@ class Run:
 
     def printing_to(self, stdout: Sink) -> Sink:
         """The same stream. Once anything is written to it, the run does not start again."""
-        return stdout.noting(functools.partial(self.retry.forbid, _PRINTED))
+        return stdout.noting(functools.partial(self.retry.forbid, PRINTED))
 
-    def from_scratch(self, options: Options | None = None) -> "Run":
+    def from_scratch(self, options: Options | None = None, reuses_own: bool = False) -> "Run":
         """A run on the same files with an empty cache, by default with other splits.
 
-        Its work is not reported. It lasts as long as this run, or until that starts again.
+        Its work is not reported. It lasts as long as this run, or until that starts again. If it
+        `reuses_own` results, one of its actions may serve the next.
         """
         options = (options or self._with_other_splits())._replace(check=False)
         if (key := (options.split_size, options.chunk_size)) not in self._checks:
             report = self.report.aside()
             cache = Cache(self.cache.scratch.new_path(), report.warn)
-            shared = self.places, Watchlist(is_on=False), self.retry, self.started
-            self._checks[key] = Run(self.name, options, cache, report, *shared, first=self)
+            self._checks[key] = Run(
+                self.name,
+                options,
+                cache,
+                report,
+                self.places,
+                Watchlist(is_on=False),
+                self.retry,
+                self.started,
+                first=self,
+                no_reuse=None if reuses_own else "--check was given",
+            )
         return self._checks[key]
 
     def _with_other_splits(self) -> Options:

@@ -43,8 +43,9 @@ class Exec(FrontEnd[ExecCall, int]):
         is_same_program = notes.recall("program") == [*call.program.stamp]
         self._payoff = Payoff(*notes.recall("payoff")) if is_same_program else Payoff()
         self._record = SpanRecord(run.cache, notes.recall("record"))
-        services = run.cache, run.options, run.places, run.watched, run.report
-        self._files = ProgramInputs(notes.last("files") or {}, *services)
+        self._files = ProgramInputs(
+            notes.last("files") or {}, run.cache, run.options, run.places, run.watched, run.report
+        )
         self._folder = run.cache.scratch.new_path()
         self._journal = Journal()
         self._waited = 0

@@ -57,8 +57,9 @@ class FoldProbe:
         self._sandboxes = Sandboxes(workers.tracing)
         tries_splits = len(given.files) > 1 or may_be_parted(given.files[0], options.split_size)
         subject, identities = _FoldSubject(map, merge, workers), [map.identity, merge.identity]
-        services = self._sandboxes, cache, options, report
-        self._probe = Probe(subject, identities, use, tries_splits, *services)
+        self._probe = Probe(
+            subject, identities, use, tries_splits, self._sandboxes, cache, options, report
+        )
 
     def known(self) -> Verdict:
         return self._probe.known()
@@ -110,8 +111,13 @@ class _FoldSubject:
         )
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
-        given = sandbox, self._merge.identity, task.merge_results, self._merge.shipped
-        merge = functools.partial(self._workers.call, *given)
+        merge = functools.partial(
+            self._workers.call,
+            sandbox,
+            self._merge.identity,
+            task.merge_results,
+            self._merge.shipped,
+        )
         if len(parts) == 1:
             return is_same(whole, parts[0])
         if is_same(whole, merged := merge(parts)):

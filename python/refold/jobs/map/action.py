@@ -23,7 +23,7 @@ from refold.report.counts import Counts, Forecast
 from refold.report.report import InputVersions
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
 from refold.run.check import require_same
-from refold.run.output import Sink, writing
+from refold.run.output import Sink, require_writable, writing
 from refold.run.record import Footprint
 from refold.run.run import Run
 
@@ -112,8 +112,8 @@ class MapCommand(FrontEnd[MapCall, str | None]):
             self._note_pipes()
 
     def compute(self) -> str:
-        if self._target:
-            self._target.require_replaceable()
+        if self._asked.output:
+            require_writable(self._asked.output, self._target)
         self._guard(is_checked=True)
         self._granularity.probe()
         with open(path := self.run.cache.scratch.new_path(), "wb") as file:
@@ -149,9 +149,11 @@ class MapCommand(FrontEnd[MapCall, str | None]):
         return asked if is_repeatable and asked.output else None
 
     def footprint(self, notes: Any) -> Footprint | None:
-        given = self._command.identity, self.run.options.tracing, self.run.cache
         return (
-            self.footprint_of(None) if self._asked.each_line or net.allows_reuse(*given) else None
+            self.footprint_of(None)
+            if self._asked.each_line
+            or net.allows_reuse(self._command.identity, self.run.options.tracing, self.run.cache)
+            else None
         )
 
     def footprint_of(self, answer: str | None) -> Footprint | None:

@@ -39,8 +39,9 @@ class Command:
 
     def prepare(self, executor: Executor, relay: Callable[[bytes], None]) -> None:
         launcher, self.executor = Launcher(self.identities.tracing), executor
-        given = self.request, self._program, self.identity, launcher, Callback(relay)
-        self.invocation = Invocation(*given)
+        self.invocation = Invocation(
+            self.request, self._program, self.identity, launcher, Callback(relay)
+        )
 
     def kill(self) -> None:
         self.invocation.launcher.close()

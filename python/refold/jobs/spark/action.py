@@ -124,7 +124,7 @@ class _SparkAction(FrontEnd[ActionCall[T], ActionResult[T]]):
         options = self.run.options
         if not self.request.dataset.sees_partitions:
             options = options._replace(chunk_size=options.chunk_size // 4)
-        return self.run.from_scratch(options)
+        return self.run.from_scratch(options, reuses_own=True)
 
 
 class _UncheckedAction(_SparkAction[T]):

@@ -124,10 +124,16 @@ class _StepsSubject:
         and the stage's own tasks then say why."""
         sides = []
         for part in {id(part): part for part in (parts[0], parts[-1])}.values():
-            given = part.flow, MOST_RECORDS // 2, pyspark.is_standing_in()
             try:
                 sides.append(
-                    self._workers.call(sandboxes.get(False), self._identity, probed.first, *given)
+                    self._workers.call(
+                        sandboxes.get(False),
+                        self._identity,
+                        probed.first,
+                        part.flow,
+                        MOST_RECORDS // 2,
+                        pyspark.is_standing_in(),
+                    )
                 )
             except (InputChangedError, UncopyableError):
                 raise
@@ -137,8 +143,15 @@ class _StepsSubject:
         return [Sample(b"", top or end, end if top else [], len(top) * len(parts))]
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
-        given = self._program, self._steps, records, pyspark.is_standing_in()
-        return self._workers.call(sandbox, self._identity, probed.through, *given)
+        return self._workers.call(
+            sandbox,
+            self._identity,
+            probed.through,
+            self._program,
+            self._steps,
+            records,
+            pyspark.is_standing_in(),
+        )
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
         ours = [record for part in parts for record in pickle.loads(part)]

@@ -103,7 +103,6 @@ class Session:
         """End its processes. The next action starts others."""
         if self._pool:
             self._pool[0].close(self.run.executor)
-            self._pool[1].conclude()
         if self._probes:
             self._probes.close()
         self._pool = self._probes = None
@@ -113,14 +112,19 @@ class Session:
         if not self._pool:
             run = self.run
             identities = run.identities(run.own_paths()[:1], (*FIXED_VARIABLES,))
-            given = identities.tracing, run.cache.root, run.options.threads
-            self._pool = ProcessPool(*given, False, added_files()), identities
+            self._pool = (
+                ProcessPool(
+                    identities.tracing, run.cache.root, run.options.threads, False, added_files()
+                ),
+                identities,
+            )
         return self._pool
 
     def probe(self, program: StepProgram, partitions: Partitions) -> Verdict:
         (workers, identities) = self._started()
-        services = (self.run.cache, self.options, self._report)
-        self._probes = self._probes or Probes(workers, identities, self._verdict, *services)
+        self._probes = self._probes or Probes(
+            workers, identities, self._verdict, self.run.cache, self.options, self._report
+        )
         return self._probes.verdict(program, partitions)
 
     def _verdict(self, probe: Probe, size: int, samples: Callable[[], Sequence[Sample]]) -> Verdict:

@@ -156,11 +156,24 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
         return self._value.relation
 
     def footprint_of(self, answer: "duckdb.DuckDBPyRelation | None") -> Footprint | None:
-        statements = [plan.bound.statement for plan in self._plans]
-        if not (footprint := self._footprint(())) or not self._value.is_storable(statements):
+        if not self._leaves_only_rows() or not (footprint := self._footprint(())):
             return None
-        shape = self._value.store(path := self.run.cache.scratch.new_path())
+        if not (shape := self._value.store(path := self.run.cache.scratch.new_path())):
+            return None
         return footprint._replace(notes=footprint.notes | {"value": shape}, results=[path])
+
+    def _leaves_only_rows(self) -> bool:
+        """The caller may go on to query the relation, and one that is served has a new database.
+
+        That lacks the script's definitions and settings, its collations, and a snapshot's fence.
+        """
+        from refold.jobs.sql.duck.statements import StatementKind
+
+        bound = [plan.bound for plan in self._plans]
+        is_fenced = self.run.places.snapshot and any(one.opens_files for one in bound)
+        collates = "collate" in f"{self.request.script} {self.request.parameters}".lower()
+        only_reads = all(one.statement.kind is StatementKind.QUERY or one.target for one in bound)
+        return only_reads and not (is_fenced or collates)
 
     def replay(self, notes: Any, results: Sequence[str]) -> "duckdb.DuckDBPyRelation | None":
         from refold.jobs.sql.execute.value import Value

@@ -76,24 +76,53 @@ class SqlSession:
         self._mirror = Mirror(run.places, cache.scratch, run.executor.here, may_want_filename)
         own = run.own_paths(target.given if target else None)
         self._lister = FileLister(run.places, run.watched, database, self._mirror, own, target)
-        services = run.notes, run.scanner, run.evaluator, run.executor
-        self._inference = Inference(database, self._mirror, cache, *services, options, sampling)
+        self._inference = Inference(
+            database,
+            self._mirror,
+            cache,
+            run.notes,
+            run.scanner,
+            run.evaluator,
+            run.executor,
+            options,
+            sampling,
+        )
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
-        guarded = run.places, target, options.complete_lines, run.report.warn
-        self._guard = Guard(outlook, self._catalog, self._functions, database, *guarded)
+        self._guard = Guard(
+            outlook,
+            self._catalog,
+            self._functions,
+            database,
+            run.places,
+            target,
+            options.complete_lines,
+            run.report.warn,
+        )
         folders = *destination.folders, cache.scratch.path, self._mirror.folder
         self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
 
         identities = StepIdentities(database, self._functions)
         self._statistics = SampledStatistics(identities, cache, run.executor, options.split_size)
-        telling = run.explainer, run.notes, run.report
         self._context = SqlContext(
-            identities, cache, run.evaluator, *telling, options.split_size, sampling
+            identities,
+            cache,
+            run.evaluator,
+            run.explainer,
+            run.notes,
+            run.report,
+            options.split_size,
+            sampling,
         )
-        giving = destination.give, destination.printed
-        self.sender = Sender(database.main, self._catalog, cache.scratch, run.retry, *giving)
+        self.sender = Sender(
+            database.main,
+            self._catalog,
+            cache.scratch,
+            run.retry,
+            destination.give,
+            destination.printed,
+        )
         self._count = itertools.count()
         self._written: set[str] = set()
         # Whether any statement has kept results.
@@ -245,7 +274,7 @@ class SqlSession:
         if plan.whole_because and self._sampling:
             raise UsageError(f"--sample has no use here: {plan.whole_because}")
         if plan.whole_because and self._run.options.complete_lines:
-            self._run.report.warn(IGNORES_COMPLETE_LINES)
+            self._run.report.warn_of_input(IGNORES_COMPLETE_LINES)
         runner = PlanRunner(plan, label, self._context)
         perform(PlannedStatement(plan, runner, self.sender, self._guard, check), self._run)
         self.has_stored |= runner.stores

@@ -69,8 +69,10 @@ class Stream(FrontEnd[StreamSettings, WriteParts]):
         return self.request
 
     def footprint(self, notes: Any) -> Footprint | None:
-        given = self.run.options.tracing, self.run.cache
-        stands = all(net.allows_reuse(one, *given) for one in self._prepared.identities)
+        stands = all(
+            net.allows_reuse(one, self.run.options.tracing, self.run.cache)
+            for one in self._prepared.identities
+        )
         return self._footprint(self._present) if stands else None
 
     def footprint_of(self, answer: WriteParts) -> Footprint | None:

@@ -42,15 +42,20 @@ class Computation:
         # The commands are killed first, so that the executor's tasks end at once.
         run.closing.callback(run.executor.close)
         launcher = run.closing.enter_context(contextlib.closing(Launcher(prepared.tracing)))
-        given = prepared.workplace.per_process(run.cache.scratch), launcher, run.cache.scratch
-        self._facilities = Facilities(*given, Callback(run.report.progress.relay))
+        self._facilities = Facilities(
+            prepared.workplace.per_process(run.cache.scratch),
+            launcher,
+            run.cache.scratch,
+            Callback(run.report.progress.relay),
+        )
 
         self._sources, self._changes = run.scanner.scan(files)
         run.scanner.mark_records(quoted.markings(dict.fromkeys(self._sources, LINES)))
         self._files = [file_tree(s, context_of(s.path, self._settings)) for s in self._sources]
         self._task = MapSideTask.of(prepared, prepared.map_identity, self._facilities)
-        services = run.cache, run.options, run.report
-        self._probe = JobProbe(prepared, self._facilities, self._files, *services)
+        self._probe = JobProbe(
+            prepared, self._facilities, self._files, run.cache, run.options, run.report
+        )
 
     def forecast(self) -> None:
         run, tasks = self._run, 0

@@ -110,20 +110,24 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         return self._answers(checks=len(self._first))
 
     def recompute(self, ours: list[Any]) -> list[Any]:
-        """In other batches, and in the opposite order. Nothing of it is kept."""
+        """In other batches, and in the opposite order. Nothing of it is kept.
+
+        Each answer may cost money, so it stops at the first that differs.
+        """
         fresh: dict[bytes, Any] = {}
 
         def answer(questions: Sequence[bytes]) -> None:
             fresh.update(zip(questions, self._answer(questions, None), strict=True))
+            for question in questions:
+                name = f"the answer to item {(at := self._first[question]):,}"
+                compare.require_same(ours[at], fresh[question], name, "the other items of a batch")
 
         size = max(1, min(self.request.batch_size, len(self._first)) * 2 // 3)
         self._each_batch([*reversed(self._first)], size, answer)
         return [fresh[question] for question in self.request.questions]
 
     def compare(self, ours: list[Any], theirs: list[Any]) -> str:
-        for at in self._first.values():
-            name = f"the answer to item {at:,}"
-            compare.require_same(ours[at], theirs[at], name, "the other items of a batch")
+        """`recompute` has compared them as they came."""
         return SAME_FROM_SCRATCH
 
     def _forecast_for(self, questions: Sequence[bytes]) -> Forecast:

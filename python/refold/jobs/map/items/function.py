@@ -68,8 +68,8 @@ class Function:
         if obstacle and has_cluster:
             run.report.warn(f"{obstacle}, so it runs in this process and not on the cluster")
         own = (run.cache.own_folder(), keys_folder())
-        no_reuse = obstacle and not key and str(obstacle)
-        self.identities = run.identities(own, (*FIXED_VARIABLES,), no_reuse or None)
+        no_reuse = str(obstacle) if obstacle and not key else None
+        self.identities = run.identities(own, (*FIXED_VARIABLES,), no_reuse)
         self.workers = ProcessPool(
             self.identities.tracing, run.cache.root, run.options.threads, True
         )
@@ -100,8 +100,14 @@ class Function:
             finally:
                 CALLERS.reset(before)
         with failure.blaming(batch.subject):
-            given = self.workers, self.identity, batch.subject(), self._shipment
-            call = functools.partial(_answer, *given, values.dumps(batch.items))
+            call = functools.partial(
+                _answer,
+                self.workers,
+                self.identity,
+                batch.subject(),
+                self._shipment,
+                values.dumps(batch.items),
+            )
         answers, seen = executor.call(call)
         if pending:
             stored.note(seen, pending, is_final=True)

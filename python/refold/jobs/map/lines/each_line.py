@@ -50,6 +50,7 @@ class EachLine:
         return False
 
     def count_new(self) -> int:
+        self._stored_answers.settle()
         return self._count_new()[0]
 
     def _count_new(self) -> tuple[int, int]:

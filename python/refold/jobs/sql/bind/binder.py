@@ -55,8 +55,7 @@ class BoundStatement(NamedTuple):
     def target(self) -> str | None:
         """The local path to which it copies, if that is known."""
         copy = self.statement
-        is_to_path = copy.kind is StatementKind.COPY and not copy.copies_to_stdout
-        return overlap.local_path(copy.target) if is_to_path and copy.target else None
+        return overlap.local_path(copy.target) if _copies_to_path(copy) and copy.target else None
 
     @property
     def written(self) -> list[str]:
@@ -142,11 +141,14 @@ class Binder:
             statement.words() & {"select", "from"} or not self._functions.knows_body(statement)
         ):
             yield f"the body of {statement.name}"
-        is_to_path = kind is StatementKind.COPY and not statement.copies_to_stdout
-        if has_computed_target or (is_to_path and not bound.written):
+        if has_computed_target or (_copies_to_path(statement) and not bound.written):
             yield "the target of a COPY"
         if not bound.is_deferred and self._catalog.hides_files(statement):
             yield f"the files of {statement.name or 'a prepared statement'}"
+
+
+def _copies_to_path(statement: Statement) -> bool:
+    return statement.kind is StatementKind.COPY and not statement.copies_to_stdout
 
 
 def _may_open_files(statement: Statement) -> bool:

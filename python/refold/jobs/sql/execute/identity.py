@@ -31,8 +31,9 @@ class StepIdentities(NamedTuple):
 
     def of_text(self, step: Operator) -> str:
         """A digest of its query alone."""
-        given = step.sql, self._parameters(step), self.functions.definitions(step.tree)
-        return key_of("query", *given).hex()
+        return key_of(
+            "query", step.sql, self._parameters(step), self.functions.definitions(step.tree)
+        ).hex()
 
     def _parameters(self, step: Operator) -> list[tuple[str, object]]:
         return sorted((self.database.main.bound(step.sql) or {}).items())

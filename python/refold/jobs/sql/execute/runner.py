@@ -69,7 +69,7 @@ class PlanRunner:
     @property
     def stores(self) -> bool:
         """Once it has run, whether it keeps any results."""
-        return bool(self._plan.steps) and not self._unstored >= {*self._plan.described.values()}
+        return not self._unstored >= {*self._plan.split.values()}
 
     def forecast(self) -> str:
         """Print the plan, and say what it would compute. The SQL has no rows from any step."""
@@ -77,7 +77,7 @@ class PlanRunner:
         if plan.whole_because:
             size = sum(table.size for table in plan.tables)
             self._report.foresee(Forecast(0, size, None), explain.whole(plan.bound.statement.text))
-        if plan.steps:
+        if plan.split:
             self._report.foresee(Forecast(), explain.steps(plan))
         for name, step in plan.steps.items():
             if plan.estimate:
@@ -124,16 +124,16 @@ class PlanRunner:
             report.explain(*(one.reason for one in plan.tables if isinstance(one, OpaqueTable)))
         report.explain(*(table.reason for table in plan.loaded))
         report.add(Counts(computed_bytes=sum(table.size for table in plan.loaded)))
-        for table in () if plan.estimate else dict.fromkeys(plan.described.values()):
+        for table in () if plan.estimate else dict.fromkeys(plan.split.values()):
             if (churn := Churn(table, self._context.notes, self._label)).goes_on():
                 self._unstored.add(table)
                 report.note_reason(churn.reason())
         return plan
 
     def _last(self, parts: dict[str, str]) -> str:
-        if not self._plan.described:
+        if not self._plan.split:
             return self._plan.last
-        empty = {stub: table.empty(table.columns) for stub, table in self._plan.described.items()}
+        empty = {stub: table.empty(table.columns) for stub, table in self._plan.split.items()}
         return syntax.fill(self._plan.last, parts | empty)
 
     def _turns(self, name: str, step: Operator) -> list[_Turn]:

@@ -1,17 +1,17 @@
 """A script's last result as a Python caller gets it, and as its run record keeps it."""
 
-from collections.abc import Sequence
-
 import duckdb
 
 from refold.cache.result import Result
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection, Database
-from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.database import STATE, Columns, Connection, Database
+from refold.jobs.sql.duck.syntax import UnsupportedError
 
 _TABLE = f"{syntax.RESERVED}value"
 # Writing a larger one would slow the run more than its record could save.
-_MOST_VALUES = 1_000_000
+_LARGEST = 16 << 20
+_SIZE = """SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()
+           WHERE tag IN ('IN_MEMORY_TABLE', 'OVERFLOW_STRINGS')"""
 
 # Its columns, and the number of its rows.
 Shape = tuple[Columns, int]
@@ -28,22 +28,23 @@ class Value:
         self._sql = self._connection.materialise(sql, _TABLE)
         self.relation = self._connection.relation(self._sql)
 
-    def is_storable(self, script: Sequence[Statement]) -> bool:
-        """A relation also follows its connection's settings, and its columns' collations."""
-        if not self._sql or any(
-            s.kind is StatementKind.SETTING or "collate" in s.words() for s in script
-        ):
-            return False
-        columns = self._connection.describe(self._sql)
-        [(rows,)] = self._connection.rows(f"SELECT count(*) FROM {_TABLE}")
-        is_plain = not any(
-            "AGGREGATE_STATE" in kind or "collate" in kind.lower() for _, kind in columns
-        )
-        return is_plain and not results.unstorable(columns) and rows * len(columns) <= _MOST_VALUES
-
-    def store(self, path: str) -> Shape:
-        columns = self._connection.describe(self._sql)
-        return columns, results.write(self._connection, self._sql, columns, path).notes["rows"]
+    def store(self, path: str) -> Shape | None:
+        """None if it is too large, or would not come back as it is."""
+        connection = self._connection
+        if not self._sql or connection.rows(_SIZE)[0][0] > _LARGEST:
+            return None
+        if results.unstorable(columns := connection.describe(self._sql)):
+            return None
+        if any(kind.startswith(STATE) for _, kind in columns):
+            return None
+        try:
+            stored = results.write(connection, self._sql, columns, path)
+            connection.rows(f"FROM {results.attach(connection, _TABLE, [stored], columns)} LIMIT 1")
+        except (duckdb.Error, UnsupportedError):
+            return None
+        finally:
+            connection.detach()
+        return columns, stored.notes["rows"]
 
     @classmethod
     def load(cls, path: str, shape: Shape, threads: int) -> "Value":

@@ -110,8 +110,9 @@ class _CsvInference:
         if not (named := [sample for sample in samples.values() if sample.layout.names]):
             raise UnsupportedError("it is empty")
         by_name = bool(self._files.reference.options.get("union_by_name"))
-        services = self._inference.database.main, self._inference.cache
-        columns, formats, overrides = csv_types.detect(named, self._given, by_name, *services)
+        columns, formats, overrides = csv_types.detect(
+            named, self._given, by_name, self._inference.database.main, self._inference.cache
+        )
         self._formats = formats | {n: self._given[n] for n in _ON_FORMATS if n in self._given}
         for sample in named:
             lacking = set(map(str.lower, columns)) - set(map(str.lower, sample.layout.names))

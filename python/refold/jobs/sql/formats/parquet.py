@@ -80,7 +80,7 @@ class ParquetReader(NamedTuple):
 
     options: dict[str, object]
     chunk_size: int
-    # By path, a later stamp with which a file was found to be as the scan saw it.
+    # A memo: by path, a later stamp with which a file was found to be as the scan saw it.
     confirmed: dict[str, Stamp]
 
     def identity(self) -> object:

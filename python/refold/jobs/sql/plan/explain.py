@@ -12,7 +12,7 @@ _NAMES = {"r": "step_", "k": "key_", "v": "partial_", "c": "cte_", "u": "table_"
 
 def steps(plan: QueryPlan) -> list[str]:
     lines = [line for stub, step in plan.steps.items() for line in _step(stub, step)]
-    paths = {stub: syntax.literal(table.name) for stub, table in plan.described.items()}
+    paths = {stub: syntax.literal(table.name) for stub, table in plan.split.items()}
     return [*lines, "last, on the results:", _shown(syntax.fill(plan.last, paths))]
 
 

@@ -100,8 +100,13 @@ class Planner:
 
     def _cut(self, tree: Tree, keeps_groups: KeepsGroups) -> Cut:
         with self._database.worker() as (connection, _):
-            given = self._functions, connection, self._database.parameters, keeps_groups
-            cut = Cutter(self._query.tables, *given).cut(tree, self._bound.is_volatile)
+            cut = Cutter(
+                self._query.tables,
+                self._functions,
+                connection,
+                self._database.parameters,
+                keeps_groups,
+            ).cut(tree, self._bound.is_volatile)
         for step in cut.steps.values():
             if kind := results.unstorable(step.columns):
                 raise UnsupportedError(f"values of the type {kind} cannot be stored")

@@ -33,8 +33,8 @@ class QueryPlan:
     steps: Mapping[str, Operator] = dataclasses.field(default_factory=dict)
     # For a bound query it takes that one's place. Otherwise it is the whole statement.
     last: str = ""
-    # The tables that `last` names only for their columns, as in a DESCRIBE, by their stubs.
-    described: Mapping[str, Table] = dataclasses.field(default_factory=dict)
+    # Those that are in splits, by their stubs. `last` names one only for its columns.
+    split: Mapping[str, Table] = dataclasses.field(default_factory=dict)
     # Tables that DuckDB has read for `last`, beside the steps.
     loaded: Sequence[OpaqueTable] = ()
     # If DuckDB reads all the tables on its own, why.
