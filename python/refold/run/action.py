@@ -67,7 +67,7 @@ class FrontEnd(Action[A], Generic[R, A]):
     @staticmethod
     @abc.abstractmethod
     def name(request: R) -> bytes:
-        """The job's key, from `key_of`. It stays the same from night to night, and through edits."""
+        """The job's key, from `key_of`. It is the same every night, also after an edit."""
 
     def recompute(self, ours: A) -> A:
         return type(self)(self.request, self.run.from_scratch()).compute()
