@@ -13,6 +13,7 @@ from benchmarks import s3_server
 from bucket import Bucket
 from desk import Desk
 from effort import IS_LONG, rounds
+from fork_server import work_out_constants
 from internals import _core, device
 from keeper import Keeper
 from probing import TABLE, Server
@@ -64,6 +65,8 @@ def _uses(item, server):
 
 
 def pytest_collection_finish():
+    if not IS_LONG:
+        work_out_constants()
     # Collections would walk all that the tests import, again and again.
     gc.freeze()
     gc.set_threshold(50_000)

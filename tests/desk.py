@@ -52,7 +52,8 @@ def answer(relation):
 
 def from_scratch(script, params=None, connection=None):
     connection = connection or connect()
-    *before, last = connection.extract_statements(macros() + from_every_row(script))
+    defined = macros() if re.search("(?i)read_lines|read_access_log", script) else ""
+    *before, last = connection.extract_statements(defined + from_every_row(script))
     for statement in before:
         connection.execute(statement.query)
     return answer(connection.sql(last.query, params=params))

@@ -20,7 +20,12 @@ import sys
 import threading
 import time
 
+import duckdb
+
 import refold
+from refold.cache import build
+from refold.jobs.sql.bind import functions
+from refold.jobs.sql.duck.database import Connection
 
 # refold trusts a file's times once they are 20 ms old. A new Python takes longer to start.
 _TICK_SECONDS = 0.021
@@ -32,6 +37,14 @@ def preload():
         if not any(part in module.name for part in ("cluster", "__main__")):
             with contextlib.suppress(ImportError):
                 importlib.import_module(module.name)
+
+
+def work_out_constants():
+    """Once for this process and its forks, and not for each command or each test's new cache."""
+    build.name()
+    with duckdb.connect(config={"threads": 1}) as raw:
+        catalog = json.dumps(functions._catalog(Connection(raw, {})))
+    functions._catalog = lambda _: json.loads(catalog)
 
 
 def _await_command(link):
@@ -80,6 +93,7 @@ def _run_and_exit():
 
 if __name__ == "__main__":
     preload()
+    work_out_constants()
     faulthandler.enable()
     gc.freeze()
     _await_command(socket.socket(fileno=int(sys.argv[1])))

@@ -1,7 +1,7 @@
 """The private names that tests use, so that a move in the package changes only this file.
 
-`test_plan.py`, `test_sql_session.py`, `test_driver.py`, `test_cluster_parts.py` and
-`campaign/child.py` test or break single modules, and import those themselves.
+`test_plan.py`, `test_sql_session.py`, `test_driver.py`, `test_cluster_parts.py`,
+`fork_server.py` and `campaign/child.py` test or break single modules, and import those themselves.
 """
 
 # ruff: noqa: F401

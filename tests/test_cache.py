@@ -16,7 +16,7 @@ import time
 import pytest
 
 from edits import prose
-from effort import only, rounds, some
+from effort import long, only, rounds, some
 from internals import Cache, CacheError, EntryKind, _core, key_of, text
 from project import MAP_ONLY, SMALL_SPLITS, WORD_COUNT, counted, echoed
 from shell import numbered
@@ -121,6 +121,7 @@ def test_a_run_that_has_printed_goes_on_past_a_damaged_index(shell, table):
     assert shell.billed() == []
 
 
+@long
 def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path):
     project.write("in", TEXT)
     project.stream(*JOB)
@@ -140,7 +141,7 @@ def test_random_damage_to_the_index_never_gives_a_wrong_answer(project, tmp_path
 
 def test_runs_share_a_new_cache_at_once_while_others_empty_it(project):
     project.write("in", TEXT)
-    caps = ["10GB", "1kB", "10GB", "1kB"]
+    caps = ["10GB", "1kB"] * rounds(1, 2)
 
     for _ in range(rounds(1, 3)):
         started = [

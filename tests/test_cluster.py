@@ -103,7 +103,7 @@ def test_each_line_is_paid_for_once_and_a_pipe_reaches_the_workers(shell, cluste
     skipping = shell.script("for line in paid(): b'7' in line or out.write(line)", "skips.py")
     assert "and gave" in shell.map("in", "--each-line", *flags, *skipping, status=1).errors
 
-    text = prose(700_000)
+    text = prose(rounds(250_000, 700_000))
     run = shell.map("-", *flags, *SMALL_SPLITS, "--check", "--", "tr", "a-z", "A-Z", stdin=text)
     assert run.output == text.upper()
 

@@ -124,6 +124,7 @@ def test_a_worker_is_killed_and_another_added_in_mid_run(shell, start):
     assert job.finish(process).incremental
 
 
+@long
 def test_a_second_copy_of_a_task_passes_a_worker_that_never_gets_on(shell, cluster):
     job = Job(shell, cluster)
 
@@ -191,6 +192,7 @@ def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, clust
     assert job.finish(shell.start(*job.flags)).tasks_reused > 3
 
 
+@long
 def test_results_that_are_lost_while_they_are_being_used(shell, desk, cluster):
     job = Job(shell, cluster)
 
@@ -259,6 +261,7 @@ def test_a_worker_that_shares_nothing(keeper, start, small_disk, tmp_path):
         assert "does not see the same" in keeper.map(path, *on, "--", "cat", status=1).errors
 
 
+@long
 def test_a_worker_with_another_duckdb_is_named(shell, start, tmp_path):
     shell.write("in.csv", "a\n1\n")
     cluster = start(0)

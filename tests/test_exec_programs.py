@@ -38,7 +38,7 @@ def prepare(threads, require, name, count):
     return program, command
 
 
-QUICK = [("histogram", 64), ("word_count", 2), ("black_scholes", 16), ("queue", 16), ("pigz", 16)]
+QUICK = [("histogram", 64), ("word_count", 2), ("queue", 16), ("pigz", 16)]
 
 
 @pytest.mark.parametrize(("name", "count"), only([*itertools.product(SIZES, [2, 16, 64])], *QUICK))

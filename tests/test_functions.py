@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from effort import rounds, some
+from effort import long, rounds, some
 from scripts import shown
 
 JOB = """
@@ -137,6 +137,7 @@ def test_a_module_counts_as_it_is_in_memory(shell):
     assert [shown(shell, source % level).value for level in (2, 3, 2)] == [2, 3, 2]
 
 
+@long
 def test_a_large_array_counts_to_its_last_element(shell):
     shell.write("text", "a\n")
     source = """
@@ -196,6 +197,7 @@ def test_settings_of_the_process_reach_the_function_and_count(shell):
     assert [shown(shell, source % one).value for one in roundings] == ["2.67", "2.66"]
 
 
+@long
 def test_generated_classes_are_the_same_in_every_process(shell):
     shell.write("text", "a\n")
     source = """

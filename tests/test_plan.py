@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from effort import long
 from refold._core import digest
 from refold.engine import sizing
 from refold.engine.job import Splitting
@@ -161,6 +162,7 @@ def test_a_pipe_has_the_splits_of_a_file_however_it_arrives(arrivals, leaves):
     assert [node.name for node in found] == [node.name for node in whole]
 
 
+@long
 def test_an_append_costs_little_more_than_itself_if_the_end_is_kept_small():
     def computed(end_limit):
         known, sizes = {}, []

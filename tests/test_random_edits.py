@@ -17,7 +17,7 @@ QUICK = {
     "local": FRONT_ENDS,
     "snapshot": ["map", "sql"],
     "s3": ["fold", "sql"],
-    "cluster": ["stream", "sql"],
+    "cluster": ["stream"],
     "gpu": ["map"],
 }
 CASES = [

@@ -3,7 +3,7 @@
 import re
 
 from edits import Corpus, prose
-from effort import rounds
+from effort import long, rounds
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, SUM, WORD_COUNT, WORDS, counted, python
 
 LARGE, TEXT = prose(4_000_000), prose(rounds(1_000_000, 4_000_000))
@@ -25,6 +25,7 @@ def test_an_insert_at_the_top_recomputes_only_the_top(project):
     assert run.stdout == ""
 
 
+@long
 def test_measuring_the_split_size_maps_no_byte_twice(project):
     project.write("in", LARGE)
     reducer = python(EXAMPLE / "reducer.py")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from effort import every
+from effort import every, long
 from project import parts_in
 from refold.spark import RDD
 from shell import eventually
@@ -111,6 +111,7 @@ def test_errors(shell, spark, source, status, message):
     assert (shell / "in").exists()
 
 
+@long
 def test_numbers_without_a_seed_are_told_from_those_with_one(shell, spark):
     shell.write("trials.py", "from random import uniform\ndef trial(_): return uniform(0, 1)")
     source = """

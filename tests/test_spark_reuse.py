@@ -107,6 +107,7 @@ def test_a_partition_that_comes_out_as_before_stops_the_change(desk, spark):
     assert (report.stages, report.tasks_run) == (3, 2)
 
 
+@long
 def test_a_partition_that_grows_splits_alone(desk, spark):
     def script(sc):
         groups = pairs(sc, "in").groupByKey()

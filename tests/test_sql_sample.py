@@ -112,6 +112,7 @@ def test_blocks_that_are_longer_than_any_chunk(desk):
     assert run.rows[0][0] == pytest.approx(4_000_000, abs=5)
 
 
+@long
 def test_the_seed_decides_the_draw(desk):
     rows = [
         desk.sql(SUMS, sample=0.05, seed=s, refresh=True, **SMALL).rows for s in (1, 1, 2, None)
