@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
+from refold.cache.keys import key_of
 from refold.cache.result import paths_of
 from refold.errors import RefoldError
 from refold.functions import values
@@ -74,7 +75,7 @@ class Piped(Dataset):
         self._uses_position = is_random or any(step.uses_position for step in steps)
         self.sees_partitions |= self._is_whole or self._uses_position
         self.is_random |= is_random
-        shape = digest(shipment.fingerprint.outline, ascii([*map(_shape_of, steps)]).encode())
+        shape = key_of("shape", shipment.fingerprint.outline, [*map(_shape_of, steps)])
         by_record = itertools.takewhile(lambda step: step.apply.func in BY_RECORD, steps)
         self._program = StepProgram(shipment, shape, 0 if self._is_whole else len([*by_record]))
         self._is_probed = is_probed and not is_random

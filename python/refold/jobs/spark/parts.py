@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from refold._core import digest
+from refold.cache.keys import key_of
 from refold.cache.result import Result
 from refold.functions.shipment import Shipment, ship
 from refold.inputs.source import Piece
@@ -34,7 +35,7 @@ Partitions = Sequence[Sequence[Part]]
 
 
 class StageSink(NamedTuple):
-    """One of `worker.sinks`. The `repr` of its settings must say all that matters of them."""
+    """One of `worker.sinks`, with its settings."""
 
     write: Callable[..., None]
     settings: tuple[object, ...] = ()
@@ -46,15 +47,19 @@ def shipped(value: object, label: str = "an argument of the job") -> Shipment:
 
 def derived(flow: Flow, parts: Sequence[Part], *settings: object) -> Part:
     """The part for a `flow` over those of `parts`. `settings` are all else that it depends on."""
-    own = ascii((type(flow).__name__, settings)).encode()
     programs = [program for part in parts for program in part.programs]
     return Part(
-        digest(own, *(part.name for part in parts)),
+        name_of(type(flow).__name__, settings, *(part.name for part in parts)),
         sum(part.size for part in parts),
         flow,
         [piece for part in parts for piece in part.pieces],
         [*dict.fromkeys([*programs, *shipments_in(settings)])],
     )
+
+
+def name_of(kind: str, settings: Sequence[object], *inputs: bytes) -> bytes:
+    """`settings` are plain data and shipments."""
+    return key_of(kind, [s.name if isinstance(s, Shipment) else s for s in settings], *inputs)
 
 
 def shipments_in(settings: Sequence[object]) -> list[Shipment]:

@@ -13,12 +13,19 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from refold._core import digest
 from refold.cache.result import Result, paths_of
 from refold.functions import failure, values
 from refold.functions.shipment import Shipment
 from refold.jobs.spark.datasets import Dataset, Piped, Step
-from refold.jobs.spark.parts import Part, Partitions, StageSink, flat, shipments_in, shipped
+from refold.jobs.spark.parts import (
+    Part,
+    Partitions,
+    StageSink,
+    flat,
+    name_of,
+    shipments_in,
+    shipped,
+)
 from refold.jobs.spark.session import Session
 from refold.jobs.spark.worker import flows, keys, sinks, steps
 from refold.jobs.spark.worker.buckets import DIGEST_SIZE, BucketTable, table_size
@@ -140,7 +147,8 @@ class _Written:
         ]
         within = slice(start * DIGEST_SIZE, end * DIGEST_SIZE)
         contents = [b"".join([table.digests[within] for _, table in side]) for side in sides]
-        own = ascii((gathering.flow.__name__, gathering.settings, end - start, room.size)).encode()
+        settings = *gathering.settings, end - start, room.size
+        name = name_of(gathering.flow.__name__, settings, *contents)
         paths = [
             [
                 one.only((t.offsets[start], t.offsets[end]), (t.offsets[-1], one.size))
@@ -152,7 +160,7 @@ class _Written:
             *gathering.settings, flows.Range(paths, self._total, start, end, room)
         )
         size = self._offsets[end] - self._offsets[start]
-        return Part(digest(own, *contents), size, flow, (), shipments_in(gathering.settings))
+        return Part(name, size, flow, (), shipments_in(gathering.settings))
 
 
 def _tables(results: Sequence[Result], total: int) -> Iterator[BucketTable]:

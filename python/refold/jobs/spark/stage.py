@@ -17,7 +17,7 @@ from refold.identity.traced import TracedIdentity
 from refold.inputs.source import Piece
 from refold.inputs.tree import Leaf, Node, Split, tree_over
 from refold.jobs.spark import pyspark
-from refold.jobs.spark.parts import Part, StageSink
+from refold.jobs.spark.parts import Part, StageSink, name_of
 from refold.jobs.spark.worker import sinks
 
 # Smaller summaries are merged by the driver in less time than it takes to store a merge.
@@ -33,7 +33,7 @@ def stage_of(
     scratch: Scratch,
 ) -> tuple[Node, Job]:
     """`identity` holds the files that the code uses. The code itself is in the parts' names."""
-    named = ascii((sink.write.__name__, sink.settings)).encode()
+    named = name_of(sink.write.__name__, sink.settings)
     root = tree_over([Leaf(digest(named, p.name), p.size, p.pieces, p) for p in parts])
     assert root
     task = functools.partial(
