@@ -464,3 +464,11 @@ def test_check_pays_nothing_for_an_output_that_cannot_be_written(shell):
 
     assert "cannot write in/out" in run.errors
     assert shell.billed() == []
+
+
+def test_the_lines_of_a_check_do_not_count_as_new(shell):
+    shell.write("in", "a\nb\nc\nd\n")
+    run = shell.map(*EACH, "--", "rev")
+
+    assert "4 lines had no stored answer" in run.reasons
+    assert f"asked {run.report.sent_lines - 4} lines again" in run.reasons

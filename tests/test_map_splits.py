@@ -221,3 +221,16 @@ def test_a_disk_that_fills_under_the_command_cuts_no_output_short(shell, small_d
 
     assert (shell / "out").read_bytes() == text
     assert "keeps nothing" in run.errors
+
+
+def test_a_command_also_runs_on_no_input(shell):
+    shell.write("empty", b"")
+    (shell / "none").mkdir()
+    for given in ("empty", "-", "none"):
+        assert shell.map(given, "--check", "--", "wc", "-l").text.strip() == "0"
+    assert "status 1" in shell.map("empty", "--", "false", status=1).errors
+
+    for word in ("old", "new"):
+        shell.write("word", word)
+        shell.map("empty", "-o", "out", "--", "sh", "-c", "cat wor?")
+        assert (shell / "out").read_text() == word

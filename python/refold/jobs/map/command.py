@@ -23,11 +23,12 @@ class Command:
 
     def __init__(self, request: MapRequest, identities: Identities) -> None:
         self.request, self.identities = request, identities
+        # False once it has run in a way that its identity does not cover.
         self.is_steady = True
         # How many lines `--max-new` allows beside the new ones.
         self.spare_lines = math.inf
         # Under `--each-line`, so far.
-        self.sent_lines = self.starts = 0
+        self.sent_lines = self.lines_sent_again = self.starts = 0
         name, *arguments = request.command
         self._program = name if os.sep in name else shutil.which(name)
         # Under a key the answers may all be there, also on a machine that lacks the program.

@@ -177,8 +177,10 @@ class EachLine:
                 f"the field {request.field} is missing from {text.counted(self._lacking, 'record')}"
                 f", the first at {self._first_lacking}. There {request.into} is null."
             )
-        if sent:
-            report.explain(f"{text.counted(sent, 'line')} had no stored answer")
+        if new := sent - (again := self._command.lines_sent_again):
+            report.explain(f"{text.counted(new, 'line')} had no stored answer")
+        if again:
+            report.explain(f"a check of the answers asked {text.counted(again, 'line')} again")
         seconds = self._stored_answers.pace.seconds_for(distinct) or 0.0
         report.add(Counts(seconds_from_scratch=seconds / self._workers))
         advice.suggest_key(request, self._seconds, sent, report)

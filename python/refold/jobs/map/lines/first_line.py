@@ -70,6 +70,7 @@ def ask_alone(context: LineContext, question: bytes) -> bytes:
     asked = [Question(question, "", 0)]
     context.on_sent(asked)
     context.command.spare_lines -= 1
+    context.command.lines_sent_again += 1
     given = context.header + question + b"\n"
     status, output, _ = context.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
     if context.command.invocation.has_failed(status):

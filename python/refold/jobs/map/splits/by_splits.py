@@ -58,7 +58,7 @@ class Splits:
         self._header = OutputHeader(command, inputs, run.cache) if command.request.header else None
         # By path, the latest that was seen of each input.
         self._sources: dict[str, Source] = {}
-        self._is_line_open = False
+        self._is_line_open = self._has_splits = False
         # The bytes of the current pipe whose output has been printed.
         self._done = 0
         self._heads: dict[str, Head] = {}
@@ -137,6 +137,10 @@ class Splits:
         if self._verdict.cause:
             self._header, self._is_line_open, sink.repeats = None, False, sink.size - start
             self._write_whole(sink)
+        elif not self._has_splits:
+            # A command such as `wc -l` has something to say of no input too.
+            self._command.is_steady = False
+            self._pipe_through(sink)
         self._command.identity.save()
         counts = self._counts
         if not (counts.tasks_reused or self._verdict.cause) and advice.may_be_slow(counts):
@@ -162,6 +166,7 @@ class Splits:
                 self._print_all(held, sink)
 
         for portion in self._portions(is_patient=False):
+            self._has_splits = True
             root, job = self._work_for(portion)
             done = self._run.evaluator.evaluate(root, job, deliver=deliver)
             self._counts = self._counts.plus(done.counts)
@@ -193,12 +198,12 @@ class Splits:
                 )
         else:
             self._report.forgo_reuse()
-            records = Records(self._inputs, self._command.request, self._options.complete_lines)
-            self._report.add(
-                pipe_through(
-                    self._command.invocation, self._inputs, records, sink, self._report.progress
-                )
-            )
+            self._pipe_through(sink)
+
+    def _pipe_through(self, sink: Sink) -> None:
+        command, report = self._command, self._report
+        records = Records(self._inputs, command.request, self._options.complete_lines)
+        report.add(pipe_through(command.invocation, self._inputs, records, sink, report.progress))
 
     def _work_for(self, portion: _Portion) -> tuple[Node, Job]:
         identity = self._command.identity
