@@ -12,7 +12,7 @@ from refold.errors import InputChangedError
 from refold.options import Options
 from refold.report.progress import PythonWarnings
 from refold.report.report import Report
-from refold.run.action import FrontEnd
+from refold.run.action import FrontEnd, Replayable
 from refold.run.driver import drive
 from refold.run.record import Footprint
 
@@ -121,7 +121,7 @@ def test_what_a_failed_run_had_finished_stays_live(driven, tmp_path):
     assert driven(lambda run: evict.prune(run.cache, 10**9) and run.cache.entry(KEPT).load())
 
 
-class Writing(Scripted):
+class Writing(Scripted, Replayable):
     """Its output is the path in its request. Someone else changes that as the run closes."""
 
     def compute(self):
@@ -136,6 +136,9 @@ class Writing(Scripted):
         return Footprint([], [str(self.request[1])])
 
     footprint_of = footprint
+
+    def replay(self, notes, results):
+        self.request[0].append("replay")
 
 
 def test_a_run_record_vouches_only_for_what_the_run_wrote(tmp_path, calls):

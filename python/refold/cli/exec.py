@@ -11,6 +11,7 @@ from collections.abc import Callable
 from refold.cli import job
 from refold.errors import UsageError
 from refold.run.driver import Driver
+from refold.run.output import standard_output
 
 _DESCRIPTION = """\
 Experimental. Run a pthreads program unchanged, and run again only the spans between its
@@ -52,7 +53,7 @@ def _run(arguments: argparse.Namespace) -> None:
     def run(driver: Driver) -> None:
         nonlocal status
         program = Program(argv)
-        status = driver.perform(Exec, ExecCall(program, job.standard_output())) or 0
+        status = driver.perform(Exec, ExecCall(program, standard_output())) or 0
         if program.was_interrupted and (status < 0 or arguments.watch):
             raise KeyboardInterrupt
 

@@ -14,7 +14,7 @@ from refold.errors import RefoldError
 from refold.options import Options, Tracing, as_flag, flags_of, options_from, strings
 from refold.report.report import Report
 from refold.run.driver import Driver
-from refold.run.output import Sink, cannot_write, is_device, open_to_write
+from refold.run.output import cannot_write, is_device, open_to_write
 from refold.run.overwrite import require_apart, require_report
 from refold.watch.watchlist import Watchlist
 
@@ -66,8 +66,10 @@ def add_tracing_options(parser: argparse.ArgumentParser) -> None:
         add_option(add, name)
 
 
-def standard_output() -> Sink:
-    return Sink(sys.stdout.buffer, "to standard output")
+def add_output(add: Callable[..., object]) -> None:
+    """Add `-o`. Its value is None for standard output."""
+    meaning = "write there, not to standard output"
+    add("-o", "--output", metavar="FILE", type=lambda p: None if p == "-" else p, help=meaning)
 
 
 def warn(message: str) -> None:
@@ -111,7 +113,7 @@ def run_job(
 def _check_output(arguments: argparse.Namespace) -> None:
     """The output must be no other file that the command line names."""
     given = vars(arguments)
-    if not (output := given.get("output")) or output == "-" or is_device(output):
+    if not (output := given.get("output")) or is_device(output):
         return
     for role, paths in {
         "the report": [given.get("report")],

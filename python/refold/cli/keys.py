@@ -30,7 +30,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     actions["list"].add_argument("--json", action="store_true", help="print JSON")
     add = actions["export"].add_argument
     add("key", metavar="NAME", help="the key")
-    add("-o", "--output", metavar="FILE", help="write there, not to standard output")
+    job.add_output(add)
     add = actions["import"].add_argument
     add("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
     add("--key", metavar="NAME", help="keep them under this key, not the file's own")
@@ -67,11 +67,10 @@ def _list(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     from refold.answers import exchange, folders
-    from refold.run.output import writing
+    from refold.run.output import standard_output, writing
 
     found = folders.named(arguments.key, job.warn)
-    output = None if arguments.output == "-" else arguments.output
-    with writing(output, job.standard_output()) as sink:
+    with writing(arguments.output, standard_output()) as sink:
         for keyed in found:
             with contextlib.closing(keyed.open(job.warn)) as answers:
                 exchange.export(keyed, answers.each, sink.write)

@@ -30,7 +30,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.set_defaults(run=_run)
     add = parser.add_argument
     add("inputs", metavar="FILE", nargs="*", help="files, folders or globs (default: -, for stdin)")
-    add("-o", "--output", metavar="FILE", help="write there, not to standard output")
+    job.add_output(add)
     switch = functools.partial(add, action="store_true")
     switch("--each-line", help="one line in gives one line out; send only lines never seen")
     switch("--header", help="CSV: give every task the header, and print the output's once")
@@ -72,11 +72,11 @@ def _status(given: str) -> int:
 def _run(arguments: argparse.Namespace) -> None:
     from refold.jobs.map.action import MapCall, MapCommand, open_pipes
 
-    request, stdout = _request(arguments), job.standard_output()
+    request = _request(arguments)
 
     def run(driver: Driver) -> None:
         with open_pipes(request, driver.options) as pipes:
-            driver.perform(MapCommand, MapCall(request, pipes, stdout))
+            driver.perform(MapCommand, MapCall(request, pipes))
 
     job.run_job(arguments, run, prints_as_it_goes=request.output is None)
 
@@ -107,6 +107,5 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
         raise UsageError(f"--retry-matching is not a regular expression: {error}") from None
     return request._replace(
         inputs=request.inputs or ("-",),
-        output=None if request.output == "-" else request.output,
         each_line=any((request.each_line, request.key, request.field, request.retry_matching)),
     )

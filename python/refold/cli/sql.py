@@ -11,6 +11,7 @@ from refold.jobs.sql import request
 from refold.jobs.sql.request import SqlRequest, Typed
 from refold.options import Options
 from refold.run.driver import Driver
+from refold.run.output import standard_output
 
 _EXAMPLES = """examples:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -33,7 +34,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     source("-f", "--file", metavar="FILE", help="read them from a file; - is standard input")
     source("--macros", action="store_true", help="print read_lines and read_access_log, for DuckDB")
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", help="write the result there, not to standard output")
+    job.add_output(add)
     add(
         "--format",
         choices=request.FORMATS,
@@ -51,7 +52,7 @@ def _run(arguments: argparse.Namespace) -> None:
         return
     from refold.jobs.sql.action import SqlToFiles
 
-    output = None if arguments.output == "-" else arguments.output
+    output = arguments.output
     on_terminal = not output and sys.stdout.isatty()
     kind = request.format_of(output, arguments.format) if output else arguments.format
     if kind == "parquet" and on_terminal:
@@ -59,7 +60,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.watch and arguments.file == "-":
         raise UsageError("--watch needs the query in a file or an argument")
     share = request.sample_share(arguments.sample, arguments.seed, arguments.check)
-    parameters, stdout = _parameters(arguments.param), job.standard_output()
+    parameters, stdout = _parameters(arguments.param), standard_output()
 
     def run(driver: Driver) -> None:
         if arguments.file:

@@ -58,9 +58,6 @@ class FrontEnd(Action[A], Generic[R, A]):
     One is made for each attempt. Making it should be cheap, since a run record may end the run.
     """
 
-    # Whether a dry run has something to show even if nothing has changed.
-    has_plan: ClassVar[bool] = False
-
     def __init__(self, request: R, run: Run) -> None:
         self.request, self.run = request, run
 
@@ -72,23 +69,31 @@ class FrontEnd(Action[A], Generic[R, A]):
     def recompute(self, ours: A) -> A:
         return type(self)(self.request, self.run.from_scratch()).compute()
 
-    # With the methods below, a run in which nothing has changed costs one `stat` for each file.
 
+class Replayable(FrontEnd[R, A]):
+    """A front end with a run record. A run with no change then costs one `stat` for each file."""
+
+    # Whether a dry run has something to show even if nothing has changed.
+    has_plan: ClassVar[bool] = False
+
+    @abc.abstractmethod
     def signature(self) -> object:
         """All that the user has asked for, as plain data. With None there is no run record."""
-        return None
 
+    @abc.abstractmethod
     def footprint(self, notes: Any) -> Footprint | None:
         """As things stand before the run, if the last answer may serve. `notes` are the last's."""
-        return None
 
+    @abc.abstractmethod
     def footprint_of(self, answer: A) -> Footprint | None:
         """As the run has left things, if nothing else bears on its answer."""
-        return None
 
+    @abc.abstractmethod
     def replay(self, notes: Any, results: Sequence[str]) -> A | None:
-        """Give out the last run's answer, from the `notes` and `results` of its footprint."""
-        return None
+        """Give out the last run's answer, from the `notes` and `results` of its footprint.
+
+        It stands in for `compute` and `publish`. The footprint's outputs are there already.
+        """
 
 
 def perform(action: Action[A], run: Run) -> A | None:

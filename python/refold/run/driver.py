@@ -23,7 +23,7 @@ from refold.inputs.places import Places
 from refold.options import Options
 from refold.report import history
 from refold.report.report import Report
-from refold.run.action import A, FrontEnd, R, perform
+from refold.run.action import A, FrontEnd, R, Replayable, perform
 from refold.run.record import RunRecord
 from refold.run.retry import PRINTED, RETRIED, Retry
 from refold.run.run import Run
@@ -139,44 +139,40 @@ class Driver:
                 self.report.restart()
 
     def _attempt(self, run: Run, make: Callable[[], FrontEnd[Any, A]], is_last: bool) -> A | None:
-        is_dry = self.options.dry_run
         with contextlib.closing(run) if is_last else contextlib.nullcontext():
-            record, results = self._consult(action := make())
-            if record and record.last and results is not None:
-                record.retell(self.report)
-                answer = None if is_dry else action.replay(record.last.notes, results)
-            else:
-                answer = perform(action, run)
-                if record and not is_dry:
-                    # At once, or it could vouch for what someone else has made of the output.
-                    self._record(record, action, answer)
+            answer, was_served = self._serve_or_perform(make())
         self._has_answered = True
         with self._tidying(run.cache):
             if not is_last:
                 self._keep(run)
                 return answer
             self._run = None
-            if results is None:
+            if not was_served:
                 self._commit(run)
-            elif not is_dry:
+            elif not self.options.dry_run:
                 run.cache.index.mark_used(run.name)
         return answer
 
-    def _consult(self, action: FrontEnd[Any, Any]) -> tuple[RunRecord | None, list[str] | None]:
-        """The action's run record, and its results if it serves."""
+    def _serve_or_perform(self, action: FrontEnd[Any, A]) -> tuple[A | None, bool]:
+        """The answer, and whether the run record gave it."""
         options, run = self.options, action.run
-        if (signature := action.signature()) is None or self._retry.no_reuse:
-            return None, None
+        if not isinstance(action, Replayable) or self._retry.no_reuse:
+            return perform(action, run), False
+        if (signature := action.signature()) is None:
+            return perform(action, run), False
         record = RunRecord(run.cache, run.name, signature, options)
         shows_more = options.dry_run and (action.has_plan or self._lookahead)
-        if not record.last or options.check or shows_more:
-            return record, None
-        return record, record.results(action.footprint(record.last.notes))
-
-    def _record(self, record: RunRecord, action: FrontEnd[Any, Any], answer: object) -> None:
-        with self._tidying(action.run.cache):
-            if left := action.footprint_of(answer):
-                record.save(left, action.run.scanner.settled, self.report)
+        if (last := record.last) and not (options.check or shows_more):
+            results = record.results(action.footprint(last.notes))
+            if results is not None:
+                record.retell(self.report)
+                return None if options.dry_run else action.replay(last.notes, results), True
+        answer = perform(action, run)
+        # At once, or the record could vouch for what someone else has made of the output.
+        with self._tidying(run.cache):
+            if not options.dry_run and (left := action.footprint_of(answer)):
+                record.save(left, run.scanner.settled, self.report)
+        return answer, False
 
     def _commit(self, run: Run) -> None:
         if not self.options.dry_run:

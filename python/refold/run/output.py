@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from typing import IO
 
@@ -37,10 +38,6 @@ class Sink:
         # So many of the next bytes have been written before, by a job that has started again.
         self.repeats = 0
 
-    def noting(self, on_write: Callable[[], None]) -> "Sink":
-        """The same stream, with a call before each write of at least a byte."""
-        return Sink(self._file, self._name, on_write)
-
     def write(self, data: bytes) -> None:
         data = data[self._pass_over(len(data)) :]
         with self._errors():
@@ -65,6 +62,11 @@ class Sink:
                 yield
             except BrokenPipeError:
                 raise ReaderGoneError from None
+
+
+def standard_output(on_write: Callable[[], object] = bool) -> Sink:
+    """`on_write` is called before each write of at least a byte."""
+    return Sink(sys.stdout.buffer, "to standard output", on_write)
 
 
 class StagedFile:

@@ -7,15 +7,17 @@ are made and imported when first used, so a run with nothing to do never pays fo
 import contextlib
 import functools
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from refold.cache.store import Cache, default_folder
+from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.options import Options
 from refold.report.report import Report
 from refold.run.listing import Listing
 from refold.run.notes import Notes
-from refold.run.output import Sink, is_device
+from refold.run.output import Sink, is_device, standard_output, writing
 from refold.run.overwrite import Target
 from refold.run.retry import PRINTED, Retry
 from refold.watch.watchlist import Watchlist
@@ -58,6 +60,7 @@ class Run:
         # What a front end opens for the length of the run.
         self.closing = contextlib.ExitStack()
         self._checks: dict[tuple[int | None, int], Run] = {}
+        self._targets: dict[str, Target] = {}
         self._own = contextlib.ExitStack()
 
     @functools.cached_property
@@ -150,11 +153,23 @@ class Run:
         return (self.cache.own_folder(), *map(os.path.realpath, given))
 
     def target(self, output: str | None) -> Target | None:
-        return Target(output, self.report.warn) if output and not is_device(output) else None
+        if not output or is_device(output):
+            return None
+        return self._targets.setdefault(output, Target(output, self.report.warn))
 
-    def printing_to(self, stdout: Sink) -> Sink:
-        """The same stream. Once anything is written to it, the run does not start again."""
-        return stdout.noting(functools.partial(self.retry.forbid, PRINTED))
+    def input_files(self, pattern: str, output: str | None, own: Sequence[str] = ()) -> list[Found]:
+        """Those of a file, a folder or a glob, less the job's `output` and other `own` paths."""
+        return self.files.beside(self.target(output), pattern, (*self.own_paths(output), *own))
+
+    def writing(self, output: str | None) -> contextlib.AbstractContextManager[Sink]:
+        """The `output` that `input_files` was given. It appears whole, and replaces no input.
+
+        None is standard output. Once anything is printed there, the run does not start again.
+        """
+        is_guarded = not output or is_device(output) or output in self._targets
+        assert is_guarded, "the inputs were listed without this output"
+        stdout = standard_output(functools.partial(self.retry.forbid, PRINTED))
+        return writing(output, stdout, self.target(output))
 
     def from_scratch(self, options: Options | None = None, reuses_own: bool = False) -> "Run":
         """A run on the same files with an empty cache, by default with other splits.

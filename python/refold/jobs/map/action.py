@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from refold import text
@@ -21,9 +21,9 @@ from refold.options import Options
 from refold.probe import net
 from refold.report.counts import Counts, Forecast
 from refold.report.report import InputVersions
-from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
+from refold.run.action import SAME_FROM_SCRATCH, Replayable
 from refold.run.check import require_same
-from refold.run.output import Sink, require_writable, writing
+from refold.run.output import Sink, require_writable
 from refold.run.record import Footprint
 from refold.run.run import Run
 
@@ -34,7 +34,6 @@ class MapCall(NamedTuple):
     request: MapRequest
     # By the names that the request has for them.
     pipes: Mapping[str, Pipe]
-    stdout: Sink
 
 
 class Granularity(Protocol):
@@ -71,26 +70,26 @@ def open_pipes(request: MapRequest, options: Options) -> Iterator[Mapping[str, P
         yield pipes
 
 
-class MapCommand(FrontEnd[MapCall, str | None]):
+class MapCommand(Replayable[MapCall, str | None]):
     """A command over its input. The answer is the path of its output, while that is held back."""
 
     def __init__(self, call: MapCall, run: Run) -> None:
         super().__init__(call, run)
         asked = self._asked = call.request
-        own = (*run.own_paths(asked.output), keys_folder())
         self._target = run.target(asked.output)
         if self._target:
             self._target.note_command(asked.command)
         self._given: list[Found | Pipe] = []
         for pattern in asked.inputs:
-            is_piped = pattern in call.pipes
-            self._given += (
-                [call.pipes[pattern]] if is_piped else run.files.beside(self._target, pattern, own)
-            )
+            if pattern in call.pipes:
+                self._given.append(call.pipes[pattern])
+            else:
+                self._given += run.input_files(pattern, asked.output, own=[keys_folder()])
         if not self._given:
             run.report.warn(f"there are no files in {text.some(asked.inputs)}")
         self._files = [found for found in self._given if isinstance(found, Found)]
         run.watched.add_file(asked.command[0])
+        own = *run.own_paths(asked.output), keys_folder()
         self._command = Command(asked, run.identities(own))
 
     @staticmethod
@@ -104,7 +103,7 @@ class MapCommand(FrontEnd[MapCall, str | None]):
         self._note_pipes()
 
     def deliver(self) -> None:
-        with self._output() as sink:
+        with self.run.writing(self._asked.output) as sink:
             self._guard()
             if self._granularity.probe():
                 self._guard()
@@ -136,7 +135,7 @@ class MapCommand(FrontEnd[MapCall, str | None]):
 
     def publish(self, answer: str | None) -> None:
         assert answer
-        with self._output() as sink:
+        with self.run.writing(self._asked.output) as sink:
             sink.copy(answer)
 
     def forecast_check(self) -> Forecast:
@@ -161,6 +160,9 @@ class MapCommand(FrontEnd[MapCall, str | None]):
         holds = self._command.is_steady and identity.is_reusable
         return Footprint(self._files, outputs, [identity.digest]) if holds else None
 
+    def replay(self, notes: Any, results: Sequence[str]) -> None:
+        """All of the answer is in the output."""
+
     @functools.cached_property
     def _granularity(self) -> Granularity:
         # A run with nothing to do never pays for importing the engine.
@@ -180,9 +182,6 @@ class MapCommand(FrontEnd[MapCall, str | None]):
                 contextlib.closing(EachLine(self._command, inputs, run))
             )
         return Splits(self._command, inputs, run)
-
-    def _output(self) -> contextlib.AbstractContextManager[Sink]:
-        return writing(self._asked.output, self.run.printing_to(self.request.stdout), self._target)
 
     def _from_scratch(self) -> "MapCommand":
         # It keeps nothing, and the comparison would show any other order.

@@ -17,7 +17,7 @@ from refold.errors import NoAccessError
 from refold.inputs.place import Found
 from refold.jobs.sql.formats import listing
 from refold.jobs.sql.request import SqlRequest
-from refold.run.action import FrontEnd
+from refold.run.action import Replayable
 from refold.run.record import Footprint
 from refold.run.run import Run
 
@@ -34,7 +34,7 @@ A = TypeVar("A")
 _SYSTEM_FILES = "/etc/localtime", "~/.duckdb/stored_secrets"
 
 
-class _SqlScript(FrontEnd[SqlRequest, A]):
+class _SqlScript(Replayable[SqlRequest, A]):
     """A script. `--check` compares each of its queries, and not its whole output."""
 
     is_checked = False

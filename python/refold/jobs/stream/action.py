@@ -1,7 +1,7 @@
 """The front end of `refold stream`: from a job's settings to its output folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from refold.cache.keys import key_of
@@ -11,7 +11,7 @@ from refold.inputs.place import Found
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.settings import RECURSIVE, StreamSettings
 from refold.probe import net
-from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
+from refold.run.action import SAME_FROM_SCRATCH, Replayable
 from refold.run.check import require_same
 from refold.run.part_files import OutputFolder
 from refold.run.record import Footprint
@@ -26,7 +26,7 @@ _CAUSES = "where splits fall, on how often the combiner runs"
 WriteParts = Callable[[str], None]
 
 
-class Stream(FrontEnd[StreamSettings, WriteParts]):
+class Stream(Replayable[StreamSettings, WriteParts]):
     """A Hadoop Streaming job."""
 
     def __init__(self, request: StreamSettings, run: Run) -> None:
@@ -78,6 +78,9 @@ class Stream(FrontEnd[StreamSettings, WriteParts]):
     def footprint_of(self, answer: WriteParts) -> Footprint | None:
         is_reusable = all(one.is_reusable for one in self._prepared.identities)
         return self._footprint(self._output.files()) if is_reusable else None
+
+    def replay(self, notes: Any, results: Sequence[str]) -> None:
+        """All of the answer is in the output."""
 
     def _footprint(self, outputs: list[str]) -> Footprint:
         return Footprint(self._files, outputs, [one.digest for one in self._prepared.identities])
