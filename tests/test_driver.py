@@ -147,3 +147,15 @@ def test_a_run_record_vouches_only_for_what_the_run_wrote(tmp_path, calls):
         drive(Writing, (calls, tmp_path / "out"), options, Report(PythonWarnings()))
 
     assert calls.count("compute") == 2
+
+
+def test_a_cache_that_fills_after_printing_ends_the_run(driven, calls):
+    def answer(run):
+        with run.writing(None) as sink:
+            sink.write(b"printed\n")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(RefoldError, match="Make room"):
+        driven(answer)
+
+    assert calls == ["compute"]

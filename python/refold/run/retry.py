@@ -66,8 +66,10 @@ class Retry:
 
     def require_other_cache(self, error: CacheError, folder: str) -> None:
         """Raises unless the action may start again without the cache in `folder`."""
-        self._require_no_effect(cause := f"cannot use the cache in {folder} ({error})")
-        if self._has_paid:
+        cause = f"cannot use the cache in {folder} ({error})"
+        if self._effect != PRINTED:
+            self._require_no_effect(cause)
+        if self._effect or self._has_paid:
             raise RefoldError(
                 f"{cause}.\nMake room and run it again. What had finished is kept."
             ) from None
