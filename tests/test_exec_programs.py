@@ -53,7 +53,10 @@ def test_pages_are_edited(threads, require, name, count):
 
         if name in SHARING:
             assert run.tasks_run + run.tasks_reused == first.tasks_run >= count
-            assert 1 <= run.tasks_run <= min(3, count), run.reasons
+            # This one's eight pages of results come from `malloc` with an old copy of the input in
+            # them. An edit changes up to two of those, for all the threads that share them.
+            neighbours = count // 4 if name == "black_scholes" else 0
+            assert 1 <= run.tasks_run <= min(3 + neighbours, count), run.reasons
         elif name in ("queue", "pigz") and count > 2:
             assert 1 <= run.tasks_run <= first.tasks_run / 3, run.reasons
 
