@@ -45,6 +45,7 @@ _SPLIT = 32 << 20
 # Splits average half of the limit, and each result has two copies.
 _RESULTS = 2 * _FILES * _CHUNKS * _CHUNK // (_SPLIT // 2)
 _TREE = WORK / "tree"
+_FIGURES = WORK / "planning.json"
 _CHANGED = _FILES // 3
 
 
@@ -133,9 +134,7 @@ def _plan(address: str) -> None:
     connecting, report = time.perf_counter() - start, Report(PythonWarnings())
     drive(_Planning, None, Options(str(CACHE), dry_run=True, cluster=address), report)
     figures = report.figures()
-    (WORK / "report.json").write_text(
-        json.dumps([connecting, figures.seconds, figures.would_run_tasks])
-    )
+    _FIGURES.write_text(json.dumps([connecting, figures.seconds, figures.would_run_tasks]))
 
 
 def measure() -> list[Row]:
@@ -147,7 +146,8 @@ def measure() -> list[Row]:
         code = f"import benchmarks.planning as p; p._plan({cluster.address!r})"
         command = ["env", f"PYTHONPATH={harness.ROOT}", sys.executable, "-c", code]
         runs: list[Any] = [
-            (harness.timed(command, watch_memory=True), *harness.report()) for _ in range(6)
+            (harness.timed(command, watch_memory=True), *json.loads(_FIGURES.read_text()))
+            for _ in range(6)
         ]
     harness.remove(_TREE)
     if not all(1 <= tasks <= 3 for *_, tasks in runs):
