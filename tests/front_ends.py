@@ -54,11 +54,11 @@ def _fold(map, merge):
     return run
 
 
-def _words(data):
+def words(data):
     return Counter(data.split())
 
 
-def _update(left, right):
+def update(left, right):
     """A merge may change its arguments."""
     left.update(right)
     right.clear()
@@ -81,8 +81,8 @@ def _outer(left, right):
 def _spark(script):
     def run(shell, pattern, options):
         with SparkContext(cache_dir=shell.cache, **options) as context:
-            words = context.textFile(pattern, use_unicode=False).flatMap(bytes.split)
-            return script(words.map(lambda word: (word, 1)).reduceByKey(add)), context.report
+            each = context.textFile(pattern, use_unicode=False).flatMap(bytes.split)
+            return script(each.map(lambda word: (word, 1)).reduceByKey(add)), context.report
 
     return run
 
@@ -125,7 +125,7 @@ JOBS = {
     "map": Job(
         _grep, lambda *texts: [one for one in _lines(texts) if b"w1" in one], ignores_paths=True
     ),
-    "fold": Job(_fold(_words, _update), word_counts),
+    "fold": Job(_fold(words, update), word_counts),
     "fold, in order": Job(_fold(_ends, _outer), lambda *texts: _ends(b"\n".join(texts))),
     "fold, growing": Job(_fold(bytes.split, add), lambda *texts: b"\n".join(texts).split()),
     "spark": Job(_spark(lambda counts: counts.collectAsMap()), word_counts),

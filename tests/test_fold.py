@@ -15,6 +15,7 @@ import pytest
 import refold
 from edits import Records, prose
 from effort import long, rounds, some
+from front_ends import update, words
 from scripts import python
 
 LIMIT = 150_000
@@ -28,16 +29,6 @@ def fold(desk):
         return refold.fold(*arguments, **{"cache_dir": desk.cache, "split_size": LIMIT} | options)
 
     return fold
-
-
-def words(data):
-    return Counter(data.split())
-
-
-def update(left, right):
-    left.update(right)
-    right.clear()
-    return left
 
 
 def test_random_edits_to_a_table_with_line_breaks_in_its_fields(desk, fold):

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from refold.report.figures import Figures
     from refold.watch.ahead import Lookahead
 
+_FLAGS = flags_of(Options) | flags_of(Tracing)
+
 
 def add_option(add: Callable[..., object], name: str) -> None:
     """Add the flag of one field of `Options` or `Tracing`."""
-    flag = (flags_of(Options) | flags_of(Tracing))[name]
+    flag = _FLAGS[name]
     settings: dict[str, object] = {"metavar": flag.metavar}
     if not flag.metavar:
         settings = {"action": "store_true"}

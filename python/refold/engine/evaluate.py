@@ -107,8 +107,9 @@ class Evaluation:
             steps = self._spread(plan(self._root, rules), sizes)
             self._deliver, self._limit = deliver, sizes.limit
             if self._merge:
-                reused = [step.stored for step in distinct(steps) if isinstance(step, Reuse)]
-                new = sum(isinstance(step, Map) for step in distinct(steps))
+                each = distinct(steps)
+                reused = [step.stored for step in each if isinstance(step, Reuse)]
+                new = sum(isinstance(step, Map) for step in each)
                 self._job.merge_policy.begin(new + sum(one.tasks for one in reused))
                 self._replaced = ReplacedMerges(self._cache, last_root, {s.key for s in reused})
             self._answer = self._compute(steps, rules, sizes)

@@ -29,9 +29,9 @@ class Action(abc.ABC, Generic[A]):
     def compute(self) -> A:
         """The answer, of which nothing has been given out."""
 
+    @abc.abstractmethod
     def recompute(self, ours: A) -> A:
         """The answer from scratch. Raises `UncheckableError` if there can be none."""
-        raise UncheckableError("--check has no other way to this answer")
 
     def compare(self, ours: A, theirs: A) -> str:
         """A sentence on what was the same. Raises `RefoldError` with the first difference."""

@@ -1,6 +1,5 @@
 """Runs jobs on the engine, and tells the user and the next run what was done."""
 
-import contextlib
 import copy
 import enum
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from refold.engine.executor import Executor
 from refold.engine.job import Job
 from refold.engine.plan import Map, Step, distinct
 from refold.engine.sizing import Sizing
-from refold.errors import CacheError, ReaderGoneError, RefoldError
+from refold.errors import ReaderGoneError, RefoldError
 from refold.inputs.tree import Node, tree_over
 from refold.options import Options
 from refold.report.counts import Counts
@@ -98,8 +97,6 @@ class Evaluator:
             evaluation.run(deliver, last_root and bytes.fromhex(last_root))
         except (RefoldError, ReaderGoneError, KeyboardInterrupt):
             self._explainer.explain(job.identity, label)
-            with contextlib.suppress(CacheError):
-                self._notes.keep()
             raise
         finally:
             outcome = evaluation.outcome()

@@ -58,7 +58,7 @@ class Splits:
         self._header = OutputHeader(command, inputs, run.cache) if command.request.header else None
         # By path, the latest that was seen of each input.
         self._sources: dict[str, Source] = {}
-        self._is_line_open = self._has_splits = False
+        self._is_line_open = False
         # The bytes of the current pipe whose output has been printed.
         self._done = 0
         self._heads: dict[str, Head] = {}
@@ -137,8 +137,8 @@ class Splits:
         if self._verdict.cause:
             self._header, self._is_line_open, sink.repeats = None, False, sink.size - start
             self._write_whole(sink)
-        elif not self._has_splits:
-            # A command such as `wc -l` has something to say of no input too.
+        elif not self._probe:
+            # There was no input to probe. A command such as `wc -l` has an answer for that too.
             self._command.is_steady = False
             self._pipe_through(sink)
         self._command.identity.save()
@@ -166,7 +166,6 @@ class Splits:
                 self._print_all(held, sink)
 
         for portion in self._portions(is_patient=False):
-            self._has_splits = True
             root, job = self._work_for(portion)
             done = self._run.evaluator.evaluate(root, job, deliver=deliver)
             self._counts = self._counts.plus(done.counts)

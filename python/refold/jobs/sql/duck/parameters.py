@@ -32,7 +32,7 @@ def settled(given: Mapping[str, object], script: Sequence[Statement]) -> dict[st
     if unused := names - uses.keys():
         raise UsageError(f"the query has no parameter ${min(unused)}")
     return {
-        name: _typed(value, uses[name.lower()]) if isinstance(value, Typed) else plain(value, name)
+        name: _typed(value, uses[name.lower()]) if isinstance(value, Typed) else value
         for name, value in given.items()
     }
 

@@ -15,14 +15,14 @@ from refold.inputs.view import View
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.execute import sample
+from refold.jobs.sql.execute import hints, sample
 from refold.jobs.sql.execute.churn import Churn
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.join_job import JoinMerge, JoinMerges
 from refold.jobs.sql.execute.step_job import SplitSource, StepMap, StepMerge, StepMerges
 from refold.jobs.sql.execute.windows import WindowJudge, zones_of
 from refold.jobs.sql.formats.sampling import Draw, Sampling
-from refold.jobs.sql.formats.table import OpaqueTable, Table, label_of
+from refold.jobs.sql.formats.table import Table, label_of
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.operators import Operator
 from refold.jobs.sql.plan.query_plan import QueryPlan
@@ -121,7 +121,7 @@ class PlanRunner:
         plan, report = self._plan, self._report
         if plan.whole_because:
             report.note_reason(plan.whole_because)
-            report.explain(*(one.reason for one in plan.tables if isinstance(one, OpaqueTable)))
+            report.explain(*hints.reasons(plan.tables))
         report.explain(*(table.reason for table in plan.loaded))
         report.add(Counts(computed_bytes=sum(table.size for table in plan.loaded)))
         for table in () if plan.estimate else dict.fromkeys(plan.split.values()):
