@@ -160,11 +160,9 @@ def test_check_catches_a_function_that_depends_on_its_splits(desk, fold):
         fold("text", len, max, check=True, ignore_splits=True)
 
 
-def test_a_title_above_the_header_is_refused_or_given(desk, fold):
+def test_a_title_above_the_header_is_given_if_its_lines_are_counted(desk, fold):
     top = b"Orders in March\n\nzip,n,note\n"
     desk.write("orders.csv", top + b"".join(b"02134,%d,x\n" % n for n in range(60_000)))
-    with pytest.raises(refold.RefoldError, match="header=3"):
-        fold("orders.csv", len, add, header=True)
 
     run = fold(
         "orders.csv",
@@ -186,10 +184,11 @@ def test_a_header_that_is_no_title(desk, fold, text):
 
 
 @pytest.mark.parametrize("title", ["Sales, March", "Sales,,", "# exported"])
-def test_a_title_that_is_no_header(desk, fold, title):
+def test_a_title_is_passed_over(desk, fold, title):
     desk.write("orders.csv", f"{title}\nid,name,amount\n1,a,2\n3,b,4\n")
-    with pytest.raises(refold.RefoldError, match="header=2"):
-        fold("orders.csv", len, add, header=True)
+    with pytest.warns(UserWarning, match="passed over 1 line above the header"):
+        run = fold("orders.csv", bytes, add, header=True)
+    assert run.value == b"id,name,amount\n1,a,2\n3,b,4\n"
 
 
 def test_the_rows_decide_between_delimiters_in_the_header(desk, fold):

@@ -56,6 +56,10 @@ def test_random_edits(shell, ending):
             (b"text\na\n", b"text,label\na,A\n"),
             (b"label,text\nold,a\n", b"label,text\nA,a\n"),
             (b'"a\nb",text\n1,\xe9x\n', b'"a\nb",text,label\n1,\xe9x,\xe9X\n'),
+            (b"Export of March\n\nid,text\n1,a\n", b"id,text,label\n1,a,A\n"),
+            (b"sep=;\ntext;n\na,b;1\n", b"text;n;label\na,b;1;A,B\n"),
+            (b'id,text\n1,"a\\"b"\n', b'id,text,label\n1,"a\\"b","A\\"B"\n'),
+            (b"text\na\nb;c\n", b"text,label\na,A\nb;c,B;C\n"),
             (b"id,text", b"id,text,label\n"),
             (b"", b""),
             (
@@ -77,8 +81,7 @@ def test_files_as_people_save_them(shell, given, expected):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (b"id,body\n1,a\n", "no column text. Its first line has: id, body"),
-        (b"Export of March\n\nid,text\n1,a\n", "`tail -n +3`"),
+        (b"id,body\n1,a\n", "no column text. Its header has: id, body"),
         (b"text,text\na,b\n", "several columns named text"),
         (b"id,text\n1,a\n2,a,b\n", "in, line 3: the header has 2 fields, and this row 3"),
         (b'id,text\n1,"a\n2,b\n', "in, line 2: a quote is not closed"),

@@ -228,7 +228,7 @@ def test_allow_empty(desk):
 def test_duckdb_gets_a_copy_of_what_it_cannot_decompress(desk):
     path = f"../{desk.folder.name}/k=1/t.csv.bz2"
     desk.write(path.split("/", 2)[2], bz2.compress(b"v\n1\n2\n"))
-    table = f"read_csv('{path}', filename = true)"
+    table = f"read_csv('{path}', filename = true, auto_type_candidates = ['BIGINT'])"
 
     assert desk.sql(f"FROM {table}").rows == [(1, path, 1), (2, path, 1)]
     assert desk.sql(f"SELECT sum(v) FROM {table}", check=True).rows == [(3,)]

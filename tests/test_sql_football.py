@@ -7,7 +7,8 @@ from effort import rounds, some
 from football import first_revision, patch
 
 VIEWS = """
-    CREATE VIEW raw AS FROM 'results.csv';
+    CREATE VIEW raw AS
+        FROM read_csv('results.csv', types={'home_score': 'TEXT', 'away_score': 'TEXT'});
     CREATE VIEW games AS FROM read_csv('results.csv', nullstr='NA', types={'away_score': 'INT'});
 """
 QUERIES = [
@@ -47,7 +48,7 @@ def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
         # Each revision gets some of the queries, so a query also meets several changes at once.
         due = queries[revision % 3 :: 3] if revision and len(queries) > 2 else queries
         loaded = connect()
-        for load in VIEWS.replace("VIEW", "TABLE").strip().splitlines():
+        for load in VIEWS.replace("VIEW", "TABLE").split(";")[:-1]:
             if any(load.split()[2] in query for query in due):
                 loaded.execute(from_every_row(load))
         for query in due:
@@ -60,17 +61,18 @@ def test_each_revision_gives_what_duckdb_gives(desk, results, queries):
     assert computed < rounds(0.5, 0.2) * read
 
 
-def test_a_sum_of_scores_fails_with_the_line_of_the_first_na(desk, results):
-    message = desk.error("SELECT sum(home_score) FROM 'results.csv'")
+def test_a_late_na_among_the_scores_is_null(desk, results):
+    query = "SELECT count(*) FILTER (home_score > away_score), max(home_score) FROM 'results.csv'"
 
-    assert "'NA' in results.csv, line 49380" in message
-    assert "nullstr=['', 'NA']" in message
+    assert desk.sql(query, check=True).rows == [(24_199, 31)]
 
 
-def test_a_score_typed_as_00_is_named_too(desk, results):
+def test_a_score_typed_as_00_is_named(desk, results):
     for revision in (1, 2, 3):
         patch(results, revision)
 
-    message = desk.error("SELECT sum(away_score) FROM read_csv('results.csv', nullstr='NA')")
+    for aggregate in ("sum", "max"):
+        message = desk.error(f"SELECT {aggregate}(away_score) FROM 'results.csv'")
 
-    assert "'00' in results.csv, line 49407" in message
+        assert "'00'" in message
+        assert "results.csv, line 49407" in message

@@ -277,9 +277,9 @@ def test_the_python_function_gives_a_relation_and_figures(desk):
 def test_what_duckdb_reads_on_its_own_is_told(desk):
     desk.write("in/a.csv", "name,score\nash,9\n")
     view = desk.sql("CREATE SCHEMA s; CREATE VIEW s.w AS FROM 'in/a.csv'; FROM s.w")
-    script = "CREATE TABLE k (name TEXT, score INT); COPY k FROM 'in/a.csv'; FROM k"
+    script = "FROM read_csv('in')"
 
-    assert view.report.notes == ["DuckDB reads the files of s.w on its own"]
+    assert view.report.notes == ["DuckDB holds s.w, and runs it whole"]
     assert "has no effect" in desk.sql(script, complete_lines=True).report.warnings[0]
 
 

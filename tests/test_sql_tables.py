@@ -1,15 +1,12 @@
-"""Files as people save them, and the ways in which a query names them."""
+"""Tables of several files, the ways in which a query names them, and the options of readers."""
 
 import gzip
-import random
 import subprocess
 
 import pytest
 
-from desk import TINY, connect, macros
+from desk import TINY, connect
 from effort import every
-from internals import layout
-from refold import RefoldError
 
 ROWS = [(i, f"name {i % 7}", i % 5) for i in range(3000)]
 TOTALS = "SELECT name, sum(n) AS n, count(*) AS c FROM {} GROUP BY ALL ORDER BY ALL"
@@ -22,69 +19,6 @@ EXPECTED = [
 def text(delimiter=",", end="\n", quote="", rows=ROWS, header=("id", "name", "n")):
     lines = (delimiter.join(f"{quote}{v}{quote}" for v in row) for row in [header, *rows])
     return "".join(line + end for line in lines)
-
-
-SAVED = {
-    "semicolons": text(";"),
-    "tabs": text("\t"),
-    "CRLF": text(end="\r\n"),
-    "a byte order mark": "\ufeff" + text(),
-    "quotes": text(quote='"'),
-    "a title": "Sales by name\n\n" + text(),
-    "blank rows": text().replace("\n2000,", "\n\n\n2000,") + "\n\n",
-    "no last line end": text().rstrip(),
-    "capitals": text(header=("ID", "Name", "N")),
-}
-
-
-@pytest.mark.parametrize("saved", every(2, SAVED))
-def test_a_file_gives_the_same_however_it_was_saved(desk, saved):
-    desk.write("t.csv", SAVED[saved])
-
-    run = desk.agrees(TOTALS.format("'t.csv'"), **TINY)
-
-    assert run.rows == EXPECTED
-    assert run.report.tasks_run > 5
-
-
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        (text() + ",,\n", "nothing but delimiters"),
-        (text() + "Total,,6000\n", "line 3002 seems to be a row of totals"),
-        (text(", "), "delim=', '"),
-        ("Sales,,\n" + text(), "If it is a title"),
-    ],
-    ids=["empty rows", "totals", "spaces", "a padded title"],
-)
-def test_what_duckdb_reads_otherwise_than_a_person_gets_a_warning(desk, content, warning):
-    desk.write("t.csv", content)
-
-    [given] = desk.agrees("SELECT count(*) FROM 't.csv'").report.warnings
-
-    assert warning in given
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("t.csv", "name,n\na,N/A\nb,2\n", "n is text because of 'N/A' in t.csv, line 2"),
-        ("t.csv", "name;n\na;1\nb;2,5\n", "decimal_separator=','"),
-        ("t.csv", "name,n\n", "has no values"),
-        ("t.csv", "sep=;\n" + text(";"), "skip=1"),
-        ("t.csv", text().replace("1\n", "1\r\n"), "CRLF"),
-        ("t.jsonl", '{"name":"a","n":1}\n{"name":"b","n":"-"}\n', "'-' in t.jsonl, line 2"),
-        ("t.jsonl", '{"name":"a","n":"1"}\n', "n is text because of '1'"),
-    ],
-    ids=["N/A", "decimal comma", "no rows", "sep", "line ends", "JSON", "quoted"],
-)
-def test_a_failure_names_its_cause_in_the_file(desk, name, content, cause):
-    desk.write(name, content)
-
-    message = desk.error(TOTALS.format(f"'{name}'"))
-
-    assert cause in message
-    assert "column name" not in message
 
 
 def test_line_breaks_in_quotes_and_bare_quotes_stay_in_their_fields(desk):
@@ -171,22 +105,6 @@ def test_options_of_read_csv(desk, content, options):
     desk.agrees(f"FROM read_csv('t.csv', {options}) LIMIT 9", ordered=True)
 
 
-@pytest.mark.parametrize(
-    ("content", "table"),
-    [
-        ("a,b\n1,x\n# note\n2,y\n", "'t.csv'"),
-        ("id;price, eur\n" + "1;1,5\n" * 3000 + "1;2\n", "'t.csv'"),
-        ('a,b\n1,""\n2,x\n', "read_csv('t.csv', allow_quoted_nulls='false')"),
-        ('{"a":1,"b":"x"}\n{"a":None,"b":"y"}\n', "read_json('t.csv', ignore_errors=true)"),
-    ],
-    ids=["a comment", "a late delimiter", "a switch as text", "bad JSON"],
-)
-def test_what_only_duckdb_can_tell_is_left_to_it(desk, content, table):
-    desk.write("t.csv", content)
-
-    desk.agrees(f"FROM {table} LIMIT 5000", ordered=True, incremental=False)
-
-
 def test_a_file_name_that_was_not_asked_for_stays_out_of_stars(desk):
     desk.write("t.csv", "a,b\n1,2\n")
 
@@ -196,13 +114,10 @@ def test_a_file_name_that_was_not_asked_for_stays_out_of_stars(desk):
 
 
 def test_an_option_that_refold_does_not_follow_is_left_to_duckdb(desk):
-    desk.write("t.csv", "a,b\ncafé,1\n".encode("latin-1"))
+    desk.write("t.csv", "a,b\n1,2\n")
+    query = "SELECT a FROM read_csv('t.csv', auto_type_candidates=['INTEGER'])"
 
-    run = desk.agrees("SELECT a FROM read_csv('t.csv', encoding='latin-1')", incremental=False)
-
-    assert run.rows == [("café",)]
-    assert "encoding" in run.reasons
-    assert "t.csv, line 2" in desk.error("SELECT a FROM 't.csv'")
+    assert "auto_type_candidates" in desk.agrees(query, incremental=False).reasons
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
@@ -256,12 +171,6 @@ def test_a_parquet_file_that_a_script_writes_twice_is_read_anew(desk):
     assert run.rows == [(3, 5)]
 
 
-def test_json_that_is_not_lines_is_left_to_duckdb(desk):
-    desk.write("t.json", '[\n{"a": 1},\n{"a": 2.5}\n]')
-
-    assert desk.agrees("SELECT sum(a) FROM 't.json'", incremental=False).rows == [(3.5,)]
-
-
 def test_a_malformed_json_line_is_named(desk):
     desk.write("t.jsonl", '{"a": 1}\n' * 2000 + '{"a": \n' + '{"a": 1}\n' * 9)
 
@@ -305,73 +214,6 @@ def test_a_quote_in_a_path_or_a_header_stays_text(desk):
     assert run.report.incremental
 
 
-COMBINED = (
-    '10.0.0.1 - ann [01/Mar/2026:10:00:00 +0100] "GET /a?b=\\"c HTTP/1.1" 200 512 "-" "curl/8"\n'
-)
-COMMON = '::1 - - [01/Mar/2026:23:30:00 -0200] "-" 400 -\n'
-
-
-def test_an_access_log_has_typed_columns_and_keeps_what_does_not_parse(desk):
-    desk.write("access.log", COMBINED + COMMON + "\nnot a request")
-
-    run = desk.agrees(
-        """SET TimeZone = 'UTC';
-           SELECT * EXCLUDE line REPLACE ts::VARCHAR AS ts FROM read_access_log('access.log')""",
-        ordered=True,
-    )
-
-    request = ("GET", '/a?b=\\"c', "HTTP/1.1")
-    assert run.rows == [
-        ("10.0.0.1", "ann", "2026-03-01 09:00:00+00", *request, 200, 512, None, "curl/8"),
-        ("::1", None, "2026-03-02 01:30:00+00", None, None, None, 400, 0, None, None),
-        *[(None,) * 10] * 2,
-    ]
-
-
-def test_splitting_a_plain_request_gives_what_the_whole_pattern_would(desk):
-    rng, lines = random.Random(0), []
-    plain = '1.2.3.4 - ann [01/Mar/2026:10:00:00 +0100] "GET /é HTTP/1.1" 200 51 "-" "a (b; c)"'
-    for line in [plain] * 20_000:
-        for _ in range(rng.randrange(3)):
-            at, new = rng.randrange(len(line) + 1), rng.choice(["", *' "\\[]-é\t7A', ' "x"'])
-            line = line[:at] + new + line[at + rng.randrange(2) :]
-        lines.append(line + "\n")
-    desk.write("access.log", "".join(lines))
-
-    def rows(source):
-        query = "SELECT * REPLACE epoch(ts) AS ts FROM read_access_log('access.log')"
-        return connect().execute(source + query).fetchall()
-
-    assert (captured := macros().replace("CASE WHEN", "CASE WHEN false AND")) != macros()
-    assert rows(macros()) == rows(captured)
-
-
-def test_a_rotated_log_costs_only_its_new_day(desk):
-    days = [COMBINED.replace("512", str(day)).encode() * 500 for day in range(5)]
-    query = "SELECT status, sum(bytes) FROM read_access_log('access.log*') GROUP BY ALL"
-
-    def rotate(newest):
-        desk.write("access.log", days[newest])
-        for age in (1, 2, 3):
-            desk.write(f"access.log.{age}.gz", gzip.compress(days[newest - age]))
-
-    rotate(3)
-    desk.agrees(query)
-    rotate(4)
-
-    assert desk.agrees(query).report.computed_bytes == len(days[4])
-
-
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_read_lines_gives_each_line_as_it_is(desk, end):
-    lines = ['"open', "a,b\tc", "", " x ", "# note"] * 400
-    desk.write("t.log", end.join(lines))
-
-    run = desk.agrees("SELECT line || '' FROM read_lines('t.log')", ordered=True, **TINY)
-
-    assert [line for (line,) in run.rows] == lines
-
-
 @pytest.mark.parametrize("kind", ["parquet", "json"])
 def test_a_name_that_looks_like_a_glob_stands_for_its_own_file(desk, kind):
     options = " (ARRAY)" * (kind == "json")
@@ -379,27 +221,3 @@ def test_a_name_that_looks_like_a_glob_stands_for_its_own_file(desk, kind):
         connect().execute(f"COPY (SELECT {value} AS a) TO '{name}.{kind}'{options}")
 
     assert desk.sql(f"SELECT sum(a) FROM '*.{kind}'").rows == [(21,)]
-
-
-def test_a_very_long_line_of_a_log_is_refused_until_its_size_is_allowed(desk):
-    desk.write("t.log", "short\n" + "x" * 33_000_000 + "\nshort\n")
-
-    with pytest.raises(RefoldError, match="max_line_size"):
-        desk.sql("SELECT count(line) FROM read_lines('t.log')")
-    run = desk.agrees("SELECT max(length(line)) FROM read_lines('t.log', max_line_size=34000000)")
-
-    assert run.rows == [(33_000_000,)]
-    assert run.report.incremental
-
-
-def test_files_without_a_header_share_a_layout_if_their_first_rows_look_alike(desk, monkeypatch):
-    for n in range(30):
-        desk.write(f"t/{n}.csv", f"{n},name {n},2026-01-{n + 1:02}\n7,x,2026-02-01\n")
-    desk.write("t/other.csv", "1;x;2026-01-01\n2;y;2026-01-02\n")
-    sniffed, sniff = [], layout.detect
-    monkeypatch.setattr(layout, "detect", lambda *a: sniffed.append(a[0].path) or sniff(*a))
-
-    run = desk.sql("SELECT count(*), sum(column0), max(column2)::TEXT FROM 't/*.csv'")
-
-    assert run.rows == [(62, sum(range(30)) + 7 * 30 + 3, "2026-02-01")]
-    assert sniffed == ["t/0.csv", "t/other.csv"]

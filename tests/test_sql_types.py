@@ -1,17 +1,9 @@
-"""A column has the type that DuckDB detects from all of its rows, wherever the odd one stands."""
+"""A column has the type that holds all of its values, wherever the odd one stands."""
 
-import json
-import os
-import random
-
-import duckdb
 import pytest
 
-from desk import TINY, assert_same, from_scratch
-from effort import every, some
-from refold import RefoldError
-
-SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 6)))
+from desk import TINY, connect
+from effort import every
 
 
 def column(usual, *late):
@@ -26,7 +18,7 @@ def column(usual, *late):
         [
             ("3", "2.5", "BIGINT", "DOUBLE", "2.5"),
             ("3", "007", "BIGINT", "VARCHAR", "007"),
-            ("3", "NA", "BIGINT", "VARCHAR", "NA"),
+            ("3", "NA", "BIGINT", "BIGINT", None),
             ("3", "0x1F", "BIGINT", "BIGINT", "31"),
             ("3", "1" + "0" * 20, "BIGINT", "HUGEINT", "1" + "0" * 20),
             ("1.5", "1e3", "DOUBLE", "DOUBLE", "1000.0"),
@@ -34,28 +26,101 @@ def column(usual, *late):
             ("", "4", "VARCHAR", "BIGINT", "4"),
             ("2020-01-02", "2020-01-02 03:04:05", "DATE", "TIMESTAMP", "2020-01-02 03:04:05"),
             ("2020-01-02", "2020-02-30", "DATE", "VARCHAR", "2020-02-30"),
-            ("01/02/2020", "03/24/2020", "DATE", "VARCHAR", "03/24/2020"),
+            ("01/02/2020", "03/24/2020", "VARCHAR", "DATE", "2020-03-24"),
         ],
     ),
 )
 def test_a_late_value_widens_its_column_until_it_goes(desk, usual, late, narrow, wide, value):
-    query = "SELECT typeof(v), v::VARCHAR FROM 't.csv' ORDER BY id DESC LIMIT 1"
+    query = "SELECT typeof(v), v || '' FROM 't.csv' ORDER BY id DESC LIMIT 1"
     desk.write("t.csv", column(usual))
     assert desk.sql(query).rows[0][0] == narrow
 
     desk.write("t.csv", column(usual, late))
-    assert desk.agrees(query).rows == [(wide, value)]
+    run = desk.sql(query)
+    assert run.rows == [(wide, value)]
+    warning = f"the column v of t.csv is {wide}, and was {narrow} in the last run"
+    assert [
+        one.partition(", because")[0].partition(", when")[0] for one in run.report.warnings
+    ] == [warning] * (wide != narrow)
+    assert narrow in ("VARCHAR", wide) or f"{late!r} in t.csv, line 25002" in run.report.warnings[0]
 
     desk.write("t.csv", column(usual))
     run = desk.sql(query)
     assert (run.rows[0][0], run.report.computed_bytes) == (narrow, 0)
 
 
-@pytest.mark.parametrize("rows", ["0x1F\n2.5", "2.5\n0x1F"])
-def test_a_mix_that_no_number_type_reads_is_text_in_either_order(desk, rows):
-    desk.write("t.csv", f"v\n1\n{rows}\n")
+# The texts in a column of a file with semicolons, its type, and its values.
+COLUMNS = [
+    (r"1|NA|N/A|#N/A|\N|NULL|null|None|| 2 ", "BIGINT", ["1", *[None] * 8, "2"]),
+    ("2020-01-02|NA", "DATE", ["2020-01-02", None]),
+    ("TRUE|NULL|no", "BOOLEAN", ["true", None, "false"]),
+    ("DE|NA|None", "VARCHAR", ["DE", "NA", "None"]),
+    ("NA|NA", "VARCHAR", ["NA", "NA"]),
+    ("1|0x1F|2.5", "VARCHAR", ["1", "0x1F", "2.5"]),
+    ("9007199254740993|0.25", "DECIMAL(38,2)", ["9007199254740993.00", "0.25"]),
+    (f"-{10**45}|1", "BIGNUM", [f"-{10**45}", "1"]),
+    ("-4,20|2100|1.200|1.200.300,5", "DOUBLE", ["-4.2", "2100.0", "1200.0", "1200300.5"]),
+    ("1,200.5|1,200|\u22123", "DOUBLE", ["1200.5", "1200.0", "-3.0"]),
+    ("1,200,300|1,200", "BIGINT", ["1200300", "1200"]),
+    ("1.200|3.125", "DOUBLE", ["1.2", "3.125"]),
+    ("192.168.100.200|172.100.200.100", "VARCHAR", ["192.168.100.200", "172.100.200.100"]),
+    ("03.04.25|1.2.68|1.2.69", "DATE", ["2025-04-03", "2068-02-01", "1969-02-01"]),
+    ("1/2/25|13/2/25|2025-03-04", "DATE", ["2025-02-01", "2025-02-13", "2025-03-04"]),
+    ("01/01/2025|02/02/2025", "DATE", ["2025-01-01", "2025-02-02"]),
+    ("1/13/2020 12:04 AM|1/2/2020", "TIMESTAMP", ["2020-01-13 00:04:00", "2020-01-02 00:00:00"]),
+    ("2-Jan-20|Sept 3, 2021|4 May 2022", "DATE", ["2020-01-02", "2021-09-03", "2022-05-04"]),
+    ("0044-03-15 (BC)|infinity|2020/1/2", "DATE", ["0044-03-15 (BC)", "infinity", "2020-01-02"]),
+    ("1:02 pm|03:04:05.1234567", "TIME", ["13:02:00", "03:04:05.123456"]),
+    (
+        "2020-01-02|2020-01-02T03:04-0130|2020-01-02 03:04 Europe/Paris",
+        "TIMESTAMP WITH TIME ZONE",
+        ["2020-01-02 00:00:00+00", "2020-01-02 04:34:00+00", "2020-01-02 02:04:00+00"],
+    ),
+]
 
-    assert desk.sql("SELECT min(v) FROM 't.csv'").rows == [("0x1F",)]
+
+@pytest.mark.parametrize(("texts", "kind", "values"), COLUMNS, ids=[one[0] for one in COLUMNS])
+def test_a_column_of_csv(desk, texts, kind, values):
+    desk.write("t.csv", "k;v\n" + "".join(f"a;{text}\n" for text in texts.split("|")))
+
+    run = desk.sql("SET TimeZone = 'UTC'; SELECT typeof(v), v || '' FROM 't.csv'", check=True)
+
+    assert run.rows == [(kind, value) for value in values]
+
+
+PLACES = [
+    ('1|2|"12"|"NA"|""|null', "BIGINT", ["1", "2", "12", None, None, None]),
+    ('"ok"|"a"|500|true|{"a": [1]}', "VARCHAR", ["ok", "a", "500", "true", '{"a":[1]}']),
+    ('"1"|"2"|3', "VARCHAR", ["1", "2", "3"]),
+    (f"{2**64 + 1}|1", "HUGEINT", [str(2**64 + 1), "1"]),
+    ("9007199254740993|0.5", "DECIMAL(38,1)", ["9007199254740993.0", "0.5"]),
+    ('"01/02/2020"|"01/13/2020"', "DATE", ["2020-01-02", "2020-01-13"]),
+    (
+        '{"a": 1}|{"A": "x"}',
+        "STRUCT(a BIGINT, A_1 VARCHAR)",
+        ["{'a': 1, 'A_1': NULL}", "{'a': NULL, 'A_1': x}"],
+    ),
+    ('[1, "2", 3]|[]|""', "BIGINT[]", ["[1, 2, 3]", "[]", None]),
+    ('{"a": 1}|{"a": 2}|"x"', "JSON", ['{"a":1}', '{"a":2}', '"x"']),
+    ("NaN|1", "DOUBLE", ["nan", "1.0"]),
+]
+
+
+@pytest.mark.parametrize(("texts", "kind", "values"), PLACES, ids=[one[0] for one in PLACES])
+def test_a_column_of_json(desk, texts, kind, values):
+    desk.write("t.jsonl", "".join(f'{{"v": {text}}}\n' for text in texts.split("|")))
+
+    run = desk.sql("SELECT typeof(v), v::VARCHAR FROM 't.jsonl'", check=True)
+
+    assert run.rows == [(kind, value) for value in values]
+
+
+def test_the_other_columns_say_what_a_point_between_digits_is(desk):
+    desk.write("de.csv", "rate;cases\n9,50;950\n3,10;1.200\n")
+    desk.write("us.csv", 'rate,cases\n9.50,950\n3.10,"1,200"\n')
+
+    for name in ("de", "us"):
+        assert desk.sql(f"SELECT sum(rate), sum(cases) FROM '{name}.csv'").rows == [(12.6, 2150)]
 
 
 def test_a_late_offset_is_kept_where_duckdb_would_drop_it(desk):
@@ -66,22 +131,13 @@ def test_a_late_offset_is_kept_where_duckdb_would_drop_it(desk):
     assert run.rows == [("2020-01-02 01:04:05+00",)]
 
 
-def test_dates_that_could_be_read_either_way_get_a_warning(desk):
-    desk.write("t.csv", "d,n\n01/02/2020,1\n03/04/2020,2\n")
-    [warning] = desk.agrees("FROM 't.csv'", incremental=None).report.warnings
-    assert "dateformat" in warning
-
-    desk.append("t.csv", b"03/24/2020,3\n")
-    run = desk.agrees("SELECT d::VARCHAR FROM 't.csv'")
-    assert (run.rows[0], run.report.warnings) == (("2020-01-02",), [])
-
-
 def test_a_wider_type_in_a_column_that_is_not_used_costs_only_its_split(desk):
     desk.write("t.csv", column("3"))
     desk.sql("SELECT sum(id) FROM 't.csv'", **TINY)
     desk.write("t.csv", column("3", "many"))
 
-    assert desk.agrees("SELECT sum(id) FROM 't.csv'", **TINY).report.tasks_run <= 2
+    report = desk.agrees("SELECT sum(id) FROM 't.csv'", **TINY).report
+    assert (report.tasks_run <= 2, report.warnings) == (True, [])
 
 
 def test_integer_sums_are_exact_past_64_bits(desk):
@@ -121,86 +177,60 @@ def test_a_file_in_which_day_and_month_could_swap_is_read_like_its_neighbour(des
     assert desk.sql(query, check=True).rows == [(1,), (1,)]
 
 
-# Within a family, and between any two but those of dates, the type does not depend on row order.
-NUMBERS = [
-    ["0", "-7", "12", "9223372036854775807", "-9223372036854775808", "-0"],
-    ["1.5", "-0.25", "0.1", "123456789.123456789", "1e5", "1E-7", ".5", "5.", "-0.0"],
-    ["9223372036854775808", "1" + "0" * 45, "1e999", "nan", "inf", "-Infinity"],
-    ["007", "+1", "1_000", " 4", "00.5", "-", "1.2.3", "1e"],
-    ["true", "False", "t", "F", "yes", "NO"],
-    ["abc", "N/A", "é", "1 2", "null"],
-]
-MOMENTS = [
-    ["2020-01-02", "1999-12-31", "2024-02-29", "0999-01-01"],
-    ["2020-01-02 03:04:05", "1969-12-31 23:59:59.5", "2020-01-02T03:04:05.123456"],
-    ["2020-01-02 03:04:05+02", "2020-01-02T03:04:05Z"],
-    ["24/12/2020", "13/01/1999"],
-    ["12-24-2020", "01-13-1999"],
-    ["03:04:05", "23:59:59.25", "13:00"],
-]
+def test_an_object_with_countless_keys_is_a_map_at_any_split_size(desk):
+    desk.write("t.jsonl", "".join(f'{{"m": {{"k{i}": {{"n": {i}}}}}}}\n' for i in range(9000)))
+    query = "SELECT any_value(typeof(m)), sum(map_values(m)[1].n) FROM 't.jsonl'"
+
+    for options in ({}, TINY):
+        assert desk.sql(query, **options).rows == [
+            ("MAP(VARCHAR, STRUCT(n BIGINT))", sum(range(9000)))
+        ]
 
 
-def values(rng, count):
-    pool = [*rng.choice(NUMBERS + MOMENTS)]
-    pool = rng.sample(pool, rng.randint(1, len(pool)))
-    if rng.random() < 0.5 and pool[0] not in [*MOMENTS[3], *MOMENTS[4]]:
-        is_moment = any(pool[0] in family for family in MOMENTS)
-        pool.append(rng.choice(NUMBERS[-1] if is_moment else rng.choice(NUMBERS)))
-    return [rng.choice([*pool, ""]) for _ in range(count)]
+def test_json_may_be_nested_100_levels_deep(desk):
+    for name, depth in (("ok", 99), ("deep", 101)):
+        desk.write(f"{name}.jsonl", '{"n": 1, "a": ' + '{"a":' * depth + "1" + "}" * depth + "}\n")
+
+    assert desk.sql("SELECT sum(n) FROM 'ok.jsonl'").rows == [(1,)]
+    assert "deep.jsonl, line 1" in desk.error("SELECT sum(n) FROM 'deep.jsonl'")
+    assert desk.sql("SELECT sum(n) FROM read_json('deep.jsonl', maximum_depth=2)").rows == [(1,)]
 
 
-def agrees_or_both_fail(desk, query):
-    try:
-        expected = from_scratch(query)
-    except duckdb.Error:
-        with pytest.raises(RefoldError):
-            desk.sql(query, **TINY)
-        return True
-    run = desk.sql(query, **TINY)
-    assert_same(run, expected, ordered=True)
-    return run.report.incremental
+def write_parquet(**values):
+    for name, value in values.items():
+        connect().execute(f"COPY (SELECT {value} AS v) TO '{name}.parquet'")
 
 
-@pytest.mark.parametrize("seed", some(SEEDS, 1))
-def test_random_csv_columns(desk, seed):
-    rng, incremental = random.Random(seed), 0
-    for _ in range(10):
-        delimiter, end = rng.choice(",;\t|"), rng.choice(["\n", "\r\n"])
-        quote, count = rng.choice(["", "", '"']), rng.choice([1, 5, 300])
-        rows = zip(map(str, range(count)), *(values(rng, count) for _ in range(3)), strict=True)
-        lines = [delimiter.join(quote + v + quote for v in row) for row in ["iabc", *rows]]
-        desk.write("t.csv", end.join(lines) + rng.choice([end, ""]))
-        shown = ", ".join(f"typeof({name}), {name}::VARCHAR" for name in "abc")
-        incremental += agrees_or_both_fail(desk, f"SELECT {shown} FROM 't.csv'")
-    assert incremental >= 7
+@pytest.mark.parametrize(
+    ("first", "second", "total"),
+    [("1::BIGINT", "0.25::DOUBLE", 1.25), ("16777217::INT", "0.5::FLOAT", 16777217.5)],
+)
+def test_parquet_files_whose_types_differ_lose_nothing(desk, first, second, total):
+    write_parquet(a=first, b=second)
+
+    assert desk.sql("SELECT sum(v) FROM '*.parquet'", check=True).rows == [(total,)]
+    assert sum(v for (v,) in desk.sql("FROM '*.parquet'").rows) == total
 
 
-def json_value(rng, depth=0):
-    """A function that gives values of one or two random shapes."""
-    texts = rng.choice([*NUMBERS[-2:], *MOMENTS[:2], MOMENTS[-1][:2]])
-    shapes = [
-        lambda: rng.randrange(-3, 9),
-        lambda: rng.randrange(9),
-        lambda: rng.random(),
-        lambda: rng.random() < 0.5,
-        lambda: rng.choice(texts),
-    ]
-    if depth < 2:
-        inner, other = json_value(rng, depth + 1), json_value(rng, depth + 1)
-        shapes.append(lambda: [inner() for _ in range(rng.randrange(3))])
-        shapes.append(
-            lambda: {k: v() for k, v in [("p", inner), ("q", other)] if rng.random() < 0.7}
+@pytest.mark.parametrize("second", ["'10'", "0.5::DOUBLE"])
+def test_parquet_files_that_no_type_serves_stop_a_maximum(desk, second):
+    write_parquet(a=2**53 + 1, b=second)
+
+    assert "BIGINT in a.parquet" in desk.error("SELECT max(v) FROM '*.parquet'")
+    assert desk.sql("SELECT count(v) FROM '*.parquet'").rows == [(2,)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_folder_that_is_named_as_a_column_must_agree_with_it(desk, ending):
+    def write(folder, value):
+        (desk / f"t/v={folder}").mkdir(parents=True)
+        connect().execute(
+            f"COPY (SELECT {value}::DOUBLE AS v, 1 AS n) TO 't/v={folder}/a.{ending}'"
         )
-    chosen = rng.sample(shapes, rng.choice([1, 1, 2]))
-    return lambda: None if rng.random() < 0.1 else rng.choice(chosen)()
 
+    write(1, 1)
+    assert desk.sql(f"FROM 't/*/*.{ending}'", check=True).rows == [(1.0, 1)]
+    write(2, 2.5)
 
-@pytest.mark.parametrize("seed", some(SEEDS, 1))
-def test_random_json_columns(desk, seed):
-    rng, incremental = random.Random(seed), 0
-    for _ in range(10):
-        makers = {name: json_value(rng) for name in "abc"}
-        rows = [{n: make() for n, make in makers.items()} for _ in range(rng.choice([1, 5, 300]))]
-        desk.write("t.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-        incremental += agrees_or_both_fail(desk, "SELECT a, b, c FROM 't.jsonl'")
-    assert incremental >= 7
+    assert "folder v=2 has another value" in desk.error(f"SELECT sum(v) FROM 't/*/*.{ending}'")
+    assert desk.sql(f"SELECT sum(n) FROM 't/*/*.{ending}'").rows == [(2,)]

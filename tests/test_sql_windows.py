@@ -155,12 +155,12 @@ def test_rows_outside_count_for_types_and_cause_no_errors_of_their_own(desk):
     rows = [
         row.replace(",a,", ",1,").replace(",b,", ",2,").replace(",c,", ",3,") for row in events()
     ]
-    rows[10], rows[2990] = f"{moment(10)},10,1,2.5\n", f"{moment(2990)},2990,none,1\n"
+    rows[10], rows[2990] = f"{moment(10)},10,1,2.5\n", f"{moment(2990)},2990,nought,1\n"
     write(desk, rows)
     script = "SELECT sum(kind::INT), sum(n) FROM 'events.csv' WHERE "
 
     assert desk.agrees(script + between(3000, 9000), **TINY).columns[1][1] == "DOUBLE"
-    assert "none" in desk.error(script + between(2900, 9000), **TINY)
+    assert "nought" in desk.error(script + between(2900, 9000), **TINY)
 
 
 def test_a_value_that_fails_outside_the_window_fails_as_in_duckdb(desk):

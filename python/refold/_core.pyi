@@ -1,6 +1,6 @@
 """The Rust core. Lists of chunks are `bytes`, `ENCODED_CHUNK_SIZE` to a chunk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeAlias, final
 
@@ -158,57 +158,47 @@ class Records:
     def aggregate(self, runs: Sequence[str], out: str) -> _Totals: ...
     def report_aggregates(self, runs: Sequence[str], separator: bytes, out: str) -> _Totals: ...
 
-# Tables. A layout has the fields of a `tables.layout.Layout`.
+# Tables. Layouts, options, surveys and columns are the core's types of those names, as JSON.
 
-TEXT_FORM: str
-MOST_FORMS: int
-MOST_JSON_PLACES: int
+class RecordError(Exception):
+    """Its argument is a `Problem`."""
 
-# The line, the kind of fault, and the number of fields where that is the fault.
-_Problem: TypeAlias = tuple[int, str, int] | None
-# Each form with the line and the value in which it first appears.
-_Forms: TypeAlias = list[tuple[str, int, str]]
-# Parent, key, the counts of values, objects and arrays, literals, and the forms of strings.
-_Place: TypeAlias = tuple[int, str | None, list[int], list[str], _Forms]
+def sniff(top: bytes, is_all: bool, options: bytes) -> bytes:
+    """A `Sniffed`, or null if it takes more of the file."""
 
 def mark_records(
-    open: Callable[[int, int], IO[bytes]], chunks: bytes, layout: object, earlier: bytes
+    open: Callable[[int, int], IO[bytes]], chunks: bytes, layout: bytes, earlier: bytes
 ) -> tuple[bytes, bytes]:
     """The chunks with the ends of CSV records for line ends, and a memo to pass as `earlier`.
 
     `open` gives a file that holds the chunks from one place in the list up to another.
     """
 
-def survey_csv(
-    file: IO[bytes], span: _Piece, layout: object, values: tuple[Sequence[str], bool, str]
-) -> tuple[int, list[bool], list[_Forms], _Problem]:
-    """Lines, the flags of the core's `Survey` in their order, and the forms of each column.
+class TablePiece:
+    """One pass over a piece's records."""
 
-    `values` are the strings for NULL, whether they count in quotes, and the decimal separator.
-    """
+    def __init__(self, file: IO[bytes], span: _Piece, layout: bytes) -> None: ...
+    def survey(self, options: bytes) -> bytes: ...
 
-class CsvColumns:
-    @staticmethod
-    def of(types: Sequence[str], values: tuple[list[str], bool, str]) -> CsvColumns | None: ...
+def unseen_survey(starts_file: bool) -> bytes: ...
+def merge_surveys(surveys: Sequence[bytes]) -> bytes: ...
+def infer(survey: bytes, options: bytes) -> bytes: ...
+
+class TableParser:
+    def __init__(self, columns: bytes) -> None: ...
     def add(
-        self, file: IO[bytes], span: _Piece, layout: object, places: Sequence[int | None]
-    ) -> bool: ...
+        self, records: TablePiece, constants: Sequence[str | None], first_line: int, most: int
+    ) -> bool:
+        """Add records until the batch stands for `most` bytes. Gives whether there are more."""
+
     def finish(self) -> Batch: ...
 
 class Batch:
-    def stream(self) -> object: ...
+    def stream(self, rest: Iterator[Batch]) -> object:
+        """A capsule of Arrow's C stream interface, with this batch and then the `rest`."""
+
     def __len__(self) -> int: ...
 
-def project_csv(
-    file: IO[bytes],
-    span: _Piece,
-    layout: object,
-    columns: Sequence[int | None],
-    values: tuple[list[str], bool, str],
-    out: IO[bytes],
-) -> _Problem: ...
-def copy_lines(file: IO[bytes], span: _Piece, out: IO[bytes]) -> _Problem: ...
-def survey_json(file: IO[bytes], span: _Piece) -> tuple[int, list[_Place], _Problem]: ...
 def write_arrow(stream: object, path: str) -> int:
     """Consume a capsule of Arrow's C stream interface, and give the number of rows."""
 
@@ -226,9 +216,9 @@ def encode_answer(question: bytes, answer: bytes) -> bytes: ...
 @final
 class Shape:
     @staticmethod
-    def lines(delimiter: int | None) -> Shape: ...
+    def lines(layout: bytes | None) -> Shape: ...
     @staticmethod
-    def csv_field(delimiter: int, width: int, field: int, into: int, json: bool) -> Shape: ...
+    def csv_field(layout: bytes, width: int, field: int, into: int, json: bool) -> Shape: ...
     @staticmethod
     def json_field(field: str, into: str, json: bool) -> Shape: ...
     def whole(self, bytes: bytes, most: int) -> tuple[int, int]:

@@ -7,6 +7,7 @@ use pyo3::pybacked::PyBackedBytes;
 use refold_core::answers::log::{self, Entry};
 use refold_core::answers::{self, CsvField, JsonField};
 
+use crate::tables::quoting_of;
 use crate::{detached, duplicate};
 
 /// The bytes, the offset to start at, and the number of the first line.
@@ -26,13 +27,22 @@ struct Shape(answers::Shape);
 #[pymethods]
 impl Shape {
     #[staticmethod]
-    fn lines(delimiter: Option<u8>) -> Self {
-        Self(delimiter.map_or(answers::Shape::Lines, answers::Shape::Csv))
+    fn lines(layout: Option<&[u8]>) -> PyResult<Self> {
+        Ok(Self(
+            layout.map(quoting_of).transpose()?.map_or(answers::Shape::Lines, answers::Shape::Csv),
+        ))
     }
 
     #[staticmethod]
-    fn csv_field(delimiter: u8, width: usize, field: usize, into: usize, json: bool) -> Self {
-        Self(answers::Shape::CsvField(CsvField { delimiter, width, field, into, json }))
+    fn csv_field(
+        layout: &[u8],
+        width: usize,
+        field: usize,
+        into: usize,
+        json: bool,
+    ) -> PyResult<Self> {
+        let quoting = quoting_of(layout)?;
+        Ok(Self(answers::Shape::CsvField(CsvField { quoting, width, field, into, json })))
     }
 
     #[staticmethod]

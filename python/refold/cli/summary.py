@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from refold import text
@@ -64,6 +65,16 @@ def print_forecast(report: "Figures") -> None:
         line += "; no earlier run tells how long that takes"
     elif report.would_take_seconds:
         line += f", taking about {text.duration(report.would_take_seconds)}"
-    lines = [*report.plan, line, *(f"  because {reason}" for reason in report.reasons)]
+    lines = [
+        *tables_read(report.tables),
+        *report.plan,
+        line,
+        *(f"  because {reason}" for reason in report.reasons),
+    ]
     lines += [f"note: {note}" for note in report.notes if note not in report.reasons]
     print(*lines, sep="\n", flush=True)
+
+
+def tables_read(calls: Sequence[str]) -> list[str]:
+    """Each stays on one line, so that it can be pasted."""
+    return [line for call in calls for line in ("reads a table as:", f"    {text.escaped(call)}")]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refold import text
-from refold.cli import job, tables
+from refold.cli import job, summary, tables
 from refold.errors import RefoldError
 
 _EXAMPLE = """example:
@@ -44,6 +44,8 @@ def _run(arguments: argparse.Namespace) -> None:
     print(*_figures(run), sep="\n")
     if reasons := [*run["reasons"], *run["changes"]]:
         print(*(f"  because {text.printable(reason)}" for reason in reasons), sep="\n")
+    if run["tables"]:
+        print("", *summary.tables_read(run["tables"]), sep="\n")
     return _print_strips(run["files"][:_FILES_SHOWN], run["input_files"])
 
 

@@ -19,6 +19,8 @@ from refold.inputs.view import Judgement, View
 STANDARD_INPUT = "-"
 # The copy stays at most this far ahead of its readers, so a writer that never ends is held back.
 _READ_AHEAD = 64 << 20
+# In seconds.
+_PAUSE = 0.25
 
 
 def is_pipe(path: str) -> bool:
@@ -71,6 +73,7 @@ class Pipe:
         self.has_ended = False
         self._given, self._copy = given, copy
         self._wanted = 0
+        self._tops: dict[int, bytes] = {}
         self._failure: OSError | None = None
         self._chunks: dict[int, bytes] = {}
         self._moved = threading.Condition()
@@ -118,6 +121,19 @@ class Pipe:
         self.wait(offset + 1)
         with open(self._copy, "rb") as copy:
             return os.pread(copy.fileno(), max(0, min(size, self.size - offset)), offset)
+
+    def top(self, size: int) -> bytes:
+        """Its first `size` bytes, or fewer if it ends or pauses. Asked again, it gives the same.
+
+        A live writer may wait for answers before it writes more, so a pause after a line counts.
+        """
+        while size not in self._tops:
+            self.wait(1)
+            had, has_come = self.size, self.wait(size, _PAUSE)
+            top = self.read(0, size)
+            if has_come or (had == self.size and b"\n" in top):
+                self._tops[size] = top if has_come else top[: top.rindex(b"\n") + 1]
+        return self._tops[size]
 
     def source(self, chunk_size: int, complete_lines: bool, threads: int) -> tuple[Source, bool]:
         """The whole records that have come, and whether those are all."""

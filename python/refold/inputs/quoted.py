@@ -27,7 +27,7 @@ def records_in(piece: Piece, head: Head) -> list[bytes]:
     data = piece.read()[max(0, head.start - piece.offset) :]
     data = data if piece.offset else data.removeprefix(BOM_UTF8)
     lines = [line + b"\n" for line in data.removesuffix(b"\n").split(b"\n")] if data else []
-    if b'"' not in data or not (head := _quoting(head, piece.source)).delimiter:
+    if b'"' not in data or not (head := _quoting(head, piece.source)).layout:
         return lines
     records: list[bytes] = []
     begun: list[bytes] = []
@@ -40,8 +40,8 @@ def records_in(piece: Piece, head: Head) -> list[bytes]:
 
 
 def _quoting(head: Head, source: Source) -> Head:
-    """The same head, with a delimiter if the file is a table."""
-    if head.delimiter or not _TABLE.search(source.path):
+    """The same head, with a layout if the file is a table."""
+    if head.layout or not _TABLE.search(source.path):
         return head
     try:
         found = read_head(source, has_header=True)
@@ -50,4 +50,4 @@ def _quoting(head: Head, source: Source) -> Head:
     except RefoldError:
         # It is no table that refold can read, and the job gets it by lines.
         return head
-    return head._replace(shape=found.shape, delimiter=found.delimiter) if found else head
+    return head._replace(shape=found.shape, layout=found.layout) if found else head

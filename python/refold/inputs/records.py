@@ -5,6 +5,7 @@ from typing import IO, NamedTuple
 
 from refold import _core
 from refold.cache.entry import BytesKind
+from refold.inputs.layout import Layout, encoded
 from refold.inputs.source import Piece, Source
 
 # By a path and its quoting, the memo by which unchanged chunks are not read again.
@@ -12,14 +13,16 @@ RECORD_ENDS = BytesKind("record ends")
 
 
 class Marking(NamedTuple):
-    """A request to find the ends of a file's CSV records.
-
-    `quoting` is what the ends of records depend on.
-    """
+    """A request to find the ends of a file's CSV records."""
 
     source: Source
-    layout: object
-    quoting: object
+    layout: Layout
+
+    @property
+    def quoting(self) -> object:
+        """What those depend on, below the lines that are always read."""
+        names = "delimiter", "quote", "escape", "comment", "is_lenient"
+        return [self.layout[name] for name in names]
 
 
 class _WouldReadError(Exception):
@@ -33,11 +36,11 @@ def from_memo(marking: Marking, memo: bytes) -> tuple[bytes, bytes] | None:
         raise _WouldReadError
 
     with contextlib.suppress(_WouldReadError):
-        return _core.mark_records(refuse, marking.source.chunks, marking.layout, memo)
+        return _core.mark_records(refuse, marking.source.chunks, encoded(marking.layout), memo)
     return None
 
 
-def marked(whole: Piece, layout: object, memo: bytes) -> tuple[bytes, bytes]:
+def marked(whole: Piece, layout: Layout, memo: bytes) -> tuple[bytes, bytes]:
     """A task. It gives the chunks with the ends of records for line ends, and the next memo."""
     with whole.source.changes(), contextlib.ExitStack() as opened:
 
@@ -45,4 +48,4 @@ def marked(whole: Piece, layout: object, memo: bytes) -> tuple[bytes, bytes]:
             opened.close()
             return opened.enter_context(whole.source.open_chunks(first, end))
 
-        return _core.mark_records(open_next, whole.chunks(), layout, memo)
+        return _core.mark_records(open_next, whole.chunks(), encoded(layout), memo)

@@ -111,6 +111,16 @@ class Source:
     def ends_in_mid_line(self) -> bool:
         return self.outline.is_open and not self._complete_lines
 
+    def keep_last_line(self) -> None:
+        """For a file whose records are not lines, so that it has no unfinished one."""
+        if self.waiting:
+            self._complete_lines = False
+            self.regroup(self.chunks)
+
+    def with_last_line(self) -> Self:
+        (other := copy.copy(self)).keep_last_line()
+        return other
+
     def regroup(self, chunks: bytes) -> None:
         """Take the same chunks with other tails, which say where records end."""
         self.chunks, self.tree = chunks, _core.Tree.of_lines(chunks, self._complete_lines)
@@ -218,13 +228,17 @@ class Source:
         """Its offset, size and chunks, as the core's readers take them."""
         return piece.offset, piece.size, piece.chunks()
 
-    def first_chunk(self) -> bytes:
-        if not (
-            size := min(length := int.from_bytes(self.outline.first[32:36], "little"), self.size)
-        ):
-            return b""
+    def top(self, size: int) -> bytes:
+        """Its first `size` bytes. Where the first chunk holds them, no other is looked up."""
+        length, size = int.from_bytes(self.outline.first[32:36], "little"), min(size, self.size)
+        if not 0 < size <= length:
+            return self.read(0, size)[:size]
         with self.open_top(length) as file:
             return _core.read_span(file, (0, size, self.outline.first))
+
+    def lines_before(self, offset: int) -> int:
+        with self.open_top(offset) as file:
+            return count_lines(file, offset)
 
     def describe(self, offset: int, size: int) -> str:
         with self.open_top(offset + size) as file:

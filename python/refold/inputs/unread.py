@@ -17,7 +17,7 @@ from refold.inputs.chunks import Chunks
 from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, open_input
 
-_HEAD, _LONGEST_CHUNK = 64 << 10, 256 << 10
+_LONGEST_CHUNK = 256 << 10
 
 
 class UnscannedSource(Source):
@@ -37,9 +37,9 @@ class UnscannedSource(Source):
     def _spans(self) -> dict[tuple[int, int], tuple[int, int, bytes]]:
         return {}
 
-    def first_chunk(self) -> bytes:
+    def top(self, size: int) -> bytes:
         with self.open() as file:
-            return self._checked(file, 0, self._line_start(file, min(_HEAD, self.size)))
+            return self._checked(file, 0, min(size, self.size))
 
     def span_of(self, piece: Piece) -> tuple[int, int, bytes]:
         if (key := (piece.offset, piece.size)) not in self._spans:

@@ -32,6 +32,7 @@ class Figures:
     notes: list[str]
     files_left: list[str]
     counters: dict[str, dict[str, int]]
+    tables: list[str]
     plan: list[str]
     would_run_tasks: int
     would_compute_bytes: int

@@ -45,6 +45,7 @@ class Facts(TypedDict, total=False):
     spans: int | None
     split_limit: int
     counters: dict[str, dict[str, int]]
+    tables: list[str]
 
 
 class Report:
@@ -61,7 +62,7 @@ class Report:
     def restart(self) -> None:
         """Forget what an attempt that was given up had found. Its work still counts."""
         self._counts, self._forecast = self._counts.work_alone(), Forecast()
-        self._facts = Facts(input_lines=None, spans=None, split_limit=0, counters={})
+        self._facts = Facts(input_lines=None, spans=None, split_limit=0, counters={}, tables=[])
         self._trail = Trail({}, [], [])
         self._is_incremental = True
         # These two keep their order, and hold each sentence once.
@@ -93,6 +94,10 @@ class Report:
         """`left` are files that the last run had, and this one lacks."""
         self._trail.inputs.update(inputs)
         self._files_left += left
+
+    def describe_table(self, call: str) -> None:
+        """`call` reads a table as this run has."""
+        self._facts["tables"] = [*dict.fromkeys([*self._facts["tables"], call])]
 
     def forgo_reuse(self) -> None:
         """This job cannot reuse results at all."""

@@ -58,8 +58,13 @@ class InputScanner:
         # By path, the stamp that stands for all that this run has read of a file, if one does.
         self.settled: dict[str, Stamp | None] = {}
 
-    def scan(self, files: Sequence[Found], label: str = "", block: int = 0) -> Scan:
-        """`label` tells a job's inputs apart. With a `block`, a new file may be left unread."""
+    def scan(
+        self, files: Sequence[Found], label: str = "", block: int = 0, decodes: bool = False
+    ) -> Scan:
+        """`label` tells a job's inputs apart. With a `block`, a new file may be left unread.
+
+        A job that `decodes` its input sees for itself to a file that is not UTF-8.
+        """
         ways = ((found.path, found.as_stored) for found in files if self._most)
         most = {way[0]: self._most[way] for way in ways if way in self._most}
         scanner = Scanner(self._cache, self._options, self._places, self._retry.doubted, most)
@@ -78,7 +83,8 @@ class InputScanner:
         now = {source.path: source.content for source in sources}
         if not any(found.as_stored for found in files) and (twins := changes.twins(now)):
             self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
-        if odd := [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise]:
+        odd = [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise and not decodes]
+        if odd:
             self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
         return Scan(sources, self._explainer.compare_inputs(versions, label))
 
@@ -138,8 +144,9 @@ class InputScanner:
                 )
 
         for marking in [one for one in markings if one.source.may_part_records()]:
-            source, layout, quoting = marking
-            memo = (entry := self._cache.entry(RECORD_ENDS, source.path, quoting)).load() or b""
+            source, layout = marking
+            entry = self._cache.entry(RECORD_ENDS, source.path, marking.quoting)
+            memo = entry.load() or b""
             if marked := records.from_memo(marking, memo):
                 take(source, entry, memo, marked, 0.0)
             else:

@@ -94,7 +94,10 @@ class RunRecord:
             seconds_from_scratch=now.seconds_from_scratch,
         )
         facts = Facts(
-            input_lines=now.input_lines, split_limit=now.split_limit, counters=now.counters
+            input_lines=now.input_lines,
+            split_limit=now.split_limit,
+            counters=now.counters,
+            tables=now.tables,
         )
         self._entry.save(
             Recorded(

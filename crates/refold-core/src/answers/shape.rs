@@ -6,7 +6,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
-use crate::tables::csv;
+use crate::tables::csv::{self, Quoting};
 use crate::{Error, Result};
 
 /// Whole records, of which those from `start` on are wanted. The last one has a line end too.
@@ -26,7 +26,7 @@ impl Block<'_> {
 }
 
 pub struct CsvField {
-    pub delimiter: u8,
+    pub quoting: Quoting,
     /// The columns of the header.
     pub width: usize,
     pub field: usize,
@@ -44,8 +44,8 @@ pub struct JsonField {
 
 pub enum Shape {
     Lines,
-    /// Lines with this delimiter, which go on past a line break in quotes.
-    Csv(u8),
+    /// Lines that go on past a line break in quotes.
+    Csv(Quoting),
     CsvField(CsvField),
     JsonField(JsonField),
 }
@@ -84,11 +84,11 @@ impl Shape {
 
     fn line_end(&self, bytes: &[u8], start: usize) -> Option<usize> {
         let end = start + memchr::memchr(b'\n', &bytes[start..])?;
-        match *self {
-            Self::Csv(delimiter) | Self::CsvField(CsvField { delimiter, .. })
+        match self {
+            Self::Csv(quoting) | Self::CsvField(CsvField { quoting, .. })
                 if memchr::memchr(b'"', &bytes[start..end]).is_some() =>
             {
-                csv::record_end(delimiter, bytes, start, &mut false, |_| ())
+                csv::record_end(quoting, bytes, start, &mut false, |_| ())
             }
             _ => Some(end),
         }
@@ -155,7 +155,7 @@ impl Shape {
         let answer = answer.map(|answer| answer.strip_suffix(b"\r").unwrap_or(answer));
         out.extend_from_slice(&block.bytes[record.start..span.start]);
         match self {
-            Self::CsvField(field) => field.write(answer.unwrap_or_default(), is_added, out),
+            Self::CsvField(field) => field.quoting.write(answer.unwrap_or_default(), is_added, out),
             Self::JsonField(field) => field.write(answer, is_added, out),
             Self::Lines | Self::Csv(_) => {}
         }
@@ -168,12 +168,12 @@ type Found<'a> = std::result::Result<Record<'a>, String>;
 
 impl CsvField {
     fn find<'a>(&self, bytes: &'a [u8], blank: Record<'a>) -> Found<'a> {
-        let last = blank.end - 1 - usize::from(bytes[..blank.end].ends_with(b"\r\n"));
-        let (mut value, mut slot, mut count, mut broken) = (0..0, Slot::Added(last), 0, false);
-        csv::record_end(self.delimiter, bytes, blank.start, &mut broken, |span| {
-            let span = span.start..span.end.min(last);
+        let (mut value, mut slot, mut count, mut broken) = (0..0, Slot::Nowhere, 0, false);
+        csv::record_end(&self.quoting, bytes, blank.start, &mut broken, |span| {
             if count == self.into {
                 slot = Slot::Value(span.clone());
+            } else if count < self.into {
+                slot = Slot::Added(span.end);
             }
             if count == self.field {
                 value = span;
@@ -186,7 +186,7 @@ impl CsvField {
         if count != self.width {
             return Err(format!("the header has {} fields, and this row {count}", self.width));
         }
-        let text = unquoted(&bytes[value]);
+        let text = self.quoting.unquoted(&bytes[value]);
         let question = if self.json {
             let text = str::from_utf8(&text).map_err(|_| "it is not UTF-8")?;
             serde_json::Value::from(text).to_string().into_bytes().into()
@@ -195,31 +195,6 @@ impl CsvField {
         };
         Ok(Record { question: Some(question), slot, ..blank })
     }
-
-    fn write(&self, answer: &[u8], is_added: bool, out: &mut Vec<u8>) {
-        out.extend(is_added.then_some(self.delimiter));
-        if !answer.iter().any(|byte| [self.delimiter, b'"', b'\r', b'\n'].contains(byte)) {
-            return out.extend_from_slice(answer);
-        }
-        out.push(b'"');
-        for &byte in answer {
-            out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'"')));
-        }
-        out.push(b'"');
-    }
-}
-
-fn unquoted(field: &[u8]) -> Cow<'_, [u8]> {
-    let opened = field.strip_prefix(b" ").unwrap_or(field).strip_prefix(b"\"");
-    let Some(inner) = opened.and_then(|rest| rest.trim_ascii_end().strip_suffix(b"\"")) else {
-        return field.into();
-    };
-    let mut after_quote = false;
-    let undoubled = inner.iter().copied().filter(|&byte| {
-        after_quote = byte == b'"' && !after_quote;
-        byte != b'"' || after_quote
-    });
-    undoubled.collect()
 }
 
 impl JsonField {

@@ -16,4 +16,4 @@ pub use compressed::{Codec, decompress, scan_compressed};
 pub(crate) use cutter::Cutter;
 pub use device::{Cuts, Device, Means, Stretch, gpu};
 pub use plain::{scan, scan_appended};
-pub use read::{copy_chunks, read_chunks};
+pub use read::{copy_chunks, read_chunk, read_chunks};

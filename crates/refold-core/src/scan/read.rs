@@ -7,6 +7,18 @@ use std::os::unix::fs::FileExt;
 use crate::chunk::Chunk;
 use crate::{Error, Result, digest};
 
+/// Fills `bytes` with the `chunk` that starts at `offset`.
+pub fn read_chunk(file: &File, offset: u64, chunk: &Chunk, bytes: &mut [u8]) -> Result<()> {
+    match file.read_exact_at(bytes, offset) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Changed),
+        other => other?,
+    }
+    if digest::of_bytes(bytes) != chunk.digest {
+        return Err(Error::Changed);
+    }
+    Ok(())
+}
+
 /// Hands `consume` each of the consecutive `chunks` that start at `offset`.
 pub fn read_chunks(
     file: &File,
@@ -17,13 +29,7 @@ pub fn read_chunks(
     let mut buffer = vec![0; chunks.iter().map(|chunk| chunk.len).max().unwrap_or(0) as usize];
     for chunk in chunks {
         let bytes = &mut buffer[..chunk.len as usize];
-        match file.read_exact_at(bytes, offset) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Changed),
-            other => other?,
-        }
-        if digest::of_bytes(bytes) != chunk.digest {
-            return Err(Error::Changed);
-        }
+        read_chunk(file, offset, chunk, bytes)?;
         consume(bytes)?;
         offset += u64::from(chunk.len);
     }

@@ -61,9 +61,14 @@ pub fn read(paths: Vec<PathBuf>, rows: u64) -> Result<Box<dyn RecordBatchReader 
     Ok(Box::new(RecordBatchIterator::new(batches, schema)))
 }
 
-pub fn one_batch(batch: RecordBatch) -> Box<dyn RecordBatchReader + Send> {
-    let schema = batch.schema();
-    Box::new(RecordBatchIterator::new([Ok(batch)], schema))
+/// The batches that `next` gives, which have the columns of the `first`.
+pub fn stream(
+    first: RecordBatch,
+    mut next: impl FnMut() -> io::Result<Option<RecordBatch>> + Send + 'static,
+) -> Box<dyn RecordBatchReader + Send> {
+    let (schema, rest) = (first.schema(), std::iter::from_fn(move || next().transpose()));
+    let batches = [Ok(first)].into_iter().chain(rest.map(|batch| Ok(batch?)));
+    Box::new(RecordBatchIterator::new(batches, schema))
 }
 
 fn decode(path: &Path) -> std::result::Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {

@@ -1,39 +1,70 @@
-//! What `refold sql` does to bytes before DuckDB parses them, and to its results afterwards.
+//! Text files as tables, and the results of SQL steps.
+//!
+//! ```text
+//! top of a file ──sniff──▶ Layout
+//! piece, Layout ──survey──▶ Survey ──merge──▶ Survey of the table ──infer──▶ columns
+//! piece, Layout, columns ──parse──▶ Arrow
+//! ```
+//!
+//! Invariant: each arrow is a pure function, and a table's survey does not depend on where its
+//! pieces were cut. So the same bytes and options always make the same table.
 
 pub mod arrow;
+mod blocks;
 pub mod csv;
-pub mod forms;
-pub mod json;
-mod piece;
+mod infer;
+mod json;
+mod layout;
+mod log;
+mod parse;
+mod place;
+mod problem;
+mod survey;
+mod values;
 
-pub use piece::Piece;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-/// Why a piece does not read as its table should.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    /// The line ends before it, in the piece.
-    pub line: u64,
-    pub fault: Fault,
+use crate::{Error, Result};
+pub use blocks::{Blocks, Piece};
+pub use infer::{Inferred, infer};
+pub use layout::{Layout, SniffOptions, Sniffed, sniff};
+pub use parse::{ColumnRequest, Parser};
+pub use problem::{Outcome, Problem, Stop};
+pub use survey::{Survey, ValueOptions};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Layouts, options and surveys are stored and passed on as JSON.
+pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    // A survey has three levels for each of a record's, which are limited.
+    reader.disable_recursion_limit();
+    T::deserialize(&mut reader).map_err(|error| Error::Invalid(error.to_string()))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// A record has this many fields, which is not the table's number.
-    Fields(usize),
-    Quote,
-    LineEnd,
-    Comment,
-    Encoding,
-    TooLong,
-    NotAnObject,
-    TooManyKeys,
-    /// A value is not in the plainest spelling of its type.
-    Value,
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|error| Error::Invalid(error.to_string()))
 }
-
-/// A fault, and its offset in a block.
-type Found = (usize, Fault);
 
 fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
+}
+
+/// A line without the carriage returns at its end. Programs on Windows sometimes write two.
+#[inline]
+fn without_returns(mut line: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r'] = line {
+        line = rest;
+    }
+    line
+}
+
+/// Each line's offset, and its bytes without the line end.
+fn lines_of(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let open = bytes.last().is_some_and(|&last| last != b'\n').then_some(bytes.len());
+    memchr::memchr_iter(b'\n', bytes).chain(open).scan(0, |start, end| {
+        let start = std::mem::replace(start, end + 1);
+        Some((start, without_returns(&bytes[start..end])))
+    })
 }

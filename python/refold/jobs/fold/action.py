@@ -78,7 +78,7 @@ class Fold(FrontEnd[FoldRequest, Any]):
         files = [found for pattern in request.patterns for found in run.files.flat(pattern, own)]
         if not files:
             run.report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
-        self._input = input_of(run.scanner.scan(files).sources, request.header, run.scanner)
+        self._input = input_of(run.scanner.scan(files).sources, request.header, run)
 
     @staticmethod
     def name(request: FoldRequest) -> bytes:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from refold import text
 from refold.errors import RefoldError
 from refold.inputs import quoted
-from refold.inputs.head import Head, context_of, read_head, title_lines
+from refold.inputs.head import Head, context_of, read_head
 from refold.inputs.source import Piece, Source
 from refold.inputs.tree import Node, file_tree, tree_over
-from refold.run.inputs import InputScanner
+from refold.run.run import Run
 
 
 class FoldInput(NamedTuple):
@@ -26,20 +26,16 @@ class FoldInput(NamedTuple):
         return quoted.records_in(piece, self.heads[piece.source])
 
 
-def input_of(sources: Sequence[Source], header: bool | int, scanner: InputScanner) -> FoldInput:
-    heads = {}
+def input_of(sources: Sequence[Source], header: bool | int, run: Run) -> FoldInput:
+    heads, above = {}, None if isinstance(header, bool) else max(0, header - 1)
     for source in sources:
-        if source.size and (head := read_head(source, bool(header), above=max(0, header - 1))):
-            if header is True and (above := title_lines(source)):
-                raise RefoldError(
-                    f"the header of {source.path} seems to have {text.counted(above, 'line')} "
-                    f"above it.\nheader={above + 1} starts each split with all of them, which map "
-                    "must then skip. header=1 takes the first line for the header."
-                )
+        if source.size and (head := read_head(source, bool(header), above=above)):
             heads[source] = head
+            if head.warning:
+                run.report.warn_of_input(head.warning)
         elif source.size and header > 1:
             raise RefoldError(f"{source.path} has no header in line {header}")
-    scanner.mark_records(quoted.markings(heads))
+    run.scanner.mark_records(quoted.markings(heads))
     trees = [file_tree(source, head.context) for source, head in heads.items()]
     headers = {head.header for head in heads.values()}
     # A last line without an end would run into the next file's first.

@@ -1,6 +1,7 @@
 """A script: statements that are all known beforehand, and that run in one session."""
 
 import os
+import re
 from collections.abc import Sequence
 
 import duckdb
@@ -14,7 +15,7 @@ from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.jobs.sql.request import SqlRequest
-from refold.jobs.sql.session import Destination, SqlSession, failed
+from refold.jobs.sql.session import Destination, SqlSession, StatementError, failed
 from refold.report.counts import Forecast
 from refold.run.run import Run
 
@@ -38,8 +39,10 @@ class Script:
                 for statement in self.statements:
                     try:
                         plans.append(session.execute(statement))
-                    except RefoldError:
+                    except RefoldError as error:
                         if not session.sender.has_skipped:
+                            if isinstance(error, StatementError):
+                                error.args = (self._placed(str(error), len(plans)),)
                             raise
                         report.foresee(Forecast(seconds=None), explain.unknown(statement.text))
                         break
@@ -49,6 +52,25 @@ class Script:
             report.forgo_reuse()
             report.explain_if_unexplained("the query reads no file table")
         return plans
+
+    def _placed(self, message: str, index: int) -> str:
+        """With the statement that has failed, and the line of the first name that it quotes."""
+        statement = self.statements[index]
+        if len(self.statements) == 1 and "\n" not in statement.text and not self._request.file:
+            return message
+        quoted = re.findall(r"""["']([^"'\n]+)["']|name (\w+)""", message.partition("\n")[0])
+        names = [(one or other).partition("(")[0].lower() for one, other in quoted]
+        # A definition is looked into only where it is used.
+        used = [one for one in self.statements[:index] if one.name in statement.words() - {""}]
+        places = (
+            one.line + one.text.count("\n", 0, token.start)
+            for name in reversed(names)
+            for one in [statement, *reversed(used)]
+            for token in one.tokens
+            if token.word == name
+        )
+        where = f"{self._request.file or 'the script'}, line {next(places, statement.line)}"
+        return f"{where}, statement {index + 1}: {message}"
 
 
 def _split(text: str, database: Database) -> list[Statement]:

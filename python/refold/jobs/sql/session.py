@@ -7,25 +7,26 @@ meet an error that the whole query would not, such as a cast in a row that a joi
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import duckdb
 
-from refold.errors import InputChangedError, RefoldError, UsageError
+from refold.errors import RefoldError, UsageError
 from refold.jobs.sql.bind import fence
 from refold.jobs.sql.bind.binder import Binder, BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
+from refold.jobs.sql.bind.caution import Caution, DoubtError
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
+from refold.jobs.sql.bind.handover import Handover
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.bind.query import bind_tables
-from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.bind.query import OpenQuery, bind_tables
 from refold.jobs.sql.duck.database import Database, first_line
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.execute import hints
+from refold.jobs.sql.execute import hints, retyped
 from refold.jobs.sql.execute.check import QueryCheck
 from refold.jobs.sql.execute.identity import StepIdentities
 from refold.jobs.sql.execute.runner import PlanRunner, SqlContext
@@ -35,8 +36,10 @@ from refold.jobs.sql.execute.statistics import SampledStatistics
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.mirror import Mirror
-from refold.jobs.sql.formats.opening import AnyTable, OpenTables
+from refold.jobs.sql.formats.opening import OpenTables, TableServices
 from refold.jobs.sql.formats.sampling import Sampling
+from refold.jobs.sql.formats.streams import TableStreams
+from refold.jobs.sql.formats.table import OpaqueTable
 from refold.jobs.sql.plan import intervals
 from refold.jobs.sql.plan.planner import Planner
 from refold.jobs.sql.plan.query_plan import QueryPlan
@@ -45,6 +48,10 @@ from refold.run.overwrite import Target
 from refold.run.run import Run
 
 _FATAL = duckdb.FatalException, duckdb.InterruptException
+
+
+class StatementError(RefoldError):
+    """DuckDB's refusal of a statement."""
 
 
 class Destination(NamedTuple):
@@ -75,10 +82,9 @@ class SqlSession:
         may_want_filename = outlook.may_have(lambda one: "filename" in one.text.lower())
         self._mirror = Mirror(run.places, cache.scratch, run.executor.here, may_want_filename)
         own = run.own_paths(target.given if target else None)
-        self._lister = FileLister(run.places, run.watched, database, self._mirror, own, target)
-        self._inference = Inference(
+        lister = FileLister(run.places, run.watched, database, self._mirror, own, target)
+        inference = Inference(
             database,
-            self._mirror,
             cache,
             run.notes,
             run.scanner,
@@ -87,9 +93,12 @@ class SqlSession:
             options,
             sampling,
         )
+        self._streams = TableStreams(database.main, run.executor.here.workers)
+        self._services = TableServices(lister, inference, self._streams, run.report)
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
+        self._caution = Caution(self._functions, run.report.warn_of_input)
         self._guard = Guard(
             outlook,
             self._catalog,
@@ -100,6 +109,7 @@ class SqlSession:
             options.complete_lines,
             run.report.warn,
         )
+        self._handover = Handover(self._catalog, self._guard, self._caution, self._services)
         folders = *destination.folders, cache.scratch.path, self._mirror.folder
         self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
 
@@ -124,7 +134,6 @@ class SqlSession:
             destination.printed,
         )
         self._count = itertools.count()
-        self._written: set[str] = set()
         # Whether any statement has kept results.
         self.has_stored = False
 
@@ -138,6 +147,7 @@ class SqlSession:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._database.interrupt()
+        self._streams.end_statement()
         self._run.executor.close()
         self._database.close_workers()
         self._mirror.close(error)
@@ -152,14 +162,17 @@ class SqlSession:
         try:
             bound = self._binder.bind(statement, index)
             self._run.watched.ignore(filter(None, [bound.target]))
-            self._written.update(bound.written)
             if bound.opens_files:
                 self._fence.put_up()
+            self._handover.begin(statement)
             plan = self._execute(bound, f" {index}")
         except RefoldError as error:
+            self._streams.explain(error)
             if self._fence.is_up and "disabled by configuration" in str(error):
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
+        self._note_types(plan)
+        self._streams.end_statement()
         database.main.detach()
         if bound.statement.kind is StatementKind.COPY and bound.statement.target:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
@@ -175,70 +188,63 @@ class SqlSession:
             return self._estimate(bound, bound.query, self._sampling, label)
         return self._query(bound, bound.query, label)
 
-    def _query(self, bound: BoundStatement, query: Expanded, label: str) -> QueryPlan:
-        opened = self._open_tables(None)
-        tables = self._open(query, opened)
-        check = QueryCheck(bound, tables, opened, self._functions, self._database)
+    def _query(self, bound: BoundStatement, given: Expanded, label: str) -> QueryPlan:
+        opened, database = self._open_tables(None), self._database
+        query, scratch = self._open(bound, given, opened), self._run.cache.scratch
+        check = QueryCheck(query, bound.is_volatile, opened, self._functions, database, scratch)
         try:
-            planner = self._planner(bound, query, tables, opened)
-            return self._perform(planner.exact(self._run.options.complete_lines), label, check)
+            return self._perform(self._planner(bound, query, opened).exact(), label, check)
         except _FATAL:
             raise
         except (UnsupportedError, duckdb.Error, RecursionError) as error:
             failure = error
         try:
-            sql = syntax.fill(query.sql, {stub: opened.whole(one) for stub, one in tables.items()})
+            self._catalog.define_log_readers(sql := query.whole(opened))
             plan = QueryPlan(bound, opened.all(), last=sql, whole_because=first_line(failure))
-            self._perform(plan, label, check)
+            return self._perform(plan, label, check)
         except duckdb.Error as error:
             # Within the user's own transaction, only the first error says anything.
             cause = failure if isinstance(error, duckdb.TransactionException) else error
-            raise failed(cause, hints.on_query(query, tables, self._database.main)) from None
-        self._confirm(opened)
-        return plan
+            raise failed(cause, hints.on_query(query, cause, database.main)) from None
 
     def _estimate(
-        self, bound: BoundStatement, query: Expanded, sampling: Sampling, label: str
+        self, bound: BoundStatement, given: Expanded, sampling: Sampling, label: str
     ) -> QueryPlan:
         if bound.statement.kind not in (StatementKind.QUERY, StatementKind.COPY):
             raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
             opened = self._open_tables(sampling._replace(surveys_all=surveys_all))
-            tables = self._open(query, opened)
             try:
-                intervals.require_bounded(query.tree, self._functions, self._database.main)
+                query = self._open(bound, given, opened)
+                intervals.require_bounded(given.tree, self._functions, self._database.main)
                 for reason in hints.reasons(opened.all()):
                     raise UnsupportedError(reason)
-                return self._perform(self._planner(bound, query, tables, opened).estimated(), label)
+                return self._perform(self._planner(bound, query, opened).estimated(), label)
             except _FATAL:
                 raise
+            except DoubtError as error:
+                failure: RefoldError = error
             except duckdb.Error as error:
-                failure = failed(error, hints.on_query(query, tables, self._database.main))
+                failure = failed(error, hints.on_query(query, error, self._database.main))
             except UnsupportedError as error:
                 failure = RefoldError(f"--sample needs a table in splits, but {error}")
         raise failure
 
     def _as_it_is(self, bound: BoundStatement, label: str) -> QueryPlan:
-        """Run a statement with no change, but for the types of its file tables."""
-        statement = bound.statement
-        catalog = self._catalog
+        """Run a statement with no change, but that refold reads its file tables."""
+        statement, catalog = bound.statement, self._catalog
         opened = self._open_tables(self._sampling)
         self._database.expect(statement)
         try:
-            handed = catalog.hand_over(statement.words() | bound.needs, opened)
-            sql = catalog.with_all_rows(statement, None if statement.is_definition else opened)
-            self._guard.note_unlisted([*handed, sql])
+            sql = self._handover.prepare(bound, opened)
             self._guard.note_listed(tables := opened.all())
-            if statement.is_definition and sql != statement.text:
-                name = statement.name or "a prepared statement"
-                self._run.report.note_reason(f"DuckDB reads the files of {name} on its own")
+            tables = [] if statement.is_definition else tables
             reason = (bound.obstacle or "refold does not cut such a statement") if tables else None
             plan = self._perform(QueryPlan(bound, tables, last=sql, whole_because=reason), label)
         except duckdb.Error as error:
             raise failed(error, hints.reasons(opened.all())) from None
         self._run.report.explain(*filter(None, [bound.obstacle]))
-        self._confirm(opened)
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()
@@ -248,47 +254,48 @@ class SqlSession:
         return plan
 
     def _open_tables(self, sampling: Sampling | None) -> OpenTables:
-        inference, run = self._inference._replace(sampling=sampling), self._run
-        return OpenTables(self._lister, inference, not run.retry.doubted, run.report.warn_of_input)
+        inference = self._services.inference._replace(sampling=sampling)
+        return OpenTables(self._services._replace(inference=inference))
 
-    def _open(self, query: Expanded, opened: OpenTables) -> dict[str, AnyTable]:
-        tables = {stub: opened.open(reference) for stub, reference in query.references.items()}
+    def _open(self, bound: BoundStatement, given: Expanded, opened: OpenTables) -> OpenQuery:
+        tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
         self._guard.note_listed(opened.all())
         unlisted = (f"FROM {opened.whole(table)}" for table in opened.all() if not table.found)
-        self._guard.note_unlisted([query.sql, *unlisted])
-        return tables
+        self._guard.note_unlisted([given.sql, *unlisted])
+        try:
+            self._caution.require_sure(bound.statement, given.tree, tables)
+        except RecursionError:
+            self._caution.require_sure_of_words(bound.statement, tables.values())
+        return OpenQuery.of(given, opened, self._functions, self._database.main)
 
-    def _planner(
-        self,
-        bound: BoundStatement,
-        query: Expanded,
-        tables: Mapping[str, AnyTable],
-        opened: OpenTables,
-    ) -> Planner:
+    def _planner(self, bound: BoundStatement, query: OpenQuery, opened: OpenTables) -> Planner:
         self._database.require_known_settings()
         self._functions.require_none_hidden()
-        with_tables = bind_tables(query, tables, opened, self._database.main)
+        with_tables = bind_tables(query, opened, self._database.main)
         return Planner(bound, with_tables, self._functions, self._database, self._statistics)
+
+    def _note_types(self, plan: QueryPlan) -> None:
+        used = {table: {*names} for table, names in self._streams.read.items()}
+        steps = (one for step in plan.steps.values() for one in step.walk())
+        for table, names, _ in (scan for step in steps for scan in step.scans.values()):
+            used.setdefault(table, set()).update(names)
+        for table, own in used.items():
+            for warning in retyped.warnings(table, own, self._run.notes):
+                self._run.report.warn(warning)
 
     def _perform(self, plan: QueryPlan, label: str, check: QueryCheck | None = None) -> QueryPlan:
         if plan.whole_because and self._sampling:
             raise UsageError(f"--sample has no use here: {plan.whole_because}")
-        if plan.whole_because and self._run.options.complete_lines:
+        is_duckdbs = any(isinstance(table, OpaqueTable) for table in plan.tables)
+        if is_duckdbs and self._run.options.complete_lines:
             self._run.report.warn_of_input(IGNORES_COMPLETE_LINES)
         runner = PlanRunner(plan, label, self._context)
         perform(PlannedStatement(plan, runner, self.sender, self._guard, check), self._run)
         self.has_stored |= runner.stores
         return plan
 
-    def _confirm(self, opened: OpenTables) -> None:
-        """Types that were found before DuckDB read a file may not fit what it has read."""
-        if not self.sender.has_effects and (path := opened.outdated(self._written)):
-            raise InputChangedError(path)
-
 
 def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
     """DuckDB's message, without its long lists and its quotation from a query that refold wrote."""
     message = re.split(r"\n\nLINE |\n\n  file = |\n\tCandidate functions:", str(error))[0].rstrip()
-    if "Parallel CSV Reader" in message:
-        hints = [*hints, "One cause is a line of over 32 MB, which needs a larger max_line_size."]
-    return RefoldError("\n".join([message, *hints]))
+    return StatementError("\n".join([message, *hints]))

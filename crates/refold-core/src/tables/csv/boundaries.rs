@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Layout;
-use super::machine::State;
+use super::Dialect;
+use super::machine::{End, Quoting, State};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::scan::read_chunks;
@@ -20,12 +20,13 @@ const MOST_AT_ONCE: usize = 256;
 /// Sets the `tail` of each of a file's chunks to the bytes after its last record. Gives a memo,
 /// which as `earlier` spares a later call with the same quoting the chunks that both have.
 ///
-/// `open` gives a file that holds at least some chunks, by their places in the list, at their own
+/// No chunk ends within the first `lead` lines. `open` gives a file that holds at least some chunks, by their places in the list, at their own
 /// offsets. It is asked only for those that are read.
 pub fn mark_records(
     mut open: impl FnMut(Range<usize>) -> Result<File>,
     chunks: &mut [Chunk],
-    layout: &Layout,
+    quoting: &Quoting,
+    mut lead: u64,
     earlier: &[u8],
 ) -> Result<Vec<u8>> {
     let known: HashMap<_, _> =
@@ -38,9 +39,8 @@ pub fn mark_records(
         let start = memos.len();
         memos.extend(chunk.digest);
         // Titles need not obey the quoting, and a chunk with some of them is never looked up.
-        let skipped = (layout.preamble as u64).saturating_sub(offset).min(chunk.len.into());
-        memos.push(if skipped > 0 { u8::MAX } else { state as u8 });
-        let memo = known.get(&memos[start..]).filter(|_| skipped == 0);
+        memos.push(if lead > 0 { u8::MAX } else { state as u8 });
+        let memo = known.get(&memos[start..]).filter(|_| lead == 0);
         if let Some((memo, &exit)) = memo.and_then(|m| Some((m, State::ALL.get(m[33] as usize)?))) {
             (state, chunk.tail) = (exit, u32::from_le_bytes(std::array::from_fn(|i| memo[34 + i])));
         } else {
@@ -54,18 +54,14 @@ pub fn mark_records(
             };
             let mut end = 0;
             read_chunks(file, offset, &[*chunk], |bytes| {
-                let mut at = skipped as usize;
-                let has_quotes = layout.quote.is_some_and(|q| memchr::memchr(q, bytes).is_some());
-                if !has_quotes
-                    && !matches!(state, State::Quoted | State::Escaped)
-                    && let Some(last) = memchr::memrchr(b'\n', &bytes[at..])
-                {
-                    (state, at, end) = (State::FieldStart, at + last + 1, at + last + 1);
+                let mut at = 0;
+                while lead > 0 && at < bytes.len() {
+                    let feed = memchr::memchr(b'\n', &bytes[at..]);
+                    at = feed.map_or(bytes.len(), |feed| at + feed + 1);
+                    lead -= u64::from(feed.is_some());
                 }
-                while at < bytes.len() {
-                    at = state.end_field(layout, bytes, at, &mut false) + 1;
-                    end = if bytes.get(at - 1) == Some(&b'\n') { at } else { end };
-                }
+                let last = last_end(quoting, &bytes[at..], &mut state);
+                end = if lead > 0 { 0 } else { at + last.unwrap_or(0) };
                 Ok(())
             })?;
             chunk.tail = chunk.len - end as u32;
@@ -77,23 +73,39 @@ pub fn mark_records(
     Ok(memos)
 }
 
-/// The line feed that ends the record at `start`, in CSV that doubles its `"`. Hands `visit` the
-/// span of each field, and sets `broken` if text follows a closing quote.
-pub fn record_end(
-    delimiter: u8,
-    bytes: &[u8],
-    mut start: usize,
-    broken: &mut bool,
-    mut visit: impl FnMut(Range<usize>),
-) -> Option<usize> {
-    let layout = Layout { delimiter, quote: Some(b'"'), escape: Some(b'"'), ..Layout::default() };
-    loop {
-        let end = State::FieldStart.end_field(&layout, bytes, start, broken);
-        let is_last = *bytes.get(end)? == b'\n';
-        visit(start..end);
-        if is_last {
-            return Some(end);
-        }
-        start = end + 1;
+/// Where the last record ends in `bytes`, which are entered in `state`.
+fn last_end(quoting: &Quoting, bytes: &[u8], state: &mut State) -> Option<usize> {
+    let (mut at, mut last) = (0, None);
+    let has_quotes = quoting.quote.is_some_and(|quote| memchr::memchr(quote, bytes).is_some());
+    if !has_quotes
+        && !state.is_quoted()
+        && let Some(feed) = memchr::memrchr(b'\n', bytes)
+    {
+        (*state, at, last) = (State::FieldStart, feed + 1, Some(feed + 1));
     }
+    while at < bytes.len() {
+        let (stop, end) = state.end_field(quoting, bytes, at, &mut false);
+        at = stop + quoting.size_of(end);
+        last = if end == End::Line { Some(at) } else { last };
+    }
+    last
+}
+
+/// The size of the whole records that `bytes` start with.
+pub(in crate::tables) fn whole_records(dialect: &Dialect, bytes: &[u8]) -> usize {
+    last_end(&dialect.quoting, bytes, &mut State::FieldStart).unwrap_or(0)
+}
+
+/// The line feed that ends the record at `start`. Hands `visit` the span of each field, and sets
+/// `is_broken` if text follows a closing quote.
+pub fn record_end(
+    quoting: &Quoting,
+    bytes: &[u8],
+    start: usize,
+    is_broken: &mut bool,
+    visit: impl FnMut(Range<usize>),
+) -> Option<usize> {
+    let extent = quoting.split(bytes, start, visit);
+    *is_broken |= extent.is_broken;
+    extent.has_line_end.then(|| extent.next - 1)
 }

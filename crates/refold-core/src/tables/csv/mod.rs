@@ -1,35 +1,39 @@
-//! Finds the records and fields of CSV as DuckDB's strict mode does.
+//! CSV: its dialect, its records and its fields.
 
 mod boundaries;
-mod columns;
-mod fields;
+mod header;
 mod machine;
-mod project;
+mod parse;
+mod records;
+mod sniff;
 mod survey;
-pub(super) mod values;
+mod tidy;
+mod titles;
 
+use serde::{Deserialize, Serialize};
+
+pub(super) use boundaries::whole_records;
 pub use boundaries::{mark_records, record_end};
-pub use columns::Columns;
-pub use project::project;
-pub use survey::{Survey, survey};
-pub use values::Values;
+pub use machine::Quoting;
+pub(super) use records::Records;
+pub(super) use sniff::{Options, Top, sniff};
+pub(super) use survey::survey;
 
-/// How a file's bytes make records.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Layout {
-    pub delimiter: u8,
-    pub quote: Option<u8>,
-    /// The same as `quote` if quotes are doubled.
-    pub escape: Option<u8>,
-    /// A record that holds this byte is a problem.
-    pub comment: Option<u8>,
-    pub crlf: bool,
-    /// The fields of a record.
-    pub width: usize,
-    /// The bytes before the first record: titles and the header.
-    pub preamble: usize,
-    /// Records with too few fields get empty ones.
-    pub pad: bool,
-    /// Records with another number of fields are left out.
-    pub drop: bool,
+/// How a file's lines make rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Dialect {
+    #[serde(flatten)]
+    pub quoting: Quoting,
+    /// One for each column. There are none in an empty file.
+    names: Vec<String>,
+    /// As it is written, if there is one.
+    header: Option<String>,
+    /// A space after a delimiter is no part of a field.
+    is_spaced: bool,
+    /// Each record ends in so many empty fields that have no name.
+    trailing: usize,
+    /// Records with too few fields get NULLs.
+    pads: bool,
+    /// Faulty records are left out.
+    ignores: bool,
 }

@@ -1,99 +1,116 @@
-//! Checks every record of a piece, and notes the forms in each column.
+//! Checks every record of CSV, and notes the classes of value in each column.
 
 use multiversion::multiversion;
 
-use super::Layout;
-use super::fields::{Fields, Record, unquote};
-use super::values::Values;
-use crate::Result;
-use crate::tables::forms::Forms;
-use crate::tables::{Fault, Piece, Problem, count_lines};
+use super::Dialect;
+use super::records::Records;
+use crate::tables::blocks::{Block, Blocks};
+use crate::tables::layout::Layout;
+use crate::tables::problem::{Fault, Outcome, Position};
+use crate::tables::survey::{Event, Survey, ValueOptions};
+use crate::tables::values::{Class, Family, Profile, class_of, is_same};
 
-#[derive(Default)]
-pub struct Survey {
-    pub columns: Vec<Forms>,
-    pub lines: u64,
-    pub has_records: bool,
-    /// A line end stands inside quotes.
-    pub multiline: bool,
-    /// Some field is in the layout's quotes.
-    pub quoted: bool,
-    /// Some field is in the other kind. Once there are double quotes, single ones are not sought.
-    pub other_quotes: bool,
-    /// Some record is nothing but delimiters.
-    pub empty_rows: bool,
-    pub problem: Option<Problem>,
+pub fn survey(
+    survey: &mut Survey,
+    blocks: &mut Blocks,
+    layout: &Layout,
+    dialect: &Dialect,
+    options: &ValueOptions,
+) -> Outcome {
+    for (column, name) in dialect.names.iter().enumerate() {
+        survey.root.insert(name.to_lowercase(), (Position::default(), column));
+    }
+    let nulls: Vec<_> = dialect.names.iter().map(|name| options.nulls.of(name)).collect();
+    let mut records = Records::default();
+    while !blocks.is_done() {
+        let block = blocks.next(layout)?;
+        let found = records.find(&block, dialect);
+        for &(event, start, count) in &records.left_out {
+            survey.note(event, || block.sighting(start));
+            if event == Event::Ragged {
+                survey.widest = survey.widest.max(count);
+                survey.problem.get_or_insert_with(|| block.problem(start, Fault::Fields(count)));
+            }
+        }
+        found?;
+        survey.records += records.starts.len() as u64;
+        for start in records.starts.iter().map(|&start| start as usize) {
+            if is_totals(&block.bytes[start..], dialect) {
+                survey.note(Event::Totals, || block.sighting(start));
+            }
+        }
+        let is_valid = str::from_utf8(block.bytes).is_ok();
+        for (index, key) in survey.root.keys.iter_mut().enumerate() {
+            let nulls = nulls[index].map_or(&[][..], Vec::as_slice);
+            let column = Column {
+                block: &block,
+                records: &records,
+                dialect,
+                options,
+                nulls,
+                index,
+                is_valid,
+            };
+            note_column(&column, &mut key.place.texts);
+        }
+    }
+    Ok(())
 }
 
-pub fn survey(piece: &Piece, layout: &Layout, values: &Values) -> Result<Survey> {
-    let mut survey = Survey::default();
-    survey.columns.resize_with(layout.width, Forms::default);
-    let mut fields = Fields::default();
-    let outcome = piece.blocks(layout.preamble, |block, lines| {
-        if let Err(error) = str::from_utf8(block) {
-            return Ok(Some((error.valid_up_to(), Fault::Encoding)));
-        }
-        let fault = fields.find(block, layout, values);
-        survey.multiline |= fields.multiline;
-        survey.quoted |= fields.quoted;
-        survey.has_records |= fields.records().next().is_some();
-        let last = layout.width - 1;
-        let is_empty = |record: Record| record.span(0, last).is_some_and(|all| all.len() == last);
-        survey.empty_rows |= last > 0 && fields.records().any(is_empty);
-        if !survey.other_quotes && (!survey.quoted || layout.quote != Some(b'"')) {
-            survey.other_quotes = has_other_quotes(block, layout);
-        }
-        for (column, forms) in survey.columns.iter_mut().enumerate().filter(|_| fault.is_none()) {
-            note_column(block, lines, &fields, column, layout.quote, values, forms);
-        }
-        Ok(fault)
-    })?;
-    match outcome {
-        Ok(lines) => survey.lines = lines,
-        Err(problem) => survey.problem = Some(problem),
-    }
-    Ok(survey)
+/// Whether the first value of the record that `rest` starts with is a word such as `Total`.
+#[inline]
+fn is_totals(rest: &[u8], dialect: &Dialect) -> bool {
+    let Some(&delimiter) = dialect.quoting.delimiter.as_bytes().first() else { return false };
+    let start = rest.iter().position(|&byte| byte != delimiter && byte != b'"');
+    let rest = &rest[start.unwrap_or(rest.len())..];
+    let is_it = |word: &&str| {
+        rest.split_at_checked(word.len()).is_some_and(|(first, after)| {
+            first.eq_ignore_ascii_case(word.as_bytes())
+                && after.first().is_some_and(|next| [delimiter, b'"', b':'].contains(next))
+        })
+    };
+    rest.first().is_some_and(|first| b"tsg".contains(&first.to_ascii_lowercase()))
+        && ["total", "totals", "grand total", "subtotal", "sum"].iter().any(is_it)
+}
+
+/// One column of a block.
+struct Column<'a> {
+    block: &'a Block<'a>,
+    records: &'a Records,
+    dialect: &'a Dialect,
+    options: &'a ValueOptions,
+    nulls: &'a [String],
+    index: usize,
+    /// Whether all the block is UTF-8.
+    is_valid: bool,
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
-fn note_column(
-    block: &[u8],
-    lines: u64,
-    fields: &Fields,
-    column: usize,
-    quote: Option<u8>,
-    values: &Values,
-    forms: &mut Forms,
-) {
-    if forms.is_settled() {
-        return;
-    }
-    for record in fields.records() {
-        let Some(mut span) = record.span(column, column) else { continue };
-        if forms.knows(&block[span.start..], span.len(), values.point) {
+fn note_column(column: &Column, profile: &mut Profile) {
+    let Column { block, dialect, options, nulls, .. } = *column;
+    let has_digits = |null: &String| null.bytes().any(|byte| byte.is_ascii_digit());
+    let trusts_plain = options.notation.is_none() && !nulls.iter().any(has_digits);
+    let (mut spare, mut plain) = (Vec::new(), Vec::new());
+    for span in column.records.spans(column.index, dialect, block.bytes).flatten() {
+        if trusts_plain && profile.note_plain(&block.bytes[span.start..], span.len()) {
             continue;
         }
-        let inner = unquote(&block[span.clone()], quote);
-        if let Some(inner) = &inner {
-            span = span.start + inner.start..span.start + inner.end;
-        }
-        if !values.is_null(&block[span.clone()], inner.is_some()) {
-            let line = || lines + count_lines(&block[..span.start]);
-            forms.note(&block[span.start..], span.len(), values.point, line);
-            if forms.is_settled() {
-                return;
-            }
+        let at = || block.position(span.start);
+        let (text, is_quoted) = dialect.quoting.text(&block.bytes[span.clone()], &mut spare);
+        let may_be_null = !(is_quoted && options.quotes_hide_nulls);
+        if may_be_null && nulls.iter().any(|null| is_same(null.as_bytes(), text)) {
+        } else if !column.is_valid && str::from_utf8(text).is_err() {
+            profile.note_class(Class::Invalid, text, at);
+        } else if let Some(notation) = &options.notation {
+            notation.normalise(text, &mut plain);
+            // A date keeps its points.
+            let is_date = class_of(text).family() == Family::Date;
+            let is_plain = !is_date
+                && (class_of(&plain).family() == Family::Number
+                    || class_of(text).family() == Family::Number);
+            profile.note(if is_plain { &plain } else { text }, text, at);
+        } else {
+            profile.note(text, text, at);
         }
     }
-}
-
-/// Whether a field starts with the other kind of quote, and the next such quote ends a field.
-fn has_other_quotes(block: &[u8], layout: &Layout) -> bool {
-    let other = if layout.quote == Some(b'\'') { b'"' } else { b'\'' };
-    let is_edge = |byte: &u8| [layout.delimiter, b'\n', b'\r'].contains(byte);
-    memchr::memchr_iter(other, block).any(|at| {
-        let rest = &block[at + 1..];
-        block[..at].last().is_none_or(is_edge)
-            && memchr::memchr(other, rest).is_some_and(|end| rest.get(end + 1).is_none_or(is_edge))
-    })
 }

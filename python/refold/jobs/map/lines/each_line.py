@@ -103,6 +103,8 @@ class EachLine:
         if self._has_own_header:
             header = self._output_header()
         for block in self._records.blocks():
+            if block.head.warning:
+                self._report.warn_of_input(block.head.warning)
             start = 0
             while start < len(block.data):
                 seen, was_over = self._glance()

@@ -273,6 +273,8 @@ class Splits:
         self._run.scanner.mark_records(quoted.markings(heads))
         for source, head in heads.items():
             self._sources[source.path], self._heads[source.path] = source, head
+            if head.warning:
+                self._run.report.warn_of_input(head.warning)
             if self._header:
                 self._header.expect(head, source.path)
         files = [file_tree(source, head.context) for source, head in heads.items()]

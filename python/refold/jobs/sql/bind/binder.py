@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from refold.jobs.sql.bind import paths
-from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
+from refold.jobs.sql.bind import loads, paths
+from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
@@ -29,7 +29,7 @@ _WITH_QUERIES = (
     StatementKind.VIEW,
 )
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
-_FILE_FUNCTIONS = {*READERS, *BUILT_IN}
+_FILE_FUNCTIONS = {*READERS}
 
 
 class BoundStatement(NamedTuple):
@@ -79,6 +79,7 @@ class Binder:
     def bind(self, given: Statement, index: int) -> BoundStatement:
         """`index` is its place in the session."""
         self.is_volatile |= self._functions.is_volatile(given)
+        given = loads.as_insert(given, self._database)
         statement = (
             paths.spelt_out(given, self._database) if given.kind is StatementKind.COPY else given
         )

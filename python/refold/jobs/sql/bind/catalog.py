@@ -15,10 +15,8 @@ from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.formats.opening import OpenTables
-from refold.jobs.sql.formats.reference import reader_of
+from refold.jobs.sql.formats.reference import LOG_READERS, reader_of
 
-BUILT_IN = {"read_lines", "read_access_log"}
 # Each way to name a table or a view that leaves out its database or its schema.
 _NAMES = """
     SELECT lower(unnest([s || '.' || t, d || '.' || t, if(in_search_path(d, s), t, '')])) FROM (
@@ -39,19 +37,39 @@ class Catalog:
         self.made: set[str] = set()
         # Whether definitions end with the script, and a name keeps its meaning until then.
         self.is_private = not outlook.may_have(_moves_names)
-        if outlook.may_have(lambda statement: statement.calls() & BUILT_IN):
-            for macro in statements.split(self._main.raw, request.macros()):
-                self.deferred[macro.name] = macro
+        self._may_attach = outlook.may_have(lambda statement: statement.tokens[0].word == "attach")
+        self._may_use = outlook.may_have(
+            lambda s: _moves_names(s) and s.tokens[0].word in ("use", "set")
+        )
+        self._has_log_macros = False
 
     def expand(self, sql: str) -> Expanded:
         return expand.expand(sql, self.deferred, self.made, self.named_like_files(), self._main)
 
-    def with_all_rows(self, statement: Statement, tables: OpenTables | None) -> str:
-        return plain.with_all_rows(statement, tables, self.named_like_files(), self._main)
+    def with_tables(self, statement: Statement, read: plain.Reader) -> str:
+        own = LOG_READERS.keys() & {*self.deferred, *self.made}
+        return plain.with_tables(statement, read, self.named_like_files() | own, self._main)
 
     def hides_files(self, statement: Statement) -> bool:
-        """Whether it is a definition with file tables, which DuckDB reads where it is used."""
-        return statement.is_definition and self.with_all_rows(statement, None) != statement.text
+        """Whether it is a definition with file tables, which are read where it is used."""
+        if not statement.is_definition:
+            return False
+        has_logs = statement.calls() & LOG_READERS.keys()
+        return bool(has_logs) or self.with_tables(statement, lambda _: None) != statement.text
+
+    def may_outlast(self, definition: Statement) -> bool:
+        """Whether it may be stored in a database, where it must name its files itself."""
+        is_placed = "." in definition.name or self._may_use
+        return self._may_attach and is_placed and not _is_temp(definition)
+
+    def define_log_readers(self, sql: str) -> None:
+        """Give DuckDB their macros, if it has to read a log on its own in `sql`."""
+        called = {token.word for token in statements.tokenize(sql)} & LOG_READERS.keys()
+        if called - {*self.deferred, *self.made} and not self._has_log_macros:
+            self._has_log_macros = True
+            for macro in statements.split(self._main.raw, request.macros()):
+                if macro.name not in self.made:
+                    self._main.execute(macro.text)
 
     def named_like_files(self) -> set[str]:
         """DuckDB's tables and views with names such as `t.csv`, which go before any file."""
@@ -62,27 +80,16 @@ class Catalog:
     def may_defer(self, statement: Statement) -> bool:
         name = statement.name
         old = self.deferred.get(name)
-        is_free = (
-            not old
-            or name in BUILT_IN
-            or (_replaces(statement) and _is_temp(old) == _is_temp(statement))
-        )
+        is_free = not old or (_replaces(statement) and _is_temp(old) == _is_temp(statement))
         return self.is_private and "." not in name and name not in self.made and is_free
 
-    def hand_over(self, names: Set[str], tables: OpenTables) -> list[str]:
-        """Have DuckDB create the deferred definitions among `names`, and those that they use.
-
-        Gives the SQL that it has run.
-        """
-        handed = []
+    def take_deferred(self, names: Set[str]) -> list[Statement]:
+        """Those among `names` and those that they use, for DuckDB to create in this order."""
+        taken = []
         for name in [name for name in self.deferred if name in names]:
             if statement := self.deferred.pop(name, None):
-                handed += self.hand_over(statement.words(), tables)
-                typed = None if statement.kind is StatementKind.TABLE_MACRO else tables
-                handed.append(self.with_all_rows(statement, typed))
-                self._main.execute(handed[-1])
-                self.made.add(name)
-        return handed
+                taken += [*self.take_deferred(statement.words()), statement]
+        return taken
 
     def stays_as_loaded(self, index: int, load: Expanded) -> bool:
         """Whether the table that statement `index` loads is as good as a view of its files."""

@@ -158,7 +158,7 @@ class _Expansion:
         if macro and is_macro:
             node["alias"] = node["alias"] or name
             inline(node, self.query(macro.part("query"), self._arguments(macro, function)), [])
-        elif name in READERS:
+        elif name in READERS and name not in self._made:
             try:
                 found = reference.of_call(function, self._connection)
             except duckdb.Error as error:

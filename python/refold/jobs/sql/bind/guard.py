@@ -14,7 +14,7 @@ from refold.errors import UsageError
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.jobs.sql.bind import paths
-from refold.jobs.sql.bind.catalog import BUILT_IN, Catalog
+from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.bind.paths import ReadPath
@@ -22,6 +22,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.opening import AnyTable
+from refold.jobs.sql.formats.reference import LOG_READERS
 from refold.run.output import cannot_write, is_device, sync
 from refold.run.overwrite import Target
 
@@ -47,7 +48,7 @@ class Guard:
         self._places = places
         self._target = target
         self._complete_lines, self._warn = complete_lines, warn
-        self._readers = BUILT_IN | functions.readers
+        self._readers = {*LOG_READERS, *functions.readers}
         copies = outlook.may_have(lambda statement: "copy" in statement.words())
         self._is_needed = bool(target or copies or complete_lines)
         # The patterns of each table that refold has listed, with their files.

@@ -133,7 +133,7 @@ def _values(expression: Sequence[Token], sql: str, database: Database) -> list[s
     if any(token.string is None and token.text not in "[,]" for token in expression):
         query = f"SELECT {sql[expression[0].start : expression[-1].end]}"
         # A failure on the script's own connection would end its transaction.
-        with contextlib.suppress(duckdb.Error), database.worker() as (aside, _):
+        with contextlib.suppress(duckdb.Error), database.worker() as aside:
             has_variable = any(token.word == "getvariable" for token in expression)
             value = (database.main if has_variable else aside).rows(query)[0][0]
             values = value if isinstance(value, list) else [value]

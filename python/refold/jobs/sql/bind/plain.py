@@ -1,15 +1,14 @@
-"""Rewrites a statement that refold has no tree for, so that DuckDB still gets its types right."""
+"""Puts refold's tables into a statement that it has no tree for."""
 
 import contextlib
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 
 import duckdb
 
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Statement, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
 from refold.jobs.sql.formats import reference
-from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import EVERY_ROW, READERS, Reference
 
 _BEFORE_TABLES = {"from", "join", "pivot", "unpivot", "describe", "summarize"}
@@ -30,30 +29,51 @@ _JOINS = {
 _NO_ALIAS = {"", "tablesample", "offset", *_BEFORE_TABLES, *_CLAUSES, *_JOINS}
 
 
-def with_all_rows(
-    statement: Statement, tables: OpenTables | None, no_files: Set[str], connection: Connection
+# It gives SQL for a table, or None to leave that to DuckDB.
+Reader = Callable[[Reference], str | None]
+
+
+def with_tables(
+    statement: Statement, read: Reader, no_files: Set[str], connection: Connection
 ) -> str:
-    """With `tables`, each file table gets the types that refold has found. Without, as for a
-    definition that is used later, DuckDB is told to detect them from every row."""
+    """A table that `read` leaves, or that is no constant, DuckDB detects from every row.
+
+    `no_files` are the names of the script's own tables and macros that look like files or readers.
+    """
     tokens, text = statement.tokens, statement.text
     edits: list[tuple[int, int, str]] = []
     names = set(file_names(tokens, no_files))
+    is_macro = statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO)
+    parameters = {t.word for t in statements.tokenize(statement.part("list")) if is_macro} - {""}
+    start = statement.spans["query"][0] if is_macro else 0
     for index, token in enumerate(tokens):
-        after = tokens[min(index + 1, len(tokens) - 1)]
-        if token.word in READERS and after.text == "(":
+        is_call = [one.text for one in tokens[index + 1 : index + 2]] == ["("]
+        if token.word in READERS.keys() - no_files and is_call and token.start >= start:
             last = statements.closing(tokens, index + 1)
-            given = {token.word for token in tokens[index:last]}
-            call = text[token.start : tokens[last].start]
-            new = tables and _typed(f"{call})", tables, connection)
+            given = {token.word for token in tokens[index + 1 : last]}
+            call, alias = text[token.start : tokens[last].start], token.word
+            found = None if given & parameters else _reference(f"{call})", connection)
             options = EVERY_ROW[READERS[token.word]].items()
             added = "".join(f", {name} := {value}" for name, value in options if name not in given)
-            edits.append((token.start, tokens[last].end, new or f"{call}{added})"))
+            has_ordinality = [one.word for one in tokens[last + 1 : last + 3]] == [
+                "with",
+                "ordinality",
+            ]
+            new = (found and read(found)) or f"{call}{added})"
+            if has_ordinality and not new.startswith(token.text):
+                new = f"(SELECT *, row_number() OVER () AS ordinality FROM {new})"
+                last += 2
         elif index in names and (reader := reference.reader_of(path := token.string or "")):
-            found = Reference(reader, [path], {})
-            new = tables.whole(tables.open(found)) if tables else found.detecting([path])
-            if after is token or after.word in _NO_ALIAS:
-                new += f" AS {syntax.identifier(reference.default_alias(path))}"
-            edits.append((token.start, token.end, new))
+            found, last, alias = Reference(reader, [path], {}), index, reference.default_alias(path)
+            new = read(found) or found.detecting([path])
+        else:
+            continue
+        after = tokens[min(last + 1, len(tokens) - 1)]
+        if tokens[index - 1].word in ("describe", "summarize"):
+            new = f"FROM {new}"
+        elif last + 1 == len(tokens) or (after.word in _NO_ALIAS and after.string is None):
+            new += f" AS {syntax.identifier(alias)}"
+        edits.append((token.start, tokens[last].end, new))
     for start, end, new in reversed(edits):
         text = text[:start] + new + text[end:]
     return text
@@ -93,9 +113,8 @@ def _cte_names(tokens: Sequence[Token]) -> Iterator[str]:
                 yield token.string.lower()
 
 
-def _typed(call: str, tables: OpenTables, connection: Connection) -> str | None:
-    found = None
+def _reference(call: str, connection: Connection) -> Reference | None:
     with contextlib.suppress(duckdb.Error):
         if tree := connection.parse(f"FROM {call}"):
-            found = reference.of_call(tree["from_table"]["function"], connection)
-    return tables.whole(tables.open(found)) if found else None
+            return reference.of_call(tree["from_table"]["function"], connection)
+    return None

@@ -3,12 +3,55 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import duckdb
+
 from refold.jobs.sql.bind.expand import Expanded
+from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.hidden import with_hidden_columns
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.syntax import Tree, UnsupportedError, mentions
+from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable, OpenTables
 from refold.jobs.sql.formats.table import OpaqueTable, Table
+
+
+class OpenQuery(NamedTuple):
+    """A query in which each stub stands for a table of any kind."""
+
+    tree: Tree
+    sql: str
+    tables: Mapping[str, AnyTable]
+
+    @classmethod
+    def of(
+        cls, query: Expanded, opened: OpenTables, functions: Functions, connection: Connection
+    ) -> "OpenQuery":
+        """It has the hidden columns that it uses, as long as those leave its own as they are."""
+        tables = {stub: opened.open(reference) for stub, reference in query.references.items()}
+        given = cls(query.tree, query.sql, tables)
+        if not (found := with_hidden_columns(query.tree, given.split, functions, connection)):
+            return given
+        new = cls(found[0], connection.render(found[0]), tables | found[1])
+        before, after = (one._columns(opened, connection) for one in (given, new))
+        return new if before in (None, after) else given
+
+    @property
+    def split(self) -> dict[str, Table]:
+        return {stub: table for stub, table in self.tables.items() if isinstance(table, Table)}
+
+    def whole(self, opened: OpenTables) -> str:
+        """SQL with which DuckDB runs it without steps."""
+        return syntax.fill(self.sql, {stub: opened.whole(one) for stub, one in self.tables.items()})
+
+    def _columns(self, opened: OpenTables, connection: Connection) -> Columns | None:
+        sources = {
+            stub: one.empty(one.columns) if isinstance(one, Table) else opened.whole(one)
+            for stub, one in self.tables.items()
+        }
+        try:
+            return connection.describe(syntax.fill(self.sql, sources))
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return None
 
 
 class BoundQuery(NamedTuple):
@@ -20,14 +63,11 @@ class BoundQuery(NamedTuple):
     loaded: Sequence[OpaqueTable]
 
 
-def bind_tables(
-    query: Expanded, tables: Mapping[str, AnyTable], opened: OpenTables, connection: Connection
-) -> BoundQuery:
+def bind_tables(query: OpenQuery, opened: OpenTables, connection: Connection) -> BoundQuery:
     """Raises `UnsupportedError` if most of the input is for DuckDB alone."""
     tree: Tree = syntax.copy(query.tree)
-    split = {stub: table for stub, table in tables.items() if isinstance(table, Table)}
-    opaque = {stub: table for stub, table in tables.items() if isinstance(table, OpaqueTable)}
-    is_most = sum(t.size for t in opaque.values()) >= sum(t.size for t in split.values())
+    opaque = {stub: one for stub, one in query.tables.items() if isinstance(one, OpaqueTable)}
+    is_most = sum(t.size for t in opaque.values()) >= sum(t.size for t in query.split.values())
     if opaque and (is_most or not all(table.found for table in opaque.values())):
         raise UnsupportedError(next(iter(opaque.values())).reason)
     loaded = []
@@ -37,22 +77,4 @@ def bind_tables(
             connection.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM {opened.whole(table)}")
             node.update(table_name=name, qualified_name={"path": [name]})
             loaded.append(table)
-    return BoundQuery(tree, _offer_filename(tree, split), loaded)
-
-
-def _offer_filename(tree: Tree, tables: Mapping[str, Table]) -> Mapping[str, Table]:
-    """`filename` may be named without the option, but is then not among the columns of `*`."""
-    selects = [n for n in syntax.walk(tree) if syntax.stub_of(n.get("from_table", {}), "t")]
-    aliases = {query["from_table"]["alias"].lower() for query in selects}
-    columns = {".".join(node.get("column_names", ())).lower() for node in syntax.walk(tree)}
-    is_simple = (
-        len(selects) == len(tables) and len({*tables.values()}) == 1 and not aliases & columns
-    )
-    if "filename" not in mentions(tree) or not is_simple:
-        return tables
-    if not (offered := next(iter(tables.values())).with_filename()):
-        return tables
-    for node in (node for query in selects for node in syntax.own_level(query["select_list"])):
-        if syntax.is_a(node, "STAR"):
-            node["exclude_list"].append("filename")
-    return dict.fromkeys(tables, offered)
+    return BoundQuery(tree, query.split, loaded)

@@ -6,15 +6,17 @@ import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import duckdb
 
-# Only through this class does DuckDB learn the number of rows, by which it orders joins.
+# Only through these does DuckDB learn the number of rows, by which it orders joins, and take a
+# table without making a view of it, which would cost a millisecond and show in the catalog.
+from duckdb import _seam
 from duckdb._sources import ArrowScanSource
+from duckdb.sqltypes import DuckDBPyType
 
 from refold.cache.keys import key_of
-from refold.cache.scratch import memory_file
 from refold.jobs.sql.duck import settings, syntax
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
@@ -23,12 +25,15 @@ from refold.serialize import PerProcess
 # Names with their types.
 Columns = Sequence[tuple[str, str]]
 
+# It gets the indexes of the wanted columns, if not all are, and gives an Arrow capsule.
+Stream = Callable[[Sequence[int] | None], object]
+
 STATE = "AGGREGATE_STATE"
 VERSION = duckdb.__version__
 
 _CONFIGURATION: dict[str, Any] = {
     "autoinstall_known_extensions": False,
-    # One path holds another split for each task.
+    # A script may write a file twice within one tick of the clock.
     "enable_external_file_cache": False,
     # This one has a reader parse `x::INT` or `x::VARCHAR` from the text, which gives other values
     # than a cast of the column does, and only in some plans.
@@ -60,7 +65,7 @@ class Connection:
     def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
         self.raw = raw
         self._parameters = parameters
-        self._attached: set[str] = set()
+        self._attached: dict[str, object] = {}
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(sql, values or self.bound(sql)).fetchall()
@@ -104,14 +109,17 @@ class Connection:
         items = (f"{column} AS {name}" for column, name in zip(plain, names, strict=True))
         return f"SELECT {', '.join(items)} FROM {name}"
 
-    def attach(self, name: str, rows: int, stream: Callable[[], object]) -> None:
-        """`stream` gives the table's rows as an Arrow capsule, as often as it is called."""
-        self.raw.register(name, _ArrowSource(rows, stream))
-        self._attached.add(name)
+    def attach(self, slot: str, source: "ArrowSource") -> str:
+        """Gives the name of a table, which is there until `detach` or the next one for `slot`."""
+        handle = self._attached[slot] = self.register(source)
+        return str(handle.name)
+
+    def register(self, source: "ArrowSource") -> Any:
+        """A handle with the `name` of a table, which is there for as long as the handle is."""
+        return _seam.register_source(self.raw, source)
 
     def detach(self) -> None:
-        while self._attached:
-            self.raw.unregister(self._attached.pop())
+        self._attached.clear()
 
     def parse(self, sql: str) -> Tree | None:
         """None unless `sql` is one query that DuckDB can give as a tree."""
@@ -124,21 +132,25 @@ class Connection:
         return str(self.rows("SELECT json_deserialize_sql($1)", statements)[0][0])
 
 
-class _ArrowSource(ArrowScanSource):
-    """An Arrow stream whose number of rows DuckDB knows."""
+class ArrowSource(ArrowScanSource):
+    """An Arrow stream of so many `rows`. One that `narrows` has only the wanted columns."""
 
     schema_is_stable = True
 
-    def __init__(self, rows: int, stream: Callable[[], object]) -> None:
+    def __init__(self, rows: int, stream: Stream, narrows: bool = False) -> None:
         # A cycle would keep each split in memory until the next collection.
         super().__init__(weakref.proxy(self))
-        self._rows, self._stream = rows, stream
+        self._rows, self._stream, self._narrows = rows, stream, narrows
 
     def rows(self) -> int:
         return self._rows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._stream()
+        return self._stream(None)
+
+    def stream(self, columns: Sequence[int] | None, filters: object) -> tuple[object, bool]:
+        narrows = self._narrows and bool(columns)
+        return self._stream(columns if narrows else None), narrows
 
 
 def _normalised(node: Tree) -> Tree:
@@ -150,18 +162,6 @@ def _normalised(node: Tree) -> Tree:
         if inner.get("type") == "EXPRESSION_LIST" and not node["column_name_alias"]:
             return dict(inner)
     return node
-
-
-class TaskConnection(NamedTuple):
-    """A connection that one task at a time uses."""
-
-    connection: Connection
-    # A task writes its split here for DuckDB to read. Filling a new one would be slower.
-    feed: IO[bytes]
-
-
-def path_of(file: IO[bytes]) -> str:
-    return f"/dev/fd/{file.fileno()}"
 
 
 def keep_warm(threads: int) -> None:
@@ -181,8 +181,8 @@ class Database:
         self.parameters = dict(parameters)
         self.main = Connection(raw, self.parameters)
         self.main.rows("SET enable_progress_bar = false")
-        self._idle: list[TaskConnection] = []
-        self._busy: set[TaskConnection] = set()
+        self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
         self._defaults: dict[str, str] = {}
         # The words of the statements that may have changed a setting.
         self._named: set[str] = set()
@@ -213,7 +213,7 @@ class Database:
         return contextlib.nullcontext(database)
 
     @contextlib.contextmanager
-    def worker(self) -> Iterator[TaskConnection]:
+    def worker(self) -> Iterator[Connection]:
         """It has the script's settings and macros, and none of its tables."""
         try:
             worker = self._idle.pop()
@@ -226,7 +226,7 @@ class Database:
             self._busy.remove(worker)
             self._idle.append(worker)
 
-    def _new_worker(self) -> TaskConnection:
+    def _new_worker(self) -> Connection:
         connection = Connection(self.main.raw.cursor(), self.parameters)
         connection.rows("SET enable_progress_bar = false")
         if changed := self._changed_settings():
@@ -237,7 +237,11 @@ class Database:
             # One that fails here is not of the pure kind that tasks call.
             with contextlib.suppress(duckdb.Error):
                 connection.rows(definition)
-        return TaskConnection(connection, memory_file())
+        return connection
+
+    def type_named(self, name: str) -> DuckDBPyType:
+        with self.worker() as connection:
+            return connection.raw.sqltype(name)
 
     def share_macro(self, definition: str) -> None:
         self._macros.append(f"CREATE OR REPLACE TEMP MACRO {definition}")
@@ -311,7 +315,7 @@ class Database:
         self._stopped = None
 
     def interrupt(self) -> None:
-        for connection, _ in self._busy.copy():
+        for connection in self._busy.copy():
             connection.raw.interrupt()
 
     def release_files(self) -> None:
@@ -324,9 +328,7 @@ class Database:
 
     def close_workers(self) -> None:
         while self._idle:
-            connection, feed = self._idle.pop()
-            connection.raw.close()
-            feed.close()
+            self._idle.pop().raw.close()
 
 
 def _settings(connection: Connection) -> dict[str, str]:

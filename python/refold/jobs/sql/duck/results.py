@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from refold import _core
 from refold.cache.result import Result, paths_of
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import STATE, Columns, Connection
+from refold.jobs.sql.duck.database import STATE, ArrowSource, Columns, Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 
 # Arrow has no type that holds every value of these, and their text does.
@@ -45,9 +45,8 @@ def attach(
     """
     if not results:
         return renamed(empty, columns) if empty else no_rows(columns)
-    name, rows = stub.replace(syntax.RESERVED, syntax.RESERVED + "rows_"), count_rows(results)
-    paths = paths_of(results)
-    connection.attach(name, rows, lambda: _core.read_arrow(paths, rows))
+    rows, paths = count_rows(results), paths_of(results)
+    name = connection.attach(stub, ArrowSource(rows, lambda _: _core.read_arrow(paths, rows)))
     items = []
     for index, (column, kind) in enumerate(columns):
         value = f"CAST(c{index} AS {kind})"

@@ -69,6 +69,8 @@ class Statement(NamedTuple):
     gives_rows: bool
     # The text of each part that the kind's pattern names, as a span.
     spans: dict[str, tuple[int, int]]
+    # That of its start, in its script.
+    line: int = 1
 
     def part(self, name: str) -> str:
         start, end = self.spans.get(name, (0, 0))
@@ -159,7 +161,14 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
 
 
 def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]:
-    return [_read(s.query, s.type.name) for s in connection.extract_statements(script)]
+    found, at, line = [], 0, 1
+    for one in connection.extract_statements(script):
+        statement = _read(one.query, one.type.name)
+        start = max(script.find(statement.text, at), at)
+        line += script.count("\n", at, start)
+        found.append(statement._replace(line=line))
+        line, at = line + statement.text.count("\n"), start + len(statement.text)
+    return found
 
 
 def _read(given: str, category: str) -> Statement:

@@ -46,6 +46,13 @@ def literal(value: object) -> str:
     return literal(str(value))
 
 
+def spelt(value: object) -> str:
+    """As `literal`, in the way that people write it."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(k)}: {spelt(v)}" for k, v in value.items()) + "}"
+    return literal(value).lower() if isinstance(value, bool) else literal(value)
+
+
 def call(function: str, first: object, options: Mapping[str, object]) -> str:
     named = (f"{identifier(name)} := {literal(value)}" for name, value in options.items())
     return f"{function}({', '.join([literal(first), *named])})"

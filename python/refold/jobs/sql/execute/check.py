@@ -1,4 +1,4 @@
-"""`--check`: has DuckDB answer from scratch, detecting types from every row, and compares.
+"""`--check`: has DuckDB answer from scratch, over a second reading of the files, and compares.
 
 The two may differ where SQL leaves the answer open: in the order of rows that tie, in which of
 them a LIMIT keeps, in the rounding of sums, and in functions such as `first` and `random`.
@@ -7,18 +7,21 @@ them a LIMIT keeps, in the rounding of sums, and in functions such as `first` an
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from refold.cache.scratch import Scratch
 from refold.errors import RefoldError, UncheckableError
-from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.functions import Functions, Nature
+from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns, Connection, Database
 from refold.jobs.sql.duck.syntax import Tree, mentions
+from refold.jobs.sql.execute.reread import Rereader
 from refold.jobs.sql.formats.opening import AnyTable, OpenTables
 from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.formats.text_reader import TextTableReader
 
 _OPEN = re.compile(
     "first|last|any_value|arbitrary|list|array_agg|string_agg|group_concat|listagg|mode"
@@ -35,19 +38,21 @@ _Row = tuple[Any, ...]
 
 
 class QueryCheck:
-    """The check of one bound query, over its `tables` by their stubs."""
+    """The check of one query."""
 
     def __init__(
         self,
-        bound: BoundStatement,
-        tables: Mapping[str, AnyTable],
+        query: OpenQuery,
+        is_volatile: bool,
         opened: OpenTables,
         functions: Functions,
         database: Database,
+        scratch: Scratch,
     ) -> None:
-        assert bound.query
-        self._tree, self._is_volatile, self._tables = bound.query.tree, bound.is_volatile, tables
+        self._tree, self._is_volatile, self._tables = query.tree, is_volatile, query.tables
         self._opened, self._functions, self._database = opened, functions, database
+        self._rereader = Rereader(database, scratch)
+        self._sources: dict[str, str] = {}
 
     def ours(self, sql: str) -> str:
         """Run `sql`, and give a query for its rows."""
@@ -56,18 +61,23 @@ class QueryCheck:
         return self._database.main.materialise(sql, _OURS)
 
     def from_scratch(self) -> str:
-        """Likewise, resting on nothing that refold has found out."""
+        """Likewise, resting on nothing of refold's but the dialects and the types."""
         split = (table for table in self._tables.values() if isinstance(table, Table))
         if any(source.waiting for table in split for source in table.files.sources):
             raise UncheckableError(
                 "--check cannot judge this answer, as DuckDB would read the unfinished line"
             )
+        self._sources = {stub: self._source(table) for stub, table in self._tables.items()}
         return self._from_scratch(self._tree)
 
+    def _source(self, table: AnyTable) -> str:
+        if isinstance(table, Table) and isinstance(reader := table.schema.reader, TextTableReader):
+            return self._rereader.sql(table, reader)
+        return self._opened.whole(table)
+
     def _from_scratch(self, tree: Tree) -> str:
-        readers = {stub: self._opened.from_scratch(table) for stub, table in self._tables.items()}
         main = self._database.main
-        return main.materialise(syntax.fill(main.render(tree), readers), _THEIRS)
+        return main.materialise(syntax.fill(main.render(tree), self._sources), _THEIRS)
 
     def compare(self, ours: str, theirs: str) -> str:
         main, tree, functions = self._database.main, self._tree, self._functions
@@ -100,7 +110,9 @@ class QueryCheck:
             raise _failure(difference)
         names = ", ".join(columns[index][0] for index in sorted(left_out))
         but = f", leaving aside {names}, which SQL leaves open" if names else ""
-        return f"DuckDB gave the same answer from scratch{but}"
+        readers = " and ".join(sorted(self._rereader.readers))
+        read = f". {readers} read the text again, and SQL gave it refold's types" if readers else ""
+        return f"DuckDB gave the same answer from scratch{but}{read}"
 
 
 class _RowComparison:

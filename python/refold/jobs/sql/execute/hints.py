@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Set
 
 import duckdb
 
-from refold.jobs.sql.bind.expand import Expanded
+from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Connection, first_line
 from refold.jobs.sql.duck.syntax import mentions
@@ -16,16 +16,16 @@ def reasons(tables: Iterable[AnyTable]) -> list[str]:
     return [*dict.fromkeys(one.reason for one in tables if isinstance(one, OpaqueTable))]
 
 
-def on_query(query: Expanded, tables: Mapping[str, AnyTable], connection: Connection) -> list[str]:
-    split = {stub: table for stub, table in tables.items() if isinstance(table, Table)}
+def on_query(query: OpenQuery, error: Exception, connection: Connection) -> list[str]:
     return [
-        *_on_text(query.sql, mentions(query.tree), split, connection),
-        *reasons(tables.values()),
+        *_on_text(query.sql, mentions(query.tree), query.split, str(error), connection),
+        *reasons(query.tables.values()),
+        *dict.fromkeys(f"{one.name} is empty." for one in query.split.values() if not one.size),
     ]
 
 
 def _on_text(
-    sql: str, names: Set[str], tables: Mapping[str, Table], connection: Connection
+    sql: str, names: Set[str], tables: Mapping[str, Table], error: str, connection: Connection
 ) -> list[str]:
     """A sentence for each column whose being text is at fault. `names` are those in `sql`."""
 
@@ -41,10 +41,16 @@ def _on_text(
         return None
 
     texts = {
-        (table, name): table.schema.why_text(name)
+        (table, name): why
         for table in tables.values()
-        for name, kind in table.schema.columns.items()
-        if kind in ("VARCHAR", "JSON") and name.lower() in names
+        for name, why in table.schema.why_text.items()
+        if name.lower() in names
     }
     other = complaint(texts.keys())
-    return [why for one, why in texts.items() if why and complaint(texts.keys() - {one}) != other]
+
+    def is_at_fault(table: Table, name: str) -> bool:
+        value = table.schema.causes.get(name, "").rpartition(" in ")[0]
+        is_quoted = bool(value) and value[1:-1] in error and "Conversion Error" in error
+        return is_quoted or complaint(texts.keys() - {(table, name)}) != other
+
+    return [*dict.fromkeys(why for one, why in texts.items() if is_at_fault(*one))]

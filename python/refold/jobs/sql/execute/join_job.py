@@ -53,7 +53,7 @@ class JoinMerge(NamedTuple):
         if not (unjoined := _unjoined(parts)):
             return list(parts)
         database, _, columns, _, scratch = self.groups
-        with self.turn or contextlib.nullcontext(), database.value.worker() as (connection, _feed):
+        with self.turn or contextlib.nullcontext(), database.value.worker() as connection:
             inputs = {
                 stub: results.attach(connection, stub, self.sides.get(stub, unjoined), own)
                 for stub, own in self.inputs.items()

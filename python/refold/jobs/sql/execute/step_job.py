@@ -50,7 +50,7 @@ class SplitSource(NamedTuple):
         with self.database.value.worker() as worker:
             try:
                 rows = self.reader.read(split, columns, worker)
-                yield worker.connection, syntax.fill(sql, {stub: rows})
+                yield worker, syntax.fill(sql, {stub: rows})
             finally:
                 self.reader.format.confirm(split)
 
@@ -83,7 +83,7 @@ class StepMerge(NamedTuple):
         return cls(database.per_process(), step.merge, step.columns, step.over_nothing(), scratch)
 
     def merge(self, parts: Sequence[Result], _: EarlierMerge | None = None) -> Result:
-        with self.database.value.worker() as (connection, _feed):
+        with self.database.value.worker() as connection:
             source = results.attach(connection, PARTS, parts, self.columns, self.empty)
             sql = syntax.fill(self.sql, {PARTS: source})
             return results.write(connection, sql, self.columns, self.scratch.new_path())

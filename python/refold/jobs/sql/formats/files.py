@@ -2,9 +2,8 @@
 
 import os
 import stat
-import urllib.parse
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import duckdb
 
@@ -14,18 +13,18 @@ from refold.inputs.paths import absent
 from refold.inputs.place import Disk, Found, as_stored
 from refold.inputs.places import Places
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection, Database
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats.listing import is_own, matches_elsewhere, watch
+from refold.jobs.sql.formats.listing import is_own, matches, matches_elsewhere, watch
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.overlap import local_path
-from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.path_columns import HIVE_OPTIONS
+from refold.jobs.sql.formats.reference import LOG_READERS, Reference
 from refold.run.overwrite import Target
 from refold.s3.url import is_s3
 from refold.watch.watchlist import Watchlist
 
-_HIVE_OPTIONS = ("hive_partitioning", "hive_types", "hive_types_autocast")
-MULTI_FILE_OPTIONS = {"filename", "union_by_name", "allow_empty", *_HIVE_OPTIONS}
+MULTI_FILE_OPTIONS = {"filename", "union_by_name", "allow_empty", *HIVE_OPTIONS}
 
 
 class FileLister(NamedTuple):
@@ -56,9 +55,14 @@ class FileLister(NamedTuple):
             self.target.require_replaceable(lambda: self._has_columns_of(files, reference))
         return files
 
+    def has_files(self, reference: Reference) -> bool:
+        return bool(matches(reference.patterns, self.own, self.places))
+
     def _has_columns_of(self, files: Sequence[Found], reference: Reference) -> bool:
         """Whether the output's file could be one more of a table's `files`."""
         assert self.target
+        if reference.function in LOG_READERS:
+            return True
         options = {n: v for n, v in reference.options.items() if n not in MULTI_FILE_OPTIONS}
 
         def columns(found: Found) -> set[str]:
@@ -121,50 +125,3 @@ class FileLister(NamedTuple):
             return True
         stamp = Stamp.if_any(os.path.expanduser(pattern))
         return not stamp or stat.S_ISREG(stamp.mode)
-
-
-class PathColumns(NamedTuple):
-    """The columns that come from a file's path: Hive partitions with their types, and its name."""
-
-    hive: Mapping[str, str]
-    filename: str | None
-
-    @classmethod
-    def of(
-        cls, paths: list[str], options: Mapping[str, Any], mirror: Mirror, connection: Connection
-    ) -> "PathColumns":
-        given, partitions = options.get("filename", False), {}
-        hive = {name: options[name] for name in _HIVE_OPTIONS if name in options}
-        if any(hive.values()) or any("=" in os.path.dirname(path) for path in paths):
-            # With its columns given, DuckDB looks at the paths alone.
-            blind = {"columns": {syntax.RESERVED: "VARCHAR"}, "auto_detect": False, **hive}
-            reader = syntax.call("read_csv", [*map(mirror.blank, paths)], blind)
-            partitions = dict(connection.describe(f"FROM {reader}"))
-            del partitions[syntax.RESERVED]
-        return cls(partitions, given if isinstance(given, str) else "filename" if given else None)
-
-    def beside(self, columns: Mapping[str, str]) -> "PathColumns":
-        """A partition takes the place of a column of its name, and that one's spelling."""
-        if self.filename and self.filename.lower() in map(str.lower, columns):
-            raise UnsupportedError(f"the files have a column named {self.filename}")
-        spelt = {name.lower(): name for name in columns}
-        return self._replace(hive={spelt.get(n.lower(), n): kind for n, kind in self.hive.items()})
-
-    def added_to(self, columns: Mapping[str, str]) -> dict[str, str]:
-        return {**columns, **({self.filename: "VARCHAR"} if self.filename else {}), **self.hive}
-
-    def values(self, path: str, names: Sequence[str]) -> dict[str, str]:
-        """SQL for those of the columns `names` that come from `path`."""
-        return {
-            name: syntax.literal(path) if name == self.filename else self._partition(path, name)
-            for name in names
-            if name == self.filename or name in self.hive
-        }
-
-    def _partition(self, path: str, name: str) -> str:
-        pairs = (part.split("=") for part in path.replace("\\", "/").split("/")[:-1])
-        text = next(pair[1] for pair in pairs if len(pair) == 2 and pair[0].lower() == name.lower())
-        kind = self.hive[name]
-        is_null = kind != "VARCHAR" and text.lower() in ("", "null")
-        value = None if is_null or text == "__HIVE_DEFAULT_PARTITION__" else text
-        return f"CAST({syntax.literal(value and urllib.parse.unquote(value))} AS {kind})"

@@ -1,6 +1,6 @@
 """What a format of file table supplies, and what it may use to find a table's schema."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from refold.cache.store import Cache
@@ -10,7 +10,6 @@ from refold.inputs.source import codec_for
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
-from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.formats.table import Schema, TableFiles
@@ -19,15 +18,30 @@ from refold.run.evaluator import Evaluator
 from refold.run.inputs import InputScanner
 from refold.run.notes import Notes
 
-# DuckDB also takes text such as 'false' for these.
-_SWITCHES = {"union_by_name", "auto_detect", "allow_quoted_nulls", "null_padding", "ignore_errors"}
+_SYNONYMS = {"date_format": "dateformat", "timestamp_format": "timestampformat"}
+# DuckDB also takes a number or a text for these.
+_SWITCHES = {
+    *("union_by_name", "auto_detect", "allow_quoted_nulls", "null_padding", "ignore_errors"),
+    *("header", "all_varchar", "normalize_names", "strict_mode", "convert_strings_to_integers"),
+    "virtual_hosts",
+}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(_SWITCHES, bool),
+    **dict.fromkeys(("delim", "quote", "escape", "comment", "thousands", "encoding"), str),
+    **dict.fromkeys(("skip", "maximum_depth", "map_inference_threshold"), int),
+    **dict.fromkeys(("dateformat", "timestampformat"), (str, dict)),
+    **dict.fromkeys(("names", "force_not_null"), list),
+    "types": (list, dict),
+    "columns": dict,
+}
 
 
 class Inference(NamedTuple):
     """The services with which a schema is inferred."""
 
     database: Database
-    mirror: Mirror
     cache: Cache
     notes: Notes
     scanner: InputScanner
@@ -40,22 +54,29 @@ class Inference(NamedTuple):
 class Format(NamedTuple):
     """A kind of file table."""
 
-    # The options that it supports, each with the values that it does (None for any).
-    options: Mapping[str, tuple[object, ...] | None]
+    options: Set[str]
     # It raises `UnsupportedError` for files that DuckDB must read on its own.
     infer: Callable[[TableFiles, Inference], Schema]
-    # Whether its files are lines, which may be compressed.
+    synonyms: Mapping[str, str] = {}
+    # Whether its files are text, which may be compressed.
     is_text: bool = True
+
+    def normalised(self, reference: Reference) -> Reference:
+        """With one name for each option, and one spelling for true and for false."""
+        options = {}
+        for given, value in reference.options.items():
+            name = self.synonyms.get(given) or _SYNONYMS.get(given, given)
+            options[name] = _TRUTH.get(str(value).lower(), value) if name in _SWITCHES else value
+        return reference._replace(options=options)
 
     def require_supported(self, reference: Reference, files: Sequence[Found]) -> None:
         """It reads nothing."""
         for name, value in reference.options.items():
-            allowed = self.options.get(name, None if name in MULTI_FILE_OPTIONS else ())
-            if name in _SWITCHES and allowed is None:
-                allowed = True, False
-            elif name == "compression" and allowed and len(codecs := {*map(codec_for, files)}) == 1:
-                allowed = *allowed, codecs.pop() or "none"
-            if allowed is not None and value not in allowed:
+            is_known = name in self.options or name in MULTI_FILE_OPTIONS
+            if name == "compression" and is_known:
+                codecs = {codec_for(found) or "none" for found in files}
+                is_known = value in ("auto", "auto_detect") or codecs == {value}
+            if not is_known or not isinstance(value, _TYPES.get(name, object)):
                 raise UnsupportedError(f"refold does not follow its option {name}={value!r}")
         if "collate" in ascii([*map(reference.options.get, ("types", "columns"))]).lower():
             raise UnsupportedError("refold does not follow a collation among its types")

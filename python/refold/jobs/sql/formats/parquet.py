@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core
@@ -11,16 +11,19 @@ from refold.cache.keys import key_of
 from refold.cache.memo import memo, memos
 from refold.cache.stamp import Observation, Stamp
 from refold.engine.executor import each
-from refold.errors import InputChangedError
+from refold.errors import InputChangedError, RefoldError
 from refold.inputs.chunks import content_of
 from refold.inputs.fetched import RemoteSource
+from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, tree_over
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import VERSION, Columns, Database, TaskConnection
+from refold.jobs.sql.duck.database import VERSION, Columns, Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
+from refold.jobs.sql.formats import drift
+from refold.jobs.sql.formats.doubts import Doubt
 from refold.jobs.sql.formats.format import Format, Inference
-from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.table import Schema, Table, TableFiles
 from refold.serialize import PerProcess, Shared
 
 _BLOCK = 1 << 20
@@ -59,8 +62,8 @@ class Footer(NamedTuple):
 
     # A digest, in hex.
     schema: str
-    # Those of its columns, in lower case.
-    names: list[str]
+    # By the names of its columns, in lower case.
+    types: dict[str, str]
     # For each row group its digest in hex, its rows and its bytes.
     groups: list[tuple[str, int, int]]
 
@@ -83,19 +86,15 @@ class ParquetReader(NamedTuple):
     # A memo: by path, a later stamp with which a file was found to be as the scan saw it.
     confirmed: dict[str, Stamp]
 
-    def identity(self) -> object:
+    def identity(self, names: Sequence[str]) -> object:
         return self.options
 
-    def read(
-        self, split: Split[RowGroups], columns: Mapping[str, str], worker: TaskConnection
-    ) -> str:
+    def read(self, split: Split[RowGroups], columns: Mapping[str, str], worker: Connection) -> str:
         [piece] = split
         _, present = json.loads(piece.context)[0]
-        values = {n: syntax.identifier(n) if n.lower() in present else "NULL" for n in columns}
-        items = [f"CAST({v} AS {columns[n]}) AS {syntax.identifier(n)}" for n, v in values.items()]
         options = {**self.options, "hive_partitioning": False, "file_row_number": True}
         return (
-            f"(SELECT {', '.join(items) or 'NULL'} "
+            f"(SELECT {_typed(columns, present)} "
             f"FROM {syntax.call('read_parquet', _path(piece.source), options)} "
             f"WHERE file_row_number >= {piece.first_row} AND file_row_number < {piece.end_row})"
         )
@@ -122,14 +121,14 @@ class ParquetReader(NamedTuple):
         """A task. It gives the fields of a `Footer`."""
         source.hold()
         path = _path(source)
-        with database.value.worker() as (connection, _), source.open() as file:
+        with database.value.worker() as connection, source.open() as file:
             reader = syntax.call("read_parquet", path, {"hive_partitioning": False})
             columns = connection.describe(f"FROM {reader}")
             schema = key_of("parquet schema", columns, connection.rows(_SCHEMA, path))
             groups = [_group(file.fileno(), *g) for g in connection.rows(_GROUPS, path)]
         self.require_unchanged(source)
         source.release()
-        return schema.hex(), [name.lower() for name, _ in columns], groups
+        return schema.hex(), {name.lower(): kind for name, kind in columns}, groups
 
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
@@ -145,8 +144,8 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     kinds: dict[str, Source] = {}
     for source, footer in footers.items():
         kinds.setdefault(footer.schema, source)
-    by_name = bool(files.reference.options.get("union_by_name"))
-    options = {**files.options(), "union_by_name": by_name, "hive_partitioning": False}
+    names = {name for footer in footers.values() for name in footer.types}
+    options = {**files.options(), "union_by_name": True, "hive_partitioning": False}
 
     def describe() -> Columns:
         paths = [_path(source) for source in kinds.values()]
@@ -156,19 +155,73 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
         return columns
 
     question = "parquet columns", database.settings(), [*kinds], options
-    columns = dict(memo(inference.cache, question, describe))
-    for source, footer in footers.items():
-        lacking = set(map(str.lower, columns)) - set(footer.names)
-        if lacking and not by_name:
-            raise UnsupportedError(f"{source.path} has no column {min(lacking)}")
-        if "file_row_number" in footer.names:
-            raise UnsupportedError(f"{source.path} has a column named file_row_number")
+    columns, doubts = dict(memo(inference.cache, question, describe)), dict[str, list[Doubt]]()
+    if "file_row_number" in names:
+        raise UnsupportedError("it has a column named file_row_number")
+    if not files.reference.options.get("union_by_name"):
+        first = footers[files.sources[0]].types
+        columns = {name: kind for name, kind in columns.items() if name.lower() in first}
+        for source in kinds.values():
+            if lacking := first.keys() - footers[source].types.keys():
+                raise RefoldError(
+                    f"{source.path} lacks the column {min(lacking)} of {files.paths[0]}.\n"
+                    "union_by_name=true reads a column as NULL where a file lacks it."
+                )
+
+    def largest(name: str, among: Sequence[str]) -> float:
+        sources = [one for one in footers if footers[one].types.get(name.lower()) in among]
+
+        def look() -> float:
+            table = syntax.call("read_parquet", [*map(_path, sources)], options)
+            query = f"SELECT max(abs({syntax.identifier(name)}::DOUBLE)) FROM {table}"
+            return float(database.main.rows(query)[0][0] or 0)
+
+        return memo(inference.cache, ("largest", name, [one.content for one in sources]), look)
+
+    for name, common in columns.items() if len(kinds) > 1 else ():
+        types = {s.path: own for s in kinds.values() if (own := footers[s].types.get(name.lower()))}
+        columns[name], doubt = drift.settled(name, types, common, functools.partial(largest, name))
+        doubts |= {name: [doubt]} if doubt else {}
 
     def leaves(source: Source, context: bytes) -> Node:
         return footers[source].tree(source, context)
 
-    contexts = [(footer.schema, footer.names) for footer in footers.values()]
-    return Schema(columns, reader, contexts, leaves, spans_files=False, split_scale=_SPLIT_SCALE)
+    contexts = [(footer.schema, [*footer.types]) for footer in footers.values()]
+    return Schema(columns, reader, contexts, leaves, False, _SPLIT_SCALE, doubts=doubts)
+
+
+# It gets a function that gives SQL for some paths, the options in that, and the files.
+_Read = Callable[[Callable[[list[str]], str], Mapping[str, object], Sequence[Found]], str]
+
+
+def whole(table: Table, read: _Read) -> str:
+    """SQL with which DuckDB reads all of `table`, with its types."""
+    function, _, given = table.reference
+    contexts: Sequence[Any] = table.schema.contexts
+    is_alike = len({schema for schema, _ in contexts}) == 1
+    is_named = table.from_path.filename in (None, "filename", given.get("filename"))
+    if is_alike and is_named and not table.from_path.hive.keys() & table.schema.columns.keys():
+        return read(functools.partial(syntax.call, function, options=given), given, table.found)
+    options = {**table.files.options(), "hive_partitioning": False}
+    call = functools.partial(syntax.call, function, options=options)
+
+    def source(context: Any, files: Sequence[Found]) -> str:
+        return (
+            f"(SELECT {_typed(table.schema.columns, context[1])} FROM {read(call, options, files)})"
+        )
+
+    return table.by_runs(source)
+
+
+def _typed(columns: Mapping[str, str], present: Sequence[str]) -> str:
+    """A select list, for a file that has only the columns that are `present`."""
+    values = {
+        name: syntax.identifier(name) if name.lower() in present else "NULL" for name in columns
+    }
+    items = [
+        f"CAST({v} AS {columns[name]}) AS {syntax.identifier(name)}" for name, v in values.items()
+    ]
+    return ", ".join(items) or "NULL"
 
 
 def _path(source: Source) -> str:
@@ -184,4 +237,4 @@ def _group(file: int, rows: int, spans: list[list[int]], codecs: list[str]) -> t
     return _core.digest(*parts).hex(), rows, sum(size for _, size in spans)
 
 
-PARQUET = Format({"binary_as_string": None}, _infer, is_text=False)
+PARQUET = Format({"binary_as_string"}, _infer, is_text=False)

@@ -12,16 +12,19 @@ READERS = {
     **dict.fromkeys(("read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"), "json"),
     **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
 }
+# DuckDB has these only as the macros of `macros.sql`.
+LOG_READERS = {"read_lines": "lines", "read_access_log": "access_log"}
+READERS |= LOG_READERS
 _BY_EXTENSION = {
     **dict.fromkeys((".csv", ".tsv"), "read_csv_auto"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "read_json_auto"),
     ".parquet": "read_parquet",
 }
 # The options that make DuckDB detect types from every row of every file.
-EVERY_ROW = {
+EVERY_ROW: dict[str, dict[str, int]] = {
     "csv": {"sample_size": -1, "files_to_sniff": -1},
     "json": {"sample_size": -1, "maximum_sample_files": -1},
-    "parquet": {},
+    **{kind: {} for kind in ("parquet", *LOG_READERS.values())},
 }
 
 

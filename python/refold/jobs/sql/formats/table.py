@@ -1,18 +1,20 @@
 """A file table whose files have been scanned and whose types are known. It is immutable."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import IO, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from refold import text
 from refold.inputs.place import Found
-from refold.inputs.source import Piece, Source
+from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, file_tree, tree_over
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import TaskConnection, path_of
-from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS, PathColumns
+from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.formats.doubts import Doubt
+from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
+from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.sampling import Sampling, SplitStart
 from refold.run.changes import Changes
@@ -63,7 +65,7 @@ class TableFiles(NamedTuple):
         self,
         contexts: Sequence[object],
         leaves: Leaves = file_tree,
-        from_path: Callable[[str], Mapping[str, str]] = lambda _: {},
+        from_path: Callable[[str], Mapping[str, str | None]] = lambda _: {},
     ) -> Node:
         """`contexts` has one for each file. `from_path` gives the columns that come from a path."""
         trees = [
@@ -78,10 +80,10 @@ class TableFiles(NamedTuple):
 class FormatReader(Protocol):
     """A format's part of a task: a frozen value that hands DuckDB one split."""
 
-    def identity(self) -> object:
-        """What `read` depends on, beside the columns' types and the split's context."""
+    def identity(self, names: Sequence[str]) -> object:
+        """What reading these columns depends on, beside their types and the split's context."""
 
-    def read(self, split: Split[Any], columns: Mapping[str, str], worker: TaskConnection) -> str:
+    def read(self, split: Split[Any], columns: Mapping[str, str], worker: Connection) -> str:
         """SQL for a table with at least these columns, which are given with their types."""
 
     def confirm(self, split: Split[Any]) -> None:
@@ -101,13 +103,17 @@ class Schema(NamedTuple):
     spans_files: bool = True
     # Its splits are so many times as large as those of text.
     split_scale: int = 1
-    # Options that spare DuckDB its own detection, if any do.
-    known_options: Mapping[str, object] | None = None
-    # Options for where DuckDB's own detection would lose something.
-    overrides: Mapping[str, object] = {}
-    # It gives a sentence on why a column is neither a number nor a date.
-    why_text: Callable[[str], str | None] = lambda _: None
+    # It tells DuckDB what to expect of a stream.
+    rows: int = 0
+    # By column: what a query must not rest on; the value that has widened it, with its place; and
+    # a sentence on why it is neither a number nor a date.
+    doubts: Mapping[str, Sequence[Doubt]] = {}
+    causes: Mapping[str, str] = {}
+    why_text: Mapping[str, str] = {}
+    # The options under which the files would be read just so, whatever rows they gain.
+    pinned: Mapping[str, object] | None = None
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
     # Under `--sample`, the splits that have had no say in the types.
     unsurveyed: Set[SplitStart] = frozenset()
 
@@ -117,15 +123,21 @@ class TableReader(NamedTuple):
 
     format: FormatReader
     stored: Mapping[str, str]
+    from_path: PathColumns
 
-    def read(self, split: Split[Any], names: Sequence[str], worker: TaskConnection) -> str:
+    def read(self, split: Split[Any], names: Sequence[str], worker: Connection) -> str:
         """A subquery for these columns of `split`. It holds until `worker` reads another."""
-        _, from_path = json.loads(split[0].context)
-        columns = {name: self.stored[name] for name in names if name not in from_path}
-        source = self.format.read(split, columns, worker)
-        quoted = {name: syntax.identifier(name) for name in names}
-        items = [f"{from_path.get(name, quoted[name])} AS {quoted[name]}" for name in names]
-        return f"(SELECT {', '.join(items) or f'NULL AS {syntax.RESERVED}'} FROM {source})"
+        source = self.format.read(split, self.stored_among(names), worker)
+        return self.select(source, names, json.loads(split[0].context)[1])
+
+    def stored_among(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self.stored[name] for name in names if name in self.stored}
+
+    def select(self, source: str, names: Iterable[str], texts: Mapping[str, str | None]) -> str:
+        """`source` has the stored columns of files whose paths give these `texts`."""
+        stored = {name: syntax.identifier(name) for name in self.stored}
+        literals = {name: syntax.literal(text) for name, text in texts.items()}
+        return f"(SELECT {self.from_path.items(names, stored, literals)} FROM {source})"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,34 +165,63 @@ class Table:
 
     @property
     def reader(self) -> TableReader:
-        return TableReader(self.schema.reader, self.schema.columns)
+        return TableReader(self.schema.reader, self.schema.columns, self.from_path)
 
     def split_limit(self) -> int:
         return self.schema.split_scale * self.files.split_limit()
 
-    def with_filename(self) -> "Table | None":
-        """The same with the column `filename`, unless it has one."""
-        if "filename" in map(str.lower, self.columns) or self.reference.options.get("filename"):
+    def with_filename(self, name: str) -> "Table":
+        """The same, with each row's path in one more column."""
+        from_path = self.from_path._replace(filename=name)
+        return dataclasses.replace(
+            self, from_path=from_path, columns={**self.columns, name: "VARCHAR"}
+        )
+
+    def with_column(self, name: str, reader: FormatReader) -> "Table":
+        """The same, with one more column of text, which this `reader` has."""
+        schema = self.schema._replace(
+            columns={**self.schema.columns, name: "VARCHAR"}, reader=reader
+        )
+        return dataclasses.replace(self, schema=schema, columns={**self.columns, name: "VARCHAR"})
+
+    def pinned(self) -> str | None:
+        """A call that reads its files as they are read now."""
+        function, patterns, _ = self.reference
+        if (options := self.schema.pinned) is None:
             return None
-        from_path = self.from_path._replace(filename="filename")
-        columns = {**self.columns, "filename": "VARCHAR"}
-        return dataclasses.replace(self, from_path=from_path, columns=columns)
+        arguments = [syntax.literal(patterns[0] if len(patterns) == 1 else patterns)]
+        arguments += (f"{name}={syntax.spelt(value)}" for name, value in options.items())
+        return f"{function.removesuffix('_auto')}({', '.join(arguments)})"
 
     def tree(self, names: Sequence[str] = ()) -> Node:
         """A file's path is part of its context only if one of these columns comes from it."""
         schema = self.schema
         return self.files.tree(
-            schema.contexts, schema.leaves, lambda p: self.from_path.values(p, names)
+            schema.contexts, schema.leaves, lambda p: self.from_path.texts(p, names)
         )
 
     def spans_files(self, names: Sequence[str]) -> bool:
         """Whether one split may hold these columns of several files."""
-        from_path = self.from_path.values(self.found[0].path, names)
+        from_path = self.from_path.texts(self.found[0].path, names)
         return self.files.should_share_splits() and self.schema.spans_files and not from_path
 
     def identity(self, names: Sequence[str]) -> object:
         reader = self.schema.reader
-        return type(reader).__name__, reader.identity(), [(n, self.columns[n]) for n in names]
+        types = [(name, self.columns[name], name in self.schema.columns) for name in names]
+        return type(reader).__name__, reader.identity(names), types
+
+    def by_runs(self, source: Callable[[Any, Sequence[Found]], str]) -> str:
+        """SQL for all its rows. `source` gives the stored columns of files with one context."""
+
+        def kind_of(pair: tuple[Found, Any]) -> tuple[Any, dict[str, str | None]]:
+            return pair[1], self.from_path.texts(pair[0].path, self.columns)
+
+        runs = itertools.groupby(zip(self.found, self.schema.contexts, strict=True), kind_of)
+        parts = [
+            self.reader.select(source(context, [found for found, _ in run]), self.columns, texts)
+            for (context, texts), run in runs
+        ]
+        return f"({' UNION ALL '.join(parts)})"
 
     def empty(self, names: Iterable[str]) -> str:
         """A subquery with these columns and no rows."""
@@ -207,28 +248,6 @@ def name_of(reference: Reference) -> str:
 def label_of(reference: Reference) -> str:
     """By which the next run knows the table again."""
     return f" {reference.format} {reference.patterns}"
-
-
-def context_of(piece: Piece) -> Any:
-    return json.loads(piece.context)[0]
-
-
-def feed(
-    worker: TaskConnection,
-    split: Split[Piece],
-    write: Callable[[IO[bytes], Piece], object],
-    lead: bytes = b"",
-) -> str:
-    """Fill the worker's feed, and give its path. `write` gives a problem, if it meets one."""
-    worker.feed.seek(0)
-    worker.feed.write(lead)
-    for piece in split:
-        with piece.open() as file:
-            if write(file, piece):
-                raise UnsupportedError(f"{piece.describe()} cannot be read on its own")
-    worker.feed.truncate()
-    worker.feed.seek(0)
-    return path_of(worker.feed)
 
 
 def landmark(node: Node, limit: int) -> Node:

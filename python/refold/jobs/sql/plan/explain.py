@@ -7,7 +7,7 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.plan.operators import PARTS, Operator
 from refold.jobs.sql.plan.query_plan import QueryPlan
 
-_NAMES = {"r": "step_", "k": "key_", "v": "partial_", "c": "cte_", "u": "table_"}
+_NAMES = {"r": "step_", "k": "key_", "v": "partial_", "c": "cte_", "u": "table_", "s": "text_"}
 
 
 def steps(plan: QueryPlan) -> list[str]:

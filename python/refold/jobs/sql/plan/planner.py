@@ -46,11 +46,10 @@ class Planner:
         # If set, why a GROUP BY has too many groups for stored results to pay.
         self._too_many_groups: str | None = None
 
-    def exact(self, must_split: bool) -> QueryPlan:
-        """If it `must_split`, it keeps steps that will not pay, since DuckDB would read more."""
+    def exact(self) -> QueryPlan:
         cut = self._cut_with_windows()
         is_output = self._bound.statement.kind in (StatementKind.QUERY, StatementKind.COPY)
-        is_lone = is_output and len(cut.steps) == 1 and not must_split
+        is_lone = is_output and len(cut.steps) == 1
         if is_lone and (reason := self._too_many_groups or payoff.is_a_copy(self._query.tree, cut)):
             raise UnsupportedError(reason)
         return self._plan(cut)
@@ -99,7 +98,7 @@ class Planner:
             return self._cut(tree, lambda step, groups: False)
 
     def _cut(self, tree: Tree, keeps_groups: KeepsGroups) -> Cut:
-        with self._database.worker() as (connection, _):
+        with self._database.worker() as connection:
             cut = Cutter(
                 self._query.tables,
                 self._functions,

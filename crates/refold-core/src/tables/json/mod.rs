@@ -1,0 +1,33 @@
+//! JSON: a value on each line, an array of values, or values that span lines.
+
+mod parse;
+mod records;
+mod survey;
+mod types;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
+
+pub(super) use parse::parse;
+pub(super) use records::{Framing, Progress, Shape, shape_of, whole_records};
+pub(super) use survey::survey;
+pub(super) use types::{TypeOptions, columns};
+
+use super::problem::Fault;
+
+/// A fault, and its offset in a record's text.
+type Walked<T = ()> = Result<T, (usize, Fault)>;
+
+/// Python writes `NaN` and `Infinity`, which the standard lacks.
+fn reader(text: &[u8]) -> Jiter<'_> {
+    Jiter::new(text).with_allow_inf_nan()
+}
+
+#[cold]
+fn malformed(error: JiterError) -> (usize, Fault) {
+    let fault = match error.error_type {
+        JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint) => Fault::Encoding,
+        JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => Fault::TooDeep,
+        other => Fault::Json(other.to_string()),
+    };
+    (error.index, fault)
+}

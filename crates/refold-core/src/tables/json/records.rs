@@ -1,0 +1,125 @@
+//! Finds the records in JSON.
+
+use jiter::Jiter;
+use serde::{Deserialize, Serialize};
+
+use super::{Walked, malformed, reader};
+use crate::tables::blocks::Block;
+use crate::tables::lines_of;
+use crate::tables::problem::{Fault, Problem};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Lines,
+    Array,
+    /// Values one after another, which may span lines.
+    Sequence,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Framing {
+    pub shape: Shape,
+    /// A malformed line is a record of NULLs.
+    pub is_lenient: bool,
+}
+
+/// What has been passed of a file that is an array.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Progress {
+    #[default]
+    Nothing,
+    Opening,
+    Element,
+    Comma,
+    Closing,
+}
+
+/// `None` if it takes more than this `top`.
+pub fn shape_of(top: &[u8], is_all: bool) -> Option<Shape> {
+    let text = top.trim_ascii_start();
+    let Some(&first) = text.first() else { return is_all.then_some(Shape::Lines) };
+    let mut value = reader(text);
+    let end = value.next_skip().map(|()| value.current_index());
+    let is_followed = end.as_ref().is_ok_and(|&end| !text[end..].trim_ascii().is_empty());
+    let seen = &text[..end.unwrap_or_else(|error| error.index).min(text.len())];
+    // A first line that is cut short or malformed says nothing of the others.
+    let spans_lines = lines_of(seen).nth(1).is_some_and(|(_, line)| !line.starts_with(b"{"));
+    Some(match first {
+        b'[' if !is_followed => Shape::Array,
+        _ if spans_lines => Shape::Sequence,
+        _ => Shape::Lines,
+    })
+}
+
+/// The size of the whole records that `text` starts with.
+pub fn whole_records(text: &[u8], opens_array: bool) -> usize {
+    let mut at = if opens_array { memchr::memchr(b'[', text).map_or(0, |at| at + 1) } else { 0 };
+    let mut whole = 0;
+    loop {
+        at +=
+            text[at..].iter().take_while(|b| b.is_ascii_whitespace() || b",]".contains(b)).count();
+        let mut value = reader(&text[at..]);
+        match value.next_skip() {
+            // A number at the very end may go on.
+            Ok(()) if at + value.current_index() < text.len() => at += value.current_index(),
+            // Whoever reads the records names this fault.
+            Err(error) if at + error.index + 16 < text.len() => return text.len(),
+            _ => return whole,
+        }
+        whole = at;
+    }
+}
+
+/// Has `visit` read each record, which starts at the offset that it gets. A malformed line that
+/// the user has allowed comes without a reader.
+pub(super) fn each_record<'a>(
+    block: &Block<'a>,
+    framing: Framing,
+    progress: &mut Progress,
+    mut visit: impl FnMut(usize, Option<&mut Jiter<'a>>) -> Walked,
+) -> Result<(), Problem> {
+    let mut read = |start: usize, end: usize| {
+        let mut record = reader(&block.bytes[start..end]);
+        let is_ignored = framing.is_lenient
+            && framing.shape == Shape::Lines
+            && !is_valid(&block.bytes[start..end]);
+        match visit(start, (!is_ignored).then_some(&mut record)) {
+            Ok(()) => Ok(if is_ignored { end } else { start + record.current_index() }),
+            Err((offset, fault)) => Err(block.problem(end.min(start + offset), fault)),
+        }
+    };
+    let after_spaces = |at: usize, end: usize| end - block.bytes[at..end].trim_ascii_start().len();
+    if framing.shape == Shape::Lines {
+        for (start, line) in lines_of(block.bytes) {
+            let end = start + line.len();
+            let mut at = after_spaces(start, end);
+            while at < end {
+                at = after_spaces(read(at, end)?, end);
+            }
+        }
+        return Ok(());
+    }
+    let end = block.bytes.len();
+    let mut at = after_spaces(0, end);
+    while at < end {
+        let unexpected = |what: &str| Err(block.problem(at, Fault::Json(what.into())));
+        (*progress, at) = match (*progress, block.bytes[at]) {
+            _ if framing.shape == Shape::Sequence => (*progress, read(at, end)?),
+            (Progress::Nothing, b'[') => (Progress::Opening, at + 1),
+            (Progress::Nothing, _) => return unexpected("expected `[`"),
+            (Progress::Closing, _) => return unexpected("more follows the array"),
+            (Progress::Comma, b']') => return unexpected("trailing comma"),
+            (_, b']') => (Progress::Closing, at + 1),
+            (Progress::Element, b',') => (Progress::Comma, at + 1),
+            (Progress::Element, _) => return unexpected("expected `,` or `]`"),
+            _ => (Progress::Element, read(at, end)?),
+        };
+        at = after_spaces(at, end);
+    }
+    Ok(())
+}
+
+fn is_valid(line: &[u8]) -> bool {
+    reader(line).next_value().map_err(malformed).is_ok()
+}

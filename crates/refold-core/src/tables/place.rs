@@ -1,0 +1,147 @@
+//! A place: all the values at one path in a table's records. A column of CSV is one too.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::problem::{Position, Sighting};
+use super::values::Profile;
+
+/// An object with more different keys than this is a map, and its keys are not told apart.
+const MOST_COLUMNS: usize = 20_000;
+const MOST_FIELDS: usize = 2_000;
+
+/// How often something has occurred, and where it first did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub count: u64,
+    pub first: Option<Sighting>,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, sighting: impl FnOnce() -> Sighting) {
+        self.count += 1;
+        self.first.get_or_insert_with(sighting);
+    }
+
+    pub fn shift(&mut self, end: Position) {
+        self.first.iter_mut().for_each(|first| first.at = first.at.after(end));
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.first = self.first.take().into_iter().chain(other.first).min_by_key(|first| first.at);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Place {
+    /// A field of CSV, or a string of JSON.
+    pub texts: Profile,
+    /// JSON's numbers and booleans.
+    pub literals: Profile,
+    pub nulls: u64,
+    pub objects: Tally,
+    pub arrays: Tally,
+    pub element: Option<Box<Place>>,
+    pub keys: Vec<Key>,
+    /// In place of the `keys`, once they are too many.
+    pub any_key: Option<Box<Place>>,
+    #[serde(skip)]
+    index: HashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Key {
+    pub text: String,
+    /// Where it first appears, with a number that orders the keys of one line.
+    pub first: (Position, usize),
+    pub place: Place,
+    /// The number of the last object that had it.
+    #[serde(skip)]
+    pub last_object: u64,
+}
+
+impl Place {
+    pub fn count(&self) -> u64 {
+        let scalars = self.texts.total(|_| true) + self.literals.total(|_| true);
+        scalars + self.nulls + self.objects.count + self.arrays.count
+    }
+
+    /// The index of a key, if it is known. Keys mostly come in order, so `guess` saves a hash.
+    #[inline]
+    pub fn find(&mut self, text: &str, guess: usize) -> Option<usize> {
+        if self.keys.get(guess).is_some_and(|key| key.text == text) {
+            return Some(guess);
+        }
+        for (at, key) in self.keys.iter().enumerate().skip(self.index.len()) {
+            self.index.insert(key.text.clone(), at);
+        }
+        self.index.get(text).copied()
+    }
+
+    pub fn insert(&mut self, text: String, first: (Position, usize)) -> usize {
+        self.keys.push(Key { text, first, place: Self::default(), last_object: 0 });
+        self.keys.len() - 1
+    }
+
+    /// Stops telling keys apart if they are too many for an object at this `depth`.
+    pub fn limit_keys(&mut self, depth: usize) {
+        let most = if depth == 0 { MOST_COLUMNS } else { MOST_FIELDS };
+        if self.keys.len() > most || self.any_key.is_some() {
+            let keys = std::mem::take(&mut self.keys);
+            let any_key = self.any_key.get_or_insert_default();
+            keys.into_iter().for_each(|key| any_key.merge(key.place, depth + 1));
+            self.index.clear();
+        }
+    }
+
+    /// The places that it holds, itself included.
+    pub fn size(&self) -> usize {
+        let keys = self.keys.iter().map(|key| &key.place);
+        1 + keys
+            .chain(self.element.as_deref())
+            .chain(self.any_key.as_deref())
+            .map(Self::size)
+            .sum::<usize>()
+    }
+
+    pub fn shift(&mut self, end: Position) {
+        self.texts.shift(end);
+        self.literals.shift(end);
+        self.objects.shift(end);
+        self.arrays.shift(end);
+        self.element.iter_mut().chain(&mut self.any_key).for_each(|below| below.shift(end));
+        for key in &mut self.keys {
+            key.first.0 = key.first.0.after(end);
+            key.place.shift(end);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self, depth: usize) {
+        self.texts.merge(other.texts);
+        self.literals.merge(other.literals);
+        self.nulls += other.nulls;
+        self.objects.merge(other.objects);
+        self.arrays.merge(other.arrays);
+        for (own, more) in [(&mut self.element, other.element), (&mut self.any_key, other.any_key)]
+        {
+            if let Some(more) = more {
+                own.get_or_insert_default().merge(*more, depth + 1);
+            }
+        }
+        for (guess, key) in other.keys.into_iter().enumerate() {
+            match self.find(&key.text, guess) {
+                Some(at) => {
+                    self.keys[at].first = self.keys[at].first.min(key.first);
+                    self.keys[at].place.merge(key.place, depth + 1);
+                }
+                None => self.keys.push(key),
+            }
+        }
+        // CSV has no objects, and any number of columns.
+        if self.objects.count > 0 {
+            self.limit_keys(depth);
+        }
+    }
+}

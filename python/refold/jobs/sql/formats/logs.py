@@ -1,0 +1,54 @@
+"""Logs: `read_lines`, and `read_access_log`, which also has the fields of each request."""
+
+from refold.errors import RefoldError
+from refold.jobs.sql.formats import faults, text
+from refold.jobs.sql.formats.columns import Column
+from refold.jobs.sql.formats.format import Format, Inference
+from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.text_reader import TextTableReader
+
+_OPTIONS = {"encoding", "max_line_size"}
+_REQUEST = "ip remote_user ts method path protocol status bytes referer user_agent line host"
+_ZONED = "TIMESTAMP WITH TIME ZONE"
+
+
+def _infer(files: TableFiles, inference: Inference) -> Schema:
+    given, kind = files.reference.options, files.reference.format
+    hosts = {"virtual_hosts": given.get("virtual_hosts")}
+    layouts = [top.layout for top in text.tops_of(files, {"format": kind, **hosts}, inference)]
+    findings = text.survey(files, layouts, inference)
+    text.require_readable(findings, layouts)
+    if (unparsed := findings.events.get("no_request")) and "request" not in findings.events:
+        raise RefoldError(
+            f"{findings.where(unparsed['first'])}: neither this line nor any other is a request in "
+            f"the common or the combined format\n  {unparsed['first']['text']!r}\n"
+            "read_lines gives the lines as they are, and read_json reads JSON."
+        )
+    columns, pinned = {"line": Column("VARCHAR", "line", {})}, dict(given)
+    if kind == "access_log":
+        # Only DuckDB knows the time zone of a time without an offset.
+        time = "moment" if "local_time" in findings.events else "instant"
+        typed = {
+            "ts": (_ZONED, time),
+            "status": ("INTEGER", "integer"),
+            "bytes": ("BIGINT", "integer"),
+        }
+        for name in _REQUEST.split():
+            own, reading = typed.get(name, ("VARCHAR", "text"))
+            columns.pop(name, None)
+            columns[name] = Column(own, name, {"kind": reading})
+        pinned |= text.common([{"virtual_hosts": one["virtual_hosts"]} for one in layouts])
+    return Schema(
+        {name: column.type for name, column in columns.items()},
+        TextTableReader(columns),
+        layouts,
+        text.leaves,
+        rows=findings.records,
+        pinned=pinned,
+        warnings=[*faults.warnings(findings)],
+        unsurveyed=findings.unsurveyed,
+    )
+
+
+LINES = Format(_OPTIONS, _infer)
+ACCESS_LOG = Format({*_OPTIONS, "virtual_hosts"}, _infer)

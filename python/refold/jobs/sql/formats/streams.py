@@ -1,0 +1,175 @@
+"""Whole text tables as Arrow streams, for the statements that DuckDB runs without steps.
+
+DuckDB asks for the columns that it needs, and other threads parse them a little ahead of it.
+"""
+
+import collections
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from refold import _core
+from refold.errors import RefoldError
+from refold.inputs.layout import encoded
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import ArrowSource, Connection
+from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.formats.text_reader import (
+    LARGEST_BATCH,
+    PieceToParse,
+    TextTableReader,
+    batches,
+    numbered,
+    place_of,
+)
+
+_RUN_SIZE = 4 << 20
+# DuckDB gives each batch to one thread. Up to this many rows are one batch, so that functions such
+# as `first` and `list` see a small table in order.
+_ONE_BATCH = 122_880
+# A row's position has the number of its piece above so many bits, and its line there in those.
+_LINE_BITS = 40
+_BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
+
+_Run = list[PieceToParse]
+
+
+class TableStreams:
+    """The streams that one session has given to DuckDB."""
+
+    def __init__(self, connection: Connection, threads: int) -> None:
+        self._connection, self._threads = connection, threads
+        self._streams: list[_TableStream] = []
+        self._open: list[Generator[_core.Batch, None, None]] = []
+        self._handles: list[object] = []
+        self._lasting: list[object] = []
+        self._failure: BaseException | None = None
+        # By table, the columns that DuckDB has read since the last `end_statement`.
+        self.read: dict[Table, set[str]] = {}
+
+    def sql(self, table: Table, reader: TextTableReader, is_lasting: bool) -> str:
+        """A subquery for all of `table`. Unless it `is_lasting`, it holds for one statement."""
+        number = len(self._streams)
+        self._streams.append(stream := _TableStream(table, reader))
+
+        def opened(wanted: Sequence[int] | None) -> object:
+            indexes = range(len(stream.requests)) if wanted is None else wanted
+            requests = [stream.requests[index] for index in indexes]
+            self._open.append(rest := self._batches(stream, indexes, requests))
+            return _core.TableParser(encoded(requests)).finish().stream(rest)
+
+        handle = self._connection.register(ArrowSource(table.schema.rows, opened, narrows=True))
+        (self._lasting if is_lasting else self._handles).append(handle)
+        return stream.sql(handle.name, number)
+
+    def _batches(
+        self, stream: "_TableStream", indexes: Sequence[int], requests: Sequence[object]
+    ) -> Generator[_core.Batch, None, None]:
+        names = {stream.names[index - 1] for index in indexes if 0 < index <= len(stream.names)}
+        self.read.setdefault(stream.table, set()).update(names)
+        try:
+            yield from _parsed_ahead(
+                stream.runs(), lambda run: batches(run, requests), self._threads
+            )
+        except Exception as error:
+            # DuckDB keeps only its text.
+            self._failure = self._failure or error
+            raise
+
+    def explain(self, error: Exception) -> None:
+        """Raises the cause of an error of DuckDB's, if that lies in a stream."""
+        if self._failure:
+            raise self._failure from None
+        if match := _BAD_VALUE.search(str(error)):
+            number, column, position = map(int, match.groups()[:3])
+            raise self._streams[number].bad_value(column, position, match[4]) from None
+
+    def end_statement(self) -> None:
+        """DuckDB may have left a stream unfinished, as under LIMIT."""
+        while self._open:
+            # After an interruption, one of DuckDB's threads may still be in it.
+            with contextlib.suppress(ValueError):
+                self._open.pop().close()
+        self._failure, self.read, self._handles = None, {}, []
+
+
+class _TableStream:
+    """One table. Its columns are an empty one, the files' own, a position, and the paths' own."""
+
+    def __init__(self, table: Table, reader: TextTableReader) -> None:
+        self.table, self._reader, self.names = table, reader, [*reader.columns]
+        self._from_path = table.from_path.names()
+        constants = ({"constant": at} for at in range(len(self._from_path)))
+        self.requests = numbered(["nothing", *map(reader.request, self.names), "line", *constants])
+        self._pieces: list[PieceToParse] = []
+
+    def sql(self, name: str, number: int) -> str:
+        reader, position = self._reader, f"c{len(self.names) + 1}"
+        raw = {own: f"c{index}" for index, own in enumerate(self.names, start=1)}
+        values = {own: reader.value(own, raw[own]) for own in self.names}
+        for index, own in enumerate(self.names):
+            if reader.columns[own].is_given and reader.on_bad_value == "fail":
+                start = f"{syntax.RESERVED}bad {number} {index} "
+                error = f"error('{start}' || {position} || ' ' || {raw[own]}::VARCHAR)"
+                fitting = f"coalesce(TRY({values[own]}), {error})"
+                values[own] = f"CASE WHEN {raw[own]} IS NOT NULL THEN {fitting} END"
+        texts = {own: f"c{at}" for at, own in enumerate(self._from_path, len(self.names) + 2)}
+        items = self.table.from_path.items(self.table.columns, values, texts)
+        return f"(SELECT {items} FROM {name}{reader.condition(raw)})"
+
+    def runs(self) -> list[_Run]:
+        table = self.table
+        if not self._pieces:
+            root = table.tree()
+            splits = [piece for node in root.splits(_RUN_SIZE) for piece in node.pieces()]
+            self._pieces = [
+                PieceToParse(
+                    piece,
+                    [*table.from_path.texts(piece.source.path, self._from_path).values()],
+                    number << _LINE_BITS,
+                )
+                for number, piece in enumerate(splits)
+            ]
+        if table.schema.rows <= _ONE_BATCH:
+            return [self._pieces]
+        ends = itertools.accumulate(one.piece.size for one in self._pieces)
+        groups = itertools.groupby(
+            zip(ends, self._pieces, strict=True), lambda p: p[0] // _RUN_SIZE
+        )
+        return [[one for _, one in group] for _, group in groups]
+
+    def bad_value(self, column: int, position: int, value: str) -> RefoldError:
+        number, line = divmod(position, 1 << _LINE_BITS)
+        name = self.names[column]
+        own = self._reader.columns[name]
+        wanted = f"{own.type} in the format {own.pattern}" if own.pattern else own.type
+        return RefoldError(
+            f"{place_of(self._pieces[number].piece, line)}: {value.splitlines()[0][:80]!r} in the "
+            f"column {name} is not of the type {wanted}\n"
+            "Correct it, or give the column another type. If it stands for a missing value, add it "
+            "to nullstr."
+        )
+
+
+def _parsed_ahead(
+    runs: Sequence[_Run], parse: Callable[[_Run], Iterator[_core.Batch]], threads: int
+) -> Iterator[_core.Batch]:
+    """In order. A run that is too large for memory is parsed only as it is read."""
+    sources = [one.piece.source for run in runs for one in run]
+    for source in sources:
+        source.hold()
+    pending: collections.deque[tuple[_Run, Future[list[_core.Batch]] | None]] = collections.deque()
+    waiting = iter(runs)
+    with ThreadPoolExecutor(threads) as pool:
+        while True:
+            for run in itertools.islice(waiting, threads + 1 - len(pending)):
+                is_large = sum(one.piece.size for one in run) > LARGEST_BATCH
+                pending.append((run, None if is_large else pool.submit(list, parse(run))))
+            if not pending:
+                return
+            run, parsed = pending.popleft()
+            yield from parsed.result() if parsed else parse(run)
+            for one in run:
+                one.piece.source.release()
