@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     cluster,
     corpus,
+    exploring,
     file_windows,
     fold,
     gpu,
@@ -47,6 +48,7 @@ def on_text(measure: Callable[[bytes, bytes], list[Row]], *tools: str) -> Callab
 BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "q1": tpch.measure_q1,
     "tpch": tpch.measure_all,
+    "exploring": exploring.measure,
     "formats": sql_formats.measure,
     "no-gain": sql_no_gain.measure,
     "watch": watch.measure,

@@ -72,6 +72,8 @@ def _peak(pid: int, with_family: bool) -> int:
 
 def spread(ratios: Sequence[float], form: str) -> str:
     """The median, and the range."""
+    if len(ratios) == 1:
+        return f"{ratios[0]:{form}}×"
     return f"{median(ratios):{form}}× ({min(ratios):{form}} to {max(ratios):{form}})"
 
 
@@ -118,6 +120,10 @@ def require_answer(expected: Path) -> None:
 def remove(folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder)
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def first_run(text: bytes) -> float:

@@ -53,7 +53,9 @@ def _logs(lines_a_day: int, with_first_runs: bool = True) -> list[Row]:
         rotate(day)
     case, rows = f"{_DAYS} days of access logs, {lines_a_day:,} lines each", []
     if with_first_runs:
-        rows.append(sql.slower(f"{case}: first run", _first_runs(_LOG_REPORT, macros())))
+        rows.append(
+            sql.faster(f"{case}: first run", sql.first_runs(_LOG_REPORT, _ROUNDS, macros()), 2)
+        )
     else:
         sql.refold(_LOG_REPORT, first=True)
     rows.append(sql.faster(f"{case}: the next day", sql.rounds(_ROUNDS, next_day), 15))
@@ -69,7 +71,7 @@ def _json_lines() -> list[Row]:
         tpch.edit(path, 0.49 + number / 100, rb'.*"l_quantity":')
         return sql.pair(q1)
 
-    rows = [sql.slower("JSON Lines, first run", _first_runs(q1))]
+    rows = [sql.faster("JSON Lines, first run", sql.first_runs(q1, _ROUNDS), 1.5)]
     rows.append(sql.faster("JSON Lines, one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
     return rows
@@ -91,16 +93,8 @@ def _parquet() -> list[Row]:
         return sql.pair(q1)
 
     write(0)
-    rows = [sql.slower("Parquet, first run", _first_runs(q1))]
+    rows = [sql.slower("Parquet, first run", sql.first_runs(q1, _ROUNDS))]
     rows.append(sql.faster("Parquet, written again with one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
     original.unlink()
     return rows
-
-
-def _first_runs(query: str, before: str = "") -> list[Pair]:
-    def first(_: int) -> Pair:
-        harness.remove(harness.CACHE)
-        return sql.pair(query, before=before)
-
-    return sql.rounds(_ROUNDS, first)

@@ -78,6 +78,14 @@ def rounds(count: int, one: Callable[[int], Pair]) -> list[Pair]:
     return [one(number) for number in range(count)]
 
 
+def first_runs(script: str, count: int, before: str = "") -> list[Pair]:
+    def first(_: int) -> Pair:
+        harness.remove(CACHE)
+        return pair(script, before=before)
+
+    return rounds(count, first)
+
+
 def faster(case: str, pairs: Sequence[Pair], target: float | None = None) -> Row:
     gains = [theirs / ours for ours, theirs in pairs]
     measured = f"{_times(pairs)}, {harness.spread(gains, '.1f')} faster"
@@ -96,6 +104,12 @@ def slower(case: str, pairs: Sequence[Pair], most: float | None = None) -> Row:
         if most
         else Row(case, measured)
     )
+
+
+def longer(case: str, pairs: Sequence[Pair], most: float) -> Row:
+    more, theirs = median(a - b for a, b in pairs), median(pair.theirs for pair in pairs)
+    measured = f"{abs(more):.2f} s {'more' if more > 0 else 'less'} than DuckDB's {theirs:.2f} s"
+    return Row(case, measured, f"at most {most} s more", more <= most)
 
 
 def _times(pairs: Sequence[Pair]) -> str:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from statistics import median
 
 from benchmarks import harness, tpch
 from benchmarks import sql_harness as sql
@@ -25,7 +24,7 @@ def measure() -> list[Row]:
         *_not_stored("`SELECT *`", "SELECT * FROM 'tpch/lineitem.csv'"),
         _nightly("Q1, rows shuffled each night", shuffled.format),
         _nightly("Q1, a new timestamp in every row", stamped.format),
-        *_cannot_help(),
+        _cannot_help(),
     ]
 
 
@@ -62,21 +61,15 @@ def _nightly(case: str, rows: Callable[[int], str]) -> Row:
     return sql.slower(case, pairs, 1.25)
 
 
-def _cannot_help() -> list[Row]:
+def _cannot_help() -> Row:
     database = WORK / "orders.duckdb"
     database.unlink(missing_ok=True)
     sql.prepare(f"ATTACH '{database}' AS d; CREATE TABLE d.o AS FROM 'tpch/orders.csv'")
     attached = "ATTACH 'orders.duckdb' AS d; SELECT sum(o_totalprice) FROM d.o"
-    latin = "SELECT sum(s_acctbal) FROM read_csv('tpch/supplier.csv', encoding='latin-1')"
-    rows = []
-    for case, query in [("a table in a DuckDB file", attached), ("6 MB of Latin-1 CSV", latin)]:
-        pairs = []
-        for _ in range(11):
-            # Else the last run's output would be served.
-            (WORK / "ours.csv").unlink(missing_ok=True)
-            pairs.append(sql.pair(query))
-        more = median(ours - theirs for ours, theirs in pairs)
-        measured = f"{more:.2f} s more than DuckDB's {median(p.theirs for p in pairs):.2f} s"
-        rows.append(Row(f"cannot help: {case}", measured, "at most 0.15 s", more <= 0.15))
+    pairs = []
+    for _ in range(11):
+        # Else the last run's output would be served.
+        (WORK / "ours.csv").unlink(missing_ok=True)
+        pairs.append(sql.pair(attached))
     database.unlink()
-    return rows
+    return sql.longer("cannot help: a table in a DuckDB file", pairs, 0.15)

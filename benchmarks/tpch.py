@@ -1,5 +1,6 @@
 """TPC-H at scale 4 over CSV, beside plain DuckDB."""
 
+import collections
 import os
 import re
 import subprocess
@@ -26,6 +27,18 @@ price, kept = pl.col("l_extendedprice"), 1 - pl.col("l_discount")
       avg_price=price.mean(), avg_disc=pl.mean("l_discount"), count_order=pl.len())
  .sort("l_returnflag", "l_linestatus").collect(engine="streaming").write_csv("theirs.csv"))
 """
+_DATAFUSION = """
+import datafusion, pyarrow.csv
+context = datafusion.SessionContext().enable_url_table()
+pyarrow.csv.write_csv(context.sql(open("query.sql").read()).to_arrow_table(), "theirs.csv")
+"""
+# New to a cache that Q1 has filled.
+_ON_KNOWN_COLUMNS = """
+    SELECT l_returnflag, avg(l_tax), max(l_extendedprice) FROM 'tpch/lineitem.csv'
+    WHERE l_quantity > 10 GROUP BY ALL ORDER BY ALL"""
+_ON_OTHER_COLUMNS = """
+    SELECT l_shipmode, count(*), max(l_receiptdate), sum(l_linenumber) FROM 'tpch/lineitem.csv'
+    GROUP BY ALL ORDER BY ALL"""
 
 
 def generate() -> None:
@@ -59,24 +72,46 @@ def edit(path: Path, share: float, before: bytes = rb"(?:[^,]*,){4}") -> None:
 
 def measure_q1() -> list[Row]:
     generate()
-    q1, firsts, edits, idle, polars = query(1), [], [], [], []
+    q1, pairs = query(1), collections.defaultdict[str, list[Pair]](list)
+    sizes, memory = [], []
     for number in range(_ROUNDS):
-        first = sql.refold(q1, first=True).seconds
-        theirs = sql.plain(q1).seconds
-        edit(LINEITEM, 0.48 + number / 100)
-        firsts.append(Pair(first, theirs))
-        edits.append(Pair(sql.refold(q1).seconds, theirs))
-        idle.append(Pair(sql.refold(q1).seconds, theirs))
-        polars.append(Pair(harness.timed([sys.executable, "-c", _POLARS]).seconds, theirs))
+        first, theirs = sql.refold(q1, first=True), sql.plain(q1)
         sql.require_same_answer()
+        sizes.append(harness.size_of(harness.CACHE) / LINEITEM.stat().st_size)
+        memory.append(first.peak_bytes - theirs.peak_bytes)
+        times = {"first": first.seconds}
+        for peer, program in (("Polars", _POLARS), ("DataFusion", _DATAFUSION)):
+            times[peer] = harness.timed([sys.executable, "-c", program]).seconds
+        pairs["beside Polars"].append(Pair(first.seconds, times["Polars"]))
+        for case, new in (
+            ("Q6", query(6)),
+            ("known", _ON_KNOWN_COLUMNS),
+            ("other", _ON_OTHER_COLUMNS),
+        ):
+            pairs[case].append(sql.pair(new))
+        edit(LINEITEM, 0.48 + number / 100)
+        times |= {"edit": sql.refold(q1).seconds, "idle": sql.refold(q1).seconds}
+        for case, seconds in times.items():
+            pairs[case].append(Pair(seconds, theirs.seconds))
     return [
-        sql.slower("Polars", polars),
-        sql.slower("first run", firsts, 1.3),
-        sql.faster("one row edited in the middle", edits, 8),
+        sql.faster("Polars", pairs["Polars"]),
+        sql.faster("DataFusion", pairs["DataFusion"]),
+        sql.faster("first run", pairs["first"], 2),
+        sql.faster("first run, beside Polars", pairs["beside Polars"], 1),
+        Row("the cache after it", f"{max(sizes):.0%} of the input", "under 25%", max(sizes) < 0.25),
+        _memory_row("its peak memory beyond DuckDB's", max(memory)),
+        sql.faster("then Q6, on columns that are known", pairs["Q6"], 6),
+        sql.faster("then a `GROUP BY` on columns that are known", pairs["known"], 6),
+        sql.faster("then a `GROUP BY` on three other columns", pairs["other"], 2.5),
+        sql.faster("one row edited in the middle", pairs["edit"], 8),
         sql.faster("0.1% appended, with `--append-only`", _appends(q1), 15),
         sql.faster("one new file among 1,000", _new_files(), 15),
-        sql.faster("nothing changed", idle, 60),
+        sql.faster("nothing changed", pairs["idle"], 60),
     ]
+
+
+def _memory_row(case: str, more: int, where: str = "") -> Row:
+    return Row(case, f"{more / 1e6:+.0f} MB{where}", "at most 500 MB", more <= 500e6)
 
 
 def _appends(q1: str) -> list[Pair]:
@@ -118,7 +153,7 @@ def _new_files() -> list[Pair]:
 
 def measure_all() -> list[Row]:
     generate()
-    rows, costs, gains, shares, memory = [], [], [], [], []
+    rows, firsts, gains, memory = [], [], [], []
     for number in range(1, 23):
         text, edits = query(number), []
         first, theirs = sql.refold(text, first=True), sql.plain(text)
@@ -126,30 +161,26 @@ def measure_all() -> list[Row]:
         peaks = [first.peak_bytes]
         for share in (0.25, 0.5, 0.75) if "lineitem" in text else ():
             edit(LINEITEM, share)
-            run, report = sql.refold(text), harness.report()
-            edits.append(run.seconds)
+            edits.append((run := sql.refold(text)).seconds)
             peaks.append(run.peak_bytes)
-            shares.append(report["computed_bytes"] / report["input_bytes"])
-        costs.append(first.seconds / theirs.seconds)
+        firsts.append(theirs.seconds / first.seconds)
         memory.append((max(peaks) - theirs.peak_bytes, number))
-        measured = f"DuckDB {theirs.seconds:.1f} s; first run {costs[-1]:.2f}× that"
+        measured = f"DuckDB {theirs.seconds:.1f} s; first run {firsts[-1]:.2f}× as fast"
         if edits:
             gains.append(theirs.seconds / median(edits))
-            measured += f"; after an edit {gains[-1]:.1f}× faster"
+            measured += f"; after an edit {gains[-1]:.1f}×"
         rows.append(Row(f"Q{number}", measured))
         print(*rows[-1][:2], f"{memory[-1][0] / 1e6:+.0f} MB", flush=True)
 
-    cost, gain, (more, worst) = geometric_mean(costs), geometric_mean(gains), max(memory)
-    edited = f"one row of `lineitem` edited, the {len(gains)} that read it"
+    harness.remove(harness.CACHE)
+    in_a_row = [sql.pair(query(number)) for number in range(1, 23)]
+    total = Pair(*map(sum, zip(*in_a_row, strict=True)))
+    first_gain, gain, (more, worst) = geometric_mean(firsts), geometric_mean(gains), max(memory)
+    edited = f"one row of `lineitem` edited, the {len(gains)} that read it: geometric mean"
     return [
-        Row("first run, geometric mean", f"{cost:.2f}× DuckDB's time", "at most 1.6×", cost <= 1.6),
-        Row(f"{edited}: geometric mean", f"{gain:.1f}× faster", "6×", gain >= 6),
-        Row(f"{edited}: the most parsed", f"{max(shares):.1%}", "under 2%", max(shares) < 0.02),
-        Row(
-            "peak memory beyond DuckDB's, the worst",
-            f"{more / 1e6:.0f} MB, in Q{worst}",
-            "at most 500 MB",
-            more <= 500e6,
-        ),
+        Row("first run, geometric mean", f"{first_gain:.2f}× faster", "1.3×", first_gain >= 1.3),
+        sql.faster("all in a row, with one cache", [total], 3),
+        Row(edited, f"{gain:.1f}× faster", "6×", gain >= 6),
+        _memory_row("peak memory beyond DuckDB's, the worst", more, f", in Q{worst}"),
         *rows,
     ]

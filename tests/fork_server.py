@@ -43,7 +43,7 @@ def work_out_constants():
     """Once for this process and its forks, and not for each command or each test's new cache."""
     build.name()
     with duckdb.connect(config={"threads": 1}) as raw:
-        catalog = json.dumps(functions._catalog(Connection(raw, {})))
+        catalog = json.dumps(functions._catalog(Connection(raw, {}, {})))
     functions._catalog = lambda _: json.loads(catalog)
 
 

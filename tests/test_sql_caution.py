@@ -207,7 +207,7 @@ def test_a_function_of_its_arguments_spelling(desk):
 def test_syntax_that_the_planner_was_not_written_for(desk):
     nearest = "'in/a.csv' a JOIN 'in/b.csv' b EXACT NEAREST 1 BY DISTANCE abs(a.score - b.score)"
     run = desk.agrees(f"SELECT a.name, b.name FROM {nearest}", incremental=False)
-    tree = Connection(connect(), {}).parse("SELECT 1")
+    tree = Connection(connect(), {}, {}).parse("SELECT 1")
     grammar.require_known(tree | {"new_clause": None})
 
     assert "does not follow its ranking expression" in run.reasons

@@ -139,7 +139,7 @@ def test_an_escape_is_found_wherever_it_first_stands(desk):
 def test_what_may_not_be_meant_gets_a_warning(desk, content, options, warning):
     desk.write("t", content)
 
-    [given] = desk.sql(f"SELECT count(*) FROM read_csv('t'{options})").report.warnings
+    [given] = desk.sql(f"SELECT count(COLUMNS(*)) FROM read_csv('t'{options})").report.warnings
 
     assert warning in given
 
@@ -157,7 +157,12 @@ FAULTS = {
         "2 fields",
     ),
     "a header with too few names": ("a,b\n1,2,3\n4,5,6\n", "line 2", "3 fields"),
-    "a second table": ("a,b,c\n1,2,3\n4,5,6\n\nd,e\n7,8\n9,10\n11,12\n", "line 5", "2 fields"),
+    "a second table": ("a,b,c\n1,2,3\n4,5,6\n\nd,e\n7,8\n9,10\n11,12\n", "line 5", "skip=4"),
+    "a summary as wide as its table": (
+        "Account,12345\nCurrency,EUR\n\nDate,Amount\n2024-01-01,5\n2024-01-02,10\n",
+        "line 4",
+        "skip=3",
+    ),
     "a first row that may be either": ("1,oops\n2,5\n3,6\n", "line 1", "header=false"),
     "a header in another encoding": ("größe,n\n1,2\n".encode("cp1252"), "line 1", "encoding="),
     "bytes that are not UTF-8": (text().encode("cp1252"), "line 2", "encoding="),
@@ -259,7 +264,9 @@ def test_the_call_that_pins_a_table_is_shown(desk):
         "decimal_separator=',', types={'Tag': 'DATE', 'Land': 'VARCHAR', 'Betrag': 'DOUBLE'}, "
         "nullstr={'Betrag': ['', 'NA']}, dateformat={'Tag': '%d.%m.%y'})"
     )
-    assert pinned in desk.command("--dry-run", "SELECT sum(Betrag) FROM 't.csv'").stdout
+    assert pinned in desk.command("--dry-run", "FROM 't.csv' WHERE Betrag > 0").stdout
+    used = desk.command("--dry-run", "SELECT sum(Betrag) FROM 't.csv'").stdout
+    assert "types={'Betrag': 'DOUBLE'}, nullstr={'Betrag': ['', 'NA']})" in used
     for _ in range(2):
         given = desk.command("FROM 't.csv'").stdout
         assert pinned in desk.run("why", "--cache-dir", desk.cache).stdout.decode()

@@ -164,3 +164,29 @@ def test_a_decimal_comma_is_cast_as_a_point(desk):
     assert desk.sql("SELECT sum(amount::DECIMAL(9, 2)) FROM 't.csv'").rows == [
         (Decimal("1003.69"),)
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "advice", "greatest"),
+    [
+        ("k;v\na;1 200,50\n" + "b;95,00\n" * 200, "thousands=' ', decimal_separator=','", 1200.5),
+        ("k;v\na;+12,50\n" + "b;-3,00\n" * 200, "types={'v': 'DOUBLE'}", 12.5),
+        ('{"v": false}\n' + '{"v": 3}\n' * 200, "nullstr={'v': ['', 'false']}", 3),
+    ],
+    ids=["spaces and commas", "signs", "a boolean"],
+)
+def test_the_advice_settles_it(desk, content, advice, greatest):
+    desk.write("t", content)
+    reader = "read_json" if content.startswith("{") else "read_csv"
+
+    assert advice in desk.error(f"SELECT max(v) FROM {reader}('t')")
+    assert desk.sql(f"SELECT max(v) FROM {reader}('t', {advice})").rows == [(greatest,)]
+
+
+def test_a_stray_cell_or_another_file_does_not_make_thousands_of_decimals(desk):
+    desk.write("t.csv", "v;remark\n1.250;1,2\n" + "2.500;\n" * 200)
+    desk.write("g/a.csv", "k,v\na,1.250\nb,2.500\n")
+    desk.write("g/b.csv", "k;v\nc;2,5\nd;3,75\n")
+
+    assert "t.csv, line 2: '1.250'" in desk.error("SELECT sum(v) FROM 't.csv'")
+    assert "a.csv, line 2: '1.250'" in desk.error("SELECT sum(v) FROM 'g/*.csv'")

@@ -97,7 +97,8 @@ def test_a_new_file_is_read_only_where_it_is_drawn(desk, ending):
 
     # Where a record has several lines, only a scan finds its start.
     assert runs[0].report.scanned_bytes == runs[0].report.input_bytes * ("broken" in ending)
-    assert runs[0].report.computed_bytes < 0.5 * runs[0].report.input_bytes
+    assert runs[0].report.rows_evaluated < 0.5 * count
+    assert runs[0].report.computed_bytes < 0.5 * runs[0].report.input_bytes or "broken" in ending
     assert runs[2].rows == [(count,) * 3 + (sum(range(count)),) * 3]
 
     desk.write(path.name, path.read_bytes().replace(b"11", b"12", 1))

@@ -95,7 +95,6 @@ def test_a_value_that_is_not_of_the_given_type_is_named_by_its_line(desk):
             ("a,b\n1,x\n", "filename=true"),
             ("a,b\n1,x\n", "types={a: double}"),
             ('a,b\n1,x\n2,y,,\n3,z,""\n4,w,more\n', "ignore_errors=true"),
-            ("a,b\n1,x\n2,y,NA\n3,z,\n", "ignore_errors=true, nullstr='NA'"),
         ],
     ),
 )

@@ -191,9 +191,10 @@ def test_json_may_be_nested_100_levels_deep(desk):
     for name, depth in (("ok", 99), ("deep", 101)):
         desk.write(f"{name}.jsonl", '{"n": 1, "a": ' + '{"a":' * depth + "1" + "}" * depth + "}\n")
 
-    assert desk.sql("SELECT sum(n) FROM 'ok.jsonl'").rows == [(1,)]
-    assert "deep.jsonl, line 1" in desk.error("SELECT sum(n) FROM 'deep.jsonl'")
-    assert desk.sql("SELECT sum(n) FROM read_json('deep.jsonl', maximum_depth=2)").rows == [(1,)]
+    assert desk.sql("SELECT count(a) FROM 'ok.jsonl'").rows == [(1,)]
+    assert "deep.jsonl, line 1" in desk.error("SELECT count(a) FROM 'deep.jsonl'")
+    assert desk.sql("SELECT sum(n) FROM 'deep.jsonl'").rows == [(1,)]
+    assert desk.sql("SELECT count(a) FROM read_json('deep.jsonl', maximum_depth=2)").rows == [(1,)]
 
 
 def write_parquet(**values):

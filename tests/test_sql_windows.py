@@ -28,8 +28,8 @@ def write(desk, rows):
     desk.write("events.csv", "ts,id,kind,n\n" + "".join(rows))
 
 
-def share(run):
-    return run.report.computed_bytes / run.report.input_bytes
+def share(run, rows=ROWS):
+    return run.report.rows_evaluated / rows
 
 
 def between(start, end):
@@ -45,7 +45,7 @@ def between(start, end):
             SUMS.format("n > 5 AND '{a}' <= ts AND ts < TIMESTAMPTZ '{z}'"),
             SUMS.format("id * 2 > {i} * 2.0 AND id::DOUBLE <= {j}"),
             SUMS.format("strftime(ts, '%Y-%m-%d %H:%M') BETWEEN '{a}' AND '{z}'"),
-            "SELECT id, n FROM 'events.csv' WHERE id BETWEEN {i} AND {j} AND n = 7",
+            "SELECT id, n FROM 'events.csv' WHERE id BETWEEN {i} AND {j} AND n % 9 = 7",
             "SELECT median(n) FROM 'events.csv' WHERE id BETWEEN {i} AND {j}",
             "SELECT id FROM 'events.csv' WHERE id BETWEEN {i} AND {j} ORDER BY n, id LIMIT 5",
             """CREATE VIEW recent AS SELECT ts AS t, n FROM 'events.csv' WHERE ts >= '{a}';
@@ -148,7 +148,7 @@ def test_a_raw_log_with_lines_that_do_not_parse(desk):
         f"SELECT count(*) FROM read_lines('access.log') WHERE line != 'noise' AND {parsed} >= $a",
     ]:
         desk.agrees(script, {"a": moment(3000)}, **TINY)
-        assert share(desk.agrees(script, {"a": moment(3030)}, **TINY)) < 0.03
+        assert share(desk.agrees(script, {"a": moment(3030)}, **TINY), 6000) < 0.03
 
 
 def test_rows_outside_count_for_types_and_cause_no_errors_of_their_own(desk):
@@ -190,9 +190,10 @@ def test_a_moving_box_reads_its_edges(desk):
     runs = [
         desk.agrees(script, {"s": s, "w": w}, chunk_size=512, split_size=1024) for s, w in corners
     ]
-    assert share(runs[0]) > 0.6
-    assert share(runs[1]) < 0.4
-    assert share(runs[2]) < 0.9 * share(runs[1])
+    shares = [share(run, 1 << 14) for run in runs]
+    assert shares[0] > 0.6
+    assert shares[1] < 0.4
+    assert shares[2] < 0.9 * shares[1]
 
 
 def test_parquet_and_hive_partitions(desk):
@@ -203,7 +204,7 @@ def test_parquet_and_hive_partitions(desk):
     for source, value in [("events.parquet", "id // 2048"), ("parts/*/*.csv", "part")]:
         script = f"SELECT sum(n) FROM '{source}' WHERE {value} BETWEEN $a AND $a + 7"
         desk.sql(script, {"a": 5}, split_size=20_000)
-        assert share(desk.agrees(script, {"a": 6}, split_size=20_000)) < 0.2
+        assert share(desk.agrees(script, {"a": 6}, split_size=20_000), 32_000) < 0.2
 
 
 def test_a_dry_run_shows_the_window(desk):
@@ -234,7 +235,7 @@ def test_bounds_from_a_variable_and_from_a_macro_named_as_the_clock(desk):
 def test_an_equality_that_guards_the_compared_value(desk):
     desk.write("mixed.csv", "kind,v\n" + "".join(f"n,{at}\nt,hello\n" for at in range(15_000)))
     script = "SELECT count_if(kind = 'n') FROM 'mixed.csv' WHERE kind = 'n' AND v::INT >= $a"
-    assert [share(desk.agrees(script, {"a": a}, **TINY)) < 0.03 for a in (5000, 5100)][1]
+    assert [share(desk.agrees(script, {"a": a}, **TINY), 30_000) < 0.03 for a in (5000, 5100)][1]
 
 
 def test_a_collation_among_the_types_is_left_to_duckdb(desk):

@@ -52,6 +52,10 @@ class Device:
     def scanned(self) -> int:
         """The bytes that it has cut so far."""
 
+@final
+class Follower:
+    """Work that goes along with a scan, on the chunks that are new."""
+
 def scan_plain(
     file: IO[bytes],
     size: int,
@@ -59,6 +63,7 @@ def scan_plain(
     earlier: bytes,
     threads: int,
     device: Device | None = None,
+    follower: Follower | None = None,
 ) -> bytes:
     """The chunks of the first `size` bytes. `earlier` chunks only make the scan faster."""
 
@@ -69,13 +74,22 @@ def scan_appended(
     earlier: bytes,
     threads: int,
     device: Device | None = None,
+    follower: Follower | None = None,
 ) -> tuple[bytes, int] | None:
     """The chunks and the bytes read, or None if the file does not seem to have only grown."""
 
-def scan_compressed(file: IO[bytes], format: str, chunk_size: int, copy: str, room: int) -> bytes:
+def scan_compressed(
+    file: IO[bytes],
+    format: str,
+    chunk_size: int,
+    copy: str,
+    room: int,
+    follower: Follower | None = None,
+) -> bytes:
     """The chunks of the content, of which up to `room` bytes are written to `copy`."""
 
 def decompress(file: IO[bytes], format: str, most: int, copy: str) -> None: ...
+def decompress_top(file: IO[bytes], format: str, most: int) -> bytes: ...
 
 _Span: TypeAlias = tuple[int, int]
 # A piece's offset, size and chunks.
@@ -174,21 +188,48 @@ def mark_records(
     `open` gives a file that holds the chunks from one place in the list up to another.
     """
 
-class TablePiece:
-    """One pass over a piece's records."""
+def table_head(top: bytes, layout: bytes) -> bytes | None:
+    """A whole file with just the records that are whole in this `top` of one, if there are any."""
 
-    def __init__(self, file: IO[bytes], span: _Piece, layout: bytes) -> None: ...
-    def survey(self, options: bytes) -> bytes: ...
+# What opens some of its chunks, its file's path, its span and its layout.
+_TablePiece: TypeAlias = tuple[Callable[[int, int], IO[bytes]], str, _Piece, bytes]
+# Its column's key, its path, its digest if it is new, whether it was used, and whether it is lost.
+_PackNews: TypeAlias = tuple[str, str, bytes | None, bool, bool]
+
+@final
+class ColumnStore:
+    """One table's parsed columns. It writes at most `room` bytes, in files named after `stem`."""
+
+    def __init__(self, stem: str, room: int) -> None: ...
+    def add_pack(self, key: str, path: str) -> None: ...
+    def follower(self, layout: bytes, keys: Sequence[str]) -> Follower | None: ...
+    def has(self, piece: _TablePiece, keys: Sequence[str]) -> bool: ...
+    def gather(self, keys: Sequence[str], pieces: Sequence[_TablePiece]) -> list[object]:
+        """Copy each column of the `pieces` to its new pack, but for one whose path it gives."""
+
+    def settle(self) -> tuple[list[_PackNews], int]:
+        """End the new packs. Gives what has become of each pack, and the bytes that were parsed."""
+
+def survey(
+    piece: _TablePiece, keys: Sequence[str], options: bytes, store: ColumnStore | None
+) -> bytes: ...
+def widen_survey(survey: bytes, other: bytes, keys: Sequence[str]) -> bytes:
+    """With what `other` has found in the columns with these `keys` of the same records."""
 
 def unseen_survey(starts_file: bool) -> bytes: ...
 def merge_surveys(surveys: Sequence[bytes]) -> bytes: ...
 def infer(survey: bytes, options: bytes) -> bytes: ...
 
-class TableParser:
-    def __init__(self, columns: bytes) -> None: ...
-    def add(
-        self, records: TablePiece, constants: Sequence[str | None], first_line: int, most: int
-    ) -> bool:
+class TableBatches:
+    def __init__(self, columns: bytes, condition: bytes, store: ColumnStore | None) -> None: ...
+    @property
+    def evaluated(self) -> int:
+        """The rows so far of the blocks that were not skipped."""
+
+    def begin(
+        self, piece: _TablePiece, constants: Sequence[str | None], first_line: int
+    ) -> None: ...
+    def add(self, most: int) -> bool:
         """Add records until the batch stands for `most` bytes. Gives whether there are more."""
 
     def finish(self) -> Batch: ...

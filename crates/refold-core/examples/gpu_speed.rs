@@ -30,7 +30,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         for (name, device) in [("cpu", None), ("gpu", Some(&gpu as &dyn Device))] {
             let start = Instant::now();
-            let chunks = scan(&file, size, chunker, &[], Means { threads: cores, device })?;
+            let chunks =
+                scan(&file, size, chunker, &[], Means { threads: cores, device, follower: None })?;
             let seconds = start.elapsed().as_secs_f64();
             assert!(chunks == expected, "the {name} gave other chunks");
             println!("{name}\t{seconds}");

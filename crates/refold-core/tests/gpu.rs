@@ -106,7 +106,7 @@ fn a_scan_that_is_given_up_leaves_the_device_free_and_sound() {
 fn a_scan_uses_it_for_what_is_new_and_notices_a_file_cut_short() {
     let (gpu, data) = (gpu(), sample(1, 5, 3 << 20));
     let (file, size, before) = (file_of(&data), data.len() as u64, gpu.scanned());
-    let means = Means { threads: 2, device: Some(&*gpu) };
+    let means = Means { threads: 2, device: Some(&*gpu), follower: None };
     let earlier = on_cpu(&data[..1 << 20], usual());
 
     let (chunks, _) = scan_appended(&file, size, usual(), &earlier, means).unwrap().unwrap();

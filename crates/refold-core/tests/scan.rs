@@ -93,12 +93,13 @@ fn compressed_streams_in_a_row_are_cut_as_their_content() {
     let packed = [pack(&data[..1234]), pack(&data[1234..])].concat();
     let mut copy = Vec::new();
 
-    let chunks = scan_compressed(&file_of(&packed), Codec::Zstd, chunker(), &mut copy, u64::MAX);
+    let chunks =
+        scan_compressed(&file_of(&packed), Codec::Zstd, chunker(), &mut copy, u64::MAX, None);
 
     assert_eq!(chunks.unwrap(), in_memory(&data));
     assert_eq!(copy, data);
     let cut_short = file_of(&packed[..packed.len() - 1]);
-    let failed = scan_compressed(&cut_short, Codec::Zstd, chunker(), &mut copy, 0);
+    let failed = scan_compressed(&cut_short, Codec::Zstd, chunker(), &mut copy, 0, None);
     assert!(matches!(failed, Err(Error::Invalid(_))));
 }
 

@@ -50,8 +50,17 @@ impl Device {
     }
 }
 
+#[pyclass(frozen, module = "refold._core")]
+pub struct Follower(pub Box<dyn scan::Follower + Send>);
+
+impl Follower {
+    fn get(&self) -> &dyn scan::Follower {
+        &*self.0
+    }
+}
+
 #[pyfunction]
-#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None))]
+#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None, follower=None))]
 fn scan_plain(
     file: &Bound<'_, PyAny>,
     size: u64,
@@ -59,16 +68,21 @@ fn scan_plain(
     earlier: &[u8],
     threads: usize,
     device: Option<&Device>,
+    follower: Option<&Follower>,
 ) -> PyResult<Vec<u8>> {
     let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
-    let means = Means { threads, device: device.map(|device| device.0) };
+    let means = Means {
+        threads,
+        device: device.map(|device| device.0),
+        follower: follower.map(Follower::get),
+    };
     detached(py, || {
         Ok(Chunk::encode(&scan::scan(&file, size, chunker, &Chunk::decode(earlier)?, means)?))
     })
 }
 
 #[pyfunction]
-#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None))]
+#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None, follower=None))]
 fn scan_appended(
     file: &Bound<'_, PyAny>,
     size: u64,
@@ -76,9 +90,14 @@ fn scan_appended(
     earlier: &[u8],
     threads: usize,
     device: Option<&Device>,
+    follower: Option<&Follower>,
 ) -> PyResult<Option<(Vec<u8>, u64)>> {
     let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
-    let means = Means { threads, device: device.map(|device| device.0) };
+    let means = Means {
+        threads,
+        device: device.map(|device| device.0),
+        follower: follower.map(Follower::get),
+    };
     detached(py, || {
         let scanned = scan::scan_appended(&file, size, chunker, &Chunk::decode(earlier)?, means)?;
         Ok(scanned.map(|(chunks, read)| (Chunk::encode(&chunks), read)))
@@ -86,17 +105,20 @@ fn scan_appended(
 }
 
 #[pyfunction]
+#[pyo3(signature = (file, format, chunk_size, copy, room, follower=None))]
 fn scan_compressed(
     file: &Bound<'_, PyAny>,
     format: &str,
     chunk_size: usize,
     copy: PathBuf,
     room: u64,
+    follower: Option<&Follower>,
 ) -> PyResult<Vec<u8>> {
     let (py, file, codec) = (file.py(), duplicate(file)?, codec(format)?);
     detached(py, || {
         let (chunker, mut copy) = (Chunker::new(chunk_size), File::create(copy)?);
-        Ok(Chunk::encode(&scan::scan_compressed(&file, codec, chunker, &mut copy, room)?))
+        let follower = follower.map(Follower::get);
+        Ok(Chunk::encode(&scan::scan_compressed(&file, codec, chunker, &mut copy, room, follower)?))
     })
 }
 
@@ -104,6 +126,12 @@ fn scan_compressed(
 fn decompress(file: &Bound<'_, PyAny>, format: &str, most: u64, copy: PathBuf) -> PyResult<()> {
     let (py, file, codec) = (file.py(), duplicate(file)?, codec(format)?);
     detached(py, || scan::decompress(&file, codec, most, &mut File::create(copy)?))
+}
+
+#[pyfunction]
+fn decompress_top(file: &Bound<'_, PyAny>, format: &str, most: u64) -> PyResult<Vec<u8>> {
+    let (py, file, codec, mut top) = (file.py(), duplicate(file)?, codec(format)?, Vec::new());
+    detached(py, || scan::decompress(&file, codec, most, &mut top).map(|()| top))
 }
 
 /// Offset, size and chunks.
@@ -202,6 +230,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
     module.add_function(wrap_pyfunction!(stretches_out_of_place, module)?)?;
+    module.add_function(wrap_pyfunction!(decompress_top, module)?)?;
     module.add_class::<Device>()?;
+    module.add_class::<Follower>()?;
     module.add_class::<Tree>()
 }

@@ -1,7 +1,10 @@
 //! Text files as tables, and Arrow. Layouts, options, surveys and columns cross over as JSON.
 
 use std::ffi::CStr;
+use std::fs::File;
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::create_exception;
 use pyo3::exceptions::PyException;
@@ -9,10 +12,11 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyCapsule, PyIterator};
 use refold_core::chunk::Chunk;
+use refold_core::digest::Digest;
 use refold_core::tables::arrow::{self, FFI_ArrowArrayStream, RecordBatchStreamReader};
-use refold_core::tables::{self, Blocks, Layout, Piece, Stop, Survey, csv, decode, encode};
+use refold_core::tables::{self, ColumnFollower, Layout, Piece, Stop, Survey, csv, decode, encode};
 
-use crate::scan::Span;
+use crate::scan::{Follower, Span};
 use crate::{call, detached, duplicate, raise};
 
 const STREAM: &CStr = c"arrow_array_stream";
@@ -28,6 +32,11 @@ fn sniff(py: Python<'_>, top: &[u8], is_all: bool, options: &[u8]) -> PyResult<V
     detached(py, || encode(&tables::sniff(top, is_all, &decode(options)?)?))
 }
 
+/// `open` gets the bounds of some chunks, and gives a file that has those.
+fn opening(open: Py<PyAny>) -> impl FnMut(Range<usize>) -> refold_core::Result<File> {
+    move |some| Ok(call(|py| duplicate(open.call1(py, (some.start, some.end))?.bind(py)))?)
+}
+
 #[pyfunction]
 fn mark_records(
     py: Python<'_>,
@@ -36,33 +45,114 @@ fn mark_records(
     layout: &[u8],
     earlier: &[u8],
 ) -> PyResult<(Vec<u8>, Vec<u8>)> {
-    let open = |some: std::ops::Range<usize>| {
-        Ok(call(|py| duplicate(open.call1(py, (some.start, some.end))?.bind(py)))?)
-    };
     detached(py, || {
         let (mut chunks, layout) = (Chunk::decode(chunks)?, decode::<Layout>(layout)?);
         let (quoting, lead) = layout.quoting()?;
-        let memo = csv::mark_records(open, &mut chunks, quoting, lead, earlier)?;
+        let memo = csv::mark_records(opening(open), &mut chunks, quoting, lead, earlier)?;
         Ok((Chunk::encode(&chunks), memo))
     })
 }
 
-#[pyclass]
-struct TablePiece(Blocks, Layout);
+#[pyfunction]
+fn table_head(top: &[u8], layout: &[u8]) -> PyResult<Option<Vec<u8>>> {
+    Ok(tables::head(top, &decode(layout).map_err(raise)?))
+}
+
+/// What opens its file, that file's path, its span and its layout.
+#[derive(FromPyObject)]
+struct GivenPiece(Py<PyAny>, PathBuf, Span, PyBackedBytes);
+
+impl GivenPiece {
+    fn take(self) -> refold_core::Result<Piece> {
+        let Self(opener, path, (offset, size, chunks), layout) = self;
+        let open = Box::new(opening(opener));
+        Ok(Piece {
+            open,
+            path,
+            offset,
+            size,
+            chunks: Chunk::decode(&chunks)?,
+            layout: decode(&layout)?,
+        })
+    }
+}
+
+#[pyclass(frozen)]
+struct ColumnStore(Arc<tables::ColumnStore>);
 
 #[pymethods]
-impl TablePiece {
+impl ColumnStore {
     #[new]
-    fn new(file: &Bound<'_, PyAny>, span: Span, layout: &[u8]) -> PyResult<Self> {
-        let ((offset, size, chunks), file) = (span, duplicate(file)?);
-        let (chunks, layout) =
-            (Chunk::decode(&chunks).map_err(raise)?, decode(layout).map_err(raise)?);
-        Ok(Self(Blocks::new(Piece { file, offset, size, chunks }, &layout).map_err(raise)?, layout))
+    fn new(stem: PathBuf, room: i64) -> Self {
+        Self(tables::ColumnStore::new(stem, room).into())
     }
 
-    fn survey(&mut self, py: Python<'_>, options: &[u8]) -> PyResult<Vec<u8>> {
-        detached(py, || encode(&Survey::of(&mut self.0, &self.1, &decode(options)?)?))
+    fn add_pack(&self, py: Python<'_>, key: &str, path: PathBuf) {
+        py.detach(|| self.0.add_pack(key, path));
     }
+
+    fn follower(
+        &self,
+        py: Python<'_>,
+        layout: &[u8],
+        keys: Vec<String>,
+    ) -> PyResult<Option<Follower>> {
+        let found =
+            detached(py, || ColumnFollower::new(decode(layout)?, keys, Arc::clone(&self.0)))?;
+        Ok(found.map(|follower| Follower(Box::new(follower))))
+    }
+
+    fn has(&self, py: Python<'_>, piece: GivenPiece, keys: Vec<String>) -> PyResult<bool> {
+        detached(py, || piece.take()?.is_in(&self.0, &keys))
+    }
+
+    fn gather(
+        &self,
+        py: Python<'_>,
+        keys: Vec<String>,
+        pieces: Vec<GivenPiece>,
+    ) -> PyResult<Vec<Option<PathBuf>>> {
+        detached(py, || {
+            let pieces = pieces.into_iter().map(GivenPiece::take).collect::<Result<Vec<_>, _>>()?;
+            keys.iter().map(|key| tables::gather(&self.0, key, &pieces)).collect()
+        })
+    }
+
+    fn settle(&self, py: Python<'_>) -> (Vec<PackNews>, u64) {
+        let (news, parsed) = py.detach(|| self.0.settle());
+        let each = |(key, one): (String, tables::PackNews)| {
+            (key, one.path.into(), one.digest, one.is_used, one.is_lost)
+        };
+        (news.into_iter().map(each).collect(), parsed)
+    }
+}
+
+type PackNews = (String, std::ffi::OsString, Option<Digest>, bool, bool);
+
+#[pyfunction]
+fn survey(
+    py: Python<'_>,
+    piece: GivenPiece,
+    keys: Vec<String>,
+    options: &[u8],
+    store: Option<&ColumnStore>,
+) -> PyResult<Vec<u8>> {
+    let store = store.map(|store| &store.0);
+    detached(py, || encode(&Survey::of(piece.take()?, &keys, &decode(options)?, store)?))
+}
+
+#[pyfunction]
+fn widen_survey(
+    py: Python<'_>,
+    survey: &[u8],
+    other: &[u8],
+    keys: Vec<String>,
+) -> PyResult<Vec<u8>> {
+    detached(py, || {
+        let mut survey: Survey = decode(survey)?;
+        survey.widen(decode(other)?, &keys);
+        encode(&survey)
+    })
 }
 
 #[pyfunction]
@@ -87,25 +177,34 @@ fn infer(py: Python<'_>, survey: &[u8], options: &[u8]) -> PyResult<Vec<u8>> {
 }
 
 #[pyclass]
-struct TableParser(tables::Parser);
+struct TableBatches(tables::Batches);
 
 #[pymethods]
-impl TableParser {
+impl TableBatches {
     #[new]
-    fn new(columns: &[u8]) -> PyResult<Self> {
-        Ok(Self(tables::Parser::new(decode(columns).map_err(raise)?)))
+    fn new(columns: &[u8], condition: &[u8], store: Option<&ColumnStore>) -> PyResult<Self> {
+        let (columns, condition) =
+            (decode(columns).map_err(raise)?, decode(condition).map_err(raise)?);
+        Ok(Self(tables::Batches::new(columns, condition, store.map(|store| Arc::clone(&store.0)))))
     }
 
-    fn add(
+    fn begin(
         &mut self,
         py: Python<'_>,
-        records: &mut TablePiece,
+        piece: GivenPiece,
         constants: Vec<Option<String>>,
         first_line: i64,
-        most: usize,
-    ) -> PyResult<bool> {
-        let (parser, TablePiece(blocks, layout)) = (&mut self.0, records);
-        match py.detach(|| parser.add(blocks, layout, &constants, first_line, most)) {
+    ) -> PyResult<()> {
+        detached(py, || self.0.begin(piece.take()?, constants, first_line))
+    }
+
+    #[getter]
+    fn evaluated(&self) -> u64 {
+        self.0.evaluated
+    }
+
+    fn add(&mut self, py: Python<'_>, most: u64) -> PyResult<bool> {
+        match py.detach(|| self.0.add(most)) {
             Ok(has_more) => Ok(has_more),
             Err(Stop::Error(error)) => Err(raise(error)),
             Err(Stop::Problem(problem)) => {
@@ -157,11 +256,14 @@ fn read_arrow(py: Python<'_>, paths: Vec<PathBuf>, rows: u64) -> PyResult<Bound<
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("RecordError", module.py().get_type::<RecordError>())?;
-    module.add_class::<TablePiece>()?;
-    module.add_class::<TableParser>()?;
+    module.add_class::<ColumnStore>()?;
+    module.add_class::<TableBatches>()?;
     module.add_class::<Batch>()?;
     module.add_function(wrap_pyfunction!(sniff, module)?)?;
     module.add_function(wrap_pyfunction!(mark_records, module)?)?;
+    module.add_function(wrap_pyfunction!(table_head, module)?)?;
+    module.add_function(wrap_pyfunction!(survey, module)?)?;
+    module.add_function(wrap_pyfunction!(widen_survey, module)?)?;
     module.add_function(wrap_pyfunction!(unseen_survey, module)?)?;
     module.add_function(wrap_pyfunction!(merge_surveys, module)?)?;
     module.add_function(wrap_pyfunction!(infer, module)?)?;

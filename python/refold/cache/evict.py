@@ -2,7 +2,8 @@
 
 What a job's latest run reaches is live. Dead entries and results go first, then whole jobs by age.
 Evicting by last use would drop the children of a root that keeps hitting, and those are what the
-next edit needs.
+next edit needs. A pack of parsed columns is a root as a job is, but counts as a week older, since
+it is cheaper to make again.
 
 Cost: one sum while the cache is under its cap, else one walk over what is live.
 """
@@ -14,6 +15,8 @@ from refold import text
 from refold.cache.entry import BytesKind, Entry, EntryKind, T
 from refold.cache.index import Index
 from refold.cache.store import Cache
+
+_WEEK = 7 * 24 * 3600
 
 # It tells of the last run of any job, and is always live.
 LAST_RUN = EntryKind[dict[str, Any]]("last run", is_referred_to=True, is_history=True)
@@ -60,14 +63,16 @@ def prune(cache: Cache, cap: int, unused_since: float = 0.0) -> bool:
         stored = index.query("SELECT key FROM entries UNION SELECT digest FROM results")
         _remove(cache, [key for (key,) in stored if key not in live])
         used = dict(index.query("SELECT key, used FROM jobs"))
-        while jobs and not _is_paying(index, jobs[-1][0], busy):
-            # An index that was rebuilt on the way knows of no job.
-            if used.get(jobs[-1][0], 0) >= unused_since and index.used_bytes() <= cap:
+        left, is_over = len(jobs), index.used_bytes() > cap
+        for job, share in reversed(jobs):
+            if _is_paying(index, job, busy):
                 break
-            job, share = jobs.pop()
-            index.query("DELETE FROM jobs WHERE key = ?", job)
-            _remove(cache, share)
-    return bool(jobs)
+            # An index that was rebuilt on the way knows of no job.
+            if is_over or used.get(job, 0) < unused_since:
+                index.query("DELETE FROM jobs WHERE key = ?", job)
+                _remove(cache, share)
+                left, is_over = left - 1, is_over and index.used_bytes() > cap
+    return bool(left)
 
 
 def _is_paying(index: Index, job: bytes, busy: set[bytes]) -> bool:
@@ -75,9 +80,10 @@ def _is_paying(index: Index, job: bytes, busy: set[bytes]) -> bool:
 
 
 def shares(index: Index) -> list[tuple[bytes, list[bytes]]]:
-    """Each job, newest first, with what it reaches that no newer job does."""
+    """Each job and each pack, newest first, with what it reaches that no newer one does."""
     seen: set[bytes] = set()
-    jobs = index.query("SELECT key FROM jobs ORDER BY used DESC")
+    sql = "SELECT key FROM jobs ORDER BY used - ? * (key IN (SELECT digest FROM results)) DESC"
+    jobs = index.query(sql, _WEEK)
     return [(job, _reached(index, [job, ABOUT.key(job)], seen)) for (job,) in jobs]
 
 

@@ -74,7 +74,7 @@ class Cache:
             if not os.access(self.root, os.W_OK):
                 raise CacheError("It is read-only")
             path = os.path.join(self.root, "index.sqlite")
-            self.index = Index(path, self._note_damage, self._note_new_index)
+            self.index = Index(path, self.note_damage, self._note_new_index)
             self.index.open()
             self.scratch = Scratch(self.root, "run-")
         except OSError as error:
@@ -103,12 +103,12 @@ class Cache:
         """The highest folder that holds the cache and nothing of the user's."""
         return self.folder if os.listdir(self.folder) == [FORMAT] else self.root
 
-    def _note_damage(self) -> None:
+    def note_damage(self) -> None:
         self.warn(f"part of the cache in {self.folder} was damaged or missing, and is rebuilt")
 
     def _note_new_index(self) -> None:
         if self.count_strays():
-            self._note_damage()
+            self.note_damage()
 
     def result_path(self, digest: bytes) -> str:
         name = digest.hex()
@@ -214,7 +214,7 @@ class Cache:
                 return True
         # With no row it was evicted, which is no fault.
         if self.index.query("SELECT 1 FROM results WHERE digest = ?", digest):
-            self._note_damage()
+            self.note_damage()
         return False
 
     def close(self) -> None:

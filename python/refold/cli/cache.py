@@ -11,7 +11,7 @@ from refold.cli import job, tables
 from refold.errors import RefoldError
 
 _ACTIONS = {
-    "info": ("show each job's size, last use and time saved", "refold cache info"),
+    "info": ("show the size and last use of each job and each parsed table", "refold cache info"),
     "prune": ("remove what no job's latest run uses", "refold cache prune --unused-for 7d"),
     "verify": ("check everything, and remove what is damaged", "refold cache verify"),
     "clear": ("remove all results, but none kept under a key", "refold cache clear"),
@@ -37,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.unused_for is not None:
         since = time.time() - text.parse_duration(arguments.unused_for, "--unused-for")
     told: dict[str, Any] = {"folder": arguments.cache_dir or store.default_folder(), "cap": cap}
-    before, checked, damaged, jobs = 0, 0, 0, []
+    before, checked, damaged, jobs, parsed = 0, 0, 0, [], []
     problems: list[str] = []
     with upkeep.opened(arguments.cache_dir, problems.append) as cache:
         was_damaged = bool(problems)
@@ -49,8 +49,9 @@ def _run(arguments: argparse.Namespace) -> None:
                 upkeep.clear(cache)
             elif action == "verify":
                 checked, damaged = upkeep.verify(cache)
-            jobs = upkeep.jobs(cache)
+            jobs, parsed = upkeep.jobs(cache), upkeep.tables(cache)
         told |= {"size": (size := upkeep.used_bytes(cache) if cache else 0), "jobs": jobs}
+    told |= {"tables": parsed}
     damaged += was_damaged
     told |= {"freed": max(0, before - size)} if action in ("prune", "clear") else {}
     told |= {"checked": checked, "damaged": damaged} if action == "verify" else {}
@@ -84,3 +85,14 @@ def _print(action: str, told: dict[str, Any]) -> None:
         ]
         print()
         tables.print_table(("size", "last used", "runs", "saved", "job"), rows, right=[0, 2, 3])
+    if action == "info" and told["tables"]:
+        parsed = [
+            (
+                text.size(one["size"]),
+                text.ago(time.time() - one["last_used"]),
+                f"{text.some(one['table'], most=2)}: {text.some(one['columns'], most=12)}",
+            )
+            for one in told["tables"]
+        ]
+        print()
+        tables.print_table(("size", "last used", "parsed columns"), parsed, right=[0])

@@ -34,6 +34,8 @@ def _closing_line(report: "Figures") -> str:
     elif report.input_lines is None:
         size, computed = report.input_bytes, report.computed_bytes
         work = f"{text.size(size)}, computed {text.size(computed)}"
+        if report.rows_evaluated and not computed:
+            work += f", evaluated {text.counted(report.rows_evaluated, 'parsed row')}"
         if report.unseen_bytes:
             computed += report.unseen_bytes
             work += f", estimated {text.size(report.unseen_bytes)}"

@@ -59,6 +59,8 @@ class Evaluated(NamedTuple):
     counts: Counts
     computed: Sequence[FileRange]
     split_limit: int
+    # Those that `map` gave in this evaluation.
+    mapped: Sequence[Result]
 
 
 class Evaluation:
@@ -86,7 +88,8 @@ class Evaluation:
         self._deliver: Deliver | None = None
         self._undelivered: deque[Step] = deque()
         self._delivered: list[Stored] = []
-        self._tasks = self._merges = self._limit = 0
+        self._merges = self._limit = 0
+        self._mapped: list[Result] = []
         self._computed: list[FileRange] = []
         self._answer: list[Stored] = []
 
@@ -125,14 +128,14 @@ class Evaluation:
         workers = max(1, min(self._executor.workers, tasks))
         counts = Counts(
             computed_bytes=_size(self._computed),
-            tasks_run=self._tasks,
+            tasks_run=len(self._mapped),
             merges_run=self._merges,
-            tasks_reused=max(0, tasks - self._tasks),
+            tasks_reused=max(0, tasks - len(self._mapped)),
             seconds_from_scratch=sum(one.seconds for one in answer) / workers,
         )
         results = [result for one in answer for result in one.results]
         key = answer[0].key if len(answer) == 1 else None
-        return Evaluated(results, key, counts, self._computed, self._limit)
+        return Evaluated(results, key, counts, self._computed, self._limit, self._mapped)
 
     def _rules(self, may_measure: bool) -> tuple[Rules, Sizing]:
         job, options, opened = self._job, self._options, set[bytes]()
@@ -216,7 +219,7 @@ class Evaluation:
         def store(result: Result, seconds: float) -> None:
             for piece in split:
                 piece.source.release()
-            self._tasks += 1
+            self._mapped.append(result)
             self._computed += _ranges([node])
             self._monitor.mapped(node.size, seconds)
             self._settle(node, self._results.save_split(node, result, seconds))

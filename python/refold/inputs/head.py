@@ -92,7 +92,7 @@ def read_head(
     if field and first[mark:].lstrip().startswith(b"{"):
         return Head(_core.Shape.json_field(*field), mark)
 
-    layout, top, _, size = _sniffed(given, above)
+    layout, top, *_, size = _sniffed(given, above)
     if not layout["names"]:
         return None
     start, end = (mark + at for at in top["span"])

@@ -23,6 +23,8 @@ class Sniffed(NamedTuple):
     # For CSV, the fields of the core's `Top`.
     top: dict[str, Any]
     problem: Problem | None
+    # For JSON, some keys of the first records.
+    keys: list[str]
     size: int
 
 
@@ -45,4 +47,6 @@ def sniff_top(data: bytes, is_all: bool, options: Mapping[str, object]) -> Sniff
         found = json.loads(_core.sniff(data, is_all, encoded(options)))
     except _core.InvalidError as error:
         raise RefoldError(str(error)) from None
-    return found and Sniffed(found["layout"], found["top"] or {}, found["problem"], len(data))
+    return found and Sniffed(
+        found["layout"], found["top"] or {}, found["problem"], found["keys"], len(data)
+    )

@@ -17,7 +17,7 @@ from refold.inputs.chunks import WIDTH, Chunks, content_of
 from refold.inputs.fetched import fetch_to
 from refold.inputs.place import Found, Remote
 from refold.inputs.places import Places
-from refold.inputs.source import codec_for, not_valid, open_input
+from refold.inputs.source import codec_for, not_valid, open_input, top_of
 from refold.inputs.stretches import Stretch, coarsened
 from refold.options import Options
 
@@ -38,6 +38,10 @@ class FileRecord(NamedTuple):
     chunks: Chunks
 
 
+# It gets a file and the way to its first bytes, and gives what is to go along with its scan.
+Following = Callable[[Found, Callable[[int], bytes]], _core.Follower | None]
+
+
 class ScanTask(NamedTuple):
     """One file to read."""
 
@@ -48,6 +52,7 @@ class ScanTask(NamedTuple):
     most: int | None
     # Where its bytes may be left for the tasks.
     copy: str | None
+    following: Following | None = None
 
     @property
     def weight(self) -> int:
@@ -160,7 +165,7 @@ class FileReader:
         is_same_file = known and known.observed.stamp.inode == task.found.stamp.inode
         is_log = self.options.append_only and not task.found.as_stored
         is_trusted = is_log and is_same_file and earlier
-        given = file, size, chunk_size, earlier, threads, self._device
+        given = file, size, chunk_size, earlier, threads, self._device, _follower(task, file)
         if is_trusted and (grown := _core.scan_appended(*given)):
             return grown[0], True, grown[1]
         chunks = _core.scan_plain(*given)
@@ -185,7 +190,9 @@ class FileReader:
         if (chunks := entry.load()) is None:
             try:
                 with opener() as file:
-                    chunks = _core.scan_compressed(file, codec, size, copy, max(self._room, 0))
+                    follower = _follower(task, file)
+                    room = 0 if follower else max(self._room, 0)
+                    chunks = _core.scan_compressed(file, codec, size, copy, room, follower)
             except _core.InvalidError as error:
                 raise not_valid(path, codec, error) from None
             self._keep_if_whole(copy, Chunks.of(chunks).outline.size)
@@ -197,6 +204,12 @@ class FileReader:
         else:
             with self._lock:
                 self._room -= size
+
+
+def _follower(task: ScanTask, file: IO[bytes]) -> _core.Follower | None:
+    return task.following and task.following(
+        task.found, functools.partial(top_of, task.found, file)
+    )
 
 
 def _open_fetched(path: str, remote: Remote, size: int) -> IO[bytes]:

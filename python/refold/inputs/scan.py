@@ -135,7 +135,7 @@ class Scanner:
 
     def _load_or_read(self, known: FileRecord, task: ScanTask) -> bytes | None:
         if (encoded := known.chunks.load()) is None:
-            again = task._replace(known=None, most=known.observed.size, copy=None)
+            again = task._replace(known=None, most=known.observed.size, copy=None, following=None)
             [reading] = self.reader.read([again], 1)
             if reading.record.chunks.content == known.chunks.content:
                 self._save(task, reading)

@@ -50,6 +50,18 @@ def not_valid(path: str, codec: str, error: Exception) -> RefoldError:
     return RefoldError(f"the input {path} is cut short, or is not valid {codec}: {error}")
 
 
+def top_of(found: Found, file: IO[bytes], size: int) -> bytes:
+    """The first bytes of its content, which no scan has vouched for."""
+    if not (codec := codec_for(found)):
+        return os.pread(file.fileno(), size, 0)
+    try:
+        return _core.decompress_top(file, codec, size)
+    except _core.InvalidError as error:
+        raise not_valid(found.path, codec, error) from None
+    finally:
+        file.seek(0)
+
+
 def disguise_of(head: bytes) -> str | None:
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in head:
         return "UTF-16"
@@ -65,6 +77,8 @@ class Source:
 
     # The number and the offset of the first chunk that it knows.
     _base = 0, 0
+    # Whether its chunks are those of its bytes.
+    is_scanned = True
 
     def __init__(
         self,
@@ -138,6 +152,17 @@ class Source:
     @property
     def is_compressed(self) -> bool:
         return bool(self._codec)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether reading any of it would take a decompressed copy that is not there."""
+        return self.is_compressed and not os.path.exists(self._copy)
+
+    def unpack_for(self, follower: _core.Follower, chunk_size: int) -> None:
+        """Show `follower` all of a compressed file, and keep no copy."""
+        assert self._codec
+        with self.changes(), self._open_stored(sys.maxsize) as file:
+            _core.scan_compressed(file, self._codec, chunk_size, os.devnull, 0, follower)
 
     def excerpt(self, first: int = 0, offset: int = 0, chunks: bytes = b"") -> Self:
         """The same file for another process, which knows only the `chunks` from the `first` on.

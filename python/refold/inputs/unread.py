@@ -23,6 +23,8 @@ _LONGEST_CHUNK = 256 << 10
 class UnscannedSource(Source):
     """A file whose chunks are stand-ins."""
 
+    is_scanned = False
+
     def __init__(self, found: Found, observed: Observation, block: int, chunk_size: int) -> None:
         self._chunk_size = chunk_size
         name, size = b"unread %d %b" % (block, observed.stamp.encode()), observed.size

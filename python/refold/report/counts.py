@@ -12,6 +12,7 @@ class Counts(NamedTuple):
 
     scanned_bytes: int = 0
     computed_bytes: int = 0
+    rows_evaluated: int = 0
     tasks_run: int = 0
     merges_run: int = 0
     finishes_run: int = 0

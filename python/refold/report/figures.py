@@ -10,6 +10,7 @@ class Figures:
     input_bytes: int
     scanned_bytes: int
     computed_bytes: int
+    rows_evaluated: int
     unseen_bytes: int
     tasks_run: int
     tasks_reused: int

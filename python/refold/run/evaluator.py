@@ -33,6 +33,8 @@ class Phase(enum.Enum):
     # It only describes the input, or fetches what is stored. Like the scan, it is not computing.
     SURVEY = enum.auto()
     MAP = enum.auto()
+    # It maps parsed columns. Their bytes count as computed where they are parsed.
+    MAP_PARSED = enum.auto()
     # It turns results into output, as reducers do.
     FINISH = enum.auto()
 
@@ -101,7 +103,7 @@ class Evaluator:
         finally:
             outcome = evaluation.outcome()
             self._report.add(_counted_as(phase, outcome.counts), outcome.computed)
-        if phase is Phase.MAP:
+        if phase is not Phase.FINISH:
             self._note_limit(outcome.split_limit)
         self._notes.remember(f"root{label.name}", outcome.key and outcome.key.hex())
         if outcome.counts.tasks_run or outcome.counts.merges_run:
@@ -136,6 +138,8 @@ class Evaluator:
 def _counted_as(phase: Phase, counts: Counts) -> Counts:
     if phase is Phase.MAP:
         return counts
+    if phase is Phase.MAP_PARSED:
+        return counts._replace(computed_bytes=0)
     timed = Counts(seconds_from_scratch=counts.seconds_from_scratch)
     if phase is Phase.SURVEY:
         return timed

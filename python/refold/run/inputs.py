@@ -14,7 +14,7 @@ from refold.engine.executor import Executor
 from refold.inputs import records
 from refold.inputs.place import Found
 from refold.inputs.places import Places
-from refold.inputs.reader import ScanTask
+from refold.inputs.reader import Following, ScanTask
 from refold.inputs.records import RECORD_ENDS, Marking
 from refold.inputs.scan import Scanner, is_large, share_out
 from refold.inputs.source import Source
@@ -59,7 +59,12 @@ class InputScanner:
         self.settled: dict[str, Stamp | None] = {}
 
     def scan(
-        self, files: Sequence[Found], label: str = "", block: int = 0, decodes: bool = False
+        self,
+        files: Sequence[Found],
+        label: str = "",
+        block: int = 0,
+        decodes: bool = False,
+        following: Following | None = None,
     ) -> Scan:
         """`label` tells a job's inputs apart. With a `block`, a new file may be left unread.
 
@@ -69,7 +74,8 @@ class InputScanner:
         most = {way[0]: self._most[way] for way in ways if way in self._most}
         scanner = Scanner(self._cache, self._options, self._places, self._retry.doubted, most)
         try:
-            self._read(scanner, scanner.look_up(files, block))
+            unread = scanner.look_up(files, block)
+            self._read(scanner, [one._replace(following=following) for one in unread])
         finally:
             self._report.add(Counts(scanned_bytes=scanner.scanned_bytes))
         sources = [scanner.source(found.path) for found in files]

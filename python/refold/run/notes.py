@@ -35,6 +35,10 @@ class Notes:
     def remember(self, label: str, value: object) -> None:
         self._next[label] = value
 
+    def amend(self, label: str, values: dict[str, Any]) -> None:
+        """Remember these `values` beside those that this run has already."""
+        self._next[label] = self._next.get(label, {}) | values
+
     def exchange(self, label: str, value: object) -> Any:
         """Remember `value`, and give what the last run remembered in its place."""
         self.remember(label, value)

@@ -8,10 +8,12 @@ from typing import Any
 
 from refold import _core
 from refold.answers.log import Answers
-from refold.cache import evict, store
+from refold.cache import columns, evict, store
 from refold.cache.store import Cache
 from refold.cluster import worker_store
 from refold.errors import CacheError, RefoldError
+
+_PACKS = "SELECT digest, size, used FROM results JOIN jobs ON key = digest ORDER BY used DESC"
 
 
 @contextlib.contextmanager
@@ -36,12 +38,26 @@ def jobs(cache: Cache) -> list[dict[str, Any]]:
     sizes = dict(index.query("SELECT key, length(value) + length(refs) FROM entries"))
     sizes |= index.query("SELECT digest, size FROM results")
     used = dict(index.query("SELECT key, used FROM jobs"))
+    packs = {digest for digest, *_ in index.query(_PACKS)}
     unknown = {"job": "(unknown)", "folder": None, "runs": 0, "seconds_saved": 0.0}
     return [
         (cache.entry(evict.ABOUT, job).load(of_any_build=True) or unknown)
         | {"size": sum(sizes.get(key) or 0 for key in share), "last_used": used.get(job, 0.0)}
         for job, share in evict.shares(index)
+        if job not in packs
     ]
+
+
+def tables(cache: Cache) -> list[dict[str, Any]]:
+    """Those that have parsed columns, the newest first."""
+    found: dict[tuple[str, ...], dict[str, Any]] = {}
+    for digest, size, used in cache.index.query(_PACKS):
+        patterns, key = columns.label_of(cache, digest, of_any_build=True) or (["(unknown)"], "")
+        new = {"table": patterns, "columns": [], "size": 0, "last_used": used}
+        (table := found.setdefault((*patterns,), new))["size"] += size
+        if key and (name := key[1:] or "json") not in table["columns"]:
+            table["columns"] = sorted([*table["columns"], name])
+    return [*found.values()]
 
 
 def used_bytes(cache: Cache) -> int:
@@ -75,7 +91,7 @@ def verify(cache: Cache) -> tuple[int, int]:
             damaged += _mend(folder)
         elif not _is_intact(cache, name):
             damaged += len(index.query("SELECT 1 FROM results WHERE digest = ?", name))
-            cache.remove(name)
+            columns.discard(cache, name)
     of_workers = [
         (one, name) for one in worker_store.within(cache.root) for name, _, _ in one.listed()
     ]

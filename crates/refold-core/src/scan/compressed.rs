@@ -7,7 +7,7 @@ use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
 
 use super::cutter::Cutter;
-use super::device::Cuts;
+use super::device::{Cuts, Follower};
 use crate::chunk::{Chunk, Chunker};
 use crate::{Error, Result};
 
@@ -93,10 +93,15 @@ pub fn scan_compressed(
     chunker: Chunker,
     copy: &mut impl Write,
     room: u64,
+    follower: Option<&dyn Follower>,
 ) -> Result<Vec<Chunk>> {
     let mut cutter = Cutter::new(chunker, codec.open(file)?, u64::MAX);
     let (mut chunks, mut size) = (Vec::new(), 0);
+    let mut visitor = follower.map(Follower::visitor);
     while let Some((chunk, bytes)) = cutter.next(None).map_err(blame_data)? {
+        if let Some(visitor) = &mut visitor {
+            visitor.visit(size, &chunk, bytes, true);
+        }
         size += u64::from(chunk.len);
         if size <= room {
             copy.write_all(bytes)?;

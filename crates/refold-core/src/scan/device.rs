@@ -57,16 +57,29 @@ pub fn gpu() -> Result<&'static dyn Device> {
     Err(crate::Error::Invalid("this build of refold leaves out the GPU".into()))
 }
 
+/// Other work on a file's bytes that goes along with the scan.
+pub trait Follower: Sync {
+    /// For one thread's run of chunks. At its start, those may be none of the file's true chunks.
+    fn visitor(&self) -> Box<dyn Visitor + '_>;
+}
+
+pub trait Visitor {
+    /// A chunk `is_new` unless an earlier version of the file had it.
+    fn visit(&mut self, offset: u64, chunk: &Chunk, bytes: &[u8], is_new: bool);
+}
+
 /// What a scan may use.
 #[derive(Clone, Copy, Default)]
 pub struct Means<'a> {
     pub threads: usize,
     pub device: Option<&'a dyn Device>,
+    /// It gets no chunks that a device has cut.
+    pub follower: Option<&'a dyn Follower>,
 }
 
 impl From<usize> for Means<'_> {
     fn from(threads: usize) -> Self {
-        Self { threads, device: None }
+        Self { threads, ..Self::default() }
     }
 }
 

@@ -14,6 +14,6 @@ mod read;
 pub use compare::{new_stretches, stretches_out_of_place};
 pub use compressed::{Codec, decompress, scan_compressed};
 pub(crate) use cutter::Cutter;
-pub use device::{Cuts, Device, Means, Stretch, gpu};
+pub use device::{Cuts, Device, Follower, Means, Stretch, Visitor, gpu};
 pub use plain::{scan, scan_appended};
 pub use read::{copy_chunks, read_chunk, read_chunks};

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 
-use super::device::{Cuts, Means, Stretch};
+use super::device::{Cuts, Follower, Means, Stretch, Visitor};
 use super::read_chunks;
 use crate::chunk::{Chunk, Chunker};
 use crate::digest::Digest;
@@ -27,8 +27,8 @@ pub fn scan<'a>(
     earlier: &[Chunk],
     means: impl Into<Means<'a>>,
 ) -> Result<Vec<Chunk>> {
-    let successors = successors(earlier);
-    Scan { file, size, chunker, successors }.from(0, means.into())
+    let (successors, means) = (successors(earlier), means.into());
+    Scan { file, size, chunker, successors, follower: means.follower }.from(0, means)
 }
 
 /// Scans a file that its owner says has only grown since `earlier`, and gives its chunks and the
@@ -53,9 +53,10 @@ pub fn scan_appended<'a>(
             other => other?,
         }
     }
-    let scan = Scan { file, size, chunker, successors: HashMap::default() };
+    let (successors, means) = (HashMap::default(), means.into());
+    let scan = Scan { file, size, chunker, successors, follower: means.follower };
     let mut chunks = earlier[..earlier.len() - 1].to_vec();
-    chunks.extend(scan.from(known - u64::from(last.len), means.into())?);
+    chunks.extend(scan.from(known - u64::from(last.len), means)?);
     Ok(Some((chunks, u64::from(first.len) + total(ending) + size - known)))
 }
 
@@ -73,6 +74,7 @@ struct Scan<'a> {
     size: u64,
     chunker: Chunker,
     successors: HashMap<&'a Digest, &'a Chunk>,
+    follower: Option<&'a dyn Follower>,
 }
 
 impl Scan<'_> {
@@ -80,7 +82,7 @@ impl Scan<'_> {
         let Some(mut cuts) = means.on_device(&self.rest(start)) else {
             return self.on_threads(start, means.threads);
         };
-        match self.follow(&mut *cuts, start, |at| at >= self.size) {
+        match self.follow(&mut *cuts, None, start, |at| at >= self.size) {
             // The device's own errors carry no system error number.
             Err(Error::Io(error)) if error.raw_os_error().is_none() => {
                 Err(Error::Invalid(error.to_string()))
@@ -142,19 +144,24 @@ impl Scan<'_> {
         if stop(at) {
             return Ok(Chain::new());
         }
-        self.follow(&mut self.rest(at).on_this_thread(), at, stop)
+        let visitor = self.follower.map(Follower::visitor);
+        self.follow(&mut self.rest(at).on_this_thread(), visitor, at, stop)
     }
 
     fn follow(
         &self,
         cuts: &mut dyn Cuts,
+        mut visitor: Option<Box<dyn Visitor + '_>>,
         mut at: u64,
         stop: impl Fn(u64) -> bool,
     ) -> Result<Chain> {
         let (mut chain, mut expected) = (Chain::new(), None);
         while !stop(at) {
-            let (chunk, _) = cuts.next(expected)?.ok_or(Error::Changed)?;
+            let (chunk, bytes) = cuts.next(expected)?.ok_or(Error::Changed)?;
             expected = self.successors.get(&chunk.digest).copied();
+            if let Some(visitor) = &mut visitor {
+                visitor.visit(at, &chunk, bytes, expected.is_none());
+            }
             chain.push((at, chunk));
             at += u64::from(chunk.len);
         }

@@ -44,7 +44,7 @@ impl<'a> Saver<'a> {
         let chunker = Chunker::new(Chunker::AVERAGE);
         let stretch = Stretch { file, range: 0..size, chunker, wants_bytes: true };
         // The other threads have files of their own, or compress.
-        match (Means { threads: 1, device: self.work.device }).on_device(&stretch) {
+        match (Means { threads: 1, device: self.work.device, follower: None }).on_device(&stretch) {
             Some(mut cuts) => self.save(&mut *cuts, earlier, blame),
             None => self.save(&mut stretch.on_this_thread(), earlier, blame),
         }

@@ -1,28 +1,22 @@
-//! Reads a piece of a file as blocks of whole records, in UTF-8 and without what precedes the table.
+//! Reads a leaf of a file as blocks of whole records, in UTF-8 and without what precedes the table.
 //!
-//! In most files a block is a chunk. In one that cannot be split, the format finds the records.
+//! In most files a leaf is one block. In one that cannot be split, the format finds the records.
 
 use std::cell::Cell;
 use std::fs::File;
+use std::sync::Arc;
 
 use encoding_rs::Decoder;
 
 use super::layout::{Format, Layout};
-use super::problem::{Fault, Outcome, Position, Problem, Sighting};
+use super::parts::Leaf;
+use super::problem::{Fault, Position, Problem, Sighting};
 use super::{BYTE_ORDER_MARK, count_lines, csv, json, lines_of};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::scan::read_chunk;
 
 pub(super) const LONGEST_RECORD: usize = 256 << 20;
-
-/// The first `size` bytes of the `chunks` that start at `offset`.
-pub struct Piece {
-    pub file: File,
-    pub offset: u64,
-    pub size: u64,
-    pub chunks: Vec<Chunk>,
-}
 
 /// Whole records.
 pub(super) struct Block<'a> {
@@ -35,6 +29,12 @@ pub(super) struct Block<'a> {
 impl<'a> Block<'a> {
     pub fn new(bytes: &'a [u8], start: Position) -> Self {
         Self { bytes, start, counted: Cell::default() }
+    }
+
+    /// The records in `text`, which `is_first` in its file or not. Lines count from its start.
+    pub fn after_lead(text: &'a [u8], is_first: bool, layout: &Layout) -> Self {
+        let start = if is_first { lead_of(text, layout).unwrap_or(text.len()) } else { 0 };
+        Self::new(&text[start..], Position { file: 0, line: count_lines(&text[..start]) })
     }
 
     pub fn position(&self, offset: usize) -> Position {
@@ -56,130 +56,106 @@ impl<'a> Block<'a> {
     }
 }
 
-/// One pass over a piece.
-pub struct Blocks {
-    piece: Piece,
-    next_chunk: usize,
+/// One pass over a leaf.
+pub(super) struct Blocks {
+    file: Arc<File>,
+    /// What is left of it.
+    leaf: Leaf,
+    chunks: std::vec::IntoIter<Chunk>,
     decoder: Option<Decoder>,
-    /// `text[..taken]` was the last block, and `text[taken..filled]` is yet to come.
+    /// `text[..taken]` was the last block, and the rest is yet to come.
     text: Vec<u8>,
     taken: usize,
-    filled: usize,
-    /// That of `text[taken..]`.
-    position: Position,
     is_first: bool,
-    pub(super) json: json::Progress,
 }
 
 impl Blocks {
-    pub fn new(piece: Piece, layout: &Layout) -> Result<Self> {
+    pub fn new(file: Arc<File>, leaf: Leaf, chunks: Vec<Chunk>, layout: &Layout) -> Result<Self> {
         let decoder = layout.encoding()?.map(|one| one.new_decoder_without_bom_handling());
-        let is_first = piece.offset == 0;
-        let position = Position { file: is_first.into(), line: 0 };
-        let (text, json) = Default::default();
-        Ok(Self {
-            piece,
-            next_chunk: 0,
-            decoder,
-            text,
-            taken: 0,
-            filled: 0,
-            position,
-            is_first,
-            json,
-        })
+        let (chunks, is_first) = (chunks.into_iter(), leaf.offset == 0);
+        Ok(Self { file, leaf, chunks, decoder, text: Vec::new(), taken: 0, is_first })
     }
 
-    /// Where the blocks so far end.
-    pub(super) fn end(&self) -> Position {
-        self.position
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.next_chunk == self.piece.chunks.len() && self.taken == self.filled
-    }
-
-    /// The last block, which may be empty, is the one after which it `is_done`.
-    pub(super) fn next(&mut self, layout: &Layout) -> Outcome<Block<'_>> {
-        self.text.copy_within(self.taken..self.filled, 0);
-        (self.filled, self.taken) = (self.filled - self.taken, 0);
+    /// A block, the bytes of the file that were read for it, and whether another follows.
+    pub fn next(&mut self, layout: &Layout) -> Result<(Result<Block<'_>, Problem>, u64, bool)> {
+        self.text.drain(..self.taken);
+        let (is_first, left) = (std::mem::take(&mut self.is_first), self.leaf.size);
         // A long record is looked through again only when it has doubled.
         let mut due = 0;
-        let (start, end) = loop {
-            let ends_record = self.read(layout)?;
-            let is_last = self.next_chunk == self.piece.chunks.len();
-            let text = &self.text[..self.filled];
-            if is_last || if layout.is_split { ends_record } else { text.len() >= due } {
+        let end = loop {
+            let (malformed, text) = (self.read(layout)?, &self.text);
+            let problem = |at, fault| Err(Block::new(text, Position::default()).problem(at, fault));
+            if let Some(at) = malformed {
+                break problem(at, Fault::Encoding);
+            } else if self.chunks.len() == 0 {
+                break Ok(text.len());
+            } else if !layout.is_split && text.len() >= due {
                 due = 2 * text.len();
-                match self.records(text, layout) {
-                    start if is_last => break (start.unwrap_or(text.len()), text.len()),
-                    Some(start) if layout.is_split => break (start, text.len()),
-                    Some(start) => match self.whole_records(&text[start..], layout) {
-                        0 => {}
-                        size => break (start, start + size),
-                    },
-                    None => {}
+                if let Some(end) = end_of_records(text, is_first, layout) {
+                    break Ok(end);
                 }
             }
             if text.len() > LONGEST_RECORD {
-                return Err(Block::new(text, self.position).problem(0, Fault::TooLong).into());
+                break problem(0, Fault::TooLong);
             }
         };
-        self.position.line += count_lines(&self.text[..start]);
-        let block = Block::new(&self.text[start..end], self.position);
-        self.position.line += count_lines(block.bytes);
-        (self.taken, self.is_first) = (end, false);
-        Ok(block)
+        self.taken = *end.as_ref().unwrap_or(&0);
+        let has_more = end.is_ok() && self.chunks.len() > 0;
+        let block = end.map(|end| Block::after_lead(&self.text[..end], is_first, layout));
+        Ok((block, left - self.leaf.size, has_more))
     }
 
-    /// Where the records start in `text`, unless that lies beyond it.
-    fn records(&self, text: &[u8], layout: &Layout) -> Option<usize> {
-        match layout.lead.checked_sub(1) {
-            _ if !self.is_first => Some(0),
-            None => Some(BYTE_ORDER_MARK.len() * usize::from(text.starts_with(BYTE_ORDER_MARK))),
-            Some(last) => Some(memchr::memchr_iter(b'\n', text).nth(last as usize)? + 1),
-        }
-    }
-
-    fn whole_records(&self, text: &[u8], layout: &Layout) -> usize {
-        match &layout.format {
-            Format::Csv(dialect) => csv::whole_records(dialect, text),
-            Format::Json(framing) if framing.shape != json::Shape::Lines => {
-                json::whole_records(text, framing.shape == json::Shape::Array && self.is_first)
-            }
-            _ => memchr::memrchr(b'\n', text).map_or(0, |end| end + 1),
-        }
-    }
-
-    /// Adds a chunk to the text, and gives whether the scan found that it ends a record.
-    fn read(&mut self, layout: &Layout) -> Outcome<bool> {
-        let Some(chunk) = self.piece.chunks.get(self.next_chunk) else { return Ok(true) };
-        let (start, stored) = (self.filled, chunk.len as usize);
-        self.text.resize(self.text.len().max(start + stored), 0);
-        read_chunk(&self.piece.file, self.piece.offset, chunk, &mut self.text[start..][..stored])?;
-        let size = self.piece.size.min(stored as u64);
-        self.piece.offset += stored as u64;
-        self.piece.size -= size;
-        (self.next_chunk, self.filled) = (self.next_chunk + 1, start + size as usize);
+    /// Adds a chunk to the text. Gives the place of a byte that its encoding lacks.
+    fn read(&mut self, layout: &Layout) -> Result<Option<usize>> {
+        let Some(chunk) = self.chunks.next() else { return Ok(None) };
+        let (start, size) = (self.text.len(), self.leaf.size.min(chunk.len.into()));
+        self.text.resize(start + chunk.len as usize, 0);
+        read_chunk(&self.file, self.leaf.offset, &chunk, &mut self.text[start..])?;
+        self.text.truncate(start + size as usize);
+        self.leaf.offset += u64::from(chunk.len);
+        self.leaf.size -= size;
 
         let mut malformed = None;
         if let Some(decoder) = &mut self.decoder {
-            let raw = &self.text[start..self.filled];
+            let raw = &self.text[start..];
             let mut decoded = String::with_capacity(3 * raw.len() + 16);
-            let is_last = self.next_chunk == self.piece.chunks.len();
-            let (.., has_errors) = decoder.decode_to_string(raw, &mut decoded, is_last);
+            let (.., has_errors) =
+                decoder.decode_to_string(raw, &mut decoded, self.chunks.len() == 0);
             malformed = decoded.find('\u{fffd}').filter(|_| has_errors && !layout.is_log());
             self.text.truncate(start);
             self.text.extend(decoded.as_bytes());
-            self.filled = self.text.len();
         }
         if layout.ends_in_cr {
-            super::layout::returns_to_feeds(&mut self.text[start..self.filled]);
+            super::layout::returns_to_feeds(&mut self.text[start..]);
         }
-        if let Some(at) = malformed {
-            let block = Block::new(&self.text[..self.filled], self.position);
-            return Err(block.problem(start + at, Fault::Encoding).into());
-        }
-        Ok(chunk.tail == 0)
+        Ok(malformed.map(|at| start + at))
     }
+}
+
+/// Where the records start in a file's first `text`, unless that lies beyond it.
+fn lead_of(text: &[u8], layout: &Layout) -> Option<usize> {
+    match layout.lead.checked_sub(1) {
+        None => Some(BYTE_ORDER_MARK.len() * usize::from(text.starts_with(BYTE_ORDER_MARK))),
+        Some(last) => Some(memchr::memchr_iter(b'\n', text).nth(last as usize)? + 1),
+    }
+}
+
+/// Where the last whole record in `text` ends, if it has one.
+fn end_of_records(text: &[u8], is_first: bool, layout: &Layout) -> Option<usize> {
+    let start = if is_first { lead_of(text, layout)? } else { 0 };
+    let size = match &layout.format {
+        Format::Csv(dialect) => csv::whole_records(dialect, &text[start..]),
+        Format::Json(framing) if !framing.has_lines() => {
+            json::whole_records(&text[start..], framing.shape == json::Shape::Array && is_first)
+        }
+        _ => memchr::memrchr(b'\n', &text[start..]).map_or(0, |end| end + 1),
+    };
+    (size > 0).then_some(start + size)
+}
+
+/// A whole file with just the records that are whole in this `top` of one, if there are any.
+pub fn head(top: &[u8], layout: &Layout) -> Option<Vec<u8>> {
+    let is_array = matches!(&layout.format, Format::Json(one) if one.shape == json::Shape::Array);
+    let end = end_of_records(top, true, layout).filter(|_| layout.is_as_stored())?;
+    Some([&top[..end], if is_array { b"]" } else { b"" }].concat())
 }

@@ -34,12 +34,21 @@ pub(super) struct Column {
     examples: Vec<(Class, Sighting)>,
     /// The spellings of its missing values.
     missing: Vec<String>,
+    /// Whether the columns that were not surveyed may have a say in its type.
+    needs_others: bool,
 }
 
 impl Column {
     pub fn new(name: String, key: Option<String>, verdict: Verdict, place: &Place) -> Self {
         let examples = place.texts.firsts().map(|(class, first)| (class, first.clone())).collect();
-        Self { name, key, verdict, examples, missing: place.texts.missing.clone() }
+        Self {
+            name,
+            key,
+            verdict,
+            examples,
+            missing: place.texts.missing.clone(),
+            needs_others: false,
+        }
     }
 }
 
@@ -47,16 +56,18 @@ pub fn infer<'a>(survey: &'a Survey, options: &ValueOptions) -> Inferred<'a> {
     let Survey { records, widest, ref events, ref problem, ref root, .. } = *survey;
     let (columns, stray) = match &options.json {
         Some(types) => json::columns(root, options, types),
-        None => (csv_columns(root, options), None),
+        None => (csv_columns(root, records, options), None),
     };
     Inferred { records, widest, events, problem, columns, stray }
 }
 
-fn csv_columns(root: &Place, options: &ValueOptions) -> Vec<Column> {
-    let evidence = Evidence::of(root.keys.iter().map(|key| &key.place.texts), options.delimiter);
+fn csv_columns(root: &Place, rows: u64, options: &ValueOptions) -> Vec<Column> {
+    let evidence = Evidence::of(root.keys.iter().map(|key| &key.place.texts), rows, options);
     let column = |name: &String, place: &Place| {
-        let verdict = Verdict::of(&place.texts, Rules { evidence, ..rules_for(name, options) });
-        Column::new(name.clone(), Some(name.clone()), verdict, place)
+        let rules = Rules { evidence, ..rules_for(name, options) };
+        let needs_others = evidence.may_fall_short(&place.texts, rules.given_point());
+        let verdict = Verdict::of(&place.texts, rules);
+        Column { needs_others, ..Column::new(name.clone(), Some(name.clone()), verdict, place) }
     };
     root.keys.iter().map(|key| column(&key.text, &key.place)).collect()
 }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::blocks::LONGEST_RECORD;
 use super::problem::Problem;
+use super::segments::Spelling;
 use super::{BYTE_ORDER_MARK, csv, json, lines_of, log};
+use crate::digest::{self, Digest};
 use crate::{Error, Result};
 
 /// A top is enough once it has this many lines that are no comments, or two that are very long.
@@ -51,6 +53,24 @@ impl Layout {
         }
     }
 
+    pub(super) fn digest(&self) -> Result<Digest> {
+        Ok(digest::of_bytes(&super::encode(self)?))
+    }
+
+    pub(super) fn spelling(&self) -> Spelling<'_> {
+        match &self.format {
+            Format::Csv(dialect) => Spelling::Csv(&dialect.quoting),
+            Format::Json(_) => Spelling::Json,
+            Format::Lines | Format::AccessLog { .. } => Spelling::Log,
+        }
+    }
+
+    /// Whether its marks and line ends are the file's own bytes.
+    pub(super) fn is_as_stored(&self) -> bool {
+        let encoding = self.encoding().ok().flatten();
+        !self.ends_in_cr && encoding.is_none_or(Encoding::is_ascii_compatible)
+    }
+
     pub(super) fn is_log(&self) -> bool {
         matches!(self.format, Format::Lines | Format::AccessLog { .. })
     }
@@ -80,6 +100,8 @@ pub struct Sniffed {
     /// Only CSV has one.
     top: Option<csv::Top>,
     problem: Option<Problem>,
+    /// Some keys of JSON's first records.
+    keys: Vec<String>,
 }
 
 /// `None` if it takes more than this `top`. One that `is_all` there is always does.
@@ -123,11 +145,14 @@ pub fn sniff(top: &[u8], is_all: bool, options: &SniffOptions) -> Result<Option<
             Format::Csv(found.dialect)
         }
     };
-    let has_lines = !matches!(&format, Format::Json(one) if one.shape != json::Shape::Lines);
+    let (has_lines, keys) = match &format {
+        Format::Json(framing) => (framing.has_lines(), json::first_keys(&text[mark..], *framing)),
+        _ => (true, Vec::new()),
+    };
     let is_split = has_lines && !ends_in_cr && encoding.is_ascii_compatible();
     let encoding = (encoding != UTF_8).then(|| encoding.name().to_owned());
     let layout = Layout { encoding, ends_in_cr, is_split, lead, format };
-    Ok(Some(Sniffed { layout, top: csv_top, problem }))
+    Ok(Some(Sniffed { layout, top: csv_top, problem, keys }))
 }
 
 fn encoding_of(label: &str) -> Result<&'static Encoding> {

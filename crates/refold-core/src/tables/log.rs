@@ -6,12 +6,13 @@
 //!
 //! `macros.sql` says the same in SQL, and a test holds the two together.
 
-use super::blocks::{Block, Blocks};
-use super::layout::{Format, Layout};
+use super::blocks::Block;
+use super::frame::Remarks;
+use super::layout::Format;
 use super::lines_of;
-use super::parse::Field;
-use super::problem::Outcome;
-use super::survey::{Event, Survey};
+use super::parse::name_in;
+use super::segments::{Cell, Encoder, Form};
+use super::survey::Event;
 use super::values::{Class, Moment};
 
 /// The keys of a request's fields, in the order of `Request`.
@@ -29,53 +30,85 @@ const KEYS: [&str; 11] = [
     "user_agent",
 ];
 const TIME: usize = 3;
+const NUMBERS: [usize; 2] = [7, 8];
 
 /// An empty field is NULL.
 type Request<'a> = [&'a [u8]; KEYS.len()];
 
-pub(super) fn survey(survey: &mut Survey, blocks: &mut Blocks, layout: &Layout) -> Outcome {
-    while !blocks.is_done() {
-        let block = blocks.next(layout)?;
-        for (start, line) in lines_of(block.bytes) {
-            survey.records += 1;
-            let Format::AccessLog { virtual_hosts } = layout.format else { continue };
-            let mut note = |event| survey.note(event, || block.sighting(start));
-            match request(line, virtual_hosts).map(|request| time(request[TIME])) {
-                Some(time) => {
-                    note(Event::Request);
-                    match time {
-                        Some(Class::Instant) => {}
-                        Some(_) => note(Event::LocalTime),
-                        None => note(Event::NoTime),
-                    }
-                }
-                None if line.trim_ascii().is_empty() => {}
-                None => note(Event::NoRequest),
-            }
-        }
-    }
-    Ok(())
+/// The finder of the wanted fields in a block of a log.
+pub(super) struct Finder {
+    /// None if its lines are not requests.
+    virtual_hosts: Option<bool>,
+    /// Each wanted field's place in a request. The line itself has none.
+    places: Vec<Option<usize>>,
+    found: Vec<Found>,
 }
 
-pub(super) fn parse(block: &Block, format: &Format, fields: &mut [Field], starts: &mut Vec<u32>) {
-    let place = |field: &Field| KEYS.iter().position(|key| field.key.as_deref() == Some(key));
-    let places: Vec<_> = fields.iter().map(place).collect();
-    let virtual_hosts = matches!(format, Format::AccessLog { virtual_hosts: true });
-    let needs_request = places.iter().any(Option::is_some);
-    for (start, line) in lines_of(block.bytes) {
-        starts.push(start as u32);
-        let request =
-            needs_request.then(|| request(line, virtual_hosts)).flatten().unwrap_or_default();
-        for (Field { builder, .. }, place) in fields.iter_mut().zip(&places) {
-            let text = match *place {
-                None => Some(line),
-                Some(TIME) => Some(request[TIME]).filter(|text| time(text).is_some()),
-                Some(at) => Some(request[at]).filter(|text| !text.is_empty()),
-            };
-            if text.and_then(|text| builder.push(text)).is_none() {
-                builder.push_null();
+/// A field's cells, or its values if they are parsed already.
+type Found = (Vec<Cell>, Vec<(Form, i64)>);
+
+impl Finder {
+    pub fn new(format: &Format, keys: &[String]) -> Self {
+        let place = |key: &String| KEYS.iter().position(|&own| name_in(key) == Some(own));
+        let virtual_hosts = match *format {
+            Format::AccessLog { virtual_hosts } => Some(virtual_hosts),
+            _ => None,
+        };
+        let found = vec![Default::default(); keys.len()];
+        Self { virtual_hosts, places: keys.iter().map(place).collect(), found }
+    }
+
+    /// Gives the number of lines.
+    pub fn parse(
+        &mut self,
+        block: &Block,
+        remarks: &mut Remarks,
+        encoder: &mut Encoder,
+        segments: &mut [Vec<u8>],
+    ) -> usize {
+        let (mut rows, mut last_time) = (0, (&b""[..], None));
+        for (start, line) in lines_of(block.bytes) {
+            rows += 1;
+            let found = self.virtual_hosts.and_then(|hosts| request(line, hosts));
+            let request = found.unwrap_or_default();
+            if request[TIME].len() != last_time.0.len() || request[TIME].iter().ne(last_time.0) {
+                last_time = (request[TIME], time(request[TIME]));
+            }
+            let mut note = |event| remarks.note(event, || block.sighting(start));
+            match (found, last_time.1) {
+                (None, _) if self.virtual_hosts.is_none() || line.trim_ascii().is_empty() => {}
+                (None, _) => note(Event::NoRequest),
+                (_, Some((Class::Instant, _))) => note(Event::Request),
+                (_, Some(_)) => [Event::Request, Event::LocalTime].into_iter().for_each(note),
+                (_, None) => [Event::Request, Event::NoTime].into_iter().for_each(note),
+            }
+            for (place, (cells, values)) in self.places.iter().zip(&mut self.found) {
+                let absent = (Form::ABSENT, values.last().map_or(0, |last| last.1));
+                match *place {
+                    None => cells.push(Cell::of(start..start + line.len())),
+                    Some(TIME) => values.push(last_time.1.map_or(absent, |(_, value)| value)),
+                    Some(at) if NUMBERS.contains(&at) => {
+                        let number = str::from_utf8(request[at]).ok().and_then(|n| n.parse().ok());
+                        values.push(number.map_or(absent, |number| (Form::INTEGER, number)));
+                    }
+                    Some(at) if request[at].is_empty() => cells.push(Cell::absent(start)),
+                    Some(at) => {
+                        let from = request[at].as_ptr().addr() - block.bytes.as_ptr().addr();
+                        cells.push(Cell::of(from..from + request[at].len()));
+                    }
+                }
             }
         }
+        (encoder.has_quotes, encoder.has_row_a_line) = (false, true);
+        for ((cells, values), segment) in self.found.iter_mut().zip(segments) {
+            match values.is_empty() {
+                true => encoder.encode(block, cells, segment),
+                false => encoder.encode_values(block, values, segment),
+            }
+            cells.clear();
+            values.clear();
+        }
+        rows
     }
 }
 
@@ -84,9 +117,10 @@ pub(super) fn has_virtual_hosts(lines: &[u8]) -> bool {
     lines_of(lines).any(|(_, line)| request(line, false).is_some_and(|[host, ..]| !host.is_empty()))
 }
 
-fn time(text: &[u8]) -> Option<Class> {
-    let class = Moment::of(text).filter(Moment::is_unambiguous)?.class();
-    matches!(class, Class::Instant | Class::Timestamp).then_some(class)
+fn time(text: &[u8]) -> Option<(Class, (Form, i64))> {
+    let moment = Moment::of(text).filter(Moment::is_unambiguous)?;
+    let value = Form::of_micros(moment.timestamp(Default::default())?, !moment.is_local());
+    matches!(moment.class(), Class::Instant | Class::Timestamp).then(|| (moment.class(), value))
 }
 
 fn request(line: &[u8], virtual_hosts: bool) -> Option<Request<'_>> {
@@ -143,7 +177,7 @@ fn list<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let taken = &rest[..end];
     *rest = &rest[end + 1..];
     let mut words = taken.split(|&byte| byte == b',');
-    words.all(|word| !word.trim_ascii().is_empty()).then_some(taken)
+    words.all(|word| word.iter().any(|&byte| byte != b' ')).then_some(taken)
 }
 
 fn is_address(text: &[u8]) -> bool {

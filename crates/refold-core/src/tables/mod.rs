@@ -2,23 +2,31 @@
 //!
 //! ```text
 //! top of a file ──sniff──▶ Layout
-//! piece, Layout ──survey──▶ Survey ──merge──▶ Survey of the table ──infer──▶ columns
-//! piece, Layout, columns ──parse──▶ Arrow
+//! block, Layout ──parse──▶ frame and segments, which a store keeps
+//! segments ──survey──▶ Survey ──merge──▶ Survey of the table ──infer──▶ types
+//! segments, types ──decode──▶ Arrow
 //! ```
 //!
 //! Invariant: each arrow is a pure function, and a table's survey does not depend on where its
 //! pieces were cut. So the same bytes and options always make the same table.
 
 pub mod arrow;
+mod batches;
 mod blocks;
 pub mod csv;
+mod filter;
+mod follow;
+mod frame;
 mod infer;
 mod json;
 mod layout;
 mod log;
 mod parse;
+mod parts;
 mod place;
 mod problem;
+mod segments;
+mod store;
 mod survey;
 mod values;
 
@@ -26,11 +34,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
-pub use blocks::{Blocks, Piece};
+pub use batches::{Batches, ColumnRequest};
+pub use blocks::head;
+pub use filter::Condition;
+pub use follow::ColumnFollower;
 pub use infer::{Inferred, infer};
 pub use layout::{Layout, SniffOptions, Sniffed, sniff};
-pub use parse::{ColumnRequest, Parser};
+pub use parts::{Piece, gather};
 pub use problem::{Outcome, Problem, Stop};
+pub use store::{ColumnStore, PackNews};
 pub use survey::{Survey, ValueOptions};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

@@ -1,139 +1,71 @@
-//! Turns the columns that a query uses into Arrow.
+//! Parses a block into its frame and the segments of some columns. No type is needed for that.
 
-use std::sync::Arc;
-
-use arrow_array::{ArrayRef, NullArray, RecordBatch};
-use serde::Deserialize;
-
-use super::blocks::{Block, Blocks};
+use super::blocks::Block;
+use super::frame::{Frame, Remarks};
 use super::layout::{Format, Layout};
-use super::problem::Outcome;
-use super::values::{Builder, Kind, Reading};
-use super::{csv, json, log};
-use crate::Result;
+use super::problem::Problem;
+use super::segments::Encoder;
+use super::{count_lines, csv, json, log};
 
-/// One column of the batches.
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ColumnRequest {
-    /// A record's value under this key. Without one, it is the whole record of JSON.
-    Field {
-        key: Option<String>,
-        reading: Reading,
-        quotes_hide_nulls: bool,
-    },
-    /// One of the texts that come with each piece.
-    Constant(usize),
-    /// A record's line in its piece, added to a number that comes with the piece.
-    Line,
-    Nothing,
+/// The key of a frame in a store. A column's key is a point and its name, or `$` for whole records.
+pub(super) const FRAME: &str = "";
+pub(super) const WHOLE: &str = "$";
+
+/// The name in a column's key.
+pub(super) fn name_in(key: &str) -> Option<&str> {
+    key.strip_prefix('.')
 }
 
-/// A column that comes from the records.
-pub(super) struct Field {
-    pub key: Option<String>,
-    pub quotes_hide_nulls: bool,
-    pub builder: Builder,
+/// A format's finder of records and cells, with what it reuses from block to block.
+enum Finder {
+    Csv(csv::Finder),
+    Json(json::Finder),
+    Log(log::Finder),
 }
 
-enum Source {
-    Field(usize),
-    Constant(usize, Builder),
-    Line(Builder),
-    Nothing,
+/// The parser of some columns in the blocks of one file.
+pub(super) struct BlockParser {
+    finder: Finder,
+    encoder: Encoder,
+    /// The last block's frame, and then its segments.
+    pub slots: Vec<Vec<u8>>,
 }
 
-/// The builder of one table's batches.
-pub struct Parser {
-    sources: Vec<(String, Source)>,
-    fields: Vec<Field>,
-    rows: usize,
-    /// The bytes that those rows came from.
-    size: usize,
-}
-
-impl Parser {
-    pub fn new(requests: Vec<(String, ColumnRequest)>) -> Self {
-        let mut fields = Vec::new();
-        let mut source = |request| match request {
-            ColumnRequest::Field { key, reading, quotes_hide_nulls } => {
-                fields.push(Field { key, quotes_hide_nulls, builder: Builder::new(reading) });
-                Source::Field(fields.len() - 1)
-            }
-            ColumnRequest::Constant(at) => Source::Constant(at, Builder::new(Kind::Text.into())),
-            ColumnRequest::Line => Source::Line(Builder::new(Kind::Integer.into())),
-            ColumnRequest::Nothing => Source::Nothing,
+impl BlockParser {
+    pub fn new(layout: &Layout, keys: &[String]) -> Self {
+        let finder = match &layout.format {
+            Format::Csv(dialect) => Finder::Csv(csv::Finder::new(dialect, keys)),
+            Format::Json(framing) => Finder::Json(json::Finder::new(*framing, keys)),
+            format => Finder::Log(log::Finder::new(format, keys)),
         };
-        let sources = requests.into_iter().map(|(name, one)| (name, source(one))).collect();
-        Self { sources, fields, rows: 0, size: 0 }
+        Self { finder, encoder: Encoder::default(), slots: vec![Vec::new(); 1 + keys.len()] }
     }
 
-    /// Adds records until the batch stands for `most` bytes. Gives whether the piece has more.
-    pub fn add(
-        &mut self,
-        blocks: &mut Blocks,
-        layout: &Layout,
-        constants: &[Option<String>],
-        first_line: i64,
-        most: usize,
-    ) -> Outcome<bool> {
-        let (mut starts, mut csv) = (Vec::new(), csv::Records::default());
-        while !blocks.is_done() && self.size < most {
-            let mut progress = blocks.json;
-            let block = blocks.next(layout)?;
-            starts.clear();
-            match &layout.format {
-                Format::Csv(dialect) => {
-                    csv.parse(&block, dialect, &mut self.fields, &mut starts)?
-                }
-                Format::Json(framing) => {
-                    json::parse(&block, *framing, &mut progress, &mut self.fields, &mut starts)?;
-                }
-                format => log::parse(&block, format, &mut self.fields, &mut starts),
-            }
-            self.add_own(&block, &starts, constants, first_line);
-            blocks.json = progress;
-        }
-        Ok(!blocks.is_done())
-    }
-
-    fn add_own(
-        &mut self,
-        block: &Block,
-        starts: &[u32],
-        constants: &[Option<String>],
-        first_line: i64,
-    ) {
-        self.rows += starts.len();
-        self.size += block.bytes.len();
-        for (_, source) in &mut self.sources {
-            match source {
-                Source::Constant(at, to) => match constants.get(*at).and_then(Option::as_ref) {
-                    Some(text) => starts.iter().for_each(|_| _ = to.push(text.as_bytes())),
-                    None => starts.iter().for_each(|_| to.push_null()),
-                },
-                Source::Line(to) => {
-                    let lines = starts.iter().map(|&start| block.position(start as usize).line);
-                    lines.for_each(|line| to.push_integer(first_line + line as i64));
-                }
-                Source::Field(_) | Source::Nothing => {}
-            }
-        }
-    }
-
-    /// Takes out what has been added.
-    pub fn finish(&mut self) -> Result<RecordBatch> {
-        let rows = std::mem::take(&mut self.rows);
-        self.size = 0;
-        let array = |(name, source): &mut (String, Source)| {
-            let array: ArrayRef = match source {
-                Source::Field(at) => self.fields[*at].builder.finish()?,
-                Source::Constant(_, builder) | Source::Line(builder) => builder.finish()?,
-                Source::Nothing => Arc::new(NullArray::new(rows)),
-            };
-            Ok((name.clone(), array, true))
+    /// `size` is that of the block as it is stored. Gives whether all its records can be read.
+    pub fn parse(&mut self, block: Result<Block, Problem>, size: u64, has_more: bool) -> bool {
+        let ([frame, segments @ ..], encoder) = (&mut self.slots[..], &mut self.encoder) else {
+            unreachable!("there is a slot for the frame")
         };
-        let arrays = self.sources.iter_mut().map(array).collect::<Result<Vec<_>>>()?;
-        Ok(RecordBatch::try_from_iter_with_nullable(arrays)?)
+        let mut remarks = Remarks::default();
+        let block = block.unwrap_or_else(|problem| {
+            remarks.problem = Some(problem);
+            Block::new(b"", Default::default())
+        });
+        let ends = count_lines(block.bytes);
+        let lines = ends as usize + usize::from(block.bytes.last().is_some_and(|&b| b != b'\n'));
+        let rows = match &mut self.finder {
+            Finder::Csv(finder) => finder.parse(&block, lines, &mut remarks, encoder, segments),
+            Finder::Json(finder) => {
+                let rows = finder.parse(&block, lines, &mut remarks, encoder, segments);
+                if !has_more {
+                    finder.finish(&block, &mut remarks);
+                }
+                rows
+            }
+            Finder::Log(finder) => finder.parse(&block, &mut remarks, encoder, segments),
+        };
+        let (lines, is_readable) = (block.position(0).line + ends, remarks.problem.is_none());
+        Frame { rows, lines, size, has_more, has_problem: false }.encode(&remarks, frame);
+        is_readable
     }
 }

@@ -19,8 +19,8 @@ pub(super) struct Tally {
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, sighting: impl FnOnce() -> Sighting) {
-        self.count += 1;
+    pub fn add(&mut self, times: u64, sighting: impl FnOnce() -> Sighting) {
+        self.count += times;
         self.first.get_or_insert_with(sighting);
     }
 
@@ -93,6 +93,17 @@ impl Place {
             let any_key = self.any_key.get_or_insert_default();
             keys.into_iter().for_each(|key| any_key.merge(key.place, depth + 1));
             self.index.clear();
+        }
+    }
+
+    /// Adds the keys that `other` has of the same records, or takes its places for those `taken`.
+    pub fn widen(&mut self, other: Self, taken: impl Fn(&str) -> bool) {
+        for (guess, key) in other.keys.into_iter().enumerate() {
+            match self.find(&key.text, guess) {
+                Some(at) if taken(&key.text) => self.keys[at].place = key.place,
+                Some(_) => {}
+                None => self.keys.push(key),
+            }
         }
     }
 

@@ -47,6 +47,8 @@ pub enum Fault {
     TextAfterQuote,
     /// The first row is as much like a header as like the rows below it.
     Header,
+    /// A header seems to stand below other rows, and so many lines above it.
+    LaterHeader(usize),
     Encoding,
     TooLong,
     Json(String),
@@ -72,6 +74,16 @@ pub enum Stop {
 }
 
 pub type Outcome<T = ()> = Result<T, Stop>;
+
+impl Stop {
+    /// The same, as seen from the start of an earlier run that ends at `end`.
+    pub(super) fn after(mut self, end: Position) -> Self {
+        if let Self::Problem(problem) = &mut self {
+            problem.record.at = problem.record.at.after(end);
+        }
+        self
+    }
+}
 
 impl From<Problem> for Stop {
     fn from(problem: Problem) -> Self {

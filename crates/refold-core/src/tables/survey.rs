@@ -4,15 +4,21 @@
 //! widens when an odd value arrives, and narrows when it goes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::blocks::Blocks;
+use super::frame::{KeyTally, Remarks};
 use super::layout::{Format, Layout};
+use super::parse::{WHOLE, name_in};
+use super::parts::{Parts, Piece};
 use super::place::{Place, Tally};
-use super::problem::{Fault, Outcome, Position, Problem, Sighting, Stop};
+use super::problem::{Fault, Position, Problem, Sighting};
+use super::segments::Census;
+use super::store::ColumnStore;
 use super::values::{DateFormat, Notation};
-use super::{csv, json, log};
+use super::{csv, json};
 use crate::Result;
 
 pub(super) const MOST_PLACES: usize = 100_000;
@@ -60,6 +66,8 @@ pub struct ValueOptions {
     pub(super) point: Option<char>,
     pub(super) date_formats: ByColumn<DateFormat>,
     pub(super) delimiter: Option<char>,
+    /// Then one file's decimal separator says nothing of another's.
+    pub(super) has_several_dialects: bool,
     pub(super) json: Option<json::TypeOptions>,
 }
 
@@ -105,15 +113,95 @@ pub struct Survey {
     pub(super) root: Place,
 }
 
-impl Survey {
-    pub fn of(blocks: &mut Blocks, layout: &Layout, options: &ValueOptions) -> Result<Self> {
-        let mut survey = Self::default();
-        match survey.look(blocks, layout, options) {
-            Ok(()) => {}
-            Err(Stop::Problem(problem)) => survey.note_problem(*problem),
-            Err(Stop::Error(error)) => return Err(error),
+/// The survey of one column in one piece.
+struct ColumnSurvey<'a> {
+    census: Census,
+    noter: Noter<'a>,
+    place: Place,
+}
+
+enum Noter<'a> {
+    Csv(csv::Noter<'a>),
+    Json(json::Noter<'a>),
+}
+
+impl<'a> ColumnSurvey<'a> {
+    /// None for a log, whose types are fixed.
+    fn new(key: &str, layout: &Layout, options: &'a ValueOptions) -> Option<Self> {
+        let name = name_in(key);
+        let nulls = options.nulls.of(name.unwrap_or("")).map_or(&[][..], Vec::as_slice);
+        let noter = match &layout.format {
+            Format::Csv(dialect) => Noter::Csv(csv::Noter::new(&dialect.quoting, options, nulls)),
+            Format::Json(one) => Noter::Json(json::Noter::new(name, one.is_lenient, options)),
+            Format::Lines | Format::AccessLog { .. } => return None,
+        };
+        let census = Census::new(nulls, options.notation.is_some());
+        Some(Self { census, noter, place: Place::default() })
+    }
+}
+
+impl Noter<'_> {
+    #[inline]
+    fn note(
+        &mut self,
+        text: &[u8],
+        times: u64,
+        at: impl Fn() -> Position,
+        to: &mut Place,
+    ) -> Result<(), Problem> {
+        match self {
+            Self::Csv(noter) => noter.note(text, times, at, &mut to.texts),
+            Self::Json(noter) => noter.note(text, times, at(), to)?,
         }
-        survey.end = blocks.end();
+        Ok(())
+    }
+}
+
+impl Survey {
+    /// It checks every record, and looks at the values of the columns with these `keys`.
+    pub fn of(
+        piece: Piece,
+        keys: &[String],
+        options: &ValueOptions,
+        store: Option<&Arc<ColumnStore>>,
+    ) -> Result<Self> {
+        let mut survey = Self::unseen(piece.offset == 0);
+        let new = |key: &String| ColumnSurvey::new(key, &piece.layout, options);
+        let mut columns: Vec<_> = keys.iter().filter_map(new).collect();
+        let is_json = matches!(piece.layout.format, Format::Json(_));
+        let is_strict = matches!(piece.layout.format, Format::Json(one) if !one.is_lenient);
+        let is_whole = keys.iter().any(|key| key == WHOLE);
+        let names: HashSet<_> = keys.iter().filter_map(|key| name_in(key)).collect();
+        let mut parts = Parts::new(piece, keys, store)?;
+        while let Some(frame) = parts.next()? {
+            let (mut remarks, end) = (parts.remarks()?, survey.end);
+            if !is_whole {
+                survey.note_keys(&mut remarks, options, |key| is_strict && names.contains(key));
+            }
+            survey.note_remarks(remarks);
+            for (index, ColumnSurvey { census, noter, place }) in columns.iter_mut().enumerate() {
+                let (segment, _) = parts.segment(index)?;
+                let at = |row| Position { file: 0, line: segment.line(row) }.after(end);
+                let noted =
+                    census.add(&segment, |text, n, row| noter.note(text, n, || at(row), place));
+                survey.note_problem(noted.err());
+            }
+            survey.records += frame.rows as u64;
+            survey.end.line += frame.lines;
+        }
+        for (guess, (key, column)) in keys.iter().zip(columns).enumerate() {
+            let (ColumnSurvey { census, mut noter, mut place }, end) = (column, survey.end);
+            let noted = census.finish(|text, times| noter.note(text, times, || end, &mut place));
+            survey.note_problem(noted.err());
+            let (root, Some(name)) = (&mut survey.root, name_in(key)) else {
+                survey.root = place;
+                continue;
+            };
+            let at = (!is_json).then(|| root.insert(name.into(), (Position::default(), guess)));
+            if let Some(at) = at.or_else(|| root.find(name, guess)) {
+                root.keys[at].place = place;
+            }
+        }
         Ok(survey)
     }
 
@@ -122,42 +210,69 @@ impl Survey {
         Self { end: Position { file: starts_file.into(), line: 0 }, ..Self::default() }
     }
 
-    fn look(&mut self, blocks: &mut Blocks, layout: &Layout, options: &ValueOptions) -> Outcome {
-        match &layout.format {
-            Format::Csv(dialect) => csv::survey(self, blocks, layout, dialect, options),
-            Format::Json(framing) => json::survey(self, blocks, layout, *framing, options),
-            Format::Lines | Format::AccessLog { .. } => log::survey(self, blocks, layout),
+    /// Those of JSON's records. The values of each count as null until they are looked at.
+    fn note_keys(
+        &mut self,
+        remarks: &mut Remarks,
+        options: &ValueOptions,
+        is_once: impl Fn(&str) -> bool,
+    ) {
+        remarks.others.shift(self.end);
+        self.root.arrays.merge(std::mem::take(&mut remarks.others));
+        self.root.objects.count += remarks.objects;
+        self.root.nulls += remarks.nulls;
+        let keys = remarks.keys.drain(..).filter(|key| key.1 > 0 && options.wants(&key.0));
+        for (guess, KeyTally(text, count, line, repetition)) in keys.enumerate() {
+            if let Some(mut record) = repetition.filter(|_| is_once(&text)) {
+                record.at = record.at.after(self.end);
+                self.note_problem(Some(Problem {
+                    fault: Fault::DuplicateKey(text.clone()),
+                    record,
+                }));
+            }
+            let first = (Position { file: 0, line }.after(self.end), self.root.keys.len());
+            let at = self.root.find(&text, guess).unwrap_or_else(|| self.root.insert(text, first));
+            self.root.keys[at].place.nulls += count;
+        }
+        self.root.limit_keys(0);
+    }
+
+    /// Those of the run that comes next.
+    fn note_remarks(&mut self, Remarks { mut problem, events, widest, .. }: Remarks) {
+        problem.iter_mut().for_each(|one| one.record.at = one.record.at.after(self.end));
+        self.note_problem(problem);
+        for (event, mut tally) in events {
+            tally.shift(self.end);
+            self.events.entry(event).or_default().merge(tally);
+        }
+        self.widest = self.widest.max(widest);
+    }
+
+    fn note_problem(&mut self, problem: Option<Problem>) {
+        if problem.is_some() {
+            self.problem =
+                self.problem.take().into_iter().chain(problem).min_by_key(|p| p.record.at);
         }
     }
 
-    pub(super) fn note(&mut self, event: Event, sighting: impl FnOnce() -> Sighting) {
-        self.events.entry(event).or_default().add(sighting);
-    }
-
-    pub(super) fn note_problem(&mut self, problem: Problem) {
-        self.problem.get_or_insert(problem);
+    /// Adds what `other` has found in the columns with these `keys` of the same records.
+    pub fn widen(&mut self, other: Self, keys: &[String]) {
+        let names: HashSet<_> = keys.iter().filter_map(|key| name_in(key)).collect();
+        self.note_problem(other.problem);
+        self.root.widen(other.root, |name| names.contains(name));
     }
 
     /// Adds the run that comes next.
     pub fn merge(&mut self, mut later: Self) {
-        if let Some(mut problem) = later.problem {
-            problem.record.at = problem.record.at.after(self.end);
-            self.note_problem(problem);
-        }
-        for (event, mut tally) in later.events {
-            tally.shift(self.end);
-            self.events.entry(event).or_default().merge(tally);
-        }
+        let (problem, events, widest) = (later.problem, later.events, later.widest);
+        self.note_remarks(Remarks { problem, events, widest, ..Remarks::default() });
         later.root.shift(self.end);
         self.root.merge(later.root, 0);
         self.end = later.end.after(self.end);
         self.records += later.records;
-        self.widest = self.widest.max(later.widest);
         if self.root.objects.count > 0 && self.root.size() > MOST_PLACES {
-            self.note_problem(Problem {
-                fault: Fault::TooManyKeys,
-                record: Sighting::new(self.end, b""),
-            });
+            let record = Sighting::new(self.end, b"");
+            self.note_problem(Some(Problem { fault: Fault::TooManyKeys, record }));
             self.root = Place::default();
         }
     }

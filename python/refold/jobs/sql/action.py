@@ -90,9 +90,22 @@ class _SqlScript(Replayable[SqlRequest, A]):
 
     def _script(self) -> "Script":
         with self.run.scanner.scanning_ahead(() if "duckdb" in sys.modules else self._expected):
-            from refold.jobs.sql.script import Script
+            from concurrent.futures import ThreadPoolExecutor
 
-        return Script(self.request, self.run)
+            from refold.jobs.sql.bind.functions import catalog_of
+            from refold.jobs.sql.duck.database import Database
+
+            def opened(threads: int) -> Database:
+                database = Database(threads, self.request.parameters)
+                catalog_of(database, self.run.cache)
+                return database
+
+            # DuckDB takes as long to open as the rest takes to import.
+            with ThreadPoolExecutor(1) as thread:
+                opening = thread.submit(opened, self.run.executor.here.workers)
+                from refold.jobs.sql.script import Script
+
+        return Script(self.request, self.run, opening.result())
 
 
 class SqlToFiles(_SqlScript[Sequence[str]]):

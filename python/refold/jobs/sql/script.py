@@ -8,7 +8,7 @@ import duckdb
 
 from refold.errors import RefoldError, UsageError
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.duck import parameters, statements, syntax
+from refold.jobs.sql.duck import lists, parameters, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.formats.sampling import Sampling
@@ -23,9 +23,8 @@ from refold.run.run import Run
 class Script:
     """A request's statements, and the database in which they run."""
 
-    def __init__(self, request: SqlRequest, run: Run) -> None:
-        self._request, self._run = request, run
-        self.database = Database(run.executor.here.workers, request.parameters)
+    def __init__(self, request: SqlRequest, run: Run, database: Database) -> None:
+        self._request, self._run, self.database = request, run, database
         self.statements = _split(request.script, self.database)
 
     def run(self, destination: Destination) -> Sequence[QueryPlan]:
@@ -76,6 +75,8 @@ class Script:
 def _split(text: str, database: Database) -> list[Statement]:
     if syntax.RESERVED in text.lower():
         raise UsageError(f"names that start with {syntax.RESERVED} are refold's own")
+    text, aside = lists.put_aside(text)
+    database.lists.update(aside)
     try:
         script = statements.split(database.main.raw, text)
     except duckdb.Error as error:

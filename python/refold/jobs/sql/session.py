@@ -4,30 +4,31 @@ Whatever has no plan with steps is left to DuckDB. So is a query whose steps fai
 meet an error that the whole query would not, such as a cast in a row that a join drops.
 """
 
+import contextlib
 import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import duckdb
 
-from refold.errors import RefoldError, UsageError
+from refold.errors import CacheError, RefoldError, UsageError
 from refold.jobs.sql.bind import fence
 from refold.jobs.sql.bind.binder import Binder, BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.caution import Caution, DoubtError
 from refold.jobs.sql.bind.expand import Expanded
-from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.functions import Functions, Nature
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
 from refold.jobs.sql.bind.handover import Handover
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.bind.query import OpenQuery, bind_tables
+from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database, first_line
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, retyped
-from refold.jobs.sql.execute.check import QueryCheck
 from refold.jobs.sql.execute.identity import StepIdentities
 from refold.jobs.sql.execute.runner import PlanRunner, SqlContext
 from refold.jobs.sql.execute.sender import Sender
@@ -39,13 +40,18 @@ from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.opening import OpenTables, TableServices
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.formats.streams import TableStreams
-from refold.jobs.sql.formats.table import OpaqueTable
-from refold.jobs.sql.plan import intervals
+from refold.jobs.sql.formats.table import OpaqueTable, Table
+from refold.jobs.sql.plan import demand, intervals
+from refold.jobs.sql.plan.head import bare_limit
 from refold.jobs.sql.plan.planner import Planner
 from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.report.counts import Counts
 from refold.run.action import perform
 from refold.run.overwrite import Target
 from refold.run.run import Run
+
+if TYPE_CHECKING:
+    from refold.jobs.sql.execute.check import QueryCheck
 
 _FATAL = duckdb.FatalException, duckdb.InterruptException
 
@@ -94,7 +100,7 @@ class SqlSession:
             sampling,
         )
         self._streams = TableStreams(database.main, run.executor.here.workers)
-        self._services = TableServices(lister, inference, self._streams, run.report)
+        self._services = TableServices(lister, inference, self._streams, run.report, [])
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
@@ -134,6 +140,8 @@ class SqlSession:
             destination.printed,
         )
         self._count = itertools.count()
+        is_plain = not (options.check or options.dry_run)
+        self._prints = destination.printed is not None and not destination.folders and is_plain
         # Whether any statement has kept results.
         self.has_stored = False
 
@@ -149,6 +157,9 @@ class SqlSession:
         self._database.interrupt()
         self._streams.end_statement()
         self._run.executor.close()
+        if error:
+            with contextlib.suppress(OSError, CacheError):
+                self._settle()
         self._database.close_workers()
         self._mirror.close(error)
 
@@ -172,11 +183,17 @@ class SqlSession:
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
         self._note_types(plan)
-        self._streams.end_statement()
+        self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))
         database.main.detach()
+        self._settle()
         if bound.statement.kind is StatementKind.COPY and bound.statement.target:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
         return plan
+
+    def _settle(self) -> None:
+        """Keep the columns that have been parsed, and count their bytes as computed."""
+        parsed = sum(columns.settle() for columns in self._services.parsed)
+        self._run.report.add(Counts(computed_bytes=parsed))
 
     def _execute(self, bound: BoundStatement, label: str) -> QueryPlan:
         if bound.is_deferred:
@@ -189,9 +206,15 @@ class SqlSession:
         return self._query(bound, bound.query, label)
 
     def _query(self, bound: BoundStatement, given: Expanded, label: str) -> QueryPlan:
-        opened, database = self._open_tables(None), self._database
-        query, scratch = self._open(bound, given, opened), self._run.cache.scratch
-        check = QueryCheck(query, bound.is_volatile, opened, self._functions, database, scratch)
+        if plan := self._of_head(bound, given, label):
+            return plan
+        opened, database = self._open_tables(None, given), self._database
+        query, check = self._open(bound, given, opened), None
+        if self._run.options.check:
+            from refold.jobs.sql.execute.check import QueryCheck
+
+            scratch = self._run.cache.scratch
+            check = QueryCheck(query, bound.is_volatile, opened, self._functions, database, scratch)
         try:
             return self._perform(self._planner(bound, query, opened).exact(), label, check)
         except _FATAL:
@@ -207,6 +230,26 @@ class SqlSession:
             cause = failure if isinstance(error, duckdb.TransactionException) else error
             raise failed(cause, hints.on_query(query, cause, database.main)) from None
 
+    def _of_head(self, bound: BoundStatement, given: Expanded, label: str) -> QueryPlan | None:
+        """Run a bare LIMIT whose rows are only printed on its table's head, if that will do."""
+        is_printed = self._prints and bound.statement.kind is StatementKind.QUERY
+        if not (is_printed and (rows := bare_limit(given.tree))):
+            return None
+        [(stub, reference)], opened = given.references.items(), self._open_tables(None, given)
+        # The whole table may have a column that its head lacks, or explain a fault there.
+        try:
+            if not (table := opened.head(reference, rows)):
+                return None
+            self._caution.require_sure(bound.statement, given.tree, {stub: table})
+            self._database.main.describe(sql := syntax.fill(given.sql, {stub: opened.whole(table)}))
+        except (RefoldError, UnsupportedError, duckdb.BinderException):
+            return None
+        self._run.report.explain(
+            f"a LIMIT that is only printed reads just the head of {table.name}"
+        )
+        self._run.report.add(Counts(computed_bytes=table.size))
+        return self._perform(QueryPlan(bound, [table], last=sql), label)
+
     def _estimate(
         self, bound: BoundStatement, given: Expanded, sampling: Sampling, label: str
     ) -> QueryPlan:
@@ -214,7 +257,7 @@ class SqlSession:
             raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
-            opened = self._open_tables(sampling._replace(surveys_all=surveys_all))
+            opened = self._open_tables(sampling._replace(surveys_all=surveys_all), given)
             try:
                 query = self._open(bound, given, opened)
                 intervals.require_bounded(given.tree, self._functions, self._database.main)
@@ -253,9 +296,23 @@ class SqlSession:
             self._database.share_macro(statement.text[statement.spans["name"][0] :])
         return plan
 
-    def _open_tables(self, sampling: Sampling | None) -> OpenTables:
-        inference = self._services.inference._replace(sampling=sampling)
-        return OpenTables(self._services._replace(inference=inference))
+    def _open_tables(self, sampling: Sampling | None, given: Expanded | None = None) -> OpenTables:
+        services = self._services._replace(
+            inference=self._services.inference._replace(sampling=sampling)
+        )
+        if not given or self._may_hide_uses(given):
+            return OpenTables(services)
+        uses = demand.of_stubs(given.tree)
+        return OpenTables(services, [(one, uses[stub]) for stub, one in given.references.items()])
+
+    def _may_hide_uses(self, query: Expanded) -> bool:
+        """A macro or a table function may read a CTE that the query does not show it to."""
+        nodes = [*syntax.walk(query.tree)]
+        natures = {
+            self._functions.nature(name) for name in map(syntax.function_name, nodes) if name
+        }
+        has_cte = any(node["cte_map"]["map"] for node in nodes if syntax.is_query(node))
+        return has_cte and bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
 
     def _open(self, bound: BoundStatement, given: Expanded, opened: OpenTables) -> OpenQuery:
         tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
@@ -275,15 +332,16 @@ class SqlSession:
         return Planner(bound, with_tables, self._functions, self._database, self._statistics)
 
     def _note_types(self, plan: QueryPlan) -> None:
-        used = {table: {*names} for table, names in self._streams.read.items()}
+        used: dict[Table, set[str]] = {}
         steps = (one for step in plan.steps.values() for one in step.walk())
-        for table, names, _ in (scan for step in steps for scan in step.scans.values()):
+        scans = [scan[:2] for step in steps for scan in step.scans.values()]
+        for table, names in [*self._streams.used(), *scans]:
             used.setdefault(table, set()).update(names)
         for table, own in used.items():
             for warning in retyped.warnings(table, own, self._run.notes):
                 self._run.report.warn(warning)
 
-    def _perform(self, plan: QueryPlan, label: str, check: QueryCheck | None = None) -> QueryPlan:
+    def _perform(self, plan: QueryPlan, label: str, check: "QueryCheck | None" = None) -> QueryPlan:
         if plan.whole_because and self._sampling:
             raise UsageError(f"--sample has no use here: {plan.whole_because}")
         is_duckdbs = any(isinstance(table, OpaqueTable) for table in plan.tables)

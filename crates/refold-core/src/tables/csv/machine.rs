@@ -194,7 +194,11 @@ impl Quoting {
 
     /// A field's text, and whether it is in quotes. `spare` holds it if it had escapes.
     #[inline(always)]
-    pub(super) fn text<'a>(&self, field: &'a [u8], spare: &'a mut Vec<u8>) -> (&'a [u8], bool) {
+    pub(in crate::tables) fn text<'a>(
+        &self,
+        field: &'a [u8],
+        spare: &'a mut Vec<u8>,
+    ) -> (&'a [u8], bool) {
         let Some(quote) = self.quote else { return (field, false) };
         let [first, rest @ ..] = field.strip_prefix(b" ").unwrap_or(field) else {
             return (field, false);

@@ -1,9 +1,10 @@
 //! CSV: its dialect, its records and its fields.
 
 mod boundaries;
+mod finder;
 mod header;
+mod lanes;
 mod machine;
-mod parse;
 mod records;
 mod sniff;
 mod survey;
@@ -14,14 +15,14 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use boundaries::whole_records;
 pub use boundaries::{mark_records, record_end};
+pub(super) use finder::Finder;
 pub use machine::Quoting;
-pub(super) use records::Records;
 pub(super) use sniff::{Options, Top, sniff};
-pub(super) use survey::survey;
+pub(super) use survey::Noter;
 
 /// How a file's lines make rows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Dialect {
+pub struct Dialect {
     #[serde(flatten)]
     pub quoting: Quoting,
     /// One for each column. There are none in an empty file.

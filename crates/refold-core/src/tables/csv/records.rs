@@ -10,6 +10,7 @@ use super::tidy::find_tidy;
 use crate::tables::BYTE_ORDER_MARK;
 use crate::tables::blocks::Block;
 use crate::tables::problem::{Fault, Problem};
+use crate::tables::segments::Cell;
 use crate::tables::survey::Event;
 
 /// Reused from block to block.
@@ -20,7 +21,7 @@ pub struct Records {
     gap: u32,
     /// Where each record starts.
     pub(super) starts: Vec<u32>,
-    /// Where each field ends, record by record.
+    /// Where each field ends, record by record. Anything may follow those.
     pub(super) ends: Vec<u32>,
     /// Those that were left out, each with its offset and its number of fields.
     pub(super) left_out: Vec<(Event, usize, usize)>,
@@ -41,35 +42,39 @@ impl Records {
         self.find_any(block, dialect)
     }
 
-    /// The span of each record's field in this `column`. Padding has none.
-    #[inline(always)]
-    pub(super) fn spans(
-        &self,
-        column: usize,
-        dialect: &Dialect,
-        bytes: &[u8],
-    ) -> impl Iterator<Item = Option<Range<usize>>> {
-        let is_spaced = dialect.is_spaced && column > 0;
-        self.starts.iter().zip(self.ends.chunks_exact(self.width.max(1))).map(
-            move |(&start, ends)| {
-                let start = if column == 0 { start } else { ends[column - 1] + self.gap } as usize;
-                let end = ends[column] as usize;
-                let space = usize::from(is_spaced && start < end && bytes[start] == b' ');
-                (start <= end).then_some(start + space..end)
-            },
-        )
+    /// Writes each record's field in this `column` over `to`. Padding ends before it starts.
+    pub(super) fn cells(&self, column: usize, dialect: &Dialect, bytes: &[u8], to: &mut Vec<Cell>) {
+        let ends = &self.ends[..self.starts.len() * self.width];
+        let (rows, gap) = (ends.chunks_exact(self.width.max(1)), self.gap);
+        to.resize(self.starts.len(), Cell::of(0..0));
+        match column.checked_sub(1) {
+            None => {
+                for ((cell, ends), &start) in to.iter_mut().zip(rows).zip(&self.starts) {
+                    *cell = Cell { start, end: ends[0] };
+                }
+            }
+            Some(last) => {
+                assert!(last < column && column < self.width);
+                for (cell, ends) in to.iter_mut().zip(rows) {
+                    *cell = Cell { start: ends[last].wrapping_add(gap), end: ends[column] };
+                }
+            }
+        }
+        for cell in to.iter_mut().take_while(|_| dialect.is_spaced && column > 0) {
+            cell.start += u32::from(cell.start < cell.end && bytes[cell.start as usize] == b' ');
+        }
     }
 
     pub(super) fn reset(&mut self, dialect: &Dialect) {
         self.width = dialect.names.len() + dialect.trailing;
         self.gap = dialect.quoting.delimiter.len().max(1) as u32;
         self.starts.clear();
-        self.ends.clear();
         self.left_out.clear();
     }
 
     pub(super) fn find_any(&mut self, block: &Block, dialect: &Dialect) -> Result<(), Problem> {
         let (bytes, mut start, mut spans) = (block.bytes, 0, Vec::new());
+        self.ends.clear();
         while start < bytes.len() {
             spans.clear();
             let extent = dialect.quoting.split(bytes, start, |span| spans.push(span));

@@ -222,6 +222,10 @@ impl Candidate {
             _ => None,
         };
         let block = Block::new(text, Position { file: 1, line: 0 });
+        let later = titles::later_header(rows).filter(|_| options.skip.is_none()).map(|at| {
+            let start = rows[at].span.start;
+            block.problem(start, Fault::LaterHeader(options.counted_lines(&text[..start]).count()))
+        });
         let top = Top {
             skip,
             title: above.first().map(|row| block.sighting(row.span.start).text),
@@ -233,7 +237,7 @@ impl Candidate {
             dialect,
             lead,
             top,
-            problem: fault.map(|fault| block.problem(first.span.start, fault)),
+            problem: later.or(fault.map(|fault| block.problem(first.span.start, fault))),
         }
     }
 }

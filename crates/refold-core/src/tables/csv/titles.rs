@@ -2,7 +2,7 @@
 //!
 //! Rows are passed over only if they lack the table's shape, and are no table themselves.
 
-use super::header::{Role, Row, role};
+use super::header::{Cell, Role, Row, role};
 use crate::tables::values::{Class, class_of};
 
 /// The share of the rows `below` that fit a table which starts with `first`.
@@ -43,6 +43,21 @@ pub(super) fn start(rows: &[Row], header: Option<bool>, text: &[u8]) -> usize {
         }
     }
     untyped.unwrap_or(0)
+}
+
+/// The index of a header that a blank line parts from a few rows, such as a statement's summary.
+pub(super) fn later_header(rows: &[Row]) -> Option<usize> {
+    let is_header = |&at: &usize| {
+        let (first, below) = (&rows[at], &rows[at + 1..]);
+        let is_repeated =
+            first.cells.iter().map(|c| &c.text).eq(rows[0].cells.iter().map(|c| &c.text));
+        rows[at - 1].stands_apart
+            && first.extent() > 1
+            && !(is_repeated || first.is_comment() || first.cells.iter().any(Cell::is_typed))
+            && share(first, below).is_some_and(|share| share >= 0.9)
+            && role(first, below) == Role::Header
+    };
+    (1..rows.len().min(20)).find(is_header)
 }
 
 /// Whether `row` lacks the shape of the table that starts with `first`.

@@ -1,16 +1,19 @@
 //! JSON: a value on each line, an array of values, or values that span lines.
 
-mod parse;
+mod finder;
 mod records;
+mod scalars;
 mod survey;
 mod types;
+mod values;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 
-pub(super) use parse::parse;
-pub(super) use records::{Framing, Progress, Shape, shape_of, whole_records};
-pub(super) use survey::survey;
+pub(super) use finder::Finder;
+pub(super) use records::{Framing, Shape, first_keys, shape_of, whole_records};
+pub(super) use survey::Noter;
 pub(super) use types::{TypeOptions, columns};
+pub(super) use values::push;
 
 use super::problem::Fault;
 
@@ -30,4 +33,8 @@ fn malformed(error: JiterError) -> (usize, Fault) {
         other => Fault::Json(other.to_string()),
     };
     (error.index, fault)
+}
+
+fn first_line(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(b'\n', text).unwrap_or(text.len())]
 }

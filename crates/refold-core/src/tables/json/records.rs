@@ -1,12 +1,15 @@
 //! Finds the records in JSON.
 
-use jiter::Jiter;
 use serde::{Deserialize, Serialize};
 
-use super::{Walked, malformed, reader};
+use super::{Finder, Walked, reader};
 use crate::tables::blocks::Block;
+use crate::tables::frame::Remarks;
 use crate::tables::lines_of;
-use crate::tables::problem::{Fault, Problem};
+use crate::tables::problem::{Fault, Position, Problem};
+use crate::tables::segments::Encoder;
+
+const MOST_FIRST_KEYS: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +25,12 @@ pub struct Framing {
     pub shape: Shape,
     /// A malformed line is a record of NULLs.
     pub is_lenient: bool,
+}
+
+impl Framing {
+    pub fn has_lines(self) -> bool {
+        self.shape == Shape::Lines
+    }
 }
 
 /// What has been passed of a file that is an array.
@@ -52,6 +61,13 @@ pub fn shape_of(top: &[u8], is_all: bool) -> Option<Shape> {
     })
 }
 
+/// Those of the records in a file's `top`, which may end anywhere.
+pub fn first_keys(top: &[u8], framing: Framing) -> Vec<String> {
+    let (block, mut remarks) = (Block::new(top, Position::default()), Remarks::default());
+    Finder::new(framing, &[]).parse(&block, 0, &mut remarks, &mut Encoder::default(), &mut []);
+    remarks.keys.into_iter().take(MOST_FIRST_KEYS).map(|key| key.0).collect()
+}
+
 /// The size of the whole records that `text` starts with.
 pub fn whole_records(text: &[u8], opens_array: bool) -> usize {
     let mut at = if opens_array { memchr::memchr(b'[', text).map_or(0, |at| at + 1) } else { 0 };
@@ -71,23 +87,17 @@ pub fn whole_records(text: &[u8], opens_array: bool) -> usize {
     }
 }
 
-/// Has `visit` read each record, which starts at the offset that it gets. A malformed line that
-/// the user has allowed comes without a reader.
-pub(super) fn each_record<'a>(
-    block: &Block<'a>,
+/// Has `visit` read each record. It gets where that starts and where it must have ended, and gives
+/// where it does.
+#[inline]
+pub(super) fn each_record(
+    block: &Block,
     framing: Framing,
     progress: &mut Progress,
-    mut visit: impl FnMut(usize, Option<&mut Jiter<'a>>) -> Walked,
+    mut visit: impl FnMut(usize, usize) -> Walked<usize>,
 ) -> Result<(), Problem> {
     let mut read = |start: usize, end: usize| {
-        let mut record = reader(&block.bytes[start..end]);
-        let is_ignored = framing.is_lenient
-            && framing.shape == Shape::Lines
-            && !is_valid(&block.bytes[start..end]);
-        match visit(start, (!is_ignored).then_some(&mut record)) {
-            Ok(()) => Ok(if is_ignored { end } else { start + record.current_index() }),
-            Err((offset, fault)) => Err(block.problem(end.min(start + offset), fault)),
-        }
+        visit(start, end).map_err(|(offset, fault)| block.problem(end.min(start + offset), fault))
     };
     let after_spaces = |at: usize, end: usize| end - block.bytes[at..end].trim_ascii_start().len();
     if framing.shape == Shape::Lines {
@@ -118,8 +128,4 @@ pub(super) fn each_record<'a>(
         at = after_spaces(at, end);
     }
     Ok(())
-}
-
-fn is_valid(line: &[u8]) -> bool {
-    reader(line).next_value().map_err(malformed).is_ok()
 }

@@ -7,15 +7,18 @@ mod notation;
 mod number;
 mod profile;
 mod reading;
+mod test;
+mod texts;
 mod verdict;
 
 pub(super) use builder::Builder;
 pub(super) use class::{Class, Family, class_of};
-pub(super) use moment::{DateFormat, Moment};
+pub(super) use moment::{DAY, DateFormat, Moment, SECOND, civil, iso_date, iso_timestamp};
 pub(super) use notation::Evidence;
 pub(super) use number::Notation;
 pub(super) use profile::Profile;
 pub(super) use reading::{Kind, Member, Reading};
+pub(super) use test::Test;
 pub(super) use verdict::{Doubt, DoubtKind, Rules, Verdict};
 
 /// With AVX-512, `memcmp` is slow on an empty vector, whose address is not mapped.
@@ -45,7 +48,7 @@ fn take_digits<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
 
 /// The value of one to eighteen digits.
 #[inline(always)]
-fn digits(text: &[u8]) -> Option<i64> {
+pub(super) fn digits(text: &[u8]) -> Option<i64> {
     matches!(text.len(), 1..=18).then_some(())?;
     text.iter().try_fold(0, |sum, byte| {
         let digit = byte.wrapping_sub(b'0');

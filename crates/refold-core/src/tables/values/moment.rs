@@ -5,12 +5,24 @@ use serde::{Deserialize, Serialize};
 use super::class::Class;
 use super::{digits, take_digits, take_one, take_while};
 
-pub(super) const DAY: i64 = 86_400 * SECOND;
-const SECOND: i64 = 1_000_000;
+pub const DAY: i64 = 86_400 * SECOND;
+pub const SECOND: i64 = 1_000_000;
 /// By month, with none before the first and after the last.
 pub(super) const DAYS: [u8; 14] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0];
-const MONTHS: &str =
-    "january february march april may june july august september october november december";
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
 /// The abbreviations that DuckDB takes for the names of time zones.
 const ZONES: &str = "CET EET WET MET EST CST MST PST HST JST IST BST AST";
 const AREAS: &str =
@@ -102,6 +114,11 @@ impl<'a> Moment<'a> {
         }
     }
 
+    /// Whether its text does not say which instant it is.
+    pub fn is_local(&self) -> bool {
+        matches!(self.zone, Zone::Local)
+    }
+
     pub fn is_unambiguous(&self) -> bool {
         matches!(self.date, Some(Date::Known(_)))
     }
@@ -123,7 +140,7 @@ impl<'a> Moment<'a> {
     }
 
     /// Microseconds since 1970: in UTC if it has an offset, and else by its own clock.
-    pub(super) fn timestamp(&self, order: Order) -> Option<i64> {
+    pub fn timestamp(&self, order: Order) -> Option<i64> {
         let offset = if let Zone::Offset(seconds) = self.zone { seconds * SECOND } else { 0 };
         i64::from(self.day(order)?).checked_mul(DAY)?.checked_add(self.time.unwrap_or(0) - offset)
     }
@@ -205,11 +222,10 @@ fn date(rest: &mut &[u8]) -> Option<Date> {
 fn month(rest: &mut &[u8]) -> Option<i64> {
     let word = take_while(rest, u8::is_ascii_alphabetic);
     matches!(word.len(), 3..=9).then_some(())?;
-    let is_it = |name: &str| {
-        let name = name.as_bytes();
-        name.eq_ignore_ascii_case(word) || name[..3].eq_ignore_ascii_case(word)
-    };
-    let found = MONTHS.split(' ').position(is_it);
+    let start = [word[0], word[1], word[2]].map(|letter| letter.to_ascii_lowercase());
+    let found = MONTHS.iter().position(|name| name.as_bytes()[..3] == start);
+    let found =
+        found.filter(|&at| word.len() == 3 || MONTHS[at].as_bytes().eq_ignore_ascii_case(word));
     found.or(word.eq_ignore_ascii_case(b"sept").then_some(8)).map(|index| index as i64 + 1)
 }
 
@@ -284,7 +300,7 @@ fn days(year: i64, month: i64, day: i64) -> Option<i32> {
 }
 
 /// The inverse of `days`.
-fn civil(day: i32) -> (i64, i64, i64) {
+pub fn civil(day: i32) -> (i64, i64, i64) {
     let start = |year, month| days(year, month, 1).unwrap_or_default();
     let near = 1970 + (i64::from(day) * 400).div_euclid(146_097);
     let year = (near - 1..=near + 1).rfind(|&year| start(year, 1) <= day).unwrap_or(near);
@@ -294,7 +310,7 @@ fn civil(day: i32) -> (i64, i64, i64) {
 
 /// Days since 1970, of `2000-12-31`.
 #[inline(always)]
-pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
+pub fn iso_date(text: &[u8]) -> Option<i32> {
     let [_, _, _, _, b'-', _, _, b'-', _, _] = text else { return None };
     let year = digits(&text[..4]).filter(|year| *year > 0)?;
     days(year, digits(&text[5..7])?, digits(&text[8..])?)
@@ -302,7 +318,7 @@ pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
 
 /// Microseconds since 1970, of `2000-12-31 23:59:59`.
 #[inline(always)]
-pub(super) fn iso_timestamp(text: &[u8]) -> Option<i64> {
+pub fn iso_timestamp(text: &[u8]) -> Option<i64> {
     let (day, [b' ' | b'T', time @ ..]) = text.split_at_checked(10)? else { return None };
     let [_, _, b':', _, _, b':', _, _] = time else { return None };
     let (hour, minute, second) = (digits(&time[..2])?, digits(&time[3..5])?, digits(&time[6..])?);

@@ -6,6 +6,7 @@
 use super::class::{Class, Family};
 use super::profile::Profile;
 use super::verdict::{Doubt, DoubtKind, is_rare};
+use crate::tables::survey::ValueOptions;
 
 fn needs_point(class: Class) -> bool {
     matches!(class, Class::Point | Class::CommaGroups | Class::CommaGroupsPoint)
@@ -19,6 +20,7 @@ fn needs_comma(class: Class) -> bool {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
     delimiter: Option<char>,
+    has_several_dialects: bool,
     points: bool,
     commas: bool,
     /// A column has a few decimal commas, which may be slips.
@@ -26,8 +28,13 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn of<'a>(columns: impl Iterator<Item = &'a Profile>, delimiter: Option<char>) -> Self {
-        let mut evidence = Self { delimiter, ..Self::default() };
+    pub fn of<'a>(
+        columns: impl Iterator<Item = &'a Profile>,
+        rows: u64,
+        options: &ValueOptions,
+    ) -> Self {
+        let ValueOptions { delimiter, has_several_dialects, .. } = *options;
+        let mut evidence = Self { delimiter, has_several_dialects, ..Self::default() };
         for column in columns {
             let values = column.total(|class| class.family() != Family::Missing);
             let others = values - column.total(|class| class.family() == Family::Number);
@@ -35,11 +42,25 @@ impl Evidence {
             let commas = column.count(Class::Comma) + column.count(Class::PointGroupsComma);
             if 2 * others <= values {
                 evidence.points |= !is_rare(points, values);
-                evidence.commas |= !is_rare(commas, values);
+                evidence.commas |= !is_rare(commas, rows);
                 evidence.stray_commas |= commas > 0 && points == 0;
             }
         }
         evidence
+    }
+
+    /// Whether the evidence of further columns could give `column` another separator.
+    pub fn may_fall_short(self, column: &Profile, given: Option<char>) -> bool {
+        let with = |more: u8| {
+            let points = self.points || more & 1 != 0;
+            let commas = self.commas || more & 2 != 0;
+            let stray_commas = self.stray_commas || more & 4 != 0;
+            match separator(column, Self { points, commas, stray_commas, ..self }, given) {
+                Separator::Is(point) => Ok(point),
+                other => Err(matches!(other, Separator::NoNumbers)),
+            }
+        };
+        (1..8).any(|more| with(more) != with(0))
     }
 }
 
@@ -72,6 +93,11 @@ pub(super) fn separator(column: &Profile, table: Evidence, given: Option<char>) 
             DoubtKind::MixedSeparators,
             if points + dotted < commas + parted { needs_point } else { needs_comma },
         ),
+        None if table.has_several_dialects
+            && (parted > 0 || dotted > 0 && (commas > 0 || table.commas)) =>
+        {
+            ambiguous()
+        }
         None if points > 0 && is_rare(points, points + parted) && !table.points => ambiguous(),
         None if points > 0 => Separator::Is('.'),
         None if commas > 0 && is_addresses && !table.commas => Separator::NoNumbers,

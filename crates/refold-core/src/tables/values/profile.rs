@@ -87,12 +87,12 @@ impl Profile {
     /// Notes `text[..len]` if it is a plain number or date of a class that has been seen. Bytes
     /// beyond `len` only let it be loaded in one step.
     ///
-    /// This runs for nearly every field, and no branch in it depends on the digits.
+    /// This runs for nearly every value within JSON, and no branch in it depends on the digits.
     #[inline(always)]
-    pub fn note_plain(&mut self, text: &[u8], len: usize) -> bool {
+    pub fn note_plain(&mut self, text: &[u8], len: usize, times: u64) -> bool {
         let Some(bytes) = text.first_chunk::<16>().filter(|_| (1..=15).contains(&len)) else {
             return len == 19
-                && self.add_known(Class::Timestamp, iso_timestamp(&text[..len]).is_some());
+                && self.add_known(Class::Timestamp, times, iso_timestamp(&text[..len]).is_some());
         };
         let (lanes, all) = (u8x16::new(*bytes), (1 << len) - 1);
         let values = lanes - u8x16::splat(b'0');
@@ -101,7 +101,11 @@ impl Profile {
             let pair = |at: usize| (bytes[at] & 15) * 10 + (bytes[at + 1] & 15);
             let days = DAYS[usize::from(pair(5)).min(DAYS.len() - 1)];
             let has_marks = (bytes[4] == b'-') & (bytes[7] == b'-') & (bytes[0] != b'0');
-            return self.add_known(Class::Date, has_marks & (pair(8).wrapping_sub(1) < days));
+            return self.add_known(
+                Class::Date,
+                times,
+                has_marks & (pair(8).wrapping_sub(1) < days),
+            );
         }
         let sign = u32::from(bytes[0] == b'-');
         let others = all ^ digits ^ sign;
@@ -115,11 +119,15 @@ impl Profile {
         let is_plain = (others == points) & (points & points.wrapping_sub(1) == 0);
         let is_integer = points == 0;
         let class = if is_integer { Class::Integer } else { Class::Point };
-        if !self.add_known(class, is_plain & (digits & ends == ends) & !is_padded & !may_be_group) {
+        if !self.add_known(
+            class,
+            times,
+            is_plain & (digits & ends == ends) & !is_padded & !may_be_group,
+        ) {
             return false;
         }
         (self.whole, self.scale) = (self.whole.max(whole), self.scale.max(scale));
-        self.negatives += u64::from(sign);
+        self.negatives += times * u64::from(sign);
         if is_integer {
             self.widths.add(len);
         }
@@ -127,23 +135,25 @@ impl Profile {
     }
 
     #[inline(always)]
-    fn add_known(&mut self, class: Class, is_of_it: bool) -> bool {
+    fn add_known(&mut self, class: Class, times: u64, is_of_it: bool) -> bool {
         let count = &mut self.counts[class as usize];
         let is_known = is_of_it & (*count > 0);
-        *count += u64::from(is_known);
+        *count += times * u64::from(is_known);
         is_known
     }
 
-    /// Notes a value that is `spelt` so in the file. `text` is the same in the usual notation.
+    /// Notes a value that is `spelt` so in the file so many `times`, which may be none if its class
+    /// has been seen. `text` is the same in the usual notation.
     #[inline(never)]
-    pub fn note(&mut self, text: &[u8], spelt: &[u8], at: impl Fn() -> Position) {
+    pub fn note(&mut self, text: &[u8], spelt: &[u8], times: u64, at: impl Fn() -> Position) {
         let scanned = Scanned::of(text);
         let class = scanned.class();
         match scanned {
-            Scanned::Number(numeral) => self.note_numeral(numeral, text.trim_ascii()),
+            Scanned::Number(numeral) => self.note_numeral(numeral, text.trim_ascii(), times),
             Scanned::Moment(moment) => {
-                let is_fine = matches!(text.get(10..20), Some([b'T', .., b'.']));
-                self.fine_timestamps += u64::from(is_fine && class == Class::Timestamp);
+                let has_nanoseconds = text.get(26).is_some_and(u8::is_ascii_digit);
+                let is_fine = matches!(text.get(10..20), Some([mark, .., b'.']) if *mark == b'T' || has_nanoseconds);
+                self.fine_timestamps += times * u64::from(is_fine && class == Class::Timestamp);
                 let is_new = |style: &Style| self.styles.iter().all(|(known, _)| known != style);
                 if let Some(style) = moment.style().filter(is_new) {
                     self.styles.push((style, Sighting::new(at(), spelt)));
@@ -152,20 +162,26 @@ impl Profile {
             Scanned::Other(Class::Blank | Class::NullWord) => self.note_missing(text.trim_ascii()),
             Scanned::Other(_) => self.text_widths.add(text.len()),
         }
-        self.note_class(class, spelt, at);
+        self.note_class(class, spelt, times, at);
     }
 
     #[inline]
-    pub fn note_class(&mut self, class: Class, spelt: &[u8], at: impl Fn() -> Position) {
+    pub fn note_class(
+        &mut self,
+        class: Class,
+        spelt: &[u8],
+        times: u64,
+        at: impl Fn() -> Position,
+    ) {
         if self.count(class) == 0 {
             self.firsts.push((class, Sighting::new(at(), spelt)));
         }
-        self.counts[class as usize] += 1;
+        self.counts[class as usize] += times;
     }
 
-    fn note_numeral(&mut self, numeral: Numeral, text: &[u8]) {
+    fn note_numeral(&mut self, numeral: Numeral, text: &[u8], times: u64) {
         (self.whole, self.scale) = (self.whole.max(numeral.whole), self.scale.max(numeral.scale));
-        self.negatives += u64::from(numeral.is_negative);
+        self.negatives += times * u64::from(numeral.is_negative);
         self.is_inexact |= numeral.is_inexact;
         match numeral.class {
             Class::Integer | Class::Long | Class::Huge | Class::Vast | Class::Code => {
@@ -238,10 +254,10 @@ mod tests {
             for (line, value) in values.iter().enumerate() {
                 let (text, at) = (value.as_bytes(), || Position { file: 1, line: line as u64 });
                 let quick = &mut halves[usize::from(line > cut.index(values.len()))];
-                if !quick.note_plain(format!("{value},{}", "1".repeat(16)).as_bytes(), text.len()) {
-                    quick.note(text, text, at);
+                if !quick.note_plain(format!("{value},{}", "1".repeat(16)).as_bytes(), text.len(), 1) {
+                    quick.note(text, text, 1, at);
                 }
-                plain.note(text, text, at);
+                plain.note(text, text, 1, at);
             }
             let [mut merged, later] = halves;
             merged.merge(later);

@@ -81,6 +81,13 @@ pub struct Rules<'a> {
     pub is_json: bool,
 }
 
+impl Rules<'_> {
+    /// The decimal separator of the values as they were noted, if the user has said.
+    pub fn given_point(&self) -> Option<char> {
+        self.notation.map(|_| '.').or(self.point)
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Verdict {
     /// As DuckDB spells it.
@@ -142,8 +149,10 @@ impl Verdict {
             let is_plain = family == Family::Number && are_codes(column);
             let is_few = is_rare(odd, values) && !is_plain;
             verdict.doubts.iter_mut().for_each(|doubt| doubt.is_latent = !is_few);
+            // Amounts may each have a sign, as `+12` and `-3` do.
+            let is_signed = column.negatives > 0 && odd == column.count(Class::Code);
             if !is_plain
-                && 2 * odd <= values
+                && (2 * odd <= values || is_signed)
                 && matches!(family, Family::Number | Family::Date | Family::Time)
             {
                 let kind = if is_few { DoubtKind::Odd } else { DoubtKind::Mixed };
@@ -184,8 +193,7 @@ fn are_codes(column: &Profile) -> bool {
 }
 
 fn of_numbers(column: &Profile, rules: Rules) -> Verdict {
-    let given = rules.notation.map(|_| '.').or(rules.point);
-    let point = match separator(column, rules.evidence, given) {
+    let point = match separator(column, rules.evidence, rules.given_point()) {
         Separator::Is(point) => point,
         Separator::InDoubt(doubt) => return Verdict::in_doubt(doubt),
         Separator::NoNumbers => {

@@ -56,13 +56,16 @@ _STORED_MACROS = """
     SELECT lower(function_name) FROM duckdb_functions()
     WHERE function_type = 'macro' AND database_name NOT IN ('system', 'temp')"""
 
+# The natures of DuckDB's own functions, its table functions, and its types.
+_Builtins = tuple[dict[str, str], list[str], list[str]]
+
 
 class Functions:
     """The natures of DuckDB's functions, and of a session's macros."""
 
     def __init__(self, database: Database, cache: Cache) -> None:
         self._main = database.main
-        natures, tables, types = memo(cache, ("catalog", VERSION), lambda: _catalog(self._main))
+        natures, tables, types = catalog_of(database, cache)
         self._types = set(types)
         self._parameters = database.parameters
         self._natures: dict[str, str] = natures
@@ -169,7 +172,11 @@ def _is_plain(node: Tree) -> bool:
     return node.get("class", "CAST") in _PURE_CLASSES and node.get("type") != "GROUPING_FUNCTION"
 
 
-def _catalog(connection: Connection) -> tuple[dict[str, str], list[str], list[str]]:
+def catalog_of(database: Database, cache: Cache) -> _Builtins:
+    return memo(cache, ("catalog", VERSION), lambda: _catalog(database.main))
+
+
+def _catalog(connection: Connection) -> _Builtins:
     rows = connection.rows(_CATALOG)
     natures: dict[str, str] = {}
     for kind, nature in _BY_TYPE.items():

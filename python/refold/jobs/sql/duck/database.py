@@ -18,15 +18,13 @@ from duckdb.sqltypes import DuckDBPyType
 
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck import settings, syntax
+from refold.jobs.sql.duck.lists import Lists, put_back
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.serialize import PerProcess
 
 # Names with their types.
 Columns = Sequence[tuple[str, str]]
-
-# It gets the indexes of the wanted columns, if not all are, and gives an Arrow capsule.
-Stream = Callable[[Sequence[int] | None], object]
 
 STATE = "AGGREGATE_STATE"
 VERSION = duckdb.__version__
@@ -60,15 +58,18 @@ _warm: dict[int, duckdb.DuckDBPyConnection] = {}
 
 
 class Connection:
-    """A connection to DuckDB that binds the user's parameters."""
+    """A connection to DuckDB that binds the user's parameters, and puts back their long lists."""
 
-    def __init__(self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object]) -> None:
-        self.raw = raw
-        self._parameters = parameters
-        self._attached: dict[str, object] = {}
+    def __init__(
+        self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object], lists: Lists
+    ) -> None:
+        self.raw, self._parameters, self._lists = raw, parameters, lists
+        self._attached: dict[str, tuple[ArrowSource, Any]] = {}
+        # By their SQL, the names of the queries that have run, or None until they are prepared.
+        self._prepared: dict[str, str | None] = {}
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self.raw.execute(sql, values or self.bound(sql)).fetchall()
+        return self.raw.execute(put_back(sql, self._lists), values or self.bound(sql)).fetchall()
 
     def execute(self, sql: str) -> None:
         """For a statement that may take long. DuckDB does not look for signals while it works."""
@@ -81,8 +82,8 @@ class Connection:
                     self.raw.interrupt()
                     wait([done], timeout=0.05)
 
-    def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
-        relation = self.raw.sql(sql, params=self.bound(sql))
+    def relation(self, sql: str, is_run: bool = True) -> duckdb.DuckDBPyRelation:
+        relation = self.raw.sql(put_back(sql, self._lists, is_run), params=self.bound(sql))
         assert relation is not None
         return relation
 
@@ -95,7 +96,7 @@ class Connection:
 
     def describe(self, sql: str) -> Columns:
         """An aggregate's state is given with its fields."""
-        relation = self.relation(sql)
+        relation = self.relation(sql, is_run=False)
         types = [f"{t} {t.children}" if str(t) == STATE else str(t) for t in relation.types]
         return list(zip(relation.columns, types, strict=True))
 
@@ -111,8 +112,29 @@ class Connection:
 
     def attach(self, slot: str, source: "ArrowSource") -> str:
         """Gives the name of a table, which is there until `detach` or the next one for `slot`."""
-        handle = self._attached[slot] = self.register(source)
+        self._attached[slot] = source, (handle := self.register(source))
+        self._prepared.clear()
         return str(handle.name)
+
+    def attached(self, slot: str) -> tuple["ArrowSource", str] | None:
+        """That slot's source and its name. A query on it keeps its plan when its rows change."""
+        found = self._attached.get(slot)
+        return found and (found[0], found[1].name)
+
+    def arrow(self, sql: str) -> object:
+        """A capsule of Arrow's C stream interface, for a query that may recur."""
+        return self.recurring(sql, "stream").arrow_capsule()
+
+    def recurring(self, sql: str, form: str = "rows") -> Any:
+        """The result of a query that keeps its plan if it comes again."""
+        values, name = self.bound(sql), self._prepared.get(sql)
+        text, is_known = put_back(sql, self._lists), sql in self._prepared
+        self._prepared[sql] = name
+        if not (name or values) and (is_known or text != sql):
+            name = f"{syntax.RESERVED}query{[*self._prepared].index(sql)}"
+            self.raw.execute(f"PREPARE {name} AS {text}")
+            self._prepared[sql] = name
+        return _seam.submit(self.raw, f"EXECUTE {name}" if name else text, values, form)
 
     def register(self, source: "ArrowSource") -> Any:
         """A handle with the `name` of a table, which is there for as long as the handle is."""
@@ -133,24 +155,23 @@ class Connection:
 
 
 class ArrowSource(ArrowScanSource):
-    """An Arrow stream of so many `rows`. One that `narrows` has only the wanted columns."""
+    """An Arrow stream of so many `rows`. `stream` gives a capsule of it."""
 
     schema_is_stable = True
 
-    def __init__(self, rows: int, stream: Stream, narrows: bool = False) -> None:
+    def __init__(self, rows: int, stream: Callable[[], object]) -> None:
         # A cycle would keep each split in memory until the next collection.
         super().__init__(weakref.proxy(self))
-        self._rows, self._stream, self._narrows = rows, stream, narrows
+        self._rows, self._stream = rows, stream
 
     def rows(self) -> int:
         return self._rows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._stream(None)
+        return self._stream()
 
-    def stream(self, columns: Sequence[int] | None, filters: object) -> tuple[object, bool]:
-        narrows = self._narrows and bool(columns)
-        return self._stream(columns if narrows else None), narrows
+    def stream(self, columns: Sequence[int] | None, filters: Any) -> tuple[object, bool]:
+        return self._stream(), False
 
 
 def _normalised(node: Tree) -> Tree:
@@ -179,7 +200,8 @@ class Database:
     def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
         raw = _warm.pop(threads, None) or _connect(threads)
         self.parameters = dict(parameters)
-        self.main = Connection(raw, self.parameters)
+        self.lists: dict[str, str] = {}
+        self.main = Connection(raw, self.parameters, self.lists)
         self.main.rows("SET enable_progress_bar = false")
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
@@ -201,15 +223,16 @@ class Database:
         changed = self._changed_settings().items()
         shared = {name: value for name, value in changed if not settings.is_tuning(name)}
         shared |= zip(("TimeZone", "Calendar"), zone, strict=True)
-        given = self.parameters, shared, [*self._macros]
+        given = self.parameters, shared, [*self._macros], self.lists
         return PerProcess(self, key_of("database", *given), Database._for_tasks, *given)
 
     @staticmethod
     def _for_tasks(
-        parameters: Mapping[str, object], changed: dict[str, str], macros: list[str]
+        parameters: Mapping[str, object], changed: dict[str, str], macros: list[str], lists: Lists
     ) -> contextlib.AbstractContextManager["Database"]:
         database = Database(1, parameters)
         database._changed, database._macros = changed, macros
+        database.lists.update(lists)
         return contextlib.nullcontext(database)
 
     @contextlib.contextmanager
@@ -227,7 +250,7 @@ class Database:
             self._idle.append(worker)
 
     def _new_worker(self) -> Connection:
-        connection = Connection(self.main.raw.cursor(), self.parameters)
+        connection = Connection(self.main.raw.cursor(), self.parameters, self.lists)
         connection.rows("SET enable_progress_bar = false")
         if changed := self._changed_settings():
             own = _settings(connection)

@@ -30,7 +30,7 @@ def write(connection: Connection, sql: str, columns: Columns, path: str) -> Resu
         items.append(f"{typed}{'::VARCHAR' * bool(_AS_TEXT.fullmatch(kind))} AS c{index}")
     query = f"SELECT {', '.join(items)} FROM {_numbered(sql, columns)}"
     try:
-        rows = _core.write_arrow(connection.relation(query).__arrow_c_stream__(), path)
+        rows = _core.write_arrow(connection.arrow(query), path)
     except _core.InvalidError as error:
         raise UnsupportedError(str(error)) from None
     return Result.of(path, {"rows": rows})
@@ -46,7 +46,7 @@ def attach(
     if not results:
         return renamed(empty, columns) if empty else no_rows(columns)
     rows, paths = count_rows(results), paths_of(results)
-    name = connection.attach(stub, ArrowSource(rows, lambda _: _core.read_arrow(paths, rows)))
+    name = connection.attach(stub, ArrowSource(rows, lambda: _core.read_arrow(paths, rows)))
     items = []
     for index, (column, kind) in enumerate(columns):
         value = f"CAST(c{index} AS {kind})"

@@ -45,6 +45,6 @@ class Churn:
 
     def _splits(self) -> dict[str, int]:
         steps = walk(
-            plan(self._table.tree(), Rules(self._table.split_limit(), False, lambda _: None))
+            plan(self._table.tree(), Rules(self._table.fine_limit(), False, lambda _: None))
         )
         return {step.node.name[:6].hex(): step.node.size for step in steps if isinstance(step, Map)}

@@ -7,13 +7,14 @@ from refold.run.notes import Notes
 
 
 def warnings(table: Table, used: Set[str], notes: Notes) -> Iterator[str]:
-    """The types are remembered for the next run. Those from a sample say too little."""
+    """The types are remembered for the next run. Those from a sample or a head say too little."""
     schema, label = table.schema, f"types{label_of(table.reference)} {table.reference.options}"
-    if schema.unsurveyed:
+    if schema.unsurveyed or table.files.is_head:
         return
-    now = {name: [kind, schema.causes.get(name)] for name, kind in schema.columns.items()}
+    known = ((name, kind) for name, kind in schema.columns.items() if table.files.wants(name))
+    now = {name: [kind, schema.causes.get(name)] for name, kind in known}
     before = notes.last(label) or {}
-    notes.remember(label, now)
+    notes.amend(label, now)
     for name, (kind, cause) in now.items():
         old_kind, old_cause = before.get(name, (kind, None))
         if name in used and kind != old_kind:

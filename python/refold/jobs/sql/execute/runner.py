@@ -9,6 +9,7 @@ import duckdb
 from refold.cache.keys import key_of
 from refold.cache.result import Result
 from refold.cache.store import Cache
+from refold.engine.evaluate import Deliver, Evaluated
 from refold.engine.job import Job, Splitting
 from refold.inputs.tree import Node
 from refold.inputs.view import View
@@ -29,7 +30,7 @@ from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
 from refold.run.changes import Explainer, Label
-from refold.run.evaluator import Evaluator
+from refold.run.evaluator import Evaluator, Phase
 from refold.run.notes import Notes
 
 
@@ -98,7 +99,8 @@ class PlanRunner:
             sizes |= {
                 s.path: s.size for t in plan.tables if isinstance(t, Table) for s in t.files.sources
             }
-            counts = Counts(computed_bytes=sum(table.size for table in plan.tables))
+            unparsed = (t for t in plan.tables if not (isinstance(t, Table) and t.files.parsed))
+            counts = Counts(computed_bytes=sum(table.size for table in unparsed))
             self._report.add(counts, [(path, 0, size) for path, size in sizes.items()])
         if plan.estimate:
             [(name, step)] = plan.steps.items()
@@ -106,7 +108,7 @@ class PlanRunner:
             [turn] = self._turns(name, step)
             root, draw = self._drawn(turn)
             drawn = sample.SampleResults(draw)
-            self._context.evaluator.evaluate(root, turn.job, turn.label, drawn.add)
+            self._counted(self._context.evaluator, turn._replace(root=root), drawn.add)
             sample.describe(draw, turn.table.name, turn.root.size, self._report)
             return drawn.estimate(name, step, plan.estimate.sql, measures, main)
         parts = {
@@ -208,10 +210,18 @@ class PlanRunner:
     def _evaluate(self, turn: _Turn) -> Sequence[Result]:
         is_same = self._context.explainer.is_same_job(turn.job.identity, turn.label)
         with _failing_alone(turn.table), self._evaluator(turn.table) as evaluator:
-            done = evaluator.evaluate(turn.root, turn.job, turn.label)
+            done = self._counted(evaluator, turn)
         if is_same:
             Churn(turn.table, self._context.notes, self._label).note(done.counts.computed_bytes)
         return done.results
+
+    def _counted(
+        self, evaluator: Evaluator, turn: _Turn, deliver: Deliver | None = None
+    ) -> Evaluated:
+        phase = Phase.MAP_PARSED if turn.table.files.parsed else Phase.MAP
+        done = evaluator.evaluate(turn.root, turn.job, turn.label, deliver, phase)
+        self._report.add(Counts(rows_evaluated=sum(one.notes["evaluated"] for one in done.mapped)))
+        return done
 
     @contextlib.contextmanager
     def _evaluator(self, table: Table) -> Iterator[Evaluator]:

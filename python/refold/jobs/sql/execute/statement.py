@@ -1,16 +1,20 @@
 """One planned statement as an action, which the driver's modes forecast, run or check."""
 
+from typing import TYPE_CHECKING
+
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.duck.statements import StatementKind
-from refold.jobs.sql.execute.check import QueryCheck
 from refold.jobs.sql.execute.runner import PlanRunner
 from refold.jobs.sql.execute.sender import Sender
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.run.action import Action
 
+if TYPE_CHECKING:
+    from refold.jobs.sql.execute.check import QueryCheck
+
 
 class PlannedStatement(Action[str]):
-    """A statement with its plan. Its answer is SQL. Only a bound query has a `check`."""
+    """A statement with its plan. Its answer is SQL. Only a bound query can have a `check`."""
 
     def __init__(
         self,
@@ -18,7 +22,7 @@ class PlannedStatement(Action[str]):
         runner: PlanRunner,
         sender: Sender,
         guard: Guard,
-        check: QueryCheck | None,
+        check: "QueryCheck | None",
     ) -> None:
         self._plan, self._runner, self._sender, self._guard = plan, runner, sender, guard
         self._statement, self._check, self.is_checked = plan.bound.statement, check, bool(check)

@@ -10,6 +10,7 @@ from refold.cache.memo import memo, memos
 from refold.cache.store import Cache
 from refold.engine.executor import Executor, each
 from refold.inputs.tree import Node, Split
+from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.execute.zone_maps import ZoneMapTask, as_table
@@ -46,7 +47,7 @@ class SampledStatistics(NamedTuple):
 
     def groups(self, sizes: Operator, stub: str) -> float | None:
         table, used, _ = sizes.scans[stub]
-        node = landmark(root := table.tree(used), table.split_limit())
+        node = landmark(root := table.tree(used), table.fine_limit())
         source = SplitSource.of(sizes, stub, self.identities.database)
         task = functools.partial(_groups_and_rows, source, node.pieces())
         question = "groups", self._digest(sizes, stub), node.name
@@ -89,11 +90,13 @@ class SampledStatistics(NamedTuple):
 
 
 def _groups_and_rows(source: SplitSource, split: Split[Any]) -> Sequence[int]:
-    with source.over(split) as (connection, sql):
-        try:
-            return connection.rows(f"SELECT count(*), coalesce(sum(n), 0) FROM ({sql}) AS t(n)")[0]
-        except (duckdb.DataError, duckdb.InvalidInputException):
-            return 0, 0  # The row may be outside the query's window.
+    def count(connection: Connection, sql: str) -> Sequence[int]:
+        return connection.rows(f"SELECT count(*), coalesce(sum(n), 0) FROM ({sql}) AS t(n)")[0]
+
+    try:
+        return source.run(split, count)[0]
+    except (duckdb.DataError, duckdb.InvalidInputException):
+        return 0, 0  # The row may be outside the query's window.
 
 
 def _node_at(node: Node, place: int, limit: int) -> Node:

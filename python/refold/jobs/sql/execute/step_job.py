@@ -1,8 +1,8 @@
 """One step over one table, as the engine's job."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from refold.cache.result import Result
 from refold.cache.scratch import Scratch
@@ -13,6 +13,8 @@ from refold.jobs.sql.duck.database import Columns, Connection, Database
 from refold.jobs.sql.formats.table import TableReader
 from refold.jobs.sql.plan.operators import PARTS, Operator
 from refold.serialize import PerProcess
+
+T = TypeVar("T")
 
 # Below this many results, a merge's start-up costs more than it saves the last step.
 _FEWEST_MERGED = 8
@@ -43,16 +45,17 @@ class SplitSource(NamedTuple):
     def of(cls, step: Operator, stub: str, database: Database) -> "SplitSource":
         return cls(database.per_process(), step.scans[stub].table.reader, SplitQuery.of(step, stub))
 
-    @contextlib.contextmanager
-    def over(self, split: Split[Any]) -> Iterator[tuple[Connection, str]]:
-        """A connection, and SQL for the query over `split`."""
+    def run(self, split: Split[Any], work: Callable[[Connection, str], T]) -> tuple[T, int]:
+        """`work` gets a connection, and SQL for the query over `split`. With its value come the
+        rows that were evaluated."""
         sql, stub, columns = split.detail or self.query
         with self.database.value.worker() as worker:
+            rows = self.reader.read(split, columns, worker)
             try:
-                rows = self.reader.read(split, columns, worker)
-                yield worker, syntax.fill(sql, {stub: rows})
+                value = work(worker, syntax.fill(sql, {stub: rows.sql}))
             finally:
-                self.reader.format.confirm(split)
+                evaluated = rows.confirm()
+        return value, evaluated
 
 
 class StepMap(NamedTuple):
@@ -63,8 +66,9 @@ class StepMap(NamedTuple):
     scratch: Scratch
 
     def map(self, split: Split[Any]) -> Result:
-        with self.source.over(split) as (connection, sql):
-            return results.write(connection, sql, self.columns, self.scratch.new_path())
+        write = functools.partial(results.write, columns=self.columns, path=self.scratch.new_path())
+        result, evaluated = self.source.run(split, write)
+        return result.noting(evaluated=evaluated)
 
 
 class StepMerge(NamedTuple):

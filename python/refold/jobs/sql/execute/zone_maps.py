@@ -14,6 +14,7 @@ from refold.cache.scratch import Scratch
 from refold.engine.job import EarlierMerge
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.step_job import SplitSource
 
@@ -53,12 +54,7 @@ class ZoneMapTask(NamedTuple):
     def extent(self, split: Split[Any]) -> Extent:
         size = sum(piece.size for piece in split)
         try:
-            with self.source.over(split) as (connection, sql):
-                [(*found, is_exact)] = connection.rows(f"""
-                    SELECT a::VARCHAR, z::VARCHAR, nulls, a IS NULL OR (
-                        cast_to_type(a::VARCHAR, a) = a AND cast_to_type(z::VARCHAR, z) = z)
-                    FROM (SELECT min(v) AS a, max(v) AS z, count(*) - count(v) AS nulls
-                          FROM ({sql}) AS t(v))""")
+            (*found, is_exact), _ = self.source.run(split, _extremes)
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except (duckdb.Error, UnsupportedError):
@@ -70,6 +66,15 @@ class ZoneMapTask(NamedTuple):
         with open(path := self.scratch.new_path(), "w") as file:
             file.write(json.dumps(extents))
         return Result.of(path, {})
+
+
+def _extremes(connection: Connection, sql: str) -> tuple[Any, ...]:
+    found: list[tuple[Any, ...]] = connection.recurring(f"""
+        SELECT a::VARCHAR, z::VARCHAR, nulls, a IS NULL OR (
+            cast_to_type(a::VARCHAR, a) = a AND cast_to_type(z::VARCHAR, z) = z)
+        FROM (SELECT min(v) AS a, max(v) AS z, count(*) - count(v) AS nulls
+              FROM ({sql}) AS t(v))""").fetchall()
+    return found[0]
 
 
 def extents_in(result: Result) -> list[Extent]:

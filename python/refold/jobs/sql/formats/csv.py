@@ -12,10 +12,11 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import options, text
 from refold.jobs.sql.formats.doubts import ENCODING_ADVICE
-from refold.jobs.sql.formats.format import Format, Inference
+from refold.jobs.sql.formats.findings import Findings
+from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.schema import NO_VALUES, SchemaBuilder
-from refold.jobs.sql.formats.survey import Findings
-from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
 
 _SYNONYMS = {
     **dict.fromkeys(("sep", "separator", "delimiter"), "delim"),
@@ -46,18 +47,34 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     builder = SchemaBuilder(files, findings, inference.database)
     found = {column["key"]: column for column in findings.columns}
     for at, name in enumerate(_table_names(layouts, given)):
-        builder.add(
-            name,
-            found.get(key := name.lower(), NO_VALUES | {"key": key}),
-            _type_of(name, at, given),
-        )
+        own = found.get(key := name.lower(), NO_VALUES | {"key": key})
+        builder.add(name, own, _type_of(name, at, given))
     distinct = {id(top): (top, one) for top, one in zip(tops, layouts, strict=True) if one["names"]}
     dialect = text.common([_dialect(one, top.skip) for top, one in distinct.values()])
     schema = builder.schema(layouts, dialect, [*_on_headers(files.paths, layouts, given)])
     return schema._replace(notes=text.title_note(files, tops))
 
 
-CSV = Format(_OPTIONS, _infer, _SYNONYMS)
+def _approach(reference: Reference, wants: Wants, database: Database) -> Approach:
+    namer = _Namer(reference.options, database)
+
+    def columns(path: str, found: Layout, _: Sequence[str]) -> tuple[Layout, list[str]]:
+        [layout] = namer.layouts([path], [found])
+        return layout, _needed([layout], wants, reference.options)
+
+    return Approach(_sniff_options(reference.options), columns)
+
+
+CSV = Format(_OPTIONS, _infer, _SYNONYMS, _approach)
+
+
+def _needed(layouts: Sequence[Layout], wants: Wants, given: Mapping[str, Any]) -> list[str]:
+    """In lower case. Under `ignore_errors`, a column with a type decides which rows there are."""
+    return [
+        name.lower()
+        for at, name in enumerate(_table_names(layouts, given))
+        if wants(name) or (given.get("ignore_errors") and _type_of(name, at, given))
+    ]
 
 
 def _sniff_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,10 +186,22 @@ class _Surveys:
             escaped = [one | {"escape": ord("\\")} for one in layouts]
             if not (other := self._survey(escaped, parted)).problem:
                 layouts, findings = escaped, other
+        needed = {*_needed(layouts, self._files.wants, self._given)}
+        # The advice on a row of the wrong width depends on all its columns.
+        is_ragged = findings.problem and findings.problem["fault"]["kind"] == "fields"
+        needs_others = any(one["needs_others"] for one in findings.columns if one["key"] in needed)
+        if needs_others and self._files.is_head and layouts[0]["delimiter"] != ",":
+            raise UnsupportedError("later rows may show that a point parts thousands")
+        if is_ragged or needs_others:
+            findings = self._survey(layouts, parted, Wants())
         text.require_readable(findings, layouts)
-        return layouts, findings
+        return layouts, findings._replace(
+            columns=[c for c in findings.columns if c["key"] in needed]
+        )
 
-    def _survey(self, layouts: Sequence[Layout], parted: Sequence[bool]) -> Findings:
+    def _survey(
+        self, layouts: Sequence[Layout], parted: Sequence[bool], wants: Wants | None = None
+    ) -> Findings:
         pairs = zip(self._files.sources, layouts, parted, strict=True)
         markings = [
             Marking(source, one)
@@ -182,10 +211,10 @@ class _Surveys:
         text.require_scanned([marking.source for marking in markings])
         self._inference.scanner.mark_records(markings)
         delimiters = {one["delimiter"] for one in layouts if one["names"]}
-        delimiter = delimiters.pop()[:1] if len(delimiters) == 1 else ""
-        return text.survey(
-            self._files, layouts, self._inference, {}, {"delimiter": delimiter or None}
-        )
+        delimiter = min(delimiters)[:1] if len(delimiters) == 1 else ""
+        for_types = {"delimiter": delimiter or None, "has_several_dialects": len(delimiters) > 1}
+        names = _needed(layouts, self._files.wants if wants is None else wants, self._given)
+        return text.survey(self._files, layouts, names, self._inference, {}, for_types)
 
     def _widened(self, layouts: list[Layout], findings: Findings) -> list[Layout] | None:
         """Under `null_padding` a file has as many columns as its longest row."""

@@ -1,12 +1,13 @@
 """Doubts: values that refold cannot be sure of, and the uses of a column that rest on them."""
 
 import enum
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.formats.findings import Findings, Sighting
 from refold.jobs.sql.formats.options import pattern_of
-from refold.jobs.sql.formats.survey import Findings, Sighting
 
 _PLURALS = {"number": "numbers", "date": "dates", "time": "times"}
 _TYPES = {"number": "DOUBLE", "date": "TIMESTAMP", "time": "TIME"}
@@ -56,17 +57,20 @@ class Wording(NamedTuple):
         if kind in ("odd", "mixed"):
             others = _PLURALS[found["family"]]
             problem = f"makes text of its {others}, which then sort by their characters"
-            remedy = self.remedy(column, value, found["family"])
+            remedy = self.remedy(column, value, found["family"], name)
             return Doubt(Use.ORDERED, f"{start} {problem}. {remedy}", path, True, kind == "mixed")
         problem, remedy = self._ambiguity(name, found)
-        message = f"{start} {problem}. {remedy}, or {self._as_text(column)} to keep the text."
+        as_text = (
+            f"with {self._as_text(column)}"
+            if kind == "mixed_separators"
+            else f"or {self._as_text(column)} to keep the text"
+        )
+        message = f"{start} {problem}. {remedy}, {as_text}."
         return Doubt(Use.SHOWN if is_typed else Use.COMPUTED, message, path)
 
     def _ambiguity(self, name: str, found: Mapping[str, Any]) -> tuple[str, str]:
         patterns = [f"dateformat={syntax.literal(pattern_of(one))}" for one in found["formats"]]
-        notations = (
-            "Give decimal_separator='.', thousands=',' or decimal_separator=',', thousands='.'"
-        )
+        notations = "decimal_separator='.', thousands=',' or decimal_separator=',', thousands='.'"
         match found["kind"]:
             case "date_order":
                 problem = (
@@ -77,10 +81,11 @@ class Wording(NamedTuple):
                 problem = f"does not fit {' or '.join(patterns)}, as its other dates do"
                 return problem, "Correct it, read each file on its own with its dateformat"
             case "separator":
-                return "may have a decimal separator, or one for thousands", notations
+                return "may have a decimal separator, or one for thousands", f"Give {notations}"
             case "mixed_separators":
                 problem = "does not have the decimal separator of its other numbers"
-                return problem, f"Correct it. {notations}"
+                fixed = f"replace({syntax.identifier(name)}, ',', '.')::DOUBLE"
+                return problem, f"Correct it. If both are decimal separators, take {fixed}"
         problem = "is an integer that no type holds exactly beside its decimals"
         return problem, f"Give {self._typed(name, 'DOUBLE')} to round it"
 
@@ -93,7 +98,8 @@ class Wording(NamedTuple):
             f"The column {column} is text because of {place}. {self.remedy(column, cause, family)}"
         )
 
-    def remedy(self, column: str, value: Sighting, family: str) -> str:
+    def remedy(self, column: str, value: Sighting, family: str, field: str = "") -> str:
+        """`field` is the column, or the field within it, that has the value."""
         spelt: str = value["text"]
         digits = "".join(c for c in spelt if c.isalnum() or c in "+-")
         if not any(map(str.isdigit, spelt)) and family in _TYPES:
@@ -105,14 +111,18 @@ class Wording(NamedTuple):
                 f"If that stands for a missing value, give nullstr={syntax.spelt({column: listed})}"
             )
         elif (groups := {*spelt.strip()} & {*" '\u00a0\u202f\u2019"}) and digits.isdigit():
-            remedy = f"If that is a number, give thousands={syntax.literal(groups.pop())}"
-        elif spelt.strip().lstrip("+-").replace(".", "", 1).isdigit():
-            kind = "DOUBLE" if "." in spelt or self._has_decimals(column) else "BIGINT"
+            comma = ", decimal_separator=','" * ("," in spelt or self._has(column, "comma"))
+            remedy = f"If that is a number, give thousands={syntax.literal(groups.pop())}{comma}"
+        elif re.fullmatch(r"[-+]?\d*[.,]?\d+", spelt.strip()):
+            has_decimals = self._has(column, "point", "comma", "point_or_group", "float")
+            kind = "DOUBLE" if has_decimals or not digits.endswith(spelt.strip()) else "BIGINT"
             remedy = f"If these are numbers, give {self._typed(column, kind)}"
         else:
             remedy = "Correct it, or convert the column with TRY_CAST, replace or try_strptime"
         if family not in _TYPES:
             return f"{remedy}."
+        if field not in ("", column):
+            return f"{remedy}. If they are text, take {field}::VARCHAR."
         return f"{remedy}. If they are text, give {self._as_text(column)}."
 
     def _column(self, name: str) -> Mapping[str, Any]:
@@ -122,9 +132,8 @@ class Wording(NamedTuple):
     def _missing(self, column: str) -> list[str]:
         return sorted({"", *self._column(column).get("missing", ())})
 
-    def _has_decimals(self, column: str) -> bool:
-        classes = {kind for kind, _ in self._column(column).get("examples", ())}
-        return bool(classes & {"point", "comma", "point_or_group", "float"})
+    def _has(self, column: str, *classes: str) -> bool:
+        return any(kind in classes for kind, _ in self._column(column).get("examples", ()))
 
     def _as_text(self, column: str) -> str:
         return self._typed(column, "VARCHAR")

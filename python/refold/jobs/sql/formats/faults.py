@@ -6,7 +6,7 @@ from refold import text
 from refold.errors import RefoldError
 from refold.inputs.layout import Layout, Problem
 from refold.jobs.sql.formats.doubts import ENCODING_ADVICE
-from refold.jobs.sql.formats.survey import Findings
+from refold.jobs.sql.formats.findings import Findings
 
 _NO_QUOTES = "Correct it, or give quote='' if quotes are plain text in this file."
 _PLAIN_FAULTS = {
@@ -48,6 +48,9 @@ def refusal(where: str, problem: Problem, layout: Layout, findings: Findings | N
         what, advice = f"it is not valid {layout['encoding'] or 'UTF-8'}", ENCODING_ADVICE
     elif kind == "json":
         what, advice = f"it is not valid JSON ({detail})", _on_json(layout)
+    elif kind == "later_header":
+        what = "it seems to be a header, and other rows stand above it"
+        advice = f"Give skip={detail} if the table starts here, or skip=0 if those are its rows."
     elif kind == "duplicate_key":
         what = f"an object has the key {detail!r} twice"
         advice = "Correct it, or give ignore_errors=true to take the first."
@@ -71,7 +74,8 @@ def _on_fields(count: int, line: str, layout: Layout, found: Findings | None) ->
     if count > width:
         advice = "Correct it, as by putting a value with a delimiter in quotes."
     if found and ragged > found.records:
-        return what, f"{advice} Most rows are like it, so delim, skip or header may be needed."
+        wider = " null_padding=true adds the columns that they need." * (count > width)
+        return what, f"Most rows are like it, so delim or skip may be needed.{wider}"
     # Rows in another encoding are good rows, and that option would take them too.
     doubts = (doubt for column in (found.columns if found else ()) for doubt in column["doubts"])
     if ragged > 10 or any(doubt["kind"] == "encoding" for doubt in doubts):

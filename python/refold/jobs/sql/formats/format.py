@@ -1,10 +1,11 @@
 """What a format of file table supplies, and what it may use to find a table's schema."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refold.cache.store import Cache
 from refold.engine.executor import Executor
+from refold.inputs.layout import Layout
 from refold.inputs.place import Found
 from refold.inputs.source import codec_for
 from refold.jobs.sql.duck.database import Database
@@ -12,7 +13,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.sampling import Sampling
-from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
 from refold.options import Options
 from refold.run.evaluator import Evaluator
 from refold.run.inputs import InputScanner
@@ -25,6 +26,7 @@ _SWITCHES = {
     *("header", "all_varchar", "normalize_names", "strict_mode", "convert_strings_to_integers"),
     "virtual_hosts",
 }
+_RECORD_SIZES, _LONGEST_RECORD = ("max_line_size", "maximum_object_size"), 256 << 20
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -51,6 +53,16 @@ class Inference(NamedTuple):
     sampling: Sampling | None
 
 
+class Approach(NamedTuple):
+    """How a table of text is read, as far as its options and its query say."""
+
+    # The core's `SniffOptions`.
+    options: Mapping[str, Any]
+    # From a file's path, what its top shows, and its first keys: its layout, and the names of the
+    # columns to parse.
+    columns: Callable[[str, Layout, Sequence[str]], tuple[Layout, Sequence[str | None]]]
+
+
 class Format(NamedTuple):
     """A kind of file table."""
 
@@ -58,8 +70,13 @@ class Format(NamedTuple):
     # It raises `UnsupportedError` for files that DuckDB must read on its own.
     infer: Callable[[TableFiles, Inference], Schema]
     synonyms: Mapping[str, str] = {}
-    # Whether its files are text, which may be compressed.
-    is_text: bool = True
+    # Only text has one. It gets the names of the columns that may be used.
+    approach: Callable[[Reference, Wants, Database], Approach] | None = None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its files are text, which may be compressed."""
+        return self.approach is not None
 
     def normalised(self, reference: Reference) -> Reference:
         """With one name for each option, and one spelling for true and for false."""
@@ -76,6 +93,8 @@ class Format(NamedTuple):
             if name == "compression" and is_known:
                 codecs = {codec_for(found) or "none" for found in files}
                 is_known = value in ("auto", "auto_detect") or codecs == {value}
+            if name in _RECORD_SIZES and isinstance(value, int) and value > _LONGEST_RECORD:
+                is_known = False
             if not is_known or not isinstance(value, _TYPES.get(name, object)):
                 raise UnsupportedError(f"refold does not follow its option {name}={value!r}")
         if "collate" in ascii([*map(reference.options.get, ("types", "columns"))]).lower():

@@ -1,15 +1,19 @@
 """JSON tables: a value on each line, an array of values, or values that span lines."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refold.errors import RefoldError
+from refold.inputs.layout import Layout
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import options, text
-from refold.jobs.sql.formats.format import Format, Inference
+from refold.jobs.sql.formats.findings import Findings
+from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.schema import NO_VALUES, SchemaBuilder
-from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
 
 # refold reads every row and has its own limits, so these change nothing.
 _IDLE = ("sample_size", "maximum_sample_files", "maximum_object_size")
@@ -22,28 +26,25 @@ _OPTIONS = {
 _SHAPES = {"newline_delimited": "lines", "array": "array", "unstructured": "sequence"}
 _FORMATS = {shape: name for name, shape in _SHAPES.items()}
 _SHAPES |= {"nd": "lines"}
+_UNUSED = NO_VALUES | {"type": "JSON", "reading": {"kind": "json"}}
 
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
-    given = files.reference.options
-    if files.found[0].path.lower().endswith((".geojson", ".geojsonl")):
-        raise UnsupportedError("it is GeoJSON")
-    if not given.get("auto_detect", True) and "columns" not in given:
-        raise RefoldError("auto_detect=false needs the names and types in columns=")
-    usual = "nd" if "ndjson" in files.reference.function else "auto"
-    if (name := str(given.get("format", usual)).lower()) not in (*_SHAPES, "auto"):
-        raise RefoldError(f"format must be one of auto, {', '.join(_FORMATS.values())}, not {name}")
-    framing = {"shape": _SHAPES.get(name), "is_lenient": given.get("ignore_errors", False)}
-    layouts = [top.layout for top in text.tops_of(files, {"format": "json", **framing}, inference)]
-    findings = text.survey(files, layouts, inference, *_value_options(given))
+    given, approach = files.reference.options, _approach(files.reference, files.wants, None)
+    tops = text.tops_of(files, approach.options, inference)
+    layouts = [top.layout for top in tops]
+    keys = {key for top in {id(top): top for top in tops}.values() for key in top.keys}
+    _, likely = approach.columns("", {}, [*keys])
+    findings = _survey(files, layouts, likely, inference)
     # Records may begin to span lines below the top.
-    if findings.problem and name == "auto" and any(one["is_split"] for one in layouts):
+    is_open = approach.options["shape"] is None and any(one["is_split"] for one in layouts)
+    if findings.problem and is_open:
         text.require_scanned(files.sources)
         spanning = [
             one | {"shape": "sequence", "is_split": False} if one["is_split"] else one
             for one in layouts
         ]
-        if not (other := text.survey(files, spanning, inference, *_value_options(given))).problem:
+        if not (other := _survey(files, spanning, likely, inference)).problem:
             layouts, findings = spanning, other
     text.require_readable(findings, layouts)
     if (stray := findings.stray) and not given.get("ignore_errors"):
@@ -52,9 +53,11 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
             "Correct it, or give records=false for one column of whole records."
         )
 
-    builder = SchemaBuilder(files, findings, inference.database)
-    found = {column["name"]: column for column in findings.columns}
     is_whole = [column["key"] for column in findings.columns] == [None]
+    used = [column for column in findings.columns if is_whole or files.wants(column["name"])]
+    builder = SchemaBuilder(files, findings._replace(columns=used), inference.database)
+    found = {one["name"]: _UNUSED | {"key": one["key"]} for one in findings.columns}
+    found |= {column["name"]: column for column in used}
     for own, kind in given.get("columns", {}).items():
         builder.add(
             own, found["json"] if is_whole else found.get(own, NO_VALUES | {"key": own}), kind
@@ -66,7 +69,48 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     )
 
 
-JSON = Format(_OPTIONS, _infer)
+def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approach:
+    given = reference.options
+    if any(pattern.lower().endswith((".geojson", ".geojsonl")) for pattern in reference.patterns):
+        raise UnsupportedError("it is GeoJSON")
+    if not given.get("auto_detect", True) and "columns" not in given:
+        raise RefoldError("auto_detect=false needs the names and types in columns=")
+    usual = "nd" if "ndjson" in reference.function else "auto"
+    if (name := str(given.get("format", usual)).lower()) not in (*_SHAPES, "auto"):
+        raise RefoldError(f"format must be one of auto, {', '.join(_FORMATS.values())}, not {name}")
+    for_survey, for_types = _value_options(given)
+    is_whole = for_types["json"]["records"] is False or for_survey["depth"] == 0
+
+    def columns(_: str, layout: Layout, keys: Sequence[str]) -> tuple[Layout, Sequence[str | None]]:
+        named = [key for key in for_survey["keys"] or keys if wants(key)]
+        return layout, [None] if is_whole else named
+
+    framing = {"shape": _SHAPES.get(name), "is_lenient": given.get("ignore_errors", False)}
+    return Approach({"format": "json", **framing}, columns)
+
+
+JSON = Format(_OPTIONS, _infer, approach=_approach)
+
+
+def _survey(
+    files: TableFiles, layouts: Sequence[Layout], likely: Sequence[str | None], inference: Inference
+) -> Findings:
+    """Only a survey shows all the keys, and whether they are the columns."""
+    for_survey, for_types = _value_options(files.reference.options)
+    findings = text.survey(files, layouts, likely, inference, for_survey, for_types)
+    if findings.problem or None in likely:
+        return findings
+    keys, types = [column["key"] for column in findings.columns], for_types["json"]
+    if keys == [None]:
+        needed = keys
+    elif types["records"] is None and len(keys) >= types["map_inference_threshold"]:
+        # Whether they make a map depends on all their values, and those are not worth storing.
+        files, needed = files._replace(parsed=None), [None]
+    else:
+        needed = [column["key"] for column in findings.columns if files.wants(column["name"])]
+    if {*needed} <= {*likely}:
+        return findings
+    return text.survey(files, layouts, needed, inference, for_survey, for_types)
 
 
 def _value_options(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,10 +1,12 @@
 """Logs: `read_lines`, and `read_access_log`, which also has the fields of each request."""
 
 from refold.errors import RefoldError
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats import faults, text
 from refold.jobs.sql.formats.columns import Column
-from refold.jobs.sql.formats.format import Format, Inference
-from refold.jobs.sql.formats.table import Schema, TableFiles
+from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
 from refold.jobs.sql.formats.text_reader import TextTableReader
 
 _OPTIONS = {"encoding", "max_line_size"}
@@ -14,9 +16,9 @@ _ZONED = "TIMESTAMP WITH TIME ZONE"
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
     given, kind = files.reference.options, files.reference.format
-    hosts = {"virtual_hosts": given.get("virtual_hosts")}
-    layouts = [top.layout for top in text.tops_of(files, {"format": kind, **hosts}, inference)]
-    findings = text.survey(files, layouts, inference)
+    approach = _approach(files.reference, files.wants, None)
+    layouts = [top.layout for top in text.tops_of(files, approach.options, inference)]
+    findings = text.survey(files, layouts, approach.columns("", {}, ())[1], inference)
     text.require_readable(findings, layouts)
     if (unparsed := findings.events.get("no_request")) and "request" not in findings.events:
         raise RefoldError(
@@ -40,7 +42,7 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
         pinned |= text.common([{"virtual_hosts": one["virtual_hosts"]} for one in layouts])
     return Schema(
         {name: column.type for name, column in columns.items()},
-        TextTableReader(columns),
+        TextTableReader(columns, files.store),
         layouts,
         text.leaves,
         rows=findings.records,
@@ -50,5 +52,12 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     )
 
 
-LINES = Format(_OPTIONS, _infer)
-ACCESS_LOG = Format({*_OPTIONS, "virtual_hosts"}, _infer)
+def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approach:
+    every = _REQUEST.split() if reference.format == "access_log" else ["line"]
+    names = [name for name in every if wants(name)]
+    options = {"format": reference.format, "virtual_hosts": reference.options.get("virtual_hosts")}
+    return Approach(options, lambda _, layout, keys: (layout, names))
+
+
+LINES = Format(_OPTIONS, _infer, approach=_approach)
+ACCESS_LOG = Format({*_OPTIONS, "virtual_hosts"}, _infer, approach=_approach)

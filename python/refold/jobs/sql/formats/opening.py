@@ -1,7 +1,7 @@
 """From a reference to a table: list its files, scan them, and infer its schema."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import duckdb
@@ -11,18 +11,29 @@ from refold.errors import RefoldError
 from refold.inputs.place import Found, as_stored
 from refold.jobs.sql.duck.database import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats import parquet
+from refold.jobs.sql.formats import parquet, text
 from refold.jobs.sql.formats.csv import CSV
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Format, Inference
+from refold.jobs.sql.formats.head import heads_of
 from refold.jobs.sql.formats.json import JSON
 from refold.jobs.sql.formats.logs import ACCESS_LOG, LINES
+from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.streams import TableStreams
-from refold.jobs.sql.formats.table import OpaqueTable, Table, TableFiles, label_of, name_of
+from refold.jobs.sql.formats.table import (
+    OpaqueTable,
+    Schema,
+    Table,
+    TableFiles,
+    Wants,
+    label_of,
+    name_of,
+)
 from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.report.report import Report
+from refold.run.changes import Changes
 
 AnyTable = Table | OpaqueTable
 
@@ -37,19 +48,28 @@ class TableServices(NamedTuple):
     inference: Inference
     streams: TableStreams
     report: Report
+    # Those of every table that the session has opened.
+    parsed: list[ParsedColumns]
 
 
 class OpenTables:
     """The file tables of one statement. One that is named twice is opened once."""
 
-    def __init__(self, services: TableServices) -> None:
-        self._lister, self._inference, self._streams, self._report = services
+    def __init__(
+        self, services: TableServices, wants: Sequence[tuple[Reference, Set[str] | None]] = ()
+    ) -> None:
+        """`wants` has the names that each use of a table may need. Any other table needs all."""
+        self._lister, self._inference, self._streams, self._report, self._parsed = services
+        self._wants: dict[bytes, Set[str] | None] = {}
+        for reference, names in wants:
+            known = self._wants.get(key := key_of("table", reference), names)
+            self._wants[key] = None if known is None or names is None else known | names
         self.mirror = self._lister.mirror
         self._opened: dict[bytes, AnyTable] = {}
 
     def open(self, reference: Reference) -> AnyTable:
         if (key := key_of("table", reference)) not in self._opened:
-            self._opened[key] = self._open(reference)
+            self._opened[key] = self._open(reference, Wants(self._wants.get(key)))
         return self._opened[key]
 
     def all(self) -> list[AnyTable]:
@@ -68,7 +88,7 @@ class OpenTables:
             table, functools.partial(self.mirror.read, sources=table.files.sources)
         )
 
-    def _open(self, given: Reference) -> AnyTable:
+    def _open(self, given: Reference, wants: Wants) -> AnyTable:
         kind = _FORMATS[given.format]
         reference, found = kind.normalised(given), list[Found]()
         try:
@@ -78,7 +98,7 @@ class OpenTables:
                 return OpaqueTable(nowhere, found, "no file matches a table")
             found = found if kind.is_text else as_stored(found)
             kind.require_supported(reference, found)
-            return self._load(kind, reference, found)
+            return self._load(kind, reference, found, wants)
         except duckdb.Error as error:
             if kind.is_text:
                 raise RefoldError(f"cannot read {name_of(given)}: {first_line(error)}") from None
@@ -89,15 +109,49 @@ class OpenTables:
         reason = f"DuckDB reads {name_of(given)} on its own: {first_line(obstacle)}"
         return OpaqueTable(given, found, reason)
 
-    def _load(self, kind: Format, reference: Reference, found: Sequence[Found]) -> Table:
+    def head(self, given: Reference, rows: int) -> Table | None:
+        """A table of its first records, of which there are at least `rows`. None if that would be
+        most of it, or if later records could change which those are."""
+        kind, inference = _FORMATS[given.format], self._inference
+        reference, wants = kind.normalised(given), Wants(self._wants.get(key_of("table", given)))
+        if not kind.approach or any(map(reference.options.get, ("ignore_errors", "union_by_name"))):
+            return None
+        kind.require_supported(reference, found := self._lister.files(reference))
+        options = text.with_encoding(
+            kind.approach(reference, wants, inference.database).options, reference
+        )
+        if not all(self._lister.places.is_local(one.path) for one in found):
+            return None
+        for sources in heads_of(found, options, inference.cache.scratch, inference.options):
+            own = found[: len(sources)]
+            files = TableFiles(reference, own, sources, Changes(), False, wants, None, True)
+            if (schema := kind.infer(files, inference)).rows >= rows:
+                inference.scanner.count([(source.path, source.size) for source in sources])
+                return self._table(files, [one.path for one in found], schema)
+        return None
+
+    def _load(
+        self, kind: Format, reference: Reference, found: Sequence[Found], wants: Wants
+    ) -> Table:
         inference, sampling = self._inference, self._inference.sampling
         block = sampling.block(found, inference.options) if sampling and kind.is_text else 0
-        sources, changes = inference.scanner.scan(found, label_of(reference), block, decodes=True)
+        approach = kind.approach and kind.approach(reference, wants, inference.database)
+        parsed = following = None
+        if approach and not inference.executor.is_remote:
+            self._parsed.append(parsed := ParsedColumns(inference.cache, reference.patterns, found))
+            if not sampling:
+                following = text.following(reference, approach, parsed, inference.options)
+        sources, changes = inference.scanner.scan(
+            found, label_of(reference), block, True, following
+        )
         for source in sources:
             source.keep_copy()
-        files = TableFiles(reference, found, sources, changes, bool(sampling))
-        from_path = PathColumns.of(files.paths, reference, self.mirror, inference.database.main)
-        schema = kind.infer(files, inference)
+        files = TableFiles(reference, found, sources, changes, bool(sampling), wants, parsed)
+        return self._table(files, files.paths, kind.infer(files, inference))
+
+    def _table(self, files: TableFiles, paths: list[str], schema: Schema) -> Table:
+        reference = files.reference
+        from_path = PathColumns.of(paths, reference, self.mirror, self._inference.database.main)
         for warning in schema.warnings:
             self._report.warn_of_input(warning)
         for note in schema.notes:

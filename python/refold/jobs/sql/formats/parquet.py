@@ -23,7 +23,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import drift
 from refold.jobs.sql.formats.doubts import Doubt
 from refold.jobs.sql.formats.format import Format, Inference
-from refold.jobs.sql.formats.table import Schema, Table, TableFiles
+from refold.jobs.sql.formats.table import Schema, SplitRows, Table, TableFiles
 from refold.serialize import PerProcess, Shared
 
 _BLOCK = 1 << 20
@@ -89,18 +89,22 @@ class ParquetReader(NamedTuple):
     def identity(self, names: Sequence[str]) -> object:
         return self.options
 
-    def read(self, split: Split[RowGroups], columns: Mapping[str, str], worker: Connection) -> str:
+    def read(
+        self, split: Split[RowGroups], columns: Mapping[str, str], worker: Connection
+    ) -> SplitRows:
         [piece] = split
         _, present = json.loads(piece.context)[0]
         options = {**self.options, "hive_partitioning": False, "file_row_number": True}
-        return (
+        sql = (
             f"(SELECT {_typed(columns, present)} "
             f"FROM {syntax.call('read_parquet', _path(piece.source), options)} "
             f"WHERE file_row_number >= {piece.first_row} AND file_row_number < {piece.end_row})"
         )
+        return SplitRows(sql, functools.partial(self._confirm, piece))
 
-    def confirm(self, split: Split[RowGroups]) -> None:
-        self.require_unchanged(split[0].source)
+    def _confirm(self, piece: RowGroups) -> int:
+        self.require_unchanged(piece.source)
+        return piece.end_row - piece.first_row
 
     def require_unchanged(self, source: Source) -> None:
         """DuckDB reads the file itself, so its content is checked afterwards."""
@@ -237,4 +241,4 @@ def _group(file: int, rows: int, spans: list[list[int]], codecs: list[str]) -> t
     return _core.digest(*parts).hex(), rows, sum(size for _, size in spans)
 
 
-PARQUET = Format({"binary_as_string"}, _infer, is_text=False)
+PARQUET = Format({"binary_as_string"}, _infer)

@@ -10,7 +10,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats import faults, options
 from refold.jobs.sql.formats.columns import Column, Retyping, family_of, is_integer
 from refold.jobs.sql.formats.doubts import Doubt, Wording
-from refold.jobs.sql.formats.survey import Findings
+from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.table import Schema, TableFiles
 from refold.jobs.sql.formats.text import leaves
 from refold.jobs.sql.formats.text_reader import TextTableReader
@@ -32,6 +32,7 @@ class SchemaBuilder:
 
     def __init__(self, files: TableFiles, findings: Findings, database: Database) -> None:
         self._given, self._findings, self._database = files.reference.options, findings, database
+        self._files = files
         self._is_json = files.reference.format == "json"
         nulls = self._given.get("nullstr")
         if isinstance(nulls, Mapping):
@@ -40,6 +41,8 @@ class SchemaBuilder:
             nulls = options.texts_of(nulls)
         self._wording = Wording(findings, nulls)
         self._columns: dict[str, Column] = {}
+        # The names of those whose types are found or given.
+        self._typed: set[str] = set()
         self._doubts: dict[str, list[Doubt]] = {}
         self._causes: dict[str, str] = {}
         self._why_text: dict[str, str] = {}
@@ -55,6 +58,8 @@ class SchemaBuilder:
         """`found` is the core's `Column`, and `given` the user's type for it."""
         nulls = options.for_column(self._given.get("nullstr"), name)
         column = Column(found["type"], found["key"], found["reading"])
+        if given or self._files.wants(name):
+            self._typed.add(name)
         if given and (kind := self._database.type_named(given)) != self._database.type_named(
             column.type
         ):
@@ -148,14 +153,18 @@ class SchemaBuilder:
             ("null" if self._is_json else "drop") if given.get("ignore_errors") else "fail"
         )
         reader = TextTableReader(
-            self._columns, not given.get("allow_quoted_nulls", True), on_bad_value
+            self._columns,
+            self._files.store,
+            not given.get("allow_quoted_nulls", True),
+            on_bad_value,
         )
         kept = {
             name: v
             for name, v in given.items()
             if name not in (*self._pins, "types", "all_varchar")
         }
-        typed = {"columns" if "columns" in given else "types": types}
+        known = {name: kind for name, kind in types.items() if name in self._typed}
+        typed = {"columns": types} if "columns" in given else {"types": known} if known else {}
         pinned = {**kept, **dialect, **self._notation(), **typed}
         return Schema(
             types,

@@ -4,28 +4,27 @@ DuckDB asks for the columns that it needs, and other threads parse them a little
 """
 
 import collections
-import contextlib
 import itertools
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from refold import _core
 from refold.errors import RefoldError
-from refold.inputs.layout import encoded
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import ArrowSource, Connection
-from refold.jobs.sql.formats.table import Table
-from refold.jobs.sql.formats.text_reader import (
+from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.formats.batches import (
     LARGEST_BATCH,
-    PieceToParse,
-    TextTableReader,
-    batches,
-    numbered,
+    PieceToRead,
+    Read,
+    Request,
+    TextSource,
     place_of,
 )
+from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.formats.text_reader import TextTableReader
 
-_RUN_SIZE = 4 << 20
+_RUN_SIZE = 8 << 20
 # DuckDB gives each batch to one thread. Up to this many rows are one batch, so that functions such
 # as `first` and `list` see a small table in order.
 _ONE_BATCH = 122_880
@@ -33,7 +32,7 @@ _ONE_BATCH = 122_880
 _LINE_BITS = 40
 _BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
 
-_Run = list[PieceToParse]
+_Run = list[PieceToRead]
 
 
 class TableStreams:
@@ -41,58 +40,42 @@ class TableStreams:
 
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, threads
-        self._streams: list[_TableStream] = []
-        self._open: list[Generator[_core.Batch, None, None]] = []
+        self._streams: list[tuple[_TableStream, TextSource]] = []
         self._handles: list[object] = []
         self._lasting: list[object] = []
-        self._failure: BaseException | None = None
-        # By table, the columns that DuckDB has read since the last `end_statement`.
-        self.read: dict[Table, set[str]] = {}
 
     def sql(self, table: Table, reader: TextTableReader, is_lasting: bool) -> str:
         """A subquery for all of `table`. Unless it `is_lasting`, it holds for one statement."""
-        number = len(self._streams)
-        self._streams.append(stream := _TableStream(table, reader))
+        stream, threads = _TableStream(table, reader), self._threads
 
-        def opened(wanted: Sequence[int] | None) -> object:
-            indexes = range(len(stream.requests)) if wanted is None else wanted
-            requests = [stream.requests[index] for index in indexes]
-            self._open.append(rest := self._batches(stream, indexes, requests))
-            return _core.TableParser(encoded(requests)).finish().stream(rest)
+        def batches(read: Read) -> Iterator[_core.Batch]:
+            return _read_ahead(stream.runs(), read, threads)
 
-        handle = self._connection.register(ArrowSource(table.schema.rows, opened, narrows=True))
+        source = TextSource(table.schema.rows, stream.requests, reader.store, batches)
+        self._streams.append((stream, source))
+        handle = self._connection.register(source)
         (self._lasting if is_lasting else self._handles).append(handle)
-        return stream.sql(handle.name, number)
+        return stream.sql(handle.name, len(self._streams) - 1)
 
-    def _batches(
-        self, stream: "_TableStream", indexes: Sequence[int], requests: Sequence[object]
-    ) -> Generator[_core.Batch, None, None]:
-        names = {stream.names[index - 1] for index in indexes if 0 < index <= len(stream.names)}
-        self.read.setdefault(stream.table, set()).update(names)
-        try:
-            yield from _parsed_ahead(
-                stream.runs(), lambda run: batches(run, requests), self._threads
-            )
-        except Exception as error:
-            # DuckDB keeps only its text.
-            self._failure = self._failure or error
-            raise
+    def used(self) -> Iterator[tuple[Table, set[str]]]:
+        """The columns that DuckDB has read since the last `end_statement`."""
+        for stream, source in self._streams:
+            if source.used:
+                yield stream.table, {n for at, n in enumerate(stream.names, 1) if at in source.used}
 
     def explain(self, error: Exception) -> None:
         """Raises the cause of an error of DuckDB's, if that lies in a stream."""
-        if self._failure:
-            raise self._failure from None
+        for _, source in self._streams:
+            if source.failure:
+                raise source.failure from None
         if match := _BAD_VALUE.search(str(error)):
             number, column, position = map(int, match.groups()[:3])
-            raise self._streams[number].bad_value(column, position, match[4]) from None
+            raise self._streams[number][0].bad_value(column, position, match[4]) from None
 
-    def end_statement(self) -> None:
-        """DuckDB may have left a stream unfinished, as under LIMIT."""
-        while self._open:
-            # After an interruption, one of DuckDB's threads may still be in it.
-            with contextlib.suppress(ValueError):
-                self._open.pop().close()
-        self._failure, self.read, self._handles = None, {}, []
+    def end_statement(self) -> int:
+        """Gives the rows that were evaluated."""
+        self._handles = []
+        return sum(source.reset() for _, source in self._streams)
 
 
 class _TableStream:
@@ -102,8 +85,8 @@ class _TableStream:
         self.table, self._reader, self.names = table, reader, [*reader.columns]
         self._from_path = table.from_path.names()
         constants = ({"constant": at} for at in range(len(self._from_path)))
-        self.requests = numbered(["nothing", *map(reader.request, self.names), "line", *constants])
-        self._pieces: list[PieceToParse] = []
+        self.requests: list[Request] = [*map(reader.request, self.names), "line", *constants]
+        self._pieces: list[PieceToRead] = []
 
     def sql(self, name: str, number: int) -> str:
         reader, position = self._reader, f"c{len(self.names) + 1}"
@@ -125,7 +108,7 @@ class _TableStream:
             root = table.tree()
             splits = [piece for node in root.splits(_RUN_SIZE) for piece in node.pieces()]
             self._pieces = [
-                PieceToParse(
+                PieceToRead(
                     piece,
                     [*table.from_path.texts(piece.source.path, self._from_path).values()],
                     number << _LINE_BITS,
@@ -153,9 +136,7 @@ class _TableStream:
         )
 
 
-def _parsed_ahead(
-    runs: Sequence[_Run], parse: Callable[[_Run], Iterator[_core.Batch]], threads: int
-) -> Iterator[_core.Batch]:
+def _read_ahead(runs: Sequence[_Run], read: Read, threads: int) -> Iterator[_core.Batch]:
     """In order. A run that is too large for memory is parsed only as it is read."""
     sources = [one.piece.source for run in runs for one in run]
     for source in sources:
@@ -166,10 +147,10 @@ def _parsed_ahead(
         while True:
             for run in itertools.islice(waiting, threads + 1 - len(pending)):
                 is_large = sum(one.piece.size for one in run) > LARGEST_BATCH
-                pending.append((run, None if is_large else pool.submit(list, parse(run))))
+                pending.append((run, None if is_large else pool.submit(list, read(run))))
             if not pending:
                 return
             run, parsed = pending.popleft()
-            yield from parsed.result() if parsed else parse(run)
+            yield from parsed.result() if parsed else read(run)
             for one in run:
                 one.piece.source.release()

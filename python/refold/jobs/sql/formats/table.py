@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
-from refold import text
+from refold import _core, text
 from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, file_tree, tree_over
@@ -14,6 +14,7 @@ from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.doubts import Doubt
 from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
+from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.sampling import Sampling, SplitStart
@@ -24,9 +25,21 @@ from refold.run.changes import Changes
 _MANY_FILES, _TINY_FILE = 256, 64 << 10
 # A task starts in about 3 ms, and parses some 300 kB in each further one.
 _SMALLEST_LIMIT, _LARGEST_LIMIT = 256 << 10, 32 << 20
+# So much of parsed columns is read in the time that a task takes to start.
+_SMALLEST_COARSE = 2 << 20
 
 # It gives a file's tree, for a context.
 Leaves = Callable[[Source, bytes], Node]
+
+
+class Wants(NamedTuple):
+    """The test of whether a statement may use a column. No other is parsed, or given its type."""
+
+    # In lower case. None stands for all.
+    names: Set[str] | None = None
+
+    def __call__(self, name: str) -> bool:
+        return self.names is None or name.lower() in self.names
 
 
 class TableFiles(NamedTuple):
@@ -37,6 +50,11 @@ class TableFiles(NamedTuple):
     sources: Sequence[Source]
     changes: Changes
     is_sampled: bool
+    wants: Wants
+    # None where tasks run elsewhere, or the files are no text.
+    parsed: ParsedColumns | None
+    # Whether the sources are only the first records of the first files.
+    is_head: bool = False
 
     @property
     def paths(self) -> list[str]:
@@ -46,11 +64,22 @@ class TableFiles(NamedTuple):
     def size(self) -> int:
         return sum(source.size for source in self.sources)
 
+    @property
+    def store(self) -> _core.ColumnStore | None:
+        return self.parsed.store if self.parsed else None
+
     def split_limit(self) -> int:
         """A power of two, so that it seldom moves, of at most a 64th of the table."""
         if self.is_sampled:
             return Sampling.split_limit(self.size)
         return min(max(1 << (self.size // 128).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
+
+    def coarse_limit(self) -> int:
+        """The limit for a job that reads parsed columns. Its tasks cost little but their start."""
+        if not self.parsed or self.is_sampled:
+            return self.split_limit()
+        eighth = min(1 << (self.size // 16).bit_length(), _LARGEST_LIMIT)
+        return max(eighth, 2 * self.split_limit(), _SMALLEST_COARSE)
 
     def should_share_splits(self) -> bool:
         count = len(self.sources)
@@ -77,17 +106,23 @@ class TableFiles(NamedTuple):
         return root
 
 
+class SplitRows(NamedTuple):
+    """One split on its way to DuckDB."""
+
+    sql: str
+    # Called once DuckDB is done. It raises if the split was not as the scan saw it, or could not be
+    # read, and else gives the rows that were evaluated.
+    confirm: Callable[[], int]
+
+
 class FormatReader(Protocol):
     """A format's part of a task: a frozen value that hands DuckDB one split."""
 
     def identity(self, names: Sequence[str]) -> object:
         """What reading these columns depends on, beside their types and the split's context."""
 
-    def read(self, split: Split[Any], columns: Mapping[str, str], worker: Connection) -> str:
-        """SQL for a table with at least these columns, which are given with their types."""
-
-    def confirm(self, split: Split[Any]) -> None:
-        """Called once DuckDB has read `split`. Raises if that was not what the scan saw."""
+    def read(self, split: Split[Any], columns: Mapping[str, str], worker: Connection) -> SplitRows:
+        """A table with at least these columns, which are given with their types."""
 
 
 class Schema(NamedTuple):
@@ -125,10 +160,10 @@ class TableReader(NamedTuple):
     stored: Mapping[str, str]
     from_path: PathColumns
 
-    def read(self, split: Split[Any], names: Sequence[str], worker: Connection) -> str:
+    def read(self, split: Split[Any], names: Sequence[str], worker: Connection) -> SplitRows:
         """A subquery for these columns of `split`. It holds until `worker` reads another."""
-        source = self.format.read(split, self.stored_among(names), worker)
-        return self.select(source, names, json.loads(split[0].context)[1])
+        rows = self.format.read(split, self.stored_among(names), worker)
+        return rows._replace(sql=self.select(rows.sql, names, json.loads(split[0].context)[1]))
 
     def stored_among(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self.stored[name] for name in names if name in self.stored}
@@ -168,6 +203,10 @@ class Table:
         return TableReader(self.schema.reader, self.schema.columns, self.from_path)
 
     def split_limit(self) -> int:
+        return self.schema.split_scale * self.files.coarse_limit()
+
+    def fine_limit(self) -> int:
+        """For a job whose splits should be small, since some are computed in every run."""
         return self.schema.split_scale * self.files.split_limit()
 
     def with_filename(self, name: str) -> "Table":

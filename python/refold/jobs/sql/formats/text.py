@@ -1,24 +1,32 @@
 """What CSV, JSON and logs share: from files' layouts, through their survey, to a table's schema."""
 
+import contextlib
+import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core, text
-from refold.engine.job import Splitting
 from refold.errors import RefoldError
-from refold.inputs.layout import FIRST_TOP, Layout, Problem, sniff
-from refold.inputs.source import Piece, Source
+from refold.inputs.layout import FIRST_TOP, Layout, Problem, Sniffed, sniff
+from refold.inputs.place import Found
+from refold.inputs.reader import Following
+from refold.inputs.source import Piece, Source, codec_for
 from refold.inputs.tree import Node, file_tree
-from refold.inputs.unread import UnscannedSource
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import faults, options
-from refold.jobs.sql.formats.format import Inference
-from refold.jobs.sql.formats.survey import Findings, Surveyor
+from refold.jobs.sql.formats.findings import Findings
+from refold.jobs.sql.formats.format import Approach, Inference
+from refold.jobs.sql.formats.parsed import ParsedColumns, column_key
+from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.survey import Surveyor
 from refold.jobs.sql.formats.table import TableFiles, label_of
+from refold.options import Options
 
 # DuckDB's own name for it is none of the WHATWG standard's.
 _ENCODINGS = {"latin-1": "latin1"}
+# A smaller file is read again in less time than its top is sniffed.
+_WORTH_FOLLOWING = 256 << 10
 
 
 class FileTop(NamedTuple):
@@ -31,12 +39,13 @@ class FileTop(NamedTuple):
     title: str | None
     # Whether a chunk is likely to end within its header or within quotes.
     parts_records: bool
+    # For JSON, some keys of the first records.
+    keys: list[str]
 
 
 def tops_of(files: TableFiles, given: Mapping[str, Any], inference: Inference) -> list[FileTop]:
     """`given` are the core's `SniffOptions`. A top that the last run has seen is not read again."""
-    if (encoding := files.reference.options.get("encoding")) is not None:
-        given = {**given, "encoding": _ENCODINGS.get(str(encoding).lower(), str(encoding))}
+    given = with_encoding(given, files.reference)
     label = f"tops{label_of(files.reference)} {given}"
     last = inference.notes.recall(label) or {"tops": [], "names": {}}
     distinct = [*map(FileTop._make, last["tops"])]
@@ -61,6 +70,33 @@ def tops_of(files: TableFiles, given: Mapping[str, Any], inference: Inference) -
     return tops
 
 
+def with_encoding(given: Mapping[str, Any], reference: Reference) -> Mapping[str, Any]:
+    if (encoding := reference.options.get("encoding")) is None:
+        return given
+    return {**given, "encoding": _ENCODINGS.get(str(encoding).lower(), str(encoding))}
+
+
+def following(
+    reference: Reference, approach: Approach, parsed: ParsedColumns, options: Options
+) -> Following:
+    """What has the scan parse the columns that are likely to be needed."""
+    given = with_encoding(approach.options, reference)
+
+    def follower(found: Found, top: Callable[[int], bytes]) -> _core.Follower | None:
+        if found.stamp.size < _WORTH_FOLLOWING and not codec_for(found):
+            return None
+        # Whoever reads the scanned file meets the same fault.
+        with contextlib.suppress(RefoldError):
+            seen = _top_from(sniff(top := functools.cache(top), given), options.chunk_size // 4)
+            if not (seen.problem or seen.parts_records):
+                layout, names = approach.columns(found.path, seen.layout, seen.keys)
+                keys = [*map(column_key, names)]
+                return parsed.follower(found.path, top(FIRST_TOP), layout, keys)
+        return None
+
+    return follower
+
+
 def _names_of(source: Source) -> list[str]:
     """Digests that stand for its top: that of its first chunk, if that may do, and its own."""
     first, whole = source.outline.first, f"{source.content} {source.size}"
@@ -72,20 +108,23 @@ def _sniffed(source: Source, given: Mapping[str, Any], shortest_chunk: int) -> t
     if source.disguise and not (source.disguise == "UTF-16" and "encoding" in given):
         advice = "Give encoding='utf-16'." if source.disguise == "UTF-16" else "Give it its ending."
         raise RefoldError(f"{source.path} seems to be {source.disguise}. {advice}")
-    layout, top, problem, size = sniff(source.top, given)
-    if source.waiting and not (layout["is_split"] and source.size):
+    found = sniff(source.top, given)
+    if source.waiting and not (found.layout["is_split"] and source.size):
         # What is no table of lines has no unfinished line.
         whole = sniff(source.with_last_line().top, given)
-        layout, top, problem, size = (
-            (layout, top, problem, size) if whole.layout["is_split"] else whole
-        )
+        found = found if whole.layout["is_split"] else whole
+    return _top_from(found, shortest_chunk), found.size
+
+
+def _top_from(found: Sniffed, shortest_chunk: int) -> FileTop:
+    layout, top, problem, keys, _ = found
     # Another encoding may take twice the bytes.
     parts_records = bool(top) and (top["is_multiline"] or 2 * top["span"][1] > shortest_chunk)
-    return FileTop(layout, problem, top.get("skip", 0), top.get("title"), parts_records), size
+    return FileTop(layout, problem, top.get("skip", 0), top.get("title"), parts_records, keys)
 
 
 def require_scanned(sources: Sequence[Source]) -> None:
-    if any(isinstance(source, UnscannedSource) for source in sources):
+    if not all(source.is_scanned for source in sources):
         raise UnsupportedError("only a scan can tell where its records end")
 
 
@@ -101,21 +140,18 @@ def leaves(source: Source, context: bytes) -> Node:
 def survey(
     files: TableFiles,
     layouts: Sequence[Layout],
+    names: Sequence[str | None],
     inference: Inference,
     for_survey: Mapping[str, Any] = {},
     for_types: Mapping[str, Any] = {},
 ) -> Findings:
-    """The last two are the format's own among the core's `ValueOptions`."""
+    """Of the columns with these `names`. The last two are the format's own `ValueOptions`."""
     given = files.reference.options
-    surveyor = Surveyor(
-        files.paths,
-        {**options.for_survey(given), **for_survey},
-        Splitting(files.split_limit(), files.should_share_splits()),
-        inference.evaluator,
-        inference.cache.scratch,
-        inference.sampling,
-    )
-    return surveyor.findings(files.tree(layouts, leaves), {**options.for_types(given), **for_types})
+    if files.parsed:
+        files.parsed.files = [*zip(files.sources, layouts, strict=True)]
+    surveyor = Surveyor(files, {**options.for_survey(given), **for_survey}, inference)
+    keys, more = sorted(map(column_key, names)), {**options.for_types(given), **for_types}
+    return surveyor.findings(files.tree(layouts, leaves), keys, more)
 
 
 def require_readable(findings: Findings, layouts: Sequence[Layout]) -> None:

@@ -1,35 +1,28 @@
-"""Hands DuckDB the columns that a query uses of CSV, JSON or a log. The core parses them."""
+"""Hands DuckDB the columns that a query uses of CSV, JSON or a log."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from refold import _core
-from refold.inputs.layout import encoded
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import ArrowSource, Connection
-from refold.jobs.sql.formats import faults
+from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.formats.batches import PieceToRead, Request, TextSource
 from refold.jobs.sql.formats.columns import Column
-from refold.jobs.sql.formats.survey import layout_of
+from refold.jobs.sql.formats.parsed import column_key
+from refold.jobs.sql.formats.table import SplitRows
 
-# The bytes behind one batch. A split has fewer, unless its file cannot be split.
-LARGEST_BATCH = 48 << 20
-
-
-class PieceToParse(NamedTuple):
-    """A piece, with the values of the columns that are not in its records."""
-
-    piece: Piece
-    constants: Sequence[str | None] = ()
-    first_line: int = 0
+# For DuckDB's estimate of a split's rows.
+_ROW_BYTES = 100
 
 
 class TextTableReader(NamedTuple):
     """The reader of a split of text. A file's context is its layout."""
 
     columns: Mapping[str, Column]
+    # Without one, each task parses what it needs.
+    store: _core.ColumnStore | None
     # A text for NULL is plain text where it stands in quotes.
     quotes_hide_nulls: bool = False
     # What a value that is not of its given type does: `fail`, `drop` its row, or become `null`.
@@ -49,12 +42,10 @@ class TextTableReader(NamedTuple):
         drops = self.on_bad_value == "drop"
         return [name for name, column in self.columns.items() if drops and column.is_given]
 
-    def request(self, name: str) -> object:
-        """The core's `ColumnRequest`."""
+    def request(self, name: str) -> Request:
         _, key, reading, *_ = self.columns[name]
-        return {
-            "field": {"key": key, "reading": reading, "quotes_hide_nulls": self.quotes_hide_nulls}
-        }
+        field = {"key": column_key(key), "reading": reading}
+        return {"field": field | {"quotes_hide_nulls": self.quotes_hide_nulls}}
 
     def value(self, name: str, parsed: str) -> str:
         column = self.columns[name]
@@ -69,42 +60,17 @@ class TextTableReader(NamedTuple):
         ]
         return f" WHERE {' AND '.join(fits)}" if fits else ""
 
-    def read(self, split: Split[Piece], columns: Mapping[str, str], worker: Connection) -> str:
-        names = self.needed(columns)
-        requests = numbered(["nothing", *map(self.request, names)])
-        parsed = [*batches([*map(PieceToParse, split)], requests)]
-        rows = sum(map(len, parsed))
-        source = ArrowSource(rows, lambda _: parsed[0].stream(iter(parsed[1:])))
-        table = worker.attach("split", source)
+    def read(
+        self, split: Split[Piece], columns: Mapping[str, str], worker: Connection
+    ) -> SplitRows:
+        names, pieces = self.needed(columns), [*map(PieceToRead, split)]
+        rows = sum(piece.size for piece in split) // _ROW_BYTES
+        requests = [*map(self.request, names)]
+        source, table = worker.attached("split") or (None, "")
+        if not (isinstance(source, TextSource) and source.is_for(requests, self.store)):
+            table = worker.attach("split", source := TextSource(rows, requests, self.store))
+        source.batches = lambda read: read(pieces)
         raw = {name: f"c{index}" for index, name in enumerate(names, start=1)}
         items = [f"{self.value(name, raw[name])} AS {syntax.identifier(name)}" for name in columns]
-        return f"(SELECT {', '.join(items) or 'c0'} FROM {table}{self.condition(raw)})"
-
-    def confirm(self, split: Split[Piece]) -> None:
-        """Its bytes were checked as they were read."""
-
-
-def numbered(requests: Iterable[object]) -> list[tuple[str, object]]:
-    """With the names `c0`, `c1` and so on."""
-    return [(f"c{index}", request) for index, request in enumerate(requests)]
-
-
-def batches(pieces: Sequence[PieceToParse], requests: Sequence[object]) -> Iterator[_core.Batch]:
-    """At least one."""
-    parser = _core.TableParser(encoded(requests))
-    for piece, constants, first_line in pieces:
-        with piece.open() as file:
-            records = _core.TablePiece(file, piece.span(), layout := layout_of(piece))
-            try:
-                while parser.add(records, constants, first_line, LARGEST_BATCH):
-                    yield parser.finish()
-            except _core.RecordError as error:
-                problem = json.loads(error.args[0])
-                where = place_of(piece, problem["record"]["at"]["line"])
-                raise faults.refusal(where, problem, json.loads(layout), None) from None
-    yield parser.finish()
-
-
-def place_of(piece: Piece, line: int) -> str:
-    """Of the line that has so many before it in `piece`. This reads the file."""
-    return f"{piece.source.path}, line {piece.source.lines_before(piece.offset) + line + 1}"
+        sql = f"(SELECT {', '.join(items) or 'c0'} FROM {table}{self.condition(raw)})"
+        return SplitRows(sql, source.close)

@@ -6,6 +6,7 @@ This goes by names, and errs towards more. `None` stands for all columns.
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 
+from refold.jobs.sql.bind.expand import uses_of
 from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree, mentions
@@ -66,6 +67,50 @@ def of_tables(
         yield stub, chosen(columns[stub], demand)
     else:
         yield from of_tables(source["subquery"]["node"], demand, columns)
+
+
+def of_stubs(query: Tree) -> dict[str, Demand]:
+    """What a whole statement's `query` may need of each of its file tables."""
+    found: dict[int, Demand] = {}
+    _note_demands(query, None, found)
+    stubs = {stub for node in syntax.walk(query) if (stub := syntax.stub_of(node, "t"))}
+    return {stub: _of_uses(uses_of(stub, query), found) for stub in stubs}
+
+
+def _note_demands(query: Tree, wanted: Demand, found: dict[int, Demand]) -> None:
+    """By their `id`, the tables whose use is understood get what is needed of them."""
+    parts = [child for child in syntax.children(query) if child is not query["cte_map"]]
+    nodes, below = [*syntax.own_level(parts)], dict[int, Demand]()
+    if query["type"] == "SELECT_NODE":
+        named = mentions(parts)
+        for source in _plain_sources(query["from_table"]):
+            inner = source["subquery"]["node"] if source["type"] == "SUBQUERY" else None
+            needed = of_source(query, source, named, wanted)
+            (below if inner else found)[id(inner or source)] = needed
+    for node in nodes:
+        if node.get("subquery_type") == "EXISTS":
+            below[id(node["subquery"]["node"])] = frozenset()
+        elif syntax.is_query(node):
+            _note_demands(node, below.get(id(node)), found)
+    for entry in reversed(query["cte_map"]["map"]):
+        needed = (
+            None if entry["value"]["aliases"] else _of_uses(uses_of(entry["key"], query), found)
+        )
+        _note_demands(entry["value"]["query_node"], needed, found)
+
+
+def _plain_sources(source: Tree) -> Iterator[Tree]:
+    """The tables and subqueries in a FROM clause whose columns go by their own names."""
+    if source["type"] == "JOIN" and not source["alias"]:
+        yield from _plain_sources(source["left"])
+        yield from _plain_sources(source["right"])
+    elif source["type"] in ("BASE_TABLE", "SUBQUERY") and not source["column_name_alias"]:
+        yield source
+
+
+def _of_uses(uses: Iterable[Tree], found: Mapping[int, Demand]) -> Demand:
+    each = [found.get(id(use)) for use in uses]
+    return None if None in each else {name for names in each for name in names or ()}
 
 
 def _line_up(branches: list[Tree], columns: Mapping[str, Iterable[str]]) -> bool:

@@ -13,7 +13,7 @@ from refold.cache.keys import key_of
 from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.query import BoundQuery
-from refold.jobs.sql.duck import results, syntax
+from refold.jobs.sql.duck import lists, results, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
@@ -134,7 +134,7 @@ class Planner:
             return True
         stub = max(step.scans, key=lambda stub: step.scans[stub].table.size)
         table = step.scans[stub].table
-        if not groups.keys or table.size < payoff.SMALL_TABLE:
+        if not groups.keys or table.size < payoff.SMALL_TABLE or lists.is_in(step.sql):
             return True
         bare = window.bare if (window := self._window(step, stub)) else step
         counting = bare.tree | {"select_list": [*groups.keys, syntax.count_star()]}

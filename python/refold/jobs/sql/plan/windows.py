@@ -44,7 +44,7 @@ def window_of(
     step: Operator, stub: str, statistics: Statistics, connection: Connection
 ) -> ScanWindow | None:
     """The one that `step` has on the table `stub`, if any."""
-    limit = max(step.scans[stub].table.split_limit() // _FINER, _SMALLEST_LIMIT)
+    limit = max(step.scans[stub].table.fine_limit() // _FINER, _SMALLEST_LIMIT)
     every = list(comparisons(step.tree))
     reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
     idle = [one.place for one in every if not reading[one.place[0]]]

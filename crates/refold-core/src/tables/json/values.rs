@@ -1,52 +1,17 @@
-//! Reads the wanted keys of JSON records into columns, and passes over the others.
+//! Reads a value of JSON as its column's type.
 
-use foldhash::HashMap;
 use jiter::{Jiter, Peek};
 
-use super::records::{Framing, Progress, each_record};
-use super::{Walked, malformed};
-use crate::tables::blocks::Block;
-use crate::tables::parse::Field;
-use crate::tables::problem::{Fault, Problem};
+use super::{Walked, malformed, reader};
+use crate::tables::problem::Fault;
 use crate::tables::values::{Builder, Kind};
 
-/// With more wanted keys than this, they are hashed.
-const FEW_KEYS: usize = 8;
-
-pub fn parse(
-    block: &Block,
-    framing: Framing,
-    progress: &mut Progress,
-    fields: &mut [Field],
-    starts: &mut Vec<u32>,
-) -> Result<(), Problem> {
-    let keys: Vec<_> = fields.iter().filter_map(|field| field.key.clone()).collect();
-    let index: HashMap<_, _> = keys.iter().map(String::as_str).zip(0..).collect();
-    let find = |key: &str| match keys.len() {
-        ..=FEW_KEYS => keys.iter().position(|own| own == key),
-        _ => index.get(key).copied(),
-    };
-    let mut rows = fields.first().map_or(0, |field| field.builder.len());
-    each_record(block, framing, progress, |start, record| {
-        starts.push(start as u32);
-        rows += 1;
-        if let Some(reader) = record {
-            let peek = reader.peek().map_err(malformed)?;
-            match fields {
-                [Field { key: None, builder, .. }] => value(reader, peek, builder)?,
-                [_, ..] if peek == Peek::Object => {
-                    let mut next = reader.known_object().map_err(malformed)?.map(find);
-                    while let Some(found) = next {
-                        member(reader, found.map(|at| &mut fields[at].builder), rows)?;
-                        next = reader.next_key().map_err(malformed)?.map(find);
-                    }
-                }
-                _ => reader.known_skip(peek).map_err(malformed)?,
-            }
-        }
-        fill(fields.iter_mut().map(|field| &mut field.builder), rows);
-        Ok(())
-    })
+/// `None` if the value that `text` spells is not of the builder's kind.
+#[inline]
+pub fn push(text: &[u8], builder: &mut Builder) -> Option<()> {
+    let mut reader = reader(text);
+    let peek = reader.peek().ok()?;
+    value(&mut reader, peek, builder).ok()
 }
 
 /// Reads a key's value as the `rows`th of `builder`, unless it is unwanted or a repetition.

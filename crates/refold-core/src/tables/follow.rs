@@ -1,0 +1,112 @@
+//! Parses a file's new chunks in the scan's own pass, while the processor's cache still has them.
+//!
+//! It needs only a guess at the layout. Segments are named by that, so under a wrong guess they are
+//! merely never asked for. Neither are those of a chunk that turns out to end within quotes.
+
+use std::sync::Arc;
+
+use super::blocks::Block;
+use super::layout::Layout;
+use super::parse::BlockParser;
+use super::parts::{name_of, with_frame};
+use super::store::{Access, ColumnStore};
+use crate::Result;
+use crate::chunk::Chunk;
+use crate::digest::Digest;
+use crate::scan::{Follower, Visitor};
+
+/// A leaf with a longer line is left to whoever needs it.
+const LONGEST_LEAF: usize = 16 << 20;
+
+/// The follower that stores some columns of one file.
+pub struct ColumnFollower {
+    layout: Layout,
+    digest: Digest,
+    keys: Vec<String>,
+    store: Arc<ColumnStore>,
+}
+
+impl ColumnFollower {
+    /// None if the scan's chunks are not this layout's blocks, or the store would not keep them.
+    pub fn new(layout: Layout, keys: Vec<String>, store: Arc<ColumnStore>) -> Result<Option<Self>> {
+        let keeps = Access::new(&store, &with_frame(&keys)).keeps(1 + keys.len());
+        let can_follow = keeps && layout.is_split && layout.encoding()?.is_none();
+        Ok(can_follow.then_some(Self { digest: layout.digest()?, layout, keys, store }))
+    }
+}
+
+impl Follower for ColumnFollower {
+    fn visitor(&self) -> Box<dyn Visitor + '_> {
+        Box::new(Visit {
+            of: self,
+            parser: BlockParser::new(&self.layout, &self.keys),
+            access: Access::new(&self.store, &with_frame(&self.keys)),
+            offset: 0,
+            chunks: Vec::new(),
+            bytes: Vec::new(),
+            is_new: false,
+        })
+    }
+}
+
+struct Visit<'a> {
+    of: &'a ColumnFollower,
+    parser: BlockParser,
+    access: Access,
+    /// The leaf at hand. Its bytes are gathered only if it has several chunks.
+    offset: u64,
+    chunks: Vec<Chunk>,
+    bytes: Vec<u8>,
+    is_new: bool,
+}
+
+impl Visitor for Visit<'_> {
+    fn visit(&mut self, offset: u64, chunk: &Chunk, bytes: &[u8], is_new: bool) {
+        if self.chunks.is_empty() {
+            self.offset = offset;
+        }
+        self.chunks.push(*chunk);
+        self.is_new |= is_new;
+        if chunk.tail == 0 && self.bytes.is_empty() {
+            return self.store(bytes);
+        }
+        if self.bytes.len() <= LONGEST_LEAF {
+            self.bytes.extend_from_slice(bytes);
+        }
+        if chunk.tail == 0 {
+            self.store_gathered();
+        }
+    }
+}
+
+impl Visit<'_> {
+    fn store_gathered(&mut self) {
+        let bytes = std::mem::take(&mut self.bytes);
+        self.is_new &= bytes.len() <= LONGEST_LEAF;
+        self.store(&bytes);
+    }
+
+    fn store(&mut self, bytes: &[u8]) {
+        let (size, slots) = (bytes.len() as u64, self.parser.slots.len());
+        if std::mem::take(&mut self.is_new) && self.access.keeps(slots) {
+            let name = name_of(&self.of.digest, self.offset, size, &self.chunks);
+            let has = |slot| self.access.has(slot, name);
+            let is_known = has(0);
+            let lacking: Vec<_> = (0..slots).filter(|&slot| !(is_known && has(slot))).collect();
+            let block = || Block::after_lead(bytes, self.offset == 0, &self.of.layout);
+            if !lacking.is_empty() && self.parser.parse(Ok(block()), size, false) {
+                for slot in lacking {
+                    self.access.put(slot, name, &self.parser.slots[slot]);
+                }
+            }
+        }
+        self.chunks.clear();
+    }
+}
+
+impl Drop for Visit<'_> {
+    /// A file's last line need not end.
+    fn drop(&mut self) {
+        self.store_gathered();
+    }
+}

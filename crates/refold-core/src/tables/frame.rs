@@ -1,0 +1,83 @@
+//! A frame: all that is known of a block's records, beside their columns.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::place::Tally;
+use super::problem::{Problem, Sighting};
+use super::survey::Event;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Frame {
+    pub rows: usize,
+    /// Its line ends and its bytes, with any that precede the table.
+    pub lines: u64,
+    pub size: u64,
+    /// Whether another block follows in the same leaf of the tree.
+    pub has_more: bool,
+    pub has_problem: bool,
+}
+
+/// The part of a frame that only a survey or an error needs. Lines count from the block's start.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Remarks {
+    /// The first.
+    pub problem: Option<Problem>,
+    pub events: BTreeMap<Event, Tally>,
+    /// The most fields in a ragged record.
+    pub widest: usize,
+    /// Of JSON's records, those that are null, and those that are no objects either.
+    pub nulls: u64,
+    pub others: Tally,
+    /// Its objects, and their keys in the order in which they first appear. Every block of JSON has
+    /// these, so they are not stored as JSON.
+    #[serde(skip)]
+    pub objects: u64,
+    #[serde(skip)]
+    pub keys: Vec<KeyTally>,
+}
+
+/// A key of JSON's records: its text, its count, its first line, and a record that has it twice.
+#[derive(Serialize, Deserialize)]
+pub(super) struct KeyTally(pub String, pub u64, pub u64, pub Option<Sighting>);
+
+impl Remarks {
+    pub fn note(&mut self, event: Event, sighting: impl FnOnce() -> Sighting) {
+        self.events.entry(event).or_default().add(1, sighting);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.problem.is_none() && self.events.is_empty() && self.nulls + self.others.count == 0
+    }
+}
+
+impl Frame {
+    /// Writes both over `out`.
+    pub fn encode(self, remarks: &Remarks, out: &mut Vec<u8>) {
+        out.clear();
+        let frame = Self { has_problem: remarks.problem.is_some(), ..self };
+        postcard::to_io(&(frame, remarks.objects, &remarks.keys), &mut *out)
+            .expect("a vector takes any bytes");
+        if !remarks.is_empty() {
+            serde_json::to_writer(out, remarks).expect("a vector takes any bytes");
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Ok(postcard::from_bytes(bytes)?)
+    }
+
+    pub fn remarks(bytes: &[u8]) -> Result<Remarks> {
+        let ((_, objects, keys), json): ((Self, _, _), _) = postcard::take_from_bytes(bytes)?;
+        let rest = if json.is_empty() { Remarks::default() } else { super::decode(json)? };
+        Ok(Remarks { objects, keys, ..rest })
+    }
+}
+
+impl From<postcard::Error> for Error {
+    fn from(error: postcard::Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}

@@ -1,0 +1,100 @@
+//! A pack: a file with some segments of one column.
+//!
+//! ```text
+//! (segment, checksum)…  (key, length)…  count  checksum
+//! ```
+//!
+//! A segment's name has two halves. The first is its key in the directory, and the second seeds its
+//! checksum. So a segment that is damaged, or that is another's, is never handed out.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use twox_hash::XxHash3_64;
+
+use crate::digest::Digest;
+
+const ENTRY: usize = 12;
+const CHECKSUM: usize = 8;
+
+/// The name of a block under one layout.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Name {
+    pub key: u64,
+    pub seed: u64,
+}
+
+/// Segments on their way to a pack.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub bytes: Vec<u8>,
+    /// Their keys and lengths.
+    pub entries: Vec<(u64, u32)>,
+}
+
+impl Pending {
+    pub fn push(&mut self, name: Name, segment: &[u8]) {
+        self.bytes.extend_from_slice(segment);
+        self.bytes.extend(XxHash3_64::oneshot_with_seed(name.seed, segment).to_le_bytes());
+        self.entries.push((name.key, (segment.len() + CHECKSUM) as u32));
+    }
+}
+
+/// The segment in `stored`, if it is intact.
+pub(super) fn checked(stored: &[u8], seed: u64) -> Option<&[u8]> {
+    let (segment, checksum) = stored.split_last_chunk::<CHECKSUM>()?;
+    (XxHash3_64::oneshot_with_seed(seed, segment).to_le_bytes() == *checksum).then_some(segment)
+}
+
+/// A pack that is being written. It holds no file open, since a table may have many columns.
+#[derive(Default)]
+pub(super) struct Writer {
+    pub size: u64,
+    directory: Vec<u8>,
+    hasher: blake3::Hasher,
+}
+
+impl Writer {
+    pub fn append(&mut self, path: &Path, pending: &Pending) -> io::Result<()> {
+        for (key, len) in &pending.entries {
+            self.directory.extend(key.to_le_bytes());
+            self.directory.extend(len.to_le_bytes());
+        }
+        self.write(path, &pending.bytes)
+    }
+
+    /// Gives the digest of the whole file.
+    pub fn finish(mut self, path: &Path) -> io::Result<Digest> {
+        let mut end = std::mem::take(&mut self.directory);
+        end.extend((end.len() as u64 / ENTRY as u64).to_le_bytes());
+        end.extend(XxHash3_64::oneshot_with_seed(0, &end).to_le_bytes());
+        self.write(path, &end)?;
+        Ok(self.hasher.finalize().into())
+    }
+
+    fn write(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        File::options().create(self.size == 0).append(true).open(path)?.write_all(bytes)?;
+        self.hasher.update(bytes);
+        self.size += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+/// The keys and lengths of its segments, in order.
+pub(super) fn directory(path: &Path) -> io::Result<Vec<(u64, u32)>> {
+    let (file, damaged) = (File::open(path)?, || io::Error::from(ErrorKind::InvalidData));
+    let (size, mut count) = (file.metadata()?.len(), [0; 8]);
+    let counted = size.checked_sub(16).ok_or_else(damaged)?;
+    file.read_exact_at(&mut count, counted)?;
+    let listed = u64::from_le_bytes(count).saturating_mul(ENTRY as u64);
+    let start = counted.checked_sub(listed).ok_or_else(damaged)?;
+    let mut end = vec![0; (size - start) as usize];
+    file.read_exact_at(&mut end, start)?;
+    let entry = |bytes: &[u8; ENTRY]| {
+        let key = u64::from_le_bytes(std::array::from_fn(|at| bytes[at]));
+        (key, u32::from_le_bytes(std::array::from_fn(|at| bytes[8 + at])))
+    };
+    Ok(checked(&end, 0).ok_or_else(damaged)?.as_chunks().0.iter().map(entry).collect())
+}

@@ -1,0 +1,141 @@
+"""One table's parsed columns: where the core looks for them, and which new ones the cache keeps.
+
+They are shelved under the table's patterns, under the paths of its largest files, and under those
+files' first bytes. So they are found by other queries, and after an edit, a rename or a copy.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Sequence
+from typing import IO
+
+from refold import _core
+from refold.cache import columns, evict
+from refold.cache.result import Result
+from refold.cache.store import Cache
+from refold.inputs.layout import Layout, encoded
+from refold.inputs.place import Found
+from refold.inputs.source import Piece, Source
+
+_MOST_SHELVED = 32
+_TOP = 4096
+# A column in more packs than this is gathered into two.
+_MOST_PACKS = 16
+# When this share of a table had to be parsed, the packs that were of no use are discarded.
+_REWRITTEN = 0.9
+
+
+def column_key(name: str | None) -> str:
+    """The core's key for a column. Without a name it is the whole record."""
+    return "$" if name is None else f".{name}"
+
+
+def core_piece(
+    piece: Piece, layout: bytes, files: contextlib.ExitStack | None = None
+) -> _core._TablePiece:
+    """For the core, which opens its file among the `files` only if something is not stored."""
+
+    def opened(first: int, end: int) -> IO[bytes]:
+        assert files
+        files.close()
+        base = piece.first_chunk
+        return files.enter_context(piece.source.open_chunks(base + first, base + end))
+
+    return opened, piece.source.path, piece.span(), layout
+
+
+class ParsedColumns:
+    """The parsed columns of the table with these `patterns`, whose files are `found`."""
+
+    def __init__(self, cache: Cache, patterns: Sequence[str], found: Sequence[Found]) -> None:
+        self._cache, self._patterns = cache, [*map(_absolute, patterns)]
+        self.store = _core.ColumnStore(
+            cache.scratch.new_path(), shutil.disk_usage(cache.root).free // 4
+        )
+        largest = sorted(found, key=lambda one: -one.stamp.size)[:_MOST_SHELVED]
+        self._largest = {one.path for one in largest}
+        self._lock = threading.Lock()
+        self._shelves: set[bytes] = set()
+        # By the paths at which the core has them, the digests of the cache's packs in hex.
+        self._packs: dict[str, str] = {}
+        # Its files with their layouts, once those are known.
+        self.files: Sequence[tuple[Source, Layout]] = ()
+        self._consult([*self._patterns[:_MOST_SHELVED], *map(_absolute, self._largest)])
+
+    def follower(
+        self, path: str, top: bytes, layout: Layout, keys: Sequence[str]
+    ) -> _core.Follower | None:
+        """For the scan of the file at `path`, which starts with `top`. Any thread may ask."""
+        if path in self._largest:
+            self._consult([top[:_TOP]])
+        return self.store.follower(encoded(layout), keys)
+
+    def _consult(self, names: Iterable[str | bytes]) -> None:
+        with self._lock:
+            shelves = [*{columns.SHELF.key(name) for name in names} - self._shelves]
+            self._shelves.update(shelves)
+            for shelf in columns.load(self._cache, shelves):
+                for key, pack in ((key, pack) for key, packs in shelf.items() for pack in packs):
+                    if (path := self._cache.result_path(bytes.fromhex(pack))) not in self._packs:
+                        self._packs[path] = pack
+                        self.store.add_pack(key, path)
+
+    def settle(self) -> int:
+        """Hand the cache what has been parsed since the last call, and give its size as text."""
+        news, parsed = self.store.settle()
+        size = sum(source.size for source, _ in self.files)
+        rewritten = {key for key, _, new, *_ in news if new and parsed >= _REWRITTEN * size}
+        gone = {
+            path for key, path, new, is_used, _ in news if key in rewritten and not (new or is_used)
+        }
+        if crowded := self._crowded(news, gone):
+            pieces = [core_piece(source.whole(), encoded(one)) for source, one in self.files]
+            kept = self.store.gather(crowded, pieces)
+            gone |= {path for key, path, *_ in news if key in crowded} - {*map(str, kept)}
+            news += self.store.settle()[0]
+        if any(digest or is_used or is_lost for *_, digest, is_used, is_lost in news):
+            with self._cache.index.transaction():
+                self._file(news, gone)
+        return parsed
+
+    def _crowded(self, news: Sequence[_core._PackNews], gone: set[str]) -> list[str]:
+        """Only a column that has just been written or read is worth the work."""
+        counts = collections.Counter(
+            key for key, path, *_, is_lost in news if not is_lost and path not in gone
+        )
+        busy = {key for key, _, digest, is_used, _ in news if digest or is_used}
+        is_scanned = bool(self.files) and all(source.is_scanned for source, _ in self.files)
+        return [key for key in busy if is_scanned and counts[key] > _MOST_PACKS]
+
+    def _file(self, news: Sequence[_core._PackNews], gone: set[str]) -> None:
+        """What is dropped goes first, since parsing again may have made the very same pack."""
+        cache, dropped = self._cache, set[str]()
+        for _, path, *_, is_lost in news:
+            if (is_lost or path in gone) and (pack := self._packs.pop(path, None)):
+                dropped.add(pack)
+                label = columns.label_of(cache, digest := bytes.fromhex(pack))
+                is_own = label is not None and label.patterns == self._patterns
+                if (is_lost or is_own) and columns.discard(cache, digest) and is_lost:
+                    cache.note_damage()
+        new = [(k, path, own) for k, path, own, *_ in news if own and path not in gone]
+        if 2 * sum(os.path.getsize(path) for _, path, _ in new) <= evict.configured_cap():
+            for key, path, digest in new:
+                columns.keep(
+                    cache, Result(digest, path, {}), columns.PackLabel(self._patterns, key)
+                )
+                self._packs[path] = digest.hex()
+        used = {
+            self._packs[path]: key
+            for key, path, own, is_used, _ in news
+            if (own or is_used) and path in self._packs
+        }
+        columns.shelve(cache, self._shelves, used, dropped - used.keys())
+
+
+def _absolute(path: str) -> str:
+    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
