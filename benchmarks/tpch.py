@@ -45,6 +45,8 @@ def generate() -> None:
     if not LINEITEM.exists():
         generator = Path(sys.executable).with_name("tpchgen-cli")
         subprocess.run([generator, "csv", "-s", "4", "--output-dir", LINEITEM.parent], check=True)
+    # Else whoever runs first would fill the page cache for the other.
+    subprocess.run(["cat", *LINEITEM.parent.glob("*.csv")], stdout=subprocess.DEVNULL, check=True)
 
 
 def query(number: int, lineitem: str = "tpch/lineitem.csv") -> str:

@@ -233,3 +233,15 @@ def test_ignored_lines_of_json_do_not_depend_on_the_columns_that_are_used(desk):
     desk.write("t.jsonl", b'{"a":1,"b":"x"}\n{"a":2,"b":"caf\xe9"}\n{"a":4,"b":"\\u00e9"}\n')
     for items in ("sum(a)", "sum(a), max(b)"):
         desk.agrees(f"SELECT {items} FROM read_ndjson('t.jsonl', ignore_errors=true)")
+
+
+def test_a_step_that_only_picks_columns_stores_no_copy_of_them(desk):
+    desk.write("t.csv", spelt("t.csv", values(120_000)))
+    script = "SELECT kind, median(price), first(id) FILTER (id > 119998) FROM 't.csv' GROUP BY 1"
+    assert not desk.agrees(script).report.tasks_run
+    desk.append("t.csv", spelt("t.csv", values(1), has_header=False))
+
+    run = desk.agrees(script, check=True)
+
+    assert (run.report.rows_evaluated, run.reasons) == (120_001, "t.csv changed")
+    assert 0 < share(run) < 0.05

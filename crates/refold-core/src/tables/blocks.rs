@@ -2,7 +2,7 @@
 //!
 //! In most files a leaf is one block. In one that cannot be split, the format finds the records.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fs::File;
 use std::sync::Arc;
 
@@ -24,17 +24,29 @@ pub(super) struct Block<'a> {
     start: Position,
     /// The offset that was last asked for, and the line ends before it.
     counted: Cell<(usize, u64)>,
+    /// All its line ends. Whoever has seen them on the way may set this, which saves a pass.
+    pub line_ends: OnceCell<u64>,
 }
 
 impl<'a> Block<'a> {
     pub fn new(bytes: &'a [u8], start: Position) -> Self {
-        Self { bytes, start, counted: Cell::default() }
+        Self { bytes, start, counted: Cell::default(), line_ends: OnceCell::new() }
     }
 
     /// The records in `text`, which `is_first` in its file or not. Lines count from its start.
     pub fn after_lead(text: &'a [u8], is_first: bool, layout: &Layout) -> Self {
         let start = if is_first { lead_of(text, layout).unwrap_or(text.len()) } else { 0 };
         Self::new(&text[start..], Position { file: 0, line: count_lines(&text[..start]) })
+    }
+
+    pub fn count_line_ends(&self) -> u64 {
+        *self.line_ends.get_or_init(|| count_lines(self.bytes))
+    }
+
+    /// With a last one that does not end.
+    pub fn count_lines(&self) -> usize {
+        self.count_line_ends() as usize
+            + usize::from(self.bytes.last().is_some_and(|&b| b != b'\n'))
     }
 
     pub fn position(&self, offset: usize) -> Position {

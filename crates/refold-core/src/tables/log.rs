@@ -13,7 +13,7 @@ use super::lines_of;
 use super::parse::name_in;
 use super::segments::{Cell, Encoder, Form};
 use super::survey::Event;
-use super::values::{Class, Moment};
+use super::values::{Class, Moment, integer};
 
 /// The keys of a request's fields, in the order of `Request`.
 const KEYS: [&str; 11] = [
@@ -88,7 +88,7 @@ impl Finder {
                     None => cells.push(Cell::of(start..start + line.len())),
                     Some(TIME) => values.push(last_time.1.map_or(absent, |(_, value)| value)),
                     Some(at) if NUMBERS.contains(&at) => {
-                        let number = str::from_utf8(request[at]).ok().and_then(|n| n.parse().ok());
+                        let number = integer(request[at]);
                         values.push(number.map_or(absent, |number| (Form::INTEGER, number)));
                     }
                     Some(at) if request[at].is_empty() => cells.push(Cell::absent(start)),

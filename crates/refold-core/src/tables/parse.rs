@@ -5,7 +5,7 @@ use super::frame::{Frame, Remarks};
 use super::layout::{Format, Layout};
 use super::problem::Problem;
 use super::segments::Encoder;
-use super::{count_lines, csv, json, log};
+use super::{csv, json, log};
 
 /// The key of a frame in a store. A column's key is a point and its name, or `$` for whole records.
 pub(super) const FRAME: &str = "";
@@ -51,12 +51,10 @@ impl BlockParser {
             remarks.problem = Some(problem);
             Block::new(b"", Default::default())
         });
-        let ends = count_lines(block.bytes);
-        let lines = ends as usize + usize::from(block.bytes.last().is_some_and(|&b| b != b'\n'));
         let rows = match &mut self.finder {
-            Finder::Csv(finder) => finder.parse(&block, lines, &mut remarks, encoder, segments),
+            Finder::Csv(finder) => finder.parse(&block, &mut remarks, encoder, segments),
             Finder::Json(finder) => {
-                let rows = finder.parse(&block, lines, &mut remarks, encoder, segments);
+                let rows = finder.parse(&block, &mut remarks, encoder, segments);
                 if !has_more {
                     finder.finish(&block, &mut remarks);
                 }
@@ -64,7 +62,8 @@ impl BlockParser {
             }
             Finder::Log(finder) => finder.parse(&block, &mut remarks, encoder, segments),
         };
-        let (lines, is_readable) = (block.position(0).line + ends, remarks.problem.is_none());
+        let (lines, is_readable) =
+            (block.position(0).line + block.count_line_ends(), remarks.problem.is_none());
         Frame { rows, lines, size, has_more, has_problem: false }.encode(&remarks, frame);
         is_readable
     }

@@ -130,6 +130,7 @@ class SqlSession:
             run.report,
             options.split_size,
             sampling,
+            self._streams,
         )
         self.sender = Sender(
             database.main,

@@ -27,11 +27,10 @@ impl Finder {
         Self { dialect: dialect.clone(), columns, records: Records::default(), cells: Vec::new() }
     }
 
-    /// Gives the number of records in these `lines`.
+    /// Gives the number of records.
     pub(in crate::tables) fn parse(
         &mut self,
         block: &Block,
-        lines: usize,
         remarks: &mut Remarks,
         encoder: &mut Encoder,
         segments: &mut [Vec<u8>],
@@ -51,7 +50,7 @@ impl Finder {
             remarks.note(Event::Totals, || block.sighting(start));
         }
         encoder.has_quotes = dialect.quoting.quote == Some(b'"');
-        encoder.has_row_a_line = records.starts.len() == lines;
+        encoder.has_row_a_line = records.starts.len() == block.count_lines();
         for (column, segment) in columns.iter().zip(segments) {
             match *column {
                 Some(column) => records.cells(column, dialect, block.bytes, cells),

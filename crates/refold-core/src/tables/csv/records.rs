@@ -33,9 +33,14 @@ impl Records {
         let has_comment =
             dialect.quoting.comment.is_some_and(|c| memchr::memchr(c, block.bytes).is_some());
         let has_faults = dialect.ignores && str::from_utf8(block.bytes).is_err();
-        if dialect.names.is_empty()
-            || (!has_comment && !has_faults && find_tidy(self, block.bytes, dialect).is_some())
-        {
+        if dialect.names.is_empty() {
+            return Ok(());
+        }
+        let is_plain = !has_comment && !has_faults;
+        if let Some(are_lines) = is_plain.then(|| find_tidy(self, block.bytes, dialect)).flatten() {
+            if are_lines {
+                _ = block.line_ends.set(self.starts.len() as u64);
+            }
             return Ok(());
         }
         self.reset(dialect);

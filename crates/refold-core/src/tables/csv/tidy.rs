@@ -8,21 +8,22 @@ use crate::tables::without_returns;
 struct Search<'a>(&'a mut Records, &'a [u8], &'a Dialect);
 
 impl Work for Search<'_> {
-    type Output = Option<()>;
+    type Output = Option<bool>;
 
     #[inline(always)]
-    fn run(self, lanes: impl Lanes) -> Option<()> {
+    fn run(self, lanes: impl Lanes) -> Option<bool> {
         find(lanes, self.0, self.1, self.2)
     }
 }
 
 /// `None` unless each record has the table's fields, and each quote opens or closes one.
-pub(super) fn find_tidy(records: &mut Records, block: &[u8], dialect: &Dialect) -> Option<()> {
+/// Otherwise it gives whether each record is one line.
+pub(super) fn find_tidy(records: &mut Records, block: &[u8], dialect: &Dialect) -> Option<bool> {
     dispatch(Search(records, block, dialect), 0)?
 }
 
 #[inline(always)]
-fn find(lanes: impl Lanes, records: &mut Records, block: &[u8], dialect: &Dialect) -> Option<()> {
+fn find(lanes: impl Lanes, records: &mut Records, block: &[u8], dialect: &Dialect) -> Option<bool> {
     let (quoting, width) = (&dialect.quoting, records.width);
     let delimiter = match *quoting.delimiter.as_bytes() {
         [] => b'\n',
@@ -40,6 +41,7 @@ fn find(lanes: impl Lanes, records: &mut Records, block: &[u8], dialect: &Dialec
     // Each carries the previous word's top bit.
     let (mut inside, mut may_open, mut closed, mut returned) = (0u64, 1, 0, 0);
     let (mut untidy, mut count, mut fields, mut base) = (0, 0, 0, 0);
+    let mut quoted_feeds = 0;
     let (quote, quoting_bits) = quoting.quote.map_or((0, 0), |quote| (quote, !0));
     for words in whole.chunks(64).chain([&[last][..]]) {
         records.ends.resize(records.ends.len().max(fields + 64 * words.len() + 72), 0);
@@ -47,7 +49,9 @@ fn find(lanes: impl Lanes, records: &mut Records, block: &[u8], dialect: &Dialec
         for bytes in words {
             let quotes = lanes.mask(bytes, quote) & quoting_bits;
             let quoted = lanes.parity(quotes) ^ inside;
-            let feeds = lanes.mask(bytes, b'\n') & !quoted;
+            let all_feeds = lanes.mask(bytes, b'\n');
+            let feeds = all_feeds & !quoted;
+            quoted_feeds |= all_feeds & quoted;
             let ends = feeds | lanes.mask(bytes, delimiter) & !quoted;
             let (opens, closes) = (quotes & quoted, quotes & !quoted);
             let after_close = closes << 1 | closed;
@@ -84,7 +88,7 @@ fn find(lanes: impl Lanes, records: &mut Records, block: &[u8], dialect: &Dialec
         records.starts.push(start as u32);
         start = feed + 1;
     }
-    Some(())
+    Some(quoted_feeds == 0)
 }
 
 #[cfg(test)]

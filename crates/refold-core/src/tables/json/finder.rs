@@ -64,11 +64,10 @@ impl Finder {
         Self { framing, progress, wanted, whole, cells }
     }
 
-    /// Gives the number of records in these `lines`.
+    /// Gives the number of records.
     pub(in crate::tables) fn parse(
         &mut self,
         block: &Block,
-        lines: usize,
         remarks: &mut Remarks,
         encoder: &mut Encoder,
         segments: &mut [Vec<u8>],
@@ -102,7 +101,8 @@ impl Finder {
         walk.drop_template();
         let rows = walk.rows;
         remarks.problem = remarks.problem.take().or(found.err());
-        (encoder.has_quotes, encoder.has_row_a_line) = (true, framing.has_lines() && rows == lines);
+        (encoder.has_quotes, encoder.has_row_a_line) =
+            (true, framing.has_lines() && rows == block.count_lines());
         for (cells, segment) in cells.iter().zip(segments) {
             encoder.encode(block, cells, segment);
         }

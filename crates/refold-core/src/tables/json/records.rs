@@ -64,7 +64,7 @@ pub fn shape_of(top: &[u8], is_all: bool) -> Option<Shape> {
 /// Those of the records in a file's `top`, which may end anywhere.
 pub fn first_keys(top: &[u8], framing: Framing) -> Vec<String> {
     let (block, mut remarks) = (Block::new(top, Position::default()), Remarks::default());
-    Finder::new(framing, &[]).parse(&block, 0, &mut remarks, &mut Encoder::default(), &mut []);
+    Finder::new(framing, &[]).parse(&block, &mut remarks, &mut Encoder::default(), &mut []);
     remarks.keys.into_iter().take(MOST_FIRST_KEYS).map(|key| key.0).collect()
 }
 
@@ -101,12 +101,17 @@ pub(super) fn each_record(
     };
     let after_spaces = |at: usize, end: usize| end - block.bytes[at..end].trim_ascii_start().len();
     if framing.shape == Shape::Lines {
+        let mut lines = 0;
         for (start, line) in lines_of(block.bytes) {
+            lines += 1;
             let end = start + line.len();
             let mut at = after_spaces(start, end);
             while at < end {
                 at = after_spaces(read(at, end)?, end);
             }
+        }
+        if block.bytes.ends_with(b"\n") {
+            _ = block.line_ends.set(lines);
         }
         return Ok(());
     }

@@ -47,7 +47,14 @@ impl Words {
         match like.shape() {
             Shape::Decimal { .. } => {
                 self.load(text, cells, quoted != 0, None);
-                self.apply(decimal, quoted, to);
+                let mut longest = 0;
+                for &len in &self.lens {
+                    longest = longest.max(len);
+                }
+                match longest {
+                    ..=8 => self.apply(decimal::<false>, quoted, to),
+                    _ => self.apply(decimal::<true>, quoted, to),
+                }
             }
             Shape::Date => {
                 self.load(text, cells, quoted != 0, None);
@@ -139,16 +146,16 @@ fn eight_digits(word: u64) -> u64 {
     (fours & 0xffff).wrapping_mul(10_000).wrapping_add(fours >> 32)
 }
 
-/// A point must stand among the last eight bytes.
+/// A point must stand among the last eight bytes. Unless it `IS_LONG`, those are all.
 #[inline(always)]
-fn decimal(high: u64, low: u64, len: u64) -> (i64, i64) {
+fn decimal<const IS_LONG: bool>(high: u64, low: u64, len: u64) -> (i64, i64) {
     let skipped = |len: u64| len.wrapping_neg() % 8 * 8;
-    let first_of = |len: u64| (if len > 8 { high } else { low }) >> skipped(len) & 0xff;
+    let first_of = |len: u64| (if IS_LONG && len > 8 { high } else { low }) >> skipped(len) & 0xff;
     let is_negative = first_of(len) == u64::from(b'-');
     let size = len.wrapping_sub(is_negative.into());
     let (lead, kept) = (first_of(size), !0 << skipped(size));
-    let high = if size > 8 { (high ^ ZEROS) & kept } else { 0 };
-    let low = (low ^ ZEROS) & if size > 8 { !0 } else { kept };
+    let high = if IS_LONG && size > 8 { (high ^ ZEROS) & kept } else { 0 };
+    let low = (low ^ ZEROS) & if IS_LONG && size > 8 { !0 } else { kept };
 
     let point = no_digits(low) >> 7;
     let low = low ^ point.wrapping_mul((b'.' ^ b'0').into());
@@ -235,7 +242,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn every_path_agrees_and_loses_nothing(values in prop::collection::vec(value(), 0..200)) {
+        fn every_path_agrees_and_loses_nothing(values in prop_oneof![prop::collection::vec(value(), 0..200), prop::collection::vec(value(), 1..3)]) {
             let (mut text, mut cells, mut spelt) = (vec![b'7'; 16], Vec::new(), Vec::new());
             for value in &values {
                 let start = text.len() as u32;

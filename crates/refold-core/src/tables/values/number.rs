@@ -166,7 +166,7 @@ impl Notation {
 
 /// The value of a plainly written integer.
 #[inline(always)]
-pub(super) fn integer(text: &[u8]) -> Option<i64> {
+pub fn integer(text: &[u8]) -> Option<i64> {
     let short = text.strip_prefix(b"-").map_or_else(|| digits(text), |rest| Some(-digits(rest)?));
     short.or_else(|| str::from_utf8(text).ok()?.parse().ok())
 }

@@ -23,9 +23,11 @@ from refold.jobs.sql.execute.join_job import JoinMerge, JoinMerges
 from refold.jobs.sql.execute.step_job import SplitSource, StepMap, StepMerge, StepMerges
 from refold.jobs.sql.execute.windows import WindowJudge, zones_of
 from refold.jobs.sql.formats.sampling import Draw, Sampling
+from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table, label_of
+from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.jobs.sql.plan import explain
-from refold.jobs.sql.plan.operators import Operator
+from refold.jobs.sql.plan.operators import Operator, ParsedRows
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
@@ -46,6 +48,7 @@ class SqlContext(NamedTuple):
     # The user's limit for a split, if any.
     split_size: int | None
     sampling: Sampling | None
+    streams: TableStreams
 
 
 class _Turn(NamedTuple):
@@ -84,7 +87,7 @@ class PlanRunner:
             if plan.estimate:
                 # It refuses what it cannot estimate.
                 sample.measures_of(plan.estimate.aggregates, step, self._database.main)
-            for turn in self._turns(name, step):
+            for turn in () if isinstance(step, ParsedRows) else self._turns(name, step):
                 self._report.foresee(Forecast(), turn.window)
                 root = self._drawn(turn)[0] if plan.estimate else turn.root
                 with self._evaluator(turn.table) as evaluator:
@@ -111,13 +114,24 @@ class PlanRunner:
             self._counted(self._context.evaluator, turn._replace(root=root), drawn.add)
             sample.describe(draw, turn.table.name, turn.root.size, self._report)
             return drawn.estimate(name, step, plan.estimate.sql, measures, main)
-        parts = {
-            name: results.attach(
-                main, name, self._results(name, step), step.columns, step.over_nothing()
+        return self._last({name: self._rows_of(name, step) for name, step in plan.steps.items()})
+
+    def _rows_of(self, name: str, step: Operator) -> str:
+        """A subquery for all that `step` gives."""
+        if not isinstance(step, ParsedRows):
+            found = self._results(name, step)
+            return results.attach(
+                self._database.main, name, found, step.columns, step.over_nothing()
             )
-            for name, step in plan.steps.items()
-        }
-        return self._last(parts)
+        [stub], [turn], explainer = step.scans, self._turns(name, step), self._context.explainer
+        if any(turn.table.files.changes) or not explainer.is_same_job(
+            turn.job.identity, turn.label
+        ):
+            explainer.explain(turn.job.identity, turn.label)
+        reader = turn.table.schema.reader
+        assert isinstance(reader, TextTableReader)
+        rows = self._context.streams.sql(turn.table, reader, is_lasting=False)
+        return results.renamed(syntax.fill(step.sql, {stub: rows}), step.columns)
 
     def _begin(self) -> QueryPlan:
         plan, report = self._plan, self._report

@@ -87,6 +87,12 @@ class Rows(Operator):
     keeps = "the rows"
 
 
+class ParsedRows(Rows):
+    """The operator that only picks columns. Those are as quick to read as a copy of them is."""
+
+    keeps = "just the parsed columns"
+
+
 class TopRows(Operator):
     """The operator for `ORDER BY` with `LIMIT`."""
 

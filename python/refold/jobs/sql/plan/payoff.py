@@ -1,10 +1,10 @@
-"""The rule that leaves a query to DuckDB where stored results cannot pay for themselves."""
+"""The rules that store nothing where stored results cannot pay for themselves."""
 
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.cutter import Cut
-from refold.jobs.sql.plan.operators import Rows
+from refold.jobs.sql.plan.operators import Operator, ParsedRows, Rows
 
 STORES_NOTHING = "so refold stores nothing for it"
 # For a smaller table it makes no difference what is stored.
@@ -27,6 +27,18 @@ def is_a_copy(query: Tree, cut: Cut) -> str | None:
         return None
     name = next(iter(step.scans.values())).table.name
     return f"the answer is all of {name}, and writing it out is most of the work, {STORES_NOTHING}"
+
+
+def without_copy(step: Operator) -> Operator:
+    """The same step, unless its results would only repeat a large table's parsed columns."""
+    tree = step.tree
+    if type(step) is not Rows or tree["type"] != "SELECT_NODE" or tree["where_clause"]:
+        return step
+    scan = step.scans.get(syntax.stub_of(tree["from_table"], "t") or "")
+    are_columns = all(len(item.get("column_names", ())) == 1 for item in tree["select_list"])
+    if not (scan and are_columns and scan.table.files.parsed and scan.table.size > SMALL_TABLE):
+        return step
+    return ParsedRows(tree, step.sql, step.columns, step.scans)
 
 
 def too_many_groups(groups: float, table: Table) -> str:

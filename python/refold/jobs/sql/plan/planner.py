@@ -52,7 +52,8 @@ class Planner:
         is_lone = is_output and len(cut.steps) == 1
         if is_lone and (reason := self._too_many_groups or payoff.is_a_copy(self._query.tree, cut)):
             raise UnsupportedError(reason)
-        return self._plan(cut)
+        steps = {stub: payoff.without_copy(step) for stub, step in cut.steps.items()}
+        return self._plan(cut._replace(steps=steps))
 
     def estimated(self) -> QueryPlan:
         """A plan with one step, of which a sample will do."""
