@@ -14,7 +14,7 @@ import pytest
 import refold
 from desk import TINY, assert_same, connect, from_scratch
 from edits import prose
-from effort import only, rounds
+from effort import long, only, rounds
 from front_ends import JOBS
 from internals import MOST_EXTRA, _core
 from project import SMALL_SPLITS, WORD_COUNT, counted
@@ -145,6 +145,7 @@ def test_the_pairs_of_a_spark_join_go_from_worker_to_worker(desk, cluster):
         assert context.report.fetched_bytes < 100_000
 
 
+@long
 def test_what_was_computed_here_serves_on_the_cluster(project, cluster):
     text = prose(1_500_000)
     project.write("in", text)

@@ -204,6 +204,7 @@ def test_each_action_sees_the_files_as_they_are(desk, spark):
     spark(script)
 
 
+@long
 def test_check_finds_a_function_that_is_not_associative(desk, spark):
     desk.write("in", prose(rounds(400_000, 1_000_000)))
     spark(rounds(lambda sc: counts(sc).count(), three_stages), check=True)

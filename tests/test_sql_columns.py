@@ -75,6 +75,16 @@ def test_a_first_run_reads_its_file_once(desk, monkeypatch, name):
     assert run.report.scanned_bytes == run.report.computed_bytes == os.path.getsize(name)
 
 
+def test_a_dry_run_foresees_what_will_be_parsed(desk):
+    desk.write("t.csv", spelt("t.csv", values()))
+    for script in ["SELECT sum(id) FROM 't.csv'"] * 2 + ["SELECT max(id) FROM 't.csv'"]:
+        desk.append("t.csv", spelt("t.csv", values(1), has_header=False))
+        foreseen = desk.sql(script, dry_run=True, **SMALL).report
+
+        assert foreseen.computed_bytes == 0
+        assert foreseen.would_compute_bytes == desk.agrees(script, **SMALL).report.computed_bytes
+
+
 def test_logs_share_their_columns_through_a_rotation(desk, monkeypatch):
     monkeypatch.setattr(Source, "_write_copy", None)
     line = '10.0.0.{0} - - [0{1}/Mar/2026:10:00:{0:02} +0100] "GET /{2} HTTP/1.1" 200 {2}\n'
@@ -123,6 +133,17 @@ def test_random_queries_between_random_edits(desk, seed):
         if all(one in seen for one in used):
             assert share(run) <= 0.05 * max(step - seen[one] for one in used), step
         seen |= dict.fromkeys(used, step)
+
+
+def test_a_query_that_fails_early_leaves_the_columns_as_they_were(desk):
+    desk.write("a.csv", spelt("a.csv", values()))
+    desk.agrees("SELECT sum(price) FROM '*.csv'")
+    desk.write("b.csv", spelt("b.csv", values(start=ROWS)))
+    desk.write("c.csv", "1,oops\n2,5\n3,6\n")
+    assert "header=false" in desk.error("SELECT sum(price) FROM '*.csv'")
+    os.remove("c.csv")
+
+    assert share(desk.agrees("SELECT max(price) FROM '*.csv'")) == 0
 
 
 def flipped(path):

@@ -102,8 +102,8 @@ impl ColumnStore {
         Ok(found.map(|follower| Follower(Box::new(follower))))
     }
 
-    fn has(&self, py: Python<'_>, piece: GivenPiece, keys: Vec<String>) -> PyResult<bool> {
-        detached(py, || piece.take()?.is_in(&self.0, &keys))
+    fn lacking(&self, py: Python<'_>, piece: GivenPiece, keys: Vec<String>) -> PyResult<u64> {
+        detached(py, || piece.take()?.lacking(&self.0, &keys))
     }
 
     fn gather(

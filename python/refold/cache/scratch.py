@@ -11,8 +11,6 @@ from typing import IO
 
 # An output is written in such a folder beside its place, and then moved there.
 STAGING_PREFIX = ".refold-staging-"
-# What the path of a `memory_file` resolves to.
-MEMORY_FILE = "/memfd:split (deleted)"
 _LOCK = ".lock"
 
 

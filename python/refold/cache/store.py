@@ -67,6 +67,8 @@ class Cache:
         self._pinned: dict[bytes, str] = {}
         # Those who have the results that tasks give, if tasks run elsewhere.
         self.holders: Holders | None = None
+        # Parsed columns take much room, which a run that will not evict must not use.
+        self.takes_columns = True
         try:
             self.root = make_root(self.folder)
             self._results = os.path.join(self.root, "results")

@@ -209,6 +209,7 @@ class Driver:
         if not self._cache:
             folder = self._temporary_folder() if self._problem else self._folder
             self._cache = Cache(folder, self.report.warn, self.options.refresh)
+            self._cache.takes_columns = not self.options.dry_run
             self._closing.callback(self._cache.close)
         if self._problem:
             self.report.forgo_reuse()

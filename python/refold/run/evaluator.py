@@ -2,7 +2,8 @@
 
 import copy
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
@@ -69,10 +70,23 @@ class Evaluator:
         """What `evaluate` would do. The user is told nothing."""
         return self._evaluation(root, job).plan()
 
-    def forecast(self, root: Node, job: Job, label: Label = ONLY_JOB) -> Planned:
-        """Tell the user what `evaluate` would do, and why."""
+    def forecast(
+        self,
+        root: Node,
+        job: Job,
+        label: Label = ONLY_JOB,
+        computed: Callable[[Sequence[Any]], int] | None = None,
+    ) -> Planned:
+        """Tell the user what `evaluate` would do, and why.
+
+        If not all of a split's bytes count as `computed`, that gives how many do of some pieces.
+        """
         planned = self.plan(self._with_prepared(root, job, label), job)
-        self._report.foresee(planned.forecast)
+        forecast = planned.forecast
+        if computed:
+            splits = (step.node for step in distinct(planned.steps) if isinstance(step, Map))
+            forecast = forecast._replace(size=sum(computed(node.pieces()) for node in splits))
+        self._report.foresee(forecast)
         self._note_limit(planned.split_limit)
         if planned.forecast.tasks:
             self._explainer.explain(job.identity, label)

@@ -64,10 +64,11 @@ impl Piece {
         Ok(self.leaves_after(None).map(|leaf| self.name_of(&leaf, &layout)).collect())
     }
 
-    /// Whether `store` has these columns of it.
-    pub fn is_in(&self, store: &Arc<ColumnStore>, keys: &[String]) -> Result<bool> {
-        let access = Access::new(store, &with_frame(keys));
-        Ok(self.names()?.iter().all(|&name| (0..=keys.len()).all(|slot| access.has(slot, name))))
+    /// The size of the leaves of which `store` lacks one of these columns.
+    pub fn lacking(&self, store: &Arc<ColumnStore>, keys: &[String]) -> Result<u64> {
+        let (access, layout) = (Access::new(store, &with_frame(keys)), self.layout.digest()?);
+        let lacks = |leaf: &Leaf| !access.has_all(1 + keys.len(), self.name_of(leaf, &layout));
+        Ok(self.leaves_after(None).filter(lacks).map(|leaf| leaf.size).sum())
     }
 }
 
@@ -196,10 +197,7 @@ impl Parts {
         }
         let is_stored = |next: &Leaf| {
             let name = self.piece.name_of(next, &self.layout);
-            let slots = 0..self.is_loaded.len();
-            self.access
-                .as_ref()
-                .is_some_and(|one| slots.into_iter().all(|slot| one.has(slot, name)))
+            self.access.as_ref().is_some_and(|access| access.has_all(self.is_loaded.len(), name))
         };
         let lacking = self.piece.leaves_after(Some(leaf)).take_while(|next| !is_stored(next));
         let end = lacking.last().map_or(leaf.chunks.end, |last| last.chunks.end);

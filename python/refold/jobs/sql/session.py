@@ -141,8 +141,9 @@ class SqlSession:
             destination.printed,
         )
         self._count = itertools.count()
-        is_plain = not (options.check or options.dry_run)
-        self._prints = destination.printed is not None and not destination.folders and is_plain
+        self._prints = destination.printed is not None and not (
+            destination.folders or options.check
+        )
         # Whether any statement has kept results.
         self.has_stored = False
 

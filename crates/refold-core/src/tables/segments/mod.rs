@@ -50,7 +50,7 @@ impl<'a> Segment<'a> {
 
     /// Within its block.
     pub fn line(&self, row: usize) -> u64 {
-        row as u64 + self.lags.get(row) as u64
+        (row as i64 + self.lags.get(row)) as u64
     }
 
     /// That of all its values, if they have one.

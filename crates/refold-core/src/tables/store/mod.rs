@@ -89,6 +89,10 @@ impl Access {
         self.columns.get(slot).is_some_and(|(column, ..)| column.has(name))
     }
 
+    pub fn has_all(&self, count: usize, name: Name) -> bool {
+        (0..count).all(|slot| self.has(slot, name))
+    }
+
     /// A segment, and whether it has been parsed since the store last settled.
     pub fn get(&mut self, slot: usize, name: Name) -> Option<(&[u8], bool)> {
         let (column, window, _) = self.columns.get_mut(slot)?;

@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from refold.cache.scratch import MEMORY_FILE
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
@@ -42,7 +41,7 @@ class Fence:
             )
 
     def _allowed(self) -> Iterator[str]:
-        yield from (*self._folders, MEMORY_FILE)
+        yield from self._folders
         texts = [token.string for statement in self._script for token in statement.tokens]
         for text in [*texts, *self._database.parameters.values()]:
             if isinstance(text, str) and re.match(r"~?/[^/\0][^\0]*$", text):

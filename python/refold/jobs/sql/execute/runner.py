@@ -1,6 +1,7 @@
 """Runs a plan's steps on the engine, and gives the SQL that finishes its statement."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -55,6 +56,7 @@ class _Turn(NamedTuple):
     """One table's turn in a step, ready for the engine."""
 
     table: Table
+    columns: Sequence[str]
     root: Node
     job: Job
     label: Label
@@ -78,20 +80,27 @@ class PlanRunner:
     def forecast(self) -> str:
         """Print the plan, and say what it would compute. The SQL has no rows from any step."""
         plan = self._begin()
-        if plan.whole_because:
+        if plan.whole_because or (plan.tables and not plan.steps):
             size = sum(table.size for table in plan.tables)
-            self._report.foresee(Forecast(0, size, None), explain.whole(plan.bound.statement.text))
+            told = explain.whole(plan.bound.statement.text) if plan.whole_because else []
+            self._report.foresee(Forecast(0, size, None), told)
         if plan.split:
             self._report.foresee(Forecast(), explain.steps(plan))
         for name, step in plan.steps.items():
             if plan.estimate:
                 # It refuses what it cannot estimate.
                 sample.measures_of(plan.estimate.aggregates, step, self._database.main)
-            for turn in () if isinstance(step, ParsedRows) else self._turns(name, step):
+            for turn in self._turns(name, step):
                 self._report.foresee(Forecast(), turn.window)
                 root = self._drawn(turn)[0] if plan.estimate else turn.root
+                reader, unparsed = turn.table.schema.reader, None
+                if isinstance(reader, TextTableReader):
+                    unparsed = functools.partial(reader.unparsed, names=turn.columns)
+                if unparsed and isinstance(step, ParsedRows):
+                    self._report.foresee(Forecast(0, unparsed(root.pieces()), None))
+                    continue
                 with self._evaluator(turn.table) as evaluator:
-                    evaluator.forecast(root, turn.job, turn.label)
+                    evaluator.forecast(root, turn.job, turn.label, unparsed)
         return self._last({name: step.no_rows() for name, step in plan.steps.items()})
 
     def run(self) -> str:
@@ -192,7 +201,7 @@ class PlanRunner:
             merge_policy=StepMerges(),
         )
         label = Label(self._label + name + label_of(table.reference), parts, table.files.changes)
-        return _Turn(table, root, job, label, told)
+        return _Turn(table, used, root, job, label, told)
 
     def _drawn(self, turn: _Turn) -> tuple[Node, Draw]:
         assert self._context.sampling

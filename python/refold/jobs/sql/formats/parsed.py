@@ -54,9 +54,8 @@ class ParsedColumns:
 
     def __init__(self, cache: Cache, patterns: Sequence[str], found: Sequence[Found]) -> None:
         self._cache, self._patterns = cache, [*map(_absolute, patterns)]
-        self.store = _core.ColumnStore(
-            cache.scratch.new_path(), shutil.disk_usage(cache.root).free // 4
-        )
+        room = shutil.disk_usage(cache.root).free // 4 if cache.takes_columns else 0
+        self.store = _core.ColumnStore(cache.scratch.new_path(), room)
         largest = sorted(found, key=lambda one: -one.stamp.size)[:_MOST_SHELVED]
         self._largest = {one.path for one in largest}
         self._lock = threading.Lock()
@@ -87,9 +86,11 @@ class ParsedColumns:
 
     def settle(self) -> int:
         """Hand the cache what has been parsed since the last call, and give its size as text."""
+        if not self._cache.takes_columns:
+            return 0
         news, parsed = self.store.settle()
         size = sum(source.size for source, _ in self.files)
-        rewritten = {key for key, _, new, *_ in news if new and parsed >= _REWRITTEN * size}
+        rewritten = {key for key, _, new, *_ in news if new and parsed >= _REWRITTEN * size > 0}
         gone = {
             path for key, path, new, is_used, _ in news if key in rewritten and not (new or is_used)
         }

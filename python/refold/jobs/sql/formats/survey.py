@@ -107,7 +107,7 @@ class Surveyor(NamedTuple):
         lacking = {
             piece.source: layout_of(piece)
             for piece in pieces
-            if piece.source.is_packed and not store.has(core_piece(piece, layout_of(piece)), keys)
+            if piece.source.is_packed and store.lacking(core_piece(piece, layout_of(piece)), keys)
         }
         tasks = [
             functools.partial(source.unpack_for, follower, self.inference.options.chunk_size)

@@ -10,7 +10,8 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.batches import PieceToRead, Request, TextSource
 from refold.jobs.sql.formats.columns import Column
-from refold.jobs.sql.formats.parsed import column_key
+from refold.jobs.sql.formats.parsed import column_key, core_piece
+from refold.jobs.sql.formats.survey import layout_of
 from refold.jobs.sql.formats.table import SplitRows
 
 # For DuckDB's estimate of a split's rows.
@@ -41,6 +42,13 @@ class TextTableReader(NamedTuple):
     def _deciding(self) -> list[str]:
         drops = self.on_bad_value == "drop"
         return [name for name, column in self.columns.items() if drops and column.is_given]
+
+    def unparsed(self, pieces: Iterable[Piece], names: Iterable[str]) -> int:
+        """The bytes that reading these columns would parse."""
+        if not self.store:
+            return sum(piece.size for piece in pieces)
+        keys = [column_key(self.columns[n].key) for n in self.needed(names) if n in self.columns]
+        return sum(self.store.lacking(core_piece(one, layout_of(one)), keys) for one in pieces)
 
     def request(self, name: str) -> Request:
         _, key, reading, *_ = self.columns[name]
