@@ -12,7 +12,9 @@ BUILD_TIME := $(if $(filter quick,$(CARGO_PROFILE)),about two minutes,several mi
 
 .PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark tpch model s3 tools clean
 
+# An editable install has no bytecode, and the first run would be timed making it.
 demo: $(BUILT) build/nycflights13
+	@$(BIN)/python -m compileall -q python
 	$(BIN)/python examples/demo_sql.py build/nycflights13
 	@echo
 	$(BIN)/python examples/demo_stream.py
