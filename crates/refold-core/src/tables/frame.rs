@@ -1,5 +1,6 @@
 //! A frame: all that is known of a block's records, beside their columns.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ pub(super) struct Frame {
 
 /// The part of a frame that only a survey or an error needs. Lines count from the block's start.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Remarks {
+pub(super) struct Remarks<'a> {
     /// The first.
     pub problem: Option<Problem>,
     pub events: BTreeMap<Event, Tally>,
@@ -36,16 +37,29 @@ pub(super) struct Remarks {
     #[serde(skip)]
     pub objects: u64,
     #[serde(skip)]
-    pub keys: Vec<KeyTally>,
+    pub keys: Vec<KeyTally<'a>>,
 }
 
-/// A key of JSON's records: its text, its count, its first line, and a record that has it twice.
+/// A key of JSON's records.
 #[derive(Serialize, Deserialize)]
-pub(super) struct KeyTally(pub String, pub u64, pub u64, pub Option<Sighting>);
+pub(super) struct KeyTally<'a> {
+    #[serde(borrow)]
+    pub text: Cow<'a, str>,
+    pub count: u64,
+    /// Where it first appears, and a record that has it twice.
+    pub line: u64,
+    pub repetition: Option<Box<Sighting>>,
+}
 
-impl Remarks {
+impl Remarks<'_> {
     pub fn note(&mut self, event: Event, sighting: impl FnOnce() -> Sighting) {
         self.events.entry(event).or_default().add(1, sighting);
+    }
+
+    /// Counts objects that have the keys at these places.
+    pub fn count_objects(&mut self, keys: impl Iterator<Item = usize>, count: u64) {
+        keys.for_each(|key| self.keys[key].count += count);
+        self.objects += count;
     }
 
     fn is_empty(&self) -> bool {
@@ -69,7 +83,7 @@ impl Frame {
         Ok(postcard::from_bytes(bytes)?)
     }
 
-    pub fn remarks(bytes: &[u8]) -> Result<Remarks> {
+    pub fn remarks(bytes: &[u8]) -> Result<Remarks<'_>> {
         let ((_, objects, keys), json): ((Self, _, _), _) = postcard::take_from_bytes(bytes)?;
         let rest = if json.is_empty() { Remarks::default() } else { super::decode(json)? };
         Ok(Remarks { objects, keys, ..rest })

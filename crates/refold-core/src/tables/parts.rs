@@ -156,7 +156,7 @@ impl Parts {
         Ok(Some(self.frame))
     }
 
-    pub fn remarks(&self) -> Result<Remarks> {
+    pub fn remarks(&self) -> Result<Remarks<'_>> {
         Frame::remarks(&self.parser.slots[0])
     }
 

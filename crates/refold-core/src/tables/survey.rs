@@ -221,17 +221,20 @@ impl Survey {
         self.root.arrays.merge(std::mem::take(&mut remarks.others));
         self.root.objects.count += remarks.objects;
         self.root.nulls += remarks.nulls;
-        let keys = remarks.keys.drain(..).filter(|key| key.1 > 0 && options.wants(&key.0));
-        for (guess, KeyTally(text, count, line, repetition)) in keys.enumerate() {
-            if let Some(mut record) = repetition.filter(|_| is_once(&text)) {
+        let keys = remarks.keys.drain(..).filter(|key| key.count > 0 && options.wants(&key.text));
+        for (guess, KeyTally { text, count, line, repetition }) in keys.enumerate() {
+            if let Some(mut record) = repetition.filter(|_| is_once(&text)).map(|boxed| *boxed) {
                 record.at = record.at.after(self.end);
                 self.note_problem(Some(Problem {
-                    fault: Fault::DuplicateKey(text.clone()),
+                    fault: Fault::DuplicateKey(text.to_string()),
                     record,
                 }));
             }
             let first = (Position { file: 0, line }.after(self.end), self.root.keys.len());
-            let at = self.root.find(&text, guess).unwrap_or_else(|| self.root.insert(text, first));
+            let at = self
+                .root
+                .find(&text, guess)
+                .unwrap_or_else(|| self.root.insert(text.into(), first));
             self.root.keys[at].place.nulls += count;
         }
         self.root.limit_keys(0);

@@ -1,18 +1,19 @@
 //! Finds the cells of the wanted keys in a block of JSON, and passes over the others.
 //!
-//! Programs write each record as they wrote the last. So the text between the last record's values
-//! is a *template*, and a record that has the same needs no look at its keys.
+//! Most records have the template of an earlier one. The library reads the rest, key by key.
+
+use std::borrow::Cow;
+use std::ops::Range;
 
 use foldhash::HashMap;
-use jiter::Peek;
-use multiversion::multiversion;
-use wide::u8x32;
+use jiter::{Jiter, Peek};
 
 use super::records::{Framing, Progress, each_record};
-use super::scalars::value_len;
+use super::template::{Member, REACH, Template};
 use super::{Walked, malformed, reader};
 use crate::tables::blocks::Block;
 use crate::tables::frame::{KeyTally, Remarks};
+use crate::tables::lines_of;
 use crate::tables::parse::{WHOLE, name_in};
 use crate::tables::problem::{Fault, Problem, Sighting};
 use crate::tables::segments::{Cell, Encoder};
@@ -27,33 +28,24 @@ pub struct Finder {
     cells: Vec<Vec<Cell>>,
 }
 
-/// What precedes one value of a record.
-struct Gap<'a> {
-    text: &'a [u8],
-    /// Its first bytes, and a bit for each of those.
-    start: [u8; 32],
-    bits: u32,
-    /// Its key's place among the block's, and among the columns.
-    key: usize,
-    column: Option<usize>,
-}
-
 /// The walk through one block.
 struct Walk<'a, 'f> {
-    block: &'a Block<'a>,
+    block: &'f Block<'a>,
     wanted: &'f HashMap<String, usize>,
-    /// Those of the record at hand.
-    row: Vec<Cell>,
-    remarks: &'f mut Remarks,
+    whole: Option<usize>,
+    /// Whether a malformed line is a record of NULLs.
+    may_ignore: bool,
+    /// By column. Those beyond the `rows` so far are of records that are being tried.
+    cells: &'f mut [Vec<Cell>],
     rows: usize,
+    remarks: &'f mut Remarks<'a>,
     /// Each key's place in the remarks, and for each of those its column and its last row.
-    places: HashMap<String, usize>,
+    places: HashMap<Cow<'a, str>, usize>,
     known: Vec<(Option<usize>, usize)>,
-    template: Vec<Gap<'a>>,
-    /// What follows the template's last value, if there is a template.
-    closing: Option<&'a [u8]>,
-    /// The records that have matched it.
+    /// The one that is tried, with the records that have had it, and that of the last odd record.
+    template: Template<'a>,
     matches: u64,
+    latest: Template<'a>,
 }
 
 impl Finder {
@@ -65,46 +57,39 @@ impl Finder {
     }
 
     /// Gives the number of records.
-    pub(in crate::tables) fn parse(
+    pub(in crate::tables) fn parse<'a>(
         &mut self,
-        block: &Block,
-        remarks: &mut Remarks,
+        block: &Block<'a>,
+        remarks: &mut Remarks<'a>,
         encoder: &mut Encoder,
         segments: &mut [Vec<u8>],
     ) -> usize {
         let Self { framing, progress, wanted, whole, cells } = self;
-        cells.iter_mut().for_each(Vec::clear);
-        let (places, known, template) = Default::default();
-        let (rows, closing, matches, row) = (0, None, 0, vec![Cell::absent(0); cells.len()]);
-        let mut walk =
-            Walk { block, wanted, row, remarks, rows, places, known, template, closing, matches };
-        let found = each_record(block, *framing, progress, |start, end| {
-            walk.row.fill(Cell::absent(start));
-            let may_ignore = framing.is_lenient && framing.has_lines();
-            let checked = if may_ignore { check_texts(&block.bytes[start..end]) } else { Ok(()) };
-            let stop = match checked.and_then(|()| walk.record(start, end)) {
-                Err(_) if may_ignore => {
-                    walk.remarks.note(Event::Ignored, || block.sighting(start));
-                    walk.row.fill(Cell::absent(start));
-                    end
-                }
-                found => {
-                    let stop = found?;
-                    whole.inspect(|&column| walk.row[column] = Cell::of(start..stop));
-                    stop
-                }
-            };
-            cells.iter_mut().zip(&walk.row).for_each(|(cells, &cell)| cells.push(cell));
-            walk.rows += 1;
-            Ok(stop)
-        });
-        walk.drop_template();
+        let mut walk = Walk {
+            block,
+            wanted,
+            whole: *whole,
+            may_ignore: framing.is_lenient && framing.has_lines(),
+            cells,
+            rows: 0,
+            remarks,
+            places: HashMap::default(),
+            known: Vec::new(),
+            template: Template::default(),
+            matches: 0,
+            latest: Template::default(),
+        };
+        let found = match framing.has_lines() {
+            true => walk.lines(),
+            false => each_record(block, *framing, progress, |start| walk.record(start)),
+        };
+        walk.count_matches();
         let rows = walk.rows;
         remarks.problem = remarks.problem.take().or(found.err());
         (encoder.has_quotes, encoder.has_row_a_line) =
             (true, framing.has_lines() && rows == block.count_lines());
         for (cells, segment) in cells.iter().zip(segments) {
-            encoder.encode(block, cells, segment);
+            encoder.encode(block, &cells[..rows], segment);
         }
         rows
     }
@@ -120,45 +105,134 @@ impl Finder {
 }
 
 impl<'a> Walk<'a, '_> {
-    /// Gives where the record that starts at `start` ends, which is at `end` at the latest.
-    #[inline]
-    fn record(&mut self, start: usize, end: usize) -> Walked<usize> {
-        if let Some(stop) = self.by_template(start).filter(|&stop| stop <= end) {
-            self.matches += 1;
-            return Ok(stop);
-        }
-        self.drop_template();
-        self.row.fill(Cell::absent(start));
-        let stop = self.by_keys(start, end);
-        if stop.is_err() {
-            self.template.clear();
-        }
-        stop
-    }
-
-    #[inline]
-    fn by_template(&mut self, start: usize) -> Option<usize> {
-        let (text, closing) = (self.block.bytes, self.closing?);
-        let at = follow(&self.template, text, start, &mut self.row)?;
-        text[at..].iter().take(closing.len()).eq(closing).then_some(at + closing.len())
-    }
-
-    #[inline(never)]
-    fn by_keys(&mut self, start: usize, end: usize) -> Walked<usize> {
-        let (text, mut record) =
-            (&self.block.bytes[start..end], reader(&self.block.bytes[start..end]));
-        let peek = record.peek().map_err(malformed)?;
-        if peek != Peek::Object {
-            record.known_skip(peek).map_err(malformed)?;
-            let first = || Sighting::new(self.block.position(start), super::first_line(text));
-            match peek {
-                Peek::Null => self.remarks.nulls += 1,
-                _ => self.remarks.others.add(1, first),
+    fn lines(&mut self) -> Result<(), Problem> {
+        let (text, mut count) = (self.block.bytes, 0);
+        let mut lines = Vec::with_capacity(self.cells.first().map_or(0, Vec::len));
+        for (at, line) in lines_of(text) {
+            let (rest, value) = (line.trim_ascii_start(), line.trim_ascii());
+            let start = at + line.len() - rest.len();
+            if !value.is_empty() {
+                lines.push(start..start + value.len());
             }
-            return Ok(start + record.current_index());
+            count += 1;
         }
-        let (mut next, mut last, mut is_regular) =
-            (record.known_object().map_err(malformed)?, 0, true);
+        if text.ends_with(b"\n") {
+            _ = self.block.line_ends.set(count);
+        }
+        let (mut rest, mut reach) = (&lines[..], 1);
+        while !rest.is_empty() {
+            let taken = self.some_lines(&rest[..reach.min(rest.len())])?;
+            (rest, reach) = (&rest[taken..], REACH.min(8 * taken));
+        }
+        Ok(())
+    }
+
+    /// Reads them for as long as the template serves, and gives how many that was.
+    fn some_lines(&mut self, lines: &[Range<usize>]) -> Result<usize, Problem> {
+        let (text, first_row) = (self.block.bytes, self.rows);
+        let ends = &mut [0; REACH][..lines.len()];
+        ends.iter_mut().zip(lines).for_each(|(end, line)| *end = line.start);
+        self.try_template(ends);
+        for (at, line) in lines.iter().enumerate() {
+            if ends[at] == line.end
+                && !(self.may_ignore && check_texts(&text[line.clone()]).is_err())
+            {
+                self.matches += 1;
+                self.add_row(line.clone());
+                continue;
+            }
+            self.odd_line(line.clone())?;
+            let is_alone = lines.get(at + 1).is_some_and(|next| ends[at + 1] == next.end);
+            if !is_alone || self.rows != first_row + at + 1 {
+                self.take_latest();
+                return Ok(at + 1);
+            }
+        }
+        Ok(lines.len())
+    }
+
+    /// It may hold several records.
+    fn odd_line(&mut self, Range { mut start, end }: Range<usize>) -> Result<(), Problem> {
+        let block = self.block;
+        while start < end {
+            let checked =
+                if self.may_ignore { check_texts(&block.bytes[start..end]) } else { Ok(()) };
+            let stop = match checked.and_then(|()| self.by_keys(start, end)) {
+                Ok(stop) => stop,
+                Err(_) if self.may_ignore => {
+                    self.remarks.note(Event::Ignored, || block.sighting(start));
+                    self.blank_rows(&[start]);
+                    self.rows += 1;
+                    end
+                }
+                Err((offset, fault)) => return Err(block.problem(end.min(start + offset), fault)),
+            };
+            start = end - block.bytes[stop..end].trim_ascii_start().len();
+        }
+        Ok(())
+    }
+
+    /// Gives where the record that starts at `start` ends.
+    fn record(&mut self, start: usize) -> Walked<usize> {
+        let (mut end, limit) = ([start], self.block.bytes.len());
+        self.try_template(&mut end);
+        if end[0] > limit {
+            return self.by_keys(start, limit).inspect(|_| self.take_latest());
+        }
+        self.matches += 1;
+        self.add_row(start..end[0]);
+        Ok(end[0])
+    }
+
+    /// Moves each cursor from a record's start to its end, if it has the template.
+    fn try_template(&mut self, cursors: &mut [usize]) {
+        self.blank_rows(cursors);
+        let rows = self.rows..self.rows + cursors.len();
+        self.template.follow(self.block.bytes, cursors, self.cells, rows);
+    }
+
+    /// Makes the next rows those of records at these `starts` that have no value.
+    fn blank_rows(&mut self, starts: &[usize]) {
+        let rows = self.rows..self.rows + starts.len();
+        for cells in &mut *self.cells {
+            cells.resize(cells.len().max(rows.end), Cell::absent(0));
+            cells[rows.clone()].iter_mut().zip(starts).for_each(|(c, &at)| *c = Cell::absent(at));
+        }
+    }
+
+    #[inline]
+    fn add_row(&mut self, record: Range<usize>) {
+        if let Some(column) = self.whole {
+            self.cells[column][self.rows] = Cell::of(record);
+        }
+        self.rows += 1;
+    }
+
+    /// Gives where the record that starts at `start` ends, which is at `limit` at the latest.
+    #[inline(never)]
+    fn by_keys(&mut self, start: usize, limit: usize) -> Walked<usize> {
+        self.blank_rows(&[start]);
+        self.latest.clear();
+        let text = &self.block.bytes[start..limit];
+        let mut record = reader(text);
+        match record.peek().map_err(malformed)? {
+            Peek::Object => self.object(&mut record, text, start)?,
+            peek => {
+                record.known_skip(peek).map_err(malformed)?;
+                let first = || Sighting::new(self.block.position(start), super::first_line(text));
+                match peek {
+                    Peek::Null => self.remarks.nulls += 1,
+                    _ => self.remarks.others.add(1, first),
+                }
+            }
+        }
+        self.add_row(start..start + record.current_index());
+        Ok(start + record.current_index())
+    }
+
+    fn object(&mut self, record: &mut Jiter, text: &'a [u8], start: usize) -> Walked {
+        let (mut last, mut is_regular) = (0, true);
+        let mut next = record.known_object().map_err(malformed)?;
         while let Some(name) = next {
             let key = self.place_of(name, start + last);
             let peek = record.peek().map_err(malformed)?;
@@ -166,43 +240,55 @@ impl<'a> Walk<'a, '_> {
             record.known_skip(peek).map_err(malformed)?;
             if std::mem::replace(row, self.rows) == self.rows {
                 is_regular = false;
-                self.remarks.keys[key].3.get_or_insert_with(|| self.block.sighting(start + from));
+                self.remarks.keys[key]
+                    .repetition
+                    .get_or_insert_with(|| self.block.sighting(start + from).into());
             } else {
                 let cell = Cell::of(start + from..start + record.current_index());
-                column.inspect(|&column| self.row[column] = cell);
-                self.template.push(Gap::new(&text[last..from], key, *column));
+                column.inspect(|&column| self.cells[column][self.rows] = cell);
+                let (gap, was_string) = (&text[last..from], peek == Peek::String);
+                self.latest.members.push(Member { gap, was_string, key, column: *column });
             }
             last = record.current_index();
             next = record.next_key().map_err(malformed)?;
         }
-        (self.closing, self.matches) = (is_regular.then(|| &text[last..record.current_index()]), 1);
-        Ok(start + record.current_index())
+        self.latest.closing = is_regular.then(|| &text[last..record.current_index()]);
+        self.remarks.count_objects(self.latest.members.iter().map(|member| member.key), 1);
+        Ok(())
     }
 
     fn place_of(&mut self, name: &str, offset: usize) -> usize {
-        let guess = self.template.last().map_or(0, |gap| gap.key + 1);
-        if self.remarks.keys.get(guess).is_some_and(|key| key.0 == name) {
+        let guess = self.latest.members.last().map_or(0, |member| member.key + 1);
+        if self.remarks.keys.get(guess).is_some_and(|key| key.text == name) {
             return guess;
         }
         self.places.get(name).copied().unwrap_or_else(|| {
-            self.places.insert(name.into(), self.known.len());
+            let text =
+                within(self.block.bytes, name).map_or_else(|| name.to_owned().into(), Cow::from);
+            self.places.insert(text.clone(), self.known.len());
             self.known.push((self.wanted.get(name).copied(), usize::MAX));
-            self.remarks.keys.push(KeyTally(
-                name.into(),
-                0,
-                self.block.position(offset).line,
-                None,
-            ));
+            let line = self.block.position(offset).line;
+            self.remarks.keys.push(KeyTally { text, count: 0, line, repetition: None });
             self.known.len() - 1
         })
     }
 
-    /// Counts the records that have had it.
-    fn drop_template(&mut self) {
-        let matches = std::mem::take(&mut self.matches);
-        self.template.drain(..).for_each(|gap| self.remarks.keys[gap.key].1 += matches);
-        (self.closing, self.remarks.objects) = (None, self.remarks.objects + matches);
+    /// Makes the last odd record's template the one that is tried.
+    fn take_latest(&mut self) {
+        self.count_matches();
+        std::mem::swap(&mut self.template, &mut self.latest);
     }
+
+    fn count_matches(&mut self) {
+        let keys = self.template.members.iter().map(|member| member.key);
+        self.remarks.count_objects(keys, std::mem::take(&mut self.matches));
+    }
+}
+
+/// The same `name`, if it lies in `text`. The library keeps one with escapes in its own buffer.
+fn within<'a>(text: &'a [u8], name: &str) -> Option<&'a str> {
+    let start = name.as_ptr().addr().checked_sub(text.as_ptr().addr())?;
+    str::from_utf8(text.get(start..start + name.len())?).ok()
 }
 
 /// Passing over a string does not decode it.
@@ -211,38 +297,4 @@ fn check_texts(line: &[u8]) -> Walked {
         reader(line).next_value().map_err(malformed)?;
     }
     Ok(())
-}
-
-impl<'a> Gap<'a> {
-    fn new(text: &'a [u8], key: usize, column: Option<usize>) -> Self {
-        let (mut start, len) = ([0; 32], text.len().min(32));
-        start[..len].copy_from_slice(&text[..len]);
-        Self { text, start, bits: ((1u64 << len) - 1) as u32, key, column }
-    }
-
-    #[inline(always)]
-    fn starts(&self, rest: &[u8]) -> bool {
-        let Some(&bytes) = rest.first_chunk() else { return rest.starts_with(self.text) };
-        let same = u8x32::new(bytes).simd_eq(u8x32::new(self.start)).to_bitmask();
-        !same & self.bits == 0 && (self.bits != !0 || rest.starts_with(self.text))
-    }
-}
-
-/// If the record at `start` has this `template`, notes its cells and gives where its values end.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
-fn follow(template: &[Gap], text: &[u8], start: usize, row: &mut [Cell]) -> Option<usize> {
-    let mut rest = &text[start..];
-    for gap in template {
-        if !gap.starts(rest) {
-            return None;
-        }
-        rest = &rest[gap.text.len()..];
-        let len = value_len(rest)?;
-        if let Some(column) = gap.column {
-            let at = text.len() - rest.len();
-            row[column] = Cell::of(at..at + len);
-        }
-        rest = &rest[len..];
-    }
-    Some(text.len() - rest.len())
 }

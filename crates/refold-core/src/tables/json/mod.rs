@@ -4,6 +4,7 @@ mod finder;
 mod records;
 mod scalars;
 mod survey;
+mod template;
 mod types;
 mod values;
 

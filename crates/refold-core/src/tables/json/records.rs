@@ -65,7 +65,7 @@ pub fn shape_of(top: &[u8], is_all: bool) -> Option<Shape> {
 pub fn first_keys(top: &[u8], framing: Framing) -> Vec<String> {
     let (block, mut remarks) = (Block::new(top, Position::default()), Remarks::default());
     Finder::new(framing, &[]).parse(&block, &mut remarks, &mut Encoder::default(), &mut []);
-    remarks.keys.into_iter().take(MOST_FIRST_KEYS).map(|key| key.0).collect()
+    remarks.keys.into_iter().take(MOST_FIRST_KEYS).map(|key| key.text.into()).collect()
 }
 
 /// The size of the whole records that `text` starts with.
@@ -87,40 +87,25 @@ pub fn whole_records(text: &[u8], opens_array: bool) -> usize {
     }
 }
 
-/// Has `visit` read each record. It gets where that starts and where it must have ended, and gives
-/// where it does.
+/// Has `visit` read each record of an array or a sequence. It gets where that starts, and gives
+/// where it ends.
 #[inline]
 pub(super) fn each_record(
     block: &Block,
     framing: Framing,
     progress: &mut Progress,
-    mut visit: impl FnMut(usize, usize) -> Walked<usize>,
+    mut visit: impl FnMut(usize) -> Walked<usize>,
 ) -> Result<(), Problem> {
-    let mut read = |start: usize, end: usize| {
-        visit(start, end).map_err(|(offset, fault)| block.problem(end.min(start + offset), fault))
-    };
-    let after_spaces = |at: usize, end: usize| end - block.bytes[at..end].trim_ascii_start().len();
-    if framing.shape == Shape::Lines {
-        let mut lines = 0;
-        for (start, line) in lines_of(block.bytes) {
-            lines += 1;
-            let end = start + line.len();
-            let mut at = after_spaces(start, end);
-            while at < end {
-                at = after_spaces(read(at, end)?, end);
-            }
-        }
-        if block.bytes.ends_with(b"\n") {
-            _ = block.line_ends.set(lines);
-        }
-        return Ok(());
-    }
     let end = block.bytes.len();
-    let mut at = after_spaces(0, end);
+    let mut read = |start: usize| {
+        visit(start).map_err(|(offset, fault)| block.problem(end.min(start + offset), fault))
+    };
+    let after_spaces = |at: usize| end - block.bytes[at..].trim_ascii_start().len();
+    let mut at = after_spaces(0);
     while at < end {
         let unexpected = |what: &str| Err(block.problem(at, Fault::Json(what.into())));
         (*progress, at) = match (*progress, block.bytes[at]) {
-            _ if framing.shape == Shape::Sequence => (*progress, read(at, end)?),
+            _ if framing.shape == Shape::Sequence => (*progress, read(at)?),
             (Progress::Nothing, b'[') => (Progress::Opening, at + 1),
             (Progress::Nothing, _) => return unexpected("expected `[`"),
             (Progress::Closing, _) => return unexpected("more follows the array"),
@@ -128,9 +113,9 @@ pub(super) fn each_record(
             (_, b']') => (Progress::Closing, at + 1),
             (Progress::Element, b',') => (Progress::Comma, at + 1),
             (Progress::Element, _) => return unexpected("expected `,` or `]`"),
-            _ => (Progress::Element, read(at, end)?),
+            _ => (Progress::Element, read(at)?),
         };
-        at = after_spaces(at, end);
+        at = after_spaces(at);
     }
     Ok(())
 }

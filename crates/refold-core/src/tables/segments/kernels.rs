@@ -87,7 +87,7 @@ impl Words {
         };
         for (len, cell) in self.lens.iter_mut().zip(cells) {
             let (start, stop, end) = bounds(cell);
-            *len = if (16..=end).contains(&stop) { stop.saturating_sub(start).into() } else { 0 };
+            *len = (stop.saturating_sub(start) * u32::from((16 <= stop) & (stop <= end))).into();
         }
         let Some(last) = text.len().checked_sub(16) else { return self.lens.fill(0) };
         for (pair, cell) in self.pairs.iter_mut().zip(cells) {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use foldhash::HashMap;
+use twox_hash::XxHash3_64;
 
 use super::pack::{self, Name, Pending, Writer};
 use crate::digest::Digest;
@@ -17,6 +18,8 @@ const READ_AHEAD: usize = 64 << 10;
 pub(super) struct Column {
     /// New packs are named after this path.
     stem: PathBuf,
+    /// Its part in the seed of each checksum.
+    salt: u64,
     state: RwLock<State>,
 }
 
@@ -68,12 +71,21 @@ pub(super) struct Window {
 }
 
 impl Column {
-    pub fn new(stem: PathBuf) -> Self {
-        Self { stem, state: RwLock::default() }
+    pub fn new(key: &str, stem: PathBuf) -> Self {
+        Self {
+            stem,
+            salt: XxHash3_64::oneshot_with_seed(0, key.as_bytes()),
+            state: RwLock::default(),
+        }
     }
 
     pub fn add_pack(&self, path: PathBuf) {
         self.write().push(path);
+    }
+
+    /// That of this column's segment of the block with this `name`.
+    pub fn own(&self, name: Name) -> Name {
+        Name { seed: name.seed ^ self.salt, ..name }
     }
 
     pub fn has(&self, name: Name) -> bool {
@@ -98,7 +110,7 @@ impl Column {
         }
         let stored =
             window.bytes[..window.len][(place.offset - window.offset) as usize..].get(..len);
-        let segment = stored.and_then(|stored| pack::checked(stored, name.seed));
+        let segment = stored.and_then(|stored| pack::checked(stored, self.own(name).seed));
         let flag = if segment.is_some() { &pack.is_used } else { &pack.is_lost };
         if !flag.load(Relaxed) {
             flag.store(true, Relaxed);
@@ -136,7 +148,7 @@ impl Column {
         let (mut window, mut pending) = Default::default();
         for (&name, _) in names.iter().zip(&packs).filter(|one| ![best, new].contains(one.1)) {
             if let Some((segment, _)) = self.get(name, &mut window) {
-                Pending::push(&mut pending, name, segment);
+                Pending::push(&mut pending, self.own(name), segment);
             }
             if pending.bytes.len() > super::WRITE_SIZE {
                 self.put(&std::mem::take(&mut pending));

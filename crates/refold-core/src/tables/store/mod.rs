@@ -63,7 +63,9 @@ impl ColumnStore {
         let mut columns = self.columns.lock().expect("no holder panics");
         let mut stem = self.stem.clone().into_os_string();
         stem.push(format!("-{}", columns.len()));
-        Arc::clone(columns.entry(key.into()).or_insert_with(|| Column::new(stem.into()).into()))
+        Arc::clone(
+            columns.entry(key.into()).or_insert_with(|| Column::new(key, stem.into()).into()),
+        )
     }
 }
 
@@ -100,8 +102,8 @@ impl Access {
     }
 
     pub fn put(&mut self, slot: usize, name: Name, segment: &[u8]) {
-        let Some((.., pending)) = self.columns.get_mut(slot) else { return };
-        pending.push(name, segment);
+        let Some((column, _, pending)) = self.columns.get_mut(slot) else { return };
+        pending.push(column.own(name), segment);
         if pending.bytes.len() >= WRITE_SIZE {
             self.flush(slot);
         }

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! A segment's name has two halves. The first is its key in the directory, and the second seeds its
-//! checksum. So a segment that is damaged, or that is another's, is never handed out.
+//! checksum, together with its column's key. So a segment that is damaged, or that is of another
+//! block or column, is never handed out.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
