@@ -5,12 +5,16 @@ import json
 import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from effort import every, long, rounds
+from refold.cache.stamp import Observation
 from refold.inputs.source import Source
+from shell import eventually
 
 ROWS = 9000
 SMALL = {"chunk_size": 4096, "split_size": 40_000}
@@ -166,13 +170,49 @@ def test_damage_is_noticed_once_and_mended(desk, damage):
     assert share(desk.agrees("SELECT count(DISTINCT note) FROM 't.csv'", **SMALL)) == 0
 
 
+def test_a_pack_never_serves_another_column(desk):
+    desk.write("t.csv", "a,b\n" + "".join(f"{at * 7919},{-at * 7907}\n" for at in range(ROWS)))
+    desk.agrees("SELECT sum(a), sum(b) FROM 't.csv'")
+    one, other = packs(desk)[:2]
+    other.unlink()
+    shutil.copy(one, other)
+
+    assert "damaged" in desk.agrees("SELECT max(a), max(b) FROM 't.csv'").report.warnings[0]
+
+
+def test_the_columns_of_every_query_follow_a_rename(desk):
+    desk.write("t.csv", spelt("t.csv", values()))
+    eventually(lambda: Observation.take("t.csv").settled)
+    desk.agrees("SELECT sum(id) FROM 't.csv'")
+    desk.agrees("SELECT sum(price) FROM 't.csv'")
+    os.rename("t.csv", "moved.csv")
+
+    assert share(desk.agrees("SELECT max(id), max(price) FROM 'moved.csv'")) == 0
+
+
+def test_a_rerun_that_scans_while_duckdb_loads_reads_its_file_once(desk):
+    program = (
+        "import sys, refold, refold.inputs.source as s; s.Source.open_chunks = None;"
+        "run = refold.sql(\"SELECT sum(id) FROM 't.csv'\", cache_dir=sys.argv[1]);"
+        "print(run.value.fetchall()[0][0], run.report.scanned_bytes, run.report.computed_bytes)"
+    )
+    for first in (1, 2):
+        desk.write("t.csv", "id,pad\n" + "".join(f"{first},{at:0200}\n" for at in range(22_000)))
+        eventually(lambda: Observation.take("t.csv").settled)
+        printed = subprocess.check_output([sys.executable, "-c", program, desk.cache])
+
+        assert [*map(int, printed.split())] == [22_000 * first, *[os.path.getsize("t.csv")] * 2]
+
+
 def test_columns_that_would_not_fit_serve_their_run_and_leave_the_job(desk, monkeypatch):
     monkeypatch.setenv("REFOLD_CACHE_SIZE", "600kB")
     desk.write("t.csv", spelt("t.csv", values(4 * ROWS)))
     script = "SELECT max(note), sum(id) FROM 't.csv'"
     with monkeypatch.context() as patch:
         patch.setattr(Source, "open_chunks", None)
-        assert not desk.agrees(script, split_size=200_000).report.warnings
+        report = desk.agrees(script, split_size=200_000).report
+    assert not report.warnings
+    assert "REFOLD_CACHE_SIZE" in report.notes[0]
     assert not tables(desk)
 
     desk.append("t.csv", spelt("t.csv", values(1), has_header=False))

@@ -53,6 +53,11 @@ JSON = {
     "an indented array": "\ufeff[\r\n" + ",\r\n".join(records(indent=2)) + "\r\n]\r\n",
     "indented objects": "\n".join(records(indent=2)),
     "a late indented object": "\n".join([*records()[:-1], records(indent=2)[-1]]),
+    "several to a line": "".join(one + " \n"[at % 7 > 0] for at, one in enumerate(records())),
+    "keys in any order": "\n".join(
+        one[at % 5 == 4]
+        for at, one in enumerate(zip(records(), records(sort_keys=True), strict=True))
+    ),
     "blank lines": "\r\n\r\n".join(records()),
     "UTF-16": ("\n".join(records(ensure_ascii=False)).encode("utf-16"), "encoding='utf-16'"),
 }

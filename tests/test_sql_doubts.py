@@ -106,6 +106,14 @@ def test_a_doubt_on_one_field_leaves_the_others(desk):
     assert "line 201: 'x' in the column s.b" in desk.error("SELECT max(s.b[1]) FROM 't.jsonl'")
 
 
+@pytest.mark.parametrize("item", ["x->>'a'", "x.a"])
+def test_an_object_among_texts_is_named_where_a_query_looks_into_it(desk, item):
+    desk.write("t.jsonl", '{"x": "open"}\n' * 300 + '{"x": {"a": 1}}\n')
+
+    assert "types={'x': 'JSON'}" in desk.error(f"SELECT max({item}) FROM 't.jsonl'")
+    desk.sql(f"SELECT max({item}) FROM read_json('t.jsonl', types={{'x': 'JSON'}})")
+
+
 def test_bytes_that_are_not_utf8_stop_only_a_query_that_shows_them(desk):
     desk.write("t.csv", "item,n\ncafé,1\ntea,2\n".encode("cp1252"))
 

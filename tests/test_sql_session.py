@@ -9,6 +9,7 @@ from refold import RefoldError
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.session import Destination, SqlSession
 from refold.options import Options
 from refold.report.progress import PythonWarnings
@@ -39,7 +40,9 @@ class Conversation(FrontEnd):
             plan = session.execute(statement)
             return plan, results.pop() if results else None
 
-        with SqlSession(self.run, database, destination) as session:
+        with SqlSession(
+            self.run, database, destination, ParsedTables(self.run.cache, self.run.report)
+        ) as session:
             return self.request(say)
 
 

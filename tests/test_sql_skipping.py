@@ -95,6 +95,7 @@ def test_a_printed_limit_reads_only_the_head(desk, name):
     run = desk.command(f"SELECT id FROM '{name}' LIMIT 2 OFFSET 1")
 
     assert run.stdout == "id\n1\n2\n"
+    assert f"only the head of {name}" in run.stderr
     assert (run.report.scanned_bytes, run.report.input_bytes <= 1 << 20) == (0, True)
     assert "line" in desk.command("-o", "out.csv", f"FROM '{name}' LIMIT 2", status=1).stderr
 

@@ -27,6 +27,16 @@ SHELF = EntryKind[Shelf]("shelf", is_referred_to=True)
 _LABEL = EntryKind("pack", PackLabel._make, is_referred_to=True, is_history=True)
 
 
+def column_key(name: str | None) -> str:
+    """The core's key for a column. Without a name it is the whole record."""
+    return "$" if name is None else f".{name}"
+
+
+def name_in(key: str) -> str | None:
+    """That of the column with this key, as a query knows it. Frames have none."""
+    return "json" if key == "$" else key.removeprefix(".") if key else None
+
+
 def load(cache: Cache, shelves: Iterable[bytes]) -> list[Shelf]:
     found = cache.entry.load([cache.entry.at(SHELF, key) for key in shelves])
     return [shelf or {} for shelf in found]

@@ -16,7 +16,15 @@ from refold.inputs.chunks import WIDTH, Chunks, Outline, content_of
 from refold.inputs.fetched import RemoteSource
 from refold.inputs.place import Found, not_shared
 from refold.inputs.places import Places
-from refold.inputs.reader import EDITS, UNPACKED, FileReader, FileRecord, Reading, ScanTask
+from refold.inputs.reader import (
+    EDITS,
+    UNPACKED,
+    FileReader,
+    FileRecord,
+    Following,
+    Reading,
+    ScanTask,
+)
 from refold.inputs.source import Source, codec_for, is_compressed
 from refold.inputs.unread import UnscannedSource
 from refold.options import Options
@@ -80,9 +88,11 @@ class Scanner:
         self._found: dict[str, tuple[ScanTask, FileRecord | _Unscanned]] = {}
         self.scanned_bytes = 0
 
-    def scan(self, files: Sequence[Found], threads: int) -> None:
+    def scan(
+        self, files: Sequence[Found], threads: int, following: Following | None = None
+    ) -> None:
         """All in this thread."""
-        tasks = self.look_up(files)
+        tasks = [one._replace(following=following) for one in self.look_up(files)]
         self.take(tasks, self.reader.read(tasks, threads))
 
     def look_up(self, files: Sequence[Found], block: int = 0) -> list[ScanTask]:

@@ -161,7 +161,7 @@ class InputScanner:
         self._executor.drain()
 
     @contextlib.contextmanager
-    def scanning_ahead(self, files: Sequence[Found]) -> Iterator[None]:
+    def scanning_ahead(self, files: Sequence[Found], following: Following) -> Iterator[None]:
         """Scan the large ones among `files` meanwhile, so that `scan` finds their records."""
         scanner = Scanner(self._cache, self._options, self._places, frozenset(), {})
         is_trusting = not (self._retry.doubted or self._executor.is_remote)
@@ -177,7 +177,7 @@ class InputScanner:
             # The job's own scan meets the same fault, if it still reads that file.
             with contextlib.suppress(Exception):
                 large = [f for f in files if is_trusting and is_large(f) and is_worth_it(f)]
-                scanner.scan(large, self._options.threads)
+                scanner.scan(large, self._options.threads, following)
 
         (thread := threading.Thread(target=scan)).start()
         try:

@@ -55,7 +55,7 @@ def tables(cache: Cache) -> list[dict[str, Any]]:
         patterns, key = columns.label_of(cache, digest, of_any_build=True) or (["(unknown)"], "")
         new = {"table": patterns, "columns": [], "size": 0, "last_used": used}
         (table := found.setdefault((*patterns,), new))["size"] += size
-        if key and (name := key[1:] or "json") not in table["columns"]:
+        if (name := columns.name_in(key)) and name not in table["columns"]:
             table["columns"] = sorted([*table["columns"], name])
     return [*found.values()]
 

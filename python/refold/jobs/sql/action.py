@@ -43,8 +43,9 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def __init__(self, request: SqlRequest, run: Run) -> None:
         super().__init__(request, run)
         self._own = run.own_paths(request.output)
-        # What the last run's patterns match now.
+        # What the last run's patterns match now, and how it parsed its tables.
         self._expected: Sequence[Found] = ()
+        self._guesses: Sequence[Any] = ()
         self._plans: Sequence[QueryPlan] = ()
 
     @staticmethod
@@ -68,6 +69,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
             self._expected = self._matches(notes["patterns"])
         except NoAccessError:
             return None
+        self._guesses = notes["guesses"]
         return Footprint(self._expected, notes["written"])
 
     def _footprint(self, outputs: Sequence[str]) -> Footprint | None:
@@ -83,13 +85,20 @@ class _SqlScript(Replayable[SqlRequest, A]):
             if _absolute(table.found) != _absolute(now):
                 return None
         written = [*(path for plan in self._plans for path in plan.bound.written), *outputs]
-        return Footprint(files, written, notes={"patterns": patterns, "written": written})
+        notes = {"patterns": patterns, "written": written, "guesses": self._parsed.guesses()}
+        return Footprint(files, written, notes=notes)
 
     def _matches(self, patterns: Sequence[str]) -> list[Found]:
         return listing.matches(patterns, self._own, self.run.places)
 
     def _script(self) -> "Script":
-        with self.run.scanner.scanning_ahead(() if "duckdb" in sys.modules else self._expected):
+        from refold.jobs.sql.formats.parsed_tables import ParsedTables
+
+        self._parsed = ParsedTables(self.run.cache, self.run.report)
+        following = self._parsed.ahead(self._guesses, self._matches)
+        with self.run.scanner.scanning_ahead(
+            () if "duckdb" in sys.modules else self._expected, following
+        ):
             from concurrent.futures import ThreadPoolExecutor
 
             from refold.jobs.sql.bind.functions import catalog_of
@@ -105,7 +114,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
                 opening = thread.submit(opened, self.run.executor.here.workers)
                 from refold.jobs.sql.script import Script
 
-        return Script(self.request, self.run, opening.result())
+        return Script(self.request, self.run, opening.result(), self._parsed)
 
 
 class SqlToFiles(_SqlScript[Sequence[str]]):

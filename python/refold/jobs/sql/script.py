@@ -11,6 +11,7 @@ from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import lists, parameters, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.query_plan import QueryPlan
@@ -23,8 +24,10 @@ from refold.run.run import Run
 class Script:
     """A request's statements, and the database in which they run."""
 
-    def __init__(self, request: SqlRequest, run: Run, database: Database) -> None:
-        self._request, self._run, self.database = request, run, database
+    def __init__(
+        self, request: SqlRequest, run: Run, database: Database, parsed: ParsedTables
+    ) -> None:
+        self._request, self._run, self.database, self._parsed = request, run, database, parsed
         self.statements = _split(request.script, self.database)
 
     def run(self, destination: Destination) -> Sequence[QueryPlan]:
@@ -32,9 +35,9 @@ class Script:
         request, report, plans = self._request, self._run.report, []
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
         sampling = Sampling(request.sample, seed) if request.sample else None
-        outlook = Outlook(self.statements)
+        given = self._run, self.database, destination, self._parsed, Outlook(self.statements)
         try:
-            with SqlSession(self._run, self.database, destination, outlook, sampling) as session:
+            with SqlSession(*given, sampling) as session:
                 for statement in self.statements:
                     try:
                         plans.append(session.execute(statement))

@@ -38,6 +38,7 @@ from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.opening import OpenTables, TableServices
+from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import OpaqueTable, Table
@@ -80,6 +81,7 @@ class SqlSession:
         run: Run,
         database: Database,
         destination: Destination,
+        parsed: ParsedTables,
         outlook: Outlook = Outlook(),  # noqa: B008 (it is immutable)
         sampling: Sampling | None = None,
     ) -> None:
@@ -100,7 +102,7 @@ class SqlSession:
             sampling,
         )
         self._streams = TableStreams(database.main, run.executor.here.workers)
-        self._services = TableServices(lister, inference, self._streams, run.report, [])
+        self._services = TableServices(lister, inference, self._streams, run.report, parsed)
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
@@ -161,7 +163,7 @@ class SqlSession:
         self._run.executor.close()
         if error:
             with contextlib.suppress(OSError, CacheError):
-                self._settle()
+                self._services.parsed.settle()
         self._database.close_workers()
         self._mirror.close(error)
 
@@ -187,15 +189,10 @@ class SqlSession:
         self._note_types(plan)
         self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))
         database.main.detach()
-        self._settle()
+        self._services.parsed.settle()
         if bound.statement.kind is StatementKind.COPY and bound.statement.target:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
         return plan
-
-    def _settle(self) -> None:
-        """Keep the columns that have been parsed, and count their bytes as computed."""
-        parsed = sum(columns.settle() for columns in self._services.parsed)
-        self._run.report.add(Counts(computed_bytes=parsed))
 
     def _execute(self, bound: BoundStatement, label: str) -> QueryPlan:
         if bound.is_deferred:
@@ -246,10 +243,7 @@ class SqlSession:
             self._database.main.describe(sql := syntax.fill(given.sql, {stub: opened.whole(table)}))
         except (RefoldError, UnsupportedError, duckdb.BinderException):
             return None
-        self._run.report.explain(
-            f"a LIMIT that is only printed reads just the head of {table.name}"
-        )
-        self._run.report.add(Counts(computed_bytes=table.size))
+        self._run.scanner.count([(source.path, source.size) for source in table.files.sources])
         return self._perform(QueryPlan(bound, [table], last=sql), label)
 
     def _estimate(

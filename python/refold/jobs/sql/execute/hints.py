@@ -51,6 +51,7 @@ def _on_text(
     def is_at_fault(table: Table, name: str) -> bool:
         value = table.schema.causes.get(name, "").rpartition(" in ")[0]
         is_quoted = bool(value) and value[1:-1] in error and "Conversion Error" in error
-        return is_quoted or complaint(texts.keys() - {(table, name)}) != other
+        is_nested = value[1:].startswith(("{", "[")) and "Malformed JSON" in error
+        return is_quoted or is_nested or complaint(texts.keys() - {(table, name)}) != other
 
     return [*dict.fromkeys(why for one, why in texts.items() if is_at_fault(*one))]

@@ -17,9 +17,8 @@ from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.execute.step_job import StepMerge, StepMerges
 from refold.jobs.sql.plan.operators import Operator
 
-# Each join reads all rows of the other tables, so it takes at least this share as many of its own.
-_DRIVER_SHARE = 0.25
-# And at least as many as a split of rows of this length holds.
+# Each join reads all rows of the other tables, so it takes at least as many of its own, and at
+# least as many as a split of rows of this length holds.
 _ROW_BYTES = 128
 _LARGE_SIDES = 1_000_000
 
@@ -70,7 +69,7 @@ class JoinMerges(StepMerges):
     def __init__(self, sides: Sides, split_limit: int, have_sides_changed: bool) -> None:
         super().__init__()
         side_rows, smallest = _rows_in(sides), split_limit // _ROW_BYTES
-        self._fewest_rows = max(smallest, _DRIVER_SHARE * side_rows)
+        self._fewest_rows = max(smallest, side_rows)
         # Large tables that changed today may do so tomorrow, and then one whole join is cheapest.
         self.joins_early = not have_sides_changed or side_rows < smallest
 

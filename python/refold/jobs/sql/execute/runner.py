@@ -26,7 +26,6 @@ from refold.jobs.sql.execute.windows import WindowJudge, zones_of
 from refold.jobs.sql.formats.sampling import Draw, Sampling
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table, label_of
-from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.operators import Operator, ParsedRows
 from refold.jobs.sql.plan.query_plan import QueryPlan
@@ -93,10 +92,8 @@ class PlanRunner:
             for turn in self._turns(name, step):
                 self._report.foresee(Forecast(), turn.window)
                 root = self._drawn(turn)[0] if plan.estimate else turn.root
-                reader, unparsed = turn.table.schema.reader, None
-                if isinstance(reader, TextTableReader):
-                    unparsed = functools.partial(reader.unparsed, names=turn.columns)
-                if unparsed and isinstance(step, ParsedRows):
+                unparsed = functools.partial(turn.table.schema.reader.unparsed, names=turn.columns)
+                if isinstance(step, ParsedRows):
                     self._report.foresee(Forecast(0, unparsed(root.pieces()), None))
                     continue
                 with self._evaluator(turn.table) as evaluator:
@@ -137,9 +134,7 @@ class PlanRunner:
             turn.job.identity, turn.label
         ):
             explainer.explain(turn.job.identity, turn.label)
-        reader = turn.table.schema.reader
-        assert isinstance(reader, TextTableReader)
-        rows = self._context.streams.sql(turn.table, reader, is_lasting=False)
+        rows = self._context.streams.sql(turn.table, is_lasting=False)
         return results.renamed(syntax.fill(step.sql, {stub: rows}), step.columns)
 
     def _begin(self) -> QueryPlan:
@@ -147,6 +142,10 @@ class PlanRunner:
         if plan.whole_because:
             report.note_reason(plan.whole_because)
             report.explain(*hints.reasons(plan.tables))
+        for table in plan.tables:
+            if isinstance(table, Table) and table.files.is_head:
+                report.add(Counts(computed_bytes=table.size))
+                report.note_reason(explain.head(table))
         report.explain(*(table.reason for table in plan.loaded))
         report.add(Counts(computed_bytes=sum(table.size for table in plan.loaded)))
         for table in () if plan.estimate else dict.fromkeys(plan.split.values()):

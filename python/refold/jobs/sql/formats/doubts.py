@@ -102,7 +102,9 @@ class Wording(NamedTuple):
         """`field` is the column, or the field within it, that has the value."""
         spelt: str = value["text"]
         digits = "".join(c for c in spelt if c.isalnum() or c in "+-")
-        if not any(map(str.isdigit, spelt)) and family in _TYPES:
+        if spelt.startswith(("{", "[")) and family not in _TYPES:
+            remedy = f"To use them all as JSON, give {self._typed(field or column, 'JSON')}"
+        elif not any(map(str.isdigit, spelt)) and family in _TYPES:
             known = (
                 self.nulls.get(column.lower()) if isinstance(self.nulls, Mapping) else self.nulls
             )

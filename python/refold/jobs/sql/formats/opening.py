@@ -18,7 +18,7 @@ from refold.jobs.sql.formats.format import Format, Inference
 from refold.jobs.sql.formats.head import heads_of
 from refold.jobs.sql.formats.json import JSON
 from refold.jobs.sql.formats.logs import ACCESS_LOG, LINES
-from refold.jobs.sql.formats.parsed import ParsedColumns
+from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.streams import TableStreams
@@ -31,7 +31,6 @@ from refold.jobs.sql.formats.table import (
     label_of,
     name_of,
 )
-from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.report.report import Report
 from refold.run.changes import Changes
 
@@ -48,8 +47,7 @@ class TableServices(NamedTuple):
     inference: Inference
     streams: TableStreams
     report: Report
-    # Those of every table that the session has opened.
-    parsed: list[ParsedColumns]
+    parsed: ParsedTables
 
 
 class OpenTables:
@@ -82,8 +80,8 @@ class OpenTables:
             if not table.found:
                 return reference.detecting(reference.patterns)
             return self.mirror.read(reference.detecting, reference.options, table.found)
-        if isinstance(reader := table.schema.reader, TextTableReader):
-            return self._streams.sql(table, reader, is_lasting)
+        if _FORMATS[reference.format].is_text:
+            return self._streams.sql(table, is_lasting)
         return parquet.whole(
             table, functools.partial(self.mirror.read, sources=table.files.sources)
         )
@@ -126,7 +124,6 @@ class OpenTables:
             own = found[: len(sources)]
             files = TableFiles(reference, own, sources, Changes(), False, wants, None, True)
             if (schema := kind.infer(files, inference)).rows >= rows:
-                inference.scanner.count([(source.path, source.size) for source in sources])
                 return self._table(files, [one.path for one in found], schema)
         return None
 
@@ -138,7 +135,7 @@ class OpenTables:
         approach = kind.approach and kind.approach(reference, wants, inference.database)
         parsed = following = None
         if approach and not inference.executor.is_remote:
-            self._parsed.append(parsed := ParsedColumns(inference.cache, reference.patterns, found))
+            parsed = self._parsed.open(reference.patterns, found)
             if not sampling:
                 following = text.following(reference, approach, parsed, inference.options)
         sources, changes = inference.scanner.scan(

@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core
@@ -88,6 +88,9 @@ class ParquetReader(NamedTuple):
 
     def identity(self, names: Sequence[str]) -> object:
         return self.options
+
+    def unparsed(self, pieces: Iterable[RowGroups], names: Iterable[str]) -> int:
+        return sum(piece.size for piece in pieces)
 
     def read(
         self, split: Split[RowGroups], columns: Mapping[str, str], worker: Connection

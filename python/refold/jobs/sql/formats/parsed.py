@@ -11,15 +11,18 @@ import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Sequence
-from typing import IO
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, NamedTuple
 
-from refold import _core
+from refold import _core, text
 from refold.cache import columns, evict
 from refold.cache.result import Result
 from refold.cache.store import Cache
+from refold.errors import RefoldError
+from refold.inputs.fetched import RemoteSource
 from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
+from refold.inputs.scan import is_large
 from refold.inputs.source import Piece, Source
 
 _MOST_SHELVED = 32
@@ -30,9 +33,12 @@ _MOST_PACKS = 16
 _REWRITTEN = 0.9
 
 
-def column_key(name: str | None) -> str:
-    """The core's key for a column. Without a name it is the whole record."""
-    return "$" if name is None else f".{name}"
+class Guess(NamedTuple):
+    """How a table's largest file was parsed, and is likely to be the next time."""
+
+    patterns: Sequence[str]
+    layout: Layout
+    keys: Sequence[str]
 
 
 def core_piece(
@@ -52,27 +58,46 @@ def core_piece(
 class ParsedColumns:
     """The parsed columns of the table with these `patterns`, whose files are `found`."""
 
-    def __init__(self, cache: Cache, patterns: Sequence[str], found: Sequence[Found]) -> None:
-        self._cache, self._patterns = cache, [*map(_absolute, patterns)]
+    def __init__(
+        self,
+        cache: Cache,
+        patterns: Sequence[str],
+        found: Sequence[Found],
+        note: Callable[[str], None],
+    ) -> None:
+        self._cache, self._given, self._note = cache, patterns, note
+        self._patterns, self._is_large = [*map(_absolute, patterns)], any(map(is_large, found))
         room = shutil.disk_usage(cache.root).free // 4 if cache.takes_columns else 0
         self.store = _core.ColumnStore(cache.scratch.new_path(), room)
         largest = sorted(found, key=lambda one: -one.stamp.size)[:_MOST_SHELVED]
-        self._largest = {one.path for one in largest}
+        # Those among the largest files whose first bytes have not been looked up.
+        self._unseen = {one.path for one in largest}
         self._lock = threading.Lock()
         self._shelves: set[bytes] = set()
         # By the paths at which the core has them, the digests of the cache's packs in hex.
         self._packs: dict[str, str] = {}
         # Its files with their layouts, once those are known.
-        self.files: Sequence[tuple[Source, Layout]] = ()
-        self._consult([*self._patterns[:_MOST_SHELVED], *map(_absolute, self._largest)])
+        self._files: Sequence[tuple[Source, Layout]] = ()
+        self.guess: Guess | None = None
+        self._consult([*self._patterns[:_MOST_SHELVED], *map(_absolute, self._unseen)])
 
     def follower(
-        self, path: str, top: bytes, layout: Layout, keys: Sequence[str]
+        self, path: str, top: Callable[[int], bytes], layout: Layout, keys: Sequence[str]
     ) -> _core.Follower | None:
-        """For the scan of the file at `path`, which starts with `top`. Any thread may ask."""
-        if path in self._largest:
-            self._consult([top[:_TOP]])
+        """For the scan of the file at `path`, whose first bytes `top` gives. Any thread may ask."""
+        self._consult_top(path, top)
         return self.store.follower(encoded(layout), keys)
+
+    def expect(self, files: Sequence[tuple[Source, Layout]], keys: Sequence[str]) -> None:
+        """Called before these columns of its `files` are surveyed."""
+        self._files = files
+        if self._is_large and not self.guess:
+            self.guess = Guess(self._given, max(files, key=lambda one: one[0].size)[1], keys)
+
+    def _consult_top(self, path: str, top: Callable[[int], bytes]) -> None:
+        if path in self._unseen:
+            self._unseen.discard(path)
+            self._consult([top(_TOP)])
 
     def _consult(self, names: Iterable[str | bytes]) -> None:
         with self._lock:
@@ -89,20 +114,29 @@ class ParsedColumns:
         if not self._cache.takes_columns:
             return 0
         news, parsed = self.store.settle()
-        size = sum(source.size for source, _ in self.files)
+        size = sum(source.size for source, _ in self._files)
         rewritten = {key for key, _, new, *_ in news if new and parsed >= _REWRITTEN * size > 0}
         gone = {
             path for key, path, new, is_used, _ in news if key in rewritten and not (new or is_used)
         }
         if crowded := self._crowded(news, gone):
-            pieces = [core_piece(source.whole(), encoded(one)) for source, one in self.files]
+            pieces = [core_piece(source.whole(), encoded(one)) for source, one in self._files]
             kept = self.store.gather(crowded, pieces)
             gone |= {path for key, path, *_ in news if key in crowded} - {*map(str, kept)}
             news += self.store.settle()[0]
+        if any(digest for _, _, digest, *_ in news):
+            self._consult_tops()
         if any(digest or is_used or is_lost for *_, digest, is_used, is_lost in news):
             with self._cache.index.transaction():
                 self._file(news, gone)
         return parsed
+
+    def _consult_tops(self) -> None:
+        """Those of files that this run has not had to scan."""
+        for source, _ in self._files:
+            with contextlib.suppress(RefoldError):
+                if not isinstance(source, RemoteSource):
+                    self._consult_top(source.path, source.top)
 
     def _crowded(self, news: Sequence[_core._PackNews], gone: set[str]) -> list[str]:
         """Only a column that has just been written or read is worth the work."""
@@ -110,7 +144,7 @@ class ParsedColumns:
             key for key, path, *_, is_lost in news if not is_lost and path not in gone
         )
         busy = {key for key, _, digest, is_used, _ in news if digest or is_used}
-        is_scanned = bool(self.files) and all(source.is_scanned for source, _ in self.files)
+        is_scanned = bool(self._files) and all(source.is_scanned for source, _ in self._files)
         return [key for key in busy if is_scanned and counts[key] > _MOST_PACKS]
 
     def _file(self, news: Sequence[_core._PackNews], gone: set[str]) -> None:
@@ -124,7 +158,13 @@ class ParsedColumns:
                 if (is_lost or is_own) and columns.discard(cache, digest) and is_lost:
                     cache.note_damage()
         new = [(k, path, own) for k, path, own, *_ in news if own and path not in gone]
-        if 2 * sum(os.path.getsize(path) for _, path, _ in new) <= evict.configured_cap():
+        size, cap = sum(os.path.getsize(path) for _, path, _ in new), evict.configured_cap()
+        if 2 * size > cap:
+            self._note(
+                f"the parsed columns of {self._given[0]} take {text.size(size)}, over half of the "
+                "cache's cap, so they are not kept. Raise REFOLD_CACHE_SIZE."
+            )
+        else:
             for key, path, digest in new:
                 columns.keep(
                     cache, Result(digest, path, {}), columns.PackLabel(self._patterns, key)

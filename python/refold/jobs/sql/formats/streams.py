@@ -44,8 +44,10 @@ class TableStreams:
         self._handles: list[object] = []
         self._lasting: list[object] = []
 
-    def sql(self, table: Table, reader: TextTableReader, is_lasting: bool) -> str:
+    def sql(self, table: Table, is_lasting: bool) -> str:
         """A subquery for all of `table`. Unless it `is_lasting`, it holds for one statement."""
+        reader = table.schema.reader
+        assert isinstance(reader, TextTableReader)
         stream, threads = _TableStream(table, reader), self._threads
 
         def batches(read: Read) -> Iterator[_core.Batch]:

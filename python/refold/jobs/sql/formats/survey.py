@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core
+from refold.cache.columns import column_key
 from refold.cache.entry import EntryKind
 from refold.cache.keys import key_of
 from refold.cache.result import Result, paths_of
@@ -23,7 +24,7 @@ from refold.inputs.source import Piece
 from refold.inputs.tree import Node, Split
 from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.format import Inference
-from refold.jobs.sql.formats.parsed import column_key, core_piece
+from refold.jobs.sql.formats.parsed import core_piece
 from refold.jobs.sql.formats.sampling import Draw, start_of
 from refold.jobs.sql.formats.table import TableFiles
 from refold.run.evaluator import Phase

@@ -121,6 +121,9 @@ class FormatReader(Protocol):
     def identity(self, names: Sequence[str]) -> object:
         """What reading these columns depends on, beside their types and the split's context."""
 
+    def unparsed(self, pieces: Iterable[Any], names: Iterable[str]) -> int:
+        """The bytes that reading these columns would parse."""
+
     def read(self, split: Split[Any], columns: Mapping[str, str], worker: Connection) -> SplitRows:
         """A table with at least these columns, which are given with their types."""
 

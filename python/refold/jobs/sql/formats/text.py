@@ -1,12 +1,12 @@
 """What CSV, JSON and logs share: from files' layouts, through their survey, to a table's schema."""
 
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core, text
+from refold.cache.columns import column_key
 from refold.errors import RefoldError
 from refold.inputs.layout import FIRST_TOP, Layout, Problem, Sniffed, sniff
 from refold.inputs.place import Found
@@ -17,7 +17,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import faults, options
 from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.format import Approach, Inference
-from refold.jobs.sql.formats.parsed import ParsedColumns, column_key
+from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.survey import Surveyor
 from refold.jobs.sql.formats.table import TableFiles, label_of
@@ -87,11 +87,11 @@ def following(
             return None
         # Whoever reads the scanned file meets the same fault.
         with contextlib.suppress(RefoldError):
-            seen = _top_from(sniff(top := functools.cache(top), given), options.chunk_size // 4)
+            seen = _top_from(sniff(top, given), options.chunk_size // 4)
             if not (seen.problem or seen.parts_records):
                 layout, names = approach.columns(found.path, seen.layout, seen.keys)
                 keys = [*map(column_key, names)]
-                return parsed.follower(found.path, top(FIRST_TOP), layout, keys)
+                return parsed.follower(found.path, top, layout, keys)
         return None
 
     return follower
@@ -147,10 +147,10 @@ def survey(
 ) -> Findings:
     """Of the columns with these `names`. The last two are the format's own `ValueOptions`."""
     given = files.reference.options
-    if files.parsed:
-        files.parsed.files = [*zip(files.sources, layouts, strict=True)]
     surveyor = Surveyor(files, {**options.for_survey(given), **for_survey}, inference)
     keys, more = sorted(map(column_key, names)), {**options.for_types(given), **for_types}
+    if files.parsed:
+        files.parsed.expect([*zip(files.sources, layouts, strict=True)], keys)
     return surveyor.findings(files.tree(layouts, leaves), keys, more)
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from refold import _core
+from refold.cache.columns import column_key
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.batches import PieceToRead, Request, TextSource
 from refold.jobs.sql.formats.columns import Column
-from refold.jobs.sql.formats.parsed import column_key, core_piece
+from refold.jobs.sql.formats.parsed import core_piece
 from refold.jobs.sql.formats.survey import layout_of
 from refold.jobs.sql.formats.table import SplitRows
 
@@ -44,7 +45,6 @@ class TextTableReader(NamedTuple):
         return [name for name, column in self.columns.items() if drops and column.is_given]
 
     def unparsed(self, pieces: Iterable[Piece], names: Iterable[str]) -> int:
-        """The bytes that reading these columns would parse."""
         if not self.store:
             return sum(piece.size for piece in pieces)
         keys = [column_key(self.columns[n].key) for n in self.needed(names) if n in self.columns]

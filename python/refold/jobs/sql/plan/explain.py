@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.operators import PARTS, Operator
 from refold.jobs.sql.plan.query_plan import QueryPlan
 
@@ -45,3 +46,7 @@ def _named(sql: str) -> str:
 def _shown(sql: str) -> str:
     lines = textwrap.wrap(_named(sql), 94, break_long_words=False, break_on_hyphens=False)
     return "    " + "\n      ".join(lines)
+
+
+def head(table: Table) -> str:
+    return f"only the head of {table.name} was read, and later rows may add columns or widen types"
