@@ -19,6 +19,7 @@ from benchmarks import (
     planning,
     probe,
     reruns,
+    rows,
     sample,
     scan,
     share,
@@ -47,6 +48,8 @@ def on_text(measure: Callable[[bytes, bytes], list[Row]], *tools: str) -> Callab
 
 BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "q1": tpch.measure_q1,
+    "rows": rows.measure,
+    "rows-large": rows.measure_large,
     "tpch": tpch.measure_all,
     "exploring": exploring.measure,
     "formats": sql_formats.measure,
@@ -96,9 +99,9 @@ def hardware() -> str:
     return f"{machine.available_cores()} cores, {model}{speed}"
 
 
-def table(rows: list[Row]) -> str:
+def table(figures: list[Row]) -> str:
     verdicts = {True: ": met", False: ": **missed**", None: ""}
-    lines = [f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in rows]
+    lines = [f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in figures]
     return "\n".join([f"| case | on {hardware()} | target |", "| --- | --- | --- |", *lines])
 
 

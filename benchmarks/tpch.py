@@ -16,7 +16,7 @@ from benchmarks.sql_harness import Pair
 LINEITEM = WORK / "tpch" / "lineitem.csv"
 _TABLES = {"lineitem", "orders", "customer", "part", "partsupp", "supplier", "nation", "region"}
 _ROUNDS = 5
-_POLARS = """
+POLARS = """
 import datetime, polars as pl
 price, kept = pl.col("l_extendedprice"), 1 - pl.col("l_discount")
 (pl.scan_csv("tpch/lineitem.csv", schema_overrides={"l_shipdate": pl.Date})
@@ -82,7 +82,7 @@ def measure_q1() -> list[Row]:
         sizes.append(harness.size_of(harness.CACHE) / LINEITEM.stat().st_size)
         memory.append(first.peak_bytes - theirs.peak_bytes)
         times = {"first": first.seconds}
-        for peer, program in (("Polars", _POLARS), ("DataFusion", _DATAFUSION)):
+        for peer, program in (("Polars", POLARS), ("DataFusion", _DATAFUSION)):
             times[peer] = harness.timed([sys.executable, "-c", program]).seconds
         pairs["beside Polars"].append(Pair(first.seconds, times["Polars"]))
         for case, new in (

@@ -126,6 +126,31 @@ class Records(Corpus):
         self._names = list(make_row(random.Random(0)))
         super().__init__(folder, seed, sizes)
 
+    def export(self, changes=12):
+        """A few rows change all over, and the order may. Gives how many are new."""
+        rng, names, new = self._rng, sorted(self.files), 0
+        files = {name: [*self.files[name]] for name in names}
+        for _ in range(changes):
+            rows, other = (files[rng.choice(names)] for _ in range(2))
+            kind, at = (
+                rng.choice(["update", "update", "insert", "delete", "repeat", "move"]),
+                self._place(rows),
+            )
+            taken = rows[at : at + 1]
+            if kind in ("update", "delete", "move"):
+                del rows[at : at + 1]
+            if kind in ("update", "insert"):
+                rows[at:at] = self._text(1)
+            elif kind != "delete":
+                other[(to := self._place(other)) : to] = taken
+            new += kind not in ("delete", "move")
+        if rng.random() < 0.3:
+            rng.shuffle(everything := [row for rows in files.values() for row in rows])
+            files = {name: [everything.pop() for _ in rows] for name, rows in files.items()}
+        for name, rows in files.items():
+            self._put(name, rows)
+        return new
+
     def _text(self, size):
         return [self._make_row(self._rng) for _ in range(-(-size // self.unit))]
 

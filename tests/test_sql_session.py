@@ -40,9 +40,8 @@ class Conversation(FrontEnd):
             plan = session.execute(statement)
             return plan, results.pop() if results else None
 
-        with SqlSession(
-            self.run, database, destination, ParsedTables(self.run.cache, self.run.report)
-        ) as session:
+        parsed = ParsedTables(self.run.cache, self.run.report, self.run.options.chunk_size)
+        with SqlSession(self.run, database, destination, parsed) as session:
             return self.request(say)
 
 

@@ -1,6 +1,7 @@
 """The Rust core. Lists of chunks are `bytes`, `ENCODED_CHUNK_SIZE` to a chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, TypeAlias, final
 
@@ -201,6 +202,10 @@ class ColumnStore:
     """One table's parsed columns. It writes at most `room` bytes, in files named after `stem`."""
 
     def __init__(self, stem: str, room: int) -> None: ...
+    def allow(self, room: int) -> None: ...
+    def patch_from(self, version: RowVersion | None) -> None:
+        """Its recipes are to give the segments of the leaves that were never parsed."""
+
     def add_pack(self, key: str, path: str) -> None: ...
     def follower(self, layout: bytes, keys: Sequence[str]) -> Follower | None: ...
     def lacking(self, piece: _TablePiece, keys: Sequence[str]) -> int:
@@ -212,9 +217,87 @@ class ColumnStore:
     def settle(self) -> tuple[list[_PackNews], int]:
         """End the new packs. Gives what has become of each pack, and the bytes that were parsed."""
 
+@final
+class RowVersion:
+    """One version of a table's rows. One that only has a sketch of them has no `id`."""
+
+    def __init__(self, path: str) -> None: ...
+    @property
+    def id(self) -> int | None: ...
+    @property
+    def base_id(self) -> int | None: ...
+    @property
+    def keys(self) -> list[str]: ...
+    @property
+    def rows(self) -> int: ...
+    def live(self) -> RowSelection: ...
+    def delta(self, since: int, until: int) -> tuple[RowSelection, RowSelection] | None:
+        """The rows added and those removed between two versions in its history."""
+
+    def in_order(self, results: Sequence[str], path: str) -> int:
+        """Write the rows whose last column has a live place, in the files' order. Count them."""
+
+@final
+class RowSelection:
+    @property
+    def rows(self) -> int: ...
+    @property
+    def parts(self) -> int: ...
+    def pieces(self, most_parts: int) -> list[SelectedRows]: ...
+
+@final
+class SelectedRows:
+    @property
+    def rows(self) -> int: ...
+    @property
+    def parts(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def partition(self) -> str: ...
+    def texts(self, keys: Sequence[str], store: ColumnStore) -> list[list[str]]:
+        """For each column, its values as the files spelt them."""
+
+_TableInput: TypeAlias = _TablePiece | SelectedRows
+# A whole file, whose opener gives a context manager, and its partition.
+_TableFile: TypeAlias = tuple[
+    tuple[Callable[[int, int], AbstractContextManager[IO[bytes]]], str, _Piece, bytes], str
+]
+
+@final
+class RowTracker:
+    """The maker of a table's next version. The core's `Tracker` documents each method.
+
+    `advance` and `base` raise `ChangedError` with the number of a file that has changed.
+    """
+
+    def __init__(
+        self, store: ColumnStore, last: RowVersion | None, seed: int, is_small: bool, folder: str
+    ) -> None: ...
+    def compares(self, keys: Sequence[str]) -> bool: ...
+    def follower(
+        self, store: ColumnStore, layout: bytes, keys: Sequence[str], partition: str
+    ) -> Follower | None: ...
+    def must_read(self, file: _TableFile, keys: Sequence[str]) -> bool: ...
+    def is_mostly_new(self, size: int) -> bool: ...
+    def advance(
+        self, files: Sequence[_TableFile], keys: Sequence[str], threads: int, path: str
+    ) -> RowVersion | None: ...
+    def base(
+        self, files: Sequence[_TableFile], keys: Sequence[str], threads: int, path: str
+    ) -> RowVersion: ...
+    def sketch(self, path: str) -> RowVersion: ...
+
 def survey(
-    piece: _TablePiece, keys: Sequence[str], options: bytes, store: ColumnStore | None
+    input: _TableInput,
+    keys: Sequence[str],
+    options: bytes,
+    store: ColumnStore | None,
+    has_values: bool,
 ) -> bytes: ...
+def patch_survey(head: bytes, records: bytes, delta: tuple[bytes, bytes, bytes]) -> bytes | None:
+    """`delta` has those of an earlier version, and of the rows added and removed since."""
+
 def widen_survey(survey: bytes, other: bytes, keys: Sequence[str]) -> bytes:
     """With what `other` has found in the columns with these `keys` of the same records."""
 
@@ -229,7 +312,7 @@ class TableBatches:
         """The rows so far of the blocks that were not skipped."""
 
     def begin(
-        self, piece: _TablePiece, constants: Sequence[str | None], first_line: int
+        self, input: _TableInput, constants: Sequence[str | None], first_line: int
     ) -> None: ...
     def add(self, most: int) -> bool:
         """Add records until the batch stands for `most` bytes. Gives whether there are more."""
@@ -245,7 +328,7 @@ class Batch:
 def write_arrow(stream: object, path: str) -> int:
     """Consume a capsule of Arrow's C stream interface, and give the number of rows."""
 
-def read_arrow(paths: Sequence[str], rows: int) -> object: ...
+def read_arrow(paths: Sequence[str], rows: int, columns: int) -> object: ...
 
 # Answers for each line. The core's `answers` module documents each method.
 

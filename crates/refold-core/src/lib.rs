@@ -15,5 +15,6 @@ pub mod streaming;
 pub mod tables;
 pub mod trace;
 pub mod tree;
+mod work;
 
 pub use error::{Error, Result};

@@ -3,6 +3,7 @@
 
 mod answers;
 mod exec;
+mod rows;
 mod runs;
 mod scan;
 mod snapshot;
@@ -102,6 +103,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     answers::register(module)?;
     exec::register(module)?;
     scan::register(module)?;
+    rows::register(module)?;
     runs::register(module)?;
     snapshot::register(module)?;
     stamp::register(module)?;

@@ -14,8 +14,11 @@ use pyo3::types::{PyCapsule, PyIterator};
 use refold_core::chunk::Chunk;
 use refold_core::digest::Digest;
 use refold_core::tables::arrow::{self, FFI_ArrowArrayStream, RecordBatchStreamReader};
-use refold_core::tables::{self, ColumnFollower, Layout, Piece, Stop, Survey, csv, decode, encode};
+use refold_core::tables::{
+    self, ColumnFollower, Input, Layout, Piece, Stop, Survey, csv, decode, encode,
+};
 
+use crate::rows::{RowVersion, SelectedRows};
 use crate::scan::{Follower, Span};
 use crate::{call, detached, duplicate, raise};
 
@@ -33,7 +36,7 @@ fn sniff(py: Python<'_>, top: &[u8], is_all: bool, options: &[u8]) -> PyResult<V
 }
 
 /// `open` gets the bounds of some chunks, and gives a file that has those.
-fn opening(open: Py<PyAny>) -> impl FnMut(Range<usize>) -> refold_core::Result<File> {
+fn opening(open: Py<PyAny>) -> impl Fn(Range<usize>) -> refold_core::Result<File> {
     move |some| Ok(call(|py| duplicate(open.call1(py, (some.start, some.end))?.bind(py)))?)
 }
 
@@ -60,10 +63,17 @@ fn table_head(top: &[u8], layout: &[u8]) -> PyResult<Option<Vec<u8>>> {
 
 /// What opens its file, that file's path, its span and its layout.
 #[derive(FromPyObject)]
-struct GivenPiece(Py<PyAny>, PathBuf, Span, PyBackedBytes);
+pub struct GivenPiece(Py<PyAny>, PathBuf, Span, PyBackedBytes);
 
 impl GivenPiece {
     fn take(self) -> refold_core::Result<Piece> {
+        self.take_with(opening)
+    }
+
+    pub fn take_with<F>(self, opening: impl FnOnce(Py<PyAny>) -> F) -> refold_core::Result<Piece>
+    where
+        F: Fn(Range<usize>) -> refold_core::Result<File> + Send + Sync + 'static,
+    {
         let Self(opener, path, (offset, size, chunks), layout) = self;
         let open = Box::new(opening(opener));
         Ok(Piece {
@@ -77,14 +87,37 @@ impl GivenPiece {
     }
 }
 
+#[derive(FromPyObject)]
+enum GivenInput {
+    Piece(GivenPiece),
+    Rows(Py<SelectedRows>),
+}
+
+impl GivenInput {
+    fn take(self) -> refold_core::Result<Input> {
+        Ok(match self {
+            Self::Piece(piece) => Input::Piece(piece.take()?),
+            Self::Rows(rows) => Input::Rows(rows.get().0.clone()),
+        })
+    }
+}
+
 #[pyclass(frozen)]
-struct ColumnStore(Arc<tables::ColumnStore>);
+pub struct ColumnStore(pub Arc<tables::ColumnStore>);
 
 #[pymethods]
 impl ColumnStore {
     #[new]
     fn new(stem: PathBuf, room: i64) -> Self {
         Self(tables::ColumnStore::new(stem, room).into())
+    }
+
+    fn allow(&self, room: i64) {
+        self.0.allow(room);
+    }
+
+    fn patch_from(&self, version: Option<&RowVersion>) {
+        self.0.patch_from(version.map(|version| Arc::clone(&version.0)));
     }
 
     fn add_pack(&self, py: Python<'_>, key: &str, path: PathBuf) {
@@ -132,13 +165,16 @@ type PackNews = (String, std::ffi::OsString, Option<Digest>, bool, bool);
 #[pyfunction]
 fn survey(
     py: Python<'_>,
-    piece: GivenPiece,
+    input: GivenInput,
     keys: Vec<String>,
     options: &[u8],
     store: Option<&ColumnStore>,
+    has_values: bool,
 ) -> PyResult<Vec<u8>> {
     let store = store.map(|store| &store.0);
-    detached(py, || encode(&Survey::of(piece.take()?, &keys, &decode(options)?, store)?))
+    detached(py, || {
+        encode(&Survey::of(input.take()?, &keys, &decode(options)?, store, has_values)?)
+    })
 }
 
 #[pyfunction]
@@ -191,11 +227,11 @@ impl TableBatches {
     fn begin(
         &mut self,
         py: Python<'_>,
-        piece: GivenPiece,
+        input: GivenInput,
         constants: Vec<Option<String>>,
         first_line: i64,
     ) -> PyResult<()> {
-        detached(py, || self.0.begin(piece.take()?, constants, first_line))
+        detached(py, || self.0.begin(input.take()?, constants, first_line))
     }
 
     #[getter]
@@ -249,8 +285,13 @@ fn write_arrow(stream: &Bound<'_, PyCapsule>, path: PathBuf) -> PyResult<u64> {
 }
 
 #[pyfunction]
-fn read_arrow(py: Python<'_>, paths: Vec<PathBuf>, rows: u64) -> PyResult<Bound<'_, PyCapsule>> {
-    let stream = FFI_ArrowArrayStream::new(arrow::read(paths, rows).map_err(raise)?);
+fn read_arrow(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    rows: u64,
+    columns: usize,
+) -> PyResult<Bound<'_, PyCapsule>> {
+    let stream = FFI_ArrowArrayStream::new(arrow::read(paths, rows, columns).map_err(raise)?);
     PyCapsule::new_with_value(py, stream, STREAM)
 }
 

@@ -33,8 +33,13 @@ def column_key(name: str | None) -> str:
 
 
 def name_in(key: str) -> str | None:
-    """That of the column with this key, as a query knows it. Frames have none."""
-    return "json" if key == "$" else key.removeprefix(".") if key else None
+    """That of the column with this key, as a query knows it. Frames and hashes have none."""
+    return "json" if key == "$" else key[1:] if key.startswith(".") else None
+
+
+def is_of_rows(key: str) -> bool:
+    """Whether the column with this key only serves to compare rows."""
+    return bool(key) and name_in(key) is None
 
 
 def load(cache: Cache, shelves: Iterable[bytes]) -> list[Shelf]:

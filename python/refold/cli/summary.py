@@ -36,6 +36,8 @@ def _closing_line(report: "Figures") -> str:
         work = f"{text.size(size)}, computed {text.size(computed)}"
         if report.rows_evaluated and not computed:
             work += f", evaluated {text.counted(report.rows_evaluated, 'parsed row')}"
+        if report.rows_added or report.rows_removed:
+            work += f" for {changed_rows(report.rows_added or 0, report.rows_removed or 0)}"
         if report.unseen_bytes:
             computed += report.unseen_bytes
             work += f", estimated {text.size(report.unseen_bytes)}"
@@ -56,11 +58,17 @@ def _closing_line(report: "Figures") -> str:
     return line
 
 
+def changed_rows(added: int, removed: int) -> str:
+    return f"{text.counted(added, 'row')} added and {removed:,} removed"
+
+
 def print_forecast(report: "Figures") -> None:
     line = "would "
     if report.would_send_lines is not None:
         line += f"send {text.counted(report.would_send_lines, 'new line')}, and "
     line += f"compute {text.size(report.would_compute_bytes)} of {text.size(report.input_bytes)}"
+    if report.rows_added or report.rows_removed:
+        line += f" for {changed_rows(report.rows_added or 0, report.rows_removed or 0)}"
     if report.would_run_tasks:
         line += f" in about {text.counted(report.would_run_tasks, 'task')}"
     if report.would_take_seconds is None:

@@ -4,11 +4,14 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refold import text
 from refold.cli import job, summary, tables
 from refold.errors import RefoldError
+
+if TYPE_CHECKING:
+    from refold.cache.store import Cache
 
 _EXAMPLE = """example:
   refold sql -f daily.sql -o report.csv && refold why
@@ -25,7 +28,11 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         epilog=_EXAMPLE,
     )
     parser.set_defaults(run=_run)
-    parser.add_argument("--json", action="store_true", help="print it all as JSON")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print it all as JSON")
+    form.add_argument(
+        "--rows", action="store_true", help="print the rows that were added and removed, as CSV"
+    )
     job.add_option(parser.add_argument, "cache_dir")
 
 
@@ -35,6 +42,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
     with opened(arguments.cache_dir, job.warn) as cache:
         run = cache and last_run(cache)
+        if cache and run and arguments.rows:
+            return _print_rows(cache, run["row_changes"])
     if not run:
         raise RefoldError("no run is on record. A run with --cache-dir needs it here too.")
     if arguments.json:
@@ -42,11 +51,39 @@ def _run(arguments: argparse.Namespace) -> None:
     print(text.printable(run["job"]))
     print(f"ran {text.ago(time.time() - run['ended'])} in {text.printable(run['folder'])}\n")
     print(*_figures(run), sep="\n")
-    if reasons := [*run["reasons"], *run["changes"]]:
+    rows = [
+        f"{one['table']} had {summary.changed_rows(one['added'], one['removed'])}"
+        for one in run["row_changes"]
+        if one["since"] != one["until"]
+    ]
+    if reasons := [*run["reasons"], *rows, *run["changes"]]:
         print(*(f"  because {text.printable(reason)}" for reason in reasons), sep="\n")
     if run["tables"]:
         print("", *summary.tables_read(run["tables"]), sep="\n")
     return _print_strips(run["files"][:_FILES_SHOWN], run["input_files"])
+
+
+def _print_rows(cache: "Cache", changes: Sequence[dict[str, Any]]) -> None:
+    """With several tables, a line with its name comes before each."""
+    import csv
+
+    from refold.jobs.sql.formats.changed_rows import changed_rows
+    from refold.report.report import RowChange
+
+    if not changes:
+        raise RefoldError(
+            "the last run compared no rows. refold sql does from its second run on a small table "
+            "of text, and on a large one from the run after it has changed all over."
+        )
+    changes = [one for one in changes if one["since"] != one["until"]] or changes[:1]
+    writer, shown = (
+        csv.writer(sys.stdout, lineterminator="\n"),
+        text.escaped if sys.stdout.isatty() else str,
+    )
+    for change in changes:
+        if len(changes) > 1:
+            print(f"# {text.printable(change['table'])}")
+        writer.writerows(map(shown, row) for row in changed_rows(cache, RowChange(**change)))
 
 
 def _figures(run: dict[str, Any]) -> list[str]:

@@ -14,8 +14,9 @@ from refold.cache.result import Result, paths_of
 from refold.cache.store import Cache
 from refold.engine import sizing, stored
 from refold.engine.executor import Executor
+from refold.engine.grain import Grain
 from refold.engine.job import Job
-from refold.engine.plan import Map, Merge, Reuse, Rules, Step, distinct, plan, spread
+from refold.engine.plan import Map, Merge, Reuse, Rules, Step, distinct, plan, spread, walk
 from refold.engine.sizing import Sizing
 from refold.engine.stored import NodeResults, ReplacedMerges, Stored
 from refold.errors import ResultLostError
@@ -92,10 +93,10 @@ class Evaluation:
         self._mapped: list[Result] = []
         self._computed: list[FileRange] = []
         self._answer: list[Stored] = []
+        self._grain: Grain | None = None
 
     def plan(self) -> Planned:
-        rules, sizes = self._rules(may_measure=False)
-        steps = plan(self._root, rules)
+        steps, _, sizes = self._planned(may_measure=False)
         splits = [one.node for one in distinct(self._spread(steps, sizes)) if isinstance(one, Map)]
         seconds = sizes.seconds(len(splits), sum(node.size for node in splits)) if splits else 0.0
         workers = max(1, min(self._executor.workers, len(splits)))
@@ -106,8 +107,8 @@ class Evaluation:
     def run(self, deliver: Deliver | None = None, last_root: bytes | None = None) -> None:
         """`last_root` is the key of what the job's last run gave. It only makes merges faster."""
         try:
-            rules, sizes = self._rules(may_measure=True)
-            steps = self._spread(plan(self._root, rules), sizes)
+            steps, rules, sizes = self._planned(may_measure=True)
+            steps = self._spread(steps, sizes)
             self._deliver, self._limit = deliver, sizes.limit
             if self._merge:
                 each = distinct(steps)
@@ -121,6 +122,8 @@ class Evaluation:
             self._results.keep(filter(None, self._known.values()))
             raise
         self._results.keep(self._answer)
+        if self._grain:
+            self._grain.note(_size(self._computed))
 
     def outcome(self) -> Evaluated:
         """After a failure it has no results, and counts the work that was done."""
@@ -137,7 +140,7 @@ class Evaluation:
         key = answer[0].key if len(answer) == 1 else None
         return Evaluated(results, key, counts, self._computed, self._limit, self._mapped)
 
-    def _rules(self, may_measure: bool) -> tuple[Rules, Sizing]:
+    def _planned(self, may_measure: bool) -> tuple[list[Step], Rules, Sizing]:
         job, options, opened = self._job, self._options, set[bytes]()
 
         def measure(size: int) -> Sizing | None:
@@ -149,7 +152,22 @@ class Evaluation:
         sizes = sizing.choose(self._root.size, job, options.split_size, self._cache, measure)
         may_part = options.append_only and job.splitting.least <= 1
         end_limit = sizes.worth_halving() if may_part else None
-        return Rules(sizes.limit, job.splitting.spans_files, self._lookup, opened, end_limit), sizes
+        # A view of the input, such as a window's, has results only for some of it.
+        if (
+            sizes.start_up
+            and not (options.split_size or job.splitting.is_piped)
+            and type(self._root) is Node
+        ):
+            self._grain = Grain(self._root, job.identity.digest, self._cache)
+
+        def planned() -> tuple[list[Step], Rules, Sizing]:
+            own = sizes.finest() if self._grain and self._grain.is_fine else sizes
+            rules = Rules(own.limit, job.splitting.spans_files, self._lookup, opened, end_limit)
+            return plan(self._root, rules), rules, own
+
+        first = planned()
+        computed = sum(one.node.size for one in walk(first[0]) if isinstance(one, Map))
+        return planned() if self._grain and self._grain.adapt(computed) else first
 
     def _spread(self, steps: list[Step], sizes: Sizing) -> list[Step]:
         self._job.identity.confirm()

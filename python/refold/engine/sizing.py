@@ -2,6 +2,7 @@
 
 Large tasks spread their start-up; small ones make an edit cheap. The limit is the smallest at
 which start-up is a small share of a task. It is measured on real splits, whose results are kept.
+Where edits are scattered, `grain.py` asks for a finer one.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,8 @@ _LONG_PIPE = 64 << 20
 # A first task also loads and hashes the job's files, so a shorter one says little.
 _WARM_UP_SECONDS = 1.0
 _SLOW_START_UP = 0.25
+# The share of a task that start-up may take where edits are scattered.
+_FINEST_SHARE = 1 / 3
 
 
 class Sizing(NamedTuple):
@@ -42,6 +45,11 @@ class Sizing(NamedTuple):
         if not self.start_up:
             return _UNMEASURED
         return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
+
+    def finest(self) -> "Sizing":
+        """With the smallest splits that its start-up allows."""
+        limit = min(self.limit, _ideal(self.start_up, self.seconds_per_byte, _FINEST_SHARE))
+        return self._replace(limit=limit)
 
     def for_input(self, size: int, share: float) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""

@@ -11,6 +11,8 @@ class Figures:
     scanned_bytes: int
     computed_bytes: int
     rows_evaluated: int
+    rows_added: int | None
+    rows_removed: int | None
     unseen_bytes: int
     tasks_run: int
     tasks_reused: int

@@ -22,6 +22,7 @@ def save(cache: Cache, job: bytes, report: Report, error: str | None) -> None:
     last = vars(figures) | named
     last |= {"ended": time.time(), "error": error, "seconds_saved": saved}
     last |= {"input_files": len(trail.inputs), "files": _files(cache, trail)}
+    last["row_changes"] = [change._asdict() for change in trail.rows.values()]
     with cache.index.transaction():
         cache.entry(evict.LAST_RUN).save(last)
         before = (about := cache.entry(evict.ABOUT, job)).load() or {}

@@ -29,6 +29,21 @@ class InputVersions(NamedTuple):
     now: str
 
 
+class RowChange(NamedTuple):
+    """How a table's rows differ from those that an earlier run saw."""
+
+    table: str
+    # What finds them in the cache, and by name the keys of the columns that were used.
+    patterns: list[str]
+    key: str
+    columns: dict[str, str]
+    # The ids of the two versions.
+    since: int
+    until: int
+    added: int
+    removed: int
+
+
 class Trail(NamedTuple):
     """What a run leaves for `refold why` and for its run record, beside its figures."""
 
@@ -36,6 +51,8 @@ class Trail(NamedTuple):
     computed: list[FileRange]
     # The warnings that hold for as long as the input stays as it is.
     input_warnings: list[str]
+    # By their keys.
+    rows: dict[str, RowChange]
 
 
 class Facts(TypedDict, total=False):
@@ -63,7 +80,7 @@ class Report:
         """Forget what an attempt that was given up had found. Its work still counts."""
         self._counts, self._forecast = self._counts.work_alone(), Forecast()
         self._facts = Facts(input_lines=None, spans=None, split_limit=0, counters={}, tables=[])
-        self._trail = Trail({}, [], [])
+        self._trail = Trail({}, [], [], {})
         self._is_incremental = True
         # These two keep their order, and hold each sentence once.
         self._reasons: dict[str, None] = {}
@@ -94,6 +111,11 @@ class Report:
         """`left` are files that the last run had, and this one lacks."""
         self._trail.inputs.update(inputs)
         self._files_left += left
+
+    def compare_rows(self, change: RowChange) -> None:
+        """A table counts once, however often it is read."""
+        first = self._trail.rows.get(change.key, change)
+        self._trail.rows[change.key] = first._replace(columns=first.columns | change.columns)
 
     def describe_table(self, call: str) -> None:
         """`call` reads a table as this run has."""
@@ -138,10 +160,13 @@ class Report:
         """As they are now. It is no dataclass, since importing those slows a run with nothing
         to do by a tenth. `frozen_figures` is one."""
         tasks, size, seconds, lines = self._forecast
+        rows = self._trail.rows.values()
         fields = SimpleNamespace(
             **self._counts._asdict(),
             **self._facts,
             seconds=time.perf_counter() - self._started,
+            rows_added=sum(one.added for one in rows) if rows else None,
+            rows_removed=sum(one.removed for one in rows) if rows else None,
             incremental=self._is_incremental,
             reasons=[*self._reasons],
             warnings=[*self._warnings],

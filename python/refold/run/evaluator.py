@@ -1,6 +1,5 @@
 """Runs jobs on the engine, and tells the user and the next run what was done."""
 
-import copy
 import enum
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -59,12 +58,6 @@ class Evaluator:
         self._monitor = _RunMonitor(report.progress, deadline)
         # That of the latest job in the map phase.
         self.split_limit = 0
-
-    def storing_in(self, cache: Cache) -> "Evaluator":
-        """The same, with its results in another cache."""
-        other = copy.copy(self)
-        other._cache, other._lookahead, cache.holders = cache, None, self._cache.holders
-        return other
 
     def plan(self, root: Node, job: Job) -> Planned:
         """What `evaluate` would do. The user is told nothing."""

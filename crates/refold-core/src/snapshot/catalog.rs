@@ -12,9 +12,9 @@ use foldhash::HashSet;
 use super::pack::Table;
 use super::store::{INDEXES, PACKS, Store, named_in, path_of};
 use super::wire::Wire;
-use super::work::Work;
 use crate::Result;
 use crate::digest::{self, Digest};
+use crate::work::Work;
 
 const MAGIC: &[u8; 8] = b"refoldI1";
 const REQUESTS_AT_ONCE: usize = 8;

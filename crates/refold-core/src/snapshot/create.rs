@@ -15,9 +15,9 @@ use super::pack::Packer;
 use super::reader::Reader;
 use super::saver::{BATCH, Saver};
 use super::walk::{Exclude, Folder, Item, State, Walk};
-use super::work::{Work, batches, cannot, next};
 use super::writer::Writer;
 use crate::stamp::Observation;
+use crate::work::{Work, batches, cannot, next};
 use crate::{Error, Result};
 
 const READINGS: usize = 4;

@@ -21,9 +21,9 @@ mod sweep;
 mod verify;
 mod walk;
 mod wire;
-mod work;
 mod writer;
 
+pub use crate::work::Work;
 pub use catalog::IndexFile;
 pub use create::{Created, create};
 pub use entry::{Content, Entry, Time};
@@ -37,4 +37,3 @@ pub use store::Store;
 pub use sweep::{repair, sweep};
 pub use verify::{Lost, check_packs, lost_paths};
 pub use walk::Exclude;
-pub use work::Work;

@@ -14,8 +14,8 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 
 use super::entry::{Entry, digests, total};
 use super::reader::Reader;
-use super::work::{Work, batches, cannot};
 use crate::chunk::Chunk;
+use crate::work::{Work, batches, cannot};
 use crate::{Error, Result};
 
 const BATCH: u64 = 4 << 20;

@@ -7,10 +7,10 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 use super::entry::{Content, total};
 use super::likeness::Likeness;
 use super::pack::Packer;
-use super::work::Work;
 use super::writer::{Batch, NewBlob, Writer};
 use crate::chunk::{Chunk, Chunker};
 use crate::scan::{Cuts, Cutter, Means, Stretch};
+use crate::work::Work;
 use crate::{Error, Result};
 
 pub(super) const BATCH: usize = 4 << 20;

@@ -12,9 +12,9 @@ use super::pack::{Block, Packed, Packer, Table, Unpacker};
 use super::reader::Reader;
 use super::store::{INDEXES, PACKS, path_of};
 use super::verify::Lost;
-use super::work::Work;
 use super::writer::{Writer, in_blocks};
 use crate::digest::Digest;
+use crate::work::Work;
 use crate::{Error, Result};
 
 /// A pack is copied once this share of it is dead.

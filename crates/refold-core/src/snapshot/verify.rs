@@ -9,9 +9,9 @@ use super::index::BlockName;
 use super::pack::{Table, Unpacker};
 use super::reader::Reader;
 use super::store::{INDEXES, PACKS, path_of};
-use super::work::Work;
 use crate::Result;
 use crate::digest::{self, Digest};
+use crate::work::Work;
 
 /// The repository's own files.
 #[derive(Default)]

@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::entry::{Content, Entry};
-use super::work::{Work, cannot};
 use super::writer::Writer;
 use crate::Result;
 use crate::stamp::fresh;
+use crate::work::{Work, cannot};
 
 /// Gets a path within the folder, and whether that is a folder.
 pub type Exclude<'a> = &'a (dyn Fn(&Path, bool) -> io::Result<bool> + Sync);

@@ -43,13 +43,18 @@ pub fn write(batches: impl RecordBatchReader, path: &Path) -> Result<u64> {
     Ok(rows)
 }
 
-/// The `rows` rows in `paths`, in order. The files must be as `write` left them, with one schema.
-pub fn read(paths: Vec<PathBuf>, rows: u64) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let first = paths.first().ok_or_else(|| Error::Invalid("there are no results".into()))?;
-    let (schema, _) = decode(first)?;
+/// The `rows` rows in `paths`, in order. The files must be as `write` left them, and begin with so
+/// many `columns` that they all have.
+pub fn read(
+    paths: Vec<PathBuf>,
+    rows: u64,
+    columns: usize,
+) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let columns: Vec<_> = (0..columns).collect();
+    let schema = Arc::new(load(&paths[..paths.len().min(1)])?.0.project(&columns)?);
     let mut batches: Box<dyn Iterator<Item = _> + Send> =
-        Box::new(paths.into_iter().flat_map(|path| match decode(&path) {
-            Ok((_, batches)) => batches.into_iter().map(Ok).collect(),
+        Box::new(paths.into_iter().flat_map(move |path| match decode(&path) {
+            Ok((_, batches)) => batches.iter().map(|batch| batch.project(&columns)).collect(),
             Err(error) => vec![Err(error)],
         }));
     if rows <= ONE_BATCH {
@@ -59,6 +64,14 @@ pub fn read(paths: Vec<PathBuf>, rows: u64) -> Result<Box<dyn RecordBatchReader 
         }));
     }
     Ok(Box::new(RecordBatchIterator::new(batches, schema)))
+}
+
+/// The schema and all the batches of such files.
+pub(super) fn load(paths: &[PathBuf]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    let files =
+        paths.iter().map(|path| decode(path)).collect::<std::result::Result<Vec<_>, _>>()?;
+    let (schema, _) = files.first().ok_or_else(|| Error::Invalid("there are no results".into()))?;
+    Ok((Arc::clone(schema), files.into_iter().flat_map(|(_, batches)| batches).collect()))
 }
 
 /// The batches that `next` gives, which have the columns of the `first`.

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::filter::{Condition, Filter};
-use super::parts::{Parts, Piece};
+use super::parts::{Input, Parts};
 use super::problem::{Fault, Outcome, Position, Problem, Sighting, Stop};
 use super::segments::{Decoder, Form, Segment};
 use super::store::ColumnStore;
@@ -59,7 +59,7 @@ enum Source {
 
 /// A piece that is being read, with the values of the columns that are not in its records.
 struct Current {
-    parts: Parts,
+    parts: Box<dyn Parts>,
     constants: Vec<Option<String>>,
     first_line: i64,
     /// The line ends before the part at hand, and the bytes from there on.
@@ -105,11 +105,11 @@ impl Batches {
 
     pub fn begin(
         &mut self,
-        piece: Piece,
+        input: Input,
         constants: Vec<Option<String>>,
         first_line: i64,
     ) -> Result<()> {
-        let (left, parts) = (piece.size, Parts::new(piece, &self.keys.0, self.store.as_ref())?);
+        let (left, parts) = (input.size(), input.parts(&self.keys.0, self.store.as_ref())?);
         self.current = Some(Current { parts, constants, first_line, lines: 0, left });
         Ok(())
     }
@@ -121,7 +121,7 @@ impl Batches {
         while self.size < most {
             let Some(frame) = current.parts.next()? else { return Ok(false) };
             let added = match frame.has_problem {
-                true => current.parts.remarks()?.problem.map_or(Ok(0), |one| Err(one.into())),
+                true => current.parts.remarks(false)?.problem.map_or(Ok(0), |one| Err(one.into())),
                 false => self.add_part(&mut current, frame.rows, &mut holds, &mut chosen),
             };
             let before = Position { file: 0, line: current.lines };
@@ -146,7 +146,7 @@ impl Batches {
         holds: &mut Vec<bool>,
         chosen: &mut Vec<u32>,
     ) -> Outcome<usize> {
-        let (parts, mut count) = (&mut current.parts, rows);
+        let (parts, mut count) = (&mut *current.parts, rows);
         if let Some(filter) = &mut self.filter {
             if !filter.test(parts, rows, holds)? {
                 return Ok(0);

@@ -48,7 +48,12 @@ impl Filter {
     }
 
     /// Writes over `holds` whether it does for each of the part's `rows`. Gives whether for any.
-    pub fn test(&mut self, parts: &mut Parts, rows: usize, holds: &mut Vec<bool>) -> Outcome<bool> {
+    pub fn test(
+        &mut self,
+        parts: &mut dyn Parts,
+        rows: usize,
+        holds: &mut Vec<bool>,
+    ) -> Outcome<bool> {
         let is_all = matches!(self, Self::All(_));
         holds.clear();
         match self {

@@ -9,6 +9,7 @@ use super::blocks::Block;
 use super::layout::Layout;
 use super::parse::BlockParser;
 use super::parts::{name_of, with_frame};
+use super::rows::{RowVisit, Tracker};
 use super::store::{Access, ColumnStore};
 use crate::Result;
 use crate::chunk::Chunk;
@@ -24,6 +25,9 @@ pub struct ColumnFollower {
     digest: Digest,
     keys: Vec<String>,
     store: Arc<ColumnStore>,
+    /// If the file's rows are followed too: their tracker, the keys that the query wants, and the
+    /// file's partition.
+    rows: Option<(Arc<Tracker>, Vec<String>, String)>,
 }
 
 impl ColumnFollower {
@@ -31,7 +35,16 @@ impl ColumnFollower {
     pub fn new(layout: Layout, keys: Vec<String>, store: Arc<ColumnStore>) -> Result<Option<Self>> {
         let keeps = Access::new(&store, &with_frame(&keys)).keeps(1 + keys.len());
         let can_follow = keeps && layout.is_split && layout.encoding()?.is_none();
-        Ok(can_follow.then_some(Self { digest: layout.digest()?, layout, keys, store }))
+        Ok(can_follow.then_some(Self { digest: layout.digest()?, layout, keys, store, rows: None }))
+    }
+
+    /// The same, but it matches rows with those of the last version, and hashes what it parses.
+    pub fn tracking(self, tracker: Arc<Tracker>, partition: String) -> Self {
+        let keys = tracker.keys_for(&self.keys, &self.layout);
+        match Access::new(&self.store, &with_frame(&keys)).keeps(1 + keys.len()) {
+            true => Self { keys, rows: Some((tracker, self.keys, partition)), ..self },
+            false => self,
+        }
     }
 }
 
@@ -39,6 +52,9 @@ impl Follower for ColumnFollower {
     fn visitor(&self) -> Box<dyn Visitor + '_> {
         Box::new(Visit {
             of: self,
+            rows: self.rows.as_ref().and_then(|(tracker, wanted, partition)| {
+                RowVisit::new(tracker, wanted, &self.layout, partition).ok()
+            }),
             parser: BlockParser::new(&self.layout, &self.keys),
             access: Access::new(&self.store, &with_frame(&self.keys)),
             offset: 0,
@@ -51,6 +67,7 @@ impl Follower for ColumnFollower {
 
 struct Visit<'a> {
     of: &'a ColumnFollower,
+    rows: Option<RowVisit<'a>>,
     parser: BlockParser,
     access: Access,
     /// The leaf at hand. Its bytes are gathered only if it has several chunks.
@@ -94,8 +111,15 @@ impl Visit<'_> {
             let is_known = has(0);
             let lacking: Vec<_> = (0..slots).filter(|&slot| !(is_known && has(slot))).collect();
             let block = || Block::after_lead(bytes, self.offset == 0, &self.of.layout);
-            if !lacking.is_empty() && self.parser.parse(Ok(block()), size, false) {
-                for slot in lacking {
+            let is_done = lacking.is_empty()
+                || self.rows.as_mut().is_some_and(|rows| rows.takes(name, &block()));
+            if !is_done && self.parser.parse(Ok(block()), size, false) {
+                let hashes = &self.parser.slots[slots - 1];
+                let keeps_all = self.rows.as_mut().is_none_or(|rows| rows.keeps(hashes, size));
+                let is_kept = |&slot: &usize| {
+                    keeps_all || slot == 0 || BlockParser::is_column(&self.of.keys[slot - 1])
+                };
+                for slot in lacking.into_iter().filter(is_kept) {
                     self.access.put(slot, name, &self.parser.slots[slot]);
                 }
             }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::place::Tally;
 use super::problem::{Problem, Sighting};
+use super::rows::RowNotes;
 use super::survey::Event;
 use crate::{Error, Result};
 
@@ -38,6 +39,9 @@ pub(super) struct Remarks<'a> {
     pub objects: u64,
     #[serde(skip)]
     pub keys: Vec<KeyTally<'a>>,
+    /// Only a block whose rows are to be hashed has these, and they are not stored.
+    #[serde(skip)]
+    pub rows: Option<RowNotes>,
 }
 
 /// A key of JSON's records.
@@ -54,6 +58,11 @@ pub(super) struct KeyTally<'a> {
 impl Remarks<'_> {
     pub fn note(&mut self, event: Event, sighting: impl FnOnce() -> Sighting) {
         self.events.entry(event).or_default().add(1, sighting);
+    }
+
+    /// The row with this number has a remark of its own.
+    pub fn note_odd(&mut self, row: usize) {
+        self.rows.iter_mut().for_each(|rows| rows.odd.push(row as u32));
     }
 
     /// Counts objects that have the keys at these places.

@@ -74,6 +74,11 @@ impl Finder {
             if request[TIME].len() != last_time.0.len() || request[TIME].iter().ne(last_time.0) {
                 last_time = (request[TIME], time(request[TIME]));
             }
+            let is_plain = found.is_some() && matches!(last_time.1, Some((Class::Instant, _)));
+            if !is_plain && self.virtual_hosts.is_some() {
+                remarks.note_odd(rows - 1);
+            }
+            remarks.rows.iter_mut().for_each(|notes| notes.spans.push(start..start + line.len()));
             let mut note = |event| remarks.note(event, || block.sighting(start));
             match (found, last_time.1) {
                 (None, _) if self.virtual_hosts.is_none() || line.trim_ascii().is_empty() => {}

@@ -5,6 +5,7 @@
 //! block, Layout ──parse──▶ frame and segments, which a store keeps
 //! segments ──survey──▶ Survey ──merge──▶ Survey of the table ──infer──▶ types
 //! segments, types ──decode──▶ Arrow
+//! new block, last version ──compare──▶ recipe ──gather──▶ segments (`rows`)
 //! ```
 //!
 //! Invariant: each arrow is a pure function, and a table's survey does not depend on where its
@@ -19,12 +20,14 @@ mod follow;
 mod frame;
 mod infer;
 mod json;
+mod lanes;
 mod layout;
 mod log;
 mod parse;
 mod parts;
 mod place;
 mod problem;
+pub mod rows;
 mod segments;
 mod store;
 mod survey;
@@ -40,7 +43,7 @@ pub use filter::Condition;
 pub use follow::ColumnFollower;
 pub use infer::{Inferred, infer};
 pub use layout::{Layout, SniffOptions, Sniffed, sniff};
-pub use parts::{Piece, gather};
+pub use parts::{Input, Piece, gather};
 pub use problem::{Outcome, Problem, Stop};
 pub use store::{ColumnStore, PackNews};
 pub use survey::{Survey, ValueOptions};

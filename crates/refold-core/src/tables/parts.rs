@@ -1,6 +1,7 @@
 //! Goes through a piece of a file block by block, and takes each segment from the store if it can.
 //!
-//! The file is not even opened until something is lacking.
+//! What the store lacks is put together from the table's rows, if it has a recipe, and else parsed.
+//! The file is not even opened until then.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -8,22 +9,24 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
 use super::blocks::Blocks;
 use super::frame::{Frame, Remarks};
-use super::layout::Layout;
+use super::layout::{Format, Layout};
 use super::parse::{BlockParser, FRAME};
+use super::rows::{Gatherer, SelectedRows, remarks_of};
 use super::segments::Segment;
 use super::store::{Access, ColumnStore, Name};
-use crate::Result;
 use crate::chunk::Chunk;
 use crate::digest::{self, Digest};
+use crate::{Error, Result};
 
 /// The first `size` bytes of the `chunks` that start at `offset` of the file at `path`.
 pub struct Piece {
     /// It gives a file that has at least the chunks at these places in the list.
-    pub open: Box<dyn FnMut(Range<usize>) -> Result<File> + Send + Sync>,
+    pub open: Box<dyn Fn(Range<usize>) -> Result<File> + Send + Sync>,
     pub path: PathBuf,
     pub offset: u64,
     pub size: u64,
@@ -50,7 +53,7 @@ impl Piece {
         (!rest.is_empty()).then_some(Leaf { offset, size, chunks })
     }
 
-    fn leaves_after(&self, last: Option<&Leaf>) -> impl Iterator<Item = Leaf> + use<'_> {
+    pub(super) fn leaves_after(&self, last: Option<&Leaf>) -> impl Iterator<Item = Leaf> + use<'_> {
         std::iter::successors(self.leaf_after(last), |one| self.leaf_after(Some(one)))
     }
 
@@ -59,38 +62,97 @@ impl Piece {
     }
 
     /// Those of its leaves' first blocks.
-    fn names(&self) -> Result<Vec<Name>> {
+    pub(super) fn names(&self) -> Result<Vec<Name>> {
         let layout = self.layout.digest()?;
         Ok(self.leaves_after(None).map(|leaf| self.name_of(&leaf, &layout)).collect())
     }
 
-    /// The size of the leaves of which `store` lacks one of these columns.
+    /// What tells a leaf's block from all others when parsed bytes are counted.
+    pub(super) fn spot_of(&self, leaf: &Leaf, block: u64) -> u64 {
+        FixedState::default().hash_one((&self.path, leaf.offset, block))
+    }
+
+    /// The size of the leaves that would be parsed for these columns.
     pub fn lacking(&self, store: &Arc<ColumnStore>, keys: &[String]) -> Result<u64> {
         let (access, layout) = (Access::new(store, &with_frame(keys)), self.layout.digest()?);
-        let lacks = |leaf: &Leaf| !access.has_all(1 + keys.len(), self.name_of(leaf, &layout));
+        let version =
+            store.version().filter(|version| keys.iter().all(|key| version.keys().contains(key)));
+        let lacks = |leaf: &Leaf| {
+            let name = self.name_of(leaf, &layout);
+            !(access.has_all(1 + keys.len(), name)
+                || version.as_ref().is_some_and(|one| one.patches(name)))
+        };
         Ok(self.leaves_after(None).filter(lacks).map(|leaf| leaf.size).sum())
     }
 }
 
-/// Brings together a column's segments of these `pieces`, in its new pack and in the one it gives.
+/// Brings together a column's segments of these `pieces` and of their table's pool, in its new pack
+/// and in the one that it gives.
 pub fn gather(store: &Arc<ColumnStore>, key: &str, pieces: &[Piece]) -> Result<Option<PathBuf>> {
-    let (access, mut names) = (Access::new(store, &[key.into()]), Vec::new());
+    let access = Access::new(store, &[key.into()]);
+    let mut names: Vec<_> =
+        store.version().iter().flat_map(|version| version.block_names()).collect();
     for piece in pieces {
         for first in piece.names()? {
             let blocks = (0..).map(|number| nth(first, number));
             names.extend(blocks.take_while(|&name| access.has(0, name)));
         }
     }
+    let mut seen = HashSet::default();
+    names.retain(|&name| seen.insert(name));
     Ok(store.gather(key, &names))
+}
+
+/// What a survey or a query reads.
+pub enum Input {
+    Piece(Piece),
+    Rows(SelectedRows),
+}
+
+impl Input {
+    pub(super) fn layout(&self) -> &Layout {
+        match self {
+            Self::Piece(Piece { layout, .. }) | Self::Rows(SelectedRows { layout, .. }) => layout,
+        }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::Piece(piece) => piece.size,
+            Self::Rows(rows) => rows.size(),
+        }
+    }
+
+    pub(super) fn parts(
+        self,
+        keys: &[String],
+        store: Option<&Arc<ColumnStore>>,
+    ) -> Result<Box<dyn Parts>> {
+        Ok(match (self, store) {
+            (Self::Piece(piece), _) => Box::new(FileParts::new(piece, keys, store)?),
+            (Self::Rows(rows), Some(store)) => Box::new(rows.parts(keys, store)),
+            (Self::Rows(_), None) => return Err(Error::Invalid("rows need their store".into())),
+        })
+    }
+}
+
+/// One pass over an input. A *part* is a block as its frame and its segments.
+pub(super) trait Parts: Send + Sync {
+    /// Goes on to the next part, if there is one.
+    fn next(&mut self) -> Result<Option<Frame>>;
+
+    /// Unless it is `with_keys`, they may lack the keys of JSON.
+    fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>>;
+
+    /// This part's segment of the column with this place among the keys, beside the layout.
+    fn segment(&mut self, column: usize) -> Result<(Segment<'_>, &Layout)>;
 }
 
 /// That of a leaf's first block.
 pub(super) fn name_of(layout: &Digest, offset: u64, size: u64, chunks: &[Chunk]) -> Name {
     let extent = (size << 1 | u64::from(offset == 0)).to_le_bytes();
     let parts = [&layout[..], &extent].into_iter();
-    let digest = digest::of_parts(parts.chain(chunks.iter().map(|chunk| &chunk.digest[..])));
-    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| digest[at + i]));
-    Name { key: word(0), seed: word(8) }
+    Name::of(digest::of_parts(parts.chain(chunks.iter().map(|chunk| &chunk.digest[..]))))
 }
 
 fn nth(first: Name, number: u64) -> Name {
@@ -101,9 +163,9 @@ pub(super) fn with_frame(keys: &[String]) -> Vec<String> {
     [FRAME.to_owned()].into_iter().chain(keys.iter().cloned()).collect()
 }
 
-/// One pass over a piece. A *part* is a block as its frame and its segments.
-pub(super) struct Parts {
-    pub piece: Piece,
+/// One pass over a piece.
+struct FileParts {
+    piece: Piece,
     layout: Digest,
     /// With the end of the chunks that it has.
     file: Option<(Arc<File>, usize)>,
@@ -119,10 +181,14 @@ pub(super) struct Parts {
     is_counted: bool,
     /// Once something of the leaf has been lacking: its blocks, and how many are parsed.
     blocks: Option<(Blocks, u64)>,
+    gatherer: Option<Gatherer>,
+    /// Once it has been asked, whether the leaf's segments come from the gatherer.
+    is_patched: Option<bool>,
+    shapes: Vec<u8>,
 }
 
-impl Parts {
-    pub fn new(piece: Piece, keys: &[String], store: Option<&Arc<ColumnStore>>) -> Result<Self> {
+impl FileParts {
+    fn new(piece: Piece, keys: &[String], store: Option<&Arc<ColumnStore>>) -> Result<Self> {
         Ok(Self {
             layout: piece.layout.digest()?,
             file: None,
@@ -135,38 +201,25 @@ impl Parts {
             frame: Frame::default(),
             is_counted: false,
             blocks: None,
+            gatherer: store.and_then(|store| Some(Gatherer::new(store.version()?, store, keys))),
+            is_patched: None,
+            shapes: Vec::new(),
             piece,
         })
     }
 
-    /// Goes on to the next part, if there is one.
-    pub fn next(&mut self) -> Result<Option<Frame>> {
-        if self.frame.has_more {
-            self.number += 1;
-        } else {
-            let Some(leaf) = self.piece.leaf_after(self.leaf.as_ref()) else { return Ok(None) };
-            self.name = self.piece.name_of(&leaf, &self.layout);
-            (self.leaf, self.number, self.blocks) = (Some(leaf), 0, None);
-        }
-        self.is_loaded.fill(false);
-        self.is_counted = false;
-        let is_new = self.load(0)?;
-        self.frame = Frame::decode(&self.parser.slots[0])?;
-        self.count(is_new);
-        Ok(Some(self.frame))
-    }
-
-    pub fn remarks(&self) -> Result<Remarks<'_>> {
-        Frame::remarks(&self.parser.slots[0])
-    }
-
-    /// This part's segment of the column with this place among the keys, beside the layout.
-    pub fn segment(&mut self, column: usize) -> Result<(Segment<'_>, &Layout)> {
-        if !self.is_loaded[1 + column] {
-            let is_new = self.load(1 + column)?;
-            self.count(is_new);
-        }
-        Ok((Segment::of(&self.parser.slots[1 + column])?, &self.piece.layout))
+    /// Writes the gatherer's segment of a column over that in this `slot`, or else over the shapes.
+    /// Gives whether it has one.
+    fn patch(&mut self, slot: Option<usize>) -> Result<bool> {
+        let Some(gatherer) = self.gatherer.as_mut().filter(|_| self.blocks.is_none()) else {
+            return Ok(false);
+        };
+        let is_patched = self.is_patched.map_or_else(|| gatherer.turn_to_leaf(self.name), Ok)?;
+        let (column, out) = match slot {
+            Some(slot) => (slot - 1, &mut self.parser.slots[slot]),
+            None => (gatherer.shapes(), &mut self.shapes),
+        };
+        Ok(*self.is_patched.insert(is_patched) && gatherer.segment(column, out)?)
     }
 
     /// Gives whether it was parsed for this statement.
@@ -177,6 +230,10 @@ impl Parts {
             segment.clone_into(&mut self.parser.slots[slot]);
             self.is_loaded[slot] = true;
             return Ok(is_new);
+        }
+        if slot > 0 && self.patch(Some(slot))? {
+            self.is_loaded[slot] = true;
+            return Ok(false);
         }
         self.parse()?;
         self.is_loaded.fill(true);
@@ -228,9 +285,56 @@ impl Parts {
             && is_new
             && !std::mem::replace(&mut self.is_counted, true)
         {
-            let place =
-                FixedState::default().hash_one((&self.piece.path, leaf.offset, self.number));
-            access.count_parsed(place, self.frame.size);
+            access.count_parsed(self.piece.spot_of(leaf, self.number), self.frame.size);
         }
+    }
+}
+
+impl Parts for FileParts {
+    fn next(&mut self) -> Result<Option<Frame>> {
+        if self.frame.has_more {
+            self.number += 1;
+        } else {
+            let Some(leaf) = self.piece.leaf_after(self.leaf.as_ref()) else { return Ok(None) };
+            self.name = self.piece.name_of(&leaf, &self.layout);
+            (self.leaf, self.number, self.blocks, self.is_patched) = (Some(leaf), 0, None, None);
+        }
+        self.is_loaded.fill(false);
+        self.is_counted = false;
+        if let (Some(gatherer), Some(leaf)) = (&self.gatherer, &self.leaf)
+            && let Some(frame) = gatherer.frame(self.name, leaf.size)?
+        {
+            self.frame = frame;
+            return Ok(Some(frame));
+        }
+        let is_new = self.load(0)?;
+        self.frame = Frame::decode(&self.parser.slots[0])?;
+        self.count(is_new);
+        Ok(Some(self.frame))
+    }
+
+    fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>> {
+        if !self.is_loaded[0] {
+            if !(with_keys && matches!(self.piece.layout.format, Format::Json(_))) {
+                return remarks_of(&self.piece.layout, self.frame.rows, None);
+            } else if self.patch(None)? {
+                return remarks_of(
+                    &self.piece.layout,
+                    self.frame.rows,
+                    Some(Segment::of(&self.shapes)?),
+                );
+            }
+            let is_new = self.load(0)?;
+            self.count(is_new);
+        }
+        Frame::remarks(&self.parser.slots[0])
+    }
+
+    fn segment(&mut self, column: usize) -> Result<(Segment<'_>, &Layout)> {
+        if !self.is_loaded[1 + column] {
+            let is_new = self.load(1 + column)?;
+            self.count(is_new);
+        }
+        Ok((Segment::of(&self.parser.slots[1 + column])?, &self.piece.layout))
     }
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::problem::{Position, Sighting};
-use super::values::Profile;
+use super::values::{Profile, net};
 
 /// An object with more different keys than this is a map, and its keys are not told apart.
 const MOST_COLUMNS: usize = 20_000;
@@ -26,6 +26,11 @@ impl Tally {
 
     pub fn shift(&mut self, end: Position) {
         self.first.iter_mut().for_each(|first| first.at = first.at.after(end));
+    }
+
+    fn patch(&mut self, delta: [&Self; 3]) -> Option<()> {
+        self.count = net(delta.map(|one| one.count))?;
+        (self.first.is_some() == (self.count > 0)).then_some(())
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -105,6 +110,29 @@ impl Place {
                 None => self.keys.push(key),
             }
         }
+    }
+
+    /// As `Survey::patched`.
+    pub fn patch(&mut self, delta: [&Self; 3]) -> Option<()> {
+        let (empty, [old, added, _]) = (Self::default(), delta);
+        delta.iter().chain([&&*self]).all(|one| one.any_key.is_none()).then_some(())?;
+        self.texts.patch(delta.map(|one| &one.texts))?;
+        self.literals.patch(delta.map(|one| &one.literals))?;
+        self.nulls = net(delta.map(|one| one.nulls))?;
+        self.objects.patch(delta.map(|one| &one.objects))?;
+        self.arrays.patch(delta.map(|one| &one.arrays))?;
+        match &mut self.element {
+            Some(own) => own.patch(delta.map(|one| one.element.as_deref().unwrap_or(&empty)))?,
+            None => (old.element.is_none() && added.element.is_none()).then_some(())?,
+        }
+        old.keys.iter().chain(&added.keys).try_for_each(|key| self.find(&key.text, 0).map(drop))?;
+        let by_text = delta.map(|one| {
+            one.keys.iter().map(|key| (&key.text, &key.place)).collect::<HashMap<_, _>>()
+        });
+        self.keys.iter_mut().try_for_each(|key| {
+            key.place
+                .patch(by_text.each_ref().map(|one| one.get(&key.text).copied().unwrap_or(&empty)))
+        })
     }
 
     /// The places that it holds, itself included.

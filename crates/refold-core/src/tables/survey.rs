@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::frame::{KeyTally, Remarks};
 use super::layout::{Format, Layout};
 use super::parse::{WHOLE, name_in};
-use super::parts::{Parts, Piece};
+use super::parts::Input;
 use super::place::{Place, Tally};
 use super::problem::{Fault, Position, Problem, Sighting};
 use super::segments::Census;
 use super::store::ColumnStore;
-use super::values::{DateFormat, Notation};
+use super::values::{DateFormat, Notation, net};
 use super::{csv, json};
 use crate::Result;
 
@@ -158,23 +158,25 @@ impl Noter<'_> {
 }
 
 impl Survey {
-    /// It checks every record, and looks at the values of the columns with these `keys`.
+    /// It checks every record for a query on the columns with these `keys`. If it `has_values`, it
+    /// looks at those too.
     pub fn of(
-        piece: Piece,
+        input: Input,
         keys: &[String],
         options: &ValueOptions,
         store: Option<&Arc<ColumnStore>>,
+        has_values: bool,
     ) -> Result<Self> {
-        let mut survey = Self::unseen(piece.offset == 0);
-        let new = |key: &String| ColumnSurvey::new(key, &piece.layout, options);
-        let mut columns: Vec<_> = keys.iter().filter_map(new).collect();
-        let is_json = matches!(piece.layout.format, Format::Json(_));
-        let is_strict = matches!(piece.layout.format, Format::Json(one) if !one.is_lenient);
+        let mut survey = Self::unseen(matches!(&input, Input::Piece(piece) if piece.offset == 0));
+        let new = |key: &String| ColumnSurvey::new(key, input.layout(), options);
+        let mut columns: Vec<_> = keys.iter().filter(|_| has_values).filter_map(new).collect();
+        let is_json = matches!(input.layout().format, Format::Json(_));
+        let is_strict = matches!(input.layout().format, Format::Json(one) if !one.is_lenient);
         let is_whole = keys.iter().any(|key| key == WHOLE);
         let names: HashSet<_> = keys.iter().filter_map(|key| name_in(key)).collect();
-        let mut parts = Parts::new(piece, keys, store)?;
+        let mut parts = input.parts(keys, store)?;
         while let Some(frame) = parts.next()? {
-            let (mut remarks, end) = (parts.remarks()?, survey.end);
+            let (mut remarks, end) = (parts.remarks(has_values && !is_whole)?, survey.end);
             if !is_whole {
                 survey.note_keys(&mut remarks, options, |key| is_strict && names.contains(key));
             }
@@ -263,6 +265,18 @@ impl Survey {
         let names: HashSet<_> = keys.iter().filter_map(|key| name_in(key)).collect();
         self.note_problem(other.problem);
         self.root.widen(other.root, |name| names.contains(name));
+    }
+
+    /// That of a whole table, from this one of its `head`, from one of its `records` without their
+    /// values, and from those of an earlier version and of the rows added and removed since.
+    ///
+    /// Counts can be subtracted. What cannot, such as where a class first appears, must be in the
+    /// head. None if it is not.
+    pub fn patched(mut self, records: Self, delta: [&Self; 3]) -> Option<Self> {
+        let is_sound = delta.iter().chain([&&self, &&records]).all(|one| one.problem.is_none());
+        (is_sound && net(delta.map(|one| one.records))? == records.records).then_some(())?;
+        self.root.patch(delta.map(|one| &one.root))?;
+        Some(Self { root: self.root, ..records })
     }
 
     /// Adds the run that comes next.

@@ -127,6 +127,7 @@ class SqlSession:
             identities,
             cache,
             run.evaluator,
+            run.executor,
             run.explainer,
             run.notes,
             run.report,
@@ -345,7 +346,7 @@ class SqlSession:
             self._run.report.warn_of_input(IGNORES_COMPLETE_LINES)
         runner = PlanRunner(plan, label, self._context)
         perform(PlannedStatement(plan, runner, self.sender, self._guard, check), self._run)
-        self.has_stored |= runner.stores
+        self.has_stored |= bool(plan.split)
         return plan
 
 

@@ -46,8 +46,14 @@ impl Finder {
         }
         remarks.problem = remarks.problem.take().or(found.err());
         let starts = records.starts.iter().map(|&start| start as usize);
-        for start in starts.clone().filter(|&start| is_totals(&block.bytes[start..], dialect)) {
+        for (start, row) in
+            starts.clone().zip(0..).filter(|one| is_totals(&block.bytes[one.0..], dialect))
+        {
             remarks.note(Event::Totals, || block.sighting(start));
+            remarks.note_odd(row);
+        }
+        if let Some(rows) = &mut remarks.rows {
+            rows.spans.extend(records.spans(block.bytes.len()));
         }
         encoder.has_quotes = dialect.quoting.quote == Some(b'"');
         encoder.has_row_a_line = records.starts.len() == block.count_lines();

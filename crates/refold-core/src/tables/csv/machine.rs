@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Quoting {
     /// It is empty in a file of one column.
     pub(super) delimiter: String,
-    pub(super) quote: Option<u8>,
+    pub(in crate::tables) quote: Option<u8>,
     /// The same as `quote` if quotes are doubled.
     pub(super) escape: Option<u8>,
     pub(super) comment: Option<u8>,

@@ -3,7 +3,6 @@
 mod boundaries;
 mod finder;
 mod header;
-mod lanes;
 mod machine;
 mod records;
 mod sniff;
@@ -17,6 +16,7 @@ pub(super) use boundaries::whole_records;
 pub use boundaries::{mark_records, record_end};
 pub(super) use finder::Finder;
 pub use machine::Quoting;
+pub(super) use records::Records;
 pub(super) use sniff::{Options, Top, sniff};
 pub(super) use survey::Noter;
 

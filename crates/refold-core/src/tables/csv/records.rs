@@ -23,6 +23,8 @@ pub struct Records {
     pub(super) starts: Vec<u32>,
     /// Where each field ends, record by record. Anything may follow those.
     pub(super) ends: Vec<u32>,
+    /// Where each ends, before its line end. In a tidy block that follows from the starts.
+    stops: Vec<u32>,
     /// Those that were left out, each with its offset and its number of fields.
     pub(super) left_out: Vec<(Event, usize, usize)>,
 }
@@ -45,6 +47,21 @@ impl Records {
         }
         self.reset(dialect);
         self.find_any(block, dialect)
+    }
+
+    /// Where its records start, as far as they can be read.
+    pub(in crate::tables) fn starts_in(&mut self, block: &Block, dialect: &Dialect) -> &[u32] {
+        _ = self.find(block, dialect);
+        &self.starts
+    }
+
+    /// Each record's bytes in a block of this `size`, without its line end.
+    pub(super) fn spans(&self, size: usize) -> impl Iterator<Item = Range<usize>> + use<'_> {
+        let next = move |row: usize| self.starts.get(row + 1).map_or(size, |&next| next as usize);
+        let stop = move |row| {
+            self.stops.get(row).map_or_else(|| next(row) - 1, |&stop: &u32| stop as usize)
+        };
+        self.starts.iter().enumerate().map(move |(row, &start)| start as usize..stop(row))
     }
 
     /// Writes each record's field in this `column` over `to`. Padding ends before it starts.
@@ -74,6 +91,7 @@ impl Records {
         self.width = dialect.names.len() + dialect.trailing;
         self.gap = dialect.quoting.delimiter.len().max(1) as u32;
         self.starts.clear();
+        self.stops.clear();
         self.left_out.clear();
     }
 
@@ -109,6 +127,7 @@ impl Records {
                 let ends = spans.iter().map(|span| span.end).chain(std::iter::repeat(last));
                 self.ends.extend(ends.take(self.width).map(|end| end as u32));
                 self.starts.push(start as u32);
+                self.stops.push((extent.next - usize::from(extent.has_line_end)) as u32);
             }
             start = extent.next;
         }

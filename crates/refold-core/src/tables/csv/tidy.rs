@@ -1,8 +1,8 @@
 //! Finds the fields of a tidy block 64 bytes at a time, by the parity of its quotes.
 
 use super::Dialect;
-use super::lanes::{Lanes, Work, dispatch};
 use super::records::Records;
+use crate::tables::lanes::{Lanes, Work, dispatch};
 use crate::tables::without_returns;
 
 struct Search<'a>(&'a mut Records, &'a [u8], &'a Dialect);
@@ -123,7 +123,8 @@ mod tests {
                 if tidy.is_some() {
                     fast.ends.truncate(3 * fast.starts.len());
                     prop_assert_eq!(&found, &Ok(()));
-                    prop_assert_eq!(format!("{fast:?}"), format!("{slow:?}"));
+                    prop_assert_eq!(&fast.ends, &slow.ends);
+                    prop_assert!(fast.spans(text.len()).eq(slow.spans(text.len())) && slow.left_out.is_empty());
                 }
             }
         }

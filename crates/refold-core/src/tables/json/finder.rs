@@ -16,6 +16,7 @@ use crate::tables::frame::{KeyTally, Remarks};
 use crate::tables::lines_of;
 use crate::tables::parse::{WHOLE, name_in};
 use crate::tables::problem::{Fault, Problem, Sighting};
+use crate::tables::rows::RowNotes;
 use crate::tables::segments::{Cell, Encoder};
 use crate::tables::survey::Event;
 
@@ -46,6 +47,10 @@ struct Walk<'a, 'f> {
     template: Template<'a>,
     matches: u64,
     latest: Template<'a>,
+    /// If rows are noted: the numbers of the shapes by their keys' places, and those of the two templates.
+    shapes: HashMap<Vec<usize>, i64>,
+    template_shape: i64,
+    latest_shape: i64,
 }
 
 impl Finder {
@@ -78,6 +83,9 @@ impl Finder {
             template: Template::default(),
             matches: 0,
             latest: Template::default(),
+            shapes: HashMap::default(),
+            template_shape: 0,
+            latest_shape: 0,
         };
         let found = match framing.has_lines() {
             true => walk.lines(),
@@ -88,6 +96,15 @@ impl Finder {
         remarks.problem = remarks.problem.take().or(found.err());
         (encoder.has_quotes, encoder.has_row_a_line) =
             (true, framing.has_lines() && rows == block.count_lines());
+        if let Some(RowNotes { spans, lags, odd, .. }) = &mut remarks.rows {
+            let lag =
+                |(span, row): (&Range<usize>, i64)| block.position(span.start).line as i64 - row;
+            lags.extend(
+                spans.iter().zip(0..).take(if encoder.has_row_a_line { 1 } else { rows }).map(lag),
+            );
+            // A record may have failed after it was noted.
+            odd.retain(|&row| (row as usize) < rows);
+        }
         for (cells, segment) in cells.iter().zip(segments) {
             encoder.encode(block, &cells[..rows], segment);
         }
@@ -138,7 +155,7 @@ impl<'a> Walk<'a, '_> {
                 && !(self.may_ignore && check_texts(&text[line.clone()]).is_err())
             {
                 self.matches += 1;
-                self.add_row(line.clone());
+                self.add_row(line.clone(), self.template_shape);
                 continue;
             }
             self.odd_line(line.clone())?;
@@ -162,7 +179,8 @@ impl<'a> Walk<'a, '_> {
                 Err(_) if self.may_ignore => {
                     self.remarks.note(Event::Ignored, || block.sighting(start));
                     self.blank_rows(&[start]);
-                    self.rows += 1;
+                    let shape = self.odd_shape(b"");
+                    self.note_row(start..end, shape);
                     end
                 }
                 Err((offset, fault)) => return Err(block.problem(end.min(start + offset), fault)),
@@ -180,7 +198,7 @@ impl<'a> Walk<'a, '_> {
             return self.by_keys(start, limit).inspect(|_| self.take_latest());
         }
         self.matches += 1;
-        self.add_row(start..end[0]);
+        self.add_row(start..end[0], self.template_shape);
         Ok(end[0])
     }
 
@@ -201,11 +219,40 @@ impl<'a> Walk<'a, '_> {
     }
 
     #[inline]
-    fn add_row(&mut self, record: Range<usize>) {
+    fn add_row(&mut self, record: Range<usize>, shape: i64) {
         if let Some(column) = self.whole {
-            self.cells[column][self.rows] = Cell::of(record);
+            self.cells[column][self.rows] = Cell::of(record.clone());
+        }
+        self.note_row(record, shape);
+    }
+
+    #[inline]
+    fn note_row(&mut self, record: Range<usize>, shape: i64) {
+        if let Some(notes) = &mut self.remarks.rows {
+            notes.spans.push(record);
+            notes.shape_of.push(shape);
         }
         self.rows += 1;
+    }
+
+    /// The number of the shape of a record that is no object.
+    fn odd_shape(&mut self, shape: &[u8]) -> i64 {
+        self.remarks.note_odd(self.rows);
+        let Some(RowNotes { shapes, .. }) = &mut self.remarks.rows else { return 0 };
+        let known = shapes.iter().position(|own| own == shape);
+        shapes.extend(known.is_none().then(|| shape.to_vec()));
+        known.unwrap_or(shapes.len() - 1) as i64
+    }
+
+    /// The number of the shape of the last object that was read key by key.
+    fn shape_of_latest(&mut self) -> i64 {
+        let Remarks { rows: Some(notes), keys, .. } = self.remarks else { return 0 };
+        let places = self.latest.members.iter().map(|member| member.key).collect();
+        *self.shapes.entry(places).or_insert_with_key(|places| {
+            let names: Vec<_> = places.iter().map(|&place| &keys[place].text).collect();
+            notes.shapes.push(serde_json::to_vec(&names).expect("texts are JSON"));
+            notes.shapes.len() as i64 - 1
+        })
     }
 
     /// Gives where the record that starts at `start` ends, which is at `limit` at the latest.
@@ -215,8 +262,11 @@ impl<'a> Walk<'a, '_> {
         self.latest.clear();
         let text = &self.block.bytes[start..limit];
         let mut record = reader(text);
-        match record.peek().map_err(malformed)? {
-            Peek::Object => self.object(&mut record, text, start)?,
+        self.latest_shape = match record.peek().map_err(malformed)? {
+            Peek::Object => {
+                self.object(&mut record, text, start)?;
+                self.shape_of_latest()
+            }
             peek => {
                 record.known_skip(peek).map_err(malformed)?;
                 let first = || Sighting::new(self.block.position(start), super::first_line(text));
@@ -224,9 +274,10 @@ impl<'a> Walk<'a, '_> {
                     Peek::Null => self.remarks.nulls += 1,
                     _ => self.remarks.others.add(1, first),
                 }
+                self.odd_shape(if peek == Peek::Null { b"null" } else { b"0" })
             }
-        }
-        self.add_row(start..start + record.current_index());
+        };
+        self.add_row(start..start + record.current_index(), self.latest_shape);
         Ok(start + record.current_index())
     }
 
@@ -240,6 +291,7 @@ impl<'a> Walk<'a, '_> {
             record.known_skip(peek).map_err(malformed)?;
             if std::mem::replace(row, self.rows) == self.rows {
                 is_regular = false;
+                self.remarks.note_odd(self.rows);
                 self.remarks.keys[key]
                     .repetition
                     .get_or_insert_with(|| self.block.sighting(start + from).into());
@@ -277,6 +329,7 @@ impl<'a> Walk<'a, '_> {
     fn take_latest(&mut self) {
         self.count_matches();
         std::mem::swap(&mut self.template, &mut self.latest);
+        std::mem::swap(&mut self.template_shape, &mut self.latest_shape);
     }
 
     fn count_matches(&mut self) {

@@ -118,6 +118,20 @@ impl Decoder {
         if form == Form::TEXT { segment.text(number).to_vec() } else { spelt }
     }
 
+    /// The same without its quotes, for a reader.
+    pub fn shown(segment: &Segment, row: usize, spelling: Spelling) -> String {
+        let (spelt, mut spare) = (Self::spelt(segment, row), Vec::new());
+        let text = match spelling {
+            Spelling::Csv(quoting) => quoting.text(&spelt, &mut spare).0,
+            Spelling::Json => match serde_json::from_slice(&spelt) {
+                Ok(text) => return text,
+                Err(_) => &spelt,
+            },
+            Spelling::Log => &spelt,
+        };
+        String::from_utf8_lossy(text).into_owned()
+    }
+
     #[inline]
     fn push(&mut self, spelt: &[u8], spelling: Spelling) -> Option<()> {
         let builder = &mut self.builder;

@@ -64,7 +64,7 @@ impl Dictionary {
     }
 
     #[inline(never)]
-    fn look_up(&mut self, text: &[u8], row: usize) -> i64 {
+    pub fn look_up(&mut self, text: &[u8], row: usize) -> i64 {
         if self.has_given_up {
             return self.push(text);
         }
@@ -96,7 +96,7 @@ impl Dictionary {
         &self.bytes[start as usize..self.ends[number] as usize]
     }
 
-    fn push(&mut self, text: &[u8]) -> i64 {
+    pub fn push(&mut self, text: &[u8]) -> i64 {
         self.bytes.extend_from_slice(text);
         self.ends.push(self.bytes.len() as i64);
         self.ends.len() as i64 - 1

@@ -41,8 +41,8 @@ pub struct Encoder {
     pub has_quotes: bool,
     pub has_row_a_line: bool,
     words: Words,
-    values: Values,
-    texts: Dictionary,
+    pub(super) values: Values,
+    pub(super) texts: Dictionary,
     lags: Vec<i64>,
     rooms: [Vec<u8>; 4],
 }
@@ -87,15 +87,24 @@ impl Encoder {
     }
 
     fn write(&mut self, block: &Block, cells: &[Cell], out: &mut Vec<u8>) {
-        let ([forms, numbers, lags, ends], rows) = (&mut self.rooms, self.values.forms.len());
-        let line = |at: u32| block.position(at as usize).line as i64;
-        let lags = if self.has_row_a_line {
-            Packed::constant(rows, line(0))
-        } else {
-            self.lags.clear();
-            self.lags.extend(cells.iter().zip(0..).map(|(c, row)| line(c.start.min(c.end)) - row));
-            Packed::of(&self.lags, lags)
-        };
+        let (mut lags, line) =
+            (std::mem::take(&mut self.lags), |at: u32| block.position(at as usize).line as i64);
+        lags.clear();
+        match self.has_row_a_line {
+            true => lags.push(line(0)),
+            false => {
+                lags.extend(cells.iter().zip(0..).map(|(c, row)| line(c.start.min(c.end)) - row))
+            }
+        }
+        self.write_values(&lags, out);
+        self.lags = lags;
+    }
+
+    /// If there is only one of the `lags`, all rows have it.
+    pub(super) fn write_values(&mut self, lags: &[i64], out: &mut Vec<u8>) {
+        let ([forms, numbers, room, ends], rows) = (&mut self.rooms, self.values.forms.len());
+        let lags =
+            if let [lag] = *lags { Packed::constant(rows, lag) } else { Packed::of(lags, room) };
         let segment = Segment {
             forms: Packed::of(&self.values.forms, forms),
             numbers: Packed::of(&self.values.numbers, numbers),

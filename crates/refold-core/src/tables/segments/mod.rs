@@ -9,6 +9,7 @@ mod decode;
 mod dictionary;
 mod encode;
 mod form;
+mod gather;
 mod kernels;
 mod packed;
 
@@ -18,6 +19,7 @@ pub(super) use census::Census;
 pub(super) use decode::{Decoder, Spelling};
 pub(super) use encode::{Cell, Encoder};
 pub(super) use form::{Form, Shape};
+pub(super) use gather::Pick;
 use packed::Packed;
 
 use crate::Result;

@@ -2,6 +2,8 @@
 //!
 //! A closure in a function with several versions is not inlined, so those have plain loops.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
@@ -36,15 +38,30 @@ impl<'a> Packed<'a> {
         }
     }
 
+    /// Adds those in `rows` to `out`.
+    #[inline]
+    pub fn extend(&self, rows: Range<usize>, out: &mut Vec<i64>) {
+        if rows.len() == 1 {
+            return out.push(self.get(rows.start));
+        }
+        let (width, start) = (width(self.least, self.greatest), out.len());
+        out.resize(start + rows.len(), 0);
+        self.unpack_from(&self.bytes[width * rows.start..], None, &mut out[start..]);
+    }
+
     /// Writes those in `rows`, or all, over `out`.
     pub fn unpack(&self, rows: Option<&[u32]>, out: &mut Vec<i64>) {
         out.resize(rows.map_or(self.len, <[u32]>::len), 0);
+        self.unpack_from(self.bytes, rows, out);
+    }
+
+    fn unpack_from(&self, bytes: &[u8], rows: Option<&[u32]>, out: &mut [i64]) {
         match width(self.least, self.greatest) {
             0 => out.fill(self.least),
-            1 => unpack::<1>(self.least, self.bytes, rows, out),
-            2 => unpack::<2>(self.least, self.bytes, rows, out),
-            4 => unpack::<4>(self.least, self.bytes, rows, out),
-            _ => unpack::<8>(self.least, self.bytes, rows, out),
+            1 => unpack::<1>(self.least, bytes, rows, out),
+            2 => unpack::<2>(self.least, bytes, rows, out),
+            4 => unpack::<4>(self.least, bytes, rows, out),
+            _ => unpack::<8>(self.least, bytes, rows, out),
         }
     }
 }

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 use super::pack::{self, Name, Pending, Writer};
 use crate::digest::Digest;
 
-/// A column's next segments mostly follow, so this much is read at once.
+/// While a column's segments are asked for in their order, this much is read at once.
 const READ_AHEAD: usize = 64 << 10;
 
 pub(super) struct Column {
@@ -92,6 +92,19 @@ impl Column {
         self.listed().place(name).is_some()
     }
 
+    /// Whether it has that segment, and not just in the new pack.
+    pub fn had(&self, name: Name) -> bool {
+        let state = self.listed();
+        state
+            .place(name)
+            .is_some_and(|place| state.new.as_ref().is_none_or(|new| new.0 != place.pack))
+    }
+
+    pub fn has_each(&self, mut names: impl Iterator<Item = Name>) -> bool {
+        let state = self.listed();
+        names.all(|name| state.place(name).is_some())
+    }
+
     /// A segment, and whether it is in the new pack.
     pub fn get<'w>(&self, name: Name, window: &'w mut Window) -> Option<(&'w [u8], bool)> {
         let state = self.listed();
@@ -102,9 +115,10 @@ impl Column {
         let (pack, len) = (&state.packs[place.pack as usize], place.len as usize);
         let within = place.offset.wrapping_sub(window.offset);
         if window.pack != place.pack || within.saturating_add(len as u64) > window.len as u64 {
-            window.bytes.resize(len.max(READ_AHEAD), 0);
-            let read =
-                File::open(&pack.path).and_then(|f| f.read_at(&mut window.bytes, place.offset));
+            let size = if is_next { len.max(READ_AHEAD) } else { len };
+            window.bytes.resize(size.max(window.bytes.len()), 0);
+            let read = File::open(&pack.path)
+                .and_then(|f| f.read_at(&mut window.bytes[..size], place.offset));
             (window.pack, window.offset, window.len) =
                 (place.pack, place.offset, read.unwrap_or(0));
         }

@@ -19,6 +19,8 @@ use column::{Column, Window};
 pub(super) use pack::Name;
 use pack::Pending;
 
+use super::rows::Version;
+
 /// A thread writes a column's segments when it has so many bytes of them.
 const WRITE_SIZE: usize = 256 << 10;
 /// With more columns than this, segments are too short to be worth their entries.
@@ -31,12 +33,28 @@ pub struct ColumnStore {
     columns: Mutex<HashMap<String, Arc<Column>>>,
     /// The places of the blocks that were parsed and then read, and their size.
     parsed: Mutex<(HashSet<u64>, u64)>,
+    /// Its recipes give the segments of leaves that were never parsed.
+    version: Mutex<Option<Arc<Version>>>,
 }
 
 impl ColumnStore {
     /// It writes at most `room` bytes.
     pub fn new(stem: PathBuf, room: i64) -> Self {
-        Self { stem, room: room.into(), columns: Mutex::default(), parsed: Mutex::default() }
+        let (columns, parsed, version) = Default::default();
+        Self { stem, room: room.into(), columns, parsed, version }
+    }
+
+    /// From here on it writes at most `room` bytes.
+    pub fn allow(&self, room: i64) {
+        self.room.store(room, Relaxed);
+    }
+
+    pub fn patch_from(&self, version: Option<Arc<Version>>) {
+        *self.version.lock().expect("no holder panics") = version;
+    }
+
+    pub(super) fn version(&self) -> Option<Arc<Version>> {
+        self.version.lock().expect("no holder panics").clone()
     }
 
     /// It is not read until a segment of that column is asked for.
@@ -89,6 +107,16 @@ impl Access {
 
     pub fn has(&self, slot: usize, name: Name) -> bool {
         self.columns.get(slot).is_some_and(|(column, ..)| column.has(name))
+    }
+
+    /// Whether it had that segment when the store last settled.
+    pub fn had(&self, slot: usize, name: Name) -> bool {
+        self.columns.get(slot).is_some_and(|(column, ..)| column.had(name))
+    }
+
+    /// Whether each of its columns has each of these `names`.
+    pub fn has_each(&self, names: impl Iterator<Item = Name> + Clone) -> bool {
+        self.columns.iter().all(|(column, ..)| column.has_each(names.clone()))
     }
 
     pub fn has_all(&self, count: usize, name: Name) -> bool {

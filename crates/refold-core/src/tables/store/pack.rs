@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::digest::Digest;
@@ -21,10 +22,24 @@ const ENTRY: usize = 12;
 const CHECKSUM: usize = 8;
 
 /// The name of a block under one layout.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Name {
+    #[serde(with = "postcard::fixint::le")]
     pub key: u64,
+    #[serde(with = "postcard::fixint::le")]
     pub seed: u64,
+}
+
+impl Name {
+    pub fn of(digest: Digest) -> Self {
+        let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| digest[at + i]));
+        Self { key: word(0), seed: word(8) }
+    }
+
+    /// One number for it and for whatever the `salt` stands for.
+    pub fn salted(self, salt: u128) -> u128 {
+        (u128::from(self.key) << 64 | u128::from(self.seed)) ^ salt
+    }
 }
 
 /// Segments on their way to a pack.

@@ -16,7 +16,7 @@ pub(super) use class::{Class, Family, class_of};
 pub(super) use moment::{DAY, DateFormat, Moment, SECOND, civil, iso_date, iso_timestamp};
 pub(super) use notation::Evidence;
 pub(super) use number::{Notation, integer};
-pub(super) use profile::Profile;
+pub(super) use profile::{Profile, net};
 pub(super) use reading::{Kind, Member, Reading};
 pub(super) use test::Test;
 pub(super) use verdict::{Doubt, DoubtKind, Rules, Verdict};

@@ -2,6 +2,8 @@
 //!
 //! Invariant: the profile of two runs of values is the merge of their profiles.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 use wide::u8x16;
 
@@ -223,6 +225,47 @@ impl Profile {
         self.has_round_group |= other.has_round_group;
         self.fine_timestamps += other.fine_timestamps;
     }
+}
+
+impl Profile {
+    /// As `Survey::patched`.
+    pub fn patch(&mut self, delta: [&Self; 3]) -> Option<()> {
+        let [old, added, removed] = delta;
+        for (class, count) in self.counts.iter_mut().enumerate() {
+            let now = net(delta.map(|one| one.counts[class]))?;
+            ((std::mem::replace(count, now) > 0) == (now > 0)).then_some(())?;
+        }
+        let has_style = |(style, _): &(Style, _)| self.styles.iter().any(|own| own.0 == *style);
+        old.styles.iter().chain(&added.styles).all(has_style).then_some(())?;
+        for word in old.missing.iter().chain(&added.missing) {
+            let has = |one: &Self| one.missing.contains(word);
+            extreme(has(self), delta.map(has))?;
+            self.note_missing(word.as_bytes());
+        }
+        let span = |seen: Span, delta: [Span; 3]| {
+            let Reverse(least) = extreme(Reverse(seen.0), delta.map(|one| Reverse(one.0)))?;
+            Some(Span(least, extreme(seen.1, delta.map(|one| one.1))?))
+        };
+        self.widths = span(self.widths, [old.widths, added.widths, removed.widths])?;
+        self.text_widths = span(self.text_widths, delta.map(|one| one.text_widths))?;
+        self.whole = extreme(self.whole, delta.map(|one| one.whole))?;
+        self.scale = extreme(self.scale, delta.map(|one| one.scale))?;
+        self.is_inexact = extreme(self.is_inexact, delta.map(|one| one.is_inexact))?;
+        self.has_round_group = extreme(self.has_round_group, delta.map(|one| one.has_round_group))?;
+        self.negatives = net(delta.map(|one| one.negatives))?;
+        self.fine_timestamps = net(delta.map(|one| one.fine_timestamps))?;
+        Some(())
+    }
+}
+
+/// A count after some rows were added and some removed.
+pub fn net([old, added, removed]: [u64; 3]) -> Option<u64> {
+    (old + added).checked_sub(removed)
+}
+
+/// A maximum after that, unless it may have gone with the removed rows. `seen` is that of some others.
+fn extreme<T: Ord + Copy>(seen: T, [old, added, removed]: [T; 3]) -> Option<T> {
+    (seen.max(added) >= old || removed < old).then_some(old.max(added))
 }
 
 fn merge_firsts<K: PartialEq>(firsts: &mut Vec<(K, Sighting)>, others: Vec<(K, Sighting)>) {

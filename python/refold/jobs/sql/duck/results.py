@@ -42,18 +42,20 @@ def attach(
     """A subquery for `results`. It holds until others are attached for the same stub.
 
     A state's type has no name in SQL, so it is taken from `empty`, the step's query over no rows.
+    A column without a type is left out, as are those that a result has beyond the `columns`.
     """
     if not results:
-        return renamed(empty, columns) if empty else no_rows(columns)
+        return renamed(empty, columns) if empty else no_rows([one for one in columns if one[1]])
     rows, paths = count_rows(results), paths_of(results)
-    name = connection.attach(stub, ArrowSource(rows, lambda: _core.read_arrow(paths, rows)))
+    source = ArrowSource(rows, lambda: _core.read_arrow(paths, rows, len(columns)))
+    name = connection.attach(stub, source)
     items = []
     for index, (column, kind) in enumerate(columns):
         value = f"CAST(c{index} AS {kind})"
         if kind.startswith(STATE):
             model = f"SELECT c{index} FROM {_numbered(empty, columns)} WHERE false"
             value = f"cast_to_type(c{index}, ({model}))"
-        items.append(f"{value} AS {syntax.identifier(column)}")
+        items += [f"{value} AS {syntax.identifier(column)}"] * bool(kind)
     return f"(SELECT {', '.join(items)} FROM {name})"
 
 

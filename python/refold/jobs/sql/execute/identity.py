@@ -35,6 +35,11 @@ class StepIdentities(NamedTuple):
             "query", step.sql, self._parameters(step), self.functions.definitions(step.tree)
         ).hex()
 
+    def may_collate(self, step: Operator) -> bool:
+        """Whether texts that differ may count as equal in it."""
+        given = step.sql, self.functions.definitions(step.tree), self.database.settings()
+        return "collat" in ascii(given).lower()
+
     def _parameters(self, step: Operator) -> list[tuple[str, object]]:
         return sorted((self.database.main.bound(step.sql) or {}).items())
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -11,14 +11,15 @@ from refold.cache.keys import key_of
 from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.engine.evaluate import Deliver, Evaluated
-from refold.engine.job import Job, Splitting
+from refold.engine.executor import Executor
+from refold.engine.job import FixedIdentity, Job, Splitting
 from refold.inputs.tree import Node
 from refold.inputs.view import View
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, sample
-from refold.jobs.sql.execute.churn import Churn
+from refold.jobs.sql.execute.deltas import DeltaServices, DeltaStep
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.join_job import JoinMerge, JoinMerges
 from refold.jobs.sql.execute.step_job import SplitSource, StepMap, StepMerge, StepMerges
@@ -42,6 +43,7 @@ class SqlContext(NamedTuple):
     identities: StepIdentities
     cache: Cache
     evaluator: Evaluator
+    executor: Executor
     explainer: Explainer
     notes: Notes
     report: Report
@@ -69,12 +71,6 @@ class PlanRunner:
     def __init__(self, plan: QueryPlan, label: str, context: SqlContext) -> None:
         self._plan, self._label, self._context = plan, label, context
         self._database, self._report = context.identities.database, context.report
-        self._unstored: set[Table] = set()
-
-    @property
-    def stores(self) -> bool:
-        """Once it has run, whether it keeps any results."""
-        return not self._unstored >= {*self._plan.split.values()}
 
     def forecast(self) -> str:
         """Print the plan, and say what it would compute. The SQL has no rows from any step."""
@@ -89,16 +85,27 @@ class PlanRunner:
             if plan.estimate:
                 # It refuses what it cannot estimate.
                 sample.measures_of(plan.estimate.aggregates, step, self._database.main)
-            for turn in self._turns(name, step):
+            for turn in self._turns(name, step, self._foresee_rule):
                 self._report.foresee(Forecast(), turn.window)
                 root = self._drawn(turn)[0] if plan.estimate else turn.root
                 unparsed = functools.partial(turn.table.schema.reader.unparsed, names=turn.columns)
                 if isinstance(step, ParsedRows):
                     self._report.foresee(Forecast(0, unparsed(root.pieces()), None))
                     continue
-                with self._evaluator(turn.table) as evaluator:
-                    evaluator.forecast(root, turn.job, turn.label, unparsed)
+                self._context.evaluator.forecast(root, turn.job, turn.label, unparsed)
         return self._last({name: step.no_rows() for name, step in plan.steps.items()})
+
+    def _foresee_rule(self, step: Operator, stub: str, name: str) -> bool:
+        """Gives whether its delta rule would take this turn."""
+        if not ((ruled := self._delta_step(step, stub, name)) and ruled.rule):
+            return False
+        table, delta = step.scans[stub].table, ruled.delta
+        self._report.foresee(
+            Forecast(), [explain.rule(table, delta and (delta.added.rows, delta.removed.rows))]
+        )
+        if any(table.files.changes):
+            self._context.explainer.explain(*self._labelled(step, stub, name))
+        return True
 
     def run(self) -> str:
         """Raises `UnsupportedError` if a split fails, since the whole query may not."""
@@ -117,7 +124,7 @@ class PlanRunner:
             [turn] = self._turns(name, step)
             root, draw = self._drawn(turn)
             drawn = sample.SampleResults(draw)
-            self._counted(self._context.evaluator, turn._replace(root=root), drawn.add)
+            self._counted(turn._replace(root=root), drawn.add)
             sample.describe(draw, turn.table.name, turn.root.size, self._report)
             return drawn.estimate(name, step, plan.estimate.sql, measures, main)
         return self._last({name: self._rows_of(name, step) for name, step in plan.steps.items()})
@@ -148,10 +155,6 @@ class PlanRunner:
                 report.note_reason(explain.head(table))
         report.explain(*(table.reason for table in plan.loaded))
         report.add(Counts(computed_bytes=sum(table.size for table in plan.loaded)))
-        for table in () if plan.estimate else dict.fromkeys(plan.split.values()):
-            if (churn := Churn(table, self._context.notes, self._label)).goes_on():
-                self._unstored.add(table)
-                report.note_reason(churn.reason())
         return plan
 
     def _last(self, parts: dict[str, str]) -> str:
@@ -160,17 +163,22 @@ class PlanRunner:
         empty = {stub: table.empty(table.columns) for stub, table in self._plan.split.items()}
         return syntax.fill(self._plan.last, parts | empty)
 
-    def _turns(self, name: str, step: Operator) -> list[_Turn]:
-        """Those of a step and of its inputs. A join's driver is without its merges."""
+    def _turns(
+        self,
+        name: str,
+        step: Operator,
+        is_taken: Callable[[Operator, str, str], bool] = lambda *_: False,
+    ) -> list[_Turn]:
+        """Those of a step and of its inputs, unless taken. A join's driver lacks its merges."""
         if not step.inputs:
-            return [self._turn(step, stub, f" {name} {stub}") for stub in step.scans]
+            turns = ((step, stub, f" {name} {stub}") for stub in step.scans)
+            return [self._turn(*turn) for turn in turns if not is_taken(*turn)]
         _, *others = step.inputs
-        sides = [turn for stub in others for turn in self._turns(stub, step.inputs[stub])]
-        return [*sides, self._driver(name, step)]
+        sides = [turn for stub in others for turn in self._turns(stub, step.inputs[stub], is_taken)]
+        return sides if is_taken(*_driving(name, step)) else [*sides, self._driver(name, step)]
 
     def _driver(self, name: str, join: Operator) -> _Turn:
-        rows = next(iter(join.inputs.values()))
-        turn = self._turn(rows, next(iter(rows.scans)), f" {name}")
+        turn = self._turn(*_driving(name, join))
         joining = {
             f"the part of the query that joins {turn.table.name}": self._context.identities.of_text(
                 join
@@ -178,11 +186,19 @@ class PlanRunner:
         }
         return turn._replace(label=turn.label._replace(parts={**turn.label.parts, **joining}))
 
+    def _labelled(self, step: Operator, stub: str, name: str) -> tuple[FixedIdentity, Label]:
+        identities, (table, _, window) = self._context.identities, step.scans[stub]
+        identity = identity_of("step", parts := identities.parts(step.bare(stub), stub))
+        if window:
+            parts[f"the window over {table.name}"] = identities.of_text(step)
+        return identity, Label(
+            self._label + name + label_of(table.reference), parts, table.files.changes
+        )
+
     def _turn(self, step: Operator, stub: str, name: str) -> _Turn:
         context, scratch = self._context, self._context.cache.scratch
         table, used, window = step.scans[stub]
-        parts = context.identities.parts(step.bare(stub), stub)
-        identity = identity_of("step", parts)
+        identity, label = self._labelled(step, stub, name)
         root = table.tree(used)
         limit = table.split_limit()
         told = []
@@ -190,7 +206,6 @@ class PlanRunner:
             zones = zones_of(window, stub, context.identities, context.evaluator, scratch)
             judge = WindowJudge(step, stub, window, zones, context.identities)
             root, limit, told = View(root, judge), window.split_limit, judge.describe()
-            parts[f"the window over {table.name}"] = context.identities.of_text(step)
         merging = StepMerge.of(step, self._database, scratch)
         job = Job(
             identity,
@@ -199,7 +214,6 @@ class PlanRunner:
             splitting=Splitting(limit, table.spans_files(used)),
             merge_policy=StepMerges(),
         )
-        label = Label(self._label + name + label_of(table.reference), parts, table.files.changes)
         return _Turn(table, used, root, job, label, told)
 
     def _drawn(self, turn: _Turn) -> tuple[Node, Draw]:
@@ -211,48 +225,87 @@ class PlanRunner:
 
     def _results(self, name: str, step: Operator) -> list[Result]:
         if not step.inputs:
-            return [result for turn in self._turns(name, step) for result in self._evaluate(turn)]
+            turns = ((step, stub, f" {name} {stub}") for stub in step.scans)
+            each = (self._by_rule(*turn) or self._evaluate(self._turn(*turn)) for turn in turns)
+            return [result for some in each for result in some]
         context, (_, *others) = self._context, step.inputs
         sides = {stub: self._results(stub, step.inputs[stub]) for stub in others}
+        grouping = StepMerge.of(step, self._database, context.cache.scratch)
+        assert grouping
+        join, (rows, stub, own) = JoinMerge.of(step, sides, grouping), _driving(name, step)
+        parts = self._by_rule(rows, stub, own) or self._driven(name, step, join)
+        with _failing_alone(rows.scans[stub].table):
+            return join.joined(parts)
+
+    def _driven(self, name: str, step: Operator, join: JoinMerge) -> Sequence[Result]:
+        """The results of a join's driver in the tree, whose merges join."""
+        context, sides = self._context, join.sides
         turn = self._driver(name, step)
         self._report.explain(*context.explainer.job_changes(turn.job.identity, turn.label))
-        listed = [(step.inputs[stub].columns, [r.digest for r in sides[stub]]) for stub in others]
+        listed = [(step.inputs[stub].columns, [r.digest for r in sides[stub]]) for stub in sides]
         now = key_of("sides", listed).hex()
         has_changed = context.notes.exchange(f"sides{turn.label.name}", now) not in (None, now)
         policy = JoinMerges(sides, context.split_size or turn.job.splitting.limit, has_changed)
-        grouping = StepMerge.of(step, self._database, context.cache.scratch)
-        assert grouping
-        join = JoinMerge.of(step, sides, grouping)
         identity = key_of("join", context.identities.of_text(step), now, policy.joins_early)
         job = turn.job._replace(merge=join.merge, merge_identity=identity, merge_policy=policy)
-        parts = self._evaluate(turn._replace(job=job))
-        with _failing_alone(turn.table):
-            return join.joined(parts)
+        return self._evaluate(turn._replace(job=job))
 
     def _evaluate(self, turn: _Turn) -> Sequence[Result]:
-        is_same = self._context.explainer.is_same_job(turn.job.identity, turn.label)
-        with _failing_alone(turn.table), self._evaluator(turn.table) as evaluator:
-            done = self._counted(evaluator, turn)
-        if is_same:
-            Churn(turn.table, self._context.notes, self._label).note(done.counts.computed_bytes)
-        return done.results
+        with _failing_alone(turn.table):
+            return self._counted(turn).results
 
-    def _counted(
-        self, evaluator: Evaluator, turn: _Turn, deliver: Deliver | None = None
-    ) -> Evaluated:
+    def _by_rule(self, step: Operator, stub: str, name: str) -> list[Result] | None:
+        """None if the tree is to take this turn."""
+        if not (delta := self._delta_step(step, stub, name)):
+            return None
+        found = delta.run()
+        self._report.add(delta.counts)
+        if found:
+            identity, label = self._labelled(step, stub, name)
+            if (
+                not self._context.explainer.is_same_job(identity, label)
+                or delta.counts.merges_run
+                or delta.counts.tasks_run
+            ):
+                self._context.explainer.explain(identity, label)
+        return found
+
+    def _delta_step(self, step: Operator, stub: str, name: str) -> DeltaStep | None:
+        context, (table, used, window) = self._context, step.scans[stub]
+        # A row that moves to another file is the same row, and equal values need not be alike.
+        if (
+            not table.files.rows
+            or table.from_path.filename in used
+            or context.identities.may_collate(step)
+        ):
+            return None
+        identity = identity_of("rule", context.identities.parts(step, stub)).digest
+        # A window that moves is a new query each time, and the tree has most of its results.
+        if (
+            window
+            and context.notes.exchange(f"bounds{self._label}{name}", identity.hex())
+            != identity.hex()
+        ):
+            return None
+        return DeltaStep(
+            step,
+            stub,
+            identity,
+            table.files.rows,
+            DeltaServices(self._database, context.cache, context.executor),
+        )
+
+    def _counted(self, turn: _Turn, deliver: Deliver | None = None) -> Evaluated:
         phase = Phase.MAP_PARSED if turn.table.files.parsed else Phase.MAP
-        done = evaluator.evaluate(turn.root, turn.job, turn.label, deliver, phase)
+        done = self._context.evaluator.evaluate(turn.root, turn.job, turn.label, deliver, phase)
         self._report.add(Counts(rows_evaluated=sum(one.notes["evaluated"] for one in done.mapped)))
         return done
 
-    @contextlib.contextmanager
-    def _evaluator(self, table: Table) -> Iterator[Evaluator]:
-        evaluator, cache = self._context.evaluator, self._context.cache
-        if table not in self._unstored:
-            yield evaluator
-            return
-        with contextlib.closing(Cache(cache.scratch.new_path(), cache.warn)) as temporary:
-            yield evaluator.storing_in(temporary)
+
+def _driving(name: str, join: Operator) -> tuple[Operator, str, str]:
+    """The step of a join's driver, the stub of its table, and the name of its turn."""
+    rows = next(iter(join.inputs.values()))
+    return rows, next(iter(rows.scans)), f" {name}"
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.execute.zone_maps import ZoneMapTask, as_table
-from refold.jobs.sql.formats.table import label_of, landmark
+from refold.jobs.sql.formats.table import Table, label_of, landmark
 from refold.jobs.sql.plan.comparisons import family_of
 from refold.jobs.sql.plan.operators import Operator
 from refold.jobs.sql.plan.statistics import Clustering
@@ -36,7 +36,7 @@ class SampledStatistics(NamedTuple):
         """From a few small pieces, and again when the table has doubled or been rewritten."""
         table, used, _ = values.scans[stub]
         root, limit = table.tree(used), min(self.split_size or split_limit, _PROBE_SIZE)
-        sign = table.size.bit_length(), landmark(root, limit).name
+        sign = table.size.bit_length(), _base_of(table) or landmark(root, limit).name
         question = "clustering", self._digest(values, stub), label_of(table.reference), limit, sign
         probe = functools.partial(self._probe, values, stub, root, limit)
         found, failure = memo(self.cache, question, probe)
@@ -50,7 +50,7 @@ class SampledStatistics(NamedTuple):
         node = landmark(root := table.tree(used), table.fine_limit())
         source = SplitSource.of(sizes, stub, self.identities.database)
         task = functools.partial(_groups_and_rows, source, node.pieces())
-        question = "groups", self._digest(sizes, stub), node.name
+        question = "groups", self._digest(sizes, stub), _base_of(table) or node.name
         [(groups, rows)] = memos(
             self.cache, [(question, task)], lambda new: each(new, self.executor)
         )
@@ -87,6 +87,12 @@ class SampledStatistics(NamedTuple):
         )
         is_clustered = apart >= _APART * len(nodes) * (len(nodes) - 1) / 2
         return Clustering.CLUSTERED if is_clustered else Clustering.SCATTERED, None
+
+
+def _base_of(table: Table) -> int | None:
+    """What stands for a table whose splits are new in each run, while its rows mostly stay."""
+    rows = table.files.rows
+    return rows.version.base_id if rows and rows.version and rows.is_scattered else None
 
 
 def _groups_and_rows(source: SplitSource, split: Split[Any]) -> Sequence[int]:

@@ -3,33 +3,36 @@
 import contextlib
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from refold import _core
 from refold.inputs.layout import encoded
 from refold.inputs.source import Piece
 from refold.jobs.sql.duck.database import ArrowSource
+from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import conditions, faults
-from refold.jobs.sql.formats.parsed import core_piece
-from refold.jobs.sql.formats.survey import layout_of
+from refold.jobs.sql.formats.rows import SelectedPiece
+from refold.jobs.sql.formats.survey import core_input, layout_of
 
 # The bytes behind one batch. A split has fewer, unless its file cannot be split.
 LARGEST_BATCH = 64 << 20
+
+P = TypeVar("P", bound=Piece | SelectedPiece)
 
 # The core's `ColumnRequest`.
 Request = str | dict[str, Any]
 
 
-class PieceToRead(NamedTuple):
+class PieceToRead(NamedTuple, Generic[P]):
     """A piece, with the values of the columns that are not in its records."""
 
-    piece: Piece
+    piece: P
     constants: Sequence[str | None] = ()
     first_line: int = 0
 
 
 # It gives at least one batch for some pieces.
-Read = Callable[[Sequence[PieceToRead]], Iterator[_core.Batch]]
+Read = Callable[[Sequence[PieceToRead[Any]]], Iterator[_core.Batch]]
 
 
 class TextSource(ArrowSource):
@@ -88,7 +91,7 @@ class TextSource(ArrowSource):
         return evaluated
 
     def _scan(self, columns: bytes, condition: bytes) -> Generator[_core.Batch, None, None]:
-        def read(pieces: Sequence[PieceToRead]) -> Iterator[_core.Batch]:
+        def read(pieces: Sequence[PieceToRead[Any]]) -> Iterator[_core.Batch]:
             builder = _core.TableBatches(columns, condition, self._store)
             for piece in pieces:
                 yield from _full_batches(builder, *piece)
@@ -107,19 +110,24 @@ def _no_rows(columns: bytes) -> _core.Batch:
 
 
 def _full_batches(
-    builder: _core.TableBatches, piece: Piece, constants: Sequence[str | None], first_line: int
+    builder: _core.TableBatches,
+    piece: Piece | SelectedPiece,
+    constants: Sequence[str | None],
+    first_line: int,
 ) -> Iterator[_core.Batch]:
     """Adds `piece`, and gives the batches that it fills."""
-    layout = layout_of(piece)
     try:
         with contextlib.ExitStack() as files:
-            builder.begin(core_piece(piece, layout, files), constants, first_line)
+            given = piece.rows if isinstance(piece, SelectedPiece) else piece
+            builder.begin(core_input(given, files), constants, first_line)
             while builder.add(LARGEST_BATCH):
                 yield builder.finish()
     except _core.RecordError as error:
+        if isinstance(piece, SelectedPiece):
+            raise UnsupportedError("a row that has no line cannot be read") from None
         problem = json.loads(error.args[0])
         where = place_of(piece, problem["record"]["at"]["line"])
-        raise faults.refusal(where, problem, json.loads(layout), None) from None
+        raise faults.refusal(where, problem, json.loads(layout_of(piece)), None) from None
 
 
 def place_of(piece: Piece, line: int) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from refold.cache.columns import column_key
 from refold.cache.keys import key_of
 from refold.errors import RefoldError
 from refold.inputs.place import Found, as_stored
@@ -14,10 +15,11 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import parquet, text
 from refold.jobs.sql.formats.csv import CSV
 from refold.jobs.sql.formats.files import FileLister
-from refold.jobs.sql.formats.format import Format, Inference
+from refold.jobs.sql.formats.format import Approach, Format, Inference
 from refold.jobs.sql.formats.head import heads_of
 from refold.jobs.sql.formats.json import JSON
 from refold.jobs.sql.formats.logs import ACCESS_LOG, LINES
+from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
@@ -31,7 +33,8 @@ from refold.jobs.sql.formats.table import (
     label_of,
     name_of,
 )
-from refold.report.report import Report
+from refold.jobs.sql.formats.text_reader import TextTableReader
+from refold.report.report import Report, RowChange
 from refold.run.changes import Changes
 
 AnyTable = Table | OpaqueTable
@@ -135,7 +138,7 @@ class OpenTables:
         approach = kind.approach and kind.approach(reference, wants, inference.database)
         parsed = following = None
         if approach and not inference.executor.is_remote:
-            parsed = self._parsed.open(reference.patterns, found)
+            parsed = self._parsed.open(reference.patterns, _key_of_rows(reference, approach), found)
             if not sampling:
                 following = text.following(reference, approach, parsed, inference.options)
         sources, changes = inference.scanner.scan(
@@ -144,7 +147,33 @@ class OpenTables:
         for source in sources:
             source.keep_copy()
         files = TableFiles(reference, found, sources, changes, bool(sampling), wants, parsed)
-        return self._table(files, files.paths, kind.infer(files, inference))
+        table = self._table(files, files.paths, kind.infer(files, inference))
+        if parsed and not sampling:
+            parsed.rows.accept()
+        self._tell_of_rows(table)
+        return table
+
+    def _tell_of_rows(self, table: Table) -> None:
+        """How they differ from those of this job's last run, or else of the table's."""
+        rows, reader, notes = table.files.rows, table.schema.reader, self._inference.notes
+        if not (rows and rows.version and (until := rows.version.id) is not None):
+            return
+        since = notes.last(label := f"rows {rows.key}") or (rows.stored and rows.stored.id)
+        notes.remember(label, until)
+        if since and (delta := rows.delta(since)) and isinstance(reader, TextTableReader):
+            keys = {name: column_key(column.key) for name, column in reader.columns.items()}
+            used = {
+                n: key
+                for n, key in keys.items()
+                if key in rows.version.keys and (table.files.wants(n) or key == column_key(None))
+            }
+            patterns, counts = (
+                [*map(absolute, table.reference.patterns)],
+                (one.rows for one in delta),
+            )
+            self._report.compare_rows(
+                RowChange(table.name, patterns, rows.key, used, since, until, *counts)
+            )
 
     def _table(self, files: TableFiles, paths: list[str], schema: Schema) -> Table:
         reference = files.reference
@@ -158,3 +187,9 @@ class OpenTables:
         if pinned := table.pinned():
             self._report.describe_table(pinned)
         return table
+
+
+def _key_of_rows(reference: Reference, approach: Approach) -> str:
+    """All queries that find the same records in the same files share it."""
+    options = {name: value for name, value in approach.options.items() if name != "nulls"}
+    return key_of("rows", [*map(absolute, reference.patterns)], options).hex()

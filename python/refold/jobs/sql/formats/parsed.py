@@ -24,6 +24,7 @@ from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
 from refold.inputs.scan import is_large
 from refold.inputs.source import Piece, Source
+from refold.jobs.sql.formats.rows import TableRows
 
 _MOST_SHELVED = 32
 _TOP = 4096
@@ -32,11 +33,16 @@ _MOST_PACKS = 16
 # When this share of a table had to be parsed, the packs that were of no use are discarded.
 _REWRITTEN = 0.9
 
+# Its column's key, its path and its digest.
+_NewPack = tuple[str, str, bytes]
+
 
 class Guess(NamedTuple):
     """How a table's largest file was parsed, and is likely to be the next time."""
 
     patterns: Sequence[str]
+    # That of its rows.
+    table: str
     layout: Layout
     keys: Sequence[str]
 
@@ -56,19 +62,25 @@ def core_piece(
 
 
 class ParsedColumns:
-    """The parsed columns of the table with these `patterns`, whose files are `found`."""
+    """The parsed columns of the table with these `patterns`, whose files are `found`.
+
+    `key` names its rows.
+    """
 
     def __init__(
         self,
         cache: Cache,
         patterns: Sequence[str],
+        key: str,
         found: Sequence[Found],
+        chunk_size: int,
         note: Callable[[str], None],
     ) -> None:
         self._cache, self._given, self._note = cache, patterns, note
-        self._patterns, self._is_large = [*map(_absolute, patterns)], any(map(is_large, found))
-        room = shutil.disk_usage(cache.root).free // 4 if cache.takes_columns else 0
-        self.store = _core.ColumnStore(cache.scratch.new_path(), room)
+        self._patterns, self._is_large = [*map(absolute, patterns)], any(map(is_large, found))
+        room = shutil.disk_usage(cache.root).free // 4
+        self.store = _core.ColumnStore(cache.scratch.new_path(), room * cache.takes_columns)
+        self.rows = TableRows(cache, key, self.store, room, found, chunk_size)
         largest = sorted(found, key=lambda one: -one.stamp.size)[:_MOST_SHELVED]
         # Those among the largest files whose first bytes have not been looked up.
         self._unseen = {one.path for one in largest}
@@ -79,20 +91,21 @@ class ParsedColumns:
         # Its files with their layouts, once those are known.
         self._files: Sequence[tuple[Source, Layout]] = ()
         self.guess: Guess | None = None
-        self._consult([*self._patterns[:_MOST_SHELVED], *map(_absolute, self._unseen)])
+        self._consult([*self._patterns[:_MOST_SHELVED], *map(absolute, self._unseen)])
 
     def follower(
         self, path: str, top: Callable[[int], bytes], layout: Layout, keys: Sequence[str]
     ) -> _core.Follower | None:
         """For the scan of the file at `path`, whose first bytes `top` gives. Any thread may ask."""
         self._consult_top(path, top)
-        return self.store.follower(encoded(layout), keys)
+        return self.rows.follower(encoded(layout), keys, path)
 
     def expect(self, files: Sequence[tuple[Source, Layout]], keys: Sequence[str]) -> None:
         """Called before these columns of its `files` are surveyed."""
         self._files = files
         if self._is_large and not self.guess:
-            self.guess = Guess(self._given, max(files, key=lambda one: one[0].size)[1], keys)
+            _, layout = max(files, key=lambda one: one[0].size)
+            self.guess = Guess(self._given, self.rows.key, layout, keys)
 
     def _consult_top(self, path: str, top: Callable[[int], bytes]) -> None:
         if path in self._unseen:
@@ -111,14 +124,10 @@ class ParsedColumns:
 
     def settle(self) -> int:
         """Hand the cache what has been parsed since the last call, and give its size as text."""
-        if not self._cache.takes_columns:
-            return 0
         news, parsed = self.store.settle()
-        size = sum(source.size for source, _ in self._files)
-        rewritten = {key for key, _, new, *_ in news if new and parsed >= _REWRITTEN * size > 0}
-        gone = {
-            path for key, path, new, is_used, _ in news if key in rewritten and not (new or is_used)
-        }
+        if not self._cache.takes_columns:
+            return parsed if self.rows.has_grown_pool else 0
+        gone = self._outdated(news, parsed)
         if crowded := self._crowded(news, gone):
             pieces = [core_piece(source.whole(), encoded(one)) for source, one in self._files]
             kept = self.store.gather(crowded, pieces)
@@ -126,10 +135,22 @@ class ParsedColumns:
             news += self.store.settle()[0]
         if any(digest for _, _, digest, *_ in news):
             self._consult_tops()
-        if any(digest or is_used or is_lost for *_, digest, is_used, is_lost in news):
-            with self._cache.index.transaction():
-                self._file(news, gone)
+        with self._cache.index.transaction():
+            is_idle = not any(digest or is_used or lost for *_, digest, is_used, lost in news)
+            self.rows.keep(is_idle or self._file(news, gone))
         return parsed
+
+    def _outdated(self, news: Sequence[_core._PackNews], parsed: int) -> set[str]:
+        """The paths of the packs that are of no more use."""
+        rows, size = self.rows, sum(source.size for source, _ in self._files)
+        is_rewritten = parsed >= _REWRITTEN * size > 0 and not rows.version
+        rewritten = {key for key, _, new, *_ in news if new and is_rewritten}
+        return {
+            path
+            for key, path, new, is_used, _ in news
+            if (key in rewritten and not (new or is_used))
+            or (columns.is_of_rows(key) and not rows.version and (new or rows.has_left_pool))
+        }
 
     def _consult_tops(self) -> None:
         """Those of files that this run has not had to scan."""
@@ -145,10 +166,14 @@ class ParsedColumns:
         )
         busy = {key for key, _, digest, is_used, _ in news if digest or is_used}
         is_scanned = bool(self._files) and all(source.is_scanned for source, _ in self._files)
-        return [key for key in busy if is_scanned and counts[key] > _MOST_PACKS]
+        most = 1 if self.rows.has_left_pool else _MOST_PACKS
+        return [key for key in busy if is_scanned and counts[key] > most]
 
-    def _file(self, news: Sequence[_core._PackNews], gone: set[str]) -> None:
-        """What is dropped goes first, since parsing again may have made the very same pack."""
+    def _file(self, news: Sequence[_core._PackNews], gone: set[str]) -> bool:
+        """Gives whether all that is new fits under the cap.
+
+        What is dropped goes first, since parsing again may have made the very same pack.
+        """
         cache, dropped = self._cache, set[str]()
         for _, path, *_, is_lost in news:
             if (is_lost or path in gone) and (pack := self._packs.pop(path, None)):
@@ -158,25 +183,35 @@ class ParsedColumns:
                 if (is_lost or is_own) and columns.discard(cache, digest) and is_lost:
                     cache.note_damage()
         new = [(k, path, own) for k, path, own, *_ in news if own and path not in gone]
-        size, cap = sum(os.path.getsize(path) for _, path, _ in new), evict.configured_cap()
-        if 2 * size > cap:
-            self._note(
-                f"the parsed columns of {self._given[0]} take {text.size(size)}, over half of the "
-                "cache's cap, so they are not kept. Raise REFOLD_CACHE_SIZE."
-            )
-        else:
-            for key, path, digest in new:
-                columns.keep(
-                    cache, Result(digest, path, {}), columns.PackLabel(self._patterns, key)
-                )
-                self._packs[path] = digest.hex()
+        for key, path, digest in (fitting := self._fitting(new)):
+            columns.keep(cache, Result(digest, path, {}), columns.PackLabel(self._patterns, key))
+            self._packs[path] = digest.hex()
         used = {
             self._packs[path]: key
             for key, path, own, is_used, _ in news
             if (own or is_used) and path in self._packs
         }
         columns.shelve(cache, self._shelves, used, dropped - used.keys())
+        return len(fitting) == len(new)
+
+    def _fitting(self, new: list[_NewPack]) -> list[_NewPack]:
+        """Those that are to be kept. The values come before what it takes to compare rows."""
+        values, room = (
+            [one for one in new if not columns.is_of_rows(one[0])],
+            evict.configured_cap() / 2,
+        )
+        of_values, of_all = (sum(os.path.getsize(one[1]) for one in some) for some in (values, new))
+        if of_all <= room:
+            return new
+        what, size, fate = "rows' hashes and parsed columns", of_all, "its rows are not compared"
+        if of_values > room:
+            what, size, fate, values = "parsed columns", of_values, "they are not kept", []
+        self._note(
+            f"the {what} of {self._given[0]} take {text.size(size)}, over half of the cache's cap, "
+            f"so {fate}. Raise REFOLD_CACHE_SIZE."
+        )
+        return values
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))

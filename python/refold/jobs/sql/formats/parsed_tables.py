@@ -12,18 +12,18 @@ from refold.cache.store import Cache
 from refold.inputs.place import Found
 from refold.inputs.reader import Following
 from refold.jobs.sql.formats.parsed import Guess, ParsedColumns
-from refold.report.counts import Counts
+from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
 
 
 class ParsedTables:
     """The parsed columns of each table that one session opens."""
 
-    def __init__(self, cache: Cache, report: Report) -> None:
-        self._cache, self._report = cache, report
+    def __init__(self, cache: Cache, report: Report, chunk_size: int) -> None:
+        self._cache, self._report, self._chunk_size = cache, report, chunk_size
         self._all: list[ParsedColumns] = []
-        # By their patterns, those that have been begun ahead.
-        self._begun: dict[tuple[str, ...], ParsedColumns] = {}
+        # By the keys of their rows, those that have been begun ahead.
+        self._begun: dict[str, ParsedColumns] = {}
 
     def ahead(
         self, noted: Sequence[Any], matches: Callable[[Sequence[str]], Sequence[Found]]
@@ -39,24 +39,33 @@ class ParsedTables:
             own = [one for one in guesses if found.path in files_of((*one.patterns,))]
             if not own:
                 return None
-            patterns, layout = (*own[0].patterns,), own[0].layout
-            if patterns not in self._begun:
-                self._begun[patterns] = self.open(patterns, [*files_of(patterns).values()])
+            patterns, table, layout, _ = own[0]
+            if table not in self._begun:
+                self._begun[table] = self.open(patterns, table, [*files_of((*patterns,)).values()])
             keys = {key for one in own if one.layout == layout for key in one.keys}
-            return self._begun[patterns].follower(found.path, top, layout, sorted(keys))
+            return self._begun[table].follower(found.path, top, layout, sorted(keys))
 
         return follower
 
-    def open(self, patterns: Sequence[str], found: Sequence[Found]) -> ParsedColumns:
-        if begun := self._begun.pop((*patterns,), None):
+    def open(self, patterns: Sequence[str], key: str, found: Sequence[Found]) -> ParsedColumns:
+        """`key` names the table's rows. Whoever has opened those before leaves them first."""
+        if begun := self._begun.pop(key, None):
             return begun
-        self._all.append(new := ParsedColumns(self._cache, patterns, found, self._report.note))
+        self._settle([one for one in self._all if one.rows.key == key])
+        new = ParsedColumns(self._cache, patterns, key, found, self._chunk_size, self._report.note)
+        self._all.append(new)
         return new
 
     def settle(self) -> None:
         """Keep what has been parsed since the last call, and count its bytes as computed."""
-        opened = (one for one in self._all if one not in self._begun.values())
-        self._report.add(Counts(computed_bytes=sum(one.settle() for one in opened)))
+        self._settle([one for one in self._all if one not in self._begun.values()])
+
+    def _settle(self, some: Sequence[ParsedColumns]) -> None:
+        size = sum(one.settle() for one in some)
+        if self._cache.takes_columns:
+            self._report.add(Counts(computed_bytes=size))
+        else:
+            self._report.foresee(Forecast(size=size))
 
     def guesses(self) -> list[Guess]:
         """For the next run."""

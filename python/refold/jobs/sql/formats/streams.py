@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from refold import _core
 from refold.errors import RefoldError
+from refold.inputs.source import Piece
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.batches import (
@@ -32,7 +33,7 @@ _ONE_BATCH = 122_880
 _LINE_BITS = 40
 _BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
 
-_Run = list[PieceToRead]
+_Run = list[PieceToRead[Piece]]
 
 
 class TableStreams:
@@ -88,7 +89,7 @@ class _TableStream:
         self._from_path = table.from_path.names()
         constants = ({"constant": at} for at in range(len(self._from_path)))
         self.requests: list[Request] = [*map(reader.request, self.names), "line", *constants]
-        self._pieces: list[PieceToRead] = []
+        self._pieces: list[PieceToRead[Piece]] = []
 
     def sql(self, name: str, number: int) -> str:
         reader, position = self._reader, f"c{len(self.names) + 1}"

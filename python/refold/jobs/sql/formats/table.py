@@ -17,6 +17,7 @@ from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
 from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.rows import TableRows
 from refold.jobs.sql.formats.sampling import Sampling, SplitStart
 from refold.run.changes import Changes
 
@@ -68,6 +69,11 @@ class TableFiles(NamedTuple):
     def store(self) -> _core.ColumnStore | None:
         return self.parsed.store if self.parsed else None
 
+    @property
+    def rows(self) -> TableRows | None:
+        """If they are compared from run to run."""
+        return self.parsed.rows if self.parsed and self.parsed.rows.version else None
+
     def split_limit(self) -> int:
         """A power of two, so that it seldom moves, of at most a 64th of the table."""
         if self.is_sampled:
@@ -97,13 +103,21 @@ class TableFiles(NamedTuple):
         from_path: Callable[[str], Mapping[str, str | None]] = lambda _: {},
     ) -> Node:
         """`contexts` has one for each file. `from_path` gives the columns that come from a path."""
-        trees = [
+        root = tree_over(self.trees(contexts, leaves, from_path))
+        assert root
+        return root
+
+    def trees(
+        self,
+        contexts: Sequence[object],
+        leaves: Leaves = file_tree,
+        from_path: Callable[[str], Mapping[str, str | None]] = lambda _: {},
+    ) -> list[Node]:
+        """One for each file."""
+        return [
             leaves(source, json.dumps((context, from_path(source.path))).encode())
             for source, context in zip(self.sources, contexts, strict=True)
         ]
-        root = tree_over(trees)
-        assert root
-        return root
 
 
 class SplitRows(NamedTuple):
@@ -219,12 +233,10 @@ class Table:
             self, from_path=from_path, columns={**self.columns, name: "VARCHAR"}
         )
 
-    def with_column(self, name: str, reader: FormatReader) -> "Table":
-        """The same, with one more column of text, which this `reader` has."""
-        schema = self.schema._replace(
-            columns={**self.schema.columns, name: "VARCHAR"}, reader=reader
-        )
-        return dataclasses.replace(self, schema=schema, columns={**self.columns, name: "VARCHAR"})
+    def with_column(self, name: str, reader: FormatReader, kind: str = "VARCHAR") -> "Table":
+        """The same, with one more column, which this `reader` has."""
+        schema = self.schema._replace(columns={**self.schema.columns, name: kind}, reader=reader)
+        return dataclasses.replace(self, schema=schema, columns={**self.columns, name: kind})
 
     def pinned(self) -> str | None:
         """A call that reads its files as they are read now."""

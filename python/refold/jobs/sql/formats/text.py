@@ -12,13 +12,14 @@ from refold.inputs.layout import FIRST_TOP, Layout, Problem, Sniffed, sniff
 from refold.inputs.place import Found
 from refold.inputs.reader import Following
 from refold.inputs.source import Piece, Source, codec_for
-from refold.inputs.tree import Node, file_tree
+from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import faults, options
 from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.format import Approach, Inference
 from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.rows import TodaysFile
 from refold.jobs.sql.formats.survey import Surveyor
 from refold.jobs.sql.formats.table import TableFiles, label_of
 from refold.options import Options
@@ -149,9 +150,15 @@ def survey(
     given = files.reference.options
     surveyor = Surveyor(files, {**options.for_survey(given), **for_survey}, inference)
     keys, more = sorted(map(column_key, names)), {**options.for_types(given), **for_types}
+    trees = files.trees(layouts, leaves)
     if files.parsed:
         files.parsed.expect([*zip(files.sources, layouts, strict=True)], keys)
-    return surveyor.findings(files.tree(layouts, leaves), keys, more)
+        if not files.is_sampled:
+            todays = [*map(TodaysFile, files.sources, layouts, trees)]
+            files.parsed.rows.update(todays, keys, inference.executor)
+    root = tree_over(trees)
+    assert root
+    return surveyor.findings(root, keys, more)
 
 
 def require_readable(findings: Findings, layouts: Sequence[Layout]) -> None:

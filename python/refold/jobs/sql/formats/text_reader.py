@@ -13,10 +13,12 @@ from refold.jobs.sql.formats.batches import PieceToRead, Request, TextSource
 from refold.jobs.sql.formats.columns import Column
 from refold.jobs.sql.formats.parsed import core_piece
 from refold.jobs.sql.formats.survey import layout_of
-from refold.jobs.sql.formats.table import SplitRows
+from refold.jobs.sql.formats.table import SplitRows, Table
 
 # For DuckDB's estimate of a split's rows.
 _ROW_BYTES = 100
+# The column that has each row's place in its table's pool. Only selected rows have it.
+PLACE = f"{syntax.RESERVED}place"
 
 
 class TextTableReader(NamedTuple):
@@ -82,3 +84,11 @@ class TextTableReader(NamedTuple):
         items = [f"{self.value(name, raw[name])} AS {syntax.identifier(name)}" for name in columns]
         sql = f"(SELECT {', '.join(items) or 'c0'} FROM {table}{self.condition(raw)})"
         return SplitRows(sql, source.close)
+
+
+def with_place(table: Table) -> Table:
+    """The same, with the column `PLACE`."""
+    if isinstance(reader := table.schema.reader, TextTableReader):
+        place = Column("BIGINT", PLACE, {"kind": "integer"})
+        reader = reader._replace(columns={**reader.columns, PLACE: place})
+    return table.with_column(PLACE, reader, "BIGINT")

@@ -3,6 +3,7 @@
 import re
 import textwrap
 
+from refold import text
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.operators import PARTS, Operator
@@ -50,3 +51,11 @@ def _shown(sql: str) -> str:
 
 def head(table: Table) -> str:
     return f"only the head of {table.name} was read, and later rows may add columns or widen types"
+
+
+def rule(table: Table, delta: tuple[int, int] | None) -> str:
+    """`delta` has the numbers of the rows added and removed since the step last ran."""
+    if not delta:
+        return f"evaluates all rows of {table.name}, so that later runs need only those that change"
+    added, removed = text.counted(delta[0], "row"), delta[1]
+    return f"patches its result with {added} added to {table.name} and {removed:,} removed"

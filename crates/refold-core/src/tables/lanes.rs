@@ -1,4 +1,4 @@
-//! The steps of finding fields that each instruction set does in its own way.
+//! The steps of finding lines and fields that each instruction set does in its own way.
 
 use wide::u8x16;
 

@@ -11,8 +11,8 @@ use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct Work {
-    pub(super) threads: usize,
-    pub(super) device: Option<&'static dyn Device>,
+    pub(crate) threads: usize,
+    pub(crate) device: Option<&'static dyn Device>,
     total: AtomicU64,
     done: AtomicU64,
     stopped: AtomicBool,
@@ -36,18 +36,18 @@ impl Work {
         self.stopped.store(true, Relaxed);
     }
 
-    pub(super) fn expect(&self, bytes: u64) {
+    pub(crate) fn expect(&self, bytes: u64) {
         self.total.fetch_add(bytes, Relaxed);
     }
 
     /// Fails once the work has been stopped.
-    pub(super) fn advance(&self, bytes: u64) -> Result<()> {
+    pub(crate) fn advance(&self, bytes: u64) -> Result<()> {
         self.done.fetch_add(bytes, Relaxed);
         if self.stopped.load(Relaxed) { Err(io::Error::other("stopped").into()) } else { Ok(()) }
     }
 
     /// Runs `job` once on each thread. The first failure stops the others, and is the outcome.
-    pub(super) fn on_all_threads(&self, job: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    pub(crate) fn on_all_threads(&self, job: impl Fn() -> Result<()> + Sync) -> Result<()> {
         let failure = Mutex::new(None);
         let run = || {
             if let Err(error) = job() {
@@ -65,7 +65,7 @@ impl Work {
     }
 
     /// The values come in no particular order.
-    pub(super) fn each<T, V: Send>(
+    pub(crate) fn each<T, V: Send>(
         &self,
         items: impl IntoIterator<Item = T, IntoIter: Send>,
         job: impl Fn(T) -> Result<V> + Sync,
@@ -84,12 +84,12 @@ impl Work {
 }
 
 /// In a `while let`, the lock would be held for the loop's body.
-pub(super) fn next<I: Iterator>(shared: &Mutex<I>) -> Option<I::Item> {
+pub(crate) fn next<I: Iterator>(shared: &Mutex<I>) -> Option<I::Item> {
     shared.lock().unwrap().next()
 }
 
 /// Neighbours in groups of about `most` bytes.
-pub(super) fn batches<T>(
+pub(crate) fn batches<T>(
     mut items: impl Iterator<Item = T>,
     most: u64,
     size: impl Fn(&T) -> u64,
@@ -108,7 +108,7 @@ pub(super) fn batches<T>(
 }
 
 /// For a failure on one of the user's own files.
-pub(super) fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+pub(crate) fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |error| Error::Invalid(format!("cannot {verb} {}: {}", path.display(), cause(&error)))
 }
 

@@ -1,0 +1,236 @@
+//! A selection: some rows of the pool, such as those that were removed, in the pool's order.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+
+use super::gather::{Gatherer, remarks_of};
+use super::hashes::SHAPES;
+use super::mask::{Mask, Run};
+use super::version::Version;
+use crate::tables::frame::{Frame, Remarks};
+use crate::tables::layout::{Format, Layout};
+use crate::tables::parts::Parts;
+use crate::tables::segments::{Decoder, Encoder, Segment};
+use crate::tables::store::ColumnStore;
+use crate::{Error, Result};
+
+/// The key of a column that only a selection has: each row's place.
+const PLACE: &str = ".__refold_place";
+/// A part ends once it has so many rows, or rows of so many blocks.
+const PART_ROWS: u32 = 4096;
+const PART_BLOCKS: u32 = 64;
+/// What a row is taken to weigh, where batches go by bytes.
+const ROW_SIZE: u64 = 100;
+/// A delta's segments are put together once, up to this size.
+const MOST_REMEMBERED: usize = 192 << 20;
+
+pub struct Selection {
+    version: Arc<Version>,
+    mask: Mask,
+    parts: Vec<Part>,
+    /// With the room that is left for more.
+    remembered: Mutex<(Segments, usize)>,
+}
+
+/// By their parts and keys.
+type Segments = HashMap<(usize, String), Vec<u8>>;
+
+struct Part {
+    places: Run,
+    context: u32,
+    rows: u32,
+    blocks: u32,
+}
+
+/// Neighbouring parts of a selection, which have one context.
+#[derive(Clone)]
+pub struct SelectedRows {
+    selection: Arc<Selection>,
+    parts: Range<usize>,
+    pub(in crate::tables) layout: Layout,
+}
+
+impl Selection {
+    /// All the rows of a version.
+    pub fn live(version: &Arc<Version>) -> Self {
+        Self::of(version, version.directory.live.clone(), 0)
+    }
+
+    /// The rows that were added and those that were removed, if its history has both ids.
+    pub fn delta(version: &Arc<Version>, since: u64, until: u64) -> Option<[Self; 2]> {
+        Some(version.delta(since, until)?.map(|mask| Self::of(version, mask, MOST_REMEMBERED)))
+    }
+
+    fn of(version: &Arc<Version>, mask: Mask, room: usize) -> Self {
+        let (pool, mut parts) = (version.pool(), Vec::<Part>::new());
+        for (block, &(_, context)) in pool.blocks.iter().enumerate() {
+            let places = pool.places_of(block);
+            let has_room = |last: &Part| last.rows < PART_ROWS && last.blocks < PART_BLOCKS;
+            match (mask.count(places.clone()), parts.last_mut()) {
+                (0, _) => {}
+                (rows, Some(last)) if last.context == context && has_room(last) => {
+                    (last.places.end, last.rows, last.blocks) =
+                        (places.end, last.rows + rows, last.blocks + 1);
+                }
+                (rows, _) => parts.push(Part { places, context, rows, blocks: 1 }),
+            }
+        }
+        Self {
+            version: Arc::clone(version),
+            mask,
+            parts,
+            remembered: (HashMap::default(), room).into(),
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.parts.iter().map(|part| u64::from(part.rows)).sum()
+    }
+
+    /// All of it, in pieces of at most so many parts.
+    pub fn pieces(self: &Arc<Self>, most: usize) -> Result<Vec<SelectedRows>> {
+        let (mut pieces, mut end) = (Vec::new(), 0);
+        for some in
+            self.parts.chunk_by(|a, b| a.context == b.context).flat_map(|all| all.chunks(most))
+        {
+            let context = &self.version.pool().contexts[some[0].context as usize];
+            let layout = crate::tables::decode(context.layout.as_bytes())?;
+            pieces.push(SelectedRows {
+                selection: Arc::clone(self),
+                parts: end..end + some.len(),
+                layout,
+            });
+            end += some.len();
+        }
+        Ok(pieces)
+    }
+
+    pub fn count_parts(&self) -> usize {
+        self.parts.len()
+    }
+}
+
+impl SelectedRows {
+    pub fn rows(&self) -> u64 {
+        self.selection.parts[self.parts.clone()].iter().map(|part| u64::from(part.rows)).sum()
+    }
+
+    pub fn count_parts(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// The bytes that it is taken to stand for.
+    pub fn size(&self) -> u64 {
+        self.rows() * ROW_SIZE
+    }
+
+    pub fn partition(&self) -> &str {
+        let Selection { version, parts, .. } = &*self.selection;
+        &version.pool().contexts[parts[self.parts.start].context as usize].partition
+    }
+
+    /// For each of the columns with these `keys`, its values as the files spelt them.
+    pub fn texts(&self, keys: &[String], store: &Arc<ColumnStore>) -> Result<Vec<Vec<String>>> {
+        let (mut parts, mut columns) = (self.parts(keys, store), vec![Vec::new(); keys.len()]);
+        while let Some(frame) = parts.next()? {
+            for (at, column) in columns.iter_mut().enumerate() {
+                let (segment, layout) = parts.segment(at)?;
+                column.extend(
+                    (0..frame.rows).map(|row| Decoder::shown(&segment, row, layout.spelling())),
+                );
+            }
+        }
+        Ok(columns)
+    }
+
+    pub(in crate::tables) fn parts(
+        &self,
+        keys: &[String],
+        store: &Arc<ColumnStore>,
+    ) -> impl Parts + use<> {
+        SelectedParts {
+            gatherer: Gatherer::new(Arc::clone(&self.selection.version), store, keys),
+            selection: Arc::clone(&self.selection),
+            left: self.parts.clone(),
+            layout: self.layout.clone(),
+            keys: [keys, &[SHAPES.into()]].concat(),
+            segments: vec![Vec::new(); keys.len() + 1],
+            at: 0,
+            is_picked: false,
+        }
+    }
+}
+
+struct SelectedParts {
+    selection: Arc<Selection>,
+    left: Range<usize>,
+    layout: Layout,
+    gatherer: Gatherer,
+    keys: Vec<String>,
+    /// The part at hand, whether the gatherer has turned to it, and those of its segments that are there.
+    at: usize,
+    is_picked: bool,
+    segments: Vec<Vec<u8>>,
+}
+
+impl SelectedParts {
+    fn load(&mut self, column: usize) -> Result<()> {
+        let (Selection { mask, parts, remembered, .. }, out) =
+            (&*self.selection, &mut self.segments[column]);
+        let (runs, key) =
+            (mask.runs(parts[self.at].places.clone()), (self.at, self.keys[column].clone()));
+        if key.1 == PLACE {
+            Encoder::default().encode_integers(runs.flatten().map(i64::from), out);
+            return Ok(());
+        } else if let Some(known) = remembered.lock().expect("no holder panics").0.get(&key) {
+            out.clone_from(known);
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.is_picked, true) {
+            self.gatherer.turn_to(runs);
+        }
+        if !self.gatherer.segment(column, out)? {
+            return Err(Error::Invalid("the cache has lost some of the table's rows".into()));
+        }
+        let (known, room) = &mut *remembered.lock().expect("no holder panics");
+        if let Some(left) = room.checked_sub(out.len()) {
+            *room = left;
+            known.insert(key, out.clone());
+        }
+        Ok(())
+    }
+}
+
+impl Parts for SelectedParts {
+    fn next(&mut self) -> Result<Option<Frame>> {
+        let Some(at) = self.left.next() else { return Ok(None) };
+        (self.at, self.is_picked) = (at, false);
+        self.segments.iter_mut().for_each(Vec::clear);
+        let rows = self.selection.parts[at].rows;
+        Ok(Some(Frame {
+            rows: rows as usize,
+            lines: rows.into(),
+            size: u64::from(rows) * ROW_SIZE,
+            ..Frame::default()
+        }))
+    }
+
+    fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>> {
+        let (rows, column) = (self.selection.parts[self.at].rows as usize, self.gatherer.shapes());
+        match with_keys && matches!(self.layout.format, Format::Json(_)) {
+            true => self
+                .segment(column)
+                .and_then(|(shapes, layout)| remarks_of(layout, rows, Some(shapes))),
+            false => remarks_of(&self.layout, rows, None),
+        }
+    }
+
+    fn segment(&mut self, column: usize) -> Result<(Segment<'_>, &Layout)> {
+        if self.segments[column].is_empty() {
+            self.load(column)?;
+        }
+        Ok((Segment::of(&self.segments[column])?, &self.layout))
+    }
+}

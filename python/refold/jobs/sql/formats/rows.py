@@ -1,0 +1,253 @@
+"""One table's rows from run to run: whether they are compared, and which version the cache keeps.
+
+A small table's rows always are. A large one gets its base in the first run that finds its change
+scattered, since hashes take room and time. `tables/rows/` in the core has the versions themselves.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refold import _core
+from refold.cache import evict
+from refold.cache.entry import EntryKind
+from refold.cache.keys import key_of
+from refold.cache.result import Result
+from refold.cache.store import Cache
+from refold.engine.executor import Executor, each
+from refold.errors import InputChangedError
+from refold.inputs.layout import Layout, encoded
+from refold.inputs.place import Found
+from refold.inputs.source import Piece, Source, codec_for
+from refold.inputs.tree import Node
+from refold.jobs.sql.formats.scatter import SplitSample
+
+# A small table has at most so many chunks, and so many files.
+_SMALL = 512
+_UNPACKS_TO = 8
+# A task takes at most so many of a selection's parts.
+_MOST_PARTS = 128
+
+
+class _Followed(NamedTuple):
+    """A table as the last run on it left it."""
+
+    # In hex, a digest of its files' content, layouts and partitions.
+    content: str
+    sample: Sequence[object]
+    is_scattered: bool
+    # In hex, the digest of the result that holds its version.
+    version: str | None
+    # The cache's cap, if its rows did not fit under that.
+    too_low: int
+
+
+_FOLLOWED = EntryKind("rows", _Followed._make)
+_SEED = EntryKind[int]("seed of rows", is_history=True)
+
+
+class SelectedPiece(NamedTuple):
+    """Some rows of a table's pool, in the place of a piece of a file."""
+
+    rows: _core.SelectedRows
+    context: bytes
+    size: int
+
+
+class RowDelta(NamedTuple):
+    """The rows by which one version differs from an earlier one."""
+
+    added: _core.RowSelection
+    removed: _core.RowSelection
+
+
+class TodaysFile(NamedTuple):
+    """A scanned file of a table."""
+
+    source: Source
+    layout: Layout
+    tree: Node
+
+    def for_core(self) -> "_core._TableFile":
+        source = self.source
+        piece = Piece(source, b"", 0, source.size, 0, source.outline.end_chunk)
+        given = source.open_chunks, source.path, piece.span(), encoded(self.layout)
+        return given, partition_of(source.path)
+
+
+def partition_of(path: str) -> str:
+    """The folders in it that may give its rows columns."""
+    return "".join(f"{one}/" for one in path.replace("\\", "/").split("/")[:-1] if "=" in one)
+
+
+def splits_of(selection: _core.RowSelection, workers: int) -> list[list[_core.SelectedRows]]:
+    """Enough to keep so many workers busy."""
+    most = min(_MOST_PARTS, max(8, selection.parts // (2 * workers)))
+    splits: list[list[_core.SelectedRows]] = []
+    parts = most
+    for piece in selection.pieces(most):
+        if parts >= most:
+            splits, parts = [*splits, []], 0
+        splits[-1].append(piece)
+        parts += piece.parts
+    return splits
+
+
+class TableRows:
+    """The rows of the table with this `key`, whose files are `found`. `store` has its columns."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        key: str,
+        store: _core.ColumnStore,
+        room: int,
+        found: Sequence[Found],
+        chunk_size: int,
+    ) -> None:
+        self.key, self._cache, self._store, self._room = key, cache, store, room
+        size = sum(one.stamp.size * (_UNPACKS_TO if codec_for(one) else 1) for one in found)
+        self._is_small = size <= _SMALL * chunk_size and len(found) <= _SMALL
+        self._chunk_size, self._lock = chunk_size, threading.RLock()
+        self._entry = cache.entry(_FOLLOWED, key)
+        self._last = self._now = self._entry.load()
+        self._is_wanted = bool(self._is_small or self._last)
+        if self._last and self._last.too_low >= evict.configured_cap():
+            self._is_wanted = False
+        self._tracker: _core.RowTracker | None = None
+        self._deltas: dict[int, RowDelta | None] = {}
+        # Today's, with the path of its file if this run has made it.
+        self._version: _core.RowVersion | None = None
+        self._path: str | None = None
+        self._is_accepted = False
+
+    @functools.cached_property
+    def stored(self) -> _core.RowVersion | None:
+        """The version that the last run on the table left."""
+        digest = self._last and self._last.version
+        results = self._cache.fetch([(digest, {})]) if digest else None
+        return _core.RowVersion(results[0].path) if results else None
+
+    @property
+    def version(self) -> _core.RowVersion | None:
+        """Today's, if the table's rows are compared."""
+        return self._version if self._version and self._version.id is not None else None
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the table's latest change was."""
+        return bool(self._now and self._now.is_scattered)
+
+    @property
+    def has_grown_pool(self) -> bool:
+        """Whether today's version has the base of the stored one."""
+        return bool(self.version and self.stored and self.version.base_id == self.stored.base_id)
+
+    @property
+    def has_left_pool(self) -> bool:
+        """Whether nothing needs the rows that the table had before."""
+        had_any = self._is_accepted and (self.is_scattered or bool(self.stored))
+        return had_any and self._now != self._last and not self.has_grown_pool
+
+    def delta(self, since: int | None) -> RowDelta | None:
+        """From the version with that id to today's, if both have one base."""
+        if since is None or not self.version or self.version.id is None:
+            return None
+        if since not in self._deltas:
+            pair = self.version.delta(since, self.version.id)
+            self._deltas[since] = pair and RowDelta(*pair)
+        return self._deltas[since]
+
+    def follower(self, layout: bytes, keys: Sequence[str], path: str) -> _core.Follower | None:
+        """For the scan of the file at `path`. Any thread may ask."""
+        if tracker := self._tracker_for(keys):
+            return tracker.follower(self._store, layout, keys, partition_of(path))
+        return self._store.follower(layout, keys)
+
+    def _tracker_for(self, keys: Sequence[str]) -> _core.RowTracker | None:
+        with self._lock:
+            if self._is_wanted and not self._tracker:
+                if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
+                    entry.save(seed := int.from_bytes(os.urandom(8)))
+                given = self.stored, seed, self._is_small, self._cache.scratch.path
+                self._tracker = _core.RowTracker(self._store, *given)
+            # A dry run keeps nothing, but must hold the new rows to know what a real one would do.
+            if self._tracker and not self._cache.takes_columns and self._tracker.compares(keys):
+                self._store.allow(self._room)
+            return self._tracker
+
+    def update(self, files: Sequence[TodaysFile], keys: Sequence[str], executor: Executor) -> None:
+        """Make today's version, with at least the columns that have these `keys`."""
+        trees, last = [file.tree for file in files], self._last
+        partitions = [partition_of(file.source.path) for file in files]
+        content = key_of("content", partitions, *(tree.name for tree in trees)).hex()
+        self._version = self._path = None
+        self._deltas = {}
+        if last and content == last.content:
+            self._now, self._version = last, self.stored
+            if self.version and not {*keys} <= {*self.version.keys}:
+                self._make(files, keys, executor)
+        else:
+            is_scattered = bool(last and SplitSample._make(last.sample).is_scattered_in(trees))
+            too_low = last.too_low if last else 0
+            self._now = _Followed(content, SplitSample.of(trees), is_scattered, None, too_low)
+            self._make(files, keys, executor)
+        self._store.patch_from(self.version)
+
+    def _make(self, files: Sequence[TodaysFile], keys: Sequence[str], executor: Executor) -> None:
+        self._version, path = None, self._cache.scratch.new_path()
+        if not (tracker := self._tracker_for(keys)):
+            return
+        may_begin = self._cache.takes_columns and (self._is_small or self.is_scattered)
+        try:
+            if tracker.is_mostly_new(sum(file.source.size for file in files)):
+                self._version = tracker.sketch(path) if may_begin else None
+            elif may_begin or tracker.compares(keys):
+                self._unpack(tracker, files, keys, executor)
+                given = [file.for_core() for file in files], keys, executor.workers, path
+                self._version = executor.call(functools.partial(tracker.advance, *given))
+                if may_begin and not self._version:
+                    self._version = executor.call(functools.partial(tracker.base, *given))
+        except _core.ChangedError as error:
+            raise InputChangedError(files[error.args[0]].source.path) from None
+        except _core.InvalidError:
+            pass  # The survey names a fault in the files. Any other cause only costs time.
+        self._path = path if self._version else None
+
+    def _unpack(
+        self,
+        tracker: _core.RowTracker,
+        files: Sequence[TodaysFile],
+        keys: Sequence[str],
+        executor: Executor,
+    ) -> None:
+        """Read the compressed files that the scan has not shown, with no copy on the disk."""
+        tasks = [
+            functools.partial(file.source.unpack_for, follower, self._chunk_size)
+            for file in files
+            if file.source.is_packed and tracker.must_read(file.for_core(), keys)
+            if (follower := self.follower(encoded(file.layout), keys, file.source.path))
+        ]
+        each(tasks, executor)
+
+    def accept(self) -> None:
+        """The files can be read as the last `update` took them to be."""
+        self._is_accepted = self._now is not None
+
+    def keep(self, fits: bool) -> None:
+        """Leave today's version for the next run, if its columns `fits` under the cache's cap."""
+        cache, now, old = self._cache, self._now, self._last and self._last.version
+        if not (now and self._is_accepted) or (now is self._last and not self._path):
+            return
+        new = Result.of(self._path, {}) if self._path and fits else None
+        if new:
+            cache.add(new)
+        too_low = now.too_low if fits else evict.configured_cap()
+        now = now._replace(version=new.digest.hex() if new else None, too_low=too_low)
+        self._entry.save(now, [new.digest] if new else [])
+        if old and old != now.version:
+            cache.remove(bytes.fromhex(old))
+        self._last = self._now = now
+        self.stored, self._path = self._version, None

@@ -1,0 +1,203 @@
+"""Delta rules: how a step's result follows from its last one, and from the rows added and removed.
+
+Each rule has a *state*, whose first columns are the step's own, so that it serves as its result.
+"""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import duckdb
+
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.syntax import RESERVED, Tree
+from refold.jobs.sql.formats.text_reader import PLACE, with_place
+from refold.jobs.sql.plan import demand
+from refold.jobs.sql.plan.measures import Measure, measure_of
+from refold.jobs.sql.plan.operators import Operator, PartialAggregate, Rows, TopRows
+
+# In a rule's SQL, these stand for its last state, and for its query's rows over the delta.
+OLD, ADDED, REMOVED = (syntax.stub("d", number) for number in range(3))
+# The columns that tell whether a group is in doubt, and whether a top row is new.
+DOUBT, IS_NEW = f"{RESERVED}doubt", f"{RESERVED}new"
+_INPUT = syntax.stub("d", 3)
+_NAME = re.compile(r"@(\w+)")
+# Beyond twice as many top rows as are wanted, so many are kept, so that some may be removed.
+_SPARE_ROWS = 64
+
+
+class RowsRule(NamedTuple):
+    """Filters and projections. The state has each row with the place that it came from."""
+
+    query: Operator
+
+
+class TopRule(NamedTuple):
+    """`ORDER BY` with `LIMIT`. The state has the first rows, of which `wanted` must be left."""
+
+    query: Operator
+    # The same without its limit.
+    unlimited: Operator
+    # The next state, if the last one had all rows, and if it may have lacked some.
+    from_all: str
+    from_some: str
+    wanted: int
+    kept: int
+
+
+class GroupsRule(NamedTuple):
+    """`GROUP BY`. The state has a row for each group."""
+
+    query: Operator
+    # The same for the groups that `OLD` has in doubt.
+    doubted: Operator
+    columns: Columns
+    # The next state, and the last one without the groups in doubt.
+    combined: str
+    trusted: str
+
+
+DeltaRule = RowsRule | TopRule | GroupsRule
+
+
+def rule_of(step: Operator, connection: Connection) -> DeltaRule | None:
+    scans = {own: scan._replace(window=None) for own, scan in step.scans.items()}
+    step = dataclasses.replace(step, scans=scans)
+    try:
+        if type(step) is Rows:
+            return _rows_rule(step, connection)
+        if type(step) is TopRows:
+            return _top_rule(step, connection)
+        return _groups_rule(step, connection) if type(step) is PartialAggregate else None
+    except duckdb.BinderException:
+        return None
+
+
+def _rows_rule(step: Operator, connection: Connection) -> RowsRule | None:
+    if not _pass_place(tree := syntax.copy(step.tree)):
+        return None
+    scans = {
+        stub: scan._replace(table=with_place(scan.table), columns=[*scan.columns, PLACE])
+        for stub, scan in step.scans.items()
+    }
+    query = Rows(tree, connection.render(tree), [*step.columns, (PLACE, "BIGINT")], scans)
+    *own, last = connection.describe(query.over_nothing())
+    is_alike = [kind for _, kind in own] == [kind for _, kind in step.columns]
+    return RowsRule(query) if is_alike and last == (PLACE, "BIGINT") else None
+
+
+def _pass_place(query: Tree) -> bool:
+    """Give a stretch one more column. Gives whether nothing else in it would see that."""
+    if query["type"] == "SET_OPERATION_NODE":
+        return all(map(_pass_place, query["children"]))
+    source = query["from_table"]
+    if demand.of_source(query, source, frozenset(), frozenset()) is None:
+        return False
+    for item in query["select_list"]:
+        if syntax.is_a(item, "STAR") and item["relation_name"].lower() in (
+            "",
+            source["alias"].lower(),
+        ):
+            item["exclude_list"] = [*item["exclude_list"], PLACE]
+    query["select_list"].append(syntax.column(PLACE))
+    return source["type"] != "SUBQUERY" or _pass_place(source["subquery"]["node"])
+
+
+def _top_rule(step: Operator, connection: Connection) -> TopRule | None:
+    *ordering, limit = step.tree["modifiers"]
+    if not ordering:
+        return None
+    wanted = syntax.integer(limit["limit"]) or 0
+    kept = 2 * wanted + _SPARE_ROWS
+
+    def with_modifiers(modifiers: list[Tree]) -> Operator:
+        tree = step.tree | {"modifiers": modifiers}
+        return dataclasses.replace(step, tree=tree, sql=connection.render(tree))
+
+    modifiers = [*ordering, limit | {"limit": syntax.constant("INTEGER", str(kept))}]
+    source = syntax.table(_INPUT, step.tree["from_table"]["alias"])
+    left = f"SELECT *, false AS {IS_NEW} FROM (FROM {OLD} EXCEPT ALL FROM {REMOVED})"
+    stacked = f"({left} UNION ALL SELECT *, true FROM {ADDED})"
+    first = connection.render(syntax.select([syntax.star()], source) | {"modifiers": modifiers})
+    first = syntax.fill(first, {_INPUT: stacked})
+    # Beyond the last old row that is left, there may be others that the state never had.
+    rank = f"{RESERVED}rank"
+    numbered = f"SELECT *, row_number() OVER () AS {rank} FROM ({first})"
+    sure = f"FROM ({numbered}) QUALIFY {rank} <= max({rank}) FILTER (NOT {IS_NEW}) OVER ()"
+    queries = with_modifiers(modifiers), with_modifiers([])
+    return TopRule(*queries, first, f"{sure} ORDER BY {rank}", wanted, kept)
+
+
+def _groups_rule(step: Operator, connection: Connection) -> GroupsRule | None:
+    count = len(step.tree["group_expressions"])
+    items, names = step.tree["select_list"], [name for name, _ in step.columns]
+    keys, inputs = names[:count], list[Tree]()
+
+    def input_of(expression: Tree) -> str:
+        inputs.extend([expression] * (expression not in inputs))
+        return f"x{inputs.index(expression)}"
+
+    measures = {"all": measure_of("count", ["1"], "BIGINT", "")}
+    for call, (name, kind) in zip(items[count:], step.columns[count:], strict=True):
+        values = [*map(input_of, syntax.arguments(call))] or ["1"]
+        if call["filter"]:
+            values = [f"CASE WHEN {input_of(call['filter'])} THEN {one} END" for one in values]
+        model = f"(SELECT {name} FROM {_INPUT} WHERE false)"
+        measures[name] = measure_of(syntax.function_name(call), values, kind, model)
+    if None in measures.values():
+        return None
+    known = {prefix: measure for prefix, measure in measures.items() if measure}
+
+    picked = [*items[:count], *inputs, syntax.constant("BOOLEAN", "true")]
+    rows = step.tree | {"select_list": picked, "group_expressions": [], "group_sets": []}
+    columns = ", ".join([*keys, *map(input_of, [*inputs])]) or "x"
+    source = f"({connection.render(rows)}) AS t({columns})"
+    listed = ", ".join([*keys, *_items(known, "of_rows")])
+    grouped = f" GROUP BY {', '.join(keys)}" * bool(keys)
+    group = f"hash({', '.join(keys) or 0})"
+    in_doubt = f"{group} IN (SELECT {group} FROM {OLD} WHERE {DOUBT})"
+
+    query = dataclasses.replace(step, sql=f"SELECT {listed} FROM {source}{grouped}")
+    query = dataclasses.replace(query, columns=connection.describe(query.over_nothing()))
+    doubted = dataclasses.replace(
+        query, sql=f"SELECT {listed} FROM {source} WHERE {in_doubt}{grouped}"
+    )
+    state = [*step.columns, *query.columns[count:], (DOUBT, "BOOLEAN")]
+    combined = _combined(known, keys, [name for name, _ in query.columns], group)
+    combined = syntax.fill(combined, {_INPUT: step.no_rows()})
+    return GroupsRule(query, doubted, state, combined, f"(FROM {OLD} WHERE NOT {in_doubt})")
+
+
+def _combined(
+    measures: dict[str, Measure], keys: Sequence[str], kept: Sequence[str], group: str
+) -> str:
+    """Groups that the delta does not touch are passed on as they are."""
+    own, touched = ", ".join(kept), f"{group} IN (SELECT {group} FROM delta)"
+    delta = f"SELECT *, 1 AS side FROM {ADDED} UNION ALL SELECT *, -1 FROM {REMOVED}"
+    stacked = f"FROM delta UNION ALL SELECT {own}, 0 FROM {OLD} WHERE {touched if keys else 'true'}"
+    gathered = f"SELECT {', '.join([*keys, *_items(measures, 'gathered')])} FROM ({stacked})"
+    gathered += f" GROUP BY {', '.join(keys)}" * bool(keys)
+    doubt = " OR ".join(f"({_own(one.doubt, prefix)})" for prefix, one in measures.items())
+    combined = f"SELECT *, {', '.join(_items(measures, 'combined'))} FROM ({gathered})"
+    rows = f"SELECT {own}, {doubt} AS {DOUBT} FROM ({combined})"
+    if keys:
+        rows += f" WHERE all_n > 0 UNION ALL SELECT {own}, false FROM {OLD} WHERE NOT {touched}"
+    partials = [_own(one.partial, prefix) for prefix, one in [*measures.items()][1:]]
+    state = ", ".join([*keys, *partials, *kept[len(keys) :], DOUBT])
+    return f"WITH delta AS MATERIALIZED ({delta}) SELECT {state} FROM ({rows})"
+
+
+def _items(measures: dict[str, Measure], part: str) -> list[str]:
+    """A select list of that part of each."""
+    return [
+        _own(f"{sql} AS @{name}", prefix)
+        for prefix, measure in measures.items()
+        for name, sql in getattr(measure, part).items()
+    ]
+
+
+def _own(sql: str, prefix: str) -> str:
+    """SQL's names know no case, so those of what is gathered get a mark."""
+    return _NAME.sub(lambda name: f"{prefix}_{'g_' * name[1].isupper()}{name[1]}", sql)
