@@ -22,6 +22,7 @@ from benchmarks import (
     rows,
     sample,
     scan,
+    scattered,
     share,
     sizes,
     snapshots,
@@ -56,6 +57,7 @@ BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "no-gain": sql_no_gain.measure,
     "watch": watch.measure,
     "map": mapping.measure,
+    "scattered": scattered.measure,
     "probe": probe.measure,
     "fold": on_text(fold.measure),
     "nearest": fold.measure_nearest,
@@ -101,7 +103,9 @@ def hardware() -> str:
 
 def table(figures: list[Row]) -> str:
     verdicts = {True: ": met", False: ": **missed**", None: ""}
-    lines = [f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in figures]
+    lines = [
+        f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in figures
+    ]
     return "\n".join([f"| case | on {hardware()} | target |", "| --- | --- | --- |", *lines])
 
 

@@ -45,7 +45,9 @@ class Export:
             draw = (pl.int_range(count) != count // 2 + self._night).cast(pl.Float64)
         rows = self._lines.with_columns(draw=draw).with_row_index()
         changed = rows.filter(pl.col("draw") < 1).with_columns(self._changed())
-        updated, new = (changed.filter(pl.col("draw").is_between(*one)) for one in ((0, 0.8), (0.9, 1)))
+        updated, new = (
+            changed.filter(pl.col("draw").is_between(*one)) for one in ((0, 0.8), (0.9, 1))
+        )
         lines = rows["line"].scatter(updated["index"], updated["line"])
         kept = lines.filter(~rows["draw"].is_between(0.8, 0.9))
         self._lines = pl.concat([kept, new["line"]]).to_frame()
@@ -60,7 +62,9 @@ class Export:
         return line.str.replace(end, f"{self._night % 10}${{1}}")
 
     def write(self, path: Path, prefix: str = "") -> None:
-        lines = self._lines.select(prefix + _LINE).rename(lambda _: "line") if prefix else self._lines
+        lines = (
+            self._lines.select(prefix + _LINE).rename(lambda _: "line") if prefix else self._lines
+        )
         pl.concat([self._header, lines]).write_csv(path, include_header=False, quote_style="never")
 
 
@@ -94,7 +98,9 @@ def measure() -> list[Row]:
         case = f"{percent:g}% of the rows" if percent else "one row"
         rows.append(sql.faster(case, pairs, target))
         if percent == 1:
-            rows.append(Row("computed for that", f"{_computed():.1%}", "under 2.5%", _computed() < 0.025))
+            rows.append(
+                Row("computed for that", f"{_computed():.1%}", "under 2.5%", _computed() < 0.025)
+            )
         if percent >= 50:
             beside = [Pair(pair.ours, sql.refold(q1, first=True).seconds) for pair in pairs]
             rows.append(sql.slower(f"{case}, beside a first run", beside, 1))
@@ -111,7 +117,12 @@ def measure() -> list[Row]:
         *rows,
         sql.faster("1% of the rows, and all shuffled", pairs, 3.5),
         sql.faster("1% of the rows of 2.2 GB of JSON Lines", _of_json(), 5),
-        Row("the largest cache among those", f"{max(sizes):.0%} of the input", "under 40%", max(sizes) < 0.4),
+        Row(
+            "the largest cache among those",
+            f"{max(sizes):.0%} of the input",
+            "under 40%",
+            max(sizes) < 0.4,
+        ),
         _of_football(),
     ]
 
@@ -125,7 +136,10 @@ def _of_json() -> list[Pair]:
 
 
 def _of_football() -> Row:
-    case, folder = "40 real revisions of football results", Path(os.environ.get("REFOLD_FOOTBALL", "-"))
+    case, folder = (
+        "40 real revisions of football results",
+        Path(os.environ.get("REFOLD_FOOTBALL", "-")),
+    )
     if not folder.is_dir():
         return Row(case, "not measured: REFOLD_FOOTBALL names no folder")
     path = Path(shutil.copyfile(folder / "results.csv", WORK / "results.csv"))
@@ -137,8 +151,16 @@ def _of_football() -> Row:
         subprocess.run(["patch", "-s", path, change], check=True)
         added = collections.Counter(path.read_bytes().splitlines(keepends=True)) - before
         sql.refold(query)
-        new, computed = new + sum(map(len, added.elements())), computed + harness.report()["computed_bytes"]
-    return Row(case, f"computes {computed / new:.2f}× the {new / 1000:.0f} kB of new rows", "at most 3×", computed <= 3 * new)
+        new, computed = (
+            new + sum(map(len, added.elements())),
+            computed + harness.report()["computed_bytes"],
+        )
+    return Row(
+        case,
+        f"computes {computed / new:.2f}× the {new / 1000:.0f} kB of new rows",
+        "at most 3×",
+        computed <= 3 * new,
+    )
 
 
 def measure_large() -> list[Row]:
@@ -154,7 +176,8 @@ def measure_large() -> list[Row]:
         for copy in range(10):
             export.write(folder / f"{copy}.csv", prefix=str(10 + copy))
         run = sql.refold(q1, first=not night)
-        measured = f"{run.peak_bytes / 1e6:,.0f} MB, {run.processor_seconds:.0f} s, {_computed():.1%} computed"
+        measured = f"{run.peak_bytes / 1e6:,.0f} MB; {run.processor_seconds:.0f} processor seconds"
+        measured += f"; {_computed():.1%} computed"
         rows.append(Row(case, measured, "under 2 GB", run.peak_bytes < 2e9))
         print(rows[-1], flush=True)
     del harness.ENVIRONMENT["REFOLD_CACHE_SIZE"]

@@ -1,7 +1,6 @@
-"""Queries and inputs for which reuse cannot pay, beside plain DuckDB."""
+"""Queries for which reuse cannot pay, beside plain DuckDB."""
 
 import sys
-from collections.abc import Callable
 
 from benchmarks import harness, tpch
 from benchmarks import sql_harness as sql
@@ -9,21 +8,15 @@ from benchmarks.harness import WORK, Row
 from benchmarks.sql_harness import Pair
 
 _ROUNDS = 3
-_EXPORT = WORK / "export.csv"
 _GROUPS = """SELECT l_partkey, l_suppkey, sum(l_quantity) FROM 'tpch/lineitem.csv'
              GROUP BY ALL ORDER BY ALL"""
 
 
 def measure() -> list[Row]:
     tpch.generate()
-    table = f"FROM '{tpch.LINEITEM}'"
-    shuffled = f"{table} ORDER BY hash(l_orderkey, l_linenumber, {{}})"
-    stamped = f"SELECT *, TIMESTAMP '2026-03-01 02:00' + INTERVAL {{}} DAY AS exported {table}"
     return [
         *_not_stored("3.2 million groups", _GROUPS),
         *_not_stored("`SELECT *`", "SELECT * FROM 'tpch/lineitem.csv'"),
-        _nightly("Q1, rows shuffled each night", shuffled.format),
-        _nightly("Q1, a new timestamp in every row", stamped.format),
         _cannot_help(),
     ]
 
@@ -46,19 +39,6 @@ def _not_stored(case: str, query: str) -> list[Row]:
         sql.slower(f"{case}, first run", firsts, 1.25),
         sql.slower(f"{case}, after an edit", edits, 1.25),
     ]
-
-
-def _nightly(case: str, rows: Callable[[int], str]) -> Row:
-    """From the third night on, since it takes two to tell."""
-    q1, pairs = tpch.query(1, _EXPORT.name), []
-    for night in range(2 + _ROUNDS):
-        sql.prepare(f"COPY ({rows(night)}) TO '{_EXPORT}'")
-        if night < 2:
-            sql.refold(q1, first=not night)
-        else:
-            pairs.append(_unstored(q1))
-    _EXPORT.unlink()
-    return sql.slower(case, pairs, 1.25)
 
 
 def _cannot_help() -> Row:

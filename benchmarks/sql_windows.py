@@ -48,11 +48,11 @@ def _moving(
     for number in range(rounds + 1):
         first = start + width * number / 100
         pairs.append(sql.pair(query(first, first + width), before=macros()))
-        sizes.append(harness.report()["computed_bytes"])
+        sizes.append(harness.report()["rows_evaluated"])
     case += f" on {harness.report()['input_bytes'] / 1e9:.1f} GB"
     most = max(sizes[1:]) / sizes[0]
     return [
         sql.slower(f"{case}, first run", pairs[:1]),
         sql.faster(f"{case}, moved", pairs[1:], 12),
-        Row("the most that a move computed", f"{most:.1%} of the window", "under 3%", most < 0.03),
+        Row("the most that a move evaluated", f"{most:.1%} of the window", "under 3%", most < 0.03),
     ]

@@ -1,9 +1,14 @@
 """What a rerun computes, and what it tells the user."""
 
+import operator
+import random
 import re
+import time
 
+import refold
 from edits import Corpus, prose
 from effort import long, rounds
+from internals import chunks_of
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, SUM, WORD_COUNT, WORDS, counted, python
 
 LARGE, TEXT = prose(4_000_000), prose(rounds(1_000_000, 4_000_000))
@@ -221,3 +226,25 @@ def test_random_edits_with_measured_splits_and_a_combiner_that_keeps_order(proje
                 seen.setdefault(word, [line, line])[1] = line
         assert run.output.splitlines() == [b"\t".join([w, *seen[w]]) for w in sorted(seen)]
         corpus.edit()
+
+
+def test_scattered_edits_make_the_splits_finer_until_all_is_rewritten(project):
+    rng, lines = random.Random(0), LARGE.splitlines(keepends=True)
+
+    def slow(data):
+        time.sleep(len(data) / 2e6)
+        return data.count(b"#")
+
+    def night(count):
+        for at in rng.sample(range(len(lines)), count):
+            lines[at] = b"#" + lines[at]
+        project.write("in", text := b"".join(lines))
+        with chunks_of(4096):
+            run = refold.fold(str(project / "in"), slow, operator.add, cache_dir=project.cache)
+        assert run.value == text.count(b"#")
+        return run.report
+
+    first, second, third, rewritten = map(night, (0, 40, 40, 9000))
+
+    assert 2 * second.split_limit < first.split_limit == rewritten.split_limit
+    assert third.computed_bytes < 0.7 * second.computed_bytes

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import random
 import signal
 import subprocess
 import time
@@ -301,22 +300,6 @@ def test_millions_of_groups_are_not_stored(desk):
 
     assert run.rows == [(7, 1)]
     assert "million groups" in run.reasons
-
-
-def test_an_export_that_is_shuffled_each_night_stops_being_stored_until_it_settles(desk):
-    rows = [f"name {n % 5},{n}\n" for n in range(400_000)]
-    stored = []
-    for night in range(6):
-        if night < 4:
-            random.Random(night).shuffle(rows)
-        desk.write("in/t.csv", "name,n\n" + "".join(rows))
-        run = desk.sql(QUERY)
-        assert sum(n for _, n in run.rows) == sum(range(400_000))
-        stored.append(run.report.incremental)
-        assert run.report.incremental or "shuffled" in run.reasons
-
-    assert stored == [True, True, False, False, True, True]
-    assert run.report.computed_bytes == 0
 
 
 @pytest.mark.parametrize("source", some(["'in/t.csv'", "range(3) t(n)"], 1))

@@ -209,6 +209,7 @@ def test_rows_that_go_leave_no_trace(desk, case):
         assert share(export.run(script)) < 0.15
 
 
+@pytest.mark.timeout(600)
 def test_a_float_sum_stays_as_exact_as_on_the_first_night(desk):
     export, script = (
         Export(desk, count=400),

@@ -21,7 +21,7 @@ def test_each_table_of_a_join_is_cached_in_its_own_right(desk):
 
     desk.append("small.csv", b"8,late\n")
     run = desk.agrees(query, **TINY)
-    assert run.report.computed_bytes == (desk / "small.csv").stat().st_size
+    assert run.report.computed_bytes == len("8,late\n")
     assert "small.csv" in run.reasons
 
     desk.append("big.csv", b"5000,8,7\n")

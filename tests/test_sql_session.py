@@ -40,7 +40,7 @@ class Conversation(FrontEnd):
             plan = session.execute(statement)
             return plan, results.pop() if results else None
 
-        parsed = ParsedTables(self.run.cache, self.run.report, self.run.options.chunk_size)
+        parsed = ParsedTables(self.run.cache, self.run.report, self.run.options)
         with SqlSession(self.run, database, destination, parsed) as session:
             return self.request(say)
 

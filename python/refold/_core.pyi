@@ -272,7 +272,13 @@ class RowTracker:
     """
 
     def __init__(
-        self, store: ColumnStore, last: RowVersion | None, seed: int, is_small: bool, folder: str
+        self,
+        store: ColumnStore,
+        last: RowVersion | None,
+        seed: int,
+        is_small: bool,
+        folder: str,
+        threads: int,
     ) -> None: ...
     def compares(self, keys: Sequence[str]) -> bool: ...
     def follower(
@@ -281,11 +287,9 @@ class RowTracker:
     def must_read(self, file: _TableFile, keys: Sequence[str]) -> bool: ...
     def is_mostly_new(self, size: int) -> bool: ...
     def advance(
-        self, files: Sequence[_TableFile], keys: Sequence[str], threads: int, path: str
+        self, files: Sequence[_TableFile], keys: Sequence[str], path: str
     ) -> RowVersion | None: ...
-    def base(
-        self, files: Sequence[_TableFile], keys: Sequence[str], threads: int, path: str
-    ) -> RowVersion: ...
+    def base(self, files: Sequence[_TableFile], keys: Sequence[str], path: str) -> RowVersion: ...
     def sketch(self, path: str) -> RowVersion: ...
 
 def survey(

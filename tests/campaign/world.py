@@ -60,6 +60,9 @@ class _Texts(_Small, Corpus):
 class _Tables(_Small, Records):
     unit = 60
 
+    def edit(self):
+        return self.export(40) if self._rng.random() < 0.4 else super().edit()
+
     def _with_other_start(self, rows):
         return [rows[0] | {"v": 1099 - rows[0]["v"]}, *rows[1:]]
 

@@ -154,9 +154,10 @@ impl RowTracker {
         seed: u64,
         is_small: bool,
         folder: PathBuf,
+        threads: usize,
     ) -> Self {
         let last = last.map(|last| Arc::clone(&last.0));
-        Self(Tracker::new(Arc::clone(&store.0), last, seed, is_small, folder).into())
+        Self(Tracker::new(Arc::clone(&store.0), last, seed, is_small, folder, threads).into())
     }
 
     fn compares(&self, py: Python<'_>, keys: Vec<String>) -> bool {
@@ -190,10 +191,9 @@ impl RowTracker {
         py: Python<'_>,
         files: Vec<GivenFile>,
         keys: Vec<String>,
-        threads: usize,
         path: PathBuf,
     ) -> PyResult<Option<RowVersion>> {
-        let version = on_files(py, files, |files| self.0.advance(files, &keys, threads, &path))?;
+        let version = on_files(py, files, |files| self.0.advance(files, &keys, &path))?;
         Ok(version.map(|version| RowVersion(version.into())))
     }
 
@@ -202,12 +202,9 @@ impl RowTracker {
         py: Python<'_>,
         files: Vec<GivenFile>,
         keys: Vec<String>,
-        threads: usize,
         path: PathBuf,
     ) -> PyResult<RowVersion> {
-        on_files(py, files, |files| {
-            Ok(RowVersion(self.0.base(files, &keys, threads, &path)?.into()))
-        })
+        on_files(py, files, |files| Ok(RowVersion(self.0.base(files, &keys, &path)?.into())))
     }
 
     fn sketch(&self, path: PathBuf) -> PyResult<RowVersion> {

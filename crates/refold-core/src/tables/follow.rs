@@ -61,6 +61,7 @@ impl Follower for ColumnFollower {
             chunks: Vec::new(),
             bytes: Vec::new(),
             is_new: false,
+            passed: None,
         })
     }
 }
@@ -75,6 +76,8 @@ struct Visit<'a> {
     chunks: Vec<Chunk>,
     bytes: Vec<u8>,
     is_new: bool,
+    /// The offset, size and last chunk of the leaf before it, if that was not new.
+    passed: Option<(u64, u64, Chunk)>,
 }
 
 impl Visitor for Visit<'_> {
@@ -106,13 +109,21 @@ impl Visit<'_> {
     fn store(&mut self, bytes: &[u8]) {
         let (size, slots) = (bytes.len() as u64, self.parser.slots.len());
         if std::mem::take(&mut self.is_new) && self.access.keeps(slots) {
+            if let (Some(rows), Some((offset, size, chunk))) = (&mut self.rows, self.passed.take())
+            {
+                rows.resume_after(name_of(&self.of.digest, offset, size, &[chunk]));
+            }
             let name = name_of(&self.of.digest, self.offset, size, &self.chunks);
             let has = |slot| self.access.has(slot, name);
             let is_known = has(0);
             let lacking: Vec<_> = (0..slots).filter(|&slot| !(is_known && has(slot))).collect();
             let block = || Block::after_lead(bytes, self.offset == 0, &self.of.layout);
-            let is_done = lacking.is_empty()
-                || self.rows.as_mut().is_some_and(|rows| rows.takes(name, &block()));
+            let is_done = match &mut self.rows {
+                Some(rows) => {
+                    rows.resume_after(name) || lacking.is_empty() || rows.takes(name, &block())
+                }
+                None => lacking.is_empty(),
+            };
             if !is_done && self.parser.parse(Ok(block()), size, false) {
                 let hashes = &self.parser.slots[slots - 1];
                 let keeps_all = self.rows.as_mut().is_none_or(|rows| rows.keeps(hashes, size));
@@ -123,6 +134,8 @@ impl Visit<'_> {
                     self.access.put(slot, name, &self.parser.slots[slot]);
                 }
             }
+        } else {
+            self.passed = self.chunks.last().map(|&chunk| (self.offset, size, chunk));
         }
         self.chunks.clear();
     }

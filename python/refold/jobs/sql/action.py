@@ -94,7 +94,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def _script(self) -> "Script":
         from refold.jobs.sql.formats.parsed_tables import ParsedTables
 
-        self._parsed = ParsedTables(self.run.cache, self.run.report, self.run.options.chunk_size)
+        self._parsed = ParsedTables(self.run.cache, self.run.report, self.run.options)
         following = self._parsed.ahead(self._guesses, self._matches)
         with self.run.scanner.scanning_ahead(
             () if "duckdb" in sys.modules else self._expected, following

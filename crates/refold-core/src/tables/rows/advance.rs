@@ -33,14 +33,15 @@ impl Tracker {
         &self,
         files: &[TableFile],
         wanted: &[String],
-        threads: usize,
         path: &Path,
     ) -> Result<Option<Version>> {
         let Some(last) = self.compared(wanted) else { return Ok(None) };
+        self.index.lock().expect("no holder panics").take();
         let mut pool = last.pool().clone();
         let leaves = leaves_of(files, &mut pool.contexts)?;
         let salts = pool.contexts.iter().map(|one| one.salt).collect();
-        let step = Step { tracker: self, last, leaves: &leaves, salts, work: Work::new(threads) };
+        let step =
+            Step { tracker: self, last, leaves: &leaves, salts, work: Work::new(self.threads) };
 
         let (kept, mut free) = step.kept();
         let new: Vec<_> = (0..leaves.len()).filter(|&at| kept[at].is_none()).collect();

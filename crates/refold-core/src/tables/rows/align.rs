@@ -129,7 +129,8 @@ impl<'a> Aligner<'a> {
         self.hashes.first() == Some(&row)
     }
 
-    fn jump(&mut self, leaf: usize) {
+    /// To the start of the leaf with this number.
+    pub fn jump(&mut self, leaf: usize) {
         self.hashes.clear();
         self.places.clear();
         (self.cursor, self.next_leaf) = (0, leaf);

@@ -15,20 +15,14 @@ use crate::{Error, Result};
 
 impl Tracker {
     /// It parses whatever the store lacks of the `files`.
-    pub fn base(
-        &self,
-        files: &[TableFile],
-        wanted: &[String],
-        threads: usize,
-        path: &Path,
-    ) -> Result<Version> {
+    pub fn base(&self, files: &[TableFile], wanted: &[String], path: &Path) -> Result<Version> {
         let keys =
             files.first().map(|file| self.keys_for(wanted, &file.piece.layout)).unwrap_or_default();
         let mut pool = Pool::default();
         let leaves = leaves_of(files, &mut pool.contexts)?;
         let all: Vec<_> = (0..leaves.len()).collect();
         let (waiting, work) =
-            (Mutex::new(neighbours(&leaves, &all).into_iter()), Work::new(threads));
+            (Mutex::new(neighbours(&leaves, &all).into_iter()), Work::new(self.threads));
         let mut briefs = Mutex::new(Vec::with_capacity(leaves.len()));
         work.on_all_threads(|| {
             let mut parser = PoolParser::new(&self.store, &keys)?;

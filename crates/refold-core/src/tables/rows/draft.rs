@@ -1,9 +1,11 @@
 //! A draft: what is known of a new leaf's rows while the rest of the table is still being read.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::align::{Aligner, Alignment};
 use super::hashes::{Hashes, RowHash, key_of_hashes};
+use super::index::Index;
 use super::mask::{Mask, Run};
 use super::partitions::{Entry, Filler};
 use super::recipe::Lines;
@@ -34,6 +36,9 @@ impl Draft {
     pub fn take(&self, free: &mut Mask) -> bool {
         let runs = || self.alignment.stretches.iter().filter_map(|stretch| stretch.run());
         let is_taken = |run: Run| {
+            if run.len() == 1 {
+                return free.take(run.start);
+            }
             let is_free = free.count(run.clone()) as usize == run.len();
             is_free.then(|| free.remove(run)).is_some()
         };
@@ -59,13 +64,21 @@ pub(super) struct Drafter<'a> {
     aligner: Aligner<'a>,
     unknown: Filler<'a>,
     units: Units,
+    /// Once it has lost its way among rows that the last version had.
+    index: Option<Arc<Option<Index>>>,
 }
 
 impl<'a> Drafter<'a> {
     pub fn new(tracker: &'a Tracker, last: &'a Version) -> Self {
         let aligner =
             Aligner::new(last, Access::new(&tracker.store, &[key_of_hashes(tracker.seed)]));
-        Self { tracker, aligner, unknown: tracker.unknown.filler(), units: Units::default() }
+        Self {
+            tracker,
+            aligner,
+            unknown: tracker.unknown.filler(),
+            units: Units::default(),
+            index: None,
+        }
     }
 
     /// Finds and hashes a block's units, and matches them if they may be `in_order`.
@@ -78,15 +91,17 @@ impl<'a> Drafter<'a> {
     ) -> Alignment {
         self.units.find(block, layout);
         self.units.hash(block.bytes, self.tracker.seed);
-        match in_order {
-            true => self.aligner.align(&self.units.hashes, salt),
-            false => unaligned(self.units.hashes.len() as u32),
+        match (in_order, self.index.as_deref()) {
+            (true, Some(Some(index))) => index.align(&self.units.hashes, salt),
+            (true, _) => self.aligner.align(&self.units.hashes, salt),
+            (false, _) => unaligned(self.units.hashes.len() as u32),
         }
     }
 
     /// For the block that was last aligned.
     pub fn draft(&mut self, alignment: Alignment, text: &[u8], salt: u128) -> Draft {
-        let (Self { tracker, units, unknown, aligner }, rows) = (self, alignment.stretches.iter());
+        let (Self { tracker, units, unknown, aligner, .. }, rows) =
+            (self, alignment.stretches.iter());
         let rows = rows.scan(0, |end, one| Some((std::mem::replace(end, *end + one.len), one)));
         let rows =
             rows.filter(|(_, one)| one.start == NOWHERE).flat_map(|(row, one)| row..row + one.len);
@@ -179,19 +194,27 @@ impl<'a> RowVisit<'a> {
         Ok(Self { tracker, layout, salt, drafter, streak: 0, is_judged: false })
     }
 
-    /// Gives whether the leaf needs no parsing, since it is known or has got a draft.
+    /// Goes on after the leaf with this `name`, if the last version has it. Gives whether it does.
+    pub(in crate::tables) fn resume_after(&mut self, name: Name) -> bool {
+        let Some((last, drafter)) = &mut self.drafter else { return false };
+        last.number_of(name).map(|number| drafter.aligner.jump(number + 1)).is_some()
+    }
+
+    /// Gives whether the leaf has got a draft, so that it needs no parsing.
     pub(in crate::tables) fn takes(&mut self, name: Name, block: &Block) -> bool {
         let Some((last, drafter)) = &mut self.drafter else { return false };
-        let is_known = last.leaf(name).is_some();
         // Where all rows are new, few leaves need be tried to notice when that ends.
-        if is_known || (self.streak > 8 && !self.streak.is_multiple_of(16)) {
-            return is_known;
+        if self.streak > 8 && !self.streak.is_multiple_of(16) {
+            return false;
         }
         let alignment = drafter.align(block, self.layout, self.salt, true);
         let hashes = &drafter.units.hashes;
         let is_unaligned = f64::from(alignment.unknown) > MOSTLY_NEW * hashes.len() as f64;
         self.is_judged = is_unaligned && self.tracker.seem_new(hashes.iter().copied());
         if !self.is_judged {
+            if drafter.aligner.is_lost() && drafter.index.is_none() {
+                drafter.index = self.tracker.index(last);
+            }
             let draft = drafter.draft(alignment, block.bytes, self.salt).into();
             self.tracker
                 .drafts

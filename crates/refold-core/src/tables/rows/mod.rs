@@ -17,6 +17,7 @@ mod base;
 mod draft;
 mod gather;
 mod hashes;
+mod index;
 mod mask;
 mod order;
 mod partitions;

@@ -87,7 +87,11 @@ impl<'a> Placer<'a> {
         let (matched, mut unknown) = (&matched[draft.first_number as usize..], 0);
         for stretch in &draft.alignment.stretches {
             if let Some(run) = stretch.run() {
-                places.extend(run);
+                if run.len() == 1 {
+                    places.push(run.start)
+                } else {
+                    places.extend(run)
+                }
                 continue;
             }
             for &place in &matched[unknown..][..stretch.len as usize] {

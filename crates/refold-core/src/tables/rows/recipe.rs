@@ -40,31 +40,25 @@ pub(super) fn decode(recipe: &[u8]) -> Result<(Lines, impl Iterator<Item = Run> 
     Ok((lines, decode_runs(runs)))
 }
 
-/// Each is its distance from the last, and its length unless that is one.
+/// Each is its start and a byte for its length, which is 0 if four more follow.
 pub(super) fn encode_runs(runs: impl Iterator<Item = Run>, out: &mut Vec<u8>) {
-    let mut end = 0;
     for run in runs {
-        let gap = i64::from(run.start) - i64::from(std::mem::replace(&mut end, run.end));
-        let (gap, is_long) = (gap << 1 | i64::from(run.len() > 1), run.len() > 1);
-        let mut room = [0; 16];
-        let written = match is_long {
-            true => postcard::to_slice(&(gap, run.len() as u32), &mut room),
-            false => postcard::to_slice(&gap, &mut room),
-        };
-        out.extend_from_slice(written.expect("two numbers fit"));
+        let ([a, b, c, d], short) = (run.start.to_le_bytes(), u8::try_from(run.len()).unwrap_or(0));
+        out.extend([a, b, c, d, short]);
+        if short == 0 {
+            out.extend((run.len() as u32).to_le_bytes());
+        }
     }
 }
 
 pub(super) fn decode_runs(mut bytes: &[u8]) -> impl Iterator<Item = Run> + use<'_> {
-    let mut end = 0;
     std::iter::from_fn(move || {
-        let (gap, mut len): (i64, u32);
-        ((gap, bytes), len) = (postcard::take_from_bytes(bytes).ok()?, 1);
-        if gap & 1 == 1 {
-            (len, bytes) = postcard::take_from_bytes(bytes).ok()?;
+        let (&[a, b, c, d, short], rest) = bytes.split_first_chunk()?;
+        let (start, mut len) = (u32::from_le_bytes([a, b, c, d]), [short, 0, 0, 0]);
+        bytes = rest;
+        if short == 0 {
+            (len, bytes) = rest.split_first_chunk().map(|(len, rest)| (*len, rest))?;
         }
-        let start = (i64::from(end) + (gap >> 1)) as u32;
-        end = start + len;
-        Some(start..end)
+        Some(start..start + u32::from_le_bytes(len))
     })
 }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::draft::Draft;
 use super::hashes::{RowHash, SHAPES, key_of_hashes, sampled};
+use super::index::Index;
 use super::partitions::Partitions;
 use super::today::TableFile;
 use super::version::{Directory, Version, Writer};
@@ -29,7 +30,10 @@ pub struct Tracker {
     /// A small table's rows are compared however many are new, and its new leaves stay in memory.
     pub(super) is_small: bool,
     pub(super) folder: PathBuf,
+    pub(super) threads: usize,
     is_intact: OnceLock<bool>,
+    /// Once the scan has found the table shuffled.
+    pub(super) index: Mutex<Option<Arc<Option<Index>>>>,
     /// By their leaves' names and contexts.
     pub(super) drafts: Mutex<HashMap<u128, Arc<Draft>>>,
     /// The drafts' rows that have no place yet, how many they are, and the text that is kept.
@@ -57,8 +61,9 @@ impl Tracker {
         seed: u64,
         is_small: bool,
         folder: PathBuf,
+        threads: usize,
     ) -> Self {
-        let (is_intact, drafts, numbered, kept, fresh, samples) = Default::default();
+        let (is_intact, index, drafts, numbered, kept, fresh, samples) = Default::default();
         let unknown = Partitions::new(folder.clone());
         Self {
             store,
@@ -66,7 +71,9 @@ impl Tracker {
             seed,
             is_small,
             folder,
+            threads,
             is_intact,
+            index,
             drafts,
             unknown,
             numbered,
@@ -118,6 +125,16 @@ impl Tracker {
             };
             !(last.is_some_and(is_known) || access.has_all(keys.len(), name))
         }))
+    }
+
+    /// That of the `last` version, once so many rows have been out of order that it pays.
+    pub(super) fn index(&self, last: &Version) -> Option<Arc<Option<Index>>> {
+        let is_worth_it =
+            self.numbered.load(Relaxed) > u64::from(last.pool().end() / 64) && !self.is_small;
+        let build = || Index::of(last, &self.store, self.seed, self.threads).into();
+        is_worth_it.then(|| {
+            Arc::clone(self.index.lock().expect("no holder panics").get_or_insert_with(build))
+        })
     }
 
     /// Takes in these rows, and tells whether the latest ones are mostly new.

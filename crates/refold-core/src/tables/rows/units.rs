@@ -70,6 +70,7 @@ impl Work for LineEnds<'_> {
         let (mut inside, mut quoted_feeds, mut count, mut base) = (0u64, 0, 0, 0);
         for words in whole.chunks(64).chain([&[last][..]]) {
             ends.resize(ends.len().max(count + 64 * words.len() + 2), 0);
+            let ends = &mut ends[..];
             for bytes in words {
                 let quoted = lanes.parity(lanes.mask(bytes, quote) & quoting) ^ inside;
                 let mut feeds = lanes.mask(bytes, b'\n');

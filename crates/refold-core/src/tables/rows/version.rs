@@ -195,9 +195,12 @@ impl Version {
     }
 
     pub(super) fn leaf(&self, name: Name) -> Option<&LeafEntry> {
-        let leaves = &self.directory.leaves;
-        let by_name = self.by_name.get_or_init(|| leaves.iter().map(|l| l.name).zip(0..).collect());
-        Some(&leaves[*by_name.get(&name)?])
+        Some(&self.directory.leaves[self.number_of(name)?])
+    }
+
+    pub(super) fn number_of(&self, name: Name) -> Option<usize> {
+        let names = || self.directory.leaves.iter().map(|leaf| leaf.name).zip(0..).collect();
+        self.by_name.get_or_init(names).get(&name).copied()
     }
 
     /// The number of a leaf that has this `anchor`.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -59,15 +59,35 @@ pub struct PackNews {
     pub is_lost: bool,
 }
 
-/// The bytes that a reader last read of some pack.
+/// The bytes that a reader last read of some pack in order, and those of a segment from elsewhere.
 #[derive(Default)]
 pub(super) struct Window {
+    ahead: Read,
+    stray: Read,
+    /// The indexes of the places after the last one in order, and after the very last one.
+    next: usize,
+    after_last: usize,
+}
+
+#[derive(Default)]
+struct Read {
     pack: u32,
     offset: u64,
     bytes: Vec<u8>,
     len: usize,
-    /// The index of the place after the last one that was read.
-    next: usize,
+}
+
+impl Read {
+    fn fill(&mut self, path: &Path, place: Place, size: usize) {
+        self.bytes.resize(size.max(self.bytes.len()), 0);
+        let read = File::open(path).and_then(|f| f.read_at(&mut self.bytes[..size], place.offset));
+        (self.pack, self.offset, self.len) = (place.pack, place.offset, read.unwrap_or(0));
+    }
+
+    fn get(&self, place: Place) -> Option<&[u8]> {
+        let start = place.offset.checked_sub(self.offset).filter(|_| place.pack == self.pack)?;
+        self.bytes[..self.len].get(start as usize..)?.get(..place.len as usize)
+    }
 }
 
 impl Column {
@@ -111,19 +131,19 @@ impl Column {
         let is_next = state.places.get(window.next).is_some_and(|next| next.key == name.key);
         let at = if is_next { window.next } else { *state.index.get(&name.key)? };
         let place = state.intact(at).or_else(|| state.place(name))?;
-        window.next = at + 1;
         let (pack, len) = (&state.packs[place.pack as usize], place.len as usize);
-        let within = place.offset.wrapping_sub(window.offset);
-        if window.pack != place.pack || within.saturating_add(len as u64) > window.len as u64 {
-            let size = if is_next { len.max(READ_AHEAD) } else { len };
-            window.bytes.resize(size.max(window.bytes.len()), 0);
-            let read = File::open(&pack.path)
-                .and_then(|f| f.read_at(&mut window.bytes[..size], place.offset));
-            (window.pack, window.offset, window.len) =
-                (place.pack, place.offset, read.unwrap_or(0));
-        }
-        let stored =
-            window.bytes[..window.len][(place.offset - window.offset) as usize..].get(..len);
+        let is_there = window.ahead.get(place).is_some();
+        let follows = std::mem::replace(&mut window.after_last, at + 1) == at || is_next;
+        let stored = if is_there || follows {
+            if !is_there {
+                window.ahead.fill(&pack.path, place, len.max(READ_AHEAD));
+            }
+            window.next = at + 1;
+            window.ahead.get(place)
+        } else {
+            window.stray.fill(&pack.path, place, len);
+            window.stray.get(place)
+        };
         let segment = stored.and_then(|stored| pack::checked(stored, self.own(name).seed));
         let flag = if segment.is_some() { &pack.is_used } else { &pack.is_lost };
         if !flag.load(Relaxed) {

@@ -90,9 +90,10 @@ class SampledStatistics(NamedTuple):
 
 
 def _base_of(table: Table) -> int | None:
-    """What stands for a table whose splits are new in each run, while its rows mostly stay."""
+    """What stands for a large table whose splits are new in each run, though most rows stay."""
     rows = table.files.rows
-    return rows.version.base_id if rows and rows.version and rows.is_scattered else None
+    is_rewritten = rows and rows.is_scattered and not rows.is_small
+    return rows.version.base_id if rows and rows.version and is_rewritten else None
 
 
 def _groups_and_rows(source: SplitSource, split: Split[Any]) -> Sequence[int]:

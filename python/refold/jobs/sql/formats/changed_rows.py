@@ -6,12 +6,13 @@ from refold import _core
 from refold.cache.store import Cache
 from refold.errors import RefoldError
 from refold.jobs.sql.formats.parsed import ParsedColumns
+from refold.options import Options
 from refold.report.report import RowChange
 
 
 def changed_rows(cache: Cache, change: RowChange) -> Iterator[Sequence[str]]:
     """A header, and then `-` or `+` with each row's values as its file had them."""
-    parsed = ParsedColumns(cache, change.patterns, change.key, (), 0, lambda _: None)
+    parsed = ParsedColumns(cache, change.patterns, change.key, (), Options(), lambda _: None)
     version, keys = parsed.rows.stored, [*change.columns.values()]
     gone = RefoldError(f"the cache no longer has the rows of {change.table} as that run saw them")
     if not (version and (delta := version.delta(change.since, change.until))):

@@ -25,6 +25,7 @@ from refold.inputs.place import Found
 from refold.inputs.scan import is_large
 from refold.inputs.source import Piece, Source
 from refold.jobs.sql.formats.rows import TableRows
+from refold.options import Options
 
 _MOST_SHELVED = 32
 _TOP = 4096
@@ -73,14 +74,14 @@ class ParsedColumns:
         patterns: Sequence[str],
         key: str,
         found: Sequence[Found],
-        chunk_size: int,
+        options: Options,
         note: Callable[[str], None],
     ) -> None:
         self._cache, self._given, self._note = cache, patterns, note
         self._patterns, self._is_large = [*map(absolute, patterns)], any(map(is_large, found))
         room = shutil.disk_usage(cache.root).free // 4
         self.store = _core.ColumnStore(cache.scratch.new_path(), room * cache.takes_columns)
-        self.rows = TableRows(cache, key, self.store, room, found, chunk_size)
+        self.rows = TableRows(cache, key, self.store, room, found, options)
         largest = sorted(found, key=lambda one: -one.stamp.size)[:_MOST_SHELVED]
         # Those among the largest files whose first bytes have not been looked up.
         self._unseen = {one.path for one in largest}

@@ -12,6 +12,7 @@ from refold.cache.store import Cache
 from refold.inputs.place import Found
 from refold.inputs.reader import Following
 from refold.jobs.sql.formats.parsed import Guess, ParsedColumns
+from refold.options import Options
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
 
@@ -19,8 +20,8 @@ from refold.report.report import Report
 class ParsedTables:
     """The parsed columns of each table that one session opens."""
 
-    def __init__(self, cache: Cache, report: Report, chunk_size: int) -> None:
-        self._cache, self._report, self._chunk_size = cache, report, chunk_size
+    def __init__(self, cache: Cache, report: Report, options: Options) -> None:
+        self._cache, self._report, self._options = cache, report, options
         self._all: list[ParsedColumns] = []
         # By the keys of their rows, those that have been begun ahead.
         self._begun: dict[str, ParsedColumns] = {}
@@ -52,7 +53,7 @@ class ParsedTables:
         if begun := self._begun.pop(key, None):
             return begun
         self._settle([one for one in self._all if one.rows.key == key])
-        new = ParsedColumns(self._cache, patterns, key, found, self._chunk_size, self._report.note)
+        new = ParsedColumns(self._cache, patterns, key, found, self._options, self._report.note)
         self._all.append(new)
         return new
 

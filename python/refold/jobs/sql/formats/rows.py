@@ -23,6 +23,7 @@ from refold.inputs.place import Found
 from refold.inputs.source import Piece, Source, codec_for
 from refold.inputs.tree import Node
 from refold.jobs.sql.formats.scatter import SplitSample
+from refold.options import Options
 
 # A small table has at most so many chunks, and so many files.
 _SMALL = 512
@@ -105,15 +106,15 @@ class TableRows:
         store: _core.ColumnStore,
         room: int,
         found: Sequence[Found],
-        chunk_size: int,
+        options: Options,
     ) -> None:
         self.key, self._cache, self._store, self._room = key, cache, store, room
         size = sum(one.stamp.size * (_UNPACKS_TO if codec_for(one) else 1) for one in found)
-        self._is_small = size <= _SMALL * chunk_size and len(found) <= _SMALL
-        self._chunk_size, self._lock = chunk_size, threading.RLock()
+        self.is_small = size <= _SMALL * options.chunk_size and len(found) <= _SMALL
+        self._options, self._lock = options, threading.RLock()
         self._entry = cache.entry(_FOLLOWED, key)
         self._last = self._now = self._entry.load()
-        self._is_wanted = bool(self._is_small or self._last)
+        self._is_wanted = bool(self.is_small or self._last)
         if self._last and self._last.too_low >= evict.configured_cap():
             self._is_wanted = False
         self._tracker: _core.RowTracker | None = None
@@ -171,8 +172,8 @@ class TableRows:
             if self._is_wanted and not self._tracker:
                 if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
                     entry.save(seed := int.from_bytes(os.urandom(8)))
-                given = self.stored, seed, self._is_small, self._cache.scratch.path
-                self._tracker = _core.RowTracker(self._store, *given)
+                given = self.stored, seed, self.is_small, self._cache.scratch.path
+                self._tracker = _core.RowTracker(self._store, *given, self._options.threads)
             # A dry run keeps nothing, but must hold the new rows to know what a real one would do.
             if self._tracker and not self._cache.takes_columns and self._tracker.compares(keys):
                 self._store.allow(self._room)
@@ -200,13 +201,13 @@ class TableRows:
         self._version, path = None, self._cache.scratch.new_path()
         if not (tracker := self._tracker_for(keys)):
             return
-        may_begin = self._cache.takes_columns and (self._is_small or self.is_scattered)
+        may_begin = self._cache.takes_columns and (self.is_small or self.is_scattered)
         try:
             if tracker.is_mostly_new(sum(file.source.size for file in files)):
                 self._version = tracker.sketch(path) if may_begin else None
             elif may_begin or tracker.compares(keys):
                 self._unpack(tracker, files, keys, executor)
-                given = [file.for_core() for file in files], keys, executor.workers, path
+                given = [file.for_core() for file in files], keys, path
                 self._version = executor.call(functools.partial(tracker.advance, *given))
                 if may_begin and not self._version:
                     self._version = executor.call(functools.partial(tracker.base, *given))
@@ -225,7 +226,7 @@ class TableRows:
     ) -> None:
         """Read the compressed files that the scan has not shown, with no copy on the disk."""
         tasks = [
-            functools.partial(file.source.unpack_for, follower, self._chunk_size)
+            functools.partial(file.source.unpack_for, follower, self._options.chunk_size)
             for file in files
             if file.source.is_packed and tracker.must_read(file.for_core(), keys)
             if (follower := self.follower(encoded(file.layout), keys, file.source.path))

@@ -15,7 +15,7 @@ from refold.jobs.sql.duck.database import Columns, Connection
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.text_reader import PLACE, with_place
 from refold.jobs.sql.plan import demand
-from refold.jobs.sql.plan.measures import Measure, measure_of
+from refold.jobs.sql.plan.aggregate_rules import AggregateRule, rule_for
 from refold.jobs.sql.plan.operators import Operator, PartialAggregate, Rows, TopRows
 
 # In a rule's SQL, these stand for its last state, and for its query's rows over the delta.
@@ -139,16 +139,16 @@ def _groups_rule(step: Operator, connection: Connection) -> GroupsRule | None:
         inputs.extend([expression] * (expression not in inputs))
         return f"x{inputs.index(expression)}"
 
-    measures = {"all": measure_of("count", ["1"], "BIGINT", "")}
+    rules = {"all": rule_for("count", ["1"], "BIGINT", "")}
     for call, (name, kind) in zip(items[count:], step.columns[count:], strict=True):
         values = [*map(input_of, syntax.arguments(call))] or ["1"]
         if call["filter"]:
             values = [f"CASE WHEN {input_of(call['filter'])} THEN {one} END" for one in values]
         model = f"(SELECT {name} FROM {_INPUT} WHERE false)"
-        measures[name] = measure_of(syntax.function_name(call), values, kind, model)
-    if None in measures.values():
+        rules[name] = rule_for(syntax.function_name(call), values, kind, model)
+    if None in rules.values():
         return None
-    known = {prefix: measure for prefix, measure in measures.items() if measure}
+    known = {prefix: rule for prefix, rule in rules.items() if rule}
 
     picked = [*items[:count], *inputs, syntax.constant("BOOLEAN", "true")]
     rows = step.tree | {"select_list": picked, "group_expressions": [], "group_sets": []}
@@ -171,30 +171,30 @@ def _groups_rule(step: Operator, connection: Connection) -> GroupsRule | None:
 
 
 def _combined(
-    measures: dict[str, Measure], keys: Sequence[str], kept: Sequence[str], group: str
+    rules: dict[str, AggregateRule], keys: Sequence[str], kept: Sequence[str], group: str
 ) -> str:
     """Groups that the delta does not touch are passed on as they are."""
     own, touched = ", ".join(kept), f"{group} IN (SELECT {group} FROM delta)"
     delta = f"SELECT *, 1 AS side FROM {ADDED} UNION ALL SELECT *, -1 FROM {REMOVED}"
     stacked = f"FROM delta UNION ALL SELECT {own}, 0 FROM {OLD} WHERE {touched if keys else 'true'}"
-    gathered = f"SELECT {', '.join([*keys, *_items(measures, 'gathered')])} FROM ({stacked})"
+    gathered = f"SELECT {', '.join([*keys, *_items(rules, 'gathered')])} FROM ({stacked})"
     gathered += f" GROUP BY {', '.join(keys)}" * bool(keys)
-    doubt = " OR ".join(f"({_own(one.doubt, prefix)})" for prefix, one in measures.items())
-    combined = f"SELECT *, {', '.join(_items(measures, 'combined'))} FROM ({gathered})"
+    doubt = " OR ".join(f"({_own(one.doubt, prefix)})" for prefix, one in rules.items())
+    combined = f"SELECT *, {', '.join(_items(rules, 'combined'))} FROM ({gathered})"
     rows = f"SELECT {own}, {doubt} AS {DOUBT} FROM ({combined})"
     if keys:
         rows += f" WHERE all_n > 0 UNION ALL SELECT {own}, false FROM {OLD} WHERE NOT {touched}"
-    partials = [_own(one.partial, prefix) for prefix, one in [*measures.items()][1:]]
+    partials = [_own(one.partial, prefix) for prefix, one in [*rules.items()][1:]]
     state = ", ".join([*keys, *partials, *kept[len(keys) :], DOUBT])
     return f"WITH delta AS MATERIALIZED ({delta}) SELECT {state} FROM ({rows})"
 
 
-def _items(measures: dict[str, Measure], part: str) -> list[str]:
+def _items(rules: dict[str, AggregateRule], part: str) -> list[str]:
     """A select list of that part of each."""
     return [
         _own(f"{sql} AS @{name}", prefix)
-        for prefix, measure in measures.items()
-        for name, sql in getattr(measure, part).items()
+        for prefix, rule in rules.items()
+        for name, sql in getattr(rule, part).items()
     ]
 
 

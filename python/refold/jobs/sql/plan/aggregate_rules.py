@@ -23,7 +23,7 @@ _NIGHT = 1 / 16
 _MOST_WEAR = 8
 
 
-class Measure(NamedTuple):
+class AggregateRule(NamedTuple):
     """One aggregate's rule. Its SQL has `@` before its own names, and capitals for the gathered."""
 
     # By column: the aggregate over some rows of the table that gives it.
@@ -37,14 +37,14 @@ class Measure(NamedTuple):
     doubt: str = "false"
 
 
-def measure_of(name: str, values: Sequence[str], kind: str, model: str) -> Measure | None:
+def rule_for(name: str, values: Sequence[str], kind: str, model: str) -> AggregateRule | None:
     """For the aggregate `name` of some `values`, which are NULL in the rows that it leaves out.
 
     Its partial aggregate has the type `kind`, and `model` is SQL for a value of that type.
     """
     fields = dict(re.findall(r"\('(\w+)', (\w+)\)", kind))
     if name in ("count", "count_star"):
-        return Measure({"n": f"count({values[0]})"}, {"N": _net("@n")}, {"n": "@N"}, "@n")
+        return AggregateRule({"n": f"count({values[0]})"}, {"N": _net("@n")}, {"n": "@N"}, "@n")
     if name in _SUMS and kind == "DOUBLE":
         return _float_sum(values[0], "CASE WHEN @n > 0 THEN {} END")
     if name in _SUMS and re.match("HUGEINT|DECIMAL", kind):
@@ -71,8 +71,8 @@ def _only(side: str, column: str) -> str:
     return f"CASE WHEN side {side} THEN {column} END"
 
 
-def _exact_sum(value: str, total: str, partial: str) -> Measure:
-    return Measure(
+def _exact_sum(value: str, total: str, partial: str) -> AggregateRule:
+    return AggregateRule(
         {"n": f"count({value})", "total": total},
         {"N": _net("@n"), "T": _net("@total")},
         {"n": "@N", "total": "@T"},
@@ -80,7 +80,7 @@ def _exact_sum(value: str, total: str, partial: str) -> Measure:
     )
 
 
-def _float_sum(value: str, partial: str) -> Measure:
+def _float_sum(value: str, partial: str) -> AggregateRule:
     """Each value is parted into a `high` part, whose sums are exact, and a tiny `low` one.
 
     `wear` is the size of all that has been rounded and then taken out. It must stay within a few
@@ -97,7 +97,7 @@ def _float_sum(value: str, partial: str) -> Measure:
     night = f"{rounded('@P', '(@N + @G)')} * {_NIGHT} + @P * {2.0**-40}::DOUBLE"
     wear = f"(@W + {night} + {rounded('@R', '@G')})"
     new = {"high": "@H", "low": "@L", "mass": "@P - @R", "wear": wear}
-    return Measure(
+    return AggregateRule(
         {
             "n": f"count({value})",
             "high": f"sum({high})",
@@ -121,7 +121,7 @@ def _float_sum(value: str, partial: str) -> Measure:
     )
 
 
-def _variance(value: str, model: str) -> Measure:
+def _variance(value: str, model: str) -> AggregateRule:
     """Chan's formula for two runs of values, solved for one of them.
 
     `wear` is the factor by which taking values out has magnified the rounding so far.
@@ -133,7 +133,7 @@ def _variance(value: str, model: str) -> Measure:
     none = "struct_pack(count := 0, mean := 0, dsquared := 0)"
     shrunk = f"CASE WHEN @P.dsquared = 0 THEN 1 ELSE @P.dsquared / greatest({squares}, 0) END"
     cases = "CASE WHEN coalesce(@R.count, 0) = 0 THEN {} WHEN " + left + " = 0 THEN {} ELSE {} END"
-    return Measure(
+    return AggregateRule(
         {"moments": f"CAST(var_pop({value}) EXPORT_STATE AS {_MOMENTS})", "wear": "0::DOUBLE"},
         {
             "P": f"CAST(combine_aggr({state}) FILTER (side >= 0) AS {_MOMENTS})",
@@ -151,7 +151,7 @@ def _variance(value: str, model: str) -> Measure:
     )
 
 
-def _extreme(name: str, values: Sequence[str]) -> Measure:
+def _extreme(name: str, values: Sequence[str]) -> AggregateRule:
     """It holds unless a removed value was as good, and no added one is."""
     best, as_good = ("min", "<=") if name in _LEAST else ("max", ">=")
     sides = {"K": ">= 0", "O": "= 0", "A": "> 0", "R": "< 0"}
@@ -159,10 +159,12 @@ def _extreme(name: str, values: Sequence[str]) -> Measure:
     is_replaced = f"(@A {as_good} @O OR @O IS NULL) IS TRUE"
     doubt = f"@R IS NOT NULL AND (@R {as_good} @O) IS NOT FALSE AND NOT {is_replaced}"
     if len(values) == 1:
-        return Measure({"best": f"{name}({values[0]})"}, gathered, {"best": "@K"}, "@best", doubt)
+        return AggregateRule(
+            {"best": f"{name}({values[0]})"}, gathered, {"best": "@K"}, "@best", doubt
+        )
     value, by = values
     chosen = {own: f"{name}(@value, {_only(sides[own[0]], '@best')})" for own in ("AV", "OV")}
-    return Measure(
+    return AggregateRule(
         {"best": f"{best}({by}) FILTER ({value} IS NOT NULL)", "value": f"{name}({value}, {by})"},
         gathered | chosen,
         {"best": "@K", "value": f"CASE WHEN {is_replaced} THEN @AV ELSE @OV END"},
