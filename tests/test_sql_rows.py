@@ -163,6 +163,17 @@ def test_a_table_whose_rows_are_all_new_keeps_no_hashes_until_that_ends(desk):
     assert [delta(export.run(script, 400)) for _ in range(2)] == [(None, None), (400, 400)]
 
 
+@pytest.mark.usefixtures("large")
+def test_a_shuffled_table_is_parsed_in_the_scan_while_no_rule_would_gain(desk):
+    export, whole = Export(desk, count=20_000), "FROM 't.csv'"
+    export.settle(whole)
+    assert delta(export.run(whole, 400, incremental=False)) == (400, 400)
+    assert delta(export.run(whole, shuffles=True, incremental=False)) == (None, None)
+
+    ruled = [export.run("SELECT sum(n) FROM 't.csv'", shuffles=True) for _ in range(3)]
+    assert delta(ruled[-1]) == (40, 40)
+
+
 def test_what_depends_on_order_sees_the_files(desk):
     export = Export(desk)
     scripts = [

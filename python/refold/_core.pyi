@@ -276,7 +276,7 @@ class RowTracker:
         store: ColumnStore,
         last: RowVersion | None,
         seed: int,
-        is_small: bool,
+        effort: bytes,
         folder: str,
         threads: int,
     ) -> None: ...

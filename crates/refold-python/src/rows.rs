@@ -152,12 +152,13 @@ impl RowTracker {
         store: &ColumnStore,
         last: Option<&RowVersion>,
         seed: u64,
-        is_small: bool,
+        effort: &[u8],
         folder: PathBuf,
         threads: usize,
-    ) -> Self {
+    ) -> PyResult<Self> {
+        let effort = decode(effort).map_err(raise)?;
         let last = last.map(|last| Arc::clone(&last.0));
-        Self(Tracker::new(Arc::clone(&store.0), last, seed, is_small, folder, threads).into())
+        Ok(Self(Tracker::new(Arc::clone(&store.0), last, seed, effort, folder, threads).into()))
     }
 
     fn compares(&self, py: Python<'_>, keys: Vec<String>) -> bool {

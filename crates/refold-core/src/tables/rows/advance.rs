@@ -262,6 +262,6 @@ impl<'a> Step<'a> {
         let follows = |draft: &&Arc<Draft>| {
             self.last.anchored(draft.anchor).is_some_and(|at| old[at].is_shuffled)
         };
-        !self.tracker.is_small && 2 * drafts.values().filter(follows).count() > self.leaves.len()
+        !self.tracker.is_small() && 2 * drafts.values().filter(follows).count() > self.leaves.len()
     }
 }

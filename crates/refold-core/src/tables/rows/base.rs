@@ -68,21 +68,18 @@ impl Tracker {
             return Err(Error::Invalid("the store has no room".into()));
         }
         let mut live = Mask::new(pool.end());
-        // A base that only gains columns stays the one that results name.
-        let is_same = |last: &&Directory| last.history.len() == 1 && last.pool.is_like(&pool);
-        let same = self.intact().map(|last| &last.directory).filter(is_same);
-        let history =
-            same.map_or_else(|| vec![Epoch::new(pool.end(), &live)], |last| last.history.clone());
+        let history = vec![Epoch::new(pool.end(), &live)];
         live.add(0..pool.end());
         let size = files.iter().map(|file| file.piece.size).sum();
-        writer.finish(Directory {
-            keys,
-            pool,
-            live,
-            leaves: entries,
-            size,
-            history,
-            is_worn: false,
-        })
+        let mut new =
+            Directory { keys, pool, live, leaves: entries, size, history, is_worn: false };
+        // A base that only gains columns stays the one that results name.
+        if let Some(last) = self.intact().map(|last| &last.directory)
+            && last.history.len() == 1
+            && last.leaf_names().eq(new.leaf_names())
+        {
+            new.history.clone_from(&last.history);
+        }
+        writer.finish(new)
     }
 }

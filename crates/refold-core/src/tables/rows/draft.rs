@@ -10,7 +10,7 @@ use super::mask::{Mask, Run};
 use super::partitions::{Entry, Filler};
 use super::recipe::Lines;
 use super::today::context_of;
-use super::tracker::{MOSTLY_NEW, Tracker};
+use super::tracker::{Effort, MOSTLY_NEW, Tracker};
 use super::units::Units;
 use super::version::{NOWHERE, Version, anchor_of};
 use crate::Result;
@@ -107,7 +107,7 @@ impl<'a> Drafter<'a> {
             rows.filter(|(_, one)| one.start == NOWHERE).flat_map(|(row, one)| row..row + one.len);
         let is_few = 2 * alignment.unknown as usize <= units.hashes.len();
         let has_room = tracker.kept.load(Relaxed) < MOST_KEPT;
-        let text = if tracker.is_small || (has_room && !is_few && !aligner.is_lost()) {
+        let text = if has_room && (tracker.is_small() || !(is_few || aligner.is_lost())) {
             tracker.kept.fetch_add(text.len() as u64, Relaxed);
             Text::All(text.to_vec())
         } else if has_room && is_few {
@@ -177,6 +177,8 @@ pub struct RowVisit<'a> {
     layout: &'a Layout,
     salt: u128,
     drafter: Option<(&'a Version, Drafter<'a>)>,
+    /// Whether rows that are not found in order count as new.
+    needs_order: bool,
     /// The leaves in a row that have seemed new, and whether the one at hand has been judged.
     streak: u32,
     is_judged: bool,
@@ -191,7 +193,9 @@ impl<'a> RowVisit<'a> {
     ) -> Result<Self> {
         let drafter = tracker.compared(wanted).map(|last| (last, Drafter::new(tracker, last)));
         let salt = context_of(layout, partition)?.salt;
-        Ok(Self { tracker, layout, salt, drafter, streak: 0, is_judged: false })
+        let is_resting = tracker.last.as_ref().is_some_and(|last| last.id().is_none());
+        let needs_order = tracker.effort == Effort::InOrder && (drafter.is_some() || is_resting);
+        Ok(Self { tracker, layout, salt, drafter, needs_order, streak: 0, is_judged: false })
     }
 
     /// Goes on after the leaf with this `name`, if the last version has it. Gives whether it does.
@@ -210,7 +214,8 @@ impl<'a> RowVisit<'a> {
         let alignment = drafter.align(block, self.layout, self.salt, true);
         let hashes = &drafter.units.hashes;
         let is_unaligned = f64::from(alignment.unknown) > MOSTLY_NEW * hashes.len() as f64;
-        self.is_judged = is_unaligned && self.tracker.seem_new(hashes.iter().copied());
+        self.is_judged =
+            is_unaligned && (self.tracker.seem_new(hashes.iter().copied()) || self.needs_order);
         if !self.is_judged {
             if drafter.aligner.is_lost() && drafter.index.is_none() {
                 drafter.index = self.tracker.index(last);
@@ -229,8 +234,9 @@ impl<'a> RowVisit<'a> {
     /// For a leaf of `size` bytes that has been parsed. Gives whether its `hashes` are worth storing.
     pub fn keeps(&mut self, hashes: &[u8], size: u64) -> bool {
         let tracker = self.tracker;
-        let is_new =
-            std::mem::take(&mut self.is_judged) || tracker.seem_new(Hashes::of(hashes).all());
+        let is_new = std::mem::take(&mut self.is_judged)
+            || tracker.seem_new(Hashes::of(hashes).all())
+            || self.needs_order;
         self.streak = if is_new { self.streak + 1 } else { 0 };
         tracker.fresh.fetch_add(if is_new { size } else { 0 }, Relaxed);
         !is_new

@@ -34,5 +34,5 @@ pub(super) use gather::{Gatherer, remarks_of};
 pub(super) use hashes::{RowNotes, SHAPES, seed_in};
 pub use selection::{SelectedRows, Selection};
 pub use today::TableFile;
-pub use tracker::Tracker;
+pub use tracker::{Effort, Tracker};
 pub use version::Version;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::HashMap;
+use serde::Deserialize;
 
 use super::draft::Draft;
 use super::hashes::{RowHash, SHAPES, key_of_hashes, sampled};
@@ -23,12 +24,22 @@ pub(super) const MOSTLY_NEW: f64 = 0.35;
 /// The estimate of that share is over about so many sampled rows.
 const WINDOW: f64 = 64.0;
 
+/// How far it pays to compare a table's rows.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    /// It is small, so they are compared however many are new, and its new leaves stay in memory.
+    Always,
+    UnlessNew,
+    /// Its queries read all rows in order, and parsing is quicker than fetching shuffled ones.
+    InOrder,
+}
+
 pub struct Tracker {
     pub(super) store: Arc<ColumnStore>,
     pub(super) last: Option<Arc<Version>>,
     pub(super) seed: u64,
-    /// A small table's rows are compared however many are new, and its new leaves stay in memory.
-    pub(super) is_small: bool,
+    pub(super) effort: Effort,
     pub(super) folder: PathBuf,
     pub(super) threads: usize,
     is_intact: OnceLock<bool>,
@@ -59,7 +70,7 @@ impl Tracker {
         store: Arc<ColumnStore>,
         last: Option<Arc<Version>>,
         seed: u64,
-        is_small: bool,
+        effort: Effort,
         folder: PathBuf,
         threads: usize,
     ) -> Self {
@@ -69,7 +80,7 @@ impl Tracker {
             store,
             last,
             seed,
-            is_small,
+            effort,
             folder,
             threads,
             is_intact,
@@ -81,6 +92,10 @@ impl Tracker {
             fresh,
             samples,
         }
+    }
+
+    pub(super) fn is_small(&self) -> bool {
+        self.effort == Effort::Always
     }
 
     /// The columns that a block needs to join the pool, if a query wants these.
@@ -130,7 +145,7 @@ impl Tracker {
     /// That of the `last` version, once so many rows have been out of order that it pays.
     pub(super) fn index(&self, last: &Version) -> Option<Arc<Option<Index>>> {
         let is_worth_it =
-            self.numbered.load(Relaxed) > u64::from(last.pool().end() / 64) && !self.is_small;
+            self.numbered.load(Relaxed) > u64::from(last.pool().end() / 64) && !self.is_small();
         let build = || Index::of(last, &self.store, self.seed, self.threads).into();
         is_worth_it.then(|| {
             Arc::clone(self.index.lock().expect("no holder panics").get_or_insert_with(build))
@@ -139,7 +154,7 @@ impl Tracker {
 
     /// Takes in these rows, and tells whether the latest ones are mostly new.
     pub(super) fn seem_new(&self, rows: impl Iterator<Item = RowHash>) -> bool {
-        let Some(last) = self.last.as_ref().filter(|_| !self.is_small) else { return false };
+        let Some(last) = self.last.as_ref().filter(|_| !self.is_small()) else { return false };
         let some: Vec<_> = sampled(rows).collect();
         let Samples { all, seen, known } = &mut *self.samples.lock().expect("no holder panics");
         for sample in &some {

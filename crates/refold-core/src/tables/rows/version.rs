@@ -62,14 +62,6 @@ impl Pool {
         Ok(start..end)
     }
 
-    /// Whether it has the same rows in the same places.
-    pub fn is_like(&self, other: &Self) -> bool {
-        let named = |pool: &Self| -> Vec<_> {
-            pool.blocks.iter().map(|one| one.0.salted(pool.salt(one.1))).collect()
-        };
-        named(self) == named(other)
-    }
-
     pub fn places_of(&self, block: usize) -> Run {
         block.checked_sub(1).map_or(0, |last| self.ends[last])..self.ends[block]
     }
@@ -137,6 +129,13 @@ pub(super) struct Directory {
     pub history: Vec<Epoch>,
     /// Whether the next version is to be a base.
     pub is_worn: bool,
+}
+
+impl Directory {
+    /// Its leaves, each as one number for its name and its context.
+    pub fn leaf_names(&self) -> impl Iterator<Item = u128> + use<'_> {
+        self.leaves.iter().map(|leaf| leaf.name.salted(self.pool.salt(leaf.context)))
+    }
 }
 
 pub struct Version {

@@ -99,10 +99,8 @@ class PlanRunner:
         """Gives whether its delta rule would take this turn."""
         if not ((ruled := self._delta_step(step, stub, name)) and ruled.rule):
             return False
-        table, delta = step.scans[stub].table, ruled.delta
-        self._report.foresee(
-            Forecast(), [explain.rule(table, delta and (delta.added.rows, delta.removed.rows))]
-        )
+        table = step.scans[stub].table
+        self._report.foresee(Forecast(), [explain.rule(table, ruled.delta)])
         if any(table.files.changes):
             self._context.explainer.explain(*self._labelled(step, stub, name))
         return True
@@ -262,38 +260,29 @@ class PlanRunner:
         self._report.add(delta.counts)
         if found:
             identity, label = self._labelled(step, stub, name)
-            if (
-                not self._context.explainer.is_same_job(identity, label)
-                or delta.counts.merges_run
-                or delta.counts.tasks_run
-            ):
+            is_same = self._context.explainer.is_same_job(identity, label)
+            if delta.counts.merges_run or delta.counts.tasks_run or not is_same:
                 self._context.explainer.explain(identity, label)
         return found
 
     def _delta_step(self, step: Operator, stub: str, name: str) -> DeltaStep | None:
         context, (table, used, window) = self._context, step.scans[stub]
         # A row that moves to another file is the same row, and equal values need not be alike.
-        if (
-            not table.files.rows
-            or table.from_path.filename in used
-            or context.identities.may_collate(step)
-        ):
+        if not table.files.parsed or table.from_path.filename in used:
             return None
-        identity = identity_of("rule", context.identities.parts(step, stub)).digest
+        if context.identities.may_collate(step):
+            return None
+        table.files.parsed.rows.note_rule()
+        if not (rows := table.files.rows):
+            return None
+        of_paths = [name for name in used if name in table.from_path.hive]
+        identity = key_of("rule", [*context.identities.parts(step, stub).values()], of_paths)
         # A window that moves is a new query each time, and the tree has most of its results.
-        if (
-            window
-            and context.notes.exchange(f"bounds{self._label}{name}", identity.hex())
-            != identity.hex()
-        ):
+        label = f"bounds{self._label}{name}"
+        if window and context.notes.exchange(label, identity.hex()) != identity.hex():
             return None
-        return DeltaStep(
-            step,
-            stub,
-            identity,
-            table.files.rows,
-            DeltaServices(self._database, context.cache, context.executor),
-        )
+        services = DeltaServices(self._database, context.cache, context.executor)
+        return DeltaStep(step, stub, identity, rows, services)
 
     def _counted(self, turn: _Turn, deliver: Deliver | None = None) -> Evaluated:
         phase = Phase.MAP_PARSED if turn.table.files.parsed else Phase.MAP

@@ -129,21 +129,26 @@ class ParsedColumns:
         if not self._cache.takes_columns:
             return parsed if self.rows.has_grown_pool else 0
         gone = self._outdated(news, parsed)
-        if crowded := self._crowded(news, gone):
+        if crowded := self._crowded(news, gone, parsed):
             pieces = [core_piece(source.whole(), encoded(one)) for source, one in self._files]
             kept = self.store.gather(crowded, pieces)
             gone |= {path for key, path, *_ in news if key in crowded} - {*map(str, kept)}
             news += self.store.settle()[0]
         if any(digest for _, _, digest, *_ in news):
             self._consult_tops()
-        with self._cache.index.transaction():
-            is_idle = not any(digest or is_used or lost for *_, digest, is_used, lost in news)
-            self.rows.keep(is_idle or self._file(news, gone))
+        fits = True
+        if any(digest or is_used or is_lost for *_, digest, is_used, is_lost in news):
+            with self._cache.index.transaction():
+                fits = self._file(news, gone)
+        self.rows.keep(fits)
         return parsed
+
+    def _size(self) -> int:
+        return sum(source.size for source, _ in self._files)
 
     def _outdated(self, news: Sequence[_core._PackNews], parsed: int) -> set[str]:
         """The paths of the packs that are of no more use."""
-        rows, size = self.rows, sum(source.size for source, _ in self._files)
+        rows, size = self.rows, self._size()
         is_rewritten = parsed >= _REWRITTEN * size > 0 and not rows.version
         rewritten = {key for key, _, new, *_ in news if new and is_rewritten}
         return {
@@ -160,14 +165,16 @@ class ParsedColumns:
                 if not isinstance(source, RemoteSource):
                     self._consult_top(source.path, source.top)
 
-    def _crowded(self, news: Sequence[_core._PackNews], gone: set[str]) -> list[str]:
+    def _crowded(self, news: Sequence[_core._PackNews], gone: set[str], parsed: int) -> list[str]:
         """Only a column that has just been written or read is worth the work."""
         counts = collections.Counter(
             key for key, path, *_, is_lost in news if not is_lost and path not in gone
         )
         busy = {key for key, _, digest, is_used, _ in news if digest or is_used}
         is_scanned = bool(self._files) and all(source.is_scanned for source, _ in self._files)
-        most = 1 if self.rows.has_left_pool else _MOST_PACKS
+        # A shuffled table that a query has parsed again leaves a whole copy each time.
+        is_copy = self.rows.has_grown_pool and 2 * parsed > self._size()
+        most = 1 if self.rows.has_left_pool or is_copy else _MOST_PACKS
         return [key for key in busy if is_scanned and counts[key] > most]
 
     def _file(self, news: Sequence[_core._PackNews], gone: set[str]) -> bool:

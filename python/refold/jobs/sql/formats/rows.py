@@ -20,7 +20,7 @@ from refold.engine.executor import Executor, each
 from refold.errors import InputChangedError
 from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
-from refold.inputs.source import Piece, Source, codec_for
+from refold.inputs.source import Piece, Source, codec_for, is_compressed
 from refold.inputs.tree import Node
 from refold.jobs.sql.formats.scatter import SplitSample
 from refold.options import Options
@@ -30,6 +30,8 @@ _SMALL = 512
 _UNPACKS_TO = 8
 # A task takes at most so many of a selection's parts.
 _MOST_PARTS = 128
+# A table that has been shuffled to no gain is tried again after so many changes.
+_RETRIED_AFTER = 8
 
 
 class _Followed(NamedTuple):
@@ -37,12 +39,15 @@ class _Followed(NamedTuple):
 
     # In hex, a digest of its files' content, layouts and partitions.
     content: str
-    sample: Sequence[object]
+    # One for each way in which that run has tried to read them.
+    samples: Sequence[Sequence[object]]
     is_scattered: bool
     # In hex, the digest of the result that holds its version.
     version: str | None
     # The cache's cap, if its rows did not fit under that.
     too_low: int
+    # Its changes since a step last had a delta rule for it.
+    unruled: int
 
 
 _FOLLOWED = EntryKind("rows", _Followed._make)
@@ -122,6 +127,7 @@ class TableRows:
         # Today's, with the path of its file if this run has made it.
         self._version: _core.RowVersion | None = None
         self._path: str | None = None
+        self._samples: list[SplitSample] = []
         self._is_accepted = False
 
     @functools.cached_property
@@ -149,8 +155,15 @@ class TableRows:
     @property
     def has_left_pool(self) -> bool:
         """Whether nothing needs the rows that the table had before."""
-        had_any = self._is_accepted and (self.is_scattered or bool(self.stored))
-        return had_any and self._now != self._last and not self.has_grown_pool
+        if not (self._is_accepted and self._now and self._last):
+            return False
+        is_new = bool(self._path) or self._now.content != self._last.content
+        return is_new and (self.is_scattered or bool(self.stored)) and not self.has_grown_pool
+
+    def note_rule(self) -> None:
+        """A step of a kind that has a delta rule reads the table."""
+        if self._now and self._now.unruled:
+            self._now = self._now._replace(unruled=0)
 
     def delta(self, since: int | None) -> RowDelta | None:
         """From the version with that id to today's, if both have one base."""
@@ -162,8 +175,12 @@ class TableRows:
         return self._deltas[since]
 
     def follower(self, layout: bytes, keys: Sequence[str], path: str) -> _core.Follower | None:
-        """For the scan of the file at `path`. Any thread may ask."""
-        if tracker := self._tracker_for(keys):
+        """For the scan of the file at `path`. Any thread may ask.
+
+        Rows are hashed in case they turn out to be scattered, but not in a log that was compressed.
+        """
+        tracker = self._tracker_for(keys)
+        if tracker and (self.is_small or self.stored or not is_compressed(path)):
             return tracker.follower(self._store, layout, keys, partition_of(path))
         return self._store.follower(layout, keys)
 
@@ -172,7 +189,9 @@ class TableRows:
             if self._is_wanted and not self._tracker:
                 if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
                     entry.save(seed := int.from_bytes(os.urandom(8)))
-                given = self.stored, seed, self.is_small, self._cache.scratch.path
+                is_unruled = self._last and self._last.unruled % _RETRIED_AFTER
+                effort = "always" if self.is_small else "in_order" if is_unruled else "unless_new"
+                given = self.stored, seed, encoded(effort), self._cache.scratch.path
                 self._tracker = _core.RowTracker(self._store, *given, self._options.threads)
             # A dry run keeps nothing, but must hold the new rows to know what a real one would do.
             if self._tracker and not self._cache.takes_columns and self._tracker.compares(keys):
@@ -191,9 +210,11 @@ class TableRows:
             if self.version and not {*keys} <= {*self.version.keys}:
                 self._make(files, keys, executor)
         else:
-            is_scattered = bool(last and SplitSample._make(last.sample).is_scattered_in(trees))
-            too_low = last.too_low if last else 0
-            self._now = _Followed(content, SplitSample.of(trees), is_scattered, None, too_low)
+            samples = map(SplitSample._make, last.samples if last else ())
+            is_scattered = bool(last) and all(one.is_scattered_in(trees) for one in samples)
+            self._samples += [one for one in [SplitSample.of(trees)] if one not in self._samples]
+            too_low, unruled = (last.too_low, last.unruled + 1) if last else (0, 1)
+            self._now = _Followed(content, [*self._samples], is_scattered, None, too_low, unruled)
             self._make(files, keys, executor)
         self._store.patch_from(self.version)
 
@@ -225,12 +246,12 @@ class TableRows:
         executor: Executor,
     ) -> None:
         """Read the compressed files that the scan has not shown, with no copy on the disk."""
-        tasks = [
-            functools.partial(file.source.unpack_for, follower, self._options.chunk_size)
-            for file in files
-            if file.source.is_packed and tracker.must_read(file.for_core(), keys)
-            if (follower := self.follower(encoded(file.layout), keys, file.source.path))
-        ]
+        tasks = []
+        for file in files:
+            if file.source.is_packed and tracker.must_read(given := file.for_core(), keys):
+                follower = tracker.follower(self._store, encoded(file.layout), keys, given[1])
+                unpack, size = file.source.unpack_for, self._options.chunk_size
+                tasks += [functools.partial(unpack, follower, size)] if follower else []
         each(tasks, executor)
 
     def accept(self) -> None:
@@ -242,12 +263,13 @@ class TableRows:
         cache, now, old = self._cache, self._now, self._last and self._last.version
         if not (now and self._is_accepted) or (now is self._last and not self._path):
             return
-        new = Result.of(self._path, {}) if self._path and fits else None
-        if new:
+        if new := self._path and fits and Result.of(self._path, {}):
             cache.add(new)
-        too_low = now.too_low if fits else evict.configured_cap()
-        now = now._replace(version=new.digest.hex() if new else None, too_low=too_low)
-        self._entry.save(now, [new.digest] if new else [])
+            now = now._replace(version=new.digest.hex())
+        elif self._path or not self._version:
+            now = now._replace(version=None)
+        now = now if fits else now._replace(too_low=evict.configured_cap())
+        self._entry.save(now, [bytes.fromhex(now.version)] if now.version else [])
         if old and old != now.version:
             cache.remove(bytes.fromhex(old))
         self._last = self._now = now

@@ -5,6 +5,7 @@ import textwrap
 
 from refold import text
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.formats.rows import RowDelta
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.operators import PARTS, Operator
 from refold.jobs.sql.plan.query_plan import QueryPlan
@@ -53,9 +54,9 @@ def head(table: Table) -> str:
     return f"only the head of {table.name} was read, and later rows may add columns or widen types"
 
 
-def rule(table: Table, delta: tuple[int, int] | None) -> str:
-    """`delta` has the numbers of the rows added and removed since the step last ran."""
+def rule(table: Table, delta: RowDelta | None) -> str:
+    """`delta` is that since the step last ran."""
     if not delta:
         return f"evaluates all rows of {table.name}, so that later runs need only those that change"
-    added, removed = text.counted(delta[0], "row"), delta[1]
+    added, removed = text.counted(delta.added.rows, "row"), delta.removed.rows
     return f"patches its result with {added} added to {table.name} and {removed:,} removed"
