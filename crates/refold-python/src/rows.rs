@@ -192,9 +192,10 @@ impl RowTracker {
         py: Python<'_>,
         files: Vec<GivenFile>,
         keys: Vec<String>,
+        id: u64,
         path: PathBuf,
     ) -> PyResult<Option<RowVersion>> {
-        let version = on_files(py, files, |files| self.0.advance(files, &keys, &path))?;
+        let version = on_files(py, files, |files| self.0.advance(files, &keys, id, &path))?;
         Ok(version.map(|version| RowVersion(version.into())))
     }
 
@@ -203,9 +204,10 @@ impl RowTracker {
         py: Python<'_>,
         files: Vec<GivenFile>,
         keys: Vec<String>,
+        id: u64,
         path: PathBuf,
     ) -> PyResult<RowVersion> {
-        on_files(py, files, |files| Ok(RowVersion(self.0.base(files, &keys, &path)?.into())))
+        on_files(py, files, |files| Ok(RowVersion(self.0.base(files, &keys, id, &path)?.into())))
     }
 
     fn sketch(&self, path: PathBuf) -> PyResult<RowVersion> {

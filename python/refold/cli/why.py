@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from refold import text
 from refold.cli import job, summary, tables
-from refold.errors import RefoldError
+from refold.errors import ReaderGoneError, RefoldError
 
 if TYPE_CHECKING:
     from refold.cache.store import Cache
@@ -43,7 +43,10 @@ def _run(arguments: argparse.Namespace) -> None:
     with opened(arguments.cache_dir, job.warn) as cache:
         run = cache and last_run(cache)
         if cache and run and arguments.rows:
-            return _print_rows(cache, run["row_changes"])
+            try:
+                return _print_rows(cache, run["row_changes"])
+            except BrokenPipeError:
+                raise ReaderGoneError from None
     if not run:
         raise RefoldError("no run is on record. A run with --cache-dir needs it here too.")
     if arguments.json:
@@ -72,8 +75,8 @@ def _print_rows(cache: "Cache", changes: Sequence[dict[str, Any]]) -> None:
 
     if not changes:
         raise RefoldError(
-            "the last run compared no rows. refold sql does from its second run on a small table "
-            "of text, and on a large one from the run after it has changed all over."
+            "the last run compared no rows. refold sql does where a table of text has changed "
+            "since a run that hashed its rows, unless it parses the table whole, as for a new column."
         )
     changes = [one for one in changes if one["since"] != one["until"]] or changes[:1]
     writer, shown = (

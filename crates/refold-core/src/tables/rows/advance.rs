@@ -29,10 +29,12 @@ const LONGEST_HISTORY: usize = 1000;
 
 impl Tracker {
     /// None if there is nothing to compare with, or if so much is new that a base costs no more.
+    /// No other version may have this `id`.
     pub fn advance(
         &self,
         files: &[TableFile],
         wanted: &[String],
+        id: u64,
         path: &Path,
     ) -> Result<Option<Version>> {
         let Some(last) = self.compared(wanted) else { return Ok(None) };
@@ -78,7 +80,7 @@ impl Tracker {
         released.into_iter().for_each(|place| free.add(place..place + 1));
         live.add(last.pool().end()..pool.end());
         live.remove_all(&free);
-        history.push(Epoch::new(pool.end(), &free));
+        history.push(Epoch::new(id, pool.end(), &free));
         let is_worn = dead(live.count(0..pool.end()), pool.end()) > DEAD_SHARE
             || history.len() > LONGEST_HISTORY
             || step.keeps_a_shuffled_order(&drafts);

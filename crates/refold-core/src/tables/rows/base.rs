@@ -14,8 +14,14 @@ use crate::work::{Work, next};
 use crate::{Error, Result};
 
 impl Tracker {
-    /// It parses whatever the store lacks of the `files`.
-    pub fn base(&self, files: &[TableFile], wanted: &[String], path: &Path) -> Result<Version> {
+    /// It parses whatever the store lacks of the `files`. No other version may have this `id`.
+    pub fn base(
+        &self,
+        files: &[TableFile],
+        wanted: &[String],
+        id: u64,
+        path: &Path,
+    ) -> Result<Version> {
         let keys =
             files.first().map(|file| self.keys_for(wanted, &file.piece.layout)).unwrap_or_default();
         let mut pool = Pool::default();
@@ -68,7 +74,7 @@ impl Tracker {
             return Err(Error::Invalid("the store has no room".into()));
         }
         let mut live = Mask::new(pool.end());
-        let history = vec![Epoch::new(pool.end(), &live)];
+        let history = vec![Epoch::new(id, pool.end(), &live)];
         live.add(0..pool.end());
         let size = files.iter().map(|file| file.piece.size).sum();
         let mut new =

@@ -1,7 +1,6 @@
 //! One version of a table's rows, as a file: its leaves' recipes, its directory, and where that starts.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
@@ -109,10 +108,10 @@ pub(super) struct Epoch {
 }
 
 impl Epoch {
-    pub fn new(end: u32, dead: &Mask) -> Self {
+    pub fn new(id: u64, end: u32, dead: &Mask) -> Self {
         let mut deaths = Vec::new();
         recipe::encode_runs(dead.runs(0..end), &mut deaths);
-        Self { id: RandomState::new().hash_one(end), end, deaths }
+        Self { id, end, deaths }
     }
 }
 

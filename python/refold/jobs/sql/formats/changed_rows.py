@@ -19,7 +19,8 @@ def changed_rows(cache: Cache, change: RowChange) -> Iterator[Sequence[str]]:
         raise gone
     added, removed = (selection.pieces(16) for selection in delta)
     has_folders = any(piece.partition for piece in (*added, *removed))
-    yield ["change", *change.columns, *["partition"] * has_folders]
+    own = [name + "_" * (name in change.columns) for name in ("change", "partition")]
+    yield [own[0], *change.columns, *own[1:] * has_folders]
     for sign, pieces in (("-", removed), ("+", added)):
         for piece in pieces:
             try:

@@ -158,7 +158,8 @@ class OpenTables:
         rows, reader, notes = table.files.rows, table.schema.reader, self._inference.notes
         if not (rows and rows.version and (until := rows.version.id) is not None):
             return
-        since = notes.last(label := f"rows {rows.key}") or (rows.stored and rows.stored.id)
+        before = rows.stored.id if rows.stored and rows.stored.id != until else None
+        since = notes.last(label := f"rows {rows.key}") or before
         notes.remember(label, until)
         if since and (delta := rows.delta(since)) and isinstance(reader, TextTableReader):
             keys = {name: column_key(column.key) for name, column in reader.columns.items()}

@@ -188,7 +188,7 @@ class TableRows:
         with self._lock:
             if self._is_wanted and not self._tracker:
                 if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
-                    entry.save(seed := int.from_bytes(os.urandom(8)))
+                    entry.save(seed := _random_word())
                 is_unruled = self._last and self._last.unruled % _RETRIED_AFTER
                 effort = "always" if self.is_small else "in_order" if is_unruled else "unless_new"
                 given = self.stored, seed, encoded(effort), self._cache.scratch.path
@@ -228,7 +228,7 @@ class TableRows:
                 self._version = tracker.sketch(path) if may_begin else None
             elif may_begin or tracker.compares(keys):
                 self._unpack(tracker, files, keys, executor)
-                given = [file.for_core() for file in files], keys, path
+                given = [file.for_core() for file in files], keys, _random_word(), path
                 self._version = executor.call(functools.partial(tracker.advance, *given))
                 if may_begin and not self._version:
                     self._version = executor.call(functools.partial(tracker.base, *given))
@@ -274,3 +274,8 @@ class TableRows:
             cache.remove(bytes.fromhex(old))
         self._last = self._now = now
         self.stored, self._path = self._version, None
+
+
+def _random_word() -> int:
+    """From the system, since forks of one process would repeat any generator's."""
+    return int.from_bytes(os.urandom(8))

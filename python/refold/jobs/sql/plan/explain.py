@@ -57,6 +57,8 @@ def head(table: Table) -> str:
 def rule(table: Table, delta: RowDelta | None) -> str:
     """`delta` is that since the step last ran."""
     if not delta:
-        return f"evaluates all rows of {table.name}, so that later runs need only those that change"
+        return (
+            f"a step evaluates all rows of {table.name}, so that later runs need only the changes"
+        )
     added, removed = text.counted(delta.added.rows, "row"), delta.removed.rows
-    return f"patches its result with {added} added to {table.name} and {removed:,} removed"
+    return f"a step patches its result with {added} added to {table.name} and {removed:,} removed"
