@@ -1,6 +1,7 @@
 """Q1 on a table that is exported anew each night, with a share of its rows changed all over."""
 
 import collections
+import itertools
 import os
 import shutil
 import subprocess
@@ -9,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-import polars as pl
 from matplotlib.figure import Figure
 
 from benchmarks import harness, tpch
@@ -20,63 +20,28 @@ from benchmarks.sql_harness import Pair
 _ROUNDS = 3
 # In percent, with the targets. 0 stands for one row.
 _SHARES = {0: None, 0.001: None, 0.1: None, 1: 5, 10: 3, 25: None, 50: None, 100: None}
-_LINE = pl.col("line")
+_EXPORT, _NIGHTS = WORK / "export", itertools.count(1)
 
 
-class Export:
-    """The lines of a table, which each night changes and writes to `path`.
-
-    Of the rows that change, eight in ten get another quantity and a longer comment, one is deleted,
-    and one gives a new row at the end.
-    """
-
-    def __init__(self, source: Path, path: Path) -> None:
-        self._path, self._is_json, self._night = path, source.suffix == ".jsonl", 0
-        lines = pl.read_csv(source, has_header=False, separator="\x01", quote_char=None)
-        self._lines = lines.rename({lines.columns[0]: "line"})
-        self._header = self._lines.head(0 if self._is_json else 1)
-        self._lines = self._lines.slice(self._header.height)
-
-    def night(self, percent: float, shuffles: bool = False) -> None:
-        self._night += 1
-        count = self._lines.height
-        draw = pl.int_range(count).hash(self._night) / 2.0**64 * 100 / (percent or 1)
-        if not percent:
-            draw = (pl.int_range(count) != count // 2 + self._night).cast(pl.Float64)
-        rows = self._lines.with_columns(draw=draw).with_row_index()
-        changed = rows.filter(pl.col("draw") < 1).with_columns(self._changed())
-        updated, new = (
-            changed.filter(pl.col("draw").is_between(*one)) for one in ((0, 0.8), (0.9, 1))
-        )
-        lines = rows["line"].scatter(updated["index"], updated["line"])
-        kept = lines.filter(~rows["draw"].is_between(0.8, 0.9))
-        self._lines = pl.concat([kept, new["line"]]).to_frame()
-        if shuffles:
-            self._lines = self._lines.sample(fraction=1, shuffle=True, seed=self._night)
-        self.write(self._path)
-
-    def _changed(self) -> pl.Expr:
-        quantity = r'^(.*?"l_quantity":)\d+' if self._is_json else r"^((?:[^,]*,){4})\d+"
-        end = r'("?\})$' if self._is_json else r'("?)$'
-        line = _LINE.str.replace(quantity, f"${{1}}{self._night % 50 + 1}")
-        return line.str.replace(end, f"{self._night % 10}${{1}}")
-
-    def write(self, path: Path, prefix: str = "") -> None:
-        lines = (
-            self._lines.select(prefix + _LINE).rename(lambda _: "line") if prefix else self._lines
-        )
-        pl.concat([self._header, lines]).write_csv(path, include_header=False, quote_style="never")
+def _night(path: Path, percent: float, shuffles: bool = False, source: Path | None = None) -> None:
+    """Write the file at `path` anew. `export.rs` says how its rows change."""
+    code = ROOT / "crates" / "refold-core" / "examples" / "export.rs"
+    if not _EXPORT.exists() or _EXPORT.stat().st_mtime < code.stat().st_mtime:
+        subprocess.run(["rustc", "-O", "--edition=2024", "-o", _EXPORT, code], check=True)
+    given = str(next(_NIGHTS)), str(percent), *["shuffled"] * shuffles
+    subprocess.run([_EXPORT, source or path, new := WORK / "next", *given], check=True)
+    new.replace(path)
 
 
-def _nights(export: Export, q1: str, percent: float, shuffles: bool = False) -> Iterator[Pair]:
+def _nights(path: Path, percent: float, shuffles: bool = False) -> Iterator[Pair]:
     """From the third run on. The first pair is of the first run."""
-    first = sql.refold(q1, first=True).seconds
-    export.night(percent, shuffles)
+    first = sql.refold(q1 := tpch.query(1, path.name), first=True).seconds
+    _night(path, percent, shuffles)
     sql.refold(q1)
     for number in range(_ROUNDS):
-        export.night(percent, shuffles)
+        _night(path, percent, shuffles)
         pair = sql.pair(q1)
-        print(f"{percent}%", first, pair, harness.report()["computed_bytes"], flush=True)
+        print(f"{percent}%: {pair}, after a first run of {first:.2f} s", flush=True)
         if not number:
             yield Pair(first, pair.theirs)
         yield pair
@@ -90,10 +55,10 @@ def _computed() -> float:
 def measure() -> list[Row]:
     tpch.generate()
     path, q1 = WORK / "export.csv", tpch.query(1, "export.csv")
-    (export := Export(tpch.LINEITEM, path)).write(path)
+    shutil.copyfile(tpch.LINEITEM, path)
     rows, curves, sizes = [], collections.defaultdict[str, list[float]](list), []
     for percent, target in _SHARES.items():
-        first, *pairs = _nights(export, q1, percent)
+        first, *pairs = _nights(path, percent)
         sizes.append(harness.size_of(CACHE) / path.stat().st_size)
         case = f"{percent:g}% of the rows" if percent else "one row"
         rows.append(sql.faster(case, pairs, target))
@@ -110,7 +75,7 @@ def measure() -> list[Row]:
         curves["refold, first run"].append(first.ours)
         curves["refold, from the third night on"].append(median(pair.ours for pair in pairs))
     _plot(curves)
-    _, *pairs = _nights(export, q1, 1, shuffles=True)
+    _, *pairs = _nights(path, 1, shuffles=True)
     sizes.append(harness.size_of(CACHE) / path.stat().st_size)
     path.unlink()
     return [
@@ -130,7 +95,7 @@ def measure() -> list[Row]:
 def _of_json() -> list[Pair]:
     path = WORK / "export.jsonl"
     sql.prepare(f"COPY (FROM '{tpch.LINEITEM}' LIMIT 6000000) TO '{path}'")
-    _, *pairs = _nights(Export(path, path), tpch.query(1, path.name), 1)
+    _, *pairs = _nights(path, 1)
     path.unlink()
     return pairs
 
@@ -164,17 +129,17 @@ def _of_football() -> Row:
 
 
 def measure_large() -> list[Row]:
-    """Ten copies of the table, each with order keys of its own, in ten files."""
+    """Ten versions of the table in ten files."""
     tpch.generate()
     harness.remove(folder := WORK / "exports")
     folder.mkdir()
-    export, q1 = Export(tpch.LINEITEM, Path(os.devnull)), tpch.query(1, "exports/*.csv")
-    rows = []
+    q1, rows = tpch.query(1, "exports/*.csv"), []
     harness.ENVIRONMENT["REFOLD_CACHE_SIZE"] = "30GB"
     for night, case in enumerate(["first run", "second run", "third run", "fourth run, shuffled"]):
-        export.night(1, shuffles=night == 3)
         for copy in range(10):
-            export.write(folder / f"{copy}.csv", prefix=str(10 + copy))
+            # Changing every row gives each copy rows of its own.
+            source, percent = (None, 1) if night else (tpch.LINEITEM, 100)
+            _night(folder / f"{copy}.csv", percent, night == 3, source)
         run = sql.refold(q1, first=not night)
         measured = f"{run.peak_bytes / 1e6:,.0f} MB; {run.processor_seconds:.0f} processor seconds"
         measured += f"; {_computed():.1%} computed"

@@ -76,7 +76,7 @@ def _print_rows(cache: "Cache", changes: Sequence[dict[str, Any]]) -> None:
     if not changes:
         raise RefoldError(
             "the last run compared no rows. refold sql does where a table of text has changed "
-            "since a run that hashed its rows, unless it parses the table whole, as for a new column."
+            "since a run that hashed its rows, unless it is parsed whole, as for a new column."
         )
     changes = [one for one in changes if one["since"] != one["until"]] or changes[:1]
     writer, shown = (

@@ -20,9 +20,11 @@ use crate::tables::parts::with_frame;
 use crate::tables::store::{Access, ColumnStore};
 
 /// Where more than this share of the rows is new, parsing them all costs less than their delta.
-pub(super) const MOSTLY_NEW: f64 = 0.35;
+pub(super) const TOO_NEW: f64 = 0.2;
 /// The estimate of that share is over about so many sampled rows.
-const WINDOW: f64 = 64.0;
+const WINDOW: f64 = 256.0;
+/// With more than this share of a table parsed for that reason, the rest is not compared either.
+const MOSTLY_NEW: f64 = 0.35;
 
 /// How far it pays to compare a table's rows.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -152,7 +154,7 @@ impl Tracker {
         })
     }
 
-    /// Takes in these rows, and tells whether the latest ones are mostly new.
+    /// Takes in these rows, and tells whether too many of the latest ones are new.
     pub(super) fn seem_new(&self, rows: impl Iterator<Item = RowHash>) -> bool {
         let Some(last) = self.last.as_ref().filter(|_| !self.is_small()) else { return false };
         let some: Vec<_> = sampled(rows).collect();
@@ -163,7 +165,7 @@ impl Tracker {
             *known += f64::from(is_known) - *known / WINDOW;
         }
         all.extend(some);
-        *known <= (1.0 - MOSTLY_NEW) * *seen
+        *known <= (1.0 - TOO_NEW) * *seen
     }
 
     /// Whether the scan has found most of a table of `size` bytes to be new.
