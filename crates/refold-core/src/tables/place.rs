@@ -29,8 +29,8 @@ impl Tally {
     }
 
     fn patch(&mut self, delta: [&Self; 3]) -> Option<()> {
-        self.count = net(delta.map(|one| one.count))?;
-        (self.first.is_some() == (self.count > 0)).then_some(())
+        let seen = std::mem::replace(&mut self.count, net(delta.map(|one| one.count))?);
+        ((seen > 0) == (self.count > 0)).then_some(())
     }
 
     pub fn merge(&mut self, other: Self) {

@@ -10,7 +10,7 @@ use super::mask::{Mask, Run};
 use super::partitions::{Entry, Filler};
 use super::recipe::Lines;
 use super::today::context_of;
-use super::tracker::{Effort, TOO_NEW, Tracker};
+use super::tracker::{Effort, Tracker};
 use super::units::Units;
 use super::version::{NOWHERE, Version, anchor_of};
 use crate::Result;
@@ -213,7 +213,8 @@ impl<'a> RowVisit<'a> {
         }
         let alignment = drafter.align(block, self.layout, self.salt, true);
         let hashes = &drafter.units.hashes;
-        let is_unaligned = f64::from(alignment.unknown) > TOO_NEW * hashes.len() as f64;
+        let is_unaligned =
+            f64::from(alignment.unknown) > self.tracker.too_new() * hashes.len() as f64;
         self.is_judged =
             is_unaligned && (self.tracker.seem_new(hashes.iter().copied()) || self.needs_order);
         if !self.is_judged {
@@ -226,6 +227,7 @@ impl<'a> RowVisit<'a> {
                 .lock()
                 .expect("no holder panics")
                 .insert(name.salted(self.salt), draft);
+            self.tracker.drafted.fetch_add(block.bytes.len() as u64, Relaxed);
             self.streak = 0;
         }
         !self.is_judged

@@ -20,11 +20,13 @@ use crate::tables::parts::with_frame;
 use crate::tables::store::{Access, ColumnStore};
 
 /// Where more than this share of the rows is new, parsing them all costs less than their delta.
-pub(super) const TOO_NEW: f64 = 0.2;
+const TOO_NEW: f64 = 0.2;
 /// The estimate of that share is over about so many sampled rows.
 const WINDOW: f64 = 256.0;
 /// With more than this share of a table parsed for that reason, the rest is not compared either.
 const MOSTLY_NEW: f64 = 0.35;
+/// So many bytes may be parsed before the estimate has settled.
+const TIPPED_AT: u64 = 1 << 20;
 
 /// How far it pays to compare a table's rows.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -53,8 +55,9 @@ pub struct Tracker {
     pub(super) unknown: Partitions,
     pub(super) numbered: AtomicU64,
     pub(super) kept: AtomicU64,
-    /// The bytes that the scan has parsed because they seemed new.
+    /// The bytes that the scan has parsed because they seemed new, and those that it has drafted.
     pub(super) fresh: AtomicU64,
+    pub(super) drafted: AtomicU64,
     samples: Mutex<Samples>,
 }
 
@@ -76,7 +79,8 @@ impl Tracker {
         folder: PathBuf,
         threads: usize,
     ) -> Self {
-        let (is_intact, index, drafts, numbered, kept, fresh, samples) = Default::default();
+        let (is_intact, index, drafts, numbered, kept, fresh, drafted, samples) =
+            Default::default();
         let unknown = Partitions::new(folder.clone());
         Self {
             store,
@@ -92,6 +96,7 @@ impl Tracker {
             numbered,
             kept,
             fresh,
+            drafted,
             samples,
         }
     }
@@ -154,6 +159,12 @@ impl Tracker {
         })
     }
 
+    /// A table that is near that share tips to one side, since half of each would cost the most.
+    pub(super) fn too_new(&self) -> f64 {
+        let (fresh, drafted) = (self.fresh.load(Relaxed), self.drafted.load(Relaxed));
+        if drafted > 0 && fresh > drafted / 8 + TIPPED_AT { TOO_NEW * 0.7 } else { TOO_NEW }
+    }
+
     /// Takes in these rows, and tells whether too many of the latest ones are new.
     pub(super) fn seem_new(&self, rows: impl Iterator<Item = RowHash>) -> bool {
         let Some(last) = self.last.as_ref().filter(|_| !self.is_small()) else { return false };
@@ -165,7 +176,7 @@ impl Tracker {
             *known += f64::from(is_known) - *known / WINDOW;
         }
         all.extend(some);
-        *known <= (1.0 - TOO_NEW) * *seen
+        *known <= (1.0 - self.too_new()) * *seen
     }
 
     /// Whether the scan has found most of a table of `size` bytes to be new.
