@@ -104,6 +104,9 @@ class ParsedColumns:
     def expect(self, files: Sequence[tuple[Source, Layout]], keys: Sequence[str]) -> None:
         """Called before these columns of its `files` are surveyed."""
         self._files = files
+        if self.rows.is_small and not self.rows.stored:
+            # Its base needs all its columns, even if another table has left the query's results.
+            self._consult_tops()
         if self._is_large and not self.guess:
             _, layout = max(files, key=lambda one: one[0].size)
             self.guess = Guess(self._given, self.rows.key, layout, keys)
@@ -159,10 +162,10 @@ class ParsedColumns:
         }
 
     def _consult_tops(self) -> None:
-        """Those of files that this run has not had to scan."""
+        """Those of files that no scan has shown. A large table's are not worth a request."""
         for source, _ in self._files:
             with contextlib.suppress(RefoldError):
-                if not isinstance(source, RemoteSource):
+                if self.rows.is_small or not isinstance(source, RemoteSource):
                     self._consult_top(source.path, source.top)
 
     def _crowded(self, news: Sequence[_core._PackNews], gone: set[str], parsed: int) -> list[str]:
