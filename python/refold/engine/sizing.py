@@ -25,8 +25,6 @@ _LONG_PIPE = 64 << 20
 # A first task also loads and hashes the job's files, so a shorter one says little.
 _WARM_UP_SECONDS = 1.0
 _SLOW_START_UP = 0.25
-# The share of a task that start-up may take where edits are scattered.
-_FINEST_SHARE = 1 / 3
 
 
 class Sizing(NamedTuple):
@@ -47,9 +45,9 @@ class Sizing(NamedTuple):
         return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
 
     def finest(self) -> "Sizing":
-        """With the smallest splits that its start-up allows."""
-        limit = min(self.limit, _ideal(self.start_up, self.seconds_per_byte, _FINEST_SHARE))
-        return self._replace(limit=limit)
+        """With splits whose work takes as long as their start-up, which is the least that pays."""
+        limit = max(int(2 * self.start_up / self.seconds_per_byte), _SMALLEST)
+        return self._replace(limit=min(self.limit, limit))
 
     def for_input(self, size: int, share: float) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""
