@@ -165,9 +165,11 @@ class Evaluation:
             rules = Rules(own.limit, job.splitting.spans_files, self._lookup, opened, end_limit)
             return plan(self._root, rules), rules, own
 
-        first = planned()
-        computed = sum(one.node.size for one in walk(first[0]) if isinstance(one, Map))
-        return planned() if self._grain and self._grain.adapt(computed) else first
+        steps, rules, own = planned()
+        splits = (one.node for one in walk(steps) if isinstance(one, Map))
+        if self._grain and self._grain.adapt(sum(node.size for node in splits)):
+            return planned()
+        return steps, rules, own
 
     def _spread(self, steps: list[Step], sizes: Sizing) -> list[Step]:
         self._job.identity.confirm()

@@ -42,12 +42,15 @@ class Sizing(NamedTuple):
         """The size from which each half of a split takes longer than its start-up."""
         if not self.start_up:
             return _UNMEASURED
-        return max(int(2 * self.start_up / self.seconds_per_byte), _SMALL_INPUT)
+        return max(self._twice_start_up(), _SMALL_INPUT)
 
     def finest(self) -> "Sizing":
         """With splits whose work takes as long as their start-up, which is the least that pays."""
-        limit = max(int(2 * self.start_up / self.seconds_per_byte), _SMALLEST)
-        return self._replace(limit=min(self.limit, limit))
+        return self._replace(limit=min(self.limit, max(self._twice_start_up(), _SMALLEST)))
+
+    def _twice_start_up(self) -> int:
+        """The bytes whose work takes twice as long as a start-up."""
+        return int(2 * self.start_up / self.seconds_per_byte)
 
     def for_input(self, size: int, share: float) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""

@@ -168,10 +168,8 @@ class OpenTables:
                 for n, key in keys.items()
                 if key in rows.version.keys and (table.files.wants(n) or key == column_key(None))
             }
-            patterns, counts = (
-                [*map(absolute, table.reference.patterns)],
-                (one.rows for one in delta),
-            )
+            patterns = [*map(absolute, table.reference.patterns)]
+            counts = delta.added.rows, delta.removed.rows
             self._report.compare_rows(
                 RowChange(table.name, patterns, rows.key, used, since, until, *counts)
             )

@@ -207,10 +207,8 @@ class ParsedColumns:
 
     def _fitting(self, new: list[_NewPack]) -> list[_NewPack]:
         """Those that are to be kept. The values come before what it takes to compare rows."""
-        values, room = (
-            [one for one in new if not columns.is_of_rows(one[0])],
-            evict.configured_cap() / 2,
-        )
+        values = [one for one in new if not columns.is_of_rows(one[0])]
+        room = evict.configured_cap() / 2
         of_values, of_all = (sum(os.path.getsize(one[1]) for one in some) for some in (values, new))
         if of_all <= room:
             return new

@@ -95,7 +95,8 @@ def splits_of(selection: _core.RowSelection, workers: int) -> list[list[_core.Se
     parts = most
     for piece in selection.pieces(most):
         if parts >= most:
-            splits, parts = [*splits, []], 0
+            splits.append([])
+            parts = 0
         splits[-1].append(piece)
         parts += piece.parts
     return splits
@@ -165,9 +166,9 @@ class TableRows:
         if self._now and self._now.unruled:
             self._now = self._now._replace(unruled=0)
 
-    def delta(self, since: int | None) -> RowDelta | None:
+    def delta(self, since: int) -> RowDelta | None:
         """From the version with that id to today's, if both have one base."""
-        if since is None or not self.version or self.version.id is None:
+        if not self.version or self.version.id is None:
             return None
         if since not in self._deltas:
             pair = self.version.delta(since, self.version.id)
