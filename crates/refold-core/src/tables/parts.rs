@@ -302,7 +302,7 @@ impl Parts for FileParts {
         self.is_loaded.fill(false);
         self.is_counted = false;
         if let (Some(gatherer), Some(leaf)) = (&self.gatherer, &self.leaf)
-            && let Some(frame) = gatherer.frame(self.name, leaf.size)?
+            && let Some(frame) = gatherer.frame(self.name, leaf.size)
         {
             self.frame = frame;
             return Ok(Some(frame));

@@ -5,7 +5,7 @@
 //! what stays unmatched is added.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -13,11 +13,11 @@ use foldhash::HashMap;
 use super::draft::{Draft, Drafter};
 use super::hashes::{Hashes, key_of_hashes};
 use super::mask::Mask;
-use super::partitions::{self, Entry, Join, Partitions};
+use super::partitions::{Entry, Matches, Partitions};
 use super::placing::{Growth, Placer};
 use super::today::{PoolParser, Reader, TableFile, TodaysLeaf, leaves_of, neighbours};
 use super::tracker::Tracker;
-use super::version::{Directory, Epoch, LeafEntry, NOWHERE, Version, Writer};
+use super::version::{Directory, Epoch, LeafEntry, Version, Writer};
 use crate::tables::store::Access;
 use crate::work::{Work, next};
 use crate::{Error, Result};
@@ -48,7 +48,7 @@ impl Tracker {
         let (kept, mut free) = step.kept();
         let new: Vec<_> = (0..leaves.len()).filter(|&at| kept[at].is_none()).collect();
         let drafts = step.drafts(&new, &mut free)?;
-        let (places, added) = step.matched(&drafts, &mut free)?;
+        let (matches, added) = step.matched(&drafts, &mut free)?;
         let dead =
             |live: u32, end: u32| (f64::from(end - live) - FEW_ROWS) / f64::from(live.max(1));
         let live = (last.rows() - free.count(0..pool.end())).saturating_add(added);
@@ -65,7 +65,7 @@ impl Tracker {
                 let mut reader = Reader::of(&leaves, some);
                 step.work.advance(0)?;
                 some.iter()
-                    .try_for_each(|at| placer.place(*at, &drafts[at], &places, &mut reader))?;
+                    .try_for_each(|at| placer.place(*at, &drafts[at], &matches, &mut reader))?;
             }
             placer.flush()
         })?;
@@ -182,8 +182,8 @@ impl<'a> Step<'a> {
         Ok(drafts.into_inner().expect("no holder panics"))
     }
 
-    /// By their numbers, the places of the drafts' unknown rows, and how many have none.
-    fn matched(&self, drafts: &Drafts, free: &mut Mask) -> Result<(Vec<u32>, u32)> {
+    /// The places of the drafts' unknown rows, and how many have none.
+    fn matched(&self, drafts: &Drafts, free: &mut Mask) -> Result<(Matches, u32)> {
         let numbered = u32::try_from(self.tracker.numbered.load(Relaxed));
         let numbered =
             numbered.map_err(|_| Error::Invalid("the table has too many rows".into()))?;
@@ -191,31 +191,13 @@ impl<'a> Step<'a> {
         drafts
             .values()
             .for_each(|one| wanted.add(one.first_number..one.first_number + one.alignment.unknown));
-        let places: Vec<_> = (0..numbered).map(|_| AtomicU32::new(NOWHERE)).collect();
-        let mut added = wanted.count(0..numbered);
-        if added > 0 {
-            let (old, parts) =
-                (self.partitioned(drafts, free.clone())?, Mutex::new(0..partitions::COUNT));
-            self.work.on_all_threads(|| {
-                let mut join = Join::default();
-                while let Some(part) = next(&parts) {
-                    let pair = |number: u32, place| places[number as usize].store(place, Relaxed);
-                    join.run(
-                        part,
-                        [&self.tracker.unknown, &old],
-                        |number| wanted.has(number),
-                        pair,
-                    )?;
-                }
-                Ok(())
-            })?;
-        }
-        let places: Vec<_> = places.into_iter().map(AtomicU32::into_inner).collect();
-        for &place in places.iter().filter(|&&place| place != NOWHERE) {
-            free.take(place);
-            added -= 1;
-        }
-        Ok((places, added))
+        let unknown = wanted.count(0..numbered);
+        let sought = if unknown > 0 { free.clone() } else { Mask::new(self.last.pool().end()) };
+        let sides = [&self.tracker.unknown, &self.partitioned(drafts, sought)?];
+        let matches =
+            Matches::of(sides, (&wanted, numbered), free, &self.tracker.folder, &self.work)?;
+        let added = unknown - matches.count;
+        Ok((matches, added))
     }
 
     /// The `free` rows, by their hashes.

@@ -64,6 +64,7 @@ impl Tracker {
                 name: one.name,
                 context: one.context,
                 rows: brief.rows,
+                lines: 0,
                 anchor: anchor_of(brief.first, pool.salt(one.context)),
                 recipe: writer.add(&bytes)?,
                 can_be_patched: false,

@@ -72,12 +72,9 @@ impl Gatherer {
     }
 
     /// That of the leaf with this `name` and `size`, if its recipe can stand in for it.
-    pub(in crate::tables) fn frame(&self, name: Name, size: u64) -> Result<Option<Frame>> {
-        let Some(leaf) = self.version.leaf(name).filter(|leaf| leaf.can_be_patched) else {
-            return Ok(None);
-        };
-        let (lines, _) = recipe::decode(self.version.recipe(leaf))?;
-        Ok(Some(Frame { rows: leaf.rows as usize, lines: lines.ends, size, ..Frame::default() }))
+    pub(in crate::tables) fn frame(&self, name: Name, size: u64) -> Option<Frame> {
+        let leaf = self.version.leaf(name).filter(|leaf| leaf.can_be_patched)?;
+        Some(Frame { rows: leaf.rows as usize, lines: leaf.lines, size, ..Frame::default() })
     }
 
     /// Turns to the rows of the leaf with this `name`. Gives whether that beats parsing it.

@@ -24,6 +24,7 @@ mod partitions;
 mod placing;
 mod recipe;
 mod selection;
+mod spill;
 mod today;
 mod tracker;
 mod units;

@@ -3,18 +3,21 @@
 //! Memory holds one partition for each thread. The others lie in a file, once they are many.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::path::Path;
+use std::sync::Mutex;
 
 use super::hashes::RowHash;
+use super::mask::Mask;
+use super::spill::{self, BUCKETS, Spill};
 use super::version::NOWHERE;
 use crate::Result;
+use crate::work::{Work, next};
 
-pub(super) const COUNT: usize = 256;
-/// A partition's entries are written when there are so many.
-const SPILLED_AT: usize = 2048;
+/// One side of a match.
+pub(super) type Partitions = Spill<5>;
+pub(super) type Filler<'a> = spill::Filler<'a, 5>;
 
 /// A row's hash and a number.
 #[derive(Clone, Copy)]
@@ -33,92 +36,64 @@ impl Entry {
     }
 }
 
-/// One side of a match.
-pub(super) struct Partitions {
-    folder: PathBuf,
-    file: OnceLock<Option<File>>,
-    size: AtomicU64,
-    parts: Vec<Mutex<Part>>,
-}
-
-#[derive(Default)]
-struct Part {
-    /// The offset and the number of some entries in the file.
-    spilled: Vec<(u64, usize)>,
-    rest: Vec<[u32; 5]>,
-}
-
-impl Partitions {
-    pub fn new(folder: PathBuf) -> Self {
-        let parts = (0..COUNT).map(|_| Mutex::default()).collect();
-        Self { folder, file: OnceLock::new(), size: 0.into(), parts }
-    }
-
-    pub fn filler(&self) -> Filler<'_> {
-        Filler { of: self, buffers: vec![Vec::new(); COUNT] }
-    }
-
-    /// Entries that the disk does not take are lost, and their rows count as changed.
-    fn spill(&self, entries: &mut Vec<[u32; 5]>) -> Option<(u64, usize)> {
-        let bytes: &[u8] = bytemuck::cast_slice(entries);
-        let offset = self.size.fetch_add(bytes.len() as u64, Relaxed);
-        let file = self.file.get_or_init(|| tempfile::tempfile_in(&self.folder).ok());
-        let is_written = file.as_ref().is_some_and(|file| file.write_all_at(bytes, offset).is_ok());
-        let extent = is_written.then_some((offset, entries.len()));
-        entries.clear();
-        extent
-    }
-
-    /// Shows `see` a partition's entries, some at a time.
-    fn read(&self, part: usize, mut see: impl FnMut(&[[u32; 5]])) -> Result<()> {
-        let (part, mut buffer) = (self.parts[part].lock().expect("no holder panics"), Vec::new());
-        for (&(offset, count), file) in
-            part.spilled.iter().zip(self.file.get().into_iter().flatten().cycle())
-        {
-            buffer.resize(count, [0; 5]);
-            file.read_exact_at(bytemuck::cast_slice_mut(&mut buffer), offset)?;
-            see(&buffer);
-        }
-        see(&part.rest);
-        Ok(())
-    }
-}
-
-/// One thread's way to add entries. They are all there once it is dropped.
-pub(super) struct Filler<'a> {
-    of: &'a Partitions,
-    buffers: Vec<Vec<[u32; 5]>>,
-}
-
 impl Filler<'_> {
     #[inline]
     pub fn push(&mut self, Entry(entry): Entry) {
-        let part = entry[3] as usize % COUNT;
-        self.buffers[part].push(entry);
-        if self.buffers[part].len() == SPILLED_AT {
-            let extent = self.of.spill(&mut self.buffers[part]);
-            self.of.parts[part].lock().expect("no holder panics").spilled.extend(extent);
-        }
+        self.put(entry[3] as usize % BUCKETS, entry);
     }
 }
 
-impl Drop for Filler<'_> {
-    fn drop(&mut self) {
-        for (buffer, part) in
-            self.buffers.iter().zip(&self.of.parts).filter(|one| !one.0.is_empty())
-        {
-            let Part { spilled, rest } = &mut *part.lock().expect("no holder panics");
-            rest.extend(buffer);
-            if rest.len() >= SPILLED_AT {
-                spilled.extend(self.of.spill(rest));
+/// The places of the old rows that new ones have matched, in a file, by the numbers of the new ones.
+pub(super) struct Matches {
+    file: File,
+    pub count: u32,
+}
+
+impl Matches {
+    /// Of the new rows, it matches those that are `wanted` among the first so many. Their places
+    /// cease to be `free`.
+    pub fn of(
+        sides: [&Partitions; 2],
+        (wanted, numbered): (&Mask, u32),
+        free: &mut Mask,
+        folder: &Path,
+        work: &Work,
+    ) -> Result<Self> {
+        let (pairs, waiting) = (Spill::new(folder.into()), Mutex::new(0..BUCKETS));
+        let width = (numbered as usize / BUCKETS + 1).max(1 << 16);
+        work.on_all_threads(|| {
+            let (mut join, mut filler) = (Join::default(), pairs.filler());
+            while let Some(part) = next(&waiting) {
+                let pair = |number, place| filler.put(number as usize / width, [number, place]);
+                join.run(part, sides, |number| wanted.has(number), pair)?;
             }
+            Ok(())
+        })?;
+        let (mut file, mut count) = (tempfile::tempfile_in(folder)?, 0);
+        for (bucket, first) in (0..numbered as usize).step_by(width).enumerate() {
+            let mut places = vec![NOWHERE; width.min(numbered as usize - first)];
+            pairs.read(bucket, |some| {
+                for &[number, place] in some {
+                    places[number as usize - first] = place;
+                    count += u32::from(free.take(place));
+                }
+            })?;
+            file.write_all(bytemuck::cast_slice(&places))?;
         }
+        Ok(Self { file, count })
+    }
+
+    /// Those of so many new rows, from the one with the number `first` on.
+    pub fn places(&self, first: u32, count: u32) -> Result<Vec<u32>> {
+        let mut places = vec![0; count as usize];
+        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut places), 4 * u64::from(first))?;
+        Ok(places)
     }
 }
 
 /// One thread's hash table, reused from partition to partition.
 #[derive(Default)]
-pub(super) struct Join {
+struct Join {
     entries: Vec<[u32; 5]>,
     /// For each hash, its first entry that is not yet taken, and for each entry the next such.
     slots: Vec<u32>,
@@ -128,7 +103,7 @@ pub(super) struct Join {
 impl Join {
     /// Gives `pair` the numbers of a `new` entry that `is_wanted`, and of an `old` one with its
     /// hash. No entry is given twice.
-    pub fn run(
+    fn run(
         &mut self,
         part: usize,
         [new, old]: [&Partitions; 2],

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use super::draft::{Draft, Text};
 use super::hashes::{Hashes, RowHash};
 use super::mask::Mask;
+use super::partitions::Matches;
 use super::recipe;
 use super::today::{PoolParser, Reader, TodaysLeaf};
 use super::tracker::Tracker;
@@ -75,16 +76,17 @@ impl<'a> Placer<'a> {
         Ok(Self { seed, leaves, odd, growth, parser, units, text, waiting, recipe })
     }
 
-    /// For the leaf with the number `at`. `matched` has the places of unknown rows, by their numbers.
+    /// For the leaf with the number `at`.
     pub fn place(
         &mut self,
         at: usize,
         draft: &'a Draft,
-        matched: &[u32],
+        matches: &Matches,
         reader: &mut Reader,
     ) -> Result<()> {
         let (mut places, mut new) = (Vec::with_capacity(draft.rows as usize), Vec::new());
-        let (matched, mut unknown) = (&matched[draft.first_number as usize..], 0);
+        let (matched, mut unknown) =
+            (matches.places(draft.first_number, draft.alignment.unknown)?, 0);
         for stretch in &draft.alignment.stretches {
             if let Some(run) = stretch.run() {
                 if run.len() == 1 {
@@ -237,6 +239,7 @@ impl<'a> Placer<'a> {
             name: one.name,
             context: one.context,
             rows: places.len() as u32,
+            lines: draft.lines.ends,
             anchor: draft.anchor,
             recipe: growth.writer.add(&self.recipe)?,
             can_be_patched,

@@ -84,6 +84,8 @@ pub(super) struct LeafEntry {
     pub name: Name,
     pub context: u32,
     pub rows: u32,
+    /// Its line ends, if it can be patched.
+    pub lines: u64,
     /// Part of the hash of its first row.
     pub anchor: u64,
     pub recipe: Range<usize>,
