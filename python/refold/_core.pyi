@@ -231,6 +231,8 @@ class RowVersion:
     @property
     def rows(self) -> int: ...
     def live(self) -> RowSelection: ...
+    def earlier(self, id: int) -> RowSelection | None:
+        """All rows of the version with that id, if its history has it."""
     def delta(self, since: int, until: int) -> tuple[RowSelection, RowSelection] | None:
         """The rows added and those removed between two versions in its history."""
 

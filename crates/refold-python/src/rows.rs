@@ -47,6 +47,10 @@ impl RowVersion {
         RowSelection(Selection::live(&self.0).into())
     }
 
+    fn earlier(&self, id: u64) -> Option<RowSelection> {
+        Some(RowSelection(Selection::earlier(&self.0, id)?.into()))
+    }
+
     fn delta(&self, since: u64, until: u64) -> Option<(RowSelection, RowSelection)> {
         Some(Selection::delta(&self.0, since, until)?.map(|one| RowSelection(one.into())).into())
     }

@@ -147,14 +147,18 @@ impl Batches {
         chosen: &mut Vec<u32>,
     ) -> Outcome<usize> {
         let (parts, mut count) = (&mut *current.parts, rows);
+        let own = parts.chosen().map(<[u32]>::to_vec);
         if let Some(filter) = &mut self.filter {
-            if !filter.test(parts, rows, holds)? {
+            if !filter.test(parts, own.as_deref(), rows, holds)? {
                 return Ok(0);
             }
             count = choose(holds, chosen);
+            if let Some(own) = &own {
+                chosen[..count].iter_mut().for_each(|row| *row = own[*row as usize]);
+            }
         }
         self.evaluated += rows as u64;
-        let chosen = (count < rows).then(|| &chosen[..count]);
+        let chosen = (count < rows).then(|| &chosen[..count]).or(own.as_deref());
         for (_, source) in &mut self.sources {
             match source {
                 Source::Field(place, decoder) => {

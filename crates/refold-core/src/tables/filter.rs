@@ -47,10 +47,12 @@ impl Filter {
         Self::Column(column, decoder.into(), test)
     }
 
-    /// Writes over `holds` whether it does for each of the part's `rows`. Gives whether for any.
+    /// Writes over `holds` whether it does for each of the part's `rows`, which are the `chosen` ones
+    /// of its segments, or all. Gives whether for any.
     pub fn test(
         &mut self,
         parts: &mut dyn Parts,
+        chosen: Option<&[u32]>,
         rows: usize,
         holds: &mut Vec<bool>,
     ) -> Outcome<bool> {
@@ -61,7 +63,7 @@ impl Filter {
                 holds.resize(rows, is_all);
                 let mut own = Vec::new();
                 for filter in filters {
-                    if filter.test(parts, rows, &mut own)? {
+                    if filter.test(parts, chosen, rows, &mut own)? {
                         let pairs = holds.iter_mut().zip(&own);
                         pairs.for_each(|(a, &b)| *a = if is_all { *a & b } else { *a | b });
                     } else if is_all {
@@ -76,7 +78,7 @@ impl Filter {
                     return Ok(false);
                 }
                 decoder.builder.clear();
-                let is_spread = decoder.convert(&segment, None, layout.spelling());
+                let is_spread = decoder.convert(&segment, chosen, layout.spelling());
                 let is_spread = is_spread.map_err(|row| misfit(&segment, row))?;
                 decoder.builder.test(test, holds);
                 if is_spread && holds.contains(&true) {

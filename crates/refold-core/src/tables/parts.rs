@@ -130,7 +130,7 @@ impl Input {
     ) -> Result<Box<dyn Parts>> {
         Ok(match (self, store) {
             (Self::Piece(piece), _) => Box::new(FileParts::new(piece, keys, store)?),
-            (Self::Rows(rows), Some(store)) => Box::new(rows.parts(keys, store)),
+            (Self::Rows(rows), Some(store)) => rows.parts(keys, store),
             (Self::Rows(_), None) => return Err(Error::Invalid("rows need their store".into())),
         })
     }
@@ -140,6 +140,11 @@ impl Input {
 pub(super) trait Parts: Send + Sync {
     /// Goes on to the next part, if there is one.
     fn next(&mut self) -> Result<Option<Frame>>;
+
+    /// If its segments have more rows than its frame counts, those that belong to it.
+    fn chosen(&self) -> Option<&[u32]> {
+        None
+    }
 
     /// Unless it is `with_keys`, they may lack the keys of JSON.
     fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>>;

@@ -19,6 +19,7 @@ mod gather;
 mod hashes;
 mod index;
 mod mask;
+mod masked;
 mod order;
 mod partitions;
 mod placing;

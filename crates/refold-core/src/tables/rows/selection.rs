@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::gather::{Gatherer, remarks_of};
 use super::hashes::SHAPES;
 use super::mask::{Mask, Run};
+use super::masked::MaskedParts;
 use super::version::Version;
 use crate::tables::frame::{Frame, Remarks};
 use crate::tables::layout::{Format, Layout};
@@ -17,19 +18,21 @@ use crate::tables::store::ColumnStore;
 use crate::{Error, Result};
 
 /// The key of a column that only a selection has: each row's place.
-const PLACE: &str = ".__refold_place";
+pub(super) const PLACE: &str = ".__refold_place";
 /// A part ends once it has so many rows, or rows of so many blocks.
 const PART_ROWS: u32 = 4096;
 const PART_BLOCKS: u32 = 64;
 /// What a row is taken to weigh, where batches go by bytes.
-const ROW_SIZE: u64 = 100;
+pub(super) const ROW_SIZE: u64 = 100;
 /// A delta's segments are put together once, up to this size.
 const MOST_REMEMBERED: usize = 192 << 20;
 
 pub struct Selection {
-    version: Arc<Version>,
-    mask: Mask,
-    parts: Vec<Part>,
+    pub(super) version: Arc<Version>,
+    pub(super) mask: Mask,
+    pub(super) parts: Vec<Part>,
+    /// Whether it has most rows of its blocks, so that each is a part as it is stored.
+    is_dense: bool,
     /// With the room that is left for more.
     remembered: Mutex<(Segments, usize)>,
 }
@@ -37,10 +40,10 @@ pub struct Selection {
 /// By their parts and keys.
 type Segments = HashMap<(usize, String), Vec<u8>>;
 
-struct Part {
-    places: Run,
+pub(super) struct Part {
+    pub places: Run,
     context: u32,
-    rows: u32,
+    pub rows: u32,
     blocks: u32,
 }
 
@@ -55,19 +58,29 @@ pub struct SelectedRows {
 impl Selection {
     /// All the rows of a version.
     pub fn live(version: &Arc<Version>) -> Self {
-        Self::of(version, version.directory.live.clone(), 0)
+        Self::of(version, version.directory.live.clone(), true)
+    }
+
+    /// All those of an earlier one, if its history has that `id`.
+    pub fn earlier(version: &Arc<Version>, id: u64) -> Option<Self> {
+        let ([added, removed], mut mask) =
+            (version.delta(id, version.id()?)?, version.directory.live.clone());
+        mask.remove_all(&added);
+        removed.runs(0..version.pool().end()).for_each(|run| mask.add(run));
+        Some(Self::of(version, mask, true))
     }
 
     /// The rows that were added and those that were removed, if its history has both ids.
     pub fn delta(version: &Arc<Version>, since: u64, until: u64) -> Option<[Self; 2]> {
-        Some(version.delta(since, until)?.map(|mask| Self::of(version, mask, MOST_REMEMBERED)))
+        Some(version.delta(since, until)?.map(|mask| Self::of(version, mask, false)))
     }
 
-    fn of(version: &Arc<Version>, mask: Mask, room: usize) -> Self {
+    fn of(version: &Arc<Version>, mask: Mask, is_dense: bool) -> Self {
         let (pool, mut parts) = (version.pool(), Vec::<Part>::new());
         for (block, &(_, context)) in pool.blocks.iter().enumerate() {
             let places = pool.places_of(block);
-            let has_room = |last: &Part| last.rows < PART_ROWS && last.blocks < PART_BLOCKS;
+            let has_room =
+                |last: &Part| !is_dense && last.rows < PART_ROWS && last.blocks < PART_BLOCKS;
             match (mask.count(places.clone()), parts.last_mut()) {
                 (0, _) => {}
                 (rows, Some(last)) if last.context == context && has_room(last) => {
@@ -81,7 +94,8 @@ impl Selection {
             version: Arc::clone(version),
             mask,
             parts,
-            remembered: (HashMap::default(), room).into(),
+            is_dense,
+            remembered: (HashMap::default(), MOST_REMEMBERED).into(),
         }
     }
 
@@ -131,7 +145,7 @@ impl SelectedRows {
         &version.pool().contexts[parts[self.parts.start].context as usize].partition
     }
 
-    /// For each of the columns with these `keys`, its values as the files spelt them.
+    /// For each of the columns with these `keys`, its values as the files spelt them. It is for a delta.
     pub fn texts(&self, keys: &[String], store: &Arc<ColumnStore>) -> Result<Vec<Vec<String>>> {
         let (mut parts, mut columns) = (self.parts(keys, store), vec![Vec::new(); keys.len()]);
         while let Some(frame) = parts.next()? {
@@ -149,8 +163,12 @@ impl SelectedRows {
         &self,
         keys: &[String],
         store: &Arc<ColumnStore>,
-    ) -> impl Parts + use<> {
-        SelectedParts {
+    ) -> Box<dyn Parts> {
+        if self.selection.is_dense {
+            let (selection, layout) = (Arc::clone(&self.selection), self.layout.clone());
+            return Box::new(MaskedParts::new(selection, self.parts.clone(), layout, keys, store));
+        }
+        Box::new(SelectedParts {
             gatherer: Gatherer::new(Arc::clone(&self.selection.version), store, keys),
             selection: Arc::clone(&self.selection),
             left: self.parts.clone(),
@@ -159,8 +177,12 @@ impl SelectedRows {
             segments: vec![Vec::new(); keys.len() + 1],
             at: 0,
             is_picked: false,
-        }
+        })
     }
+}
+
+pub(super) fn lost() -> Error {
+    Error::Invalid("the cache has lost some of the table's rows".into())
 }
 
 struct SelectedParts {
@@ -192,7 +214,7 @@ impl SelectedParts {
             self.gatherer.turn_to(runs);
         }
         if !self.gatherer.segment(column, out)? {
-            return Err(Error::Invalid("the cache has lost some of the table's rows".into()));
+            return Err(lost());
         }
         let (known, room) = &mut *remembered.lock().expect("no holder panics");
         if let Some(left) = room.checked_sub(out.len()) {
