@@ -213,7 +213,7 @@ def test_what_cannot_be_split_runs_on_cached_columns(desk, query):
 def test_what_refold_does_not_understand_runs_on_duckdb_with_a_reason(desk):
     desk.append("big.csv", b"1,1,1\n" * 25_000 + b"1,1,0.5\n")
 
-    run = desk.sql("PIVOT (SELECT k, n FROM 'big.csv' WHERE k = 1) ON k USING min(n % 1 - 1)")
+    run = desk.sql("PIVOT (SELECT k, n FROM 'big.csv') ON k IN (SELECT 1) USING min(n % 1 - 1)")
 
     assert run.columns == [("1", "DOUBLE")]
     assert not run.report.incremental
@@ -276,10 +276,10 @@ def test_the_python_function_gives_a_relation_and_figures(desk):
 
 def test_what_duckdb_reads_on_its_own_is_told(desk):
     desk.write("in/a.csv", "name,score\nash,9\n")
-    view = desk.sql("CREATE SCHEMA s; CREATE VIEW s.w AS FROM 'in/a.csv'; FROM s.w")
+    view = desk.sql("BEGIN; ROLLBACK; CREATE VIEW w AS FROM 'in/a.csv'; FROM w")
     script = "FROM read_csv('in')"
 
-    assert view.report.notes == ["DuckDB holds s.w, and runs it whole"]
+    assert view.report.notes == ["DuckDB holds w, and runs it whole"]
     assert "has no effect" in desk.sql(script, complete_lines=True).report.warnings[0]
 
 

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from refold import text
+from refold.report import stages
 
 if TYPE_CHECKING:
     from refold.report.figures import Figures
+
+# In seconds.
+_NOTICEABLE = 0.25
 
 
 def print_summary(report: "Figures") -> None:
@@ -29,8 +33,8 @@ def _closing_line(report: "Figures") -> str:
         work = f"{text.counted(size, 'span')}, computed {computed:,}"
     elif report.stages:
         size, computed = report.tasks_run + report.tasks_reused, report.tasks_run
-        stages = text.counted(report.stages, "stage")
-        work = f"{text.counted(size, 'task')} in {stages}, computed {computed:,}"
+        count = text.counted(report.stages, "stage")
+        work = f"{text.counted(size, 'task')} in {count}, computed {computed:,}"
     elif report.input_lines is None:
         size, computed = report.input_bytes, report.computed_bytes
         work = f"{text.size(size)}, computed {text.size(computed)}"
@@ -48,7 +52,9 @@ def _closing_line(report: "Figures") -> str:
     share = (
         math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100 * report.incremental
     )
-    line = f"reused {share:g}% of {work}"
+    line = f"reused {min(share, _share_of_time(report)):g}% of {work}"
+    if len(report.stage_tree) > 1:
+        line += f"; {stages.outcomes(report.stage_tree)}"
     line += f", {text.duration(report.seconds)}"
     if (report.tasks_reused or report.input_lines) and report.seconds_from_scratch > report.seconds:
         line += f" ({text.duration(report.seconds_from_scratch)} from scratch)"
@@ -56,6 +62,14 @@ def _closing_line(report: "Figures") -> str:
         left = text.counted(len(report.files_left), "file")
         line += f"; {left} left the input: {text.some(report.files_left, most=3)}"
     return line
+
+
+def _share_of_time(report: "Figures") -> float:
+    """Reusing the input's first steps saves little if the stages after them run again."""
+    again = sum(one["seconds"] for one in report.stage_tree if one["outcome"] != stages.REUSED)
+    if not again or (len(report.stage_tree) < 2 and again < _NOTICEABLE):
+        return 100
+    return math.floor(100 * max(0, 1 - again / max(report.seconds_from_scratch, again)))
 
 
 def changed_rows(added: int, removed: int) -> str:
@@ -78,6 +92,7 @@ def print_forecast(report: "Figures") -> None:
     lines = [
         *tables_read(report.tables),
         *report.plan,
+        *stages.tree(report.stage_tree, is_forecast=True),
         line,
         *(f"  because {reason}" for reason in report.reasons),
     ]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from refold import text
 from refold.cli import job, summary, tables
 from refold.errors import ReaderGoneError, RefoldError
+from refold.report import stages
 
 if TYPE_CHECKING:
     from refold.cache.store import Cache
@@ -61,6 +62,8 @@ def _run(arguments: argparse.Namespace) -> None:
     ]
     if reasons := [*run["reasons"], *rows, *run["changes"]]:
         print(*(f"  because {text.printable(reason)}" for reason in reasons), sep="\n")
+    if tree := stages.tree(run["stage_tree"]):
+        print("", *tree, sep="\n")
     if run["tables"]:
         print("", *summary.tables_read(run["tables"]), sep="\n")
     return _print_strips(run["files"][:_FILES_SHOWN], run["input_files"])
@@ -99,7 +102,8 @@ def _figures(run: dict[str, Any]) -> list[str]:
         line += f"; saved about {text.duration(run['seconds_saved'])}"
     if run["error"]:
         return [f"failed: {text.printable(run['error'].splitlines()[0])}", line]
-    is_idle = not (computed or run["reasons"] or run["changes"] or run["files"])
+    has_run = any(one["outcome"] != stages.REUSED for one in run["stage_tree"])
+    is_idle = not (computed or has_run or run["reasons"] or run["changes"] or run["files"])
     return [line, *["  because neither the input nor the job had changed"] * is_idle]
 
 

@@ -1,6 +1,7 @@
 """A run's report as its reader gets it: a Python caller, `--report`, or the closing line."""
 
 import dataclasses
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Figures:
     counters: dict[str, dict[str, int]]
     tables: list[str]
     plan: list[str]
+    stage_tree: list[dict[str, Any]]
     would_run_tasks: int
     would_compute_bytes: int
     would_send_lines: int | None

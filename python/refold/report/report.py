@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, cast
 from refold.cache.stamp import Stamp
 from refold.report.counts import Counts, FileRange, Forecast
 from refold.report.progress import Progress
+from refold.report.stages import StageRun, flattened
 
 if TYPE_CHECKING:
     from refold.report.figures import Figures
@@ -88,6 +89,7 @@ class Report:
         self._topics: set[object] = set()
         self._files_left: list[str] = []
         self._plan: list[str] = []
+        self._stages: list[StageRun] = []
 
     def aside(self) -> "Report":
         """One for work that is not this run's own. Only its progress and warnings are shown."""
@@ -116,6 +118,11 @@ class Report:
         """A table counts once, however often it is read."""
         first = self._trail.rows.get(change.key, change)
         self._trail.rows[change.key] = first._replace(columns=first.columns | change.columns)
+
+    def add_stage(self, run: StageRun) -> None:
+        """That of one statement, with those below it."""
+        self._stages.append(run)
+        self.add(Counts(seconds_from_scratch=sum(one["whole_seconds"] for one in flattened([run]))))
 
     def describe_table(self, call: str) -> None:
         """`call` reads a table as this run has."""
@@ -173,6 +180,7 @@ class Report:
             notes=[*self._notes],
             files_left=[*self._files_left],
             plan=[*self._plan],
+            stage_tree=[*flattened(self._stages)],
             would_run_tasks=tasks,
             would_compute_bytes=size,
             would_send_lines=lines,

@@ -147,9 +147,7 @@ class SqlToFiles(_SqlScript[Sequence[str]]):
         from refold.jobs.sql.execute.output import ResultWriter
 
         request, run = self.request, self.run
-        output = ResultWriter(
-            request, script.database.main, run.cache.scratch, run.target(request.output)
-        )
+        output = ResultWriter(request, script.database.main, run.cache, run.target(request.output))
         output.expect(sum(statement.gives_rows for statement in script.statements))
         return run.closing.enter_context(contextlib.closing(output))
 

@@ -15,8 +15,9 @@ from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.jobs.sql.queries import StatementError, failed
 from refold.jobs.sql.request import SqlRequest
-from refold.jobs.sql.session import Destination, SqlSession, StatementError, failed
+from refold.jobs.sql.session import Destination, SqlSession
 from refold.report.counts import Forecast
 from refold.run.run import Run
 

@@ -1,71 +1,59 @@
 """A session takes one statement at a time, and binds, plans and executes it.
 
-Whatever has no plan with steps is left to DuckDB. So is a query whose steps fail, since a split may
-meet an error that the whole query would not, such as a cast in a row that a join drops.
+Whatever has no query that refold can cut is left to DuckDB.
 """
 
 import contextlib
 import itertools
 import os
-import re
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import duckdb
 
-from refold.errors import CacheError, RefoldError, UsageError
-from refold.jobs.sql.bind import fence
+from refold import text
+from refold.errors import CacheError, RefoldError
+from refold.jobs.sql.bind import effects, fence
 from refold.jobs.sql.bind.binder import Binder, BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.bind.caution import Caution, DoubtError
-from refold.jobs.sql.bind.expand import Expanded
-from refold.jobs.sql.bind.functions import Functions, Nature
-from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
+from refold.jobs.sql.bind.caution import Caution
+from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.handover import Handover
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.bind.query import OpenQuery, bind_tables
-from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Database, first_line
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, retyped
+from refold.jobs.sql.execute.delivery import Delivery
 from refold.jobs.sql.execute.identity import StepIdentities
-from refold.jobs.sql.execute.runner import PlanRunner, SqlContext
-from refold.jobs.sql.execute.sender import Sender
-from refold.jobs.sql.execute.statement import PlannedStatement
+from refold.jobs.sql.execute.runner import SqlContext
+from refold.jobs.sql.execute.sender import Give, Sender
+from refold.jobs.sql.execute.stages.refresh import StageServices
+from refold.jobs.sql.execute.stages.statement import StageContext
+from refold.jobs.sql.execute.stages.storage import StageStore
+from refold.jobs.sql.execute.stages.work import WorkTables
 from refold.jobs.sql.execute.statistics import SampledStatistics
+from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.mirror import Mirror
-from refold.jobs.sql.formats.opening import OpenTables, TableServices
+from refold.jobs.sql.formats.opening import TableServices
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.formats.streams import TableStreams
-from refold.jobs.sql.formats.table import OpaqueTable, Table
-from refold.jobs.sql.plan import demand, intervals
-from refold.jobs.sql.plan.head import bare_limit
-from refold.jobs.sql.plan.planner import Planner
+from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.jobs.sql.queries import QueryRun, SessionParts, failed
 from refold.report.counts import Counts
-from refold.run.action import perform
 from refold.run.overwrite import Target
 from refold.run.run import Run
-
-if TYPE_CHECKING:
-    from refold.jobs.sql.execute.check import QueryCheck
-
-_FATAL = duckdb.FatalException, duckdb.InterruptException
-
-
-class StatementError(RefoldError):
-    """DuckDB's refusal of a statement."""
 
 
 class Destination(NamedTuple):
     """Where a session's results go."""
 
-    # It gets the SQL of each result, and runs it.
-    give: Callable[[str], None]
+    give: Give
     # If given, it gets a file for each COPY to standard output.
     printed: list[str] | None = None
     # The file that `-o` names, and the folders in which results are staged.
@@ -106,7 +94,7 @@ class SqlSession:
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
-        self._caution = Caution(self._functions, run.report.warn_of_input)
+        caution = Caution(self._functions, run.report.warn_of_input)
         self._guard = Guard(
             outlook,
             self._catalog,
@@ -117,13 +105,13 @@ class SqlSession:
             options.complete_lines,
             run.report.warn,
         )
-        self._handover = Handover(self._catalog, self._guard, self._caution, self._services)
+        self._handover = Handover(self._catalog, self._guard, caution, self._services)
         folders = *destination.folders, cache.scratch.path, self._mirror.folder
         self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
 
         identities = StepIdentities(database, self._functions)
-        self._statistics = SampledStatistics(identities, cache, run.executor, options.split_size)
-        self._context = SqlContext(
+        statistics = SampledStatistics(identities, cache, run.executor, options.split_size)
+        steps = SqlContext(
             identities,
             cache,
             run.evaluator,
@@ -142,6 +130,17 @@ class SqlSession:
             run.retry,
             destination.give,
             destination.printed,
+            WrittenOutputs(cache),
+        )
+        main, threads = database.main, run.executor.here.workers
+        self._store, selected = StageStore(main, cache), TableStreams(main, threads)
+        services = StageServices(
+            cache, self._store, WorkTables(main), selected, run.report, threads
+        )
+        stages = StageContext(services, identities, self._catalog, len(outlook.statements) > 1)
+        delivery = Delivery(main, self._catalog, self._handover, self._guard, self.sender)
+        self._parts = SessionParts(
+            self._catalog, caution, self._guard, delivery, self._services, steps, stages, statistics
         )
         self._count = itertools.count()
         self._prints = destination.printed is not None and not (
@@ -166,6 +165,8 @@ class SqlSession:
             with contextlib.suppress(OSError, CacheError):
                 self._services.parsed.settle()
         self._database.close_workers()
+        with contextlib.suppress(duckdb.Error):
+            self._store.close()
         self._mirror.close(error)
 
     def execute(self, statement: Statement) -> QueryPlan:
@@ -176,17 +177,18 @@ class SqlSession:
         database.note_statement(statement)
         self._guard.note_callable(statement)
         try:
-            bound = self._binder.bind(statement, index)
+            bound = self._binder.bind(statement)
             self._run.watched.ignore(filter(None, [bound.target]))
             if bound.opens_files:
                 self._fence.put_up()
             self._handover.begin(statement)
-            plan = self._execute(bound, f" {index}")
+            plan = self._execute(bound, index)
         except RefoldError as error:
             self._streams.explain(error)
             if self._fence.is_up and "disabled by configuration" in str(error):
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
+        self.has_stored |= bool(plan.split or plan.has_stages or self._parts.stages.tables)
         self._note_types(plan)
         self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))
         database.main.detach()
@@ -195,138 +197,65 @@ class SqlSession:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
         return plan
 
-    def _execute(self, bound: BoundStatement, label: str) -> QueryPlan:
-        if bound.is_deferred:
-            self._catalog.deferred[bound.statement.name] = bound.statement
+    def _execute(self, bound: BoundStatement, index: int) -> QueryPlan:
+        if bound.is_done:
             return QueryPlan(bound)
+        work = QueryRun(bound, f" {index}", self._parts, self._run)
         if not bound.query:
-            return self._as_it_is(bound, label)
-        if self._sampling:
-            return self._estimate(bound, bound.query, self._sampling, label)
-        return self._query(bound, bound.query, label)
-
-    def _query(self, bound: BoundStatement, given: Expanded, label: str) -> QueryPlan:
-        if plan := self._of_head(bound, given, label):
+            return self._as_it_is(bound, work)
+        try:
+            query = work.as_table_rows(work.with_pivots_listed(bound.query))
+        except UnsupportedError as error:
+            bound = bound._replace(query=None, table=None, obstacle=str(error))
+            return self._as_it_is(bound, QueryRun(bound, f" {index}", self._parts, self._run))
+        if plan := work.as_load(query, index):
             return plan
-        opened, database = self._open_tables(None, given), self._database
-        query, check = self._open(bound, given, opened), None
-        if self._run.options.check:
-            from refold.jobs.sql.execute.check import QueryCheck
-
-            scratch = self._run.cache.scratch
-            check = QueryCheck(query, bound.is_volatile, opened, self._functions, database, scratch)
-        try:
-            return self._perform(self._planner(bound, query, opened).exact(), label, check)
-        except _FATAL:
-            raise
-        except (UnsupportedError, duckdb.Error, RecursionError) as error:
-            failure = error
-        try:
-            self._catalog.define_log_readers(sql := query.whole(opened))
-            plan = QueryPlan(bound, opened.all(), last=sql, whole_because=first_line(failure))
-            return self._perform(plan, label, check)
-        except duckdb.Error as error:
-            # Within the user's own transaction, only the first error says anything.
-            cause = failure if isinstance(error, duckdb.TransactionException) else error
-            raise failed(cause, hints.on_query(query, cause, database.main)) from None
-
-    def _of_head(self, bound: BoundStatement, given: Expanded, label: str) -> QueryPlan | None:
-        """Run a bare LIMIT whose rows are only printed on its table's head, if that will do."""
+        if self._sampling:
+            return work.estimate(query, self._sampling)
         is_printed = self._prints and bound.statement.kind is StatementKind.QUERY
-        if not (is_printed and (rows := bare_limit(given.tree))):
-            return None
-        [(stub, reference)], opened = given.references.items(), self._open_tables(None, given)
-        # The whole table may have a column that its head lacks, or explain a fault there.
-        try:
-            if not (table := opened.head(reference, rows)):
-                return None
-            self._caution.require_sure(bound.statement, given.tree, {stub: table})
-            self._database.main.describe(sql := syntax.fill(given.sql, {stub: opened.whole(table)}))
-        except (RefoldError, UnsupportedError, duckdb.BinderException):
-            return None
-        self._run.scanner.count([(source.path, source.size) for source in table.files.sources])
-        return self._perform(QueryPlan(bound, [table], last=sql), label)
+        return (work.of_head(query) if is_printed else None) or work.exact(query)
 
-    def _estimate(
-        self, bound: BoundStatement, given: Expanded, sampling: Sampling, label: str
-    ) -> QueryPlan:
-        if bound.statement.kind not in (StatementKind.QUERY, StatementKind.COPY):
-            raise UsageError("--sample is for queries. A table of estimates would pass for exact.")
-        # The sample alone may give a column a type that the query cannot use.
-        for surveys_all in (False, True):
-            opened = self._open_tables(sampling._replace(surveys_all=surveys_all), given)
-            try:
-                query = self._open(bound, given, opened)
-                intervals.require_bounded(given.tree, self._functions, self._database.main)
-                for reason in hints.reasons(opened.all()):
-                    raise UnsupportedError(reason)
-                return self._perform(self._planner(bound, query, opened).estimated(), label)
-            except _FATAL:
-                raise
-            except DoubtError as error:
-                failure: RefoldError = error
-            except duckdb.Error as error:
-                failure = failed(error, hints.on_query(query, error, self._database.main))
-            except UnsupportedError as error:
-                failure = RefoldError(f"--sample needs a table in splits, but {error}")
-        raise failure
-
-    def _as_it_is(self, bound: BoundStatement, label: str) -> QueryPlan:
+    def _as_it_is(self, bound: BoundStatement, work: QueryRun) -> QueryPlan:
         """Run a statement with no change, but that refold reads its file tables."""
-        statement, catalog = bound.statement, self._catalog
-        opened = self._open_tables(self._sampling)
+        statement, opened = bound.statement, work.opened
         self._database.expect(statement)
         try:
+            held = [one.name[-1].lower() for one in self._handover.needed(bound) if one.parts]
             sql = self._handover.prepare(bound, opened)
             self._guard.note_listed(tables := opened.all())
             tables = [] if statement.is_definition else tables
-            reason = (bound.obstacle or "refold does not cut such a statement") if tables else None
-            plan = self._perform(QueryPlan(bound, tables, last=sql, whole_because=reason), label)
+            reason = self._why_whole(bound, held, bool(tables))
+            plan = work.perform(QueryPlan(bound, tables, last=sql, whole_because=reason))
         except duckdb.Error as error:
             raise failed(error, hints.reasons(opened.all())) from None
         self._run.report.explain(*filter(None, [bound.obstacle]))
+        self._parts.delivery.note_created(bound)
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()
         if statement.kind is StatementKind.MACRO:
-            self._functions.define(statement, catalog.is_private)
+            self._functions.define(statement, self._catalog.is_lasting(statement))
             self._database.share_macro(statement.text[statement.spans["name"][0] :])
         return plan
 
-    def _open_tables(self, sampling: Sampling | None, given: Expanded | None = None) -> OpenTables:
-        services = self._services._replace(
-            inference=self._services.inference._replace(sampling=sampling)
-        )
-        if not given or self._may_hide_uses(given):
-            return OpenTables(services)
-        uses = demand.of_stubs(given.tree)
-        return OpenTables(services, [(one, uses[stub]) for stub, one in given.references.items()])
-
-    def _may_hide_uses(self, query: Expanded) -> bool:
-        """A macro or a table function may read a CTE that the query does not show it to."""
-        nodes = [*syntax.walk(query.tree)]
-        natures = {
-            self._functions.nature(name) for name in map(syntax.function_name, nodes) if name
-        }
-        has_cte = any(node["cte_map"]["map"] for node in nodes if syntax.is_query(node))
-        return has_cte and bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
-
-    def _open(self, bound: BoundStatement, given: Expanded, opened: OpenTables) -> OpenQuery:
-        tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
-        self._guard.note_listed(opened.all())
-        unlisted = (f"FROM {opened.whole(table)}" for table in opened.all() if not table.found)
-        self._guard.note_unlisted([given.sql, *unlisted])
-        try:
-            self._caution.require_sure(bound.statement, given.tree, tables)
-        except RecursionError:
-            self._caution.require_sure_of_words(bound.statement, tables.values())
-        return OpenQuery.of(given, opened, self._functions, self._database.main)
-
-    def _planner(self, bound: BoundStatement, query: OpenQuery, opened: OpenTables) -> Planner:
-        self._database.require_known_settings()
-        self._functions.require_none_hidden()
-        with_tables = bind_tables(query, opened, self._database.main)
-        return Planner(bound, with_tables, self._functions, self._database, self._statistics)
+    def _why_whole(
+        self, bound: BoundStatement, held: Sequence[str], reads_files: bool
+    ) -> str | None:
+        """None if it touches nothing that comes from files. It names the tables `held`."""
+        statement, given_up = bound.statement, self._handover.given_up
+        if effects.dropped(statement) or (statement.is_definition and not held):
+            return None
+        if lost := sorted(given_up.intersection(held)):
+            return f"{bound.title} has no rule, so from there on DuckDB holds {text.some(lost)}"
+        cause = bound.obstacle or "refold does not cut such a statement"
+        if held:
+            return f"{bound.title} runs each time, on a copy of {text.some(held)}, since {cause}"
+        if reads_files:
+            return cause
+        if not (read := sorted(given_up & statement.words())):
+            return None
+        given_up |= {name[-1].lower() for name in [effects.created(statement)] if name}
+        return f"{bound.title} runs each time, since DuckDB holds {text.some(read)}"
 
     def _note_types(self, plan: QueryPlan) -> None:
         used: dict[Table, set[str]] = {}
@@ -337,20 +266,3 @@ class SqlSession:
         for table, own in used.items():
             for warning in retyped.warnings(table, own, self._run.notes):
                 self._run.report.warn(warning)
-
-    def _perform(self, plan: QueryPlan, label: str, check: "QueryCheck | None" = None) -> QueryPlan:
-        if plan.whole_because and self._sampling:
-            raise UsageError(f"--sample has no use here: {plan.whole_because}")
-        is_duckdbs = any(isinstance(table, OpaqueTable) for table in plan.tables)
-        if is_duckdbs and self._run.options.complete_lines:
-            self._run.report.warn_of_input(IGNORES_COMPLETE_LINES)
-        runner = PlanRunner(plan, label, self._context)
-        perform(PlannedStatement(plan, runner, self.sender, self._guard, check), self._run)
-        self.has_stored |= bool(plan.split)
-        return plan
-
-
-def failed(error: Exception, hints: Sequence[str] = ()) -> RefoldError:
-    """DuckDB's message, without its long lists and its quotation from a query that refold wrote."""
-    message = re.split(r"\n\nLINE |\n\n  file = |\n\tCandidate functions:", str(error))[0].rstrip()
-    return StatementError("\n".join([message, *hints]))

@@ -1,4 +1,4 @@
-"""Decides what each statement is to refold: a query to cut, a definition to defer, or DuckDB's own.
+"""Decides what each statement is to refold: a query to cut, a definition to hold, or DuckDB's own.
 
 It also finds all that a statement may read or write without refold's seeing it. A script has a run
 record only if there is nothing of that kind.
@@ -9,17 +9,16 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from refold.jobs.sql.bind import loads, paths
+from refold.jobs.sql.bind import effects, loads, paths, pivots, plain
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.bind.expand import Expanded
+from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.formats.reference import READERS, reader_of
 
 _WITH_QUERIES = (
     StatementKind.QUERY,
@@ -28,28 +27,47 @@ _WITH_QUERIES = (
     StatementKind.INSERT,
     StatementKind.VIEW,
 )
+_DEFINITIONS = StatementKind.TABLE, StatementKind.VIEW
 _CATALOG = re.compile(r"(?i)information_schema|duckdb_|pg_|sqlite_|pragma_")
-_FILE_FUNCTIONS = {*READERS}
 
 
 class BoundStatement(NamedTuple):
     """A statement whose names have been resolved."""
 
     statement: Statement
-    # Its query, if that has file tables and may be cut. Otherwise DuckDB gets it as it is.
+    # Its query, if that reads files or stages and may be cut. Otherwise DuckDB gets it as it is.
     query: Expanded | None = None
-    # Whether it is a definition that DuckDB gets only if something needs it.
-    is_deferred: bool = False
+    # Whether nothing is left to do for it, as for a view that refold holds.
+    is_done: bool = False
+    # The table that it creates or adds to, if refold may hold that.
+    table: FullName | None = None
     # If it is DuckDB's own for want of a parse tree, why.
     obstacle: str | None = None
-    # Deferred definitions that it may use without naming them.
-    needs: Set[str] = frozenset()
+    # Whether it only lists the values for a PIVOT of its statement.
+    is_for_pivot: bool = False
+    # Whether it may use any definition, without naming it.
+    sees_all: bool = False
     # Whether DuckDB may open files for it that are no file tables.
     opens_files: bool = False
     # Whether it, or the script around it, calls something like a clock.
     is_volatile: bool = False
     # What it may read or write that refold cannot list.
     unseen: Sequence[str] = ()
+
+    @property
+    def title(self) -> str:
+        """By which its user knows it."""
+        statement = self.statement
+        if self.is_for_pivot:
+            return f"the PIVOT's values on line {statement.line}"
+        if statement.kind is StatementKind.TABLE:
+            return f"table {statement.name}"
+        if statement.kind is StatementKind.COPY and statement.target:
+            return statement.target
+        word = (
+            "query" if statement.kind is StatementKind.QUERY else statement.tokens[0].text.upper()
+        )
+        return f"the {word} on line {statement.line}"
 
     @property
     def target(self) -> str | None:
@@ -76,30 +94,37 @@ class Binder:
         self._catalog, self._functions, self._database = catalog, functions, database
         self.is_volatile = any(map(functions.is_volatile, outlook.statements))
 
-    def bind(self, given: Statement, index: int) -> BoundStatement:
-        """`index` is its place in the session."""
+    def bind(self, given: Statement) -> BoundStatement:
         self.is_volatile |= self._functions.is_volatile(given)
-        given = loads.as_insert(given, self._database)
+        given = loads.as_insert(given, self._catalog, self._database)
         statement = (
             paths.spelt_out(given, self._database) if given.kind is StatementKind.COPY else given
         )
-        readers = self._functions.table_functions(statement) - _FILE_FUNCTIONS
-        bound = self._resolved(statement, readers, index)
+        readers = self._functions.table_functions(statement) - paths.FILE_FUNCTIONS
+        bound = self._resolved(statement, readers)
         unseen = [*bound.unseen, *sorted(readers), *self._unseen(bound, statement is not given)]
         return bound._replace(is_volatile=self.is_volatile, unseen=unseen)
 
-    def _resolved(self, statement: Statement, readers: Set[str], index: int) -> BoundStatement:
+    def _resolved(self, statement: Statement, readers: Set[str]) -> BoundStatement:
         kind, catalog = statement.kind, self._catalog
         as_it_is = BoundStatement(statement, opens_files=_may_open_files(statement))
-        if readers - {"glob", "read_text", "read_blob"} or statement.shows():
-            # It may ask the catalog for anything.
-            return as_it_is._replace(needs=set(catalog.deferred))
-        if kind is StatementKind.TABLE_MACRO and self._defers_macro(statement):
-            return BoundStatement(statement, is_deferred=True)
+        if readers - {"glob", "read_text", "read_blob"} or effects.sees_catalog(statement):
+            return as_it_is._replace(sees_all=True)
+        if (kind is StatementKind.TABLE_MACRO and catalog.holds_macro(statement)) or (
+            catalog.can_hold and effects.is_about_transaction(statement)
+        ):
+            return BoundStatement(statement, is_done=True)
         if kind not in _WITH_QUERIES:
             return as_it_is
+        sql = statement.part("query") or f"FROM {statement.part('name')}"
+        name = catalog.place_for(statement) if kind in _DEFINITIONS else None
+        if kind is StatementKind.TABLE and (listed := statement.part("list")):
+            sql = f"FROM ({sql}\n) AS t{listed}"
         try:
-            query = catalog.expand(statement.part("query") or f"FROM {statement.part('name')}")
+            is_view = kind is StatementKind.VIEW
+            query = (
+                catalog.expand(sql, name or ()) if is_view else catalog.expand(pivots.marked(sql))
+            )
         except (UnsupportedError, RecursionError) as error:
             obstacle = (
                 "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
@@ -112,31 +137,29 @@ class Binder:
             self.is_volatile = True
         as_it_is = as_it_is._replace(unseen=unseen)
         if any(map(_CATALOG.match, query.strangers)):
-            return as_it_is._replace(needs=set(catalog.deferred))
-        if not query.references:
+            return as_it_is._replace(sees_all=True)
+        if not (query.references or query.stages()):
             return as_it_is
+        if "rowid" in statement.words() and catalog.named_in(statement):
+            return as_it_is._replace(obstacle="it asks for a table's rowid")
         opens_files = bool(query.strangers or readers or kind is StatementKind.INSERT)
         bound = BoundStatement(statement, opens_files=opens_files, unseen=unseen)
-        is_load = kind is StatementKind.TABLE and is_row_wise(query.tree, self._functions)
-        if catalog.may_defer(statement) and (
-            kind is StatementKind.VIEW or (is_load and catalog.stays_as_loaded(index, query))
-        ):
-            return bound._replace(is_deferred=True)
-        if kind is StatementKind.VIEW or (
-            kind is StatementKind.TABLE and statement.name in catalog.deferred
-        ):
-            return as_it_is._replace(unseen=[*unseen, f"the files of {statement.name}"])
-        return bound._replace(query=query)
-
-    def _defers_macro(self, macro: Statement) -> bool:
-        has_path = any(reader_of(token.string or "") for token in macro.tokens)
-        reads_files = has_path or macro.words() & {*_FILE_FUNCTIONS, *self._catalog.deferred}
-        return bool(reads_files) and self._catalog.may_defer(macro)
+        if is_view:
+            # A macro may be sought beside the view.
+            has_macros = statement.calls() & self._functions.placed_macros()
+            if has_macros or not (name and catalog.may_withhold(name)):
+                return as_it_is._replace(unseen=[*unseen, f"the files of {statement.name}"])
+            catalog.hold(Held(name, statement))
+            return bound._replace(is_done=True)
+        if kind is StatementKind.INSERT:
+            held = catalog.held_at(effects.written_table(statement))
+            name = held.name if held and held.columns else None
+        return bound._replace(query=query, table=name)
 
     def _unseen(self, bound: BoundStatement, has_computed_target: bool) -> Iterator[str]:
         statement, kind = bound.statement, bound.statement.kind
         yield from (f"the setting {name}" for name in self._database.unknown_settings())
-        if kind is StatementKind.OTHER:
+        if kind is StatementKind.OTHER and not self._is_followed(statement):
             yield "a kind of statement that refold does not follow"
         if kind is StatementKind.MACRO and (
             statement.words() & {"select", "from"} or not self._functions.knows_body(statement)
@@ -144,8 +167,18 @@ class Binder:
             yield f"the body of {statement.name}"
         if has_computed_target or (_copies_to_path(statement) and not bound.written):
             yield "the target of a COPY"
-        if not bound.is_deferred and self._catalog.hides_files(statement):
+        if not bound.is_done and self._catalog.hides_files(statement):
             yield f"the files of {statement.name or 'a prepared statement'}"
+
+    def _is_followed(self, statement: Statement) -> bool:
+        """Whether it calls only what is known, and names no file that is not a file table."""
+        catalog = self._catalog
+        if not effects.stays_inside(statement) or statement.calls() & paths.FILE_FUNCTIONS:
+            return False
+        own = {*catalog.made, *(held.name[-1].lower() for held in catalog.named_in(statement))}
+        unknown = statement.calls() - own - {(effects.created(statement) or [""])[-1].lower()}
+        tables = {path[-1].lower() for path in plain.tables_like_paths(statement.tokens)}
+        return self._functions.are_known_words(unknown) and tables <= own
 
 
 def _copies_to_path(statement: Statement) -> bool:

@@ -55,6 +55,11 @@ class Caution:
             self._heed(doubt for doubt in doubts if use >= doubt.use)
         self._remember(statement, {name: own for one in known for name, own in one.items()})
 
+    def pass_on(self, statement: Statement, stage: str) -> None:
+        """The table that it has made lies in that `stage`."""
+        if doubts := self._made.get(statement.name.rpartition(".")[2]):
+            self._made[stage] = doubts
+
     def _heed(self, doubts: Iterable[Doubt]) -> None:
         for doubt in sorted(doubts, key=lambda doubt: doubt.is_mild):
             if not doubt.is_mild:

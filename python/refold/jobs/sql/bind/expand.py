@@ -1,18 +1,64 @@
 """Puts the script's views and table macros into a query, and a stub for each of its file tables."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple, Protocol
 
 import duckdb
 
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
-from refold.jobs.sql.duck import grammar, statements, syntax
-from refold.jobs.sql.duck.database import Connection, first_line
-from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.bind.names import FullName, folded
+from refold.jobs.sql.duck import grammar, results, statements, syntax
+from refold.jobs.sql.duck.database import Columns, Connection, first_line
+from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import READERS, Reference
+
+_OF_A_USE = "alias", "sample", "column_name_alias"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Held:
+    """A view or a table that refold holds, with the statement that has created it."""
+
+    name: FullName
+    statement: Statement
+    # A table has the rows of these queries, which name only files and stages. A view has None.
+    parts: Sequence[str] | None = None
+    # A table's own, if rows may be added to it.
+    columns: Columns = ()
+    # Whether DuckDB has it too, and not just a placeholder.
+    is_real: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        return self.parts is None
+
+    @property
+    def sql(self) -> str:
+        if self.parts is None:
+            return self.statement.part("query")
+        return (
+            self.parts[0]
+            if len(self.parts) == 1
+            else " UNION ALL ".join(
+                f"({one})" for one in self.parts or [f"FROM {results.no_rows(self.columns)}"]
+            )
+        )
+
+
+class Definitions(Protocol):
+    """What an expansion needs to know of the catalog."""
+
+    macros: dict[str, Statement]
+    files: dict[str, Reference]
+    made: set[str]
+
+    def lookup(self, path: Sequence[str], home: FullName) -> Held | Sequence[str]: ...
+
+    def named_like_files(self) -> Set[str]: ...
 
 
 class Expanded(NamedTuple):
@@ -25,25 +71,26 @@ class Expanded(NamedTuple):
     # Names that are neither file tables nor the script's own, and may be anything.
     strangers: set[str]
 
+    def stages(self) -> list[str]:
+        """The names of the stored stages that it reads."""
+        return [name for node in syntax.walk(self.tree) if (name := syntax.stage_of(node))]
 
-def expand(
-    sql: str,
-    deferred: Mapping[str, Statement],
-    made: set[str],
-    no_files: set[str],
-    connection: Connection,
-) -> Expanded:
-    """`deferred` are definitions that DuckDB has not seen, and `made` the names that it has.
-    `no_files` are its tables whose names look like paths."""
-    expansion = _Expansion(deferred, made, no_files, connection)
+    def with_tree(self, tree: Tree, connection: Connection) -> "Expanded":
+        """It has no other tables."""
+        present = {syntax.stub_of(node, "t") for node in syntax.walk(tree)}
+        references = {stub: one for stub, one in self.references.items() if stub in present}
+        return Expanded(tree, connection.render(tree), references, self.strangers)
+
+
+def expand(sql: str, known: Definitions, home: FullName, connection: Connection) -> Expanded:
+    expansion = _Expansion(known, connection)
     try:
-        tree = expansion.query(sql)
-        rendered = connection.render(tree)
+        tree = expansion.query(sql, home)
+        return Expanded(tree, "", expansion.references, expansion.strangers).with_tree(
+            tree, connection
+        )
     except duckdb.SerializationException:
         raise UnsupportedError("it is nested too deeply") from None
-    present = {syntax.stub_of(node, "t") for node in syntax.walk(tree)}
-    references = {stub: one for stub, one in expansion.references.items() if stub in present}
-    return Expanded(tree, rendered, references, expansion.strangers)
 
 
 def name_of(expression: Tree, connection: Connection) -> str:
@@ -73,20 +120,16 @@ def inline(use: Tree, query: Tree, columns: list[str]) -> None:
 class _Expansion:
     """One query's expansion, while it lasts."""
 
-    def __init__(
-        self,
-        deferred: Mapping[str, Statement],
-        made: set[str],
-        no_files: set[str],
-        connection: Connection,
-    ) -> None:
-        self._deferred, self._made, self._connection = deferred, made, connection
-        self._no_files = no_files
-        self._cte_names = set(made)
+    def __init__(self, known: Definitions, connection: Connection) -> None:
+        self._known, self._made, self._connection = known, known.made, connection
+        self._no_files = known.named_like_files()
+        self._cte_names = set(known.made)
+        # The views that are being put in, from the outermost on.
+        self._homes: list[FullName] = []
         self.references: dict[str, Reference] = {}
         self.strangers: set[str] = set()
 
-    def query(self, sql: str, arguments: Mapping[str, Tree] | None = None) -> Tree:
+    def query(self, sql: str, home: FullName, arguments: Mapping[str, Tree] | None = None) -> Tree:
         if not (tree := self._connection.parse(sql)):
             raise UnsupportedError("DuckDB gives no parse tree for this statement")
         grammar.require_known(tree)
@@ -94,7 +137,9 @@ class _Expansion:
             raise UnsupportedError("this statement's parse tree does not turn back into its text")
         if arguments:
             _substitute(tree, arguments)
+        self._homes.append(home)
         self._visit(tree, {})
+        self._homes.pop()
         return tree
 
     def _visit(self, tree: Tree, ctes: Mapping[str, str]) -> None:
@@ -119,7 +164,7 @@ class _Expansion:
             if syntax.is_query(node):
                 self._visit(node, ctes)
             elif syntax.table_path(node):
-                self._table(node, ctes)
+                self._table(node, ctes, tree)
             elif node.get("type") == "TABLE_FUNCTION":
                 self._function(node)
         # DuckDB never looks at a CTE that nothing uses, nor for its files.
@@ -127,37 +172,66 @@ class _Expansion:
             if uses_of(entry["key"], tree):
                 tree["cte_map"]["map"].insert(0, entry)
 
-    def _table(self, node: Tree, ctes: Mapping[str, str]) -> None:
+    def _table(self, node: Tree, ctes: Mapping[str, str], query: Tree) -> None:
         parts = syntax.table_path(node)
         path = ".".join(parts)
         name = path.lower()
         reader = None if name in self._no_files else reference.reader_of(path)
         if name in ctes and len(parts) == 1:
             _rename(node, ctes[name], path)
-        elif name in self._deferred and self._deferred[name].kind is not StatementKind.TABLE_MACRO:
-            view = self._deferred[name]
-            columns = [t.string or t.text for t in statements.tokenize(view.part("list"))[1:-1:2]]
-            node["alias"] = node["alias"] or path
-            inline(node, self.query(view.part("query")), columns)
+        elif name in self._known.files:
+            self._file_table(node, self._known.files[name], "")
+        elif syntax.stage_of(node):
+            pass
+        elif isinstance(found := self._known.lookup(parts, self._homes[-1]), Held):
+            self._put_in(node, found, query)
         elif reader and (len(parts) == 1 or os.path.exists(path)):
             self._file_table(node, Reference(reader, [path], {}), reference.default_alias(path))
-        elif not reader and (name in self._made or parts[-1].lower() in self._made):
-            pass
-        elif parts[-1].lower() in self._deferred:
-            raise UnsupportedError(f"{path} is named with its schema")
         else:
-            self.strangers.add(path)
+            node["qualified_name"]["path"] = [*found]
+            if reader or not {name, parts[-1].lower()} & self._made:
+                self.strangers.add(path)
+
+    def _put_in(self, use: Tree, held: Held, query: Tree) -> None:
+        if not use["alias"]:
+            self._drop_schemas(held.name, use, query)
+            use["alias"] = syntax.table_path(use)[-1]
+        listed = statements.tokenize(held.statement.part("list") if held.is_view else "")
+        body = self.query(held.sql, held.name if held.is_view else ())
+        if not listed and (stage := _whole_stage(body)):
+            syntax.replace(use, stage | {key: use[key] for key in _OF_A_USE})
+        else:
+            inline(use, body, [token.string or token.text for token in listed[1:-1:2]])
+
+    def _drop_schemas(self, table: FullName, use: Tree, query: Tree) -> None:
+        """A column may be named with its table's schema, which a subquery does not have."""
+        *outer, own = folded(table)
+        sources = [node for node in syntax.walk(query) if "column_name_alias" in node]
+        others = [
+            one["alias"] or "".join(syntax.table_path(one)[-1:])
+            for one in sources
+            if one is not use
+        ]
+        for item in syntax.children([value for value in query.values() if value]):
+            for column in (node for node in syntax.walk(item) if syntax.is_a(node, "COLUMN_REF")):
+                *start, _ = folded(column["column_names"])
+                if own in start[1:] and {*start[: start.index(own, 1)]} <= {*outer}:
+                    if own in folded(others):
+                        raise UnsupportedError(f"only their schemas tell its tables {own} apart")
+                    if any(item is one for one in query.get("select_list", ())):
+                        item["alias"] = name_of(item, self._connection)
+                    del column["column_names"][: start.index(own, 1)]
 
     def _function(self, node: Tree) -> None:
         function = node["function"]
         name = syntax.function_name(function)
-        macro = self._deferred.get(name)
-        is_macro = macro and macro.kind is StatementKind.TABLE_MACRO
-        if (is_macro or name in READERS) and node["with_ordinality"] != "WITHOUT_ORDINALITY":
+        macro = self._known.macros.get(name)
+        if (macro or name in READERS) and node["with_ordinality"] != "WITHOUT_ORDINALITY":
             raise UnsupportedError(f"{name} is read WITH ORDINALITY")
-        if macro and is_macro:
+        if macro:
             node["alias"] = node["alias"] or name
-            inline(node, self.query(macro.part("query"), self._arguments(macro, function)), [])
+            given = self._homes[-1], self._arguments(macro, function)
+            inline(node, self.query(macro.part("query"), *given), [])
         elif name in READERS and name not in self._made:
             try:
                 found = reference.of_call(function, self._connection)
@@ -190,6 +264,13 @@ class _Expansion:
         stub = syntax.stub("t", len(self.references))
         self.references[stub] = found
         _rename(node, stub, alias)
+
+
+def _whole_stage(query: Tree) -> Tree | None:
+    """The stage of which it is just `SELECT *`."""
+    source = query.get("from_table", {})
+    is_whole = syntax.stage_of(source) and syntax.is_bare(query) and not source["alias"]
+    return source if is_whole else None
 
 
 def _rename(node: Tree, name: str, alias: str) -> None:

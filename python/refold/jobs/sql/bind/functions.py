@@ -2,7 +2,7 @@
 
 import enum
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from refold.cache.memo import memo
 from refold.cache.store import Cache
@@ -52,6 +52,7 @@ _BY_TYPE = {"window": Nature.OPAQUE, "scalar": Nature.PURE, "aggregate": Nature.
 _CATALOG = """
     SELECT lower(function_name), function_type, macro_definition, stability
     FROM duckdb_functions() WHERE database_name = 'system'"""
+_KEYWORDS = "SELECT keyword_name FROM duckdb_keywords()"
 _STORED_MACROS = """
     SELECT lower(function_name) FROM duckdb_functions()
     WHERE function_type = 'macro' AND database_name NOT IN ('system', 'temp')"""
@@ -72,6 +73,7 @@ class Functions:
         # The table functions that may read something.
         self.readers = {*tables, *LOG_READERS} - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
+        self._lasting: set[str] = set()
         self._built_in = set(natures)
         # The built-in functions for which the user has a macro.
         self._hidden: set[str] = set()
@@ -129,6 +131,38 @@ class Functions:
     def macros(self) -> set[str]:
         return {*self._macros}
 
+    def placed_macros(self) -> set[str]:
+        """Those whose meaning may depend on the schema in which they are called."""
+        return {name for name in self._macros if name not in self._lasting}
+
+    def are_known_words(self, words: Set[str]) -> bool:
+        """Whether none of these, which stand before brackets, is an extension's function."""
+        unknown = words - {"", *self._natures, *self._types, *self.readers, *SELF_CONTAINED}
+        return not unknown or unknown <= {word for (word,) in self._main.rows(_KEYWORDS)}
+
+    def impurity(self, query: Tree) -> str | None:
+        """What keeps its rows from following from those of its tables, if anything."""
+        sources = {id(node["function"]) for node in syntax.walk(query) if "with_ordinality" in node}
+        for node in syntax.walk(query):
+            name = node.get("function_name", "").lower()
+            if id(node) in sources or syntax.is_a(node, "WINDOW"):
+                is_known = (
+                    name in SELF_CONTAINED if id(node) in sources else name not in self._macros
+                )
+                if not is_known:
+                    return f"it calls {name}"
+            elif name and self.nature(name) in (Nature.VOLATILE, Nature.OPAQUE):
+                return f"it calls {name}"
+            elif node.get("sample") or node.get("type") == "SHOW_REF":
+                return "it takes a sample" if node.get("sample") else "it describes a table"
+            elif syntax.is_a(node, "COLLATE"):
+                return "it has a collation"
+            elif self._is_users_type(node) or self._is_variable(node):
+                return "it uses a type or a variable that the script defines"
+            elif node.get("class") in ("COLUMN_REF", "TYPE") and not _is_plain(node):
+                return "it reads the clock"
+        return None
+
     def knows_body(self, macro: Statement) -> bool:
         """Whether all that it calls is known."""
         return self.are_known(self._main.parse(f"SELECT {macro.part('query')}"))
@@ -147,6 +181,9 @@ class Functions:
             natures = self.natures(body["select_list"])
             self._natures[name] = Nature.OPAQUE if natures else Nature.PURE
         self._macros[name] = macro
+        self._lasting = self._lasting - {name} | (
+            {name} if is_lasting and name == macro.name else set()
+        )
 
     def definitions(self, query: Tree) -> list[list[str]]:
         """The tokens of the user's macros that `query` reaches."""

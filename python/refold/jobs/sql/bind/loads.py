@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
-from refold.jobs.sql.duck import statements, syntax
+from refold.jobs.sql.bind import effects
+from refold.jobs.sql.bind.catalog import Catalog
+from refold.jobs.sql.duck import results, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
 from refold.jobs.sql.formats.reference import reader_of
@@ -23,7 +25,7 @@ _SHARED = {
 _HAS_GENERATED = "SELECT count(*) FROM duckdb_tables() WHERE contains(sql, 'GENERATED ALWAYS')"
 
 
-def as_insert(copy: Statement, database: Database) -> Statement:
+def as_insert(copy: Statement, catalog: Catalog, database: Database) -> Statement:
     """Any other statement stays as it is."""
     tokens = copy.tokens
     if copy.kind is not StatementKind.OTHER or tokens[0].word != "copy":
@@ -40,8 +42,11 @@ def as_insert(copy: Statement, database: Database) -> Statement:
     end = outline[: match.start("list")].count(" ") if match["list"] else at - 1
     table = copy.text[tokens[1].start : tokens[end].start]
     listed = copy.text[tokens[end].start : tokens[at - 1].start].strip()
+    if (held := catalog.held_at(effects.written_table(copy))) and not held.columns:
+        return copy
     try:
-        columns = database.main.describe(f"SELECT {listed[1:-1] or '*'} FROM {table}")
+        source = results.no_rows(held.columns) if held else table
+        columns = database.main.describe(f"SELECT {listed[1:-1] or '*'} FROM {source}")
     except duckdb.Error:
         return copy
     given = "".join(f", {syntax.identifier(name)} := {value}" for name, value in options.items())

@@ -11,7 +11,9 @@ from refold.jobs.sql.bind import plain
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.formats.reference import READERS
 
+FILE_FUNCTIONS = {*READERS}
 # Their arguments are no paths.
 _READ_NO_FILE = re.compile(r"duckdb_|pragma_|enable_|which_secret|summary")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 
 import duckdb
 
+from refold.jobs.sql.bind import names
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
@@ -42,7 +43,7 @@ def with_tables(
     """
     tokens, text = statement.tokens, statement.text
     edits: list[tuple[int, int, str]] = []
-    names = set(file_names(tokens, no_files))
+    files = set(file_names(tokens, no_files))
     is_macro = statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO)
     parameters = {t.word for t in statements.tokenize(statement.part("list")) if is_macro} - {""}
     start = statement.spans["query"][0] if is_macro else 0
@@ -63,7 +64,7 @@ def with_tables(
             if has_ordinality and not new.startswith(token.text):
                 new = f"(SELECT *, row_number() OVER () AS ordinality FROM {new})"
                 last += 2
-        elif index in names and (reader := reference.reader_of(path := token.string or "")):
+        elif index in files and (reader := reference.reader_of(path := token.string or "")):
             found, last, alias = Reference(reader, [path], {}), index, reference.default_alias(path)
             new = read(found) or found.detecting([path])
         else:
@@ -85,16 +86,35 @@ def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:
     `no_files` are tables whose names look like paths. A CTE may have such a name too.
     """
     no_files = {*no_files, *_cte_names(tokens)}
+    for index in _table_starts(tokens):
+        name = (tokens[index].string or "").lower()
+        is_schema = [after.text for after in tokens[index + 1 : index + 2]] == ["."]
+        if reference.reader_of(name) and name not in no_files and not is_schema:
+            yield index
+
+
+def tables_like_paths(tokens: Sequence[Token]) -> Iterator[list[str]]:
+    """The names that DuckDB may take for files, and that refold does not."""
+    starts = {
+        *_table_starts(tokens),
+        *(at + 1 for at, one in enumerate(tokens) if one.word == "using"),
+    }
+    for index in starts - {*file_names(tokens, set())}:
+        path = next(names.dotted(tokens[index:]), []) if tokens[index].text != "(" else []
+        if "." in ".".join(path):
+            yield path
+
+
+def _table_starts(tokens: Sequence[Token]) -> Iterator[int]:
     # For each open bracket, whether a list of tables is being read.
     in_from = [False]
     for index, token in enumerate(tokens):
-        before, name = tokens[index - 1], (token.string or "").lower()
-        is_table = in_from[-1] and (before.word in _BEFORE_TABLES or before.text == ",")
-        if is_table and reference.reader_of(name):
-            is_schema = [after.text for after in tokens[index + 1 : index + 2]] == ["."]
-            if name not in no_files and not is_schema:
-                yield index
-        elif token.text == "(":
+        before = tokens[index - 1]
+        if in_from[-1] and (before.word in _BEFORE_TABLES or before.text == ","):
+            yield index
+        if token.string is not None:
+            continue
+        if token.text == "(":
             in_from.append(False)
         elif token.text == ")":
             in_from = in_from[:-1] or [False]

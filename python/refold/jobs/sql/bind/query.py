@@ -75,6 +75,6 @@ def bind_tables(query: OpenQuery, opened: OpenTables, connection: Connection) ->
         if table := opaque.get(syntax.stub_of(node, "t") or ""):
             name = node["table_name"].replace("_t", "_u")
             connection.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS FROM {opened.whole(table)}")
-            node.update(table_name=name, qualified_name={"path": [name]})
+            syntax.rename(node, name)
             loaded.append(table)
     return BoundQuery(tree, query.split, loaded)

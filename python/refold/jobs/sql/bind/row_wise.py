@@ -34,6 +34,14 @@ def is_row_wise(query: Tree, functions: Functions) -> bool:
     )
 
 
+def is_load(query: Tree, functions: Functions) -> bool:
+    """Whether it looks at one row of its file tables and stages at a time."""
+    tree = syntax.copy(query)
+    for node in filter(syntax.stage_of, syntax.walk(tree)):
+        syntax.rename(node, syntax.stub("t", 0))
+    return is_row_wise(tree, functions)
+
+
 def keeps_rows_apart(query: Tree, functions: Functions) -> bool:
     """Whether it is a SELECT that looks at one row of its FROM clause at a time."""
     return (

@@ -26,6 +26,8 @@ from refold.serialize import PerProcess
 # Names with their types.
 Columns = Sequence[tuple[str, str]]
 
+# No other plan is tried after these.
+FATAL = duckdb.FatalException, duckdb.InterruptException
 STATE = "AGGREGATE_STATE"
 VERSION = duckdb.__version__
 
@@ -71,12 +73,12 @@ class Connection:
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(put_back(sql, self._lists), values or self.bound(sql)).fetchall()
 
-    def execute(self, sql: str) -> None:
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
         """For a statement that may take long. DuckDB does not look for signals while it works."""
         with ThreadPoolExecutor(1) as thread:
             done = thread.submit(self.rows, sql)
             try:
-                done.result()
+                return done.result()
             finally:
                 while not done.done():
                     self.raw.interrupt()
@@ -306,6 +308,9 @@ class Database:
             one for one in self._changed_settings().items() if not settings.is_tuning(one[0])
         ]
         return [VERSION, self.main.rows(_ZONE), sorted(changed), self._definitions]
+
+    def has_changed(self, setting: str) -> bool:
+        return setting in self._changed_settings()
 
     def require_known_settings(self) -> None:
         if unknown := self.unknown_settings():

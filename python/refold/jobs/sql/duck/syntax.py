@@ -12,6 +12,8 @@ from typing import Any
 Tree = dict[str, Any]
 
 RESERVED = "__refold_"
+# The hidden database with a view for each of a script's stored tables, and the tables of a patch.
+WORK = f"{RESERVED}work"
 _STUB = re.compile(RESERVED + r"[a-z]\d+")
 
 
@@ -21,6 +23,10 @@ class UnsupportedError(Exception):
 
 def stub(kind: str, number: int) -> str:
     return f"{RESERVED}{kind}{number}"
+
+
+def stubs(sql: str) -> list[str]:
+    return _STUB.findall(sql)
 
 
 def fill(sql: str, parts: Mapping[str, str]) -> str:
@@ -124,6 +130,19 @@ def stub_of(node: Tree, kind: str) -> str | None:
     return path[0] if path and path[0].startswith(RESERVED + kind) else None
 
 
+def stage_of(node: Tree) -> str | None:
+    """The name of the stored stage that `node` reads, if it does."""
+    path = table_path(node)
+    return path[-1] if path[:1] == [WORK] else None
+
+
+def is_bare(query: Tree) -> bool:
+    """Whether it is `SELECT * FROM …` and no more."""
+    plain = select(items := query.get("select_list", ()), query.get("from_table"))
+    is_star = len(items) == 1 and {key for key, one in items[0].items() if one} == {"class", "type"}
+    return is_star and is_a(items[0], "STAR") and all(query[key] == plain[key] for key in plain)
+
+
 def function_name(node: Tree) -> str:
     return str(node["function_name"]).lower() if is_a(node, "FUNCTION") else ""
 
@@ -182,6 +201,11 @@ def table(name: str, alias: str = "") -> Tree:
     return {"type": "BASE_TABLE", "alias": alias, "sample": None, **names}
 
 
+def rename(use: Tree, name: str) -> None:
+    """Make the `use` of a table one of another, under the same alias."""
+    use.update(table_name=name, qualified_name={"path": [name]}, schema_name="", catalog_name="")
+
+
 def subquery(query: Tree, alias: str = "", columns: Iterable[str] = ()) -> Tree:
     names = {"alias": alias, "column_name_alias": list(columns)}
     return {"type": "SUBQUERY", "sample": None, "subquery": {"node": query}, **names}
@@ -202,6 +226,22 @@ def select(items: Sequence[Tree], source: Tree | None = None, where: Sequence[Tr
         "sample": None,
         "qualify": None,
     }
+
+
+def semi_join(source: Tree, table_name: str, keys: Sequence[Tree]) -> Tree:
+    """The rows of `source` whose `keys` are among the rows of that table, in `key_names`."""
+    pairs = [
+        {"left": key, "right": column(name)}
+        for key, name in zip(keys, key_names(len(keys)), strict=True)
+    ]
+    equal = [{"class": "COMPARISON", "type": "COMPARE_NOT_DISTINCT_FROM", **one} for one in pairs]
+    kind = {"type": "JOIN", "join_type": "SEMI", "ref_type": "REGULAR", "using_columns": []}
+    sides = {"left": source, "right": table(table_name), "condition": joined(equal, "AND")}
+    return {"alias": "", "sample": None, **kind, **sides}
+
+
+def key_names(count: int) -> list[str]:
+    return [f"{RESERVED}key_{index}" for index in range(count)]
 
 
 def mentions(tree: Tree | list[Tree]) -> set[str]:

@@ -15,13 +15,12 @@ from refold.cache.store import Cache
 from refold.engine.executor import Executor, each
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection, Database
+from refold.jobs.sql.duck.database import FATAL, Columns, Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.formats.rows import RowDelta, SelectedPiece, TableRows, splits_of
 from refold.jobs.sql.plan.deltas import (
     ADDED,
-    DOUBT,
     OLD,
     REMOVED,
     DeltaRule,
@@ -30,6 +29,7 @@ from refold.jobs.sql.plan.deltas import (
     TopRule,
     rule_of,
 )
+from refold.jobs.sql.plan.group_state import DOUBT
 from refold.jobs.sql.plan.operators import Operator
 from refold.report.counts import Counts
 
@@ -119,7 +119,7 @@ class DeltaStep:
             if not new and self._rows.is_scattered:
                 new = self._patched(rule, [], version.live(), None)
                 seconds = time.perf_counter() - started
-        except (duckdb.InterruptException, duckdb.FatalException):
+        except FATAL:
             raise
         except (duckdb.Error, UnsupportedError, _core.InvalidError):
             new = None

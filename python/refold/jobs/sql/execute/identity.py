@@ -7,6 +7,7 @@ from refold.cache.keys import key_of
 from refold.engine.job import FixedIdentity
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.plan.operators import Operator
 
 
@@ -34,6 +35,19 @@ class StepIdentities(NamedTuple):
         return key_of(
             "query", step.sql, self._parameters(step), self.functions.definitions(step.tree)
         ).hex()
+
+    def context_of(self, query: Tree, sql: str) -> object:
+        """What a stage's rows depend on, beside its text and its tables."""
+        parameters = sorted((self.database.main.bound(sql) or {}).items())
+        return self.database.settings(), parameters, self.functions.definitions(query)
+
+    def require_stages_possible(self) -> None:
+        """Under these settings, equal rows may differ and a query may leave a value open."""
+        self.database.require_known_settings()
+        self.functions.require_none_hidden()
+        for name in ("default_collation", "scalar_subquery_error_on_multiple_rows"):
+            if self.database.has_changed(name):
+                raise UnsupportedError(f"{name} is set")
 
     def may_collate(self, step: Operator) -> bool:
         """Whether texts that differ may count as equal in it."""

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from refold.cache.scratch import Scratch
+from refold.cache.keys import key_of
+from refold.cache.store import Cache
 from refold.errors import UsageError
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.request import SqlRequest, compression_of
 from refold.run.output import StagedFile, cannot_write
 from refold.run.overwrite import Target
@@ -31,9 +33,13 @@ class ResultWriter:
     """The destination of a script's results: the file that is its `target`, or standard output."""
 
     def __init__(
-        self, request: SqlRequest, main: Connection, scratch: Scratch, target: Target | None
+        self, request: SqlRequest, main: Connection, cache: Cache, target: Target | None
     ) -> None:
-        self._request, self._main, self._scratch, self.target = request, main, scratch, target
+        self._request, self._main, self._scratch, self.target = request, main, cache.scratch, target
+        self._written = WrittenOutputs(cache)
+        # That of the result for the output file, and whether that has it already.
+        self._fingerprint: bytes | None = None
+        self._is_there = False
         # Files that hold what goes to standard output.
         self.printed: list[str] = []
         self._staged: StagedFile | None = None
@@ -57,8 +63,22 @@ class ResultWriter:
     def folders(self) -> list[str]:
         return [os.path.dirname(self._staged.path)] if self._staged else []
 
-    def write(self, sql: str) -> None:
-        path = self._staged.path if self._staged else self._scratch.new_path()
+    def write(self, sql: str, fingerprint: bytes | None) -> bool:
+        """Gives whether it had to run `sql`."""
+        request, written = self._request, self._written
+        own = fingerprint and key_of("output", fingerprint, request.format, request.width)
+        if self._staged and request.output:
+            self._fingerprint, self._is_there = own, written.is_there(own, request.output)
+            if not self._is_there:
+                self._write(sql, self._staged.path)
+            return not self._is_there
+        if not (path := (kept := written.printed(own))):
+            self._write(sql, path := self._scratch.new_path())
+            written.note_printed(own, path)
+        self.printed.append(path)
+        return not kept
+
+    def _write(self, sql: str, path: str) -> None:
         kind = self._request.format
         if kind in _COPY_OPTIONS:
             source = self._exact(sql) if kind == "parquet" else sql
@@ -77,8 +97,6 @@ class ResultWriter:
                     file.writelines(self._markdown(kept))
                 else:
                     self._table(kept, file)
-        if not self._staged:
-            self.printed.append(path)
 
     def _exact(self, sql: str) -> str:
         """Parquet would hold a HUGEINT, the type of an integer sum, as a rounded DOUBLE."""
@@ -111,7 +129,12 @@ class ResultWriter:
 
     def publish(self) -> list[str]:
         """Put the output file in its place, and give its path."""
-        return [self._staged.publish(self.target)] if self._staged else []
+        if not (self._staged and self._request.output):
+            return []
+        if self._is_there:
+            return [os.path.realpath(self._request.output)]
+        self._written.note(self._fingerprint, path := self._staged.publish(self.target))
+        return [path]
 
     def close(self) -> None:
         if self._staged:

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 
+from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.execute.written import WrittenOutputs
+from refold.jobs.sql.formats import overlap
 from refold.run.retry import Retry
 
 _CHANGED = "the script had changed data.\nIt is not started again."
 
+# It gets the SQL of a result and its fingerprint, if any, and gives whether it has run that.
+Give = Callable[[str, bytes | None], bool]
+
 
 class Sender:
-    """One session's way to DuckDB. `give` gets the SQL of each result, and runs it.
+    """One session's way to DuckDB.
 
     With `printed`, a COPY to standard output adds a file to that instead, so that it comes out
     once, and in its turn.
@@ -25,38 +31,51 @@ class Sender:
         catalog: Catalog,
         scratch: Scratch,
         retry: Retry,
-        give: Callable[[str], None],
+        give: Give,
         printed: list[str] | None,
+        written: WrittenOutputs,
     ) -> None:
         self._main, self._catalog, self._scratch, self._retry = main, catalog, scratch, retry
-        self._give, self._printed = give, printed
+        self._give, self._printed, self._written = give, printed, written
         # Whether it has changed something that running the script again would change again.
         self.has_effects = False
         # Whether a rehearsal has left out a statement that later ones may need.
         self.has_skipped = False
 
-    def send(self, statement: Statement, sql: str) -> None:
+    def send(self, statement: Statement, sql: str, fingerprint: bytes | None = None) -> bool:
+        """Gives whether it had to run, which it need not if its output is there."""
         if statement.kind is StatementKind.QUERY:
-            self._give(sql)
-        elif statement.gives_rows:
+            return self._give(sql, fingerprint)
+        path, fingerprint = _output_of(statement, fingerprint, self._main)
+        if self._written.is_there(fingerprint, path):
+            return False
+        if statement.gives_rows:
             self._note_effects(statement.writes_in_cte)
             self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
-            self._give(f"FROM {syntax.RESERVED}given")
+            self._give(f"FROM {syntax.RESERVED}given", None)
         elif statement.copies_to_stdout and self._printed is not None:
-            rewritten, path = statements.split(self._main.raw, sql)[0], self._scratch.new_path()
-            self._main.execute(rewritten.with_part("target", syntax.literal(path)))
-            self._printed.append(path)
+            rewritten, own = statements.split(self._main.raw, sql)[0], self._scratch.new_path()
+            self._main.execute(rewritten.with_part("target", syntax.literal(own)))
+            self._printed.append(own)
         else:
             self._main.execute(sql)
-            self._note_effects(not self._catalog.is_private or "append" in statement.words())
+            self._note_effects(self._catalog.has_databases or "append" in statement.words())
+            self._written.note(fingerprint, path)
             if statement.kind not in (StatementKind.COPY, StatementKind.INSERT):
-                self._catalog.made.add(statement.name)
+                self._catalog.note_made(statement.name)
+        return True
 
-    def rehearse(self, statement: Statement, sql: str) -> None:
-        """Send only what later statements need in order to be planned, and what leaves no trace."""
+    def rehearse(self, statement: Statement, sql: str, fingerprint: bytes | None = None) -> bool:
+        """Send only what later statements need in order to be planned, and what leaves no trace.
+
+        Gives whether it would have to run.
+        """
+        path, own = _output_of(statement, fingerprint, self._main)
+        if self._written.is_there(own, path):
+            return False
         kind = statement.kind
         if (
-            kind is not StatementKind.SETTING and not self._catalog.is_private
+            kind is not StatementKind.SETTING and self._catalog.has_databases
         ) or statement.writes_in_cte:
             self.has_skipped = True
         elif kind is StatementKind.TABLE:
@@ -71,12 +90,24 @@ class Sender:
             StatementKind.OTHER,
         ):
             self.has_skipped |= kind is not StatementKind.QUERY
-            if statement.tokens[0].word == "create" and "secret" not in statement.words():
+            is_setup = statement.tokens[0].word in ("create", "use", "attach", "drop")
+            if is_setup and "secret" not in statement.words():
                 self.send(statement, sql)
         else:
             self.send(statement, sql)
+        return True
 
     def _note_effects(self, has_effects: bool) -> None:
         if has_effects:
             self.has_effects = True
             self._retry.forbid(_CHANGED)
+
+
+def _output_of(
+    statement: Statement, fingerprint: bytes | None, main: Connection
+) -> tuple[str, bytes | None]:
+    """The one file to which it copies, and a fingerprint that covers its options too."""
+    is_file = statement.copies_to_one_file and not statement.copies_to_stdout
+    if not (fingerprint and is_file and (path := overlap.local_path(statement.target or ""))):
+        return "", None
+    return path, key_of("copy", fingerprint, statement.text, main.bound(statement.text))

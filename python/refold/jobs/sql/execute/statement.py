@@ -1,44 +1,57 @@
 """One planned statement as an action, which the driver's modes forecast, run or check."""
 
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
-from refold.jobs.sql.bind.guard import Guard
-from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.execute.runner import PlanRunner
-from refold.jobs.sql.execute.sender import Sender
+from refold.jobs.sql.execute.stages.statement import StagedQuery, StagedResult
 from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.report.report import Report
+from refold.report.stages import REUSED, WHOLE, StageRun
 from refold.run.action import Action
 
 if TYPE_CHECKING:
     from refold.jobs.sql.execute.check import QueryCheck
 
 
+class Recipient(NamedTuple):
+    """What takes a statement's result, in a real run and in a dry one."""
+
+    # It gives whether it had to run the query.
+    take: Callable[[StagedResult], bool]
+    rehearse: Callable[[StagedResult], bool]
+
+
 class PlannedStatement(Action[str]):
-    """A statement with its plan. Its answer is SQL. Only a bound query can have a `check`."""
+    """A statement with its plan. Its answer is SQL.
+
+    Only a bound query is `staged`, or has a `check`.
+    """
 
     def __init__(
         self,
         plan: QueryPlan,
         runner: PlanRunner,
-        sender: Sender,
-        guard: Guard,
+        staged: StagedQuery | None,
+        recipient: Recipient,
+        report: Report,
         check: "QueryCheck | None",
     ) -> None:
-        self._plan, self._runner, self._sender, self._guard = plan, runner, sender, guard
-        self._statement, self._check, self.is_checked = plan.bound.statement, check, bool(check)
+        self._plan, self._runner, self._staged, self._recipient = plan, runner, staged, recipient
+        self._report, self._check, self.is_checked = report, check, bool(check)
+        self._result = StagedResult("", None, [])
 
     def forecast(self) -> None:
-        sql = self._in_statement(self._runner.forecast())
-        with self._guard.running(self._statement):
-            self._sender.rehearse(self._statement, sql)
+        self._tell(self._recipient.rehearse(self._prepared(is_dry=True)), 0.0)
 
     def deliver(self) -> str:
-        self.publish(sql := self._runner.run())
+        self.publish(sql := self._prepared(is_dry=False).sql)
         return sql
 
     def compute(self) -> str:
         assert self._check
-        return self._check.ours(self._runner.run())
+        return self._check.ours(self._prepared(is_dry=False).sql)
 
     def recompute(self, ours: str) -> str:
         assert self._check
@@ -49,13 +62,47 @@ class PlannedStatement(Action[str]):
         return self._check.compare(ours, theirs)
 
     def publish(self, answer: str) -> None:
-        with self._guard.running(self._statement):
-            self._sender.send(self._statement, self._in_statement(answer))
+        result, staged, started = self._result, self._staged, time.perf_counter()
+        if self._check and not result.is_stored:
+            result = result._replace(sql=answer, fingerprint=None)
+        has_run = self._recipient.take(result)
+        seconds = self._tell(has_run, time.perf_counter() - started)
+        if staged:
+            staged.remember(self._plan.has_stages, seconds)
 
-    def _in_statement(self, sql: str) -> str:
-        statement = self._statement
-        if not self._plan.bound.query:
-            return sql
-        if statement.kind is StatementKind.COPY and "name" in statement.spans:
-            return statement.with_part("name", f"({sql})")
-        return statement.with_part("query", sql)
+    def _prepared(self, is_dry: bool) -> StagedResult:
+        runner, staged = self._runner, self._staged
+        if staged and self._plan.has_stages:
+            self._result = staged.by_rules(is_dry)
+        else:
+            sql = runner.forecast() if is_dry else runner.run()
+            self._result = staged.by_plan(sql, is_dry) if staged else StagedResult(sql, None, [])
+        return self._result
+
+    def _tell(self, has_run: bool, seconds: float) -> float:
+        """Gives what DuckDB takes for the rest of the query."""
+        plan, staged, result = self._plan, self._staged, self._result
+        if not (plan.bound.query or plan.whole_because):
+            return seconds
+        if result.is_stored:
+            [run] = result.runs
+            self._report.add_stage(run._replace(name=f"{plan.bound.title}: {run.name}"))
+            return run.whole_seconds
+        past = staged and staged.past
+        whole = seconds if has_run or not past else past.seconds
+        why = plan.whole_because or (staged.why_run() if staged else "")
+        if has_run and staged and staged.is_in_script and (obstacle := staged.obstacle):
+            self._report.note_reason(f"{plan.bound.title} runs each time, since {obstacle}")
+        outcome = WHOLE if has_run else REUSED
+        run = StageRun(
+            plan.bound.title,
+            outcome,
+            why if has_run else "",
+            None,
+            None,
+            seconds,
+            whole,
+            result.runs,
+        )
+        self._report.add_stage(run._replace(rows_in=result.rows_in if has_run else None))
+        return whole

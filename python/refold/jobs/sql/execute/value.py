@@ -24,9 +24,10 @@ class Value:
         self._connection, self._sql = connection, ""
         self.relation: duckdb.DuckDBPyRelation | None = None
 
-    def keep(self, sql: str) -> None:
+    def keep(self, sql: str, _fingerprint: bytes | None = None) -> bool:
         self._sql = self._connection.materialise(sql, _TABLE)
         self.relation = self._connection.relation(self._sql)
+        return True
 
     def store(self, path: str) -> Shape | None:
         """None if it is too large, or would not come back as it is."""

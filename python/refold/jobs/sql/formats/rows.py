@@ -1,7 +1,8 @@
 """One table's rows from run to run: whether they are compared, and which version the cache keeps.
 
 A small table's rows always are. A large one gets its base in the first run that finds its change
-scattered, since hashes take room and time. `tables/rows/` in the core has the versions themselves.
+scattered, or in which a stage needs it, since hashes take room and time.
+`tables/rows/` in the core has the versions themselves.
 """
 
 import functools
@@ -120,9 +121,10 @@ class TableRows:
         self._options, self._lock = options, threading.RLock()
         self._entry = cache.entry(_FOLLOWED, key)
         self._last = self._now = self._entry.load()
-        self._is_wanted = bool(self.is_small or self._last)
-        if self._last and self._last.too_low >= evict.configured_cap():
-            self._is_wanted = False
+        self._fits = not (self._last and self._last.too_low >= evict.configured_cap())
+        self._is_required = False
+        # The arguments of the last `update`.
+        self._today: tuple[Sequence[TodaysFile], Sequence[str], Executor] | None = None
         self._tracker: _core.RowTracker | None = None
         self._deltas: dict[int, RowDelta | None] = {}
         # Today's, with the path of its file if this run has made it.
@@ -166,6 +168,14 @@ class TableRows:
         if self._now and self._now.unruled:
             self._now = self._now._replace(unruled=0)
 
+    def require(self) -> None:
+        """A stage with a rule reads the table, and needs deltas of appends and single edits too."""
+        self.note_rule()
+        if not (self._is_required or self._version) and self._today:
+            self._is_required = True
+            self._make(*self._today)
+            self._store.patch_from(self.version)
+
     def delta(self, since: int) -> RowDelta | None:
         """From the version with that id to today's, if both have one base."""
         if not self.version or self.version.id is None:
@@ -187,7 +197,8 @@ class TableRows:
 
     def _tracker_for(self, keys: Sequence[str]) -> _core.RowTracker | None:
         with self._lock:
-            if self._is_wanted and not self._tracker:
+            is_wanted = self.is_small or self._last or self._is_required
+            if is_wanted and self._fits and not self._tracker:
                 if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
                     entry.save(seed := _random_word())
                 is_unruled = self._last and self._last.unruled % _RETRIED_AFTER
@@ -205,7 +216,7 @@ class TableRows:
         partitions = [partition_of(file.source.path) for file in files]
         content = key_of("content", partitions, *(tree.name for tree in trees)).hex()
         self._version = self._path = None
-        self._deltas = {}
+        self._deltas, self._today = {}, (files, keys, executor)
         if last and content == last.content:
             self._now, self._version = last, self.stored
             if self.version and not {*keys} <= {*self.version.keys}:
@@ -223,7 +234,8 @@ class TableRows:
         self._version, path = None, self._cache.scratch.new_path()
         if not (tracker := self._tracker_for(keys)):
             return
-        may_begin = self._cache.takes_columns and (self.is_small or self.is_scattered)
+        is_due = self.is_small or self.is_scattered or self._is_required
+        may_begin = self._cache.takes_columns and is_due
         try:
             if tracker.is_mostly_new(sum(file.source.size for file in files)):
                 self._version = tracker.sketch(path) if may_begin else None

@@ -8,10 +8,11 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from refold import _core
 from refold.errors import RefoldError
-from refold.inputs.source import Piece
+from refold.inputs.source import Piece, Source
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.batches import (
@@ -22,6 +23,7 @@ from refold.jobs.sql.formats.batches import (
     TextSource,
     place_of,
 )
+from refold.jobs.sql.formats.rows import SelectedPiece, splits_of
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.formats.text_reader import TextTableReader
 
@@ -33,7 +35,7 @@ _ONE_BATCH = 122_880
 _LINE_BITS = 40
 _BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
 
-_Run = list[PieceToRead[Piece]]
+_Run = list[PieceToRead[Any]]
 
 
 class TableStreams:
@@ -45,16 +47,21 @@ class TableStreams:
         self._handles: list[object] = []
         self._lasting: list[object] = []
 
-    def sql(self, table: Table, is_lasting: bool) -> str:
-        """A subquery for all of `table`. Unless it `is_lasting`, it holds for one statement."""
+    def sql(self, table: Table, is_lasting: bool, rows: _core.RowSelection | None = None) -> str:
+        """A subquery for all of `table`, or for some `rows` in any order. Unless it `is_lasting`,
+        it holds for one statement."""
         reader = table.schema.reader
         assert isinstance(reader, TextTableReader)
         stream, threads = _TableStream(table, reader), self._threads
 
         def batches(read: Read) -> Iterator[_core.Batch]:
-            return _read_ahead(stream.runs(), read, threads)
+            return _read_ahead(
+                stream.selected(rows, threads) if rows else stream.runs(), read, threads
+            )
 
-        source = TextSource(table.schema.rows, stream.requests, reader.store, batches)
+        source = TextSource(
+            rows.rows if rows else table.schema.rows, stream.requests, reader.store, batches
+        )
         self._streams.append((stream, source))
         handle = self._connection.register(source)
         (self._lasting if is_lasting else self._handles).append(handle)
@@ -126,6 +133,13 @@ class _TableStream:
         )
         return [[one for _, one in group] for _, group in groups]
 
+    def selected(self, rows: _core.RowSelection, threads: int) -> list[_Run]:
+        def to_read(some: _core.SelectedRows) -> PieceToRead[SelectedPiece]:
+            constants = self.table.from_path.texts(some.partition, self._from_path).values()
+            return PieceToRead(SelectedPiece(some, b"", some.size), [*constants])
+
+        return [[*map(to_read, split)] for split in splits_of(rows, threads)]
+
     def bad_value(self, column: int, position: int, value: str) -> RefoldError:
         number, line = divmod(position, 1 << _LINE_BITS)
         name = self.names[column]
@@ -141,8 +155,7 @@ class _TableStream:
 
 def _read_ahead(runs: Sequence[_Run], read: Read, threads: int) -> Iterator[_core.Batch]:
     """In order. A run that is too large for memory is parsed only as it is read."""
-    sources = [one.piece.source for run in runs for one in run]
-    for source in sources:
+    for source in (source for run in runs for source in _sources(run)):
         source.hold()
     pending: collections.deque[tuple[_Run, Future[list[_core.Batch]] | None]] = collections.deque()
     waiting = iter(runs)
@@ -155,5 +168,9 @@ def _read_ahead(runs: Sequence[_Run], read: Read, threads: int) -> Iterator[_cor
                 return
             run, parsed = pending.popleft()
             yield from parsed.result() if parsed else read(run)
-            for one in run:
-                one.piece.source.release()
+            for source in _sources(run):
+                source.release()
+
+
+def _sources(run: _Run) -> list[Source]:
+    return [one.piece.source for one in run if isinstance(one.piece, Piece)]

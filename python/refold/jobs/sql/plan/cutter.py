@@ -32,7 +32,7 @@ from refold.jobs.sql.plan.operators import (
     TableScan,
     TopRows,
 )
-from refold.jobs.sql.plan.stretch import Stretch, select_aliases
+from refold.jobs.sql.plan.stretch import Stretch, select_aliases, table_names
 
 # It says whether a step of partial aggregates is worth having.
 KeepsGroups = Callable[[Operator, Groups], bool]
@@ -70,9 +70,7 @@ class Cutter:
 
     def cut(self, query: Tree, is_volatile: bool) -> Cut:
         query = syntax.copy(query)
-        sources = [node for node in syntax.walk(query) if "column_name_alias" in node]
-        names = (node["alias"] or _default_alias(node) for node in sources)
-        self._table_names = {name.lower() for name in names}
+        self._table_names = table_names(query)
         self._inline_ctes(query, query, is_volatile)
         self._query(query, None)
         last = syntax.fill(self._connection.render(query), self._finals)
@@ -108,7 +106,7 @@ class Cutter:
             elif syntax.stub_of(node, "t"):
                 query = syntax.select([syntax.star()], syntax.table(node["table_name"], "t"))
                 stub = self._add(self._step(Rows, query))
-                node.update(table_name=stub, qualified_name={"path": [stub]})
+                syntax.rename(node, stub)
             elif node.get("show_type") != "DESCRIBE":
                 self._below(list(syntax.children(node)))
 
@@ -185,10 +183,7 @@ class Cutter:
                 ]
             except (duckdb.BinderException, duckdb.CatalogException):
                 return None  # It refers to a column or a table outside it.
-        columns = {name.lower(): name for name in names}
-        if len(columns) < len(names):
-            return None
-        return Stretch(source, columns, self._functions, self._table_names)
+        return Stretch.of(source, names, self._functions, self._table_names)
 
     def _rows(
         self, stretch: Stretch, names: list[str], conditions: list[Tree], limits: list[Tree]
@@ -238,14 +233,11 @@ class Cutter:
         )
         if not groups:
             return False
-        positions = range(len(groups.keys))
-        split = syntax.select([*groups.keys, *groups.partials], stretch.source, conditions)
-        split["group_expressions"] = [syntax.constant("INTEGER", str(i + 1)) for i in positions]
-        split["group_sets"] = [list(positions)] if positions else []
+        split = groups.partial_query(stretch.source, conditions)
         step = self._step(JoinAggregate if inputs else PartialAggregate, split, inputs).with_names(
             groups.names()
         )
-        keys = groups.names()[: len(positions)]
+        keys = groups.names()[: len(groups.keys)]
         merge = f"SELECT {', '.join([*keys, *groups.merges])} FROM {PARTS}"
         step = dataclasses.replace(step, merge=merge + f" GROUP BY {', '.join(keys)}" * bool(keys))
         if not self._keeps_groups(step, groups):
@@ -264,7 +256,7 @@ class Cutter:
         for node in syntax.walk(query):
             if original := syntax.stub_of(node, "t"):
                 tables[stub := syntax.stub("t", len(tables))] = self._tables[original]
-                node.update(table_name=stub, qualified_name={"path": [stub]})
+                syntax.rename(node, stub)
         columns = {stub: table.columns for stub, table in tables.items()}
         demands = () if inputs else demand.of_tables(query, None, columns)
         scans = {stub: TableScan(tables[stub], used) for stub, used in demands}
@@ -279,10 +271,6 @@ class Cutter:
 
 def _reads_files(query: Tree) -> bool:
     return any(syntax.stub_of(node, "t") for node in syntax.walk(query))
-
-
-def _default_alias(source: Tree) -> str:
-    return str(source.get("table_name") or syntax.function_name(source.get("function", {})))
 
 
 def _merged_columns(query: Tree, stretch: Stretch) -> set[str]:

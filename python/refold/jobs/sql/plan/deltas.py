@@ -4,8 +4,6 @@ Each rule has a *state*, whose first columns are the step's own, so that it serv
 """
 
 import dataclasses
-import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -15,15 +13,14 @@ from refold.jobs.sql.duck.database import Columns, Connection
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.text_reader import PLACE, with_place
 from refold.jobs.sql.plan import demand
-from refold.jobs.sql.plan.aggregate_rules import AggregateRule, rule_for
+from refold.jobs.sql.plan.group_state import DOUBT, GroupState
 from refold.jobs.sql.plan.operators import Operator, PartialAggregate, Rows, TopRows
 
 # In a rule's SQL, these stand for its last state, and for its query's rows over the delta.
 OLD, ADDED, REMOVED = (syntax.stub("d", number) for number in range(3))
-# The columns that tell whether a group is in doubt, and whether a top row is new.
-DOUBT, IS_NEW = f"{RESERVED}doubt", f"{RESERVED}new"
+# The column that tells whether a top row is new.
+IS_NEW = f"{RESERVED}new"
 _INPUT = syntax.stub("d", 3)
-_NAME = re.compile(r"@(\w+)")
 # Beyond twice as many top rows as are wanted, so many are kept, so that some may be removed.
 _SPARE_ROWS = 64
 
@@ -131,73 +128,26 @@ def _top_rule(step: Operator, connection: Connection) -> TopRule | None:
 
 
 def _groups_rule(step: Operator, connection: Connection) -> GroupsRule | None:
-    count = len(step.tree["group_expressions"])
-    items, names = step.tree["select_list"], [name for name, _ in step.columns]
-    keys, inputs = names[:count], list[Tree]()
-
-    def input_of(expression: Tree) -> str:
-        inputs.extend([expression] * (expression not in inputs))
-        return f"x{inputs.index(expression)}"
-
-    rules = {"all": rule_for("count", ["1"], "BIGINT", "")}
-    for call, (name, kind) in zip(items[count:], step.columns[count:], strict=True):
-        values = [*map(input_of, syntax.arguments(call))] or ["1"]
-        if call["filter"]:
-            values = [f"CASE WHEN {input_of(call['filter'])} THEN {one} END" for one in values]
-        model = f"(SELECT {name} FROM {_INPUT} WHERE false)"
-        rules[name] = rule_for(syntax.function_name(call), values, kind, model)
-    if None in rules.values():
+    if not (state := GroupState.of(step.tree, step.columns, step.no_rows())):
         return None
-    known = {prefix: rule for prefix, rule in rules.items() if rule}
-
-    picked = [*items[:count], *inputs, syntax.constant("BOOLEAN", "true")]
-    rows = step.tree | {"select_list": picked, "group_expressions": [], "group_sets": []}
-    columns = ", ".join([*keys, *map(input_of, [*inputs])]) or "x"
-    source = f"({connection.render(rows)}) AS t({columns})"
-    listed = ", ".join([*keys, *_items(known, "of_rows")])
-    grouped = f" GROUP BY {', '.join(keys)}" * bool(keys)
-    group = f"hash({', '.join(keys) or 0})"
+    rows, group = connection.render(state.rows), f"hash({', '.join(state.keys) or 0})"
     in_doubt = f"{group} IN (SELECT {group} FROM {OLD} WHERE {DOUBT})"
-
-    query = dataclasses.replace(step, sql=f"SELECT {listed} FROM {source}{grouped}")
+    query = dataclasses.replace(step, sql=state.of_rows(rows))
     query = dataclasses.replace(query, columns=connection.describe(query.over_nothing()))
-    doubted = dataclasses.replace(
-        query, sql=f"SELECT {listed} FROM {source} WHERE {in_doubt}{grouped}"
-    )
-    state = [*step.columns, *query.columns[count:], (DOUBT, "BOOLEAN")]
-    combined = _combined(known, keys, [name for name, _ in query.columns], group)
-    combined = syntax.fill(combined, {_INPUT: step.no_rows()})
-    return GroupsRule(query, doubted, state, combined, f"(FROM {OLD} WHERE NOT {in_doubt})")
+    doubted = dataclasses.replace(query, sql=state.of_rows(rows, in_doubt))
+    columns = [*step.columns, *query.columns[len(state.keys) :], (DOUBT, "BOOLEAN")]
+    trusted = f"(FROM {OLD} WHERE NOT {in_doubt})"
+    return GroupsRule(query, doubted, columns, _combined(state, group), trusted)
 
 
-def _combined(
-    rules: dict[str, AggregateRule], keys: Sequence[str], kept: Sequence[str], group: str
-) -> str:
+def _combined(state: GroupState, group: str) -> str:
     """Groups that the delta does not touch are passed on as they are."""
-    own, touched = ", ".join(kept), f"{group} IN (SELECT {group} FROM delta)"
-    delta = f"SELECT *, 1 AS side FROM {ADDED} UNION ALL SELECT *, -1 FROM {REMOVED}"
-    stacked = f"FROM delta UNION ALL SELECT {own}, 0 FROM {OLD} WHERE {touched if keys else 'true'}"
-    gathered = f"SELECT {', '.join([*keys, *_items(rules, 'gathered')])} FROM ({stacked})"
-    gathered += f" GROUP BY {', '.join(keys)}" * bool(keys)
-    doubt = " OR ".join(f"({_own(one.doubt, prefix)})" for prefix, one in rules.items())
-    combined = f"SELECT *, {', '.join(_items(rules, 'combined'))} FROM ({gathered})"
-    rows = f"SELECT {own}, {doubt} AS {DOUBT} FROM ({combined})"
-    if keys:
-        rows += f" WHERE all_n > 0 UNION ALL SELECT {own}, false FROM {OLD} WHERE NOT {touched}"
-    partials = [_own(one.partial, prefix) for prefix, one in [*rules.items()][1:]]
-    state = ", ".join([*keys, *partials, *kept[len(keys) :], DOUBT])
-    return f"WITH delta AS MATERIALIZED ({delta}) SELECT {state} FROM ({rows})"
-
-
-def _items(rules: dict[str, AggregateRule], part: str) -> list[str]:
-    """A select list of that part of each."""
-    return [
-        _own(f"{sql} AS @{name}", prefix)
-        for prefix, rule in rules.items()
-        for name, sql in getattr(rule, part).items()
-    ]
-
-
-def _own(sql: str, prefix: str) -> str:
-    """SQL's names know no case, so those of what is gathered get a mark."""
-    return _NAME.sub(lambda name: f"{prefix}_{'g_' * name[1].isupper()}{name[1]}", sql)
+    touched = f"{group} IN (SELECT {group} FROM added UNION ALL SELECT {group} FROM removed)"
+    rows = state.combined(
+        f"(FROM {OLD} WHERE {touched})" if state.keys else OLD, "added", "removed"
+    )
+    if state.keys:
+        rows += f" UNION ALL SELECT {', '.join(state.names)}, false FROM {OLD} WHERE NOT {touched}"
+    items = ", ".join([*state.keys, *state.partials(), *state.names[len(state.keys) :], DOUBT])
+    sides = f"added AS MATERIALIZED (FROM {ADDED}), removed AS MATERIALIZED (FROM {REMOVED})"
+    return f"WITH {sides} SELECT {items} FROM ({rows})"

@@ -4,7 +4,7 @@ An aggregate that needs every value or their order, such as `median` or `list`, 
 form that is smaller than its rows. A query with one is left to run on those.
 """
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.row_wise import is_grouped
@@ -48,6 +48,8 @@ class Groups:
         self.merges: list[str] = []
         # SQL by stub, for the aggregates in `last`.
         self.finals: dict[str, str] = {}
+        # For the same stubs, the partial that is the whole aggregate in a group of one result.
+        self.values: dict[str, str] = {}
         # The clauses of the query that runs on the results.
         self.last: Tree = {}
         # How many of the keys are the query's groups. The others serve DISTINCT aggregates.
@@ -70,6 +72,14 @@ class Groups:
 
     def names(self) -> list[str]:
         return [*map(_key, range(len(self.keys))), *map(_partial, range(len(self.partials)))]
+
+    def partial_query(self, source: Tree, conditions: Sequence[Tree]) -> Tree:
+        """The query for some rows, which gives the columns `names`."""
+        positions = range(len(self.keys))
+        return syntax.select([*self.keys, *self.partials], source, conditions) | {
+            "group_expressions": [syntax.constant("INTEGER", str(at + 1)) for at in positions],
+            "group_sets": [[*positions]] if positions else [],
+        }
 
     def _part(self, query: Tree, name_of: Callable[[Tree], str]) -> None:
         last = self.last = {key: syntax.copy(query[key]) for key in _LAST}
@@ -202,6 +212,7 @@ class Groups:
             final = f"{name}({self._add(call, f'{name}({{}}, {by})')}, {by})"
         stub = self._new_stub()
         self.finals[stub] = final
+        self.values[stub] = _partial(self.partials.index(call | {"export_state": name in _STATES}))
         return syntax.column(stub)
 
     def _add(self, partial: Tree, merge: str) -> str:

@@ -40,6 +40,8 @@ class QueryPlan:
     # If DuckDB reads all the tables on its own, why.
     whole_because: str | None = None
     estimate: Estimate | None = None
+    # Whether it is cut into stages, in the place of steps.
+    has_stages: bool = False
 
     @property
     def is_repeatable(self) -> bool:

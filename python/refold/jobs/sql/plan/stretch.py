@@ -4,7 +4,7 @@ Invariant: the rows of a stretch are those that it gives for each split of each 
 after the other. So whatever looks at one row at a time can run for each split.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from refold.jobs.sql.bind.functions import Functions
@@ -22,6 +22,14 @@ class Stretch(NamedTuple):
     functions: Functions
     # The names of all the statement's tables. In `a.b`, such an `a` is not a column.
     table_names: Set[str]
+
+    @classmethod
+    def of(
+        cls, source: Tree, names: Sequence[str], functions: Functions, tables: Set[str]
+    ) -> "Stretch | None":
+        """None if two of its columns have one name."""
+        columns = {name.lower(): name for name in names}
+        return cls(source, columns, functions, tables) if len(columns) == len(names) else None
 
     @property
     def alias(self) -> str:
@@ -87,3 +95,14 @@ def select_aliases(query: Tree) -> dict[str, Tree]:
     names = [item["alias"].lower() for item in query["select_list"]]
     pairs = zip(names, query["select_list"], strict=True)
     return {name: item for name, item in pairs if name and names.count(name) == 1}
+
+
+def table_names(query: Tree) -> set[str]:
+    """Those by which its sources go, at any depth."""
+    sources = (node for node in syntax.walk(query) if "column_name_alias" in node)
+    return {
+        (
+            one["alias"] or one.get("table_name") or syntax.function_name(one.get("function", {}))
+        ).lower()
+        for one in sources
+    }

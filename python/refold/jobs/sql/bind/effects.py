@@ -1,0 +1,103 @@
+"""What a statement without a parse tree may do, as far as its words tell."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from refold.jobs.sql.bind import names
+from refold.jobs.sql.duck.statements import Statement, StatementKind
+
+_CHANGES_ROWS = {"insert", "update", "delete", "merge", "truncate", "copy"}
+_BEFORE_TARGET = {*_CHANGES_ROWS, "from", "into", "or", "replace", "ignore", "table"}
+_CREATE = re.compile(r"create (or replace )?(temp |temporary )?table (if not exists )?")
+_CONSTRAINTS = {"primary", "unique", "check", "default", "references", "not", "as", "collate"}
+# By their first words, statements whose effects end with the database, if that is in memory.
+_INWARD = re.compile(
+    "(insert|update|delete|merge|truncate|with|use|begin|start|commit|end|rollback|abort|detach"
+    "|analyze|vacuum|checkpoint|comment|(create|drop|alter) (or replace )?(temp(orary)? |unique )?"
+    "(schema|table|view|index|sequence|type)) "
+)
+_DROP = re.compile(r"drop (table|view) (if exists )?")
+_BEGINS = re.compile("(begin|start) (transaction |work )?")
+_COMMITS = re.compile("(commit|end) (transaction |work )?")
+
+
+def outline(statement: Statement) -> str:
+    """Its words, each with a space after it."""
+    return "".join(f"{token.word or token.text} " for token in statement.tokens)
+
+
+def written_table(statement: Statement) -> list[str] | None:
+    """The name of the one table whose rows it changes, if it is of such a kind."""
+    is_output = statement.kind is StatementKind.COPY
+    if statement.tokens[0].word not in _CHANGES_ROWS or is_output or statement.writes_in_cte:
+        return None
+    rest = itertools.dropwhile(lambda token: token.text.lower() in _BEFORE_TARGET, statement.tokens)
+    return next(names.dotted([*rest]), None)
+
+
+def created(statement: Statement) -> list[str] | None:
+    """The name of the table that it creates."""
+    return _name_after(_CREATE, statement)
+
+
+def has_constraints(table: Statement) -> bool:
+    """That includes defaults, collations and IF NOT EXISTS."""
+    return bool(table.words() & _CONSTRAINTS)
+
+
+def dropped(statement: Statement) -> list[str] | None:
+    """The name of the table or view that it drops."""
+    return _name_after(_DROP, statement)
+
+
+def _name_after(words: re.Pattern[str], statement: Statement) -> list[str] | None:
+    start = words.match(outline(statement))
+    return next(names.dotted(statement.tokens[start[0].count(" ") :]), None) if start else None
+
+
+def only_reads(statement: Statement) -> bool:
+    """Whether it leaves every table as it is, but for one that it creates."""
+    return statement.kind in (StatementKind.QUERY, StatementKind.COPY, StatementKind.TABLE)
+
+
+def sees_catalog(statement: Statement) -> bool:
+    """Whether it may look at tables that it does not name."""
+    first = statement.tokens[0].word
+    is_copy = outline(statement).startswith("copy from database")
+    return is_copy or statement.shows() or first in ("pragma", "call", "export", "import")
+
+
+def attaches_file(statement: Statement) -> bool:
+    paths = [token.string for token in statement.tokens if token.text[0] == "'"]
+    return statement.tokens[0].word == "attach" and paths != [":memory:"]
+
+
+def stays_inside(statement: Statement) -> bool:
+    """Whether it is of a kind that touches only the databases. It may still read files."""
+    if statement.tokens[0].word == "attach":
+        return not attaches_file(statement)
+    return bool(_INWARD.match(outline(statement))) and "copy" not in statement.words()
+
+
+def creates_trigger(statement: Statement) -> bool:
+    return statement.kind is StatementKind.OTHER and "trigger" in outline(statement).split()[:5]
+
+
+def is_about_transaction(statement: Statement) -> bool:
+    return statement.tokens[0].word in ("begin", "start", "commit", "end", "rollback", "abort")
+
+
+def has_idle_transactions(script: Sequence[Statement]) -> bool:
+    """Whether its transactions, if any, make no difference: all commit, and none outlasts it."""
+    own = [outline(one) for one in script if is_about_transaction(one)]
+    are_paired = all(map(_BEGINS.fullmatch, own[::2])) and all(map(_COMMITS.fullmatch, own[1::2]))
+    return not own or (are_paired and not any(map(attaches_file, script)))
+
+
+def replaces(statement: Statement) -> bool:
+    return outline(statement).startswith("create or replace ")
+
+
+def is_temporary(statement: Statement) -> bool:
+    return bool(re.match("create (or replace )?temp(orary)? ", outline(statement)))

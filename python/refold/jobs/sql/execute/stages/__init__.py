@@ -1,0 +1,1 @@
+"""Keeps stages up to date."""

@@ -1,0 +1,41 @@
+"""The cost model: when a rule is better than a run over all rows, and what is worth storing."""
+
+from typing import NamedTuple
+
+# With fewer rows or bytes than these, nothing costs enough to be weighed.
+FEW_ROWS = 200_000
+SMALL_FILE = 32 << 20
+# Up to so many rows, a table without a delta gets one by a comparison with its last version.
+MOST_COMPARED = 500_000
+# A lone query gets stages once what DuckDB does after its steps takes so many seconds.
+SLOW_QUERY = 1.0
+# A patch is given up if it meets more than this share of its stage's input, or of its partitions.
+MOST_SHARE = 0.4
+# The seconds that one thread takes to pass over a row in search of keys.
+_PASSING = 20e-9
+# A patch that has taken so much longer than a whole run is not tried for so many changes.
+_SLOWER_BY, _NOISE, _REST = 1.5, 0.3, 4
+
+
+class StageCosts(NamedTuple):
+    """What has been measured of one stage."""
+
+    whole_seconds: float
+    # The changes for which its rule is still set aside.
+    rest: int = 0
+
+    def after_patch(self, seconds: float) -> "StageCosts":
+        is_slow = seconds > _SLOWER_BY * self.whole_seconds + _NOISE
+        return self._replace(rest=_REST if is_slow else 0)
+
+    def after_whole(self, seconds: float) -> "StageCosts":
+        return StageCosts(seconds, max(0, self.rest - 1))
+
+    def outweighs(self, rows_passed: int, threads: int) -> bool:
+        """Whether a whole run costs more than passing over so many rows."""
+        return rows_passed * _PASSING / threads < self.whole_seconds + _NOISE
+
+
+def most_met(rows: int) -> int:
+    """The rows that a patch may meet, if its largest input has so many."""
+    return max(FEW_ROWS, int(MOST_SHARE * rows))

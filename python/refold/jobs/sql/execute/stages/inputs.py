@@ -1,0 +1,266 @@
+"""What stages read: file tables, tables that DuckDB holds, and the rows of other stages."""
+
+import abc
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from refold import _core
+from refold.cache.keys import key_of
+from refold.jobs.sql.bind import names as table_names
+from refold.jobs.sql.bind.names import FullName
+from refold.jobs.sql.duck import results, syntax
+from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore
+from refold.jobs.sql.formats.opening import OpenTables
+from refold.jobs.sql.formats.parsed import absolute
+from refold.jobs.sql.formats.streams import TableStreams
+from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.plan.stages.stage import Stage
+
+
+class InputMark(NamedTuple):
+    """An input as a stage has seen it."""
+
+    # It stands for the rows and their order.
+    content: str
+    # What a delta can start from, if anything.
+    version: str | None
+
+
+class InputDelta(NamedTuple):
+    """How an input differs from an earlier version. Each function gives a subquery."""
+
+    added_rows: int
+    removed_rows: int
+    old: Callable[[], str]
+    added: Callable[[], str]
+    removed: Callable[[], str]
+
+    @property
+    def rows(self) -> int:
+        return self.added_rows + self.removed_rows
+
+
+class StageInput(abc.ABC):
+    """A table as it is in this run. Its subqueries have at least the columns that are asked for."""
+
+    name: str
+    columns: Columns
+    rows: int
+    has_order = True
+
+    @abc.abstractmethod
+    def identity(self, names: Sequence[str]) -> bytes:
+        """Of these columns. It is the same on every night."""
+
+    @abc.abstractmethod
+    def seen(self, names: Sequence[str]) -> InputMark:
+        """These columns as they are now."""
+
+    @abc.abstractmethod
+    def now(self, in_order: bool) -> str:
+        """A subquery for its rows."""
+
+    def since(self, version: str) -> InputDelta | None:
+        return None
+
+    def may_have_delta(self, version: str | None) -> bool:
+        """For a dry run."""
+        return bool(version and self.since(version))
+
+
+class FileInput(StageInput):
+    """A file table. Its versions are read through the streams `selected`."""
+
+    def __init__(self, table: Table, opened: OpenTables, selected: TableStreams) -> None:
+        self.table, self._opened, self._selected = table, opened, selected
+        self.name, self.columns, self.rows = table.name, [*table.columns.items()], table.schema.rows
+
+    def can_be_followed(self, names: Sequence[str]) -> bool:
+        """A row that moves to another file is the same row."""
+        parsed = self.table.files.parsed
+        is_split = parsed and all(layout["is_split"] for layout in self.table.schema.contexts)  # type: ignore[index]
+        return bool(is_split) and self.table.from_path.filename not in names
+
+    def identity(self, names: Sequence[str]) -> bytes:
+        patterns = [*map(absolute, self.table.reference.patterns)]
+        return key_of("file input", patterns, self.table.identity(names))
+
+    def seen(self, names: Sequence[str]) -> InputMark:
+        version = self._version if self.can_be_followed(names) else None
+        return InputMark(self.table.tree(names).name.hex(), version and str(version.id))
+
+    def now(self, in_order: bool) -> str:
+        if in_order or not self._version:
+            return self._opened.whole(self.table)
+        return self._of(self._version.live())
+
+    def follow(self) -> None:
+        """A rule will need its deltas from here on."""
+        if parsed := self.table.files.parsed:
+            parsed.rows.require()
+
+    def since(self, version: str) -> InputDelta | None:
+        rows, now = self.table.files.rows, self._version
+        if not (rows and now and (delta := rows.delta(int(version)))):
+            return None
+        earlier = functools.cache(lambda: now.earlier(int(version)))
+        added, removed = (functools.partial(self._of, one) for one in delta)
+        return InputDelta(
+            delta.added.rows, delta.removed.rows, lambda: self._of(earlier()), added, removed
+        )
+
+    @property
+    def _version(self) -> _core.RowVersion | None:
+        return rows.version if (rows := self.table.files.rows) else None
+
+    def _of(self, selection: _core.RowSelection | None) -> str:
+        assert selection
+        return self._selected.sql(self.table, False, selection)
+
+
+class DatabaseInput(StageInput):
+    """A table that DuckDB holds. Only reading it tells whether it has changed."""
+
+    def __init__(self, full: FullName, columns: Columns, rows: int) -> None:
+        self.name, self.columns, self.rows, self._full = full[-1], columns, rows, full
+        self._seen = InputMark(os.urandom(8).hex(), None)
+
+    def identity(self, names: Sequence[str]) -> bytes:
+        return key_of("database input", os.getcwd(), self._full, self.columns)
+
+    def seen(self, names: Sequence[str]) -> InputMark:
+        return self._seen
+
+    def now(self, in_order: bool) -> str:
+        return table_names.spelt(self._full)
+
+
+class StageRows(StageInput):
+    """A stage that is up to date. Its `past` has the versions before it, and may be its `files`."""
+
+    def __init__(
+        self, stage: Stage, store: StageStore, files: StageFiles, past: StageFiles
+    ) -> None:
+        self.stage, self._store, self._files, self._past = stage, store, files, past
+        self.name, self.columns, self.has_order = stage.name, stage.columns, stage.has_order
+        self.rows = files.latest.rows
+
+    def identity(self, names: Sequence[str]) -> bytes:
+        return self.stage.identity(names)
+
+    def seen(self, names: Sequence[str]) -> InputMark:
+        return InputMark(self._files.latest.id, self._files.latest.id)
+
+    def now(self, in_order: bool) -> str:
+        return self.stage.shown(self._store.rows(self._files, self.stage.stored))
+
+    def since(self, version: str) -> InputDelta | None:
+        past, stage, store = self._past, self.stage, self._store
+        if (number := past.number_of(version)) is None:
+            return None
+        later = past.versions[number + 1 :]
+        return InputDelta(
+            sum(one.added for one in later),
+            sum(one.removed for one in later),
+            lambda: stage.shown(store.rows(past, stage.stored, number)),
+            lambda: stage.shown(store.delta(past, number)[0]),
+            lambda: stage.shown(store.delta(past, number)[1]),
+        )
+
+
+class PendingRows(StageInput):
+    """In a dry run, a stage that would change."""
+
+    def __init__(self, stage: Stage, has_delta: bool) -> None:
+        self._stage, self._has_delta, self._seen = (
+            stage,
+            has_delta,
+            InputMark(os.urandom(8).hex(), None),
+        )
+        self.name, self.columns, self.has_order, self.rows = (
+            stage.name,
+            stage.columns,
+            stage.has_order,
+            0,
+        )
+
+    def identity(self, names: Sequence[str]) -> bytes:
+        return self._stage.identity(names)
+
+    def seen(self, names: Sequence[str]) -> InputMark:
+        return self._seen
+
+    def now(self, in_order: bool) -> str:
+        return self._stage.shown(results.no_rows(self._stage.stored))
+
+    def may_have_delta(self, version: str | None) -> bool:
+        return self._has_delta
+
+
+class ScriptTable(StageInput):
+    """A table of the script's: some columns of a stage, which have these `picks` as names there."""
+
+    def __init__(
+        self, name: str, rows: StageInput, picks: Sequence[str], columns: Columns, origin: bytes
+    ) -> None:
+        self.name, self.columns, self.rows, self.has_order = (
+            name,
+            columns,
+            rows.rows,
+            rows.has_order,
+        )
+        self._source, self._picks = rows, picks
+        # A digest of all the files that it comes from.
+        self.origin = origin
+
+    def identity(self, names: Sequence[str]) -> bytes:
+        own = {
+            name: (pick, kind) for pick, (name, kind) in zip(self._picks, self.columns, strict=True)
+        }
+        return key_of("script table", self._source.identity(()), [(one, own[one]) for one in names])
+
+    def seen(self, names: Sequence[str]) -> InputMark:
+        return self._source.seen(())
+
+    def now(self, in_order: bool) -> str:
+        return self._picked(self._source.now(in_order))
+
+    def since(self, version: str) -> InputDelta | None:
+        if not (delta := self._source.since(version)):
+            return None
+        old, added, removed = (functools.partial(self._picked_of, one) for one in delta[2:])
+        return delta._replace(old=old, added=added, removed=removed)
+
+    def may_have_delta(self, version: str | None) -> bool:
+        return self._source.may_have_delta(version)
+
+    def _picked_of(self, rows: Callable[[], str]) -> str:
+        return self._picked(rows())
+
+    def _picked(self, rows: str) -> str:
+        pairs = zip(self._picks, self.columns, strict=True)
+        items = (
+            f"{syntax.identifier(pick)} AS {syntax.identifier(name)}" for pick, (name, _) in pairs
+        )
+        return f"(SELECT {', '.join(items)} FROM {rows})"
+
+
+class InputColumns(NamedTuple):
+    """Some columns of an input, as one stub stands for them."""
+
+    input: StageInput
+    names: Sequence[str]
+
+    def of(self, rows: str) -> str:
+        """Those columns of some of the input's `rows`."""
+        items = ", ".join(map(syntax.identifier, self.names)) or f"NULL AS {syntax.RESERVED}"
+        return f"(SELECT {items} FROM {rows})"
+
+    def now(self, in_order: bool = False) -> str:
+        return self.of(self.input.now(in_order))
+
+    def seen(self) -> InputMark:
+        return self.input.seen(self.names)

@@ -1,0 +1,49 @@
+"""The outputs of earlier runs, by which one whose input is as before is not written again."""
+
+import os
+
+from refold import _core
+from refold.cache.entry import EntryKind
+from refold.cache.result import Result
+from refold.cache.store import Cache
+
+# A larger result is not worth a copy in the cache.
+_LARGEST_PRINTED = 64 << 20
+# By a fingerprint and a path, or None for standard output: the digest of what was written, in hex.
+_WRITTEN = EntryKind[str]("written")
+
+
+class WrittenOutputs:
+    """The record of what each query has written. A *fingerprint* stands for its rows and format."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def is_there(self, fingerprint: bytes | None, path: str) -> bool:
+        digest = (
+            fingerprint and self._cache.entry(_WRITTEN, fingerprint, os.path.realpath(path)).load()
+        )
+        return bool(digest) and digest == _digest(path)
+
+    def note(self, fingerprint: bytes | None, path: str) -> None:
+        if fingerprint and (digest := _digest(path)):
+            self._cache.entry(_WRITTEN, fingerprint, os.path.realpath(path)).save(digest)
+
+    def printed(self, fingerprint: bytes | None) -> str | None:
+        """The path of a file with what was printed."""
+        digest = fingerprint and self._cache.entry(_WRITTEN, fingerprint, None).load()
+        found = self._cache.fetch([(digest, {})]) if isinstance(digest, str) else None
+        return found[0].path if found else None
+
+    def note_printed(self, fingerprint: bytes | None, path: str) -> None:
+        if fingerprint and os.path.getsize(path) <= _LARGEST_PRINTED:
+            self._cache.add(result := Result.of(path, {}))
+            self._cache.entry(_WRITTEN, fingerprint, None).save(
+                result.digest.hex(), [result.digest]
+            )
+
+
+def _digest(path: str) -> str | None:
+    """None unless it is a file that can be read."""
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return _core.digest_file(path).hex() if is_readable else None

@@ -1,0 +1,83 @@
+"""Asks DuckDB's binder which source a name belongs to, over tables without rows."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import duckdb
+
+from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import STATE, Columns, Connection
+from refold.jobs.sql.duck.syntax import Tree
+
+
+class BindingProbe:
+    """The questions that a cut has about its query. `empty` has SQL for each stub."""
+
+    def __init__(self, connection: Connection, functions: Functions, empty: dict[str, str]) -> None:
+        self.connection, self.functions, self.empty = connection, functions, empty
+        self._known: dict[str, Columns | None] = {}
+
+    def columns(self, query: Tree) -> Columns | None:
+        """None unless it is *closed*: unless it means something without the query around it."""
+        if (sql := self.connection.render(query)) not in self._known:
+            self._known[sql] = None
+            with contextlib.suppress(duckdb.BinderException, duckdb.CatalogException):
+                self._known[sql] = self.connection.describe(syntax.fill(sql, self.empty))
+        return self._known[sql]
+
+    def types(self, expressions: Sequence[Tree], source: Tree) -> list[str] | None:
+        """None unless they mean something over that source of a FROM clause alone."""
+        columns = self.columns(syntax.select(expressions, source))
+        return [kind for _, kind in columns] if columns else None
+
+    def is_closed(self, source: Tree) -> bool:
+        return bool(self.types([syntax.constant("INTEGER", "1")], source))
+
+    def is_of(self, expression: Tree, source: Tree, but: Tree | None = None) -> bool:
+        """Whether it is a pure function of the columns of `source`, none of which is of `but`."""
+        columns = [*_columns(expression)]
+        has_star = any(syntax.is_a(node, "STAR") for node in syntax.walk(expression))
+        if not columns or has_star or self.functions.natures(expression):
+            return False
+        is_shared = but and any(self.types([one], but) for one in columns)
+        return not is_shared and bool(self.types(columns, source))
+
+    def used(self, source: Tree, query: Tree) -> list[Tree]:
+        """A select list with all that `query` may see of its `source`."""
+        nodes = [*syntax.walk(query, lambda node: node is not source)]
+        items = [one for node in nodes for one in _own_column(node)]
+        for node in nodes:
+            if syntax.is_a(node, "STAR") and not _is_order_by_all(node, query):
+                items.append(syntax.star() | {"relation_name": node["relation_name"]})
+            elif syntax.is_a(node, "POSITIONAL_REFERENCE") or node.get("ref_type") == "NATURAL":
+                items.append(syntax.star())
+            items += map(syntax.column, node.get("using_columns", ()))
+        distinct = [one for at, one in enumerate(items) if one not in items[:at]]
+        found = ((one, self.types([one], source)) for one in distinct)
+        # The state of an aggregate cannot be compared, and its text can.
+        return [
+            self._as_text(one) if own[0].startswith(STATE) else one for one, own in found if own
+        ]
+
+    def _as_text(self, value: Tree) -> Tree:
+        query = self.connection.parse("SELECT NULL::VARCHAR")
+        assert query
+        cast: Tree = query["select_list"][0]
+        return cast | {"child": value}
+
+
+def _is_order_by_all(star: Tree, query: Tree) -> bool:
+    keys = (one["expression"] for node in syntax.walk(query) for one in node.get("orders", ()))
+    return not star["expr"] and star["columns"] and any(key is star for key in keys)
+
+
+def _columns(expression: Tree) -> Iterator[Tree]:
+    return (one for node in syntax.walk(expression) for one in _own_column(node))
+
+
+def _own_column(node: Tree) -> list[Tree]:
+    """`x.lower()` calls a function on a column."""
+    names = node["qualified_name"]["path"][:-1] if syntax.function_name(node) else []
+    names = node.get("column_names", [] if names == ["main"] else names)
+    return [syntax.column(*names)] if names else []

@@ -1,0 +1,140 @@
+"""A script's names mean what they mean in DuckDB, and its tables stay in reuse where they can."""
+
+import duckdb
+import pytest
+
+from desk import assert_same, from_scratch
+from effort import every
+
+A, B = (
+    "SELECT k, sum(n) AS n FROM 'a.csv' GROUP BY k",
+    "SELECT k, max(n) AS n FROM 'b.csv' GROUP BY k",
+)
+SCHEMAS = f"CREATE SCHEMA s; CREATE SCHEMA u; CREATE TABLE s.t AS {A}; CREATE TABLE u.t AS {B};"
+
+# Nothing in these needs to run whole for want of a name or a rule.
+FOLLOWED = [
+    f"{SCHEMAS} FROM S.T UNION ALL FROM memory.u.t",
+    f"{SCHEMAS} SET search_path = 'u,s'; FROM t",
+    f"{SCHEMAS} USE s; CREATE TABLE w AS FROM t; USE u; FROM t JOIN s.w USING (k)",
+    f"{SCHEMAS} CREATE VIEW s.v AS FROM t; USE u; FROM s.v",
+    f"{SCHEMAS} CREATE VIEW s.v AS FROM t; CREATE TEMP TABLE t AS {B}; FROM s.v",
+    f"{SCHEMAS} SELECT s.t.n + 1, memory.s.t.k FROM s.t",
+    f"{SCHEMAS} DROP TABLE s.t; DROP SCHEMA u CASCADE; CREATE TABLE s.t AS {B}; FROM s.t",
+    f"ATTACH ':memory:' AS d; USE d; CREATE TABLE t AS {A}; USE memory; CREATE TABLE t AS {B}; "
+    "FROM d.t UNION ALL FROM t",
+    f"CREATE SCHEMA s; CREATE SCHEMA s.n; CREATE TABLE s.n.t AS {A}; FROM s.n.t",
+    f'CREATE TABLE "My ""T" AS {A}; CREATE TABLE "É" AS {A}; CREATE TABLE "é" AS {B}; '
+    'FROM "my ""t" UNION ALL FROM "É" UNION ALL FROM "é"',
+    f"CREATE TABLE t AS {A}; CREATE TEMP TABLE t AS {B}; FROM t UNION ALL FROM memory.main.t",
+    f"CREATE TABLE t AS {A}; CREATE OR REPLACE TABLE t AS SELECT k, n * 2 AS m FROM t; FROM t",
+    f"CREATE TABLE t AS {A}; CREATE VIEW v AS FROM t; CREATE OR REPLACE TABLE t AS {B}; FROM v",
+    f"CREATE TABLE t AS {A}; WITH t AS (SELECT 1 AS k) FROM t JOIN main.t m USING (k)",
+    f"CREATE TABLE t(x, y) AS {A}; CREATE TABLE w AS SELECT x, x FROM t JOIN t b USING (x); FROM w",
+    f"BEGIN; CREATE TABLE t AS {A}; COMMIT; FROM t",
+    "CREATE TABLE t (k TEXT, n DECIMAL(9, 1), z INT); INSERT INTO t (n, k) SELECT n, k "
+    f"FROM ({A}); "
+    f"INSERT INTO t BY NAME {B}; FROM t",
+    "CREATE TABLE t (k INT, g TEXT, n DOUBLE); COPY t FROM  'a.csv'; INSERT INTO t FROM 'b.csv'; "
+    "SELECT g, median(n) FROM t GROUP BY g",
+    "CREATE TABLE t AS FROM 'a.csv'; INSERT INTO t FROM 'b.csv'; SELECT g, sum(n) FROM t "
+    "GROUP BY g",
+    "CREATE TABLE t AS FROM 'a.csv' ORDER BY n DESC, k; SELECT list(k) FROM (FROM t LIMIT 9)",
+    "CREATE TABLE t AS PIVOT 'a.csv' ON g USING sum(n), count(*) GROUP BY k; FROM t",
+    "CREATE VIEW v AS FROM 'a.csv'; WITH c AS (FROM v) PIVOT c ON n % 2, upper(g) USING max(k)",
+    f"CREATE TABLE c AS SELECT 1 AS k; UPDATE c SET k = 2; CREATE TABLE t AS FROM ({A}) JOIN c "
+    "USING (k); FROM t",
+]
+# In these, DuckDB gets some table.
+HANDED_OVER = [
+    f"{SCHEMAS} UPDATE s.t SET n = 0 FROM u.t b WHERE b.k = 1; FROM s.t UNION ALL FROM u.t",
+    f"{SCHEMAS} DELETE FROM u.t WHERE k IN (SELECT k + 3 FROM s.t); FROM u.t",
+    f"{SCHEMAS} MERGE INTO s.t a USING u.t b ON a.k = b.k WHEN MATCHED THEN DELETE; FROM s.t",
+    f"{SCHEMAS} ALTER TABLE s.t RENAME TO w; ALTER TABLE u.t ADD z INT; FROM s.w, u.t",
+    f"{SCHEMAS} INSERT INTO s.t VALUES (1, 1); FROM s.t",
+    f"{SCHEMAS} SELECT s.t.n, u.t.n FROM s.t JOIN u.t ON s.t.k = u.t.k",
+    f"{SCHEMAS} SELECT schema_name, table_name, column_count FROM duckdb_tables() WHERE "
+    "NOT temporary",
+    f"{SCHEMAS} FROM (SHOW ALL TABLES) WHERE NOT temporary",
+    f"{SCHEMAS} FROM query_table('s.t')",
+    f"{SCHEMAS} CREATE MACRO total() AS (SELECT sum(n) FROM s.t); CREATE OR REPLACE TABLE "
+    f"s.t AS {B}; "
+    "SELECT total()",
+    f"{SCHEMAS} CREATE TABLE IF NOT EXISTS s.t AS {B}; FROM s.t",
+    f"{SCHEMAS} PREPARE p AS DELETE FROM s.t; CREATE OR REPLACE TABLE s.t AS {B}; EXECUTE "
+    "p; FROM s.t",
+    "CREATE TABLE t (k INT PRIMARY KEY, n INT DEFAULT 7); INSERT INTO t (k) SELECT k "
+    f"FROM ({A}); FROM t",
+    "CREATE TABLE t AS FROM 'a.csv' ORDER BY n, k; SELECT rowid, k FROM t",
+    f"CREATE TABLE t AS SELECT *, now() IS NULL AS z FROM ({A}); SELECT z, sum(n) FROM t "
+    "GROUP BY z",
+    "CREATE TABLE t AS SELECT g COLLATE NOCASE AS g FROM 'a.csv'; SELECT count(DISTINCT g) FROM t",
+    f"BEGIN; CREATE TABLE t AS {A}; ROLLBACK; CREATE TABLE t AS {B}; FROM t",
+]
+REFUSED = [
+    f"CREATE TABLE nowhere.t AS {A}",
+    f"{SCHEMAS} CREATE TABLE s.t AS {B}",
+    f"{SCHEMAS} CREATE OR REPLACE VIEW s.t AS {B}",
+    f"{SCHEMAS} FROM t",
+    f"{SCHEMAS} DROP VIEW s.t",
+    f"{SCHEMAS} DROP SCHEMA s",
+    f"{SCHEMAS} DROP TABLE s.t; FROM s.t",
+    f"{SCHEMAS} INSERT INTO s.t FROM 'a.csv'",
+    f"{SCHEMAS} INSERT INTO s.t SELECT g, n FROM 'a.csv'; FROM s.t",
+    "CREATE TABLE t AS SELECT k, error('no') FROM 'a.csv' GROUP BY k; SELECT 1",
+]
+
+
+def write(desk, night):
+    for name, count in (("a", 40 + night), ("b", 30 - night)):
+        rows = (f"{at % 7},{'xyX'[at % 3]},{at * (at > night)}\n" for at in range(count))
+        desk.write(f"{name}.csv", "k,g,n\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("script", FOLLOWED)
+def test_names_resolve_as_in_duckdb_and_keep_their_reuse(desk, script):
+    for night in range(2):
+        write(desk, night)
+        run = desk.agrees(script)
+
+    assert (run.report.notes, run.report.computed_bytes < run.report.input_bytes / 4) == ([], True)
+    served = desk.command(script), desk.command(script)
+    assert (served[1].stdout, served[1].report.stage_tree) == (served[0].stdout, [])
+
+
+@pytest.mark.parametrize("script", HANDED_OVER)
+def test_a_table_that_duckdb_needs_is_handed_over_with_a_reason(desk, script):
+    for night in range(2):
+        write(desk, night)
+        run = desk.agrees(script, incremental=None)
+
+    assert run.report.notes
+
+
+@pytest.mark.parametrize("script", every(2, REFUSED))
+def test_what_duckdb_refuses_is_refused_in_its_words(desk, script):
+    write(desk, 0)
+    with pytest.raises(duckdb.Error) as theirs:
+        from_scratch(script)
+
+    assert str(theirs.value).partition("\n")[0][:40] in desk.error(script)
+
+
+def test_a_table_in_an_attached_database_is_written_and_still_reused(desk):
+    script = f"ATTACH 'w.db' AS w; USE w; CREATE OR REPLACE TABLE t AS {A}; "
+    script += (
+        "CREATE OR REPLACE TABLE r AS SELECT *, rank() OVER (PARTITION BY k ORDER BY n) FROM t"
+    )
+    for night in range(3):
+        write(desk, night)
+        run = desk.sql(script)
+
+    with duckdb.connect("w.db") as database:
+        assert database.sql("SHOW TABLES").fetchall() == [("r",), ("t",)]
+        assert_same(
+            from_scratch("FROM r", connection=database),
+            from_scratch(
+                f'SELECT *, 1::BIGINT AS "rank() OVER (PARTITION BY k ORDER BY n)" FROM ({A})'
+            ),
+        )
+    assert run.report.stage_tree[-1]["outcome"] == "patched"
