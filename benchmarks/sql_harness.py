@@ -30,11 +30,16 @@ class Pair(NamedTuple):
 
 
 def refold(script: str, *flags: str, first: bool = False) -> Timed:
+    return refold_script(script, "-o", "ours.csv", *flags, first=first)
+
+
+def refold_script(script: str, *flags: str, first: bool = False) -> Timed:
+    """For one that names its own outputs."""
     if first:
         harness.remove(CACHE)
     (WORK / "query.sql").write_text(script)
     command = [str(Path(sys.executable).with_name("refold")), "sql", "-q", "-f", "query.sql"]
-    own = ["-o", "ours.csv", "--cache-dir", str(CACHE), "--report", "report.json"]
+    own = ["--cache-dir", str(CACHE), "--report", "report.json"]
     return harness.timed([*command, *own, *flags], watch_memory=True)
 
 
@@ -42,7 +47,11 @@ def plain(script: str, before: str = "") -> Timed:
     """With DuckDB's default settings, under which it detects types from a sample."""
     *earlier, query = script.strip().rstrip(";").split(";")
     copy = f"COPY ({query}) TO 'theirs.csv'"
-    (WORK / "plain.sql").write_text(before + ";".join([*earlier, copy]))
+    return plain_script(before + ";".join([*earlier, copy]))
+
+
+def plain_script(script: str) -> Timed:
+    (WORK / "plain.sql").write_text(script)
     return harness.timed([sys.executable, "-c", _PLAIN], watch_memory=True)
 
 

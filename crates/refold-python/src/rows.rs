@@ -75,6 +75,16 @@ impl RowSelection {
         self.0.count_parts()
     }
 
+    fn matching(
+        &self,
+        py: Python<'_>,
+        condition: &[u8],
+        store: &ColumnStore,
+        threads: usize,
+    ) -> PyResult<Self> {
+        detached(py, || Ok(Self(self.0.matching(condition, &store.0, threads)?.into())))
+    }
+
     fn pieces(&self, most: usize) -> PyResult<Vec<SelectedRows>> {
         Ok(self.0.pieces(most).map_err(raise)?.into_iter().map(SelectedRows).collect())
     }

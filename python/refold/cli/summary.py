@@ -69,6 +69,7 @@ def _share_of_time(report: "Figures") -> float:
     again = sum(one["seconds"] for one in report.stage_tree if one["outcome"] != stages.REUSED)
     if not again or (len(report.stage_tree) < 2 and again < _NOTICEABLE):
         return 100
+    again = max(again, report.seconds - _NOTICEABLE)
     return math.floor(100 * max(0, 1 - again / max(report.seconds_from_scratch, again)))
 
 

@@ -37,7 +37,7 @@ pub enum ColumnRequest {
 
 /// The keys of the columns that are read, each once.
 #[derive(Default)]
-pub(super) struct Keys(Vec<String>, HashMap<String, usize>);
+pub(super) struct Keys(pub Vec<String>, HashMap<String, usize>);
 
 impl FieldRequest {
     /// With its place among the `keys`.

@@ -7,7 +7,7 @@ use super::batches::{FieldRequest, Keys, misfit};
 use super::parts::Parts;
 use super::problem::Outcome;
 use super::segments::Decoder;
-use super::values::Test;
+use super::values::{KeySet, Test};
 
 /// None of these holds for NULL, but the one that asks for it.
 #[derive(Deserialize)]
@@ -21,6 +21,8 @@ pub enum Condition {
     Within(FieldRequest, Vec<(i64, i64)>),
     /// Whether it is among these texts.
     Among(FieldRequest, Vec<String>, bool),
+    /// Whether it is one of these integers, which may be many.
+    Key(FieldRequest, Vec<i64>),
 }
 
 /// A condition, ready for one part after another.
@@ -38,6 +40,7 @@ impl Filter {
             Condition::Any(any) => return Self::Any(each(any)),
             Condition::Null(field, is) => (field, Test::Null(is)),
             Condition::Within(field, ranges) => (field, Test::Within(ranges)),
+            Condition::Key(field, keys) => (field, Test::Key(KeySet::of(keys))),
             Condition::Among(field, texts, is) => {
                 let texts: HashSet<_> = texts.into_iter().map(String::into_bytes).collect();
                 (field, Test::Among(texts, is))

@@ -31,8 +31,8 @@ pub struct Selection {
     pub(super) version: Arc<Version>,
     pub(super) mask: Mask,
     pub(super) parts: Vec<Part>,
-    /// Whether it has most rows of its blocks, so that each is a part as it is stored.
-    is_dense: bool,
+    /// Whether each block is a part, as it is stored. Otherwise parts are put together, and kept.
+    is_masked: bool,
     /// With the room that is left for more.
     remembered: Mutex<(Segments, usize)>,
 }
@@ -75,12 +75,12 @@ impl Selection {
         Some(version.delta(since, until)?.map(|mask| Self::of(version, mask, false)))
     }
 
-    fn of(version: &Arc<Version>, mask: Mask, is_dense: bool) -> Self {
+    pub(super) fn of(version: &Arc<Version>, mask: Mask, is_masked: bool) -> Self {
         let (pool, mut parts) = (version.pool(), Vec::<Part>::new());
         for (block, &(_, context)) in pool.blocks.iter().enumerate() {
             let places = pool.places_of(block);
             let has_room =
-                |last: &Part| !is_dense && last.rows < PART_ROWS && last.blocks < PART_BLOCKS;
+                |last: &Part| !is_masked && last.rows < PART_ROWS && last.blocks < PART_BLOCKS;
             match (mask.count(places.clone()), parts.last_mut()) {
                 (0, _) => {}
                 (rows, Some(last)) if last.context == context && has_room(last) => {
@@ -94,7 +94,7 @@ impl Selection {
             version: Arc::clone(version),
             mask,
             parts,
-            is_dense,
+            is_masked,
             remembered: (HashMap::default(), MOST_REMEMBERED).into(),
         }
     }
@@ -159,14 +159,18 @@ impl SelectedRows {
         Ok(columns)
     }
 
+    pub(super) fn masked(&self, keys: &[String], store: &Arc<ColumnStore>) -> MaskedParts {
+        let (selection, layout) = (Arc::clone(&self.selection), self.layout.clone());
+        MaskedParts::new(selection, self.parts.clone(), layout, keys, store)
+    }
+
     pub(in crate::tables) fn parts(
         &self,
         keys: &[String],
         store: &Arc<ColumnStore>,
     ) -> Box<dyn Parts> {
-        if self.selection.is_dense {
-            let (selection, layout) = (Arc::clone(&self.selection), self.layout.clone());
-            return Box::new(MaskedParts::new(selection, self.parts.clone(), layout, keys, store));
+        if self.selection.is_masked {
+            return Box::new(self.masked(keys, store));
         }
         Box::new(SelectedParts {
             gatherer: Gatherer::new(Arc::clone(&self.selection.version), store, keys),

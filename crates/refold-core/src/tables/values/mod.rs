@@ -18,7 +18,7 @@ pub(super) use notation::Evidence;
 pub(super) use number::{Notation, integer};
 pub(super) use profile::{Profile, net};
 pub(super) use reading::{Kind, Member, Reading};
-pub(super) use test::Test;
+pub(super) use test::{KeySet, Test};
 pub(super) use verdict::{Doubt, DoubtKind, Rules, Verdict};
 
 /// With AVX-512, `memcmp` is slow on an empty vector, whose address is not mapped.

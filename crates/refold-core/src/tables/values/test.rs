@@ -13,6 +13,43 @@ pub enum Test {
     Within(Vec<(i64, i64)>),
     /// Whether it is among these texts.
     Among(HashSet<Vec<u8>>, bool),
+    /// Whether it is one of many integers.
+    Key(KeySet),
+}
+
+/// Many integers, with a bit for the hash of each, so that few others need a search.
+pub struct KeySet {
+    sorted: Vec<i64>,
+    bits: Vec<u64>,
+}
+
+impl KeySet {
+    pub fn of(mut sorted: Vec<i64>) -> Self {
+        sorted.sort_unstable();
+        let mut keys = Self { bits: vec![0; (sorted.len() / 2).next_power_of_two()], sorted };
+        for at in 0..keys.sorted.len() {
+            let (word, bit) = keys.bit_of(keys.sorted[at]);
+            keys.bits[word] |= bit;
+        }
+        keys
+    }
+
+    #[inline]
+    fn has(&self, value: i64) -> bool {
+        let (word, bit) = self.bit_of(value);
+        self.bits[word] & bit != 0 && self.sorted.binary_search(&value).is_ok()
+    }
+
+    #[inline]
+    fn bit_of(&self, value: i64) -> (usize, u64) {
+        let hash = (value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        ((hash >> 32) as usize & (self.bits.len() - 1), 1 << (hash >> 58))
+    }
+
+    fn has_between(&self, least: i64, greatest: i64) -> bool {
+        let first = self.sorted.partition_point(|&key| key < least);
+        self.sorted.get(first).is_some_and(|&key| key <= greatest)
+    }
 }
 
 impl Builder {
@@ -26,6 +63,9 @@ impl Builder {
             (Test::Within(ranges), Values::Double(all)) => within(all, ranges, holds),
             (Test::Among(texts, is), Values::Text(all)) => {
                 *holds = all.each(|text| texts.contains(text) == *is).collect();
+            }
+            (Test::Key(keys), Values::Integer(all)) => {
+                holds.iter_mut().zip(all).for_each(|(holds, &value)| *holds = keys.has(value));
             }
             _ => unreachable!("a test is made for its column's kind"),
         }
@@ -44,6 +84,7 @@ impl Builder {
             (Test::Within(all), Values::Double(ends)) => {
                 overlaps(all, ends[0].rank(), ends[1].rank())
             }
+            (Test::Key(keys), Values::Integer(ends)) => keys.has_between(ends[0], ends[1]),
             _ => !matches!(test, Test::Null(true)),
         }
     }

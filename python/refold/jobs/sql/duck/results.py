@@ -23,6 +23,10 @@ def unstorable(columns: Columns) -> str | None:
     return None
 
 
+def has_states(columns: Columns) -> bool:
+    return any(kind.startswith(STATE) for _, kind in columns)
+
+
 def write(connection: Connection, sql: str, columns: Columns, path: str) -> Result:
     items = []
     for index, (_, kind) in enumerate(columns):

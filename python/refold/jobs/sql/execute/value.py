@@ -4,7 +4,7 @@ import duckdb
 
 from refold.cache.result import Result
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import STATE, Columns, Connection, Database
+from refold.jobs.sql.duck.database import Columns, Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 
 _TABLE = f"{syntax.RESERVED}value"
@@ -36,7 +36,7 @@ class Value:
             return None
         if results.unstorable(columns := connection.describe(self._sql)):
             return None
-        if any(kind.startswith(STATE) for _, kind in columns):
+        if results.has_states(columns):
             return None
         try:
             stored = results.write(connection, self._sql, columns, path)

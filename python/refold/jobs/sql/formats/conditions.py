@@ -38,6 +38,17 @@ def of(predicate: Node, requests: Mapping[str, Any]) -> Condition | None:
     return None
 
 
+def among(request: Any, kind: str, values: Sequence[Any]) -> Condition | None:
+    """That a column has one of many `values` of that type, of which one may be NULL."""
+    field = _field(request)
+    if not field or _TYPES[field["reading"].get("kind", "text")] != kind:
+        return None
+    known = [value for value in values if value is not None]
+    tests = {"BIGINT": {"key": [field, known]}, "VARCHAR": {"among": [field, known, True]}}
+    nulls = [{"null": [field, True]}] * (len(known) < len(values))
+    return {"any": [tests[kind], *nulls]} if kind in tests else None
+
+
 def columns_in(predicates: Iterable[Node]) -> Iterator[str]:
     pending = [*predicates]
     while pending:

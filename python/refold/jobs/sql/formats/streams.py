@@ -42,7 +42,7 @@ class TableStreams:
     """The streams that one session has given to DuckDB."""
 
     def __init__(self, connection: Connection, threads: int) -> None:
-        self._connection, self._threads = connection, threads
+        self._connection, self.threads = connection, threads
         self._streams: list[tuple[_TableStream, TextSource]] = []
         self._handles: list[object] = []
         self._lasting: list[object] = []
@@ -52,7 +52,7 @@ class TableStreams:
         it holds for one statement."""
         reader = table.schema.reader
         assert isinstance(reader, TextTableReader)
-        stream, threads = _TableStream(table, reader), self._threads
+        stream, threads = _TableStream(table, reader), self.threads
 
         def batches(read: Read) -> Iterator[_core.Batch]:
             return _read_ahead(

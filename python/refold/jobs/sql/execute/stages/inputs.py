@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from refold import _core
 from refold.cache.keys import key_of
+from refold.inputs.layout import encoded
 from refold.jobs.sql.bind import names as table_names
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore
+from refold.jobs.sql.formats import conditions
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.jobs.sql.plan.stages.stage import Stage
 
 
@@ -32,6 +35,8 @@ class InputMark(NamedTuple):
 class InputDelta(NamedTuple):
     """How an input differs from an earlier version. Each function gives a subquery."""
 
+    # That version.
+    since: str
     added_rows: int
     removed_rows: int
     old: Callable[[], str]
@@ -41,6 +46,13 @@ class InputDelta(NamedTuple):
     @property
     def rows(self) -> int:
         return self.added_rows + self.removed_rows
+
+
+class KeyList(NamedTuple):
+    """The values that are sought in a column, and their type."""
+
+    kind: str
+    values: Callable[[], Sequence[object]]
 
 
 class StageInput(abc.ABC):
@@ -64,6 +76,11 @@ class StageInput(abc.ABC):
         """A subquery for its rows."""
 
     def since(self, version: str) -> InputDelta | None:
+        return None
+
+    def looked_up(self, name: str, keys: KeyList, version: str | None) -> str | None:
+        """A subquery for just the rows that have these keys in one column, now or in an earlier
+        `version`. None if DuckDB finds those as quickly."""
         return None
 
     def may_have_delta(self, version: str | None) -> bool:
@@ -109,8 +126,25 @@ class FileInput(StageInput):
         earlier = functools.cache(lambda: now.earlier(int(version)))
         added, removed = (functools.partial(self._of, one) for one in delta)
         return InputDelta(
-            delta.added.rows, delta.removed.rows, lambda: self._of(earlier()), added, removed
+            version,
+            delta.added.rows,
+            delta.removed.rows,
+            lambda: self._of(earlier()),
+            added,
+            removed,
         )
+
+    def looked_up(self, name: str, keys: KeyList, version: str | None) -> str | None:
+        reader, now, store = self.table.schema.reader, self._version, self.table.files.store
+        if not (now and store and isinstance(reader, TextTableReader) and name in reader.columns):
+            return None
+        is_plain = not (reader.columns[name].pattern or name in self.table.from_path.names())
+        is_plain &= self.table.columns[name] == keys.kind
+        rows = now.earlier(int(version)) if version else now.live()
+        condition = is_plain and conditions.among(reader.request(name), keys.kind, keys.values())
+        if not (rows and condition):
+            return None
+        return self._of(rows.matching(encoded(condition), store, self._selected.threads))
 
     @property
     def _version(self) -> _core.RowVersion | None:
@@ -163,6 +197,7 @@ class StageRows(StageInput):
             return None
         later = past.versions[number + 1 :]
         return InputDelta(
+            version,
             sum(one.added for one in later),
             sum(one.removed for one in later),
             lambda: stage.shown(store.rows(past, stage.stored, number)),
@@ -231,7 +266,7 @@ class ScriptTable(StageInput):
     def since(self, version: str) -> InputDelta | None:
         if not (delta := self._source.since(version)):
             return None
-        old, added, removed = (functools.partial(self._picked_of, one) for one in delta[2:])
+        old, added, removed = (functools.partial(self._picked_of, one) for one in delta[-3:])
         return delta._replace(old=old, added=added, removed=removed)
 
     def may_have_delta(self, version: str | None) -> bool:

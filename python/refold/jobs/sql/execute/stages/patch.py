@@ -11,7 +11,6 @@ from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT, listed
 from refold.jobs.sql.execute.stages.terms import DeltaTable, TermEvaluator
 from refold.jobs.sql.execute.stages.work import NoGainError
 from refold.jobs.sql.plan.group_state import DOUBT
-from refold.jobs.sql.plan.stages.linear import TOUCHED
 from refold.jobs.sql.plan.stages.stage import JoinRule, PartitionRule, Stage, SumRule
 
 
@@ -39,12 +38,14 @@ class StagePatch(NamedTuple):
         return name if rows else None
 
     def _of_joins(self, delta: DeltaTable) -> list[str]:
-        columns = self.stage.stored
-        own = results.renamed(f"FROM {delta.name}", columns)
-        equal = work.equal(*[[name for name, _ in columns]] * 2)
-        alike = (
-            f"(FROM {self.stored} AS a SEMI JOIN (FROM {own} WHERE {WEIGHT} < 0) AS b ON {equal})"
-        )
+        """The stored rows that go are sought by the column that tells them apart best."""
+        columns, connection = self.stage.stored, self.terms.tables.connection
+        own, names = results.renamed(f"FROM {delta.name}", columns), [name for name, _ in columns]
+        removed = f"(SELECT {listed(columns)} FROM {own} WHERE {WEIGHT} < 0)"
+        [counts] = connection.rows(f"SELECT approx_count_distinct(COLUMNS(*)) FROM {removed}")
+        best, row = [names[counts.index(max(counts))]], f"hash({listed(columns)})"
+        alike = f"(FROM {self.stored} AS a SEMI JOIN {removed} AS b ON {work.equal(best, best)})"
+        alike += f" WHERE {row} IN (SELECT {row} FROM {removed})"
         return [work.weighted(own, columns, WEIGHT), work.weighted(alike, columns, 0, PLACE)]
 
     def _of_partitions(self, rule: PartitionRule, delta: DeltaTable) -> list[str]:
@@ -55,7 +56,7 @@ class StagePatch(NamedTuple):
         old, rows = tables.table(f"{self._stored_among(touched, keys)} LIMIT {most + 1}")
         if rows > most:
             raise NoGainError("the change touches most of its partitions")
-        new = results.renamed(self.terms.filled(rule.restricted, {TOUCHED: touched}), columns)
+        new = results.renamed(self.terms.restricted(rule.restricted, touched), columns)
         return [work.weighted(new, columns, 1), work.weighted(old, columns, -1, PLACE)]
 
     def _of_sums(self, rule: SumRule, delta: DeltaTable) -> list[str]:
@@ -74,7 +75,7 @@ class StagePatch(NamedTuple):
         doubted, count = tables.table(f"FROM {new} WHERE {DOUBT} IS NOT FALSE")
         if count:
             keys = DeltaTable(doubted, columns, count).keys(len(state.keys))
-            again = state.of_rows(self.terms.filled(rule.restricted, {TOUCHED: f"({keys})"}))
+            again = state.of_rows(self.terms.restricted(rule.restricted, f"({keys})"))
             parts.append(work.weighted(f"({again})", columns, 1))
         return parts
 

@@ -21,6 +21,8 @@ PLACE, WEIGHT, _VERSION = (RESERVED + name for name in ("place", "weight", "vers
 _PLACE_BITS = 40
 # The base is written anew once the logs have this share of its rows, and so many more.
 _WORN_SHARE, _FEW_ROWS, _MOST_VERSIONS = 0.25, 10_000, 500
+# With so many logs, a new one takes in those that are not much larger.
+_MOST_LOGS = 8
 # Up to so many rows, a file has small blocks.
 _SMALL = 200_000
 
@@ -121,8 +123,8 @@ class StageStore:
         number, logs, rows = len(files.versions), [*files.logs], added + removed
         place = f"coalesce({PLACE}, {number << _PLACE_BITS} + row_number() OVER ())"
         parts = [f"SELECT {listed(columns)}, {place}, {WEIGHT}, {number} FROM {changes}"]
-        # Each log is over twice as large as the next, so there are few.
-        while logs and logs[-1].rows <= 2 * rows:
+        is_crowded = len(logs) >= _MOST_LOGS
+        while is_crowded and logs and (len(logs) >= _MOST_LOGS or logs[-1].rows <= 2 * rows):
             rows += logs[-1].rows
             parts.insert(0, f"FROM {self._tables[logs.pop().digest]}")
         own = [*columns, *((name, "") for name in (PLACE, WEIGHT, _VERSION))]

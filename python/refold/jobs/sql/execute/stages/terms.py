@@ -1,14 +1,16 @@
 """Evaluates the terms of a linear query's delta."""
 
+import functools
 from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.database import Columns, Connection
 from refold.jobs.sql.execute.stages import costs, work
-from refold.jobs.sql.execute.stages.inputs import InputColumns, InputDelta
+from refold.jobs.sql.execute.stages.inputs import InputColumns, InputDelta, KeyList
+from refold.jobs.sql.execute.stages.storage import WEIGHT
 from refold.jobs.sql.execute.stages.work import NoGainError, WorkTables
-from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Lookup, Term
+from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Lookup, Restricted, Term
 
 
 class DeltaTable(NamedTuple):
@@ -47,7 +49,7 @@ class TermEvaluator(NamedTuple):
         parts, room = [work.weighted(results.no_rows(columns), columns, 0)], self.most_rows
         old = {stub for stub in query.stubs if stub in self.deltas}
         for term in (term for term in query.terms if term.stubs & old):
-            for sql, weight in self._sides(term, old):
+            for sql, weight in self._sides(term, old, len(query.stubs) > 1):
                 name, rows = self.tables.table(
                     f"FROM {results.renamed(sql, columns)} LIMIT {room + 1}"
                 )
@@ -66,29 +68,58 @@ class TermEvaluator(NamedTuple):
                 own[stub] = one.of(self.deltas[stub].old()) if stub in old else one.now()
         return syntax.fill(sql, own)
 
-    def _sides(self, term: Term, old: Set[str]) -> Iterator[tuple[str, int]]:
+    def restricted(self, query: Restricted, touched: str, old: Set[str] = frozenset()) -> str:
+        """For the keys in the table `touched`."""
+        given, connection = {TOUCHED: touched}, self.tables.connection
+        for stub, (name, number) in query.columns.items():
+            sql, one = f"SELECT #{number + 1} FROM {touched}", self.inputs[stub]
+            [(_, kind)] = connection.describe(sql)
+            keys = KeyList(kind, functools.partial(_values, connection, sql))
+            if rows := one.input.looked_up(
+                name, keys, self.deltas[stub].since if stub in old else None
+            ):
+                given[stub] = one.of(rows)
+        return self.filled(query.sql, given, old)
+
+    def _sides(self, term: Term, old: Set[str], is_joined: bool) -> Iterator[tuple[str, int]]:
         if not term.lookup:
             [stub] = term.stubs
-            delta, reading = self.deltas[stub], self.inputs[stub]
-            for count, rows, weight in ((delta[0], delta.added, 1), (delta[1], delta.removed, -1)):
-                if count:
-                    yield self.filled(term.sql, {stub: reading.of(rows())}, old), weight
-        elif sql := self._narrowed(term, term.lookup):
-            yield self.filled(sql, {}, old - term.stubs), 1
-            yield self.filled(sql, {}, old), -1
+            for rows, weight in self._changed_rows(stub, is_joined):
+                yield self.filled(term.sql, {stub: rows}, old), weight
+        elif (touched := self._touched(term, term.lookup)) is not None:
+            for stubs, weight in ((old - term.stubs, 1), (old, -1)):
+                query = term.lookup.restricted if touched else Restricted(term.sql, {})
+                yield self.restricted(query, touched, stubs), weight
 
-    def _narrowed(self, term: Term, lookup: Lookup) -> str | None:
-        """The term's query for the rows that may be touched, if any."""
+    def _changed_rows(self, stub: str, is_joined: bool) -> Iterator[tuple[str, int]]:
+        """A row whose change lies in other columns is not worth a join."""
+        delta, one = self.deltas[stub], self.inputs[stub]
+        sides = (delta.added_rows, delta.added, 1), (delta.removed_rows, delta.removed, -1)
+        found = [(one.of(rows()), weight) for count, rows, weight in sides if count]
+        columns = [column for column in one.input.columns if column[0] in one.names]
+        if is_joined and len(found) == 2 and columns and not results.has_states(columns):
+            parts = (work.weighted(rows, columns, weight) for rows, weight in found)
+            name, _ = self.tables.table(work.netted(parts, columns, has_places=False))
+            weights = self.tables.connection.rows(f"SELECT DISTINCT {WEIGHT} FROM {name}")
+            found = [(one.of(f"{name} WHERE {WEIGHT} = {weight}"), weight) for (weight,) in weights]
+        yield from found
+
+    def _touched(self, term: Term, lookup: Lookup) -> str | None:
+        """A table of the keys that are touched. It is empty text for all, and None for none."""
         probed = {stub for probe in lookup.probes for stub in probe.stubs}
         if term.stubs & self.deltas.keys() - probed:
-            return term.sql
+            return ""
         if not (changes := [one for one in map(self.delta, lookup.probes) if one.rows]):
             return None
         if not lookup.key_count:
-            return term.sql
+            return ""
         keys = " UNION ".join(one.keys(lookup.key_count) for one in changes)
         if lookup.is_membership:
             if self.tables.connection.rows(f"FROM ({keys}) WHERE #1 IS NULL"):
-                return term.sql
+                return ""
             keys += " UNION ALL SELECT NULL"
-        return syntax.fill(lookup.restricted, {TOUCHED: self.tables.table(keys)[0]})
+        return self.tables.table(keys)[0]
+
+
+def _values(connection: Connection, sql: str) -> list[object]:
+    return connection.rows(f"SELECT list(#1) FROM ({sql})")[0][0] or []

@@ -20,7 +20,7 @@ from refold.jobs.sql.plan.group_state import GroupState
 from refold.jobs.sql.plan.groups import Groups
 from refold.jobs.sql.plan.joins import JoinedStretch
 from refold.jobs.sql.plan.stages import linear, rewrites
-from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, stubs_in
+from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Restricted, stubs_in
 from refold.jobs.sql.plan.stages.partitions import partitioning
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 from refold.jobs.sql.plan.stages.stage import JoinRule, PartitionRule, SourceUse, Stage, SumRule
@@ -193,7 +193,10 @@ class StageCutter:
         by = ", ".join(expand.sql_of(key, self._connection) for key in parts.keys)
         stage = self.whole(query, f"{what} by {by}")
         inner["from_table"] = syntax.semi_join(source, TOUCHED, parts.inner_keys)
-        rule = PartitionRule(rows, len(parts.keys), self._connection.render(query))
+        restricted = Restricted.of(
+            self._connection.render(query), [(source, parts.inner_keys)], probe
+        )
+        rule = PartitionRule(rows, len(parts.keys), restricted)
         table = self._table_for(stage.with_rule(rule))
         syntax.replace(given, rewrites.picked(columns, table) | {"modifiers": modifiers})
         return True
@@ -293,7 +296,13 @@ class StageCutter:
             )
         shown = f"SELECT {', '.join(items)} FROM {results.no_rows(stored)}"
         narrowed = syntax.semi_join(source, TOUCHED, groups.keys) if groups.keys else source
-        rule = SumRule(rows, state, render(state.rows | {"from_table": narrowed}))
+        rule = SumRule(
+            rows,
+            state,
+            Restricted.of(
+                render(state.rows | {"from_table": narrowed}), [(source, groups.keys)], probe
+            ),
+        )
         by = ", ".join(expand.sql_of(key, self._connection) for key in groups.keys)
         stage = self._stage(f"groups by {by}" if by else "totals", query, sql, stored)
         return dataclasses.replace(

@@ -14,7 +14,7 @@ The rule evaluates old rows again, so the query must leave nothing open, not eve
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from refold.jobs.sql.bind.functions import Nature
@@ -34,14 +34,33 @@ _NO_ROWS: Tree = {"type": "LIMIT_MODIFIER", "limit_type": "ROW_COUNT", "offset":
 _NO_ROWS |= {"limit": syntax.constant("INTEGER", "0")}
 
 
+class Restricted(NamedTuple):
+    """A query for just the keys in `TOUCHED`."""
+
+    sql: str
+    # By stub, a column of that table which is one of those keys, and the number of that key.
+    columns: Mapping[str, tuple[str, int]]
+
+    @classmethod
+    def of(
+        cls, sql: str, sides: Iterable[tuple[Tree, Sequence[Tree]]], probe: BindingProbe
+    ) -> "Restricted":
+        """`sides` are the sources that are restricted, each with its keys."""
+        found = (
+            (at, probe.column_behind(key, source))
+            for source, keys in sides
+            for at, key in enumerate(keys)
+        )
+        return cls(sql, {one[0]: (one[1], at) for at, one in reversed([*found]) if one})
+
+
 class Lookup(NamedTuple):
     """How a term finds the rows that a lookup's change may touch."""
 
     # Their deltas start with so many keys, and tell of all changes to the tables that they read.
     probes: Sequence["LinearQuery"]
     key_count: int
-    # The term's query for the keys in `TOUCHED`.
-    restricted: str
+    restricted: Restricted
     # For `IN`. A NULL in the lookup touches every row, and any change touches those with NULL.
     is_membership: bool = False
 
@@ -206,7 +225,9 @@ class LinearQuery:
         ]
         narrowed = {side: keys[side] for side in keys if side != lookup and keys[side]}
         edit = {side: syntax.semi_join(join[side], TOUCHED, own) for side, own in narrowed.items()}
-        return Lookup([*filter(None, probes)], len(keys["left"]), self._rendered(part, join, edit))
+        sides = ((join[side], own) for side, own in narrowed.items())
+        restricted = Restricted.of(self._rendered(part, join, edit), sides, probe)
+        return Lookup([*filter(None, probes)], len(keys["left"]), restricted)
 
     def _of_subquery(self, part: _Operand) -> Lookup:
         node, probe, outer = part.node, self._probe, part.query.get("from_table")
@@ -233,7 +254,9 @@ class LinearQuery:
             )
             keys = [one[2] for one in pairs]
         edit = {"from_table": syntax.semi_join(outer, TOUCHED, keys)} if outer and keys else {}
-        restricted = self._rendered(part, part.query, edit)
+        restricted = Restricted.of(
+            self._rendered(part, part.query, edit), [(outer or {}, keys)], probe
+        )
         return Lookup([rows] if rows else [], len(keys), restricted, bool(columns and keys))
 
     def _probe_of(

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 import duckdb
 
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.row_wise import keeps_rows_apart
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import STATE, Columns, Connection
 from refold.jobs.sql.duck.syntax import Tree
+from refold.jobs.sql.plan.filters import free_sides
 
 
 class BindingProbe:
@@ -59,6 +61,35 @@ class BindingProbe:
         return [
             self._as_text(one) if own[0].startswith(STATE) else one for one, own in found if own
         ]
+
+    def column_behind(self, key: Tree, source: Tree) -> tuple[str, str] | None:
+        """The stub and the column that a `key` over `source` is, if that table's other rows have no
+        part in the rows with that key."""
+        names = key.get("column_names", ())
+        if not names or source.get("column_name_alias") or not self.is_of(key, source):
+            return None
+        if source["type"] == "JOIN":
+            sides = [source[side] for side in free_sides(source)[0]]
+            return next(filter(None, (self.column_behind(key, side) for side in sides)), None)
+        columns = [name for name, _ in self.columns(syntax.select([syntax.star()], source)) or ()]
+        own = [at for at, name in enumerate(columns) if name.lower() == names[-1].lower()]
+        if len(own) != 1 or [name.lower() for name in names[:-1]] not in (
+            [],
+            [source["alias"].lower()],
+        ):
+            return None
+        if stub := syntax.stub_of(source, "t"):
+            return stub, columns[own[0]]
+        query = source.get("subquery", {}).get("node")
+        if not (query and keeps_rows_apart(query, self.functions)):
+            return None
+        items = query["select_list"]
+        if syntax.is_bare(query | {"where_clause": None}):
+            return self.column_behind(syntax.column(names[-1]), query["from_table"])
+        is_listed = not any(syntax.is_a(node, "STAR") for node in syntax.walk(items)) and len(
+            items
+        ) == len(columns)
+        return self.column_behind(items[own[0]], query["from_table"]) if is_listed else None
 
     def _as_text(self, value: Tree) -> Tree:
         query = self.connection.parse("SELECT NULL::VARCHAR")

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.plan.group_state import GroupState
-from refold.jobs.sql.plan.stages.linear import LinearQuery
+from refold.jobs.sql.plan.stages.linear import LinearQuery, Restricted
 
 
 class StageSource(Protocol):
@@ -54,8 +54,8 @@ class PartitionRule(NamedTuple):
     # The keys, and then all that is used of the rows that are partitioned.
     rows: LinearQuery
     key_count: int
-    # The stage's query for the partitions in `TOUCHED`.
-    restricted: str
+    # The stage's query for some partitions.
+    restricted: Restricted
 
 
 class SumRule(NamedTuple):
@@ -63,8 +63,8 @@ class SumRule(NamedTuple):
 
     rows: LinearQuery
     state: GroupState
-    # The rows of the groups in `TOUCHED`.
-    restricted: str
+    # The rows of some groups.
+    restricted: Restricted
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

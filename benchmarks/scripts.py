@@ -1,0 +1,114 @@
+"""Whole scripts, night after night: the shop's report, and TPC-H with changes to every table."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks import harness, rows, tpch
+from benchmarks import sql_harness as sql
+from benchmarks.harness import CACHE, ROOT, WORK, Row, Timed
+from benchmarks.sql_harness import Pair
+
+_SHOP = ROOT / "examples" / "shop"
+_REPORT = (_SHOP / "report.sql").read_text()
+_OUTPUTS = [f"{name}.csv" for name in ("daily", "sprees", "cohorts", "percentiles", "channels")]
+_INPUTS = "orders.csv", "customers.csv"
+_NIGHTS = 30
+
+
+def _export(night: int, *flags: str) -> None:
+    command = [sys.executable, str(_SHOP / "export.py"), str(night), *flags]
+    subprocess.run(command, cwd=WORK, check=True, stdout=subprocess.DEVNULL)
+    os.sync()
+
+
+def _beside_duckdb(ours: Timed, script: str = _REPORT) -> tuple[Pair, int]:
+    """With the memory that refold has taken beyond DuckDB's."""
+    written = [(WORK / name).read_bytes() for name in _OUTPUTS]
+    theirs = sql.plain_script(script)
+    if written != [(WORK / name).read_bytes() for name in _OUTPUTS]:
+        sys.exit("refold's report is not DuckDB's")
+    print(f"{ours.seconds:.2f} s against {theirs.seconds:.2f} s", flush=True)
+    return Pair(ours.seconds, theirs.seconds), ours.peak_bytes - theirs.peak_bytes
+
+
+def _nights(count: int, *flags: str) -> Iterator[Timed]:
+    for night in range(count):
+        _export(night, *flags)
+        yield sql.refold_script(_REPORT, first=not night)
+
+
+def measure_shop() -> list[Row]:
+    nights = _nights(3)
+    (first, a), (second, b), (third, c) = map(_beside_duckdb, nights)
+    sql.refold_script(_REPORT)
+    unchanged = Pair(sql.refold_script(_REPORT).seconds, third.theirs)
+    edited = _REPORT.replace("USING sum(amount)", "USING max(amount)")
+    after_edit, d = _beside_duckdb(sql.refold_script(edited), edited)
+    appended, e = _beside_duckdb([*_nights(3, "--appended")][-1])
+    shuffled, f = _beside_duckdb([*_nights(3, "--shuffled")][-1])
+    more = max(a, b, c, d, e, f)
+    return [
+        sql.slower("first run", [first], 1.25),
+        sql.slower("second night", [second]),
+        sql.faster("third night", [third], 4),
+        sql.faster("third night, if rows are only appended", [appended], 5),
+        sql.faster("third night, if all are shuffled too", [shuffled], 3),
+        sql.faster("nothing changed", [unchanged], 50),
+        sql.faster("only the last statement edited", [after_edit], 10),
+        Row("peak memory beside DuckDB's, the worst", f"{more / 1e6:+,.0f} MB", "+500 MB", more <= 5e8),
+    ]
+
+
+def measure_month() -> list[Row]:
+    """A fifth of the size, since each night's export takes longer than its report."""
+    times, sizes = [], []
+    for run in _nights(_NIGHTS, "3000000"):
+        times.append(run.seconds)
+        sizes.append(harness.size_of(CACHE) / sum((WORK / one).stat().st_size for one in _INPUTS))
+    last, _ = _beside_duckdb(run)
+    later, most = times[2:], max(sizes)
+    shown = f"{sizes[2]:.2f}× the input on night 3, {sizes[-1]:.2f}× on night {_NIGHTS}"
+    return [
+        Row("the cache", f"{shown}, and at most {most:.2f}×", "under 2×", most < 2),
+        sql.faster("nights 3 to 30, on average", [Pair(sum(later) / len(later), last.theirs)]),
+        sql.faster("the slowest of those", [Pair(max(later), last.theirs)]),
+    ]
+
+
+def measure_tpch() -> list[Row]:
+    """Each query has a cache of its own, so each pays for reading its tables."""
+    tpch.generate()
+    folders = [tpch.LINEITEM.parent, WORK / "night1", WORK / "night2"]
+    for before, folder in zip(folders, folders[1:], strict=False):
+        folder.mkdir(exist_ok=True)
+        for table in before.glob("*.csv"):
+            rows.export(folder / table.name, 0.5, source=table)
+    found, gains = [], []
+    for number in range(1, 23):
+        text = tpch.query(number).replace("'tpch/", "'tonight/")
+        for night, folder in enumerate(folders):
+            _link(folder, WORK / "tonight")
+            ours = sql.refold(text, first=not night)
+        pair = Pair(ours.seconds, sql.plain(text).seconds)
+        sql.require_same_answer()
+        gains.append(pair.theirs / pair.ours)
+        found.append(sql.faster(f"Q{number}", [pair]))
+        print(*found[-1][:2], *(f"\n  {one}" for one in harness.report()["stage_tree"]), flush=True)
+    for folder in (*folders[1:], WORK / "tonight"):
+        shutil.rmtree(folder)
+    mean, least = geometric_mean(gains), min(gains)
+    return [
+        Row("third night, geometric mean", f"{mean:.1f}× faster", "4×", mean >= 4),
+        Row(f"the worst, Q{gains.index(least) + 1}", f"{least:.1f}× faster", "1×", least >= 1),
+        *found,
+    ]
+
+
+def _link(source: Path, folder: Path) -> None:
+    harness.remove(folder)
+    shutil.copytree(source, folder, copy_function=os.link)
