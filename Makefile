@@ -17,6 +17,8 @@ demo: $(BUILT) build/nycflights13
 	@$(BIN)/python -m compileall -q python
 	$(BIN)/python examples/demo_sql.py build/nycflights13
 	@echo
+	$(BIN)/python examples/demo_script.py
+	@echo
 	$(BIN)/python examples/demo_stream.py
 
 # Only its data is used, so pandas is left out.

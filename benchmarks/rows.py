@@ -23,7 +23,7 @@ _SHARES = {0: None, 0.001: None, 0.1: None, 1: 5, 10: 3, 25: None, 50: None, 100
 _EXPORT, _NIGHTS = WORK / "export", itertools.count(1)
 
 
-def export(path: Path, percent: float, shuffles: bool = False, source: Path | None = None) -> None:
+def _night(path: Path, percent: float, shuffles: bool = False, source: Path | None = None) -> None:
     """Write the file at `path` anew. `export.rs` says how its rows change."""
     code = ROOT / "crates" / "refold-core" / "examples" / "export.rs"
     if not _EXPORT.exists() or _EXPORT.stat().st_mtime < code.stat().st_mtime:
@@ -36,10 +36,10 @@ def export(path: Path, percent: float, shuffles: bool = False, source: Path | No
 def _nights(path: Path, percent: float, shuffles: bool = False) -> Iterator[Pair]:
     """From the third run on. The first pair is of the first run."""
     first = sql.refold(q1 := tpch.query(1, path.name), first=True).seconds
-    export(path, percent, shuffles)
+    _night(path, percent, shuffles)
     sql.refold(q1)
     for number in range(_ROUNDS):
-        export(path, percent, shuffles)
+        _night(path, percent, shuffles)
         pair = sql.pair(q1)
         print(f"{percent}%: {pair}, after a first run of {first:.2f} s", flush=True)
         if not number:
@@ -139,7 +139,7 @@ def measure_large() -> list[Row]:
         for copy in range(10):
             # Changing every row gives each copy rows of its own.
             source, percent = (None, 1) if night else (tpch.LINEITEM, 100)
-            export(folder / f"{copy}.csv", percent, night == 3, source)
+            _night(folder / f"{copy}.csv", percent, night == 3, source)
         run = sql.refold(q1, first=not night)
         measured = f"{run.peak_bytes / 1e6:,.0f} MB; {run.processor_seconds:.0f} processor seconds"
         measured += f"; {_computed():.1%} computed"

@@ -8,16 +8,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import harness, rows, tpch
+from benchmarks import harness, tpch
 from benchmarks import sql_harness as sql
 from benchmarks.harness import CACHE, ROOT, WORK, Row, Timed
 from benchmarks.sql_harness import Pair
+from refold.report import stages
 
 _SHOP = ROOT / "examples" / "shop"
 _REPORT = (_SHOP / "report.sql").read_text()
 _OUTPUTS = [f"{name}.csv" for name in ("daily", "sprees", "cohorts", "percentiles", "channels")]
 _INPUTS = "orders.csv", "customers.csv"
 _NIGHTS = 30
+# By table and column, what an edit gives.
+_EDITS = {
+    "lineitem": {"l_quantity": "l_quantity % 50 + 1", "l_discount": "0.05"},
+    "orders": {"o_totalprice": "floor(o_totalprice)", "o_orderdate": "o_orderdate + 40"},
+    "customer": {"c_acctbal": "-c_acctbal", "c_mktsegment": "'BUILDING'"},
+    "part": {"p_size": "p_size % 50 + 1", "p_brand": "'Brand#23'"},
+    "partsupp": {"ps_supplycost": "floor(ps_supplycost)", "ps_availqty": "ps_availqty + 1"},
+    "supplier": {"s_acctbal": "-s_acctbal", "s_nationkey": "(s_nationkey + 1) % 25"},
+    "nation": {"n_comment": "'edited'"},
+    "region": {"r_comment": "'edited'"},
+}
 
 
 def _export(night: int, *flags: str) -> None:
@@ -60,7 +72,12 @@ def measure_shop() -> list[Row]:
         sql.faster("third night, if all are shuffled too", [shuffled], 3),
         sql.faster("nothing changed", [unchanged], 50),
         sql.faster("only the last statement edited", [after_edit], 10),
-        Row("peak memory beside DuckDB's, the worst", f"{more / 1e6:+,.0f} MB", "+500 MB", more <= 5e8),
+        Row(
+            "peak memory beside DuckDB's, the worst",
+            f"{more / 1e6:+,.0f} MB",
+            "+500 MB",
+            more <= 5e8,
+        ),
     ]
 
 
@@ -83,11 +100,10 @@ def measure_month() -> list[Row]:
 def measure_tpch() -> list[Row]:
     """Each query has a cache of its own, so each pays for reading its tables."""
     tpch.generate()
-    folders = [tpch.LINEITEM.parent, WORK / "night1", WORK / "night2"]
-    for before, folder in zip(folders, folders[1:], strict=False):
-        folder.mkdir(exist_ok=True)
-        for table in before.glob("*.csv"):
-            rows.export(folder / table.name, 0.5, source=table)
+    folders = [WORK / f"night{night}" for night in range(3)]
+    for night, folder in enumerate(folders):
+        if not folder.exists():
+            _write_tpch(night, folder)
     found, gains = [], []
     for number in range(1, 23):
         text = tpch.query(number).replace("'tpch/", "'tonight/")
@@ -98,15 +114,27 @@ def measure_tpch() -> list[Row]:
         sql.require_same_answer()
         gains.append(pair.theirs / pair.ours)
         found.append(sql.faster(f"Q{number}", [pair]))
-        print(*found[-1][:2], *(f"\n  {one}" for one in harness.report()["stage_tree"]), flush=True)
-    for folder in (*folders[1:], WORK / "tonight"):
-        shutil.rmtree(folder)
+        print(*found[-1][:2], *stages.tree(harness.report()["stage_tree"]), sep="\n", flush=True)
+    harness.remove(WORK / "tonight")
     mean, least = geometric_mean(gains), min(gains)
     return [
         Row("third night, geometric mean", f"{mean:.1f}× faster", "4×", mean >= 4),
         Row(f"the worst, Q{gains.index(least) + 1}", f"{least:.1f}× faster", "1×", least >= 1),
         *found,
     ]
+
+
+def _write_tpch(night: int, folder: Path) -> None:
+    """Of the rows that change in a night, eight in ten are edited, one goes and one is new."""
+    folder.mkdir()
+    lots = [f"hash(row, {one}) % 2000" for one in (1, 2)]
+    edited = " OR ".join(["false", *(f"{one} < 8" for one in lots[:night])])
+    absent = " OR ".join(f"{one} = {8 if at < night else 9}" for at, one in enumerate(lots))
+    for table, edits in _EDITS.items():
+        items = ", ".join(f"if({edited}, {new}, {name}) AS {name}" for name, new in edits.items())
+        rows = f"SELECT *, row_number() OVER () AS row FROM 'tpch/{table}.csv'"
+        query = f"SELECT * EXCLUDE (row) REPLACE ({items}) FROM ({rows}) WHERE NOT ({absent})"
+        sql.prepare(f"COPY ({query}) TO '{folder / table}.csv'")
 
 
 def _link(source: Path, folder: Path) -> None:

@@ -9,8 +9,9 @@ from refold import RefoldError
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.execute.sender import Destination
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
-from refold.jobs.sql.session import Destination, SqlSession
+from refold.jobs.sql.session import SqlSession
 from refold.options import Options
 from refold.report.progress import PythonWarnings
 from refold.report.report import Report

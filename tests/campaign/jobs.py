@@ -119,7 +119,19 @@ def _on_snapshot(world, _):
     ]
 
 
-def _sql(kind, *flags):
+# The same answer, by way of a window, a join and groups of groups.
+_STAGED = """
+    CREATE SCHEMA s;
+    CREATE TABLE s.ranked AS SELECT k, v, note, rank() OVER (PARTITION BY k ORDER BY v) AS r
+    FROM {table} WHERE k <> $data;
+    CREATE TABLE s.joined AS FROM s.ranked
+    LEFT JOIN (SELECT k, max(v) FROM s.ranked GROUP BY k) USING (k);
+    SELECT k, sum(s) AS s, sum(n) AS n
+    FROM (SELECT k, sum(v + {code}) AS s, sum(length(note)) AS n FROM s.joined GROUP BY k, r % 3)
+    GROUP BY k ORDER BY k"""
+
+
+def _sql(kind, *flags, is_script=False):
     types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
     table = {
         "csv": f"read_csv('csv/*', columns={types}, header=true)",
@@ -130,6 +142,8 @@ def _sql(kind, *flags):
     def commands(world, _):
         query = f"""SELECT k, sum(v + {world.code}) AS s, sum(length(note)) AS n FROM {table}
                     WHERE k <> $data GROUP BY k ORDER BY k"""
+        if is_script:
+            query = _STAGED.format(table=table, code=world.code)
         return [("sql", query, f"--param=data={world.data}", "--format=csv", *_SPLIT, *flags)]
 
     def expected(world):
@@ -161,6 +175,7 @@ JOBS = {
     "each-line": Job("text", _map("--each-line"), _led, 10),
     "key": Job("text", _keyed, _led, 6),
     "sql-csv": Job(*_sql("csv"), 18),
+    "sql-script": Job(*_sql("csv", is_script=True), 10),
     "sql-json": Job(*_sql("jsonl"), 8),
     "sql-parquet": Job(*_sql("parquet"), 4),
     "sql-parquet-complete-lines": Job(*_sql("parquet", "--complete-lines"), 4),

@@ -152,9 +152,11 @@ class SqlToFiles(_SqlScript[Sequence[str]]):
         return run.closing.enter_context(contextlib.closing(output))
 
     def _run_into(self, script: "Script", output: "ResultWriter") -> None:
-        from refold.jobs.sql.session import Destination
+        from refold.jobs.sql.execute.sender import Destination
 
-        destination = Destination(output.write, output.printed, output.target, output.folders())
+        destination = Destination(
+            output.write, output.printed, output.target, output.folders(), output.has
+        )
         self._plans = script.run(destination)
 
 
@@ -165,8 +167,8 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
         self.compute()
 
     def compute(self) -> "duckdb.DuckDBPyRelation | None":
+        from refold.jobs.sql.execute.sender import Destination
         from refold.jobs.sql.execute.value import Value
-        from refold.jobs.sql.session import Destination
 
         script = self._script()
         self._value = Value(script.database.main)

@@ -28,6 +28,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints
 from refold.jobs.sql.execute.delivery import Delivery
 from refold.jobs.sql.execute.runner import PlanRunner, SqlContext
+from refold.jobs.sql.execute.sender import Sender
 from refold.jobs.sql.execute.stages.statement import StageContext, StagedQuery, StagedResult
 from refold.jobs.sql.execute.statement import PlannedStatement, Recipient
 from refold.jobs.sql.execute.statistics import SampledStatistics
@@ -178,7 +179,7 @@ class QueryRun:
             text, label = f"{bound.statement.text} -- {number}", f"{self._label} pivot {number}"
             statement = bound.statement._replace(kind=StatementKind.QUERY, text=text)
             own = bound._replace(statement=statement, table=None, is_for_pivot=True)
-            values = _PivotValues(self._main, self._run.notes, label)
+            values = _PivotValues(self._main, self._run.notes, self._parts.delivery.sender, label)
             recipient = Recipient(values.take, values.recall)
             QueryRun(own, label, self._parts, self._run, recipient).exact(
                 pivots.of_values(query, source, column, self._main)
@@ -275,7 +276,8 @@ class QueryRun:
 class _PivotValues:
     """The recipient of a PIVOT's values. A dry run takes those of the last run."""
 
-    def __init__(self, connection: Connection, notes: Notes, label: str) -> None:
+    def __init__(self, connection: Connection, notes: Notes, sender: Sender, label: str) -> None:
+        self._sender = sender
         self._connection, self._notes, self._label = connection, notes, label
         self.found: Sequence[str] = ()
 
@@ -290,7 +292,9 @@ class _PivotValues:
         return not is_same
 
     def recall(self, result: StagedResult) -> bool:
-        fingerprint, self.found = self._notes.last(self._label) or (None, ())
+        # A later statement may name a column that only a real run would know.
+        self._sender.has_skipped = True
+        fingerprint, self.found = self._notes.last(self._label) or (None, ["?"])
         return not (result.fingerprint and result.fingerprint.hex() == fingerprint)
 
 

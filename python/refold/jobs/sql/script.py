@@ -11,13 +11,14 @@ from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import lists, parameters, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.execute.sender import Destination
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.jobs.sql.queries import StatementError, failed
 from refold.jobs.sql.request import SqlRequest
-from refold.jobs.sql.session import Destination, SqlSession
+from refold.jobs.sql.session import SqlSession
 from refold.report.counts import Forecast
 from refold.run.run import Run
 

@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import duckdb
 
@@ -28,7 +27,7 @@ from refold.jobs.sql.execute import hints, retyped
 from refold.jobs.sql.execute.delivery import Delivery
 from refold.jobs.sql.execute.identity import StepIdentities
 from refold.jobs.sql.execute.runner import SqlContext
-from refold.jobs.sql.execute.sender import Give, Sender
+from refold.jobs.sql.execute.sender import Destination, Sender
 from refold.jobs.sql.execute.stages.refresh import StageServices
 from refold.jobs.sql.execute.stages.statement import StageContext
 from refold.jobs.sql.execute.stages.storage import StageStore
@@ -46,19 +45,7 @@ from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.jobs.sql.queries import QueryRun, SessionParts, failed
 from refold.report.counts import Counts
-from refold.run.overwrite import Target
 from refold.run.run import Run
-
-
-class Destination(NamedTuple):
-    """Where a session's results go."""
-
-    give: Give
-    # If given, it gets a file for each COPY to standard output.
-    printed: list[str] | None = None
-    # The file that `-o` names, and the folders in which results are staged.
-    target: Target | None = None
-    folders: Sequence[str] = ()
 
 
 class SqlSession:
@@ -128,8 +115,7 @@ class SqlSession:
             self._catalog,
             cache.scratch,
             run.retry,
-            destination.give,
-            destination.printed,
+            destination,
             WrittenOutputs(cache),
         )
         main, threads = database.main, run.executor.here.workers

@@ -23,7 +23,7 @@ class Delivery:
         self, main: Connection, catalog: Catalog, handover: Handover, guard: Guard, sender: Sender
     ) -> None:
         self._main, self._catalog, self._handover = main, catalog, handover
-        self._guard, self._sender = guard, sender
+        self._guard, self.sender = guard, sender
 
     def recipient(self, bound: BoundStatement, opened: OpenTables) -> Recipient:
         def deliver(result: StagedResult, is_dry: bool) -> bool:
@@ -72,5 +72,5 @@ class Delivery:
                 else statement.with_part("query", sql)
             )
         with self._guard.running(statement):
-            send = self._sender.rehearse if is_dry else self._sender.send
+            send = self.sender.rehearse if is_dry else self.sender.send
             return send(statement, sql, result.fingerprint)

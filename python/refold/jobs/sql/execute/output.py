@@ -65,10 +65,9 @@ class ResultWriter:
 
     def write(self, sql: str, fingerprint: bytes | None) -> bool:
         """Gives whether it had to run `sql`."""
-        request, written = self._request, self._written
-        own = fingerprint and key_of("output", fingerprint, request.format, request.width)
+        request, written, own = self._request, self._written, self._with_format(fingerprint)
         if self._staged and request.output:
-            self._fingerprint, self._is_there = own, written.is_there(own, request.output)
+            self._fingerprint, self._is_there = own, self.has(fingerprint)
             if not self._is_there:
                 self._write(sql, self._staged.path)
             return not self._is_there
@@ -77,6 +76,15 @@ class ResultWriter:
             written.note_printed(own, path)
         self.printed.append(path)
         return not kept
+
+    def has(self, fingerprint: bytes | None) -> bool:
+        """Whether `write` would have nothing to run."""
+        own, output = self._with_format(fingerprint), self._request.output
+        return self._written.is_there(own, output) if output else bool(self._written.printed(own))
+
+    def _with_format(self, fingerprint: bytes | None) -> bytes | None:
+        request = self._request
+        return fingerprint and key_of("output", fingerprint, request.format, request.width)
 
     def _write(self, sql: str, path: str) -> None:
         kind = self._request.format

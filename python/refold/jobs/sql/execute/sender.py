@@ -1,6 +1,7 @@
 """Hands DuckDB a statement in its final form, and passes on the rows that it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
@@ -10,20 +11,28 @@ from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.formats import overlap
+from refold.run.overwrite import Target
 from refold.run.retry import Retry
 
 _CHANGED = "the script had changed data.\nIt is not started again."
 
-# It gets the SQL of a result and its fingerprint, if any, and gives whether it has run that.
-Give = Callable[[str, bytes | None], bool]
+
+class Destination(NamedTuple):
+    """Where a session's results go."""
+
+    # It gets the SQL of each result and its fingerprint, if any, and gives whether it has run that.
+    give: Callable[[str, bytes | None], bool]
+    # If given, it gets a file for each COPY to standard output, which then comes out in its turn.
+    printed: list[str] | None = None
+    # The file that `-o` names, and the folders in which results are staged.
+    target: Target | None = None
+    folders: Sequence[str] = ()
+    # Whether it has the result with this fingerprint already.
+    has: Callable[[bytes | None], bool] = lambda _: False
 
 
 class Sender:
-    """One session's way to DuckDB.
-
-    With `printed`, a COPY to standard output adds a file to that instead, so that it comes out
-    once, and in its turn.
-    """
+    """One session's way to DuckDB."""
 
     def __init__(
         self,
@@ -31,12 +40,16 @@ class Sender:
         catalog: Catalog,
         scratch: Scratch,
         retry: Retry,
-        give: Give,
-        printed: list[str] | None,
+        destination: Destination,
         written: WrittenOutputs,
     ) -> None:
         self._main, self._catalog, self._scratch, self._retry = main, catalog, scratch, retry
-        self._give, self._printed, self._written = give, printed, written
+        self._give, self._printed, self._has = (
+            destination.give,
+            destination.printed,
+            destination.has,
+        )
+        self._written = written
         # Whether it has changed something that running the script again would change again.
         self.has_effects = False
         # Whether a rehearsal has left out a statement that later ones may need.
@@ -71,7 +84,8 @@ class Sender:
         Gives whether it would have to run.
         """
         path, own = _output_of(statement, fingerprint, self._main)
-        if self._written.is_there(own, path):
+        is_query = statement.kind is StatementKind.QUERY
+        if self._has(fingerprint) if is_query else self._written.is_there(own, path):
             return False
         kind = statement.kind
         if (

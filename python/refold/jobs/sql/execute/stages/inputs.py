@@ -173,12 +173,11 @@ class DatabaseInput(StageInput):
 
 
 class StageRows(StageInput):
-    """A stage that is up to date. Its `past` has the versions before it, and may be its `files`."""
+    """A stage that is up to date."""
 
-    def __init__(
-        self, stage: Stage, store: StageStore, files: StageFiles, past: StageFiles
-    ) -> None:
-        self.stage, self._store, self._files, self._past = stage, store, files, past
+    def __init__(self, stage: Stage, store: StageStore, files: StageFiles) -> None:
+        self.stage, self._store, self._files = stage, store, files
+        self._past = store.pasts.get(files.latest.id, files)
         self.name, self.columns, self.has_order = stage.name, stage.columns, stage.has_order
         self.rows = files.latest.rows
 

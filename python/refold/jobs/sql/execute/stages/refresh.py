@@ -28,7 +28,7 @@ from refold.jobs.sql.execute.stages.terms import TermEvaluator
 from refold.jobs.sql.execute.stages.work import NoGainError, WorkTables
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.plan.stages.stage import SourceUse, Stage
-from refold.report.counts import Counts
+from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
 from refold.report.stages import PATCHED, REUSED, WHOLE, StageRun
 
@@ -158,10 +158,11 @@ class _Refresh:
 
     def foresee(self) -> tuple[StageInput, StageRun]:
         if (last := self._last) and not self._changed:
-            return StageRows(self._stage, self._store, last.files, last.files), self._told(
-                REUSED, last.costs
-            )
+            return StageRows(self._stage, self._store, last.files), self._told(REUSED, last.costs)
         why, measured = self._obstacle(), last.costs if last else StageCosts(0)
+        self._services.report.foresee(
+            Forecast(seconds=measured.whole_seconds if last and why else None)
+        )
         has_delta = bool(last and (not why or last.files.latest.rows <= costs.MOST_COMPARED))
         return PendingRows(self._stage, has_delta), self._told(
             WHOLE if why else PATCHED, measured, why
@@ -243,7 +244,8 @@ class _Refresh:
             self._entry.save(now, map(bytes.fromhex, files.digests))
         for old in (past, *([self._last.files] if self._last else [])):
             self._store.discard(old, files)
-        return StageRows(self._stage, self._store, files, past)
+        self._store.pasts.setdefault(files.latest.id, past)
+        return StageRows(self._stage, self._store, files)
 
     def _changed_names(self) -> str:
         return text.some(

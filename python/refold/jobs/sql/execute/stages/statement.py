@@ -33,6 +33,7 @@ from refold.jobs.sql.plan.stages.cutter import StageCutter
 from refold.jobs.sql.plan.stages.linear import stubs_in
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 from refold.jobs.sql.plan.stages.stage import SourceUse, Stage
+from refold.report.counts import Forecast
 from refold.report.stages import StageRun
 
 
@@ -62,6 +63,8 @@ class StageContext:
     is_script: bool
     # By the names of their views.
     tables: dict[str, ScriptTable] = dataclasses.field(default_factory=dict)
+    # The file tables whose parsing a dry run has counted.
+    foreseen: set[str] = dataclasses.field(default_factory=set)
 
 
 class StagedResult(NamedTuple):
@@ -252,12 +255,27 @@ class StagedQuery:
     def by_rules(self, is_dry: bool) -> StagedResult:
         """Call `cut` first."""
         refresher = Refresher(self._context.services, is_dry)
+        if is_dry:
+            self._foresee_parsing()
         if self._bound.table and not self.obstacle:
             return self._as_table(refresher, None)
         readings, runs = refresher.readings(self._uses())
         sql = self._probe.connection.render(self._tree)
         filled = syntax.fill(sql, {stub: one.now(in_order=True) for stub, one in readings.items()})
         return self._result(filled, readings, runs)
+
+    def _foresee_parsing(self) -> None:
+        """Where rows are compared, the new ones have been counted."""
+        context = self._context
+        for use, one in zip(self._leaves, self._inputs, strict=True):
+            if (
+                isinstance(one, FileInput)
+                and not one.table.files.rows
+                and one.name not in context.foreseen
+            ):
+                context.foreseen.add(one.name)
+                size = one.table.schema.reader.unparsed(one.table.tree().pieces(), use.names)
+                context.services.report.foresee(Forecast(size=size))
 
     def by_plan(self, sql: str, is_dry: bool) -> StagedResult:
         """`sql` is the last query of its plan."""

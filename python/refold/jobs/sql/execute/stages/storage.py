@@ -88,6 +88,8 @@ class StageStore:
         # By the digests of the files that are attached, their tables.
         self._tables: dict[str, str] = {}
         self._count = 0
+        # By the id of a stage's latest version, the files that lead up to it, which a new base lacks.
+        self.pasts: dict[str, StageFiles] = {}
 
     def open(self, files: StageFiles) -> bool:
         """Gives whether they are all there, and intact."""

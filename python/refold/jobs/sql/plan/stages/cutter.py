@@ -35,6 +35,8 @@ class StageCutter:
         self._probe, self._connection, self._context = probe, probe.connection, context
         self._aggregates = itertools.count()
         self._table_names: set[str] = set()
+        # By their stubs, the keys of the latest groups as the user has spelt them.
+        self._key_texts: dict[str, str] = {}
         self.uses: dict[str, SourceUse] = {}
 
     def stub_for(self, use: SourceUse) -> str:
@@ -190,8 +192,7 @@ class StageCutter:
             parts.keys
         ):
             return False
-        by = ", ".join(expand.sql_of(key, self._connection) for key in parts.keys)
-        stage = self.whole(query, f"{what} by {by}")
+        stage = self.whole(query, f"{what} by {', '.join(self._spelt(parts.keys))}")
         inner["from_table"] = syntax.semi_join(source, TOUCHED, parts.inner_keys)
         restricted = Restricted.of(
             self._connection.render(query), [(source, parts.inner_keys)], probe
@@ -249,6 +250,9 @@ class StageCutter:
             self._by_partitions(given)
         return True
 
+    def _spelt(self, keys: Sequence[Tree]) -> list[str]:
+        return [syntax.fill(expand.sql_of(key, self._connection), self._key_texts) for key in keys]
+
     def _is_as_fine(self, query: Tree, groups: Groups) -> bool:
         """Whether another stage of sums would have the same groups."""
         again = self._groups(query, ())
@@ -303,7 +307,8 @@ class StageCutter:
                 render(state.rows | {"from_table": narrowed}), [(source, groups.keys)], probe
             ),
         )
-        by = ", ".join(expand.sql_of(key, self._connection) for key in groups.keys)
+        by = ", ".join(texts := self._spelt(groups.keys))
+        self._key_texts = dict(zip(state.keys, texts, strict=True))
         stage = self._stage(f"groups by {by}" if by else "totals", query, sql, stored)
         return dataclasses.replace(
             stage.with_rule(rule), items=items, columns=self._connection.describe(shown)
