@@ -72,6 +72,15 @@ def test_each_kind_of_query_and_of_table(desk, cluster):
     assert_same(ours, desk.sql(query, sample=0.5, seed=1, **TINY))
 
 
+def test_a_script_of_several_stages(desk, cluster):
+    script = """CREATE TABLE s AS SELECT k, sum(v) AS v FROM 't.csv' GROUP BY k;
+                CREATE TABLE j AS FROM 't.csv' t JOIN s USING (k) WHERE t.v < 50;
+                SELECT k, median(v), max(v_1) FROM j GROUP BY k"""
+    for count in (300, 310):
+        desk.write("t.csv", "k,v\n" + "".join(f"{n % 7},{n % 90}\n" for n in range(count)))
+        desk.agrees(script, cluster=cluster.address)
+
+
 def test_inputs_in_s3_and_in_a_snapshot_there(keeper, desk, bucket, cluster):
     keeper.use(bucket)
     table = b"a,b\n" + b"".join(b"%d,%d\n" % (n % 5, n) for n in range(rounds(30_000, 150_000)))

@@ -30,6 +30,24 @@ def test_a_query_shares_its_results_with_local_files(keeper, desk, place):
     assert desk.agrees(query.format("data/")).report.computed_bytes == 0
 
 
+def test_a_script_is_patched_with_the_rows_that_changed(keeper, desk, place):
+    script = """CREATE TABLE t AS FROM '{}t.csv' QUALIFY v = max(v) OVER (PARTITION BY k);
+                SELECT v % 2, count(*) FROM t GROUP BY 1"""
+    for night in range(2):
+        rows = (f"{n % 900},{n * 9 if night and n % 500 == 1 else n}\n" for n in range(5000))
+        keeper.write("data/t.csv", "k,v\n" + "".join(rows))
+        place.publish()
+        run = desk.sql(script.format(place.prefix), **place.options)
+
+    assert_same(run, from_scratch(script.format("data/")))
+    assert (run.report.rows_added, run.report.rows_removed, run.report.rows_evaluated) == (
+        10,
+        10,
+        20,
+    )
+    assert run.report.stage_tree[0]["outcome"] == "patched"
+
+
 QUERIES = [
     "SELECT day, sum(a), min(filename) FROM read_csv('@t/*/*.csv*', filename=true) GROUP BY ALL",
     "SELECT sum(a), max(filename) FROM read_csv('@t/**/*.csv')",

@@ -32,6 +32,7 @@ FOLLOWED = [
     f"CREATE TABLE t AS {A}; WITH t AS (SELECT 1 AS k) FROM t JOIN main.t m USING (k)",
     f"CREATE TABLE t(x, y) AS {A}; CREATE TABLE w AS SELECT x, x FROM t JOIN t b USING (x); FROM w",
     f"BEGIN; CREATE TABLE t AS {A}; COMMIT; FROM t",
+    f"CREATE TABLE t AS {A} ORDER BY k; FROM t LIMIT 2",
     "CREATE TABLE t (k TEXT, n DECIMAL(9, 1), z INT); INSERT INTO t (n, k) SELECT n, k "
     f"FROM ({A}); "
     f"INSERT INTO t BY NAME {B}; FROM t",
@@ -138,3 +139,15 @@ def test_a_table_in_an_attached_database_is_written_and_still_reused(desk):
             ),
         )
     assert run.report.stage_tree[-1]["outcome"] == "patched"
+
+
+def test_a_cte_may_have_the_name_of_the_attached_table_that_it_reads(desk):
+    write(desk, 0)
+    script = (
+        "ATTACH 'w.db' AS w; USE w; WITH t AS (FROM t) SELECT sum(k) FROM t JOIN 'a.csv' USING (k)"
+    )
+    for k in (1, 2):
+        with duckdb.connect("w.db") as database:
+            database.execute(f"CREATE OR REPLACE TABLE t AS SELECT {k} AS k")
+
+        assert desk.command(script).stdout == f"sum(k)\n{6 * k}\n"

@@ -14,8 +14,7 @@ import pipelines
 from desk import connect
 from effort import every, only, rounds, some
 from pipelines import FILES, OPERATORS, Nights
-from refold.jobs.sql.execute.stages import costs, storage
-from refold.jobs.sql.execute.stages.statement import StagedQuery
+from refold.jobs.sql.execute.stages import choice, costs, storage
 from refold.jobs.sql.formats import rows as table_rows
 
 SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 12)))
@@ -26,7 +25,7 @@ def forced(monkeypatch):
     """Each rule is taken, whatever it costs."""
     monkeypatch.setattr(costs, "MOST_SHARE", 1000)
     monkeypatch.setattr(costs, "_NOISE", 1000)
-    monkeypatch.setattr(StagedQuery, "_is_served_by", lambda *_: False)
+    monkeypatch.setattr(choice, "leaves_few_rows", lambda *_: False)
 
 
 def failures(run):
@@ -239,7 +238,7 @@ def test_why_and_a_dry_run_show_the_tree_and_the_closing_line_claims_no_more(des
     desk.command(REPORT, "--check")
     done = desk.command(REPORT.replace("max(x)", "median(x)"))
     why = desk.run("why", "--cache-dir", desk.cache).stdout.decode()
-    assert re.search(r"(?m)^  median by \(k % 2\) +run whole +\d+ +2 +[\d.]+ s +no earlier", why)
+    assert re.search(r"(?m)^  median by \(k % 2\) +run whole +\d+ +3 +[\d.]+ s +no earlier", why)
     assert "reused 100%" not in done.stderr
     assert "of 8 stages 6 reused, 2 run whole" in done.stderr
 
@@ -254,3 +253,16 @@ def test_a_lone_query_gets_stages_once_its_large_input_changes_all_over(desk, mo
 
     assert [one["outcome"] for one in stages(run)] == ["patched"]
     assert run.report.rows_evaluated <= 120
+
+
+@pytest.mark.parametrize("ending", ["parquet", "json"])
+@pytest.mark.usefixtures("forced")
+def test_a_small_table_without_a_delta_gets_one_by_comparison(desk, ending):
+    nights = Nights(desk, 4)
+    script = f"CREATE TABLE t AS FROM 'p.csv' p LEFT JOIN 'q.{ending}' q USING (k, g); FROM t"
+    for _ in range(2):
+        nights.edit("q")
+        connect().execute(f"COPY (FROM 'q.csv') TO 'q.{ending}'" + " (ARRAY)" * (ending == "json"))
+        run = desk.agrees(script)
+
+    assert [one["outcome"] for one in stages(run)] == ["patched", "run whole"]

@@ -83,9 +83,11 @@ class Expanded(NamedTuple):
 
 
 def expand(sql: str, known: Definitions, home: FullName, connection: Connection) -> Expanded:
-    expansion = _Expansion(known, connection)
     try:
-        tree = expansion.query(sql, home)
+        tree = (expansion := _Expansion(known, connection, set())).query(sql, home)
+        # No CTE may keep the name of a table that stands elsewhere in the query.
+        if shared := expansion.cte_names & {*map(str.lower, expansion.strangers)}:
+            tree = (expansion := _Expansion(known, connection, shared)).query(sql, home)
         return Expanded(tree, "", expansion.references, expansion.strangers).with_tree(
             tree, connection
         )
@@ -120,10 +122,10 @@ def inline(use: Tree, query: Tree, columns: list[str]) -> None:
 class _Expansion:
     """One query's expansion, while it lasts."""
 
-    def __init__(self, known: Definitions, connection: Connection) -> None:
+    def __init__(self, known: Definitions, connection: Connection, taken: Set[str]) -> None:
         self._known, self._made, self._connection = known, known.made, connection
         self._no_files = known.named_like_files()
-        self._cte_names = set(known.made)
+        self.cte_names = {*known.made, *taken}
         # The views that are being put in, from the outermost on.
         self._homes: list[FullName] = []
         self.references: dict[str, Reference] = {}
@@ -150,9 +152,9 @@ class _Expansion:
             name, body = entry["key"].lower(), entry["value"]["query_node"]
             if body["type"] == "RECURSIVE_CTE_NODE":
                 ctes[name] = entry["key"]
-            elif name in self._cte_names:
-                entry["key"] = syntax.stub("c", len(self._cte_names))
-            self._cte_names.add(entry["key"].lower())
+            elif name in self.cte_names:
+                entry["key"] = syntax.stub("c", len(self.cte_names))
+            self.cte_names.add(entry["key"].lower())
             self._visit(body, ctes)
             ctes[name] = entry["key"]
         for item in tree.get("select_list", ()):

@@ -32,17 +32,17 @@ class Names:
     """The names in one connection's catalog. A question that fails would end a transaction."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
 
     def meaning(self, path: Sequence[str]) -> Meaning | None:
         """None if there is nothing of that name."""
         try:
-            [(first, _), *_] = self._connection.describe(sql := f"FROM {spelt(path)}")
+            [(first, _), *_] = self.connection.describe(sql := f"FROM {spelt(path)}")
         except duckdb.Error:
             return None
         if first.startswith(_MARK):
             return Meaning(tuple(json.loads(first.removeprefix(_MARK))), True)
-        plans = json.loads(self._connection.rows(_PLAN, sql)[0][0]).get("plans", [{}])
+        plans = json.loads(self.connection.rows(_PLAN, sql)[0][0]).get("plans", [{}])
         scan = plans[0].get("children", [{}])[0]
         full = scan.get("function_data", {}).get("qualified_name", {}).get("path")
         return Meaning(tuple(full) if full else None)
@@ -51,15 +51,15 @@ class Names:
         """That of a table which is created under `path`. None if DuckDB would refuse one there."""
         probe = [*path[:-1], _PROBE]
         try:
-            self._connection.rows(f"CREATE {'TEMP' * is_temporary} TABLE {spelt(probe)} (x INT)")
+            self.connection.rows(f"CREATE {'TEMP' * is_temporary} TABLE {spelt(probe)} (x INT)")
         except duckdb.Error:
             return None
         found = self.meaning(probe)
-        self._connection.rows(f"DROP TABLE {spelt(probe)}")
+        self.connection.rows(f"DROP TABLE {spelt(probe)}")
         return (*found.full[:-1], path[-1]) if found and found.full else None
 
     def columns(self, name: FullName) -> Columns:
-        return self._connection.describe(f"FROM {spelt(name)}")
+        return self.connection.describe(f"FROM {spelt(name)}")
 
     def hold(self, name: FullName) -> None:
         """Put a placeholder there."""
@@ -69,18 +69,18 @@ class Names:
 
     def create(self, kind: str, name: FullName, query: str) -> None:
         temporary = "TEMP" * (name[0] == "temp")
-        self._connection.execute(f"CREATE OR REPLACE {temporary} {kind} {spelt(name)} AS {query}")
+        self.connection.execute(f"CREATE OR REPLACE {temporary} {kind} {spelt(name)} AS {query}")
 
     def drop(self, kind: str, name: FullName) -> None:
-        self._connection.rows(f"DROP {kind} {spelt(name)}")
+        self.connection.rows(f"DROP {kind} {spelt(name)}")
 
     def is_in_memory(self, name: FullName) -> bool:
         sql = "FROM duckdb_databases() WHERE database_name = $1 AND path IS NULL"
-        return bool(self._connection.rows(sql, name[0]))
+        return bool(self.connection.rows(sql, name[0]))
 
     def has_collation(self, table: FullName) -> bool:
         sql = "FROM duckdb_tables() WHERE table_name = $1 AND contains(sql, 'COLLATE')"
-        return bool(self._connection.rows(sql, table[-1]))
+        return bool(self.connection.rows(sql, table[-1]))
 
 
 def spelt(path: Sequence[str]) -> str:

@@ -88,8 +88,7 @@ class PlannedStatement(Action[str]):
             [run] = result.runs
             self._report.add_stage(run._replace(name=f"{plan.bound.title}: {run.name}"))
             return run.whole_seconds
-        past = staged and staged.past
-        whole = seconds if has_run or not past else past.seconds
+        whole = staged.past.seconds if staged and not has_run else seconds
         why = plan.whole_because or (staged.why_run() if staged else "")
         if has_run and staged and staged.is_in_script and (obstacle := staged.obstacle):
             self._report.note_reason(f"{plan.bound.title} runs each time, since {obstacle}")

@@ -8,7 +8,7 @@ scattered, or in which a stage needs it, since hashes take room and time.
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold import _core
@@ -101,6 +101,14 @@ def splits_of(selection: _core.RowSelection, workers: int) -> list[list[_core.Se
         splits[-1].append(piece)
         parts += piece.parts
     return splits
+
+
+def unpack_for(
+    followers: Mapping[Source, _core.Follower | None], options: Options, executor: Executor
+) -> None:
+    """Show compressed files to their followers, several at once and with no copy on the disk."""
+    pairs = ((source, follower) for source, follower in followers.items() if follower)
+    each([functools.partial(s.unpack_for, one, options.chunk_size) for s, one in pairs], executor)
 
 
 class TableRows:
@@ -258,14 +266,13 @@ class TableRows:
         keys: Sequence[str],
         executor: Executor,
     ) -> None:
-        """Read the compressed files that the scan has not shown, with no copy on the disk."""
-        tasks = []
-        for file in files:
-            if file.source.is_packed and tracker.must_read(given := file.for_core(), keys):
-                follower = tracker.follower(self._store, encoded(file.layout), keys, given[1])
-                unpack, size = file.source.unpack_for, self._options.chunk_size
-                tasks += [functools.partial(unpack, follower, size)] if follower else []
-        each(tasks, executor)
+        """For the compressed files that the scan has not shown."""
+        followers = {
+            file.source: tracker.follower(self._store, encoded(file.layout), keys, given[1])
+            for file in files
+            if file.source.is_packed and tracker.must_read(given := file.for_core(), keys)
+        }
+        unpack_for(followers, self._options, executor)
 
     def accept(self) -> None:
         """The files can be read as the last `update` took them to be."""

@@ -4,7 +4,6 @@ Its results are the core's surveys, which the core merges, and from which it inf
 """
 
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from refold.cache.keys import key_of
 from refold.cache.result import Result, paths_of
 from refold.cache.scratch import Scratch
 from refold.engine.evaluate import Evaluated
-from refold.engine.executor import each
 from refold.engine.job import EarlierMerge, FixedIdentity, Job, Splitting
 from refold.engine.plan import Map, walk
 from refold.inputs.layout import encoded
@@ -25,7 +23,7 @@ from refold.inputs.tree import Node, Split
 from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.parsed import core_piece
-from refold.jobs.sql.formats.rows import TableRows
+from refold.jobs.sql.formats.rows import TableRows, unpack_for
 from refold.jobs.sql.formats.sampling import Draw, start_of
 from refold.jobs.sql.formats.survey_delta import SurveyPatch
 from refold.jobs.sql.formats.table import TableFiles
@@ -157,18 +155,14 @@ class Surveyor(NamedTuple):
     def _unpack(
         self, pieces: Sequence[Piece], keys: Sequence[str], store: _core.ColumnStore
     ) -> None:
-        """Parse what compressed files lack, several at once and with no copy on the disk."""
+        """Parse what compressed files lack."""
         lacking = {
             piece.source: layout_of(piece)
             for piece in pieces
             if piece.source.is_packed and store.lacking(core_piece(piece, layout_of(piece)), keys)
         }
-        tasks = [
-            functools.partial(source.unpack_for, follower, self.inference.options.chunk_size)
-            for source, layout in lacking.items()
-            if (follower := store.follower(layout, keys))
-        ]
-        each(tasks, self.inference.executor)
+        followers = {source: store.follower(layout, keys) for source, layout in lacking.items()}
+        unpack_for(followers, self.inference.options, self.inference.executor)
 
 
 def layout_of(piece: Piece) -> bytes:

@@ -11,8 +11,8 @@ MOST_COMPARED = 500_000
 SLOW_QUERY = 1.0
 # A patch is given up if it meets more than this share of its stage's input, or of its partitions.
 MOST_SHARE = 0.4
-# The seconds that one thread takes to pass over a row in search of keys.
-_PASSING = 20e-9
+# The seconds that one thread takes to pass over one value.
+PASSING = 15e-9
 # A patch that has taken so much longer than a whole run is not tried for so many changes.
 _SLOWER_BY, _NOISE, _REST = 1.5, 0.3, 4
 
@@ -28,12 +28,14 @@ class StageCosts(NamedTuple):
         is_slow = seconds > _SLOWER_BY * self.whole_seconds + _NOISE
         return self._replace(rest=_REST if is_slow else 0)
 
-    def after_whole(self, seconds: float) -> "StageCosts":
-        return StageCosts(seconds, max(0, self.rest - 1))
+    def after_whole(self, seconds: float, wasted: float) -> "StageCosts":
+        """So many seconds were `wasted` on a patch that was given up."""
+        now = StageCosts(seconds, max(0, self.rest - 1))
+        return now if now.rest else now.after_patch(wasted + seconds)
 
-    def outweighs(self, rows_passed: int, threads: int) -> bool:
-        """Whether a whole run costs more than passing over so many rows."""
-        return rows_passed * _PASSING / threads < self.whole_seconds + _NOISE
+    def outweighs(self, seconds: float) -> bool:
+        """Whether a whole run costs more than that."""
+        return seconds < self.whole_seconds + _NOISE
 
 
 def most_met(rows: int) -> int:

@@ -235,51 +235,42 @@ class PendingRows(StageInput):
 
 
 class ScriptTable(StageInput):
-    """A table of the script's: some columns of a stage, which have these `picks` as names there."""
+    """A table of the script's: the `rows` of a stage, under the names of its own `columns`."""
 
-    def __init__(
-        self, name: str, rows: StageInput, picks: Sequence[str], columns: Columns, origin: bytes
-    ) -> None:
+    def __init__(self, name: str, rows: StageInput, columns: Columns, origin: bytes) -> None:
         self.name, self.columns, self.rows, self.has_order = (
             name,
             columns,
             rows.rows,
             rows.has_order,
         )
-        self._source, self._picks = rows, picks
+        self._source = rows
         # A digest of all the files that it comes from.
         self.origin = origin
 
     def identity(self, names: Sequence[str]) -> bytes:
-        own = {
-            name: (pick, kind) for pick, (name, kind) in zip(self._picks, self.columns, strict=True)
-        }
-        return key_of("script table", self._source.identity(()), [(one, own[one]) for one in names])
+        return key_of("script table", self._source.identity(()), self.columns, names)
 
     def seen(self, names: Sequence[str]) -> InputMark:
         return self._source.seen(())
 
     def now(self, in_order: bool) -> str:
-        return self._picked(self._source.now(in_order))
+        return self._renamed(self._source.now(in_order))
 
     def since(self, version: str) -> InputDelta | None:
         if not (delta := self._source.since(version)):
             return None
-        old, added, removed = (functools.partial(self._picked_of, one) for one in delta[-3:])
+        old, added, removed = (functools.partial(self._renamed_of, one) for one in delta[-3:])
         return delta._replace(old=old, added=added, removed=removed)
 
     def may_have_delta(self, version: str | None) -> bool:
         return self._source.may_have_delta(version)
 
-    def _picked_of(self, rows: Callable[[], str]) -> str:
-        return self._picked(rows())
+    def _renamed_of(self, rows: Callable[[], str]) -> str:
+        return self._renamed(rows())
 
-    def _picked(self, rows: str) -> str:
-        pairs = zip(self._picks, self.columns, strict=True)
-        items = (
-            f"{syntax.identifier(pick)} AS {syntax.identifier(name)}" for pick, (name, _) in pairs
-        )
-        return f"(SELECT {', '.join(items)} FROM {rows})"
+    def _renamed(self, rows: str) -> str:
+        return results.renamed(f"FROM {rows}", self.columns)
 
 
 class InputColumns(NamedTuple):

@@ -88,7 +88,7 @@ class StageStore:
         # By the digests of the files that are attached, their tables.
         self._tables: dict[str, str] = {}
         self._count = 0
-        # By the id of a stage's latest version, the files that lead up to it, which a new base lacks.
+        # By the id of a version, the files that lead up to it. A new base has no such past.
         self.pasts: dict[str, StageFiles] = {}
 
     def open(self, files: StageFiles) -> bool:
@@ -133,6 +133,11 @@ class StageStore:
         logs += [self.write(" UNION ALL ".join(parts), own, rows)] if rows else []
         version = StageVersion(_new_id(), files.latest.rows + added - removed, added, removed)
         return StageFiles(files.base, logs, [*files.versions, version])
+
+    def rebased(self, files: StageFiles, columns: Columns) -> StageFiles:
+        """The latest version, in a base of its own."""
+        sql = f"SELECT {listed(columns)} FROM {self.rows(files, columns)}"
+        return StageFiles.of_base(self.write(sql, columns, files.latest.rows), files.latest.id)
 
     def rows(self, files: StageFiles, columns: Columns, number: int | None = None) -> str:
         """A subquery for the latest version, or that with this `number`, with the rows' places."""

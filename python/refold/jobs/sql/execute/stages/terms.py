@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns, Connection
 from refold.jobs.sql.execute.stages import costs, work
-from refold.jobs.sql.execute.stages.inputs import InputColumns, InputDelta, KeyList
+from refold.jobs.sql.execute.stages.inputs import FileInput, InputColumns, InputDelta, KeyList
 from refold.jobs.sql.execute.stages.storage import WEIGHT
 from refold.jobs.sql.execute.stages.work import NoGainError, WorkTables
 from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Lookup, Restricted, Term
@@ -38,11 +38,19 @@ class TermEvaluator(NamedTuple):
     def most_rows(self) -> int:
         return costs.most_met(max(one.input.rows for one in self.inputs.values()))
 
-    def rows_passed(self, query: LinearQuery) -> int:
-        """About so many rows would be read for its delta. Each term runs twice."""
-        terms = [term for term in query.terms if term.stubs & self.deltas.keys()]
-        read = (query.stubs if one.lookup else query.stubs - one.stubs for one in terms)
-        return 2 * sum(self.inputs[stub].input.rows for stubs in read for stub in stubs)
+    def values_passed(self, query: LinearQuery) -> int:
+        """About so many values would be read for its delta. Each term runs twice.
+
+        Of a stage, and of a table whose keys are looked up, that is little but the key.
+        """
+        count = 0
+        for term in (term for term in query.terms if term.stubs & self.deltas.keys()):
+            sought = term.lookup.restricted.columns if term.lookup else {}
+            for stub in query.stubs if term.lookup else query.stubs - term.stubs:
+                source, names = self.inputs[stub]
+                is_whole = isinstance(source, FileInput) and stub not in sought
+                count += 2 * source.rows * (len(names) if is_whole else 1)
+        return count
 
     def delta(self, query: LinearQuery) -> DeltaTable:
         columns = [(f"x{index}", kind) for index, kind in enumerate(query.types)]

@@ -54,6 +54,8 @@ class StageCutter:
 
     def stored(self, query: Tree) -> Stage:
         """A stage for all of a query that has been cut. The order of a table's rows may count."""
+        if picked := self._picked(query):
+            return picked
         sources = [self.uses[stub].source for stub in stubs_in(query)]
         is_sorted = any(node["modifiers"] for node in syntax.walk(query) if syntax.is_query(node))
         has_order = is_sorted or any(source.has_order for source in sources)
@@ -66,6 +68,21 @@ class StageCutter:
         rows = LinearQuery.of(query, self._probe)
         stage = self.whole(query, "joins" if rows and is_joined else "")
         return stage.with_rule(JoinRule(rows)) if rows else stage
+
+    def _picked(self, query: Tree) -> Stage | None:
+        """The stage of which it gives just some columns, showing only those."""
+        source = query.get("from_table", {})
+        stage = self.uses[stub].source if (stub := syntax.stub_of(source, "t")) else None
+        is_plain = syntax.is_bare(query | {"select_list": [syntax.star()]})
+        if not (isinstance(stage, Stage) and is_plain) or source["column_name_alias"]:
+            return None
+        places = {name: at for at, (name, _) in enumerate(stage.columns)}
+        names = [".".join(item.get("column_names", ())) for item in query["select_list"]]
+        if len({*names} & places.keys()) < len(names):
+            return None
+        items = [stage.items[places[name]] for name in names]
+        columns = [stage.columns[places[name]] for name in names]
+        return dataclasses.replace(stage, items=items, columns=columns)
 
     def whole(self, query: Tree, what: str = "") -> Stage:
         """A stage without a rule."""
