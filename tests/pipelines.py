@@ -32,6 +32,11 @@ OPERATORS = [
     "LEFT JOIN {a} c ON c.k = b.k + 1 AND c.n = 3",
     "SELECT a.k, b.g, a.n, b.x FROM {a} a LEFT JOIN ({b} b JOIN {a} c USING (k, n)) ON a.k = b.k "
     "AND a.g = c.g",
+    "SELECT k, c.g, b.n, a.x FROM {a} a FULL JOIN {b} b USING (k) FULL JOIN (FROM {b} "
+    "WHERE n = 1) c "
+    "USING (k)",
+    "SELECT k, g, n, x FROM (SELECT * FROM (SELECT k, g FROM {a}) LEFT JOIN (SELECT k, n FROM {b} "
+    "WHERE n < 2) USING (k) RIGHT JOIN (SELECT k, x FROM {b}) USING (k))",
     "SELECT * FROM {a} a SEMI JOIN {b} b ON a.k = b.k AND a.n <> b.n",
     "SELECT * FROM {a} a ANTI JOIN {b} b ON a.k IS NOT DISTINCT FROM b.k AND b.n > 3",
     "SELECT * FROM {a} a ANTI JOIN {b} b ON a.k BETWEEN b.k - 1 AND b.k AND b.n = 3",
@@ -78,6 +83,7 @@ RULELESS = [
     "SELECT k, g, count(DISTINCT n) AS n, floor(avg(n)) AS x FROM {a} GROUP BY CUBE (k, g)",
     f"SELECT * FROM {{a}} ORDER BY {_ALL} LIMIT 60",
     "SELECT k, g, dense_rank() OVER (ORDER BY n) AS n, x FROM {a}",
+    "SELECT k, g, (SELECT DISTINCT count(*) OVER () FROM {b} b WHERE b.k = a.k) AS n, x FROM {a} a",
     "SELECT * FROM {a} EXCEPT ALL SELECT * FROM {b}",
     "SELECT k, min(g COLLATE NOCASE)[:0] AS g, count(*) AS n, sum(x) AS x FROM {a} GROUP BY k",
     "SELECT a.* FROM {a} a JOIN {b} b ON a.g COLLATE NOCASE = upper(b.g) AND a.k = b.k",

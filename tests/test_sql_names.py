@@ -31,6 +31,9 @@ FOLLOWED = [
     f"CREATE TABLE t AS {A}; CREATE VIEW v AS FROM t; CREATE OR REPLACE TABLE t AS {B}; FROM v",
     f"CREATE TABLE t AS {A}; WITH t AS (SELECT 1 AS k) FROM t JOIN main.t m USING (k)",
     f"CREATE TABLE t(x, y) AS {A}; CREATE TABLE w AS SELECT x, x FROM t JOIN t b USING (x); FROM w",
+    "CREATE MACRO f(x) AS x + 1; ATTACH ':memory:' AS d; CREATE TABLE t AS SELECT f(k) AS z "
+    "FROM 'a.csv'; USE d; FROM memory.t",
+    f"ATTACH ':memory:' AS d; CREATE TABLE d.t AS {A}; USE d; DETACH memory; FROM t",
     f"BEGIN; CREATE TABLE t AS {A}; COMMIT; FROM t",
     f"CREATE TABLE t AS {A} ORDER BY k; FROM t LIMIT 2",
     "CREATE TABLE t (k TEXT, n DECIMAL(9, 1), z INT); INSERT INTO t (n, k) SELECT n, k "
@@ -151,3 +154,36 @@ def test_a_cte_may_have_the_name_of_the_attached_table_that_it_reads(desk):
             database.execute(f"CREATE OR REPLACE TABLE t AS SELECT {k} AS k")
 
         assert desk.command(script).stdout == f"sum(k)\n{6 * k}\n"
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_an_insert_takes_a_number_as_its_file_spells_it(desk, key):
+    desk.write("t.csv", "k,x,s\n1,12345678901234567.89,1.50\n2,1.005,2.0\n")
+    script = f"CREATE TABLE t (k INT {key}, x DECIMAL(30, 2), s TEXT); INSERT INTO t FROM 't.csv'; "
+
+    run = desk.sql(f"{script} SELECT x::VARCHAR, s FROM t ORDER BY k")
+
+    assert run.rows == [("12345678901234567.89", "1.50"), ("1.01", "2.0")]
+
+
+def test_a_table_has_values_and_not_their_text(desk):
+    desk.write("t.csv", "x\n1.50\n1.5\n2.5\n")
+
+    assert desk.agrees(
+        "CREATE TABLE t AS FROM 't.csv'; SELECT count(DISTINCT x::TEXT) FROM t"
+    ).rows == [(2,)]
+
+
+def test_an_export_names_its_files(desk):
+    write(desk, 0)
+    desk.sql(f"CREATE VIEW v AS FROM 'a.csv'; CREATE TABLE t AS {A}; EXPORT DATABASE 'out'")
+
+    assert len(from_scratch("IMPORT DATABASE 'out'; FROM v JOIN t USING (k)").rows) == 40
+
+
+def test_an_output_follows_an_option_that_is_computed(desk):
+    write(desk, 0)
+    for sign in ";|":
+        desk.sql(f"SET VARIABLE d = '{sign}'; COPY ({A}) TO 'o.csv' (DELIMITER getvariable('d'))")
+
+        assert (desk / "o.csv").read_text().startswith(f"k{sign}n\n")

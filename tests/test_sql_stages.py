@@ -266,3 +266,44 @@ def test_a_small_table_without_a_delta_gets_one_by_comparison(desk, ending):
         run = desk.agrees(script)
 
     assert [one["outcome"] for one in stages(run)] == ["patched", "run whole"]
+
+
+_FIRST = "FROM 'p.csv' QUALIFY row_number() OVER (PARTITION BY k ORDER BY x, g, n) = 1"
+IN_ORDER = [
+    f"CREATE VIEW v AS {_FIRST} ORDER BY x, k; CREATE TABLE t AS FROM v LIMIT 30",
+    f"CREATE TABLE t AS SELECT x, k {_FIRST} ORDER BY #1, #2",
+    f"CREATE TABLE t AS SELECT k {_FIRST} ORDER BY -x, k OFFSET 3",
+    "CREATE TABLE u AS FROM 'p.csv' ORDER BY ALL; CREATE TABLE t AS SELECT k, n / (SELECT sum(n) "
+    "FROM u) FROM u",
+    "CREATE TABLE t AS SELECT DISTINCT n AS k, k FROM 'p.csv' ORDER BY k, 1, 2",
+    "CREATE TABLE t AS SELECT k, list(n) FROM 'p.csv' GROUP BY k ORDER BY k",
+    "CREATE TABLE t AS SELECT k, row_number() OVER () FROM 'p.csv' WHERE n > 2",
+]
+
+
+@pytest.mark.parametrize("script", IN_ORDER)
+@pytest.mark.usefixtures("forced")
+def test_what_sees_an_order_gets_it(desk, script):
+    nights = Nights(desk, 5)
+    for night in range(3):
+        desk.agrees(f"{script}; FROM t", ordered=True)
+        nights.edit("p", 20)
+        if night:
+            nights.rng.shuffle(nights.rows["p"])
+            nights.write("p")
+    desk.agrees(f"{script}; FROM t", ordered=True)
+
+
+@pytest.mark.parametrize("rows", ["DISTINCT ON (k) *", "*"])
+@pytest.mark.usefixtures("forced")
+def test_a_sorted_table_is_patched_and_read_in_order(desk, monkeypatch, rows):
+    monkeypatch.setattr(costs, "MOST_COMPARED", 0)
+    nights = Nights(desk, 6)
+    script = f"""CREATE TABLE t AS SELECT {rows} FROM 'p.csv' ORDER BY k, -n, g, x;
+                 CREATE TABLE j AS FROM t JOIN 'q.csv' USING (k);
+                 SELECT *, (SELECT count(*) FROM j) FROM t LIMIT 50"""
+    for _ in range(3):
+        nights.edit("p", 9)
+        run = desk.agrees(script, ordered=True)
+
+    assert outcomes(run)["table t"] == "patched" and outcomes(run)["table j"] != "run whole"

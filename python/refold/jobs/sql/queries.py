@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import duckdb
 
 from refold.errors import RefoldError, UsageError
-from refold.jobs.sql.bind import inserts, pivots
+from refold.jobs.sql.bind import effects, pivots
 from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.caution import Caution, DoubtError
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
+from refold.jobs.sql.bind.inserts import Insertion
 from refold.jobs.sql.bind.query import OpenQuery, bind_tables
 from refold.jobs.sql.bind.row_wise import is_load
 from refold.jobs.sql.duck import syntax
@@ -188,18 +189,18 @@ class QueryRun:
         return query.with_tree(query.tree, self._main) if unlisted else query
 
     def as_table_rows(self, given: Expanded) -> Expanded:
-        """For an INSERT, a query with its table's own columns, if refold can hold those rows."""
+        """For an INSERT, a query with its table's types, and all its columns if refold holds it."""
         bound, catalog = self._bound, self._parts.catalog
-        if bound.statement.kind is StatementKind.INSERT and (held := catalog.held_at(bound.table)):
-            columns = self._columns(given)
-            if columns and (
-                sql := inserts.as_rows(
-                    bound.statement, catalog.settled(given), columns, held.columns
-                )
-            ):
-                return catalog.expand(sql)._replace(strangers=given.strangers)
+        if bound.statement.kind is not StatementKind.INSERT:
+            return given
+        path = effects.written_table(bound.statement) or [""]
+        table = held.columns if (held := catalog.held_at(path)) else catalog.columns_of(path)
+        columns = table and self._columns(given)
+        if not (columns and (insertion := Insertion.of(bound.statement, columns, table))):
             self._bound = bound._replace(table=None)
-        return given
+            return given
+        rewrite = insertion.as_rows if bound.table else insertion.typed
+        return catalog.expand(rewrite(catalog.settled(given)))
 
     def as_load(self, query: Expanded, index: int) -> QueryPlan | None:
         """Hold a table that looks at one row at a time as a view is held, if that is as good."""

@@ -153,7 +153,9 @@ class Binder:
             return bound._replace(is_done=True)
         if kind is StatementKind.INSERT:
             held = catalog.held_at(effects.written_table(statement))
-            name = held.name if held and held.columns else None
+            name = (
+                held.name if held and held.columns and statement.tokens[1].word == "into" else None
+            )
         return bound._replace(query=query, table=name)
 
     def _unseen(self, bound: BoundStatement, has_computed_target: bool) -> Iterator[str]:

@@ -15,7 +15,7 @@ from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.names import FullName, Names
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import settings, statements, syntax
-from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.database import Columns, Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.reference import LOG_READERS, Reference, reader_of
@@ -45,6 +45,7 @@ class Catalog:
         self._reached: set[str] = set()
         self._may_hide_files = outlook.may_have(_may_hide_file)
         self._may_use = outlook.may_have(_moves_names)
+        self._may_export = any(map(effects.exports, self._script))
         # Whether anything outlasts the script.
         self.has_databases = outlook.may_have(effects.attaches_file)
         # Why no view or table is held, if so.
@@ -75,6 +76,10 @@ class Catalog:
 
     def held_at(self, path: Sequence[str] | None) -> Held | None:
         return found if path and isinstance(found := self.lookup(path), Held) else None
+
+    def columns_of(self, path: Sequence[str]) -> Columns:
+        """Those of a table of DuckDB's, if that can be asked."""
+        return self.names.columns(path) if self.can_hold and self.names.meaning(path) else ()
 
     def _may_hold(self, name: str) -> bool:
         return any(full[-1:] == names.folded([name]) for full in self._held)
@@ -179,7 +184,8 @@ class Catalog:
     def may_outlast(self, definition: Statement) -> bool:
         """Whether it may be stored in a database, where it must name its files itself."""
         is_placed = "." in definition.name or self._may_use
-        return self.has_databases and is_placed and not effects.is_temporary(definition)
+        is_kept = self._may_export or (self.has_databases and is_placed)
+        return is_kept and not effects.is_temporary(definition)
 
     def define_log_readers(self, sql: str) -> None:
         """Give DuckDB their macros, if it has to read a log on its own in `sql`."""
@@ -209,6 +215,8 @@ class Catalog:
             if statement.kind is StatementKind.COPY:
                 # A setting such as `file_search_path` gives paths another meaning.
                 return bool(self._database.unknown_settings()) or not _spares(statement, query)
+            if used & self.made and statement.kind in (StatementKind.SETTING, StatementKind.OTHER):
+                return True  # A macro's name may come to mean another.
             if statement.kind is StatementKind.SETTING:
                 return not (
                     _moves_names(statement) or any(map(settings.is_tuning, _set(statement)))

@@ -64,8 +64,12 @@ def only_reads(statement: Statement) -> bool:
 def sees_catalog(statement: Statement) -> bool:
     """Whether it may look at tables that it does not name."""
     first = statement.tokens[0].word
-    is_copy = outline(statement).startswith("copy from database")
-    return is_copy or statement.shows() or first in ("pragma", "call", "export", "import")
+    return exports(statement) or statement.shows() or first in ("pragma", "call", "import")
+
+
+def exports(statement: Statement) -> bool:
+    """Whether it copies a whole database, with its definitions."""
+    return outline(statement).startswith(("export ", "copy from database "))
 
 
 def attaches_file(statement: Statement) -> bool:

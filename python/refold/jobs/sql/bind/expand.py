@@ -9,6 +9,7 @@ import duckdb
 
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
 from refold.jobs.sql.bind.names import FullName, folded
+from refold.jobs.sql.bind.scopes import STORED
 from refold.jobs.sql.duck import grammar, results, statements, syntax
 from refold.jobs.sql.duck.database import Columns, Connection, first_line
 from refold.jobs.sql.duck.statements import Statement
@@ -202,6 +203,8 @@ class _Expansion:
         body = self.query(held.sql, held.name if held.is_view else ())
         if not listed and (stage := _whole_stage(body)):
             syntax.replace(use, stage | {key: use[key] for key in _OF_A_USE})
+        elif not held.is_view:
+            inline(use, syntax.select([syntax.star()], syntax.subquery(body, STORED)), [])
         else:
             inline(use, body, [token.string or token.text for token in listed[1:-1:2]])
 

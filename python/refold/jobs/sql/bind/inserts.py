@@ -1,6 +1,10 @@
-"""Turns the query of an INSERT into one that gives rows of its table."""
+"""Gives the query of an INSERT the types of its table.
+
+It does so with casts, so that a file's number gets into a DECIMAL or a text as the file spells it.
+"""
 
 import re
+from typing import NamedTuple
 
 from refold.jobs.sql.bind import names
 from refold.jobs.sql.duck import statements, syntax
@@ -8,32 +12,49 @@ from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.duck.statements import Statement
 
 _HEADER = re.compile(
-    r"insert into \S+ (\. \S+ )*(?P<how>by name |by position )?(?P<list>\( .* \) )?"
+    r"insert (or \w+ )?into \S+ (\. \S+ )*(?P<how>by name |by position )?(?P<list>\( .* \) )?"
 )
 
 
-def as_rows(insert: Statement, sql: str, given: Columns, table: Columns) -> str | None:
-    """`sql` has the columns `given`. None if DuckDB is to judge the statement."""
-    tokens = statements.tokenize(insert.text[: insert.spans["query"][0]])
-    outline = "".join(
-        f"{'name' if one.string is not None else one.text.lower()} " for one in tokens
-    )
-    if not (header := _HEADER.fullmatch(outline)) or (header["how"] and header["list"]):
-        return None
-    targets = [name for name, _ in (given if header["how"] == "by name " else table)]
-    if header["list"]:
-        start = outline[: header.start("list")].count(" ")
-        targets = [".".join(path) for path in names.dotted(tokens[start:])]
-    places = {name: at for at, name in enumerate(names.folded(targets))}
-    own = names.folded([name for name, _ in table])
-    if not (len(places) == len(targets) == len(given) and places.keys() <= {*own}):
-        return None
-    items = []
-    for key, (name, kind) in zip(own, table, strict=True):
-        value, at = f"CAST(NULL AS {kind})", places.get(key)
-        if at is not None:
-            # A plain cast of a file's column would take the file's text, which INSERT does not.
-            value = f"c{at}" if given[at][1] == kind else f"cast_to_type(c{at}, {value})"
-        items.append(f"{value} AS {syntax.identifier(name)}")
-    listed = ", ".join(f"c{at}" for at in range(len(given)))
-    return f"SELECT {', '.join(items)} FROM ({sql}\n) AS t({listed})"
+class Insertion(NamedTuple):
+    """An INSERT whose query's columns, the `given` ones, go to these `places` of a `table`."""
+
+    given: Columns
+    table: Columns
+    places: list[int]
+
+    @classmethod
+    def of(cls, insert: Statement, given: Columns, table: Columns) -> "Insertion | None":
+        """None if DuckDB is to judge the statement."""
+        tokens = statements.tokenize(insert.text[: insert.spans["query"][0]])
+        words = ("name" if one.string is not None else one.text.lower() for one in tokens)
+        outline = "".join(f"{word} " for word in words)
+        if not (header := _HEADER.fullmatch(outline)) or (header["how"] and header["list"]):
+            return None
+        targets = [name for name, _ in (given if header["how"] == "by name " else table)]
+        if header["list"]:
+            start = outline[: header.start("list")].count(" ")
+            targets = [".".join(path) for path in names.dotted(tokens[start:])]
+        own, wanted = names.folded([name for name, _ in table]), names.folded(targets)
+        if not (len({*wanted}) == len(wanted) == len(given) and {*wanted} <= {*own}):
+            return None
+        return cls(given, table, [*map(own.index, wanted)])
+
+    def typed(self, sql: str) -> str:
+        """The same columns of that query, each in the type of its place."""
+        return self._selected(sql, self.places)
+
+    def as_rows(self, sql: str) -> str:
+        """All the table's columns."""
+        return self._selected(sql, [*range(len(self.table))])
+
+    def _selected(self, sql: str, places: list[int]) -> str:
+        values = {place: (f"c{at}", self.given[at][1]) for at, place in enumerate(self.places)}
+        items = []
+        for place in places:
+            name, kind = self.table[place]
+            value, own = values.get(place, ("NULL", None))
+            value = value if own == kind else f"CAST({value} AS {kind})"
+            items.append(f"{value} AS {syntax.identifier(name)}")
+        listed = ", ".join(f"c{at}" for at in range(len(self.given)))
+        return f"SELECT {', '.join(items)} FROM ({sql}\n) AS t({listed})"

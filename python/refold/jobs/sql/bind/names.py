@@ -58,7 +58,7 @@ class Names:
         self.connection.rows(f"DROP TABLE {spelt(probe)}")
         return (*found.full[:-1], path[-1]) if found and found.full else None
 
-    def columns(self, name: FullName) -> Columns:
+    def columns(self, name: Sequence[str]) -> Columns:
         return self.connection.describe(f"FROM {spelt(name)}")
 
     def hold(self, name: FullName) -> None:

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree
 
+# The alias of a subquery that stands for a table. That has values, and not the text behind them.
+STORED = f"{syntax.RESERVED}stored"
+
 
 class Definition(NamedTuple):
     """An item of a select list, or one of the columns that a star there stands for."""
@@ -204,6 +207,8 @@ class Scopes:
             # It sees the sources to its left.
             beside = Scope({"select_list": []}, scope.outer, [*scope.relations])
             origin, columns = id(query), self._query(query, beside, ctes)
+        if source["alias"] == STORED:
+            columns = [dataclasses.replace(one, is_extensible=False) for one in columns]
         names = source.get("column_name_alias", ())
         renamed = {new: old.name for new, old in zip(names, columns, strict=False)}
         relation = Relation(source["alias"] or name, origin, _renamed(columns, names), renamed)

@@ -348,7 +348,7 @@ class Database:
 
     def release_files(self) -> None:
         """Detach the user's databases, which would stay locked for as long as a result lives."""
-        self.main.rows("USE memory")
+        self.main.rows("ATTACH IF NOT EXISTS ':memory:' AS memory; USE memory")
         for (name,) in self.main.rows(
             "SELECT database_name FROM duckdb_databases() WHERE path > ''"
         ):

@@ -187,7 +187,9 @@ def is_not_null(value: Tree) -> Tree:
 
 
 def star() -> Tree:
-    return {"class": "STAR", "type": "STAR", "relation_name": "", "exclude_list": []}
+    lists: Tree = {key: [] for key in ("exclude_list", "replace_list", "rename_list")}
+    plain = {"alias": "", "relation_name": "", "columns": False, "expr": None}
+    return {"class": "STAR", "type": "STAR", **plain, **lists}
 
 
 def count_star() -> Tree:

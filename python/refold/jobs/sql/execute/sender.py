@@ -1,11 +1,13 @@
 """Hands DuckDB a statement in its final form, and passes on the rows that it gives."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
 from refold.jobs.sql.bind.catalog import Catalog
+from refold.jobs.sql.bind.functions import CLOCK_WORDS
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -14,6 +16,8 @@ from refold.jobs.sql.formats import overlap
 from refold.run.overwrite import Target
 from refold.run.retry import Retry
 
+# In the options of a COPY, only these stand before brackets and are no functions.
+_WITH_LISTS = {"with", "force_quote", "order_by"}
 _CHANGED = "the script had changed data.\nIt is not started again."
 
 
@@ -59,7 +63,7 @@ class Sender:
         """Gives whether it had to run, which it need not if its output is there."""
         if statement.kind is StatementKind.QUERY:
             return self._give(sql, fingerprint)
-        path, fingerprint = _output_of(statement, fingerprint, self._main)
+        path, fingerprint = _output_of(statement, fingerprint)
         if self._written.is_there(fingerprint, path):
             return False
         if statement.gives_rows:
@@ -83,7 +87,7 @@ class Sender:
 
         Gives whether it would have to run.
         """
-        path, own = _output_of(statement, fingerprint, self._main)
+        path, own = _output_of(statement, fingerprint)
         is_query = statement.kind is StatementKind.QUERY
         if self._has(fingerprint) if is_query else self._written.is_there(own, path):
             return False
@@ -117,11 +121,18 @@ class Sender:
             self._retry.forbid(_CHANGED)
 
 
-def _output_of(
-    statement: Statement, fingerprint: bytes | None, main: Connection
-) -> tuple[str, bytes | None]:
-    """The one file to which it copies, and a fingerprint that covers its options too."""
+def _output_of(statement: Statement, fingerprint: bytes | None) -> tuple[str, bytes | None]:
+    """The one file to which it copies, and a fingerprint that covers its options too.
+
+    There is none if an option is no constant.
+    """
     is_file = statement.copies_to_one_file and not statement.copies_to_stdout
+    options = [
+        one for one in statement.tokens if is_file and one.start >= statement.spans["target"][1]
+    ]
+    calls = {one.word for one, after in itertools.pairwise(options) if after.text == "("} - {""}
+    if calls - _WITH_LISTS or any(one.text == "$" or one.word in CLOCK_WORDS for one in options):
+        return "", None
     if not (fingerprint and is_file and (path := overlap.local_path(statement.target or ""))):
         return "", None
-    return path, key_of("copy", fingerprint, statement.text, main.bound(statement.text))
+    return path, key_of("copy", fingerprint, statement.text)

@@ -64,7 +64,7 @@ class PlannedStatement(Action[str]):
     def publish(self, answer: str) -> None:
         result, staged, started = self._result, self._staged, time.perf_counter()
         if self._check and not result.is_stored:
-            result = result._replace(sql=answer, fingerprint=None)
+            result = result._replace(sql=answer)
         has_run = self._recipient.take(result)
         seconds = self._tell(has_run, time.perf_counter() - started)
         if staged:

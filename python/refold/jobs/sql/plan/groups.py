@@ -115,10 +115,12 @@ class Groups:
             for name, item in self._aliases.items()
             if self._stretch.localise(item) != syntax.column(self._stretch.columns.get(name, ""))
         }
-        outputs = {name.lower() for name in names}
+        outputs = [name.lower() for name in names]
         for modifier in last["modifiers"]:
             orders = [order["expression"] for order in modifier.get("orders", ())]
             for key in [*orders, *modifier.get("distinct_on_targets", ())]:
+                # Of two with one name, DuckDB prefers an alias, and now all have one.
+                _require(outputs.count(_bare_name(key) or "") < 2)
                 if _bare_name(key) not in outputs:
                     self._rewrite(key, hiding)
         for clause in filter(None, (last["having"], last["qualify"])):

@@ -13,14 +13,14 @@ from refold.jobs.sql.bind import names as table_names
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns
-from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore
+from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore, listed
 from refold.jobs.sql.formats import conditions
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.formats.text_reader import TextTableReader
-from refold.jobs.sql.plan.stages.stage import Stage
+from refold.jobs.sql.plan.stages.stage import UNSORTED, Stage
 
 
 class InputMark(NamedTuple):
@@ -61,7 +61,7 @@ class StageInput(abc.ABC):
     name: str
     columns: Columns
     rows: int
-    has_order = True
+    has_order, is_sorted = True, False
 
     @abc.abstractmethod
     def identity(self, names: Sequence[str]) -> bytes:
@@ -179,7 +179,7 @@ class StageRows(StageInput):
         self.stage, self._store, self._files = stage, store, files
         self._past = store.pasts.get(files.latest.id, files)
         self.name, self.columns, self.has_order = stage.name, stage.columns, stage.has_order
-        self.rows = files.latest.rows
+        self.rows, self.is_sorted = files.latest.rows, stage.is_sorted
 
     def identity(self, names: Sequence[str]) -> bytes:
         return self.stage.identity(names)
@@ -209,17 +209,10 @@ class PendingRows(StageInput):
     """In a dry run, a stage that would change."""
 
     def __init__(self, stage: Stage, has_delta: bool) -> None:
-        self._stage, self._has_delta, self._seen = (
-            stage,
-            has_delta,
-            InputMark(os.urandom(8).hex(), None),
-        )
-        self.name, self.columns, self.has_order, self.rows = (
-            stage.name,
-            stage.columns,
-            stage.has_order,
-            0,
-        )
+        self._stage, self._has_delta = stage, has_delta
+        self._seen = InputMark(os.urandom(8).hex(), None)
+        self.name, self.columns, self.rows = stage.name, stage.columns, 0
+        self.has_order, self.is_sorted = stage.has_order, stage.is_sorted
 
     def identity(self, names: Sequence[str]) -> bytes:
         return self._stage.identity(names)
@@ -235,27 +228,30 @@ class PendingRows(StageInput):
 
 
 class ScriptTable(StageInput):
-    """A table of the script's: the `rows` of a stage, under the names of its own `columns`."""
+    """A table of the script's: the `rows` of a `stage`, of which it has the first `columns`."""
 
-    def __init__(self, name: str, rows: StageInput, columns: Columns, origin: bytes) -> None:
-        self.name, self.columns, self.rows, self.has_order = (
-            name,
-            columns,
-            rows.rows,
-            rows.has_order,
-        )
-        self._source = rows
+    def __init__(
+        self, name: str, stage: Stage, rows: StageInput, columns: Columns, origin: bytes
+    ) -> None:
+        self.name, self.columns, self.rows = name, columns, rows.rows
+        self.has_order, self.is_sorted = stage.has_order or stage.is_sorted, stage.is_sorted
+        self._stage, self._source = stage, rows
         # A digest of all the files that it comes from.
         self.origin = origin
 
     def identity(self, names: Sequence[str]) -> bytes:
-        return key_of("script table", self._source.identity(()), self.columns, names)
+        return key_of(
+            "script table", self._stage.identity(()), self._stage.sorting, self.columns, names
+        )
 
     def seen(self, names: Sequence[str]) -> InputMark:
         return self._source.seen(())
 
     def now(self, in_order: bool) -> str:
-        return self._renamed(self._source.now(in_order))
+        rows, sorting = self._source.now(in_order), self._stage.sorting
+        return self._renamed(
+            f"({syntax.fill(sorting, {UNSORTED: rows})})" if in_order and sorting else rows
+        )
 
     def since(self, version: str) -> InputDelta | None:
         if not (delta := self._source.since(version)):
@@ -270,7 +266,9 @@ class ScriptTable(StageInput):
         return self._renamed(rows())
 
     def _renamed(self, rows: str) -> str:
-        return results.renamed(f"FROM {rows}", self.columns)
+        return (
+            f"(SELECT {listed(self.columns)} FROM {results.renamed(f'FROM {rows}', self.columns)})"
+        )
 
 
 class InputColumns(NamedTuple):

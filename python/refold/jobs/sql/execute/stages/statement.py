@@ -195,7 +195,8 @@ class StagedQuery:
 
     def _as_table(self, rows: StageInput, run: StageRun, columns: Columns) -> StagedResult:
         assert self._bound.table
-        table = ScriptTable(self._bound.table[-1], rows, columns, self._origin)
+        assert self._stage
+        table = ScriptTable(self._bound.table[-1], self._stage, rows, columns, self._origin)
         view, self._rows = self._services.tables.view(f"FROM {table.now(True)}"), table.rows
         self._context.tables[view.rpartition(".")[2]] = table
         return StagedResult(f"FROM {view}", None, [run], is_stored=True)

@@ -23,7 +23,14 @@ from refold.jobs.sql.plan.stages import linear, rewrites
 from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Restricted, stubs_in
 from refold.jobs.sql.plan.stages.partitions import partitioning
 from refold.jobs.sql.plan.stages.probe import BindingProbe
-from refold.jobs.sql.plan.stages.stage import JoinRule, PartitionRule, SourceUse, Stage, SumRule
+from refold.jobs.sql.plan.stages.stage import (
+    UNSORTED,
+    JoinRule,
+    PartitionRule,
+    SourceUse,
+    Stage,
+    SumRule,
+)
 from refold.jobs.sql.plan.stretch import Stretch, table_names
 
 
@@ -53,21 +60,51 @@ class StageCutter:
         self._cut(query)
 
     def stored(self, query: Tree) -> Stage:
-        """A stage for all of a query that has been cut. The order of a table's rows may count."""
-        if picked := self._picked(query):
-            return picked
-        sources = [self.uses[stub].source for stub in stubs_in(query)]
-        is_sorted = any(node["modifiers"] for node in syntax.walk(query) if syntax.is_query(node))
-        has_order = is_sorted or any(source.has_order for source in sources)
-        is_joined = any(
-            node.get("type") == "JOIN" or "subquery_type" in node for node in syntax.walk(query)
-        )
-        if query["modifiers"] or (has_order and not is_joined):
+        """A stage for all of a table's query, once that is cut. Its order may count."""
+        if stage := self._picked(query) or self._sorted_on_reading(query):
+            return stage
+        has_order = any(self.uses[stub].source.has_order for stub in stubs_in(query))
+        if query["modifiers"] or self._is_sorted(query) or (has_order and not _is_joined(query)):
             return self.whole(query)
+        return self._by_joins(query)
+
+    def _by_joins(self, query: Tree) -> Stage:
         self._make_inputs_linear(query)
         rows = LinearQuery.of(query, self._probe)
-        stage = self.whole(query, "joins" if rows and is_joined else "")
+        stage = self.whole(query, "joins" if rows and _is_joined(query) else "")
         return stage.with_rule(JoinRule(rows)) if rows else stage
+
+    def _sorted_on_reading(self, query: Tree) -> Stage | None:
+        """A table with an ORDER BY keeps its rule, and is sorted for whoever needs its order."""
+        kinds, columns = [one["type"] for one in query["modifiers"]], self._probe.columns(query)
+        if query["type"] != "SELECT_NODE" or kinds != ["ORDER_MODIFIER"] or not columns:
+            return None
+        if not (outer := rewrites.outer_modifiers(query, columns)):
+            return None
+        [order], hidden = outer
+        rows = query | {"modifiers": [], "select_list": [*query["select_list"], *hidden]}
+        if len(self._probe.columns(rows) or ()) != len(columns) + len(hidden):
+            return None
+        if not (stage := self._picked(rows) or self._by_joins(rows)).rule:
+            return None
+        names = rewrites.column_names(len(stage.columns))
+        source = syntax.table(UNSORTED, "t") | {"column_name_alias": names}
+        reading = rewrites.picked(columns, source) | {
+            "modifiers": [rewrites.without_ties(order, len(columns))]
+        }
+        return dataclasses.replace(stage, is_sorted=True, sorting=self._connection.render(reading))
+
+    def _is_sorted(self, query: Tree) -> bool:
+        """Whether an ORDER BY shows in its rows."""
+        if any(modifier["type"] == "ORDER_MODIFIER" for modifier in query["modifiers"]):
+            return True
+        if query["type"] != "SELECT_NODE":
+            return any(map(self._is_sorted, query.get("children", ())))
+        if linear.summaries(query, self._probe) or is_grouped(query):
+            return False
+        if stub := syntax.stub_of(source := query["from_table"], "t"):
+            return self.uses[stub].source.is_sorted
+        return source["type"] == "SUBQUERY" and self._is_sorted(source["subquery"]["node"])
 
     def _picked(self, query: Tree) -> Stage | None:
         """The stage of which it gives just some columns, showing only those."""
@@ -90,9 +127,9 @@ class StageCutter:
             raise UnsupportedError("a part of it cannot be run on its own")
         names = rewrites.column_names(len(columns))
         stored = [(name, kind) for name, (_, kind) in zip(names, columns, strict=True)]
-        return self._stage(
-            what or _described(query, self._probe), query, self._connection.render(query), stored
-        )
+        what = what or _described(query, self._probe)
+        stage = self._stage(what, query, self._connection.render(query), stored)
+        return dataclasses.replace(stage, is_sorted=self._is_sorted(query))
 
     def copy_of(self, use: SourceUse) -> SourceUse:
         """The same columns, of a stage that just has them."""
@@ -193,8 +230,10 @@ class StageCutter:
             or not (parts := partitioning(given, probe))
         ):
             return False
+        if not (outer := rewrites.outer_modifiers(given, columns)):
+            return False
+        modifiers, hidden = outer
         self._make_inputs_linear(parts.innermost)
-        modifiers, hidden = rewrites.outer_modifiers(given, columns)
         if not (parts := partitioning(query := syntax.copy(given), probe)):
             return False
         inner, source = parts.innermost, parts.innermost["from_table"]
@@ -205,9 +244,8 @@ class StageCutter:
         is_distinct_on = any(one.get("distinct_on_targets") for one in query["modifiers"])
         query["modifiers"] = [m for m in query["modifiers"] if is_distinct_on and "limit" not in m]
         query["select_list"] = [*query["select_list"], *hidden, *parts.keys]
-        if not rows or len(probe.columns(query) or ()) != len(columns) + len(hidden) + len(
-            parts.keys
-        ):
+        width = len(columns) + len(hidden) + len(parts.keys)
+        if not rows or len(probe.columns(query) or ()) != width:
             return False
         stage = self.whole(query, f"{what} by {', '.join(self._spelt(parts.keys))}")
         inner["from_table"] = syntax.semi_join(source, TOUCHED, parts.inner_keys)
@@ -225,7 +263,8 @@ class StageCutter:
         if given["sample"] or given["cte_map"]["map"] or not stubs_in(given["from_table"]):
             return False
         ties = linear.correlation(given, outer, probe) if outer else []
-        if outer and (is_grouped(given) or not ties or not linear.summaries(given, probe)):
+        kinds = {call["class"] for call in linear.summaries(given, probe)}
+        if outer and (is_grouped(given) or not ties or kinds != {"FUNCTION"}):
             return False
         if not self._groups(given, ties):
             return False
@@ -349,6 +388,10 @@ def _drop_distinct(query: Tree, column: str, probe: BindingProbe) -> None:
             a.get("column_names") for a in syntax.arguments(call)
         ] == [[column]]:
             call["distinct"] = False
+
+
+def _is_joined(query: Tree) -> bool:
+    return any(node.get("type") == "JOIN" or "subquery_type" in node for node in syntax.walk(query))
 
 
 def _sources(query: Tree) -> list[Tree]:

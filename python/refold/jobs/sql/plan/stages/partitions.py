@@ -1,7 +1,7 @@
 """Finds the keys by which a query's rows fall into partitions that do not see each other."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from refold.jobs.sql.bind.row_wise import is_grouped
@@ -32,13 +32,18 @@ def partitioning(query: Tree, probe: BindingProbe) -> Partitioning | None:
     own = _own_keys(query, probe)
     if own == []:
         return None
-    if (inner := _below(query, probe)) and (own is None or all(_among(k, own) for k in inner.keys)):
+    # What looks at one row at a time hands on the order of its subquery.
+    stops = {"LIMIT_MODIFIER", *["ORDER_MODIFIER"] * (own is None)}
+    if (inner := _below(query, stops, probe)) and (
+        own is None or all(_among(k, own) for k in inner.keys)
+    ):
         return inner
     return Partitioning(own, query, own) if own else None
 
 
-def _below(query: Tree, probe: BindingProbe) -> Partitioning | None:
-    """That of its one subquery, in its own terms. Groups are left to their cheaper rule."""
+def _below(query: Tree, stops: Set[str], probe: BindingProbe) -> Partitioning | None:
+    """That of its one subquery, in its own terms, unless that has one of the modifiers `stops`.
+    Groups are left to their cheaper rule."""
     source = query["from_table"]
     if (
         source["type"] != "SUBQUERY"
@@ -47,7 +52,7 @@ def _below(query: Tree, probe: BindingProbe) -> Partitioning | None:
     ):
         return None
     body = source["subquery"]["node"]
-    is_cut = any(modifier["type"] == "LIMIT_MODIFIER" for modifier in body["modifiers"])
+    is_cut = any(modifier["type"] in stops for modifier in body["modifiers"])
     if is_cut or not (inner := partitioning(body, probe)) or is_grouped(inner.innermost):
         return None
     outputs = [name.lower() for name, _ in probe.columns(body) or ()]

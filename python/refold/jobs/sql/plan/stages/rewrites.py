@@ -50,19 +50,21 @@ def distinct_as_groups(query: Tree, probe: BindingProbe) -> Tree | None:
         return None
     if not (columns := probe.columns(query)):
         return None
-    modifiers, hidden = outer_modifiers(query, columns)
+    if not (outer := outer_modifiers(query, columns)) or outer[1]:
+        return None
     every: Tree = query | {"modifiers": []} | ({"setop_all": True} if is_union else {})
     names = column_names(len(columns))
     groups = (
         syntax.select([*map(syntax.column, names)], syntax.subquery(every, "t", names)) | _BY_ALL
     )
-    return (
-        None if hidden else picked(columns, syntax.subquery(groups, "t")) | {"modifiers": modifiers}
-    )
+    return picked(columns, syntax.subquery(groups, "t")) | {"modifiers": outer[0]}
 
 
-def outer_modifiers(query: Tree, columns: Columns) -> tuple[list[Tree], list[Tree]]:
-    """Its ORDER BY and LIMIT for a query over its rows, and the further columns that those need."""
+def outer_modifiers(query: Tree, columns: Columns) -> tuple[list[Tree], list[Tree]] | None:
+    """Its ORDER BY and LIMIT for a query over its rows, and the further columns that those need.
+
+    None if it sorts by a name that two of its columns have.
+    """
     modifiers = [
         syntax.copy(one) for one in query["modifiers"] if one["type"] != "DISTINCT_MODIFIER"
     ]
@@ -70,12 +72,25 @@ def outer_modifiers(query: Tree, columns: Columns) -> tuple[list[Tree], list[Tre
     for order in (order for modifier in modifiers for order in modifier.get("orders", ())):
         key = order["expression"]
         if len(parts := key.get("column_names", ())) == 1 and parts[0].lower() in names:
+            if names.count(parts[0].lower()) > 1:
+                return None
             continue
-        if syntax.is_a(key, "CONSTANT") or (syntax.is_a(key, "STAR") and not key["expr"]):
+        if key["class"] in ("CONSTANT", "POSITIONAL_REFERENCE") or (
+            syntax.is_a(key, "STAR") and not key["expr"]
+        ):
             continue
         order["expression"] = syntax.column(syntax.stub("o", len(columns) + len(hidden)))
         hidden.append(key)
     return modifiers, hidden
+
+
+def without_ties(order: Tree, width: int) -> Tree:
+    """That ORDER BY, and then all the query's columns, so that each reading gives one order."""
+    if any(syntax.is_a(one["expression"], "STAR") for one in order["orders"]):
+        return order
+    plain = {"type": "ASCENDING", "null_order": "ORDER_DEFAULT"}
+    more = (plain | {"expression": syntax.constant("INTEGER", str(at + 1))} for at in range(width))
+    return order | {"orders": [*order["orders"], *more]}
 
 
 def column_names(count: int) -> list[str]:

@@ -8,9 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from refold.cache.keys import key_of
+from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.plan.group_state import GroupState
 from refold.jobs.sql.plan.stages.linear import LinearQuery, Restricted
+
+UNSORTED = syntax.stub("d", 8)
 
 
 class StageSource(Protocol):
@@ -25,6 +28,10 @@ class StageSource(Protocol):
     @property
     def has_order(self) -> bool:
         """Whether a query may rely on the order of its rows."""
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether that order comes from an ORDER BY."""
 
     def identity(self, names: Sequence[str]) -> bytes:
         """Of these columns. It is the same on every night."""
@@ -80,6 +87,9 @@ class Stage:
     items: Sequence[str]
     columns: Columns
     rule: JoinRule | PartitionRule | SumRule | None = None
+    is_sorted: bool = False
+    # If it is sorted only as it is read, the query over `UNSORTED` that does so.
+    sorting: str | None = None
 
     @property
     def has_order(self) -> bool:
@@ -87,7 +97,9 @@ class Stage:
 
     def with_rule(self, rule: JoinRule | PartitionRule | SumRule) -> "Stage":
         """It is another stage, since its rows lose their order."""
-        return dataclasses.replace(self, key=key_of("ruled stage", self.key), rule=rule)
+        return dataclasses.replace(
+            self, key=key_of("ruled stage", self.key), rule=rule, is_sorted=False
+        )
 
     def shown(self, stored: str) -> str:
         """A subquery for what its readers see of some `stored` rows."""
