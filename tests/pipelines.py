@@ -18,6 +18,8 @@ OPERATORS = [
     "SELECT k, g, unnest([n, n + 1]) AS n, x FROM {a} WHERE k % 3 = 0",
     "SELECT * FROM {a} WHERE n < 4 UNION ALL SELECT * FROM {b} WHERE n > 4",
     "SELECT k, g, n, 0.5::DOUBLE AS x FROM {a} UNION SELECT k, 'u', 1, 0.5 FROM {b}",
+    "SELECT k, g, n, x FROM (UNPIVOT (SELECT k, n AS a, -n AS b, x FROM {a}) ON a, b "
+    "INTO NAME g VALUE n)",
     "SELECT DISTINCT * REPLACE (abs(x) AS x) FROM {a}",
     "SELECT DISTINCT k // 2 AS k, g, 1::BIGINT AS n, 1::DOUBLE AS x FROM {a}",
     f"SELECT {_BOTH} FROM {{a}} a JOIN {{b}} b ON a.k = b.k AND a.n < b.n",

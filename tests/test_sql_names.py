@@ -4,7 +4,6 @@ import duckdb
 import pytest
 
 from desk import assert_same, from_scratch
-from effort import every
 
 A, B = (
     "SELECT k, sum(n) AS n FROM 'a.csv' GROUP BY k",
@@ -34,6 +33,11 @@ FOLLOWED = [
     "CREATE MACRO f(x) AS x + 1; ATTACH ':memory:' AS d; CREATE TABLE t AS SELECT f(k) AS z "
     "FROM 'a.csv'; USE d; FROM memory.t",
     f"ATTACH ':memory:' AS d; CREATE TABLE d.t AS {A}; USE d; DETACH memory; FROM t",
+    "CREATE TABLE t AS SELECT * REPLACE (n + 1 AS n, upper(g) AS g) FROM 'a.csv'; CREATE "
+    "TABLE w AS "
+    "SELECT * RENAME (k AS x, n AS y, g AS z) FROM t JOIN range(3) ON k = range; FROM w",
+    f"CREATE TABLE b AS {A}; SELECT k, g FROM b JOIN 'b.csv' USING (k)",
+    f"{SCHEMAS} SELECT k FROM s.t JOIN u.t USING (k)",
     f"BEGIN; CREATE TABLE t AS {A}; COMMIT; FROM t",
     f"CREATE TABLE t AS {A} ORDER BY k; FROM t LIMIT 2",
     "CREATE TABLE t (k TEXT, n DECIMAL(9, 1), z INT); INSERT INTO t (n, k) SELECT n, k "
@@ -81,6 +85,7 @@ REFUSED = [
     f"{SCHEMAS} CREATE OR REPLACE VIEW s.t AS {B}",
     f"{SCHEMAS} FROM t",
     f"{SCHEMAS} DROP VIEW s.t",
+    f"{SCHEMAS} CREATE UNIQUE INDEX i ON s.t (k); INSERT INTO s.t {B}; FROM s.t",
     f"{SCHEMAS} DROP SCHEMA s",
     f"{SCHEMAS} DROP TABLE s.t; FROM s.t",
     f"{SCHEMAS} INSERT INTO s.t FROM 'a.csv'",
@@ -115,7 +120,7 @@ def test_a_table_that_duckdb_needs_is_handed_over_with_a_reason(desk, script):
     assert run.report.notes
 
 
-@pytest.mark.parametrize("script", every(2, REFUSED))
+@pytest.mark.parametrize("script", REFUSED)
 def test_what_duckdb_refuses_is_refused_in_its_words(desk, script):
     write(desk, 0)
     with pytest.raises(duckdb.Error) as theirs:
@@ -187,3 +192,30 @@ def test_an_output_follows_an_option_that_is_computed(desk):
         desk.sql(f"SET VARIABLE d = '{sign}'; COPY ({A}) TO 'o.csv' (DELIMITER getvariable('d'))")
 
         assert (desk / "o.csv").read_text().startswith(f"k{sign}n\n")
+
+
+def test_a_statement_that_only_reads_a_table_leaves_it_a_stage(desk):
+    script = f"""CREATE TABLE t AS {A}; SET VARIABLE most = (SELECT max(n) FROM t);
+                 CREATE INDEX i ON t (k); CREATE TABLE j AS FROM t JOIN 'b.csv' USING (k); FROM j"""
+    for night in range(2):
+        write(desk, night)
+        run = desk.agrees(script)
+
+    assert [note.partition(" runs")[0] for note in run.report.notes] == [
+        "the SET on line 1",
+        "the CREATE INDEX on line 2",
+    ]
+    assert run.report.stage_tree[-2]["outcome"] == "patched"
+
+
+def test_a_value_that_changes_a_type_is_named_behind_a_stored_table(desk):
+    script = (
+        "CREATE TABLE t AS SELECT DISTINCT ON (k) * FROM 't.csv' ORDER BY k; SELECT sum(v) FROM t"
+    )
+    desk.write("t.csv", "k,v\n1,1\n")
+    desk.sql(script)
+    desk.append("t.csv", b"2,1.5\n")
+    assert "because of '1.5' in t.csv, line 3" in desk.sql(script).report.warnings[0]
+
+    desk.write("t.csv", "k,v\n1,1\n2,oops\n")
+    assert "'oops' in t.csv, line 3" in desk.error(script)

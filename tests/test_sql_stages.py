@@ -306,4 +306,5 @@ def test_a_sorted_table_is_patched_and_read_in_order(desk, monkeypatch, rows):
         nights.edit("p", 9)
         run = desk.agrees(script, ordered=True)
 
-    assert outcomes(run)["table t"] == "patched" and outcomes(run)["table j"] != "run whole"
+    assert outcomes(run)["table t"] == "patched"
+    assert outcomes(run)["table j"] != "run whole"

@@ -52,7 +52,9 @@ def _closing_line(report: "Figures") -> str:
     share = (
         math.floor(1000 * max(0, size - computed) / size) / 10 if size else 100 * report.incremental
     )
-    line = f"reused {min(share, _share_of_time(report)):g}% of {work}"
+    if (of_time := _share_of_time(report)) < share:
+        share, work = of_time, f"the work on {work}"
+    line = f"reused {share:g}% of {work}"
     if len(report.stage_tree) > 1:
         line += f"; {stages.outcomes(report.stage_tree)}"
     line += f", {text.duration(report.seconds)}"

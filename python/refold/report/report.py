@@ -119,10 +119,11 @@ class Report:
         first = self._trail.rows.get(change.key, change)
         self._trail.rows[change.key] = first._replace(columns=first.columns | change.columns)
 
-    def add_stage(self, run: StageRun) -> None:
-        """That of one statement, with those below it."""
+    def add_stage(self, run: StageRun, most_seconds: float) -> None:
+        """One statement with its stages. From scratch it takes `most_seconds`, if that is known."""
         self._stages.append(run)
-        self.add(Counts(seconds_from_scratch=sum(one["whole_seconds"] for one in flattened([run]))))
+        seconds = sum(one["whole_seconds"] for one in flattened([run]))
+        self.add(Counts(seconds_from_scratch=min(seconds, most_seconds or seconds)))
 
     def describe_table(self, call: str) -> None:
         """`call` reads a table as this run has."""

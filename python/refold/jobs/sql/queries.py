@@ -106,7 +106,10 @@ class QueryRun:
         except duckdb.Error as error:
             # Within the user's own transaction, only the first error says anything.
             cause = failure if isinstance(error, duckdb.TransactionException) else error
-            raise failed(cause, hints.on_query(query, cause, self._main)) from None
+            behind = (
+                hints.on_stored(self._parts.stages.files, query, cause) if given.stages() else []
+            )
+            raise failed(cause, [*hints.on_query(query, cause, self._main), *behind]) from None
 
     def _with_reuse(self, query: OpenQuery) -> QueryPlan:
         bound, opened, context = self._bound, self.opened, self._parts.stages
@@ -207,8 +210,8 @@ class QueryRun:
         bound, catalog = self._bound, self._parts.catalog
         if not (bound.table and is_load(query.tree, self._functions)):
             return None
-        if not (
-            catalog.may_withhold(bound.table) and catalog.keeps_meaning(index, bound.table, query)
+        if self._parts.delivery.must_be_real(bound) or not catalog.keeps_meaning(
+            index, bound.table, query
         ):
             return None
         needs_columns = not query.references or catalog.is_written_later(index, bound.table)

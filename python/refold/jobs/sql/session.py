@@ -109,6 +109,7 @@ class SqlSession:
             options.split_size,
             sampling,
             self._streams,
+            is_script := len(outlook.statements) > 1,
         )
         self.sender = Sender(
             database.main,
@@ -123,7 +124,7 @@ class SqlSession:
         services = StageServices(
             cache, self._store, WorkTables(main), selected, run.report, threads
         )
-        stages = StageContext(services, identities, self._catalog, len(outlook.statements) > 1)
+        stages = StageContext(services, identities, self._catalog, is_script)
         delivery = Delivery(main, self._catalog, self._handover, self._guard, self.sender)
         self._parts = SessionParts(
             self._catalog, caution, self._guard, delivery, self._services, steps, stages, statistics
@@ -231,22 +232,29 @@ class SqlSession:
         statement, given_up = bound.statement, self._handover.given_up
         if effects.dropped(statement) or (statement.is_definition and not held):
             return None
-        if lost := sorted(given_up.intersection(held)):
-            return f"{bound.title} has no rule, so from there on DuckDB holds {text.some(lost)}"
+        made = (
+            effects.created(statement)
+            or effects.written_table(statement)
+            or effects.renamed(statement)
+        )
+        lost, read = sorted(given_up.intersection(held)), sorted(given_up & statement.words())
+        if made and (held or read or reads_files):
+            given_up.add(made[-1].lower())
         cause = bound.obstacle or "refold does not cut such a statement"
+        if lost:
+            return f"it has no rule, so from there on DuckDB holds {text.some(lost)}"
         if held:
-            return f"{bound.title} runs each time, on a copy of {text.some(held)}, since {cause}"
+            return f"{cause}, so DuckDB gets a copy of {text.some(held)}"
         if reads_files:
             return cause
-        if not (read := sorted(given_up & statement.words())):
-            return None
-        given_up |= {name[-1].lower() for name in [effects.created(statement)] if name}
-        return f"{bound.title} runs each time, since DuckDB holds {text.some(read)}"
+        return f"DuckDB holds {text.some(read)}" if read else None
 
     def _note_types(self, plan: QueryPlan) -> None:
         used: dict[Table, set[str]] = {}
         steps = (one for step in plan.steps.values() for one in step.walk())
         scans = [scan[:2] for step in steps for scan in step.scans.values()]
+        if plan.has_stages:
+            scans += [(one, [*one.columns]) for one in plan.tables if isinstance(one, Table)]
         for table, names in [*self._streams.used(), *scans]:
             used.setdefault(table, set()).update(names)
         for table, own in used.items():

@@ -67,6 +67,8 @@ class BoundStatement(NamedTuple):
         word = (
             "query" if statement.kind is StatementKind.QUERY else statement.tokens[0].text.upper()
         )
+        if word in ("CREATE", "ALTER", "DROP"):
+            word += "".join(f" {one.text.upper()}" for one in statement.tokens[1:2])
         return f"the {word} on line {statement.line}"
 
     @property

@@ -140,7 +140,9 @@ class Catalog:
         self.note_made(held.name[-1].lower())
 
     def note_real(self, table: Held) -> None:
-        self._held[names.folded(table.name)] = dataclasses.replace(table, is_real=True)
+        self._held[names.folded(table.name)] = dataclasses.replace(
+            table, is_real=True, is_copied=True
+        )
 
     def note_made(self, name: str) -> None:
         self.made |= {name, name.rpartition(".")[2]}

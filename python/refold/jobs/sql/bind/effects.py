@@ -18,6 +18,8 @@ _INWARD = re.compile(
     "(schema|table|view|index|sequence|type)) "
 )
 _DROP = re.compile(r"drop (table|view) (if exists )?")
+_RENAME = re.compile("alter table .* rename to ")
+_KEEPS_ROWS = re.compile("(comment on|create (unique )?index|create (or replace )?type|analyze) ")
 _BEGINS = re.compile("(begin|start) (transaction |work )?")
 _COMMITS = re.compile("(commit|end) (transaction |work )?")
 
@@ -51,14 +53,20 @@ def dropped(statement: Statement) -> list[str] | None:
     return _name_after(_DROP, statement)
 
 
+def renamed(statement: Statement) -> list[str] | None:
+    """The new name of the table that it renames."""
+    return _name_after(_RENAME, statement)
+
+
 def _name_after(words: re.Pattern[str], statement: Statement) -> list[str] | None:
     start = words.match(outline(statement))
     return next(names.dotted(statement.tokens[start[0].count(" ") :]), None) if start else None
 
 
 def only_reads(statement: Statement) -> bool:
-    """Whether it leaves every table as it is, but for one that it creates."""
-    return statement.kind in (StatementKind.QUERY, StatementKind.COPY, StatementKind.TABLE)
+    """Whether it leaves the rows of every table as they are, but for one that it creates."""
+    kinds = StatementKind.QUERY, StatementKind.COPY, StatementKind.TABLE, StatementKind.SETTING
+    return statement.kind in kinds or bool(_KEEPS_ROWS.match(outline(statement)))
 
 
 def sees_catalog(statement: Statement) -> bool:

@@ -1,6 +1,7 @@
 """Puts the script's views and table macros into a query, and a stub for each of its file tables."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
@@ -32,6 +33,8 @@ class Held:
     columns: Columns = ()
     # Whether DuckDB has it too, and not just a placeholder.
     is_real: bool = False
+    # Whether DuckDB has been given it for some statement.
+    is_copied: bool = False
 
     @property
     def is_view(self) -> bool:
@@ -129,6 +132,7 @@ class _Expansion:
         self.cte_names = {*known.made, *taken}
         # The views that are being put in, from the outermost on.
         self._homes: list[FullName] = []
+        self._aliases = itertools.count()
         self.references: dict[str, Reference] = {}
         self.strangers: set[str] = set()
 
@@ -198,7 +202,7 @@ class _Expansion:
     def _put_in(self, use: Tree, held: Held, query: Tree) -> None:
         if not use["alias"]:
             self._drop_schemas(held.name, use, query)
-            use["alias"] = syntax.table_path(use)[-1]
+            use["alias"] = self._alias_for(use, query)
         listed = statements.tokenize(held.statement.part("list") if held.is_view else "")
         body = self.query(held.sql, held.name if held.is_view else ())
         if not listed and (stage := _whole_stage(body)):
@@ -207,6 +211,21 @@ class _Expansion:
             inline(use, syntax.select([syntax.star()], syntax.subquery(body, STORED)), [])
         else:
             inline(use, body, [token.string or token.text for token in listed[1:-1:2]])
+
+    def _alias_for(self, use: Tree, query: Tree) -> str:
+        """Two tables may share a name that nothing uses, and two subqueries may not."""
+        name, sources = syntax.table_path(use)[-1], syntax.own_level(query.get("from_table", {}))
+        others = (one for one in sources if "column_name_alias" in one and one is not use)
+        paths = ((one["alias"], "".join(syntax.table_path(one)[-1:])) for one in others)
+        taken = (
+            alias or (reference.reader_of(path) and reference.default_alias(path)) or path
+            for alias, path in paths
+        )
+        if name.lower() not in map(str.lower, taken):
+            return name
+        if name.lower() in syntax.mentions(query):
+            raise UnsupportedError(f"two of its tables go by the name {name}")
+        return syntax.stub("u", next(self._aliases))
 
     def _drop_schemas(self, table: FullName, use: Tree, query: Tree) -> None:
         """A column may be named with its table's schema, which a subquery does not have."""

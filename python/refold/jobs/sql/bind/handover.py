@@ -97,9 +97,11 @@ class Handover:
                 self._define(macro, opened)
                 catalog.note_made(name)
         for one in held:
-            if one.is_real or catalog.held_at(one.name) is not one:
+            if catalog.held_at(one.name) is not one:
                 continue
-            if one.is_view:
+            if one.is_real:
+                catalog.note_real(one)
+            elif one.is_view:
                 catalog.forget(one)
                 catalog.names.drop("VIEW", one.name)
                 self._define(_at(one.statement, one.name, self._main.raw), opened)

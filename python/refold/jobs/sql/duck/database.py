@@ -179,6 +179,10 @@ class ArrowSource(ArrowScanSource):
 def _normalised(node: Tree) -> Tree:
     for key in ("query_location", "query_location_length", "named_param_map", "is_implicit"):
         node.pop(key, None)
+    for key in ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list"):
+        if key in node:
+            # DuckDB holds these in no order.
+            node[key].sort(key=ascii)
     if node.get("alias") == "valueslist" and node["type"] == "SUBQUERY":
         # Each time that VALUES is turned into text, it gains this subquery around it.
         inner = node["subquery"]["node"].get("from_table", {})

@@ -28,7 +28,7 @@ class Delivery:
     def recipient(self, bound: BoundStatement, opened: OpenTables) -> Recipient:
         def deliver(result: StagedResult, is_dry: bool) -> bool:
             name, has_run = bound.table if result.is_stored else None, False
-            if not (name and self._catalog.may_withhold(name)):
+            if not name or self.must_be_real(bound):
                 if bound.query and not name:
                     self._handover.release_target(bound, opened)
                 has_run = self._send(bound, result, is_dry)
@@ -41,6 +41,16 @@ class Delivery:
             lambda result: deliver(result, False), lambda result: deliver(result, True)
         )
 
+    def must_be_real(self, bound: BoundStatement) -> bool:
+        """Whether DuckDB needs its table too. One that it has a copy of may have got an index."""
+        assert bound.table
+        old = (
+            self._catalog.held_at(bound.table)
+            if bound.statement.kind is StatementKind.INSERT
+            else None
+        )
+        return bool(old and old.is_copied) or not self._catalog.may_withhold(bound.table)
+
     def hold(self, bound: BoundStatement, sql: str, columns: Columns) -> None:
         """Make the rows of `sql` its table's, or add them to that."""
         assert bound.table
@@ -49,7 +59,7 @@ class Delivery:
             old = catalog.held_at(bound.table)
             assert old
             held = dataclasses.replace(old, parts=[*(old.parts or ()), sql])
-        catalog.hold(dataclasses.replace(held, is_real=not catalog.may_withhold(bound.table)))
+        catalog.hold(dataclasses.replace(held, is_real=self.must_be_real(bound)))
 
     def note_created(self, bound: BoundStatement) -> None:
         """DuckDB has run it as it is. A table that it has made empty may get stages as its rows."""

@@ -1,5 +1,6 @@
 """Sentences on what may have made DuckDB refuse a query."""
 
+import re
 from collections.abc import Iterable, Mapping, Set
 
 import duckdb
@@ -22,6 +23,13 @@ def on_query(query: OpenQuery, error: Exception, connection: Connection) -> list
         *reasons(query.tables.values()),
         *dict.fromkeys(f"{one.name} is empty." for one in query.split.values() if not one.size),
     ]
+
+
+def on_stored(tables: Iterable[Table], query: OpenQuery, error: Exception) -> list[str]:
+    """For a query on a script's tables, which come from these files. It goes by names."""
+    names = mentions(query.tree) if re.search("VARCHAR|convert string", str(error)) else set()
+    texts = (pair for table in tables for pair in table.schema.why_text.items())
+    return [*dict.fromkeys(why for name, why in texts if name.lower() in names)]
 
 
 def _on_text(

@@ -51,6 +51,8 @@ class SqlContext(NamedTuple):
     split_size: int | None
     sampling: Sampling | None
     streams: TableStreams
+    # Whether there are several statements, so that a note must name its own.
+    is_script: bool
 
 
 class _Turn(NamedTuple):
@@ -145,7 +147,10 @@ class PlanRunner:
     def _begin(self) -> QueryPlan:
         plan, report = self._plan, self._report
         if plan.whole_because:
-            report.note_reason(plan.whole_because)
+            report.note_reason(
+                self._context.is_script * f"{plan.bound.title} runs each time: "
+                + plan.whole_because
+            )
             report.explain(*hints.reasons(plan.tables))
         for table in plan.tables:
             if isinstance(table, Table) and table.files.is_head:

@@ -68,7 +68,7 @@ class PlannedStatement(Action[str]):
         has_run = self._recipient.take(result)
         seconds = self._tell(has_run, time.perf_counter() - started)
         if staged:
-            staged.remember(self._plan.has_stages, seconds)
+            staged.remember(result, self._plan.has_stages, seconds)
 
     def _prepared(self, is_dry: bool) -> StagedResult:
         runner, staged = self._runner, self._staged
@@ -84,14 +84,16 @@ class PlannedStatement(Action[str]):
         plan, staged, result = self._plan, self._staged, self._result
         if not (plan.bound.query or plan.whole_because):
             return seconds
+        # Stages take longer from scratch than the statement does without them.
+        most = staged.past.plain_seconds if staged and plan.has_stages else 0.0
         if result.is_stored:
             [run] = result.runs
-            self._report.add_stage(run._replace(name=f"{plan.bound.title}: {run.name}"))
+            self._report.add_stage(run._replace(name=f"{plan.bound.title}: {run.name}"), most)
             return run.whole_seconds
         whole = staged.past.seconds if staged and not has_run else seconds
-        why = plan.whole_because or (staged.why_run() if staged else "")
+        why = plan.whole_because or (staged.why_run(result) if staged else "")
         if has_run and staged and staged.is_in_script and (obstacle := staged.obstacle):
-            self._report.note_reason(f"{plan.bound.title} runs each time, since {obstacle}")
+            self._report.note_reason(f"{plan.bound.title} runs each time: {obstacle}")
         outcome = WHOLE if has_run else REUSED
         run = StageRun(
             plan.bound.title,
@@ -103,5 +105,5 @@ class PlannedStatement(Action[str]):
             whole,
             result.runs,
         )
-        self._report.add_stage(run._replace(rows_in=result.rows_in if has_run else None))
+        self._report.add_stage(run._replace(rows_in=result.rows_in if has_run else None), most)
         return whole

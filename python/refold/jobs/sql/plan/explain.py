@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from refold import text
+from refold.jobs.sql.bind.scopes import STORED
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.formats.rows import RowDelta
 from refold.jobs.sql.formats.table import Table
@@ -42,6 +43,7 @@ def unknown(statement: str) -> list[str]:
 
 def _named(sql: str) -> str:
     stub = rf"{syntax.RESERVED}([{''.join(_NAMES)}])(\d+)"
+    sql = sql.replace(STORED, "stored")
     return re.sub(stub, lambda match: f"{_NAMES[match[1]]}{int(match[2]) + 1}", sql)
 
 

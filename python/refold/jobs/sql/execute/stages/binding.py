@@ -14,7 +14,7 @@ from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan import demand
-from refold.jobs.sql.plan.stages.cutter import StageCutter
+from refold.jobs.sql.plan.stages.builder import StageBuilder
 from refold.jobs.sql.plan.stages.stage import SourceUse
 
 
@@ -27,9 +27,9 @@ class InputBinder(NamedTuple):
     names: Names
 
     def bind(
-        self, query: OpenQuery, cutter: StageCutter
+        self, query: OpenQuery, builder: StageBuilder
     ) -> tuple[Tree, list[tuple[StageInput, list[str]]]]:
-        """The query with the `cutter`'s stubs, and each use of an input with the columns that it
+        """The query with the `builder`'s stubs, and each use of an input with the columns that it
         needs. Raises `UnsupportedError` if no stage can read one of them."""
         tree: Tree = syntax.copy(query.tree)
         queries = filter(syntax.is_query, syntax.walk(tree))
@@ -48,7 +48,7 @@ class InputBinder(NamedTuple):
         for stub, source in inputs.items():
             used = demand.chosen([name for name, _ in source.columns], demands[stub])
             columns = [column for column in source.columns if column[0] in used]
-            syntax.rename(nodes[stub], cutter.stub_for(SourceUse(source, columns)))
+            syntax.rename(nodes[stub], builder.stub_for(SourceUse(source, columns)))
             uses.append((source, used))
         return tree, uses
 

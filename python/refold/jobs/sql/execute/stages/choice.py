@@ -15,11 +15,14 @@ from refold.jobs.sql.plan.query_plan import QueryPlan
 class StatementHistory(NamedTuple):
     """What is known of a statement from its last run."""
 
-    # In hex, a digest of all the files behind it.
+    # In hex, a digest of all the files behind it, and the fingerprint of its result.
     origin: str = ""
+    fingerprint: str = ""
     uses_rules: bool = False
-    # What DuckDB took after its steps and stages, and the rows of the table that it made.
+    # What DuckDB took after its steps and stages, and what it last took without rules.
     seconds: float = 0.0
+    plain_seconds: float = 0.0
+    # Those of the table that it made.
     rows: int = 0
 
 

@@ -15,6 +15,7 @@ from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.execute.stages.compare import succession
 from refold.jobs.sql.execute.stages.costs import StageCosts
 from refold.jobs.sql.execute.stages.inputs import (
+    DatabaseInput,
     FileInput,
     InputColumns,
     InputMark,
@@ -148,6 +149,8 @@ class _Refresh:
         """Why its rule is not tried, if so."""
         if not self._old:
             return "no earlier run has stored it"
+        if all(isinstance(one.input, DatabaseInput) for one in self._inputs.values()):
+            return "DuckDB holds it, so it is compared with its last version"
         if not self._stage.rule:
             return f"{self._changed_names()} changed, and it has no rule"
         for stub, old in self._changed.items():

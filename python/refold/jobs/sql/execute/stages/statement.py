@@ -27,11 +27,14 @@ from refold.jobs.sql.execute.stages.inputs import (
 )
 from refold.jobs.sql.execute.stages.refresh import Refresher, StageServices
 from refold.jobs.sql.formats.opening import OpenTables
+from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.query_plan import QueryPlan
+from refold.jobs.sql.plan.stages.builder import StageBuilder
 from refold.jobs.sql.plan.stages.cutter import StageCutter
 from refold.jobs.sql.plan.stages.linear import stubs_in
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 from refold.jobs.sql.plan.stages.stage import Stage
+from refold.jobs.sql.plan.stages.tables import TableStage
 from refold.report.counts import Forecast
 from refold.report.stages import StageRun
 
@@ -50,6 +53,8 @@ class StageContext:
     is_script: bool
     # By the names of their views.
     tables: dict[str, ScriptTable] = dataclasses.field(default_factory=dict)
+    # The file tables that those come from.
+    files: list[Table] = dataclasses.field(default_factory=list)
     # The file tables whose parsing a dry run has counted.
     foreseen: set[str] = dataclasses.field(default_factory=set)
 
@@ -75,7 +80,7 @@ class StagedQuery:
         self._bound, self._context, self._services = bound, context, context.services
         database, functions = context.identities
         self._main, self._probe = database.main, BindingProbe(database.main, functions, {})
-        self._cutter = StageCutter(self._probe, context.identities.context_of)
+        self._builder = StageBuilder(self._probe, context.identities.context_of)
         self._is_row_wise = is_row_wise(query.tree, functions)
         self.is_in_script = bool(bound.table or any(map(syntax.stage_of, syntax.walk(query.tree))))
         key = os.getcwd(), bound.statement.text, database.parameters
@@ -91,7 +96,7 @@ class StagedQuery:
         try:
             if not self.obstacle:
                 context.identities.require_stages_possible()
-                self._tree, self._uses = binder.bind(query, self._cutter)
+                self._tree, self._uses = binder.bind(query, self._builder)
                 self.obstacle = functions.impurity(query.tree)
         except UnsupportedError as error:
             self.obstacle = str(error)
@@ -104,11 +109,12 @@ class StagedQuery:
         is_large = any(table.size > costs.SMALL_FILE for table in opened.all())
         return cls(bound, query, opened, context) if context.is_script or is_large else None
 
-    def why_run(self) -> str:
+    def why_run(self, result: StagedResult) -> str:
         """Why DuckDB runs the rest of its query."""
         if self.obstacle or not self.past.origin:
             return self.obstacle or "it is new or edited"
-        return "its input changed" if self._is_changing else "its result is not at hand"
+        is_same = result.fingerprint and result.fingerprint.hex() == self.past.fingerprint
+        return "its last result is gone or changed" if is_same else "its input changed"
 
     @functools.cached_property
     def _origin(self) -> bytes:
@@ -128,15 +134,15 @@ class StagedQuery:
 
     def cut(self) -> bool:
         """Gives whether some stage has a rule. It is of no more use if none has."""
-        cutter = self._cutter
+        builder = self._builder
         self._copy_inputs(also_files=True)
         columns = self._probe.columns(self._tree)
-        cutter.cut(self._tree)
+        StageCutter(builder, self._tree).cut(self._tree)
         if not columns or self._probe.columns(self._tree) != columns:
             raise UnsupportedError("cut into stages, the query would give other columns")
         if self._bound.table and not self.obstacle:
-            self._stage = cutter.stored(self._tree)
-        sources = [self._stage, *(use.source for use in cutter.uses.values())]
+            self._stage = TableStage(builder).of(self._tree)
+        sources = [self._stage, *(use.source for use in builder.uses.values())]
         return any(isinstance(one, Stage) and one.rule for one in sources)
 
     def by_rules(self, is_dry: bool) -> StagedResult:
@@ -150,21 +156,27 @@ class StagedQuery:
         if self.obstacle:
             return StagedResult(sql, None, [])
         self._copy_inputs(also_files=False)
-        self._stage = self._cutter.whole(self._tree) if self._bound.table else None
+        self._stage = self._builder.whole(self._tree) if self._bound.table else None
         return self._result(sql, Refresher(self._services, is_dry))
 
-    def remember(self, uses_rules: bool, seconds: float) -> None:
+    def remember(self, result: StagedResult, uses_rules: bool, seconds: float) -> None:
         """For the next run."""
-        self._entry.save(StatementHistory(self._origin.hex(), uses_rules, seconds, self._rows))
+        plain = self.past.plain_seconds if uses_rules else seconds
+        fingerprint = (result.fingerprint or b"").hex()
+        self._entry.save(
+            StatementHistory(
+                self._origin.hex(), fingerprint, uses_rules, seconds, plain, self._rows
+            )
+        )
 
     def _copy_inputs(self, also_files: bool) -> None:
         """An input without deltas is read into a stage, which is compared with its last version."""
-        for stub, use in [*self._cutter.uses.items()]:
+        for stub, use in [*self._builder.uses.items()]:
             is_file = isinstance(use.source, FileInput) and not use.source.can_be_followed(
                 use.names
             )
             if (also_files and is_file) or isinstance(use.source, DatabaseInput):
-                self._cutter.uses[stub] = self._cutter.copy_of(use)
+                self._builder.uses[stub] = self._builder.copy_of(use)
 
     def _foresee_parsing(self) -> None:
         """Where rows are compared, the new ones have been counted."""
@@ -181,7 +193,7 @@ class StagedQuery:
         if self._stage:
             columns = self._main.describe(f"FROM ({syntax.fill(text, self._probe.empty)})")
             return self._as_table(*refresher.refresh(self._stage, sql), columns)
-        uses = {stub: self._cutter.uses[stub] for stub in sorted(stubs_in(self._tree))}
+        uses = {stub: self._builder.uses[stub] for stub in sorted(stubs_in(self._tree))}
         inputs, runs = refresher.inputs(uses)
         sql = sql or syntax.fill(
             text, {stub: one.now(in_order=True) for stub, one in inputs.items()}
@@ -199,4 +211,5 @@ class StagedQuery:
         table = ScriptTable(self._bound.table[-1], self._stage, rows, columns, self._origin)
         view, self._rows = self._services.tables.view(f"FROM {table.now(True)}"), table.rows
         self._context.tables[view.rpartition(".")[2]] = table
+        self._context.files += (one.table for one, _ in self._uses if isinstance(one, FileInput))
         return StagedResult(f"FROM {view}", None, [run], is_stored=True)

@@ -1,4 +1,4 @@
-"""The delta rule for filters, projections, `UNION ALL`, joins and subqueries.
+"""The delta rule for filters, projections, `UNION ALL`, `UNPIVOT`, joins and subqueries.
 
 Such a query is *linear* here: its delta is a sum of *terms*, one for each part of its input. In
 each, the parts before it are as they are now, and those after it as they were.
@@ -163,6 +163,8 @@ class LinearQuery:
             yield _Operand(source, query, idle)
         elif source["type"] == "SUBQUERY":
             yield from self._of_query(source["subquery"]["node"], idle)
+        elif source.get("unpivot_names"):
+            yield from self._of_source(source["source"], query, idle)
         else:
             _require(source.get("ref_type") in ("REGULAR", "CROSS", "NATURAL"))
             lookups = _lookups(source)

@@ -83,13 +83,19 @@ class BindingProbe:
         query = source.get("subquery", {}).get("node")
         if not (query and keeps_rows_apart(query, self.functions)):
             return None
-        items = query["select_list"]
-        if syntax.is_bare(query | {"where_clause": None}):
-            return self.column_behind(syntax.column(names[-1]), query["from_table"])
-        is_listed = not any(syntax.is_a(node, "STAR") for node in syntax.walk(items)) and len(
-            items
-        ) == len(columns)
-        return self.column_behind(items[own[0]], query["from_table"]) if is_listed else None
+        name, items = names[-1].lower(), query["select_list"]
+        stars = [item for item in items if syntax.is_a(item, "STAR")]
+        given = [
+            one
+            for one in items
+            if (one["alias"] or one.get("column_names", [""])[-1]).lower() == name
+        ]
+        is_passed = (
+            len(stars) == 1 and not stars[0]["columns"] and name not in syntax.mentions(stars)
+        )
+        if not given and is_passed and not stars[0]["rename_list"]:
+            given = [syntax.column(*filter(None, [stars[0]["relation_name"]]), name)]
+        return self.column_behind(given[0], query["from_table"]) if len(given) == 1 else None
 
     def _as_text(self, value: Tree) -> Tree:
         query = self.connection.parse("SELECT NULL::VARCHAR")
