@@ -140,3 +140,5 @@ def _write_tpch(night: int, folder: Path) -> None:
 def _link(source: Path, folder: Path) -> None:
     harness.remove(folder)
     shutil.copytree(source, folder, copy_function=os.link)
+    # Else refold would fill the page cache for DuckDB.
+    subprocess.run(["cat", *folder.iterdir()], stdout=subprocess.DEVNULL, check=True)

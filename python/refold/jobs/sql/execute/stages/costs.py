@@ -1,5 +1,6 @@
 """The cost model: when a rule is better than a run over all rows, and what is worth storing."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # With fewer rows or bytes than these, nothing costs enough to be weighed.
@@ -11,8 +12,10 @@ MOST_COMPARED = 500_000
 SLOW_QUERY = 1.0
 # A patch is given up if it meets more than this share of its stage's input, or of its partitions.
 MOST_SHARE = 0.4
-# The seconds that one thread takes to pass over one value.
-PASSING = 15e-9
+# The seconds that one thread takes to pass over a value, and how much longer a text takes.
+_PASSING, _TEXT = 15e-9, 2
+# A search by key reads so much of the other columns.
+_SOUGHT = 0.3
 # A patch that has taken so much longer than a whole run is not tried for so many changes.
 _SLOWER_BY, _NOISE, _REST = 1.5, 0.3, 4
 
@@ -35,9 +38,15 @@ class StageCosts(NamedTuple):
 
     def outweighs(self, seconds: float) -> bool:
         """Whether a whole run costs more than that."""
-        return seconds < self.whole_seconds + _NOISE
+        return seconds < max(self.whole_seconds, _NOISE)
 
 
 def most_met(rows: int) -> int:
     """The rows that a patch may meet, if its largest input has so many."""
     return max(FEW_ROWS, int(MOST_SHARE * rows))
+
+
+def passing_seconds(rows: int, kinds: Sequence[str], by_key: bool) -> float:
+    """For one thread to read columns of these types, in all rows or in those of some keys."""
+    values = sum(_TEXT if kind == "VARCHAR" else 1 for kind in kinds)
+    return rows * _PASSING * (1 + _SOUGHT * values if by_key else values)

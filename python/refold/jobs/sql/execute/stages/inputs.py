@@ -13,6 +13,7 @@ from refold.jobs.sql.bind import names as table_names
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore, listed
 from refold.jobs.sql.formats import conditions
 from refold.jobs.sql.formats.opening import OpenTables
@@ -78,11 +79,6 @@ class StageInput(abc.ABC):
     def since(self, version: str) -> InputDelta | None:
         return None
 
-    def looked_up(self, name: str, keys: KeyList, version: str | None) -> str | None:
-        """A subquery for just the rows that have these keys in one column, now or in an earlier
-        `version`. None if DuckDB finds those as quickly."""
-        return None
-
     def may_have_delta(self, version: str | None) -> bool:
         """For a dry run."""
         return bool(version and self.since(version))
@@ -135,6 +131,8 @@ class FileInput(StageInput):
         )
 
     def looked_up(self, name: str, keys: KeyList, version: str | None) -> str | None:
+        """A subquery for just the rows that have these keys in one column, now or in an earlier
+        `version`. None if the core cannot find those."""
         reader, now, store = self.table.schema.reader, self._version, self.table.files.store
         if not (now and store and isinstance(reader, TextTableReader) and name in reader.columns):
             return None
@@ -284,6 +282,13 @@ class InputColumns(NamedTuple):
 
     def now(self, in_order: bool = False) -> str:
         return self.of(self.input.now(in_order))
+
+    def passing_seconds(self, by_key: bool) -> float:
+        """For one thread to read them all, or the rows of some keys."""
+        if not isinstance(self.input, FileInput):
+            return costs.passing_seconds(self.input.rows, [], by_key=True)
+        kinds = [kind for name, kind in self.input.columns if name in self.names]
+        return costs.passing_seconds(self.input.rows, kinds, by_key)
 
     def seen(self) -> InputMark:
         return self.input.seen(self.names)

@@ -198,7 +198,7 @@ class _Refresh:
         terms = TermEvaluator(inputs, deltas, self._services.tables)
         if sum(delta.rows for delta in deltas.values()) > terms.most_rows:
             raise NoGainError(f"too much of {self._changed_names()} has changed")
-        passing = terms.values_passed(self._stage.rule.rows) * costs.PASSING
+        passing = terms.passing_seconds(self._stage.rule.rows)
         if not self._costs.outweighs(passing / self._services.threads):
             raise NoGainError("its rule would read its inputs too often")
         return terms

@@ -123,7 +123,7 @@ class StageStore:
         counts = f"SELECT count_if({WEIGHT} > 0), count_if({WEIGHT} < 0) FROM {changes}"
         added, removed = (count or 0 for count in self._connection.rows(counts)[0])
         number, logs, rows = len(files.versions), [*files.logs], added + removed
-        place = f"coalesce({PLACE}, {number << _PLACE_BITS} + row_number() OVER ())"
+        place = f"coalesce({PLACE}, {number << _PLACE_BITS} + rowid)"
         parts = [f"SELECT {listed(columns)}, {place}, {WEIGHT}, {number} FROM {changes}"]
         is_crowded = len(logs) >= _MOST_LOGS
         while is_crowded and logs and (len(logs) >= _MOST_LOGS or logs[-1].rows <= 2 * rows):

@@ -38,35 +38,47 @@ class TermEvaluator(NamedTuple):
     def most_rows(self) -> int:
         return costs.most_met(max(one.input.rows for one in self.inputs.values()))
 
-    def values_passed(self, query: LinearQuery) -> int:
-        """About so many values would be read for its delta. Each term runs twice.
-
-        Of a stage, and of a table whose keys are looked up, that is little but the key.
-        """
-        count = 0
+    def passing_seconds(self, query: LinearQuery) -> float:
+        """About how long one thread would take to read the inputs of its terms."""
+        seconds = 0.0
         for term in (term for term in query.terms if term.stubs & self.deltas.keys()):
-            sought = term.lookup.restricted.columns if term.lookup else {}
+            sought = term.lookup.restricted.columns if term.lookup else term.links
             for stub in query.stubs if term.lookup else query.stubs - term.stubs:
-                source, names = self.inputs[stub]
-                is_whole = isinstance(source, FileInput) and stub not in sought
-                count += 2 * source.rows * (len(names) if is_whole else 1)
-        return count
+                # A term runs twice, but what a table's delta is joined with is sought once.
+                times = 1 if stub in sought and not term.lookup else 2
+                seconds += times * self.inputs[stub].passing_seconds(stub in sought)
+        return seconds
 
     def delta(self, query: LinearQuery) -> DeltaTable:
         columns = [(f"x{index}", kind) for index, kind in enumerate(query.types)]
         parts, room = [work.weighted(results.no_rows(columns), columns, 0)], self.most_rows
         old = {stub for stub in query.stubs if stub in self.deltas}
-        for term in (term for term in query.terms if term.stubs & old):
-            for sql, weight in self._sides(term, old, len(query.stubs) > 1):
-                name, rows = self.tables.table(
-                    f"FROM {results.renamed(sql, columns)} LIMIT {room + 1}"
-                )
-                if (room := room - rows) < 0:
-                    raise NoGainError("the change reaches too many of its rows")
+        terms = [term for term in query.terms if term.stubs & old]
+        touched = [term.lookup and self._touched(term, term.lookup) for term in terms]
+        for term, keys in zip(terms, touched, strict=True):
+            others = (self.inputs[stub].input.rows for stub in query.stubs - term.stubs)
+            if keys == "" and max(others, default=0) > costs.FEW_ROWS:
+                raise NoGainError("a change to a join or a subquery reaches all its rows")
+        for term, keys in zip(terms, touched, strict=True):
+            is_joined = len(query.stubs) > 1
+            sides = (
+                self._of_lookup(term, keys, old)
+                if term.lookup
+                else self._of_table(term, old, is_joined)
+            )
+            for sql, weight in sides:
+                name, rows = self._at_most(results.renamed(sql, columns), room)
+                room -= rows
                 parts.append(work.weighted(name, columns, weight))
             old -= term.stubs
         name, rows = self.tables.table(work.netted(parts, columns, has_places=False))
         return DeltaTable(name, columns, rows)
+
+    def _at_most(self, rows: str, most: int) -> tuple[str, int]:
+        name, count = self.tables.table(f"FROM {rows} LIMIT {most + 1}")
+        if count > most:
+            raise NoGainError("the change reaches too many of its rows")
+        return name, count
 
     def filled(self, sql: str, given: Mapping[str, str], old: Set[str] = frozenset()) -> str:
         """With the inputs as they are now, but for the `old` ones and those that are `given`."""
@@ -78,26 +90,46 @@ class TermEvaluator(NamedTuple):
 
     def restricted(self, query: Restricted, touched: str, old: Set[str] = frozenset()) -> str:
         """For the keys in the table `touched`."""
-        given, connection = {TOUCHED: touched}, self.tables.connection
-        for stub, (name, number) in query.columns.items():
-            sql, one = f"SELECT #{number + 1} FROM {touched}", self.inputs[stub]
-            [(_, kind)] = connection.describe(sql)
-            keys = KeyList(kind, functools.partial(_values, connection, sql))
-            if rows := one.input.looked_up(
-                name, keys, self.deltas[stub].since if stub in old else None
-            ):
-                given[stub] = one.of(rows)
-        return self.filled(query.sql, given, old)
+        keys = {
+            stub: (name, f"SELECT #{at + 1} FROM {touched}")
+            for stub, (name, at) in query.columns.items()
+        }
+        return self.filled(query.sql, {TOUCHED: touched, **self._looked_up(keys, old)}, old)
 
-    def _sides(self, term: Term, old: Set[str], is_joined: bool) -> Iterator[tuple[str, int]]:
-        if not term.lookup:
-            [stub] = term.stubs
-            for rows, weight in self._changed_rows(stub, is_joined):
-                yield self.filled(term.sql, {stub: rows}, old), weight
-        elif (touched := self._touched(term, term.lookup)) is not None:
-            for stubs, weight in ((old - term.stubs, 1), (old, -1)):
-                query = term.lookup.restricted if touched else Restricted(term.sql, {})
-                yield self.restricted(query, touched, stubs), weight
+    def _looked_up(self, keys: Mapping[str, tuple[str, str]], old: Set[str]) -> dict[str, str]:
+        """`keys` has, by stub, a column and a query for its values. Not every input takes them."""
+        found, connection = {}, self.tables.connection
+        for stub, (name, sql) in keys.items():
+            if isinstance(source := (one := self.inputs[stub]).input, FileInput):
+                [(_, kind)] = connection.describe(sql)
+                values = KeyList(kind, functools.partial(_values, connection, sql))
+                if rows := source.looked_up(
+                    name, values, self.deltas[stub].since if stub in old else None
+                ):
+                    found[stub] = one.of(rows)
+        return found
+
+    def _of_table(self, term: Term, old: Set[str], is_joined: bool) -> Iterator[tuple[str, int]]:
+        [stub] = term.stubs
+        if not (sides := [*self._changed_rows(stub, is_joined)]):
+            return
+        changed = " UNION ALL ".join(f"FROM {rows}" for rows, _ in sides)
+        keys = {
+            other: (name, f"SELECT DISTINCT {syntax.identifier(own)} FROM ({changed})")
+            for other, (name, own) in term.links.items()
+        }
+        found = self._looked_up(keys, old)
+        given = {other: self._at_most(rows, self.most_rows)[0] for other, rows in found.items()}
+        for rows, weight in sides:
+            yield self.filled(term.sql, {**given, stub: rows}, old), weight
+
+    def _of_lookup(
+        self, term: Term, touched: str | None, old: Set[str]
+    ) -> Iterator[tuple[str, int]]:
+        assert term.lookup
+        query = term.lookup.restricted if touched else Restricted(term.sql, {})
+        for stubs, weight in ((old - term.stubs, 1), (old, -1)) if touched is not None else ():
+            yield self.restricted(query, touched or "", stubs), weight
 
     def _changed_rows(self, stub: str, is_joined: bool) -> Iterator[tuple[str, int]]:
         """A row whose change lies in other columns is not worth a join."""

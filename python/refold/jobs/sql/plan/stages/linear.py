@@ -21,6 +21,7 @@ from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree
+from refold.jobs.sql.plan.stages.equalities import correlation, equated, of_join
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 
 # The stub for a table of keys, and the alias of a stage of which a subquery merges one row.
@@ -72,6 +73,8 @@ class Term(NamedTuple):
     # The query without the branches of unions that do not read them.
     sql: str
     lookup: Lookup | None
+    # For one table: by stub, a column of another that must equal one of its own, and that one.
+    links: Mapping[str, tuple[str, str]] = {}
 
 
 class _Operand(NamedTuple):
@@ -111,14 +114,6 @@ def summaries(query: Tree, probe: BindingProbe) -> list[Tree]:
     ]
 
 
-def correlation(query: Tree, outer: Tree, probe: BindingProbe) -> list[tuple[Tree, Tree, Tree]]:
-    """The conditions that equate a subquery's rows with those of the `outer` source. Each is given
-    with its inner and its outer side."""
-    aliases = {item["alias"].lower() for item in query["select_list"]}
-    found = _equalities(query["where_clause"], query["from_table"], outer, probe, True)
-    return [one for one in found if not syntax.mentions(one[2]) & aliases]
-
-
 class LinearQuery:
     """A linear query. Its terms are worked out when they are first needed."""
 
@@ -141,6 +136,15 @@ class LinearQuery:
     @functools.cached_property
     def terms(self) -> list[Term]:
         return [*map(self._term, self._parts)]
+
+    @functools.cached_property
+    def _links(self) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+        """Pairs of columns. A row of the first's table meets only equal ones of the second's."""
+        probe, found = self._probe, []
+        for query in syntax.selects(self._tree) if len(self.stubs) > 1 else ():
+            for (first, a), (second, b) in equated(query, probe):
+                found.append((probe.column_behind(a, first), probe.column_behind(b, second)))
+        return [(start, to) for start, to in found if start and to and start[0] != to[0]]
 
     def _of_query(self, query: Tree, idle: Sequence[Tree]) -> Iterator[_Operand]:
         if not stubs_in(query):
@@ -205,16 +209,16 @@ class LinearQuery:
     def _term(self, part: _Operand) -> Term:
         node, sql = part.node, self._rendered(part)
         if node.get("type") == "BASE_TABLE":
-            return Term(stubs_in(node), sql, None)
+            own = syntax.stub_of(node, "t")
+            links = {to[0]: (to[1], start[1]) for start, to in self._links if start[0] == own}
+            return Term(stubs_in(node), sql, None, links)
         if syntax.is_a(node, "SUBQUERY"):
             return Term(stubs_in(node["subquery"]), sql, self._of_subquery(part))
         return Term(stubs_in(_lookups(node)), sql, self._of_join(part))
 
     def _of_join(self, part: _Operand) -> Lookup:
         join, probe = part.node, self._probe
-        left, right = join["left"], join["right"]
-        pairs = [one[1:] for one in _equalities(join["condition"], left, right, probe, False)]
-        pairs += [(syntax.column(name),) * 2 for name in join["using_columns"]]
+        pairs = of_join(join, probe)
         keys = {"left": [one for one, _ in pairs], "right": [one for _, one in pairs]}
         types = {side: pairs and probe.types(keys[side], join[side]) for side in keys}
         lookup = _LOOKUPS.get(join["join_type"])
@@ -227,13 +231,15 @@ class LinearQuery:
         ]
         narrowed = {side: keys[side] for side in keys if side != lookup and keys[side]}
         edit = {side: syntax.semi_join(join[side], TOUCHED, own) for side, own in narrowed.items()}
-        sides = ((join[side], own) for side, own in narrowed.items())
+        is_alike = types["left"] == types["right"]
+        sides = ((join[side], own) for side, own in (keys if is_alike else narrowed).items())
         restricted = Restricted.of(self._rendered(part, join, edit), sides, probe)
         return Lookup([*filter(None, probes)], len(keys["left"]), restricted)
 
     def _of_subquery(self, part: _Operand) -> Lookup:
         node, probe, outer = part.node, self._probe, part.query.get("from_table")
         body, keys = node["subquery"]["node"], list[Tree]()
+        inner: list[tuple[Tree, Sequence[Tree]]] = []
         if columns := probe.columns(body):
             rows: LinearQuery | None = LinearQuery(body, probe)
             is_in = node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL"
@@ -254,10 +260,12 @@ class LinearQuery:
             rows = self._probe_of(
                 [*(one[1] for one in pairs), *probe.used(source, body)], source, own
             )
-            keys = [one[2] for one in pairs]
+            keys, own_keys = [one[2] for one in pairs], [one[1] for one in pairs]
+            if outer and keys and probe.types(keys, outer) == probe.types(own_keys, source):
+                inner.append((source, own_keys))
         edit = {"from_table": syntax.semi_join(outer, TOUCHED, keys)} if outer and keys else {}
         restricted = Restricted.of(
-            self._rendered(part, part.query, edit), [(outer or {}, keys)], probe
+            self._rendered(part, part.query, edit), [(outer or {}, keys), *inner], probe
         )
         return Lookup([rows] if rows else [], len(keys), restricted, bool(columns and keys))
 
@@ -286,19 +294,6 @@ def _lookups(join: Tree) -> list[Tree]:
     _require(kind in ("INNER", "FULL", *_LOOKUPS))
     return [
         join[side] for side in ("left", "right") if kind == "FULL" or _LOOKUPS.get(kind) == side
-    ]
-
-
-def _equalities(
-    condition: Tree | None, first: Tree, second: Tree, probe: BindingProbe, hides: bool
-) -> list[tuple[Tree, Tree, Tree]]:
-    """Its parts that equate two sources, with their sides. The `first` may be one that `hides`."""
-    return [
-        (one, a, b)
-        for one in syntax.operands(condition, "AND")
-        if one["type"] in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM")
-        for a, b in ((one["left"], one["right"]), (one["right"], one["left"]))
-        if probe.is_of(a, first, None if hides else second) and probe.is_of(b, second, first)
     ]
 
 

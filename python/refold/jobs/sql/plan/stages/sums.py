@@ -15,6 +15,7 @@ from refold.jobs.sql.plan.groups import Groups
 from refold.jobs.sql.plan.joins import JoinedStretch
 from refold.jobs.sql.plan.stages import linear
 from refold.jobs.sql.plan.stages.builder import StageBuilder
+from refold.jobs.sql.plan.stages.equalities import correlation
 from refold.jobs.sql.plan.stages.linear import TOUCHED, LinearQuery, Restricted, stubs_in
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 from refold.jobs.sql.plan.stages.stage import Stage, SumRule
@@ -34,7 +35,7 @@ class SumCutter:
         probe = self._probe
         if given["sample"] or given["cte_map"]["map"] or not stubs_in(given["from_table"]):
             return False
-        ties = linear.correlation(given, outer, probe) if outer else []
+        ties = correlation(given, outer, probe) if outer else []
         kinds = {call["class"] for call in linear.summaries(given, probe)}
         if outer and (is_grouped(given) or not ties or kinds != {"FUNCTION"}):
             return False
