@@ -8,7 +8,7 @@ from pathlib import Path
 from timing import REFOLD, timed
 
 SHOP = Path(__file__).resolve().parent / "shop"
-ORDERS = "2000000"
+ORDERS = "4000000"
 OUTPUTS = [f"{name}.csv" for name in ("daily", "sprees", "cohorts", "percentiles", "channels")]
 PLAIN = """
 import duckdb, sys

@@ -276,6 +276,7 @@ IN_ORDER = [
     "CREATE TABLE u AS FROM 'p.csv' ORDER BY ALL; CREATE TABLE t AS SELECT k, n / (SELECT sum(n) "
     "FROM u) FROM u",
     "CREATE TABLE t AS SELECT DISTINCT n AS k, k FROM 'p.csv' ORDER BY k, 1, 2",
+    f"CREATE TABLE t AS {_FIRST} ORDER BY k; SET default_order = 'DESC'",
     "CREATE TABLE t AS SELECT k, list(n) FROM 'p.csv' GROUP BY k ORDER BY k",
     "CREATE TABLE t AS SELECT k, row_number() OVER () FROM 'p.csv' WHERE n > 2",
 ]

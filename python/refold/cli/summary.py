@@ -40,7 +40,8 @@ def _closing_line(report: "Figures") -> str:
         work = f"{text.size(size)}, computed {text.size(computed)}"
         if report.rows_evaluated and not computed:
             work += f", evaluated {text.counted(report.rows_evaluated, 'parsed row')}"
-        if report.rows_added or report.rows_removed:
+        # Beside a table that was parsed whole, another's few rows would mislead.
+        if (report.rows_added or report.rows_removed) and 2 * computed <= size:
             work += f" for {changed_rows(report.rows_added or 0, report.rows_removed or 0)}"
         if report.unseen_bytes:
             computed += report.unseen_bytes

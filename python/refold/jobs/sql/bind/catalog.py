@@ -27,6 +27,7 @@ _NAMES = """
         UNION ALL
         SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE NOT internal
     ) AS known(d, s, t)"""
+_ORDERING = {"default_order", "default_null_order", "null_order", "default_collation"}
 
 
 class Catalog:
@@ -46,6 +47,8 @@ class Catalog:
         self._may_hide_files = outlook.may_have(_may_hide_file)
         self._may_use = outlook.may_have(_moves_names)
         self._may_export = any(map(effects.exports, self._script))
+        # Whether an ORDER BY may come to mean another order.
+        self.may_reorder = outlook.may_have(lambda statement: statement.words() & _ORDERING)
         # Whether anything outlasts the script.
         self.has_databases = outlook.may_have(effects.attaches_file)
         # Why no view or table is held, if so.

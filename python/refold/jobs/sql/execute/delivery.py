@@ -44,11 +44,8 @@ class Delivery:
     def must_be_real(self, bound: BoundStatement) -> bool:
         """Whether DuckDB needs its table too. One that it has a copy of may have got an index."""
         assert bound.table
-        old = (
-            self._catalog.held_at(bound.table)
-            if bound.statement.kind is StatementKind.INSERT
-            else None
-        )
+        is_insert = bound.statement.kind is StatementKind.INSERT
+        old = self._catalog.held_at(bound.table) if is_insert else None
         return bool(old and old.is_copied) or not self._catalog.may_withhold(bound.table)
 
     def hold(self, bound: BoundStatement, sql: str, columns: Columns) -> None:
@@ -76,11 +73,8 @@ class Delivery:
         statement, sql = bound.statement, result.sql
         if bound.query:
             is_named = statement.kind is StatementKind.COPY and "name" in statement.spans
-            sql = (
-                statement.with_part("name", f"({sql})")
-                if is_named
-                else statement.with_part("query", sql)
-            )
+            part = ("name", f"({sql})") if is_named else ("query", sql)
+            sql = statement.with_part(*part)
         with self._guard.running(statement):
             send = self.sender.rehearse if is_dry else self.sender.send
             return send(statement, sql, result.fingerprint)

@@ -94,16 +94,8 @@ class PlannedStatement(Action[str]):
         why = plan.whole_because or (staged.why_run(result) if staged else "")
         if has_run and staged and staged.is_in_script and (obstacle := staged.obstacle):
             self._report.note_reason(f"{plan.bound.title} runs each time: {obstacle}")
-        outcome = WHOLE if has_run else REUSED
-        run = StageRun(
-            plan.bound.title,
-            outcome,
-            why if has_run else "",
-            None,
-            None,
-            seconds,
-            whole,
-            result.runs,
-        )
-        self._report.add_stage(run._replace(rows_in=result.rows_in if has_run else None), most)
+        run = StageRun(plan.bound.title, REUSED, seconds=seconds, whole_seconds=whole)
+        if has_run:
+            run = run._replace(outcome=WHOLE, why=why, rows_in=result.rows_in)
+        self._report.add_stage(run._replace(below=result.runs), most)
         return whole

@@ -141,7 +141,7 @@ class StagedQuery:
         if not columns or self._probe.columns(self._tree) != columns:
             raise UnsupportedError("cut into stages, the query would give other columns")
         if self._bound.table and not self.obstacle:
-            self._stage = TableStage(builder).of(self._tree)
+            self._stage = TableStage(builder).of(self._tree, not self._context.catalog.may_reorder)
         sources = [self._stage, *(use.source for use in builder.uses.values())]
         return any(isinstance(one, Stage) and one.rule for one in sources)
 

@@ -17,11 +17,11 @@ class TableStage:
         self._builder, self._probe = builder, builder.probe
         self._connection = builder.probe.connection
 
-    def of(self, query: Tree) -> Stage:
+    def of(self, query: Tree, may_sort_later: bool) -> Stage:
         """It has a rule unless the order of its rows may count."""
         while syntax.is_bare(query) and query["from_table"]["type"] == "SUBQUERY":
             query = query["from_table"]["subquery"]["node"]
-        if stage := self._picked(query) or self._sorted_on_reading(query):
+        if stage := self._picked(query) or (may_sort_later and self._sorted_on_reading(query)):
             return stage
         has_order = any(self._builder.uses[stub].source.has_order for stub in stubs_in(query))
         if (
