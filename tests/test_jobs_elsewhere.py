@@ -167,7 +167,7 @@ def test_any_past_version_and_only_the_one_that_is_named(keeper):
             "FROM glob('*')",
             "CREATE TABLE t(a INT); COPY t FROM 'a.csv' (max_line_size 99); FROM t",
             "PREPARE p AS FROM read_csv($1); EXECUTE p('a.csv')",
-            "PIVOT a.csv ON a",
+            "PIVOT a.csv ON a IN (SELECT 1)",
             "CREATE TABLE t(a INT); DELETE FROM t USING 'a.csv' u WHERE t.a = u.a",
             "FROM query('FROM ''a.csv''')",
             "FROM 'a.csv', histogram('a.csv', a)",
@@ -184,7 +184,7 @@ def test_duckdb_never_reads_a_local_file_in_a_stored_ones_place(keeper, desk, sc
     assert "no other relative path" in desk.error(script, **Snapshots(keeper).options)
 
 
-def test_a_load_and_a_macro_read_the_stored_file(keeper, desk):
+def test_a_load_a_macro_and_a_pivot_read_the_stored_file(keeper, desk):
     keeper.write("data/a.csv", "a\n1\n")
     keeper.create()
     keeper.write("a.csv", "a\n2\n")
@@ -192,6 +192,7 @@ def test_a_load_and_a_macro_read_the_stored_file(keeper, desk):
                 CREATE MACRO m() AS (FROM 'a.csv'); SELECT a, m() FROM t"""
 
     assert desk.sql(script, **Snapshots(keeper).options).rows == [(1, 1)]
+    assert desk.sql("PIVOT a.csv ON a", **Snapshots(keeper).options).columns == [("1", "BIGINT")]
 
 
 def test_a_script_on_a_snapshot_still_writes_and_reads_what_it_names(keeper):

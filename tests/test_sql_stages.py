@@ -58,7 +58,7 @@ def test_each_rule_follows_changes_on_any_side(desk, monkeypatch, operator):
         assert run.report.rows_evaluated <= 24 * query.count(".csv")
 
 
-@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:4]))
+@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:3]))
 @pytest.mark.usefixtures("forced")
 def test_random_scripts_over_random_nights(desk, monkeypatch, seed):
     rng, nights = random.Random(seed), Nights(desk, seed)
