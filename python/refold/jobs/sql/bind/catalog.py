@@ -57,8 +57,11 @@ class Catalog:
             self.obstacle = "the script has a transaction that may fail or be rolled back"
         elif outlook.may_have(effects.creates_trigger):
             self.obstacle = "the script has a trigger"
-        self.can_hold = not self.obstacle
         self._has_log_macros = False
+
+    @property
+    def can_hold(self) -> bool:
+        return not self.obstacle
 
     def expand(self, sql: str, home: FullName = ()) -> Expanded:
         """`home` is the name of the view whose query it is."""

@@ -69,7 +69,11 @@ def no_rows(columns: Columns) -> str:
 
 
 def renamed(sql: str, columns: Columns) -> str:
-    return f"(FROM ({sql}) AS t({', '.join(syntax.identifier(name) for name, _ in columns)}))"
+    return f"(FROM ({sql}) AS t({listed(columns)}))"
+
+
+def listed(columns: Columns) -> str:
+    return ", ".join(syntax.identifier(name) for name, _ in columns)
 
 
 def count_rows(results: Sequence[Result]) -> int:

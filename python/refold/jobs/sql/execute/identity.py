@@ -25,7 +25,7 @@ class StepIdentities(NamedTuple):
             reading: step.over_nothing(but=stub),
             f"the columns, types or options of {table.name}": table.identity(used),
             "a setting, the time zone or DuckDB's version": self.database.settings(),
-            f"a parameter in {reading}": self._parameters(step),
+            f"a parameter in {reading}": self._parameters(step.sql),
             f"a macro in {reading}": self.functions.definitions(step.tree),
         }
         return {name: key_of("part", part).hex() for name, part in parts.items()}
@@ -33,13 +33,12 @@ class StepIdentities(NamedTuple):
     def of_text(self, step: Operator) -> str:
         """A digest of its query alone."""
         return key_of(
-            "query", step.sql, self._parameters(step), self.functions.definitions(step.tree)
+            "query", step.sql, self._parameters(step.sql), self.functions.definitions(step.tree)
         ).hex()
 
     def context_of(self, query: Tree, sql: str) -> object:
         """What a stage's rows depend on, beside its text and its tables."""
-        parameters = sorted((self.database.main.bound(sql) or {}).items())
-        return self.database.settings(), parameters, self.functions.definitions(query)
+        return self.database.settings(), self._parameters(sql), self.functions.definitions(query)
 
     def require_stages_possible(self) -> None:
         """Under these settings, equal rows may differ and a query may leave a value open."""
@@ -54,8 +53,8 @@ class StepIdentities(NamedTuple):
         given = step.sql, self.functions.definitions(step.tree), self.database.settings()
         return "collat" in ascii(given).lower()
 
-    def _parameters(self, step: Operator) -> list[tuple[str, object]]:
-        return sorted((self.database.main.bound(step.sql) or {}).items())
+    def _parameters(self, sql: str) -> list[tuple[str, object]]:
+        return sorted((self.database.main.bound(sql) or {}).items())
 
 
 def identity_of(kind: str, parts: Mapping[str, str]) -> FixedIdentity:

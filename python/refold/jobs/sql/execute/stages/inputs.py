@@ -13,8 +13,9 @@ from refold.jobs.sql.bind import names as table_names
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.execute.stages import costs
-from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore, listed
+from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore
 from refold.jobs.sql.formats import conditions
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.parsed import absolute
@@ -80,7 +81,7 @@ class StageInput(abc.ABC):
         return None
 
     def may_have_delta(self, version: str | None) -> bool:
-        """For a dry run."""
+        """Whether a delta since that version is to be expected."""
         return bool(version and self.since(version))
 
 
@@ -138,9 +139,8 @@ class FileInput(StageInput):
             return None
         is_plain = not (reader.columns[name].pattern or name in self.table.from_path.names())
         is_plain &= self.table.columns[name] == keys.kind
-        rows = now.earlier(int(version)) if version else now.live()
         condition = is_plain and conditions.among(reader.request(name), keys.kind, keys.values())
-        if not (rows and condition):
+        if not (condition and (rows := now.earlier(int(version)) if version else now.live())):
             return None
         return self._of(rows.matching(encoded(condition), store, self._selected.threads))
 

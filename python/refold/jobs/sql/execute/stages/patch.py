@@ -6,8 +6,9 @@ What is taken out is what was stored, and never a recomputation, since ties may 
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import results, syntax
+from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.execute.stages import costs, work
-from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT, listed
+from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT
 from refold.jobs.sql.execute.stages.terms import DeltaTable, TermEvaluator
 from refold.jobs.sql.execute.stages.work import NoGainError
 from refold.jobs.sql.plan.group_state import DOUBT

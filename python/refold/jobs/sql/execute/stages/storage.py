@@ -14,6 +14,7 @@ from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.duck.syntax import RESERVED
 
 # A log's columns after the stage's own. The weight is 1 or -1.
@@ -107,9 +108,8 @@ class StageStore:
         )
         self._connection.rows(f"ATTACH {syntax.literal(path)} AS {name} ({options})")
         try:
-            own = ", ".join(syntax.identifier(name) for name, _ in columns)
             [(rows,)] = self._connection.execute(
-                f"CREATE TABLE {name}.t AS FROM ({sql}\n) AS t({own})"
+                f"CREATE TABLE {name}.t AS FROM ({sql}\n) AS t({listed(columns)})"
             )
             self._connection.execute(f"CHECKPOINT {name}")
         finally:
@@ -181,10 +181,6 @@ class StageStore:
     def _new_name(self) -> str:
         self._count += 1
         return f"{RESERVED}file_{self._count}"
-
-
-def listed(columns: Columns) -> str:
-    return ", ".join(syntax.identifier(name) for name, _ in columns)
 
 
 def _new_id() -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.duck.syntax import WORK
-from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT, listed
+from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT
 
 # Values of these types may be equal and yet look different, as 0.0 and -0.0 do.
 _LOOSE = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL|TIME WITH TIME ZONE|VARIANT)\b")

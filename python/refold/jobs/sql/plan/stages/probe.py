@@ -33,9 +33,6 @@ class BindingProbe:
         columns = self.columns(syntax.select(expressions, source))
         return [kind for _, kind in columns] if columns else None
 
-    def is_closed(self, source: Tree) -> bool:
-        return bool(self.types([syntax.constant("INTEGER", "1")], source))
-
     def is_of(self, expression: Tree, source: Tree, but: Tree | None = None) -> bool:
         """Whether it is a pure function of the columns of `source`, none of which is of `but`."""
         columns = [*_columns(expression)]

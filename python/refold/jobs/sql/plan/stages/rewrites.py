@@ -1,6 +1,5 @@
 """Spells `PIVOT`, `DISTINCT` and `UNION` as the `GROUP BY` that they are, which has a rule."""
 
-from collections.abc import Sequence
 
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.duck import syntax
@@ -99,7 +98,5 @@ def column_names(count: int) -> list[str]:
 
 def picked(columns: Columns, source: Tree) -> Tree:
     """A query that gives the first of the `column_names` of `source` the names of `columns`."""
-    pairs: Sequence[tuple[str, tuple[str, str]]] = [
-        *zip(column_names(len(columns)), columns, strict=True)
-    ]
+    pairs = zip(column_names(len(columns)), columns, strict=True)
     return syntax.select([syntax.column(own, alias=name) for own, (name, _) in pairs], source)
