@@ -1,6 +1,5 @@
 """Spells `PIVOT`, `DISTINCT` and `UNION` as the `GROUP BY` that they are, which has a rule."""
 
-
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns
