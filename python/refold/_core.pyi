@@ -35,6 +35,9 @@ def sync(file: IO[bytes] | int) -> None:
 def stamp(path: str) -> tuple[int, int, int, int, int]:
     """Mode, size, mtime, ctime and inode. On NFS they come from the server."""
 
+def stamps(paths: Sequence[str], threads: int) -> list[tuple[int, int, int, int, int] | None]:
+    """As `stamp`, with None for a path that has none."""
+
 def observe(file: str | IO[bytes], now: int) -> tuple[tuple[int, int, int, int, int], bool, bool]:
     """The stamp, whether it is quiet, and whether it is settled. `now` is in nanoseconds."""
 
@@ -132,6 +135,31 @@ class Tree:
     def root(self) -> int: ...
     def node(self, index: int) -> tuple[bytes, int, _Span, _Span, _Span]:
         """Its digest, its mark, and the spans of its bytes, its chunks or leaves, its children."""
+
+# Parquet. A column goes by its position. A row group that is not there raises `ChangedError`.
+
+# A name, an id and the fields within. A list has one, and a map has its key and its value.
+_Field: TypeAlias = tuple[str, int | None, Sequence[_Field]]
+_Bound: TypeAlias = int | float | bytes | None
+
+@final
+class ParquetFooter:
+    def __new__(cls, encoded: bytes, offset: int) -> ParquetFooter:
+        """`encoded` lacks the file's last eight bytes, and lies at `offset`."""
+    def schema_digest(self) -> bytes: ...
+    def fields(self) -> Sequence[_Field]: ...
+    def rows(self) -> list[int]:
+        """Those of each row group."""
+    def bounds(self, column: int) -> list[tuple[_Bound, _Bound, int | None]]:
+        """For each row group, what no value but NaN is below or above, and the NULLs.
+
+        A date is in days, a timestamp in microseconds, and a decimal has no point.
+        """
+    def ranges(self, group: int, columns: Sequence[int]) -> list[_Span]: ...
+    def digest(self, file: IO[bytes], group: int, columns: Sequence[int]) -> bytes:
+        """`file` needs to hold only those `ranges`."""
+    def write_excerpt(self, file: IO[bytes], group: int, columns: Sequence[int], path: str) -> None:
+        """A Parquet file with just that. Without `columns` it has one of NULLs."""
 
 # Sorted runs. What writes one returns its totals: distinct keys, and bytes before compression.
 

@@ -7,6 +7,7 @@ mod error;
 pub mod exec;
 pub mod folders;
 pub mod paced;
+pub mod parquet;
 pub mod runs;
 pub mod scan;
 pub mod snapshot;

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +27,7 @@ use rustix::io::Errno;
 const TICK: Duration = Duration::from_millis(20);
 /// Some file systems keep only every second, or every other one.
 const COARSE_TICK: Duration = Duration::from_millis(2100);
+const WORTH_A_THREAD: usize = 1000;
 
 /// A file's status, taken before the file is read.
 pub struct Observation {
@@ -68,6 +69,24 @@ pub fn fresh(path: &Path, status: Metadata) -> Metadata {
     let is_cached = kind(&status, || rustix::fs::statfs(path)) == Kind::Network;
     let opened = is_cached.then(|| open_if_regular(path, &status)).flatten();
     opened.and_then(|file| file.metadata().ok()).unwrap_or(status)
+}
+
+/// `of_status` of each path's fresh status, in order. It is `None` where there is none.
+pub fn each<T: Send>(
+    paths: &[PathBuf],
+    threads: usize,
+    of_status: impl Fn(&Metadata) -> T + Sync,
+) -> Vec<Option<T>> {
+    let of_path = |path: &PathBuf| Some(of_status(&fresh(path, fs::metadata(path).ok()?)));
+    let of_share = |share: &[PathBuf]| share.iter().map(of_path).collect::<Vec<_>>();
+    let mut shares = paths.chunks(paths.len().div_ceil(threads.max(1)).max(WORTH_A_THREAD));
+    std::thread::scope(|scope| {
+        let first = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares.map(|share| scope.spawn(|| of_share(share))).collect();
+        let mut all = of_share(first);
+        all.extend(others.into_iter().flat_map(|thread| thread.join().unwrap()));
+        all
+    })
 }
 
 fn open_if_regular(path: &Path, status: &Metadata) -> Option<File> {

@@ -3,6 +3,7 @@
 
 mod answers;
 mod exec;
+mod parquet;
 mod rows;
 mod runs;
 mod scan;
@@ -102,6 +103,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(sync, module)?)?;
     answers::register(module)?;
     exec::register(module)?;
+    parquet::register(module)?;
     scan::register(module)?;
     rows::register(module)?;
     runs::register(module)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use pyo3::prelude::*;
-use refold_core::stamp::{Observation, fresh};
+use refold_core::stamp::{Observation, each, fresh};
 
 use crate::{detached, duplicate};
 
@@ -25,6 +25,11 @@ fn stamp(py: Python<'_>, path: PathBuf) -> PyResult<Stamp> {
 }
 
 #[pyfunction]
+fn stamps(py: Python<'_>, paths: Vec<PathBuf>, threads: usize) -> Vec<Option<Stamp>> {
+    py.detach(|| each(&paths, threads, stamp_of))
+}
+
+#[pyfunction]
 fn observe(py: Python<'_>, file: &Bound<'_, PyAny>, now: u64) -> PyResult<(Stamp, bool, bool)> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
     let seen = if let Ok(path) = file.extract::<PathBuf>() {
@@ -38,5 +43,6 @@ fn observe(py: Python<'_>, file: &Bound<'_, PyAny>, now: u64) -> PyResult<(Stamp
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(stamp, module)?)?;
+    module.add_function(wrap_pyfunction!(stamps, module)?)?;
     module.add_function(wrap_pyfunction!(observe, module)?)
 }
