@@ -9,6 +9,7 @@ CARGO_FEATURES ?=
 CARGO_FLAGS := --profile $(CARGO_PROFILE) $(CARGO_FEATURES:%=--features %)
 BUILT := $(VENV)/built-$(CARGO_PROFILE)$(CARGO_FEATURES:%=-%)
 BUILD_TIME := $(if $(filter quick,$(CARGO_PROFILE)),about two minutes,several minutes)
+EXTRAS := $(addprefix $(VENV)/with-,s3 cluster delta iceberg)
 
 .PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark tpch model s3 tools clean
 
@@ -32,7 +33,7 @@ test-core: | tools
 
 # LONG=1 takes every case, round and seed. Tests often wait, so one more process than cores pays.
 TEST_JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
-test-python: $(VENV)/with-test $(VENV)/with-s3 $(VENV)/with-cluster
+test-python: $(VENV)/with-test $(EXTRAS)
 	$(BIN)/python -m compileall -q python
 	REFOLD_TEST_LONG=$(LONG) $(BIN)/pytest --quiet --numprocesses $(TEST_JOBS) --dist worksteal
 
@@ -50,7 +51,7 @@ fuzz:
 	    -malloc_limit_mb=129 -timeout=10 || exit; \
 	done
 
-lint: $(VENV)/with-lint $(VENV)/with-s3 $(VENV)/with-cluster $(VENV)/with-bench $(VENV)/with-embed
+lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --all-targets $(CARGO_FLAGS) \
@@ -61,7 +62,7 @@ lint: $(VENV)/with-lint $(VENV)/with-s3 $(VENV)/with-cluster $(VENV)/with-bench 
 	$(BIN)/lint-imports --no-logo
 
 PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark tpch s3)
-bench: $(VENV)/with-bench $(VENV)/with-s3 $(VENV)/with-cluster $(PEERS)
+bench: $(VENV)/with-bench $(EXTRAS) $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Real Hadoop, for the tests and benchmarks that compare with it.

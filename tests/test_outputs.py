@@ -12,15 +12,11 @@ from internals import OutputFolder, _core, writing
 
 TOTAL = "SELECT sum(v) AS v FROM {}"
 LISTED_BY_DUCKDB = [
-    TOTAL.format("read_csv('g')"),
-    TOTAL.format("read_csv('file://HERE/g/*.csv')"),
     TOTAL.format("query($$FROM 'g/$$ || $$*.csv'$$)"),
     TOTAL.format("query_table(['g/*.csv'])"),
     "SELECT count(*) AS v FROM read_text($$g/*$$)",
     "SET VARIABLE p = 'g/*'; SELECT count(*) AS v FROM read_blob(getvariable('p'))",
     "CREATE MACRO m(p) AS TABLE FROM read_text(p); SELECT count(*) AS v FROM m('g/*')",
-    "CREATE VIEW w AS FROM read_csv('g'); SELECT sum(v) AS v FROM w",
-    "CREATE TABLE k (v INT); COPY k FROM 'g/*.csv'; FROM k",
     "BEGIN; CREATE TABLE k (v INT); COPY k (v) FROM ('g/' || '*.csv'); FROM k",
 ]
 COPIES = [
@@ -58,6 +54,10 @@ def sql(desk, tmp_path):
             (TOTAL.format("'g/*.csv'"), "g/b.csv"),
             (TOTAL.format("read_csv('**/*.csv', normalize_names = true)"), "./g/../g/b.csv"),
             (TOTAL.format("'links/*.csv'"), "g/b.csv"),
+            (TOTAL.format("read_csv('g')"), "g/b.csv"),
+            ("CREATE TABLE k (v INT); COPY k FROM 'g/*.csv'; FROM k", "g/b.csv"),
+            (TOTAL.format("read_csv('file://HERE/g/*.csv')"), "g/b.csv"),
+            ("CREATE VIEW w AS FROM read_csv('g'); SELECT sum(v) AS v FROM w", "g/b.csv"),
             ("SELECT count(*) FROM read_text('g/*')", "g/b.csv"),
             ("CREATE SCHEMA s; CREATE VIEW s.v AS FROM 'g/*.csv'; FROM s.v", "g/b.csv"),
             ("SELECT count(*) FROM read_lines('g/*')", "g/b.csv"),

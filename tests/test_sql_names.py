@@ -1,5 +1,7 @@
 """A script's names mean what they mean in DuckDB, and its tables stay in reuse where they can."""
 
+import re
+
 import duckdb
 import pytest
 
@@ -127,7 +129,8 @@ def test_what_duckdb_refuses_is_refused_in_its_words(desk, script):
     with pytest.raises(duckdb.Error) as theirs:
         from_scratch(script)
 
-    assert str(theirs.value).partition("\n")[0][:40] in desk.error(script)
+    # Which of several bad rows is met first is open.
+    assert re.split(r"[\d\n]", str(theirs.value))[0][:40] in desk.error(script)
 
 
 def test_a_table_in_an_attached_database_is_written_and_still_reused(desk):

@@ -277,7 +277,7 @@ def test_the_python_function_gives_a_relation_and_figures(desk):
 def test_what_duckdb_reads_on_its_own_is_told(desk):
     desk.write("in/a.csv", "name,score\nash,9\n")
     view = desk.sql("BEGIN; ROLLBACK; CREATE VIEW w AS FROM 'in/a.csv'; FROM w")
-    script = "FROM read_csv('in')"
+    script = "FROM query($$FROM 'in/$$ || $$a.csv'$$)"
 
     assert view.report.notes == ["DuckDB holds w, and runs it whole"]
     assert "has no effect" in desk.sql(script, complete_lines=True).report.warnings[0]

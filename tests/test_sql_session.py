@@ -34,7 +34,7 @@ class Conversation(FrontEnd):
 
     def compute(self):
         database, results = Database(1, {}), []
-        destination = Destination(lambda sql, _: results.append(database.main.rows(sql)))
+        destination = Destination(lambda sql, *_: results.append(database.main.rows(sql)))
 
         def say(text):
             [statement] = statements.split(database.main.raw, text)

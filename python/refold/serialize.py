@@ -4,6 +4,7 @@ A task is pickled for that. refold's own resources, such as the scratch folder, 
 launcher or an identity, are replaced by those of the other process. A front end wraps its own.
 
 A value in a task may have an `affinity`: bytes that it shares with what is best run beside it.
+It may have a `load`: the bytes of input that it stands for. Both are properties.
 """
 
 import os

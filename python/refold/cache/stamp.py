@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import IO, NamedTuple
 
-from refold import _core
+from refold import _core, machine
 
 
 class Stamp(NamedTuple):
@@ -33,6 +34,12 @@ class Stamp(NamedTuple):
             return cls.of(path)
         except OSError:
             return None
+
+    @classmethod
+    def each(cls, paths: Sequence[str]) -> "list[Stamp | None]":
+        """As `if_any`, on all cores."""
+        stamps, new = _core.stamps(paths, machine.available_cores()), tuple.__new__
+        return [fields and new(cls, fields) for fields in stamps]
 
     def is_of_same_file(self, other: "Stamp") -> bool:
         """As another machine sees it, where a shared file system may give other inodes."""

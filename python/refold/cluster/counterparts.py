@@ -98,7 +98,7 @@ def load_of(value: object) -> int:
     """The bytes of input that a value in a task stands for."""
     if isinstance(value, ScanTask):
         return value.weight
-    return value.size if isinstance(value, Piece) else 0
+    return value.size if isinstance(value, Piece) else _hint(value, "load") or 0
 
 
 def affinity_of(value: object) -> bytes | None:
@@ -106,7 +106,11 @@ def affinity_of(value: object) -> bytes | None:
     source = value.source if isinstance(value, Piece) else value
     if isinstance(source, Source):
         return os.fsencode(source.path) if source.is_compressed else None
-    return getattr(value, "affinity", None) if hasattr(type(value), "affinity") else None
+    return _hint(value, "affinity") or None
+
+
+def _hint(value: object, name: str) -> Any:
+    return getattr(value, name) if isinstance(getattr(type(value), name, None), property) else None
 
 
 def _piece_recipe(piece: Piece) -> Recipe:

@@ -63,13 +63,6 @@ class RemoteSource(Source):
             return super().describe(offset, size)
         return f"{self.path}, bytes {offset:,}-{offset + size:,}"
 
-    def save_as(self, path: str) -> None:
-        """As it is stored, so a compressed file stays compressed."""
-        if not self._codec:
-            with contextlib.suppress(OSError):
-                return os.link(self._copy, path)
-        return fetch_to(path, self._remote, self._stored_size)
-
     def _write_copy(self, path: str) -> None:
         if self._codec:
             super()._write_copy(path)

@@ -13,7 +13,7 @@ from typing import IO
 from refold import _core
 from refold.cache.scratch import memory_file
 from refold.cache.stamp import Stamp
-from refold.errors import InputChangedError
+from refold.errors import InputChangedError, RefoldError
 from refold.inputs.globs import Dialect
 from refold.inputs.place import FOLDER, Elsewhere, Found, RemoteScan
 from refold.s3 import url
@@ -43,6 +43,10 @@ class InBucket(Elsewhere):
         if not (stamp := self._stamp_if_any(path)):
             raise InputChangedError(path)
         return stamp
+
+    def stamp_of_listed(self, path: str, size: int, version: int) -> Stamp:
+        """It takes no request. The log's word stands where a time would, and there is no ETag."""
+        return Stamp(stat.S_IFREG, size, version, 0, 0)
 
     def names(self, folder: str) -> Iterable[str]:
         children = self._children(url.split(folder)[1].rstrip("/"))
@@ -127,6 +131,7 @@ class _BucketFile:
     def __init__(self, bucket: Bucket, found: Found) -> None:
         self._bucket, self._path, self._size = bucket, found.path, found.stamp.size
         self._tag = found.stamp.inode.to_bytes(-(-found.stamp.inode.bit_length() // 8)).decode()
+        self._is_listed = bool(found.stamp.mtime)
 
     def scan(self, chunk_size: int, copy: str | None) -> RemoteScan:
         head, rest, width = b"", b"", _core.ENCODED_CHUNK_SIZE
@@ -165,5 +170,7 @@ class _BucketFile:
     def _read(self, start: int, end: int) -> bytes:
         data = self._bucket.read(url.split(self._path)[1], start, end, self._tag)
         if data is None or len(data) < end - start:
+            if self._is_listed:
+                raise RefoldError(f"{self._path} is gone or cut short, though its table lists it")
             raise InputChangedError(self._path)
         return data

@@ -123,6 +123,10 @@ class Elsewhere(Globbing):
     @abc.abstractmethod
     def remote(self, found: Found) -> Remote: ...
 
+    def stamp_of_listed(self, path: str, size: int, version: int) -> Stamp | None:
+        """For a file that a table's log lists, and that is never rewritten. None if it is gone."""
+        return self.stamp(path) if self.exists(path) else None
+
     def real(self, path: str) -> str:
         return path.rstrip("/")
 

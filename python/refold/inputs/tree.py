@@ -8,12 +8,29 @@ names therefore mean that any job gives equal results.
 """
 
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
 from refold import _core
 from refold.inputs.source import Piece, Source
+
+
+class FragmentSource(Protocol):
+    """The file that a fragment is of."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def hold(self) -> None:
+        """A task is going to read it."""
+
+    def release(self) -> None:
+        """That task is done."""
 
 
 class Fragment(Protocol):
@@ -23,7 +40,7 @@ class Fragment(Protocol):
     """
 
     @property
-    def source(self) -> Source: ...
+    def source(self) -> FragmentSource: ...
 
     @property
     def offset(self) -> int:
@@ -181,13 +198,18 @@ def _file_nodes(source: Source, context: bytes, indexes: tuple[int, int]) -> lis
 
 def tree_over(leaves: Sequence[Node]) -> Node | None:
     """One tree over other trees, or over the parts of one file, in their order."""
-    tree = _core.Tree.of_leaves([(leaf.name, leaf.mark, leaf.size) for leaf in leaves])
+    return tree_of([(leaf.name, leaf.mark, leaf.size) for leaf in leaves], leaves.__getitem__)
+
+
+def tree_of(outlines: Sequence[tuple[bytes, int, int]], make: Callable[[int], Node]) -> Node | None:
+    """As `tree_over`, given the name, mark and size of each leaf. A walk has it `make` a few."""
+    tree, leaf = _core.Tree.of_leaves(outlines), functools.cache(make)
 
     def node(index: int) -> Node:
         digest, mark, (start, end), (first, stop), children = tree.node(index)
         if children[0] == children[1]:
-            return leaves[first]
-        piece = _spanning(leaves[first], leaves[stop - 1], end - start)
+            return leaf(first)
+        piece = _spanning(leaf(first), leaf(stop - 1), end - start)
         return Node(digest, mark, end - start, piece, lambda: [node(i) for i in range(*children)])
 
-    return node(tree.root) if leaves else None
+    return node(tree.root) if outlines else None

@@ -71,15 +71,21 @@ class Explainer:
 
     def compare_inputs(self, inputs: Mapping[str, InputVersions], label: str = "") -> Changes:
         now = {path: one.now for path, one in inputs.items()}
-        before = self._notes.last(f"files{label}") or {}
+        before = self.last_inputs(label)
         self._notes.remember(f"files{label}", now)
         changes = Changes.between(before or now, now)
-        versions = {path: one._replace(before=before.get(path)) for path, one in inputs.items()}
+        versions = {
+            path: InputVersions(size, stamp, before.get(path), content)
+            for path, (size, stamp, _, content) in inputs.items()
+        }
         self._report.list_inputs(versions, () if label in self._labels else changes.left)
         self.changes = self.changes.plus(changes)
         self._labels.add(label)
         self._paths.update(inputs)
         return changes
+
+    def last_inputs(self, label: str) -> Contents:
+        return self._notes.last(f"files{label}") or {}
 
     def is_same_job(self, identity: Identity, label: Label) -> bool:
         """Whether the last run had this identity. The next one will know that this one had."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from refold import text
@@ -97,11 +97,37 @@ class InputScanner:
     def observe(self, files: Sequence[Found]) -> None:
         """Called before something other than a task reads files that have not been scanned."""
         self.count([(found.path, found.stamp.size) for found in files])
+        self.vouch_for(files)
+
+    def vouch_for(self, files: Sequence[Found]) -> None:
+        """As `observe`, for files that only describe the input."""
         for found in files:
             if self._places.is_local(found.path):
                 self._note(found.path, Observation.if_any(found.path))
             else:
                 self._note(found.path, Observation.of_remote(found.stamp))
+
+    def take_in(
+        self,
+        files: Sequence[Found],
+        versions: Mapping[str, InputVersions],
+        unproven: Iterable[str],
+        label: str,
+    ) -> Changes:
+        """In the place of `scan`, for a format that reads its files itself. It has observed them,
+        and the stamps of all but the `unproven` paths stand for what it reads."""
+        self.count([(path, one.size) for path, one in versions.items()])
+        stamps: dict[str, Stamp | None] = {path: stamp for path, stamp, _ in files}
+        differing = [p for p in stamps.keys() & self.settled if self.settled[p] != stamps[p]]
+        self.settled |= stamps | dict.fromkeys([*differing, *unproven])
+        return self._explainer.compare_inputs(versions, label)
+
+    def contents_before(self, paths: Iterable[str], label: str) -> dict[str, str]:
+        """Their names in the job's last run, which had them all."""
+        return {path: self._explainer.last_inputs(label)[path] for path in paths}
+
+    def count_scanned(self, size: int) -> None:
+        self._report.add(Counts(scanned_bytes=size))
 
     def count(self, sizes: Sequence[tuple[str, int]]) -> None:
         """Add these files to the size of the input, unless an earlier call has."""

@@ -8,7 +8,7 @@ from refold.errors import RefoldError, UsageError
 from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
 from refold.inputs.places import Places
-from refold.run.overwrite import Target
+from refold.run.overwrite import Target, address_of
 from refold.watch.watchlist import Watchlist
 
 
@@ -42,7 +42,7 @@ class Listing:
     def beside(self, target: Target | None, pattern: str, own: Sequence[str]) -> list[Found]:
         """As `flat`, for a job that writes `target`, which is left out."""
         found = self.flat(pattern, tuple(p for p in own if not (target and p == target.path)))
-        if [one.path for one in found] == [pattern] and os.path.realpath(pattern) in own:
+        if [one.path for one in found] == [pattern] and address_of(pattern) in own:
             raise UsageError(f"{pattern} is both an input and an output. Name another output.")
         kept = target.without(found, pattern) if target else found
         if target and len(kept) < len(found):

@@ -10,8 +10,13 @@ from typing import IO
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
+from refold.cache.stamp import Stamp
 from refold.errors import ReaderGoneError, RefoldError, UsageError
-from refold.run.overwrite import Target
+from refold.run.overwrite import Target, address_of, digest_of
+from refold.s3.url import is_s3
+
+# A file system commits its journal once for all the syncs that are waiting.
+SYNCS_AT_ONCE = 32
 
 
 @contextlib.contextmanager
@@ -70,21 +75,29 @@ def standard_output(on_write: Callable[[], object] = bool) -> Sink:
 
 
 class StagedFile:
-    """A file that appears whole.
+    """A file that appears whole, on a disk or in S3.
 
-    It is written at `path`, which has the `ending`, and `publish` puts it in its place.
+    It is written at `path`, which has the `ending`, and `publish` puts it in its place. An old one
+    with the same bytes is not touched, so whatever reads that has nothing to do.
     """
 
     def __init__(self, given: str, ending: str = "") -> None:
         import tempfile
 
-        if "://" in given:
-            raise UsageError(f"cannot write {given}: outputs are local files")
-        self._given, self._target = given, os.path.realpath(given)
+        if "://" in given and not is_s3(given):
+            raise UsageError(f"cannot write {given}: outputs are local files, or in s3://")
+        self._given, self._target = given, address_of(given)
+        if is_s3(given):
+            from refold.s3 import upload
+
+            self._bucket, self._key = upload.opened(given)
+            if not os.path.basename(self._key):
+                raise UsageError(f"cannot write {given}: it names a folder, and no object")
         with cannot_write(self._given):
             if os.path.isdir(self._target):
                 raise IsADirectoryError(0, "It is a folder")
-            folder = tempfile.gettempdir() if is_device(given) else os.path.dirname(self._target)
+            is_apart = is_device(given) or is_s3(given)
+            folder = tempfile.gettempdir() if is_apart else os.path.dirname(self._target)
             os.makedirs(folder, exist_ok=True)
             self._staging = Scratch(folder, STAGING_PREFIX)
         self.path = self._staging.new_path() + ending
@@ -98,6 +111,13 @@ class StagedFile:
                 return self._given
             if target:
                 target.note(self.path)
+            if self._is_there():
+                return self._target
+            if is_s3(self._given):
+                from refold.s3 import upload
+
+                upload.upload(self._bucket, {self._key: self.path})
+                return self._target
             # Without this, a power cut could leave an empty file in the old output's place.
             sync(self.path)
             with contextlib.suppress(FileNotFoundError):
@@ -105,6 +125,11 @@ class StagedFile:
             os.replace(self.path, self._target)
             sync(os.path.dirname(self._target))
         return self._target
+
+    def _is_there(self) -> bool:
+        old = Stamp.if_any(self._target)
+        may_be = is_s3(self._given) or (old and old.size == os.path.getsize(self.path))
+        return bool(may_be) and digest_of(self._target) == digest_of(self.path)
 
     def close(self) -> None:
         self._staging.close()

@@ -19,10 +19,57 @@ from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, UsageError
 from refold.inputs.place import Found
+from refold.s3.url import is_s3, is_same_object
 
 # Runs that are killed, or that run side by side, leave any of the last few in place.
 _VERSIONS = 8
 _LARGEST_REPORT = 256 << 20
+
+
+def address_of(output: str) -> str:
+    """The same for every way to one file."""
+    return output if is_s3(output) else os.path.realpath(output)
+
+
+def digest_of(output: str) -> str | None:
+    """In hex. None unless it is a file that can be read, or an object. Of an object that refold
+    has not written, it is empty."""
+    if is_s3(output):
+        from refold.s3 import upload
+
+        return upload.digest_at(*upload.opened(output))
+    is_readable = os.path.isfile(output) and os.access(output, os.R_OK)
+    return _core.digest_file(output).hex() if is_readable else None
+
+
+class OutputRecord:
+    """A text about the output at `address`, which the user has `given`."""
+
+    def __init__(self, address: str, given: str, warn: Callable[[str], None]) -> None:
+        # A run with nothing to do never pays for this import.
+        from refold.answers.folders import data_folder
+
+        name = _core.digest(os.fsencode(address))[:16].hex()
+        self._path = os.path.join(data_folder(), "outputs", name)
+        self._given, self._warn = given, warn
+
+    def read(self) -> str:
+        with contextlib.suppress(OSError), open(self._path, errors="replace") as file:
+            return file.read()
+        return ""
+
+    def write(self, content: str) -> None:
+        try:
+            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+            with open(staged := f"{self._path}.{os.getpid()}", "w") as file:
+                print(content, file=file, flush=True)
+                _core.sync(file.fileno())
+            os.replace(staged, self._path)
+        except OSError as error:
+            self._warn(
+                f"cannot note in {os.path.dirname(self._path)} that refold wrote {self._given} "
+                f"({error.strerror}), so the next run may take it for yours and stop"
+            )
 
 
 class Target:
@@ -30,24 +77,21 @@ class Target:
 
     def __init__(self, given: str, warn: Callable[[str], None]) -> None:
         self.given, self._warn = given, warn
-        self.path = os.path.realpath(given)
+        self.path = address_of(given)
         self._needs_record = False
         # Why the file as it is now may be an input, until that has been checked.
         self._claim: str | None = None
 
     @functools.cached_property
-    def _record(self) -> str:
-        # A run with nothing to do never pays for this import.
-        from refold.answers.folders import data_folder
-
-        return os.path.join(
-            data_folder(), "outputs", _core.digest(os.fsencode(self.path))[:16].hex()
-        )
+    def _record(self) -> OutputRecord:
+        return OutputRecord(self.path, self.given, self._warn)
 
     def without(self, files: Sequence[Found], pattern: str) -> list[Found]:
-        """The `files` that `pattern` matches on the disk, less this one under any of its names."""
+        """The `files` that `pattern` matches, less this one under any of its names."""
         inode = stamp.inode if (stamp := Stamp.if_any(self.path)) else None
         kept = [f for f in files if f.stamp.inode != inode or os.path.realpath(f.path) != self.path]
+        if is_s3(self.path):
+            kept = [one for one in files if not is_same_object(one.path, self.path)]
         if len(kept) < len(files):
             self._claim = f"the input {pattern} matches it too"
         self._needs_record |= bool(self._claim) or self._may_match(pattern)
@@ -64,6 +108,8 @@ class Target:
 
     def _may_match(self, pattern: str) -> bool:
         """Whether `pattern` may match the file once it is there."""
+        if is_s3(self.path) or is_s3(pattern):
+            return is_s3(self.path) and is_s3(pattern)
         start = re.split(r"[*?[{]", pattern := os.path.expanduser(pattern))[0]
         is_glob, last = start != pattern, os.path.basename(pattern)
         top = os.path.realpath(os.path.dirname(start) if is_glob else pattern)
@@ -78,14 +124,14 @@ class Target:
         """`is_like_input` tells whether the file has the form of those that it was left out of."""
         claim, self._claim = self._claim, None
         try:
-            if not claim or not os.path.getsize(self.path):
+            if not claim or not (is_s3(self.path) or os.path.getsize(self.path)):
                 return
-            is_ours = _core.digest_file(self.path).hex() in self._written()
+            is_ours = digest_of(self.path) in self._record.read().split()
         except FileNotFoundError:
             return
         except OSError:
             is_ours = False
-        if not is_ours and is_like_input():
+        if not is_ours and (is_s3(self.path) or is_like_input()):
             raise UsageError(
                 f"{self.given} is an output, but {claim}, and refold has no record of writing it.\n"
                 "Name another output, or remove that file if it is an old one."
@@ -93,25 +139,9 @@ class Target:
 
     def note(self, content: str) -> None:
         """The file at `content` is about to be this one."""
-        if not self._needs_record or not os.path.isfile(content):
-            return
-        try:
-            digests = dict.fromkeys([_core.digest_file(content).hex(), *self._written()])
-            os.makedirs(os.path.dirname(self._record), mode=0o700, exist_ok=True)
-            with open(staged := f"{self._record}.{os.getpid()}", "wb", buffering=0) as file:
-                file.write("\n".join([*digests][:_VERSIONS]).encode() + b"\n")
-                _core.sync(file)
-            os.replace(staged, self._record)
-        except OSError as error:
-            self._warn(
-                f"cannot note in {os.path.dirname(self._record)} that refold wrote {self.given} "
-                f"({error.strerror}), so the next run may take it for an input and stop"
-            )
-
-    def _written(self) -> list[str]:
-        with contextlib.suppress(OSError), open(self._record, errors="replace") as file:
-            return file.read().split()
-        return []
+        if self._needs_record and (digest := digest_of(content)):
+            digests = dict.fromkeys([digest, *self._record.read().split()])
+            self._record.write("\n".join([*digests][:_VERSIONS]))
 
 
 def require_apart(output: str, others: Iterable[str], role: str) -> None:

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from refold import _core, text
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.errors import RefoldError
-from refold.run.output import cannot_write, sync
+from refold.run.output import SYNCS_AT_ONCE, cannot_write, sync
 
 # It lists the files that refold wrote. Hadoop's input formats and the shell's `*` pass over it.
 _MANIFEST = ".refold"
 _MANIFEST_HEAD = "refold output 1"
-# A file system commits its journal once for all the syncs that are waiting.
-_SYNCS_AT_ONCE = 32
 
 
 class OutputFolder:
@@ -82,6 +80,6 @@ class OutputFolder:
 def _sync_files(folder: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(SYNCS_AT_ONCE) as threads:
         list(threads.map(sync, (os.path.join(folder, name) for name in os.listdir(folder))))
     sync(folder)

@@ -17,6 +17,7 @@ from refold.options import Options
 from refold.report.counts import Counts
 from refold.report.report import Facts, Report
 from refold.run.output import is_device
+from refold.s3.url import is_s3
 
 # A larger answer is not worth a copy in the cache.
 _LARGEST_KEPT = 64 << 20
@@ -35,7 +36,8 @@ class Footprint(NamedTuple):
 
     def state(self) -> str:
         inputs = _stamps((found.path, found.stamp) for found in self.files)
-        outputs = _stamps((path, Stamp.if_any(path)) for path in self.outputs)
+        paths = [path for output in self.outputs for path in _with_all_below(output)]
+        outputs = _stamps(zip(paths, Stamp.each(paths), strict=True))
         return digest(inputs, outputs, *self.identities).hex()
 
 
@@ -79,7 +81,7 @@ class RunRecord:
 
     def save(self, left: Footprint, settled: Mapping[str, Stamp | None], report: Report) -> None:
         """`settled` has the stamps that stand for what the run has read, as in `InputScanner`."""
-        if not _is_proven(left.files, settled) or any(map(is_device, left.outputs)):
+        if not _is_proven(left.files, settled) or any(map(_has_no_stamp, left.outputs)):
             return
         if sum(map(os.path.getsize, left.results)) > _LARGEST_KEPT:
             return
@@ -112,8 +114,14 @@ class RunRecord:
         )
 
 
+def _has_no_stamp(output: str) -> bool:
+    return is_device(output) or is_s3(output)
+
+
 def _is_proven(files: Sequence[Found], settled: Mapping[str, Stamp | None]) -> bool:
     """A file may have been read under several spellings, and each must have seen this stamp."""
+    if len(files) == len(settled) and all(settled.get(path) == stamp for path, stamp, _ in files):
+        return True
     here = os.getcwd()
 
     def absolute(path: str) -> str:
@@ -124,6 +132,11 @@ def _is_proven(files: Sequence[Found], settled: Mapping[str, Stamp | None]) -> b
         if stamps.setdefault(path := absolute(path), stamp) != stamp:
             stamps[path] = None
     return all(stamps.get(absolute(found.path)) == found.stamp for found in files)
+
+
+def _with_all_below(output: str) -> list[str]:
+    below = (os.path.join(at, name) for at, _, names in os.walk(output) for name in names)
+    return [output, *sorted(below)]
 
 
 def _stamps(files: Iterable[tuple[str, Stamp | None]]) -> bytes:

@@ -18,7 +18,7 @@ from refold.report.report import Report
 from refold.run.listing import Listing
 from refold.run.notes import Notes
 from refold.run.output import Sink, is_device, standard_output, writing
-from refold.run.overwrite import Target
+from refold.run.overwrite import Target, address_of
 from refold.run.retry import PRINTED, Retry
 from refold.watch.watchlist import Watchlist
 
@@ -150,7 +150,7 @@ class Run:
             return self._first.own_paths(output)
         redirected = filter(os.path.isfile, ("/dev/stdout", "/dev/stderr"))
         given = filter(None, (output, self.options.report, *redirected))
-        return (self.cache.own_folder(), *map(os.path.realpath, given))
+        return (self.cache.own_folder(), *map(address_of, given))
 
     def target(self, output: str | None) -> Target | None:
         if not output or is_device(output):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from refold.errors import NoAccessError, RefoldError
@@ -52,8 +52,8 @@ class Bucket:
     """A bucket. `url` is the scheme and the bucket's name."""
 
     def __init__(self, url: str) -> None:
-        self.url, self._name = url, url.partition("://")[2]
-        if not re.fullmatch(r"[\w.-]+", self._name, re.ASCII):
+        self.url, self.name = url, url.partition("://")[2]
+        if not re.fullmatch(r"[\w.-]+", self.name, re.ASCII):
             raise RefoldError(f"{url} does not name a bucket, as s3://bucket/path does")
         self._client, self._attempts, self._credentials = settings.resolve()
 
@@ -81,7 +81,7 @@ class Bucket:
 
     def _pages(self, folder: str, arguments: dict[str, str]) -> Iterator[dict[str, Any]]:
         ask = functools.partial(
-            self._client.list_objects_v2, Bucket=self._name, Prefix=folder and f"{folder}/"
+            self._client.list_objects_v2, Bucket=self.name, Prefix=folder and f"{folder}/"
         )
         while True:
             page = self._request("list", folder, functools.partial(ask, **arguments))
@@ -94,7 +94,7 @@ class Bucket:
             arguments = {**arguments, "ContinuationToken": token}
 
     def head(self, key: str) -> Object | None:
-        ask = functools.partial(self._client.head_object, Bucket=self._name, Key=key)
+        ask = functools.partial(self._client.head_object, Bucket=self.name, Key=key)
         fields = self._request("read", key, ask, [_NOT_FOUND])
         return Object.of(key, fields["ContentLength"], fields) if fields else None
 
@@ -106,7 +106,7 @@ class Bucket:
 
         def get() -> bytes:
             try:
-                answer = self._client.get_object(Bucket=self._name, Key=key, **conditions)
+                answer = self._client.get_object(Bucket=self.name, Key=key, **conditions)
             except exceptions.ClientError as error:
                 if retry.status_of(error) == _PAST_THE_END:
                     return b""
@@ -122,12 +122,40 @@ class Bucket:
 
         return self._request("read", key, get, [_NOT_FOUND, _OTHER_TAG])
 
-    def write(self, key: str, data: bytes) -> None:
-        put = functools.partial(self._client.put_object, Bucket=self._name, Key=key, Body=data)
-        self._request("write", key, put)
+    def metadata(self, key: str) -> dict[str, str] | None:
+        """What the object's writer has given it. None if there is no such object."""
+        ask = functools.partial(self._client.head_object, Bucket=self.name, Key=key)
+        # Without the right to list, S3 refuses to say that a key is not there.
+        fields = self._request("read", key, ask, [_NOT_FOUND, _FORBIDDEN])
+        return fields and {name.lower(): v for name, v in fields.get("Metadata", {}).items()}
+
+    def write(self, key: str, data: bytes, metadata: Mapping[str, str] = {}) -> str | None:
+        """Gives its ETag."""
+        return self._write(self._client.put_object, key, Body=data, Metadata=metadata).get("ETag")
+
+    def begin_upload(self, key: str, metadata: Mapping[str, str]) -> str:
+        """Gives the id of an upload in parts."""
+        return self._write(self._client.create_multipart_upload, key, Metadata=metadata)["UploadId"]
+
+    def write_part(self, key: str, upload_id: str, number: int, data: bytes) -> str:
+        """Numbers start at 1. Gives the part's ETag."""
+        given = {"UploadId": upload_id, "PartNumber": number, "Body": data}
+        return self._write(self._client.upload_part, key, **given)["ETag"]
+
+    def finish_upload(self, key: str, upload_id: str, tags: Sequence[str]) -> str | None:
+        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        given = {"UploadId": upload_id, "MultipartUpload": {"Parts": parts}}
+        return self._write(self._client.complete_multipart_upload, key, **given).get("ETag")
+
+    def abandon_upload(self, key: str, upload_id: str) -> None:
+        self._write(self._client.abort_multipart_upload, key, UploadId=upload_id)
+
+    def _write(self, request: Callable[..., Any], key: str, **fields: object) -> dict[str, str]:
+        send = functools.partial(request, Bucket=self.name, Key=key, **fields)
+        return self._request("write", key, send) or {}
 
     def delete(self, key: str) -> None:
-        delete = functools.partial(self._client.delete_object, Bucket=self._name, Key=key)
+        delete = functools.partial(self._client.delete_object, Bucket=self.name, Key=key)
         self._request("delete", key, delete, [_NOT_FOUND])
 
     def _request(

@@ -15,3 +15,8 @@ def split(url: str) -> tuple[str, str]:
     match = _URL.match(url)
     assert match
     return match[1], match[2]
+
+
+def is_same_object(one: str, other: str) -> bool:
+    """Under any of the schemes."""
+    return is_s3(one) and is_s3(other) and one.partition("://")[2] == other.partition("://")[2]

@@ -8,7 +8,7 @@ import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from refold.cache.keys import key_of
@@ -43,7 +43,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def __init__(self, request: SqlRequest, run: Run) -> None:
         super().__init__(request, run)
         self._own = run.own_paths(request.output)
-        # What the last run's patterns match now, and how it parsed its tables.
+        # What the patterns of the last run's text tables match now, and how it parsed those.
         self._expected: Sequence[Found] = ()
         self._guesses: Sequence[Any] = ()
         self._plans: Sequence[QueryPlan] = ()
@@ -66,30 +66,35 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def footprint(self, notes: Any) -> Footprint | None:
         listing.watch(notes["patterns"], self._own, self.run.places, self.run.watched)
         try:
-            self._expected = self._matches(notes["patterns"])
+            files = self._matches(notes["patterns"])
         except NoAccessError:
             return None
         self._guesses = notes["guesses"]
-        return Footprint(self._expected, notes["written"])
+        if texts := notes["texts"]:
+            seen = {path: stamp for path, stamp, _ in files}
+            self._expected = files if texts == notes["patterns"] else self._matches(texts, seen)
+        return Footprint(files, notes["written"])
 
     def _footprint(self, outputs: Sequence[str]) -> Footprint | None:
         """Once the script has run."""
         if not all(plan.is_repeatable for plan in self._plans):
             return None
-        tables = [table for plan in self._plans for table in plan.tables]
-        patterns = sorted({pattern for table in tables for pattern in table.reference.patterns})
-        files = self._matches(patterns)
-        # Each table is listed after all, so a file that changes meanwhile shows as a difference.
-        for table in tables:
-            now = files if len(tables) == 1 else self._matches(table.reference.patterns)
-            if _absolute(table.found) != _absolute(now):
+        tables = [table.listed for plan in self._plans for table in plan.tables]
+        patterns = sorted({pattern for table in tables for pattern in table.patterns})
+        # A file that has changed since it was read then shows as a difference in the next run.
+        seen = {path: stamp for table in tables for path, stamp, _ in table.found}
+        files = self._matches(patterns, seen)
+        for own, found in tables:
+            if not _are_same(found, files if [*own] == patterns else self._matches(own, seen)):
                 return None
         written = [*(path for plan in self._plans for path in plan.bound.written), *outputs]
         notes = {"patterns": patterns, "written": written, "guesses": self._parsed.guesses()}
+        every = (table.reference for plan in self._plans for table in plan.tables)
+        notes["texts"] = sorted({p for one in every if one.is_text for p in one.patterns})
         return Footprint(files, written, notes=notes)
 
-    def _matches(self, patterns: Sequence[str]) -> list[Found]:
-        return listing.matches(patterns, self._own, self.run.places)
+    def _matches(self, patterns: Sequence[str], known: Mapping[str, Stamp] = {}) -> list[Found]:
+        return listing.matches(patterns, self._own, self.run.places, known)
 
     def _script(self) -> "Script":
         from refold.jobs.sql.formats.parsed_tables import ParsedTables
@@ -155,7 +160,12 @@ class SqlToFiles(_SqlScript[Sequence[str]]):
         from refold.jobs.sql.execute.sender import Destination
 
         destination = Destination(
-            output.write, output.printed, output.target, output.folders(), output.has
+            output.write,
+            output.printed,
+            output.target,
+            output.folders(),
+            output.has,
+            self.request.file,
         )
         self._plans = script.run(destination)
 
@@ -203,5 +213,10 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
         return Value.load(results[0], notes["value"], self.run.options.threads).relation
 
 
-def _absolute(files: Sequence[Found]) -> set[tuple[str, Stamp]]:
-    return {(os.path.abspath(found.path), found.stamp) for found in files}
+def _are_same(files: Sequence[Found], others: Sequence[Found]) -> bool:
+    """They may be spelt in other ways."""
+    spelt = [{path: stamp for path, stamp, _ in some} for some in (files, others)]
+    if spelt[0] == spelt[1]:
+        return True
+    ours, theirs = ({(os.path.abspath(p), stamp) for p, stamp in some.items()} for some in spelt)
+    return ours == theirs

@@ -248,7 +248,9 @@ class QueryRun:
         guard, caution, statement = self._parts.guard, self._parts.caution, self._bound.statement
         tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
         guard.note_listed(opened.all())
-        unlisted = (f"FROM {opened.whole(table)}" for table in opened.all() if not table.found)
+        unlisted = (
+            f"FROM {opened.whole(table)}" for table in opened.all() if not table.listed.found
+        )
         guard.note_unlisted([given.sql, *unlisted])
         try:
             caution.require_sure(statement, given.tree, tables)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import duckdb
 
 from refold import text
-from refold.errors import CacheError, RefoldError
+from refold.errors import CacheError, InputChangedError, RefoldError
 from refold.jobs.sql.bind import effects, fence
 from refold.jobs.sql.bind.binder import Binder, BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
@@ -24,6 +24,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, retyped
+from refold.jobs.sql.execute.copies import CopyServices
 from refold.jobs.sql.execute.delivery import Delivery
 from refold.jobs.sql.execute.identity import StepIdentities
 from refold.jobs.sql.execute.runner import SqlContext
@@ -38,6 +39,8 @@ from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.opening import TableServices
+from refold.jobs.sql.formats.parquet.reads import ParquetReads
+from refold.jobs.sql.formats.parquet.store import ParquetStore
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.formats.streams import TableStreams
@@ -77,7 +80,10 @@ class SqlSession:
             sampling,
         )
         self._streams = TableStreams(database.main, run.executor.here.workers)
-        self._services = TableServices(lister, inference, self._streams, run.report, parsed)
+        self._parquet = ParquetReads(ParquetStore(run.places, cache.scratch))
+        self._services = TableServices(
+            lister, inference, self._streams, run.report, parsed, self._parquet
+        )
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
@@ -109,6 +115,7 @@ class SqlSession:
             options.split_size,
             sampling,
             self._streams,
+            self._parquet,
             is_script := len(outlook.statements) > 1,
         )
         self.sender = Sender(
@@ -117,7 +124,14 @@ class SqlSession:
             cache.scratch,
             run.retry,
             destination,
-            WrittenOutputs(cache),
+            CopyServices(
+                database,
+                WrittenOutputs(cache),
+                run.report,
+                self._parquet.confirm,
+                cache.scratch if run.places.snapshot else None,
+                destination.script,
+            ),
         )
         main, threads = database.main, run.executor.here.workers
         self._store, selected = StageStore(main, cache), TableStreams(main, threads)
@@ -172,9 +186,12 @@ class SqlSession:
             plan = self._execute(bound, index)
         except RefoldError as error:
             self._streams.explain(error)
+            if not isinstance(error, InputChangedError):
+                self._parquet.confirm()
             if self._fence.is_up and "disabled by configuration" in str(error):
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
+        self._parquet.end_statement()
         self.has_stored |= bool(plan.split or plan.has_stages or self._parts.stages.tables)
         self._note_types(plan)
         self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))

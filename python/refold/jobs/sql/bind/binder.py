@@ -79,12 +79,9 @@ class BoundStatement(NamedTuple):
 
     @property
     def written(self) -> list[str]:
-        """The one file that it writes, if that is all that it does."""
-        return (
-            [os.path.abspath(self.target)]
-            if self.target and self.statement.copies_to_one_file
-            else []
-        )
+        """The one file or folder that it writes, if that is all that it does."""
+        is_known = self.statement.copies_to_one_file or self.statement.copies_to_partitions
+        return [os.path.abspath(self.target)] if self.target and is_known else []
 
 
 class Binder:

@@ -10,7 +10,7 @@ from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import VERSION, Connection, Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
-from refold.jobs.sql.formats.reference import LOG_READERS
+from refold.jobs.sql.formats.reference import READERS
 
 
 class Nature(enum.StrEnum):
@@ -71,7 +71,7 @@ class Functions:
         self._parameters = database.parameters
         self._natures: dict[str, str] = natures
         # The table functions that may read something.
-        self.readers = {*tables, *LOG_READERS} - SELF_CONTAINED
+        self.readers = {*tables, *READERS} - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
         self._lasting: set[str] = set()
         self._built_in = set(natures)

@@ -25,8 +25,14 @@ from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.reference import LOG_READERS
 from refold.run.output import cannot_write, is_device, sync
 from refold.run.overwrite import Target
+from refold.s3.url import is_s3, is_same_object
 
 IGNORES_COMPLETE_LINES = "DuckDB reads these files on its own, so --complete-lines has no effect"
+_MATCHES = "{} is an output, but the input {} matches it too"
+_MAY_BE_INPUT = (
+    "COPY writes to {}, from which the script has read. "
+    "What one run writes there may be an input of the next."
+)
 
 
 class Guard:
@@ -99,6 +105,8 @@ class Guard:
         """Checks the targets of a statement's COPYs before the block, and syncs them after it."""
         before: dict[str, Stamp | None] = {}
         for copy in paths.copies(statement, self._database):
+            if copy.target and is_s3(copy.target):
+                self._require_no_object(copy.target, copy.copies_to_one_file)
             path = copy.target and overlap.local_path(copy.target)
             if not path or is_device(path):
                 continue
@@ -132,14 +140,23 @@ class Guard:
             if not overlap.is_same(glob, real) and overlap.takes_in(glob, real):
                 self._refuse(given, real, pattern)
 
+    def _require_no_object(self, target: str, is_file: bool) -> None:
+        """As `_require_no_input` and `_warn_of_folder`, in a bucket."""
+        below = target.partition("://")[2].rstrip("/") + "/"
+        for patterns, files in self._listed:
+            paths = [found.path for found in files if is_s3(found.path)]
+            if not is_file and any(path.partition("://")[2].startswith(below) for path in paths):
+                self._warn(_MAY_BE_INPUT.format(target))
+            is_meant = target in self._written or any(is_same_object(p, target) for p in patterns)
+            if is_file and not is_meant and any(is_same_object(path, target) for path in paths):
+                raise _cannot_leave_out(target, patterns[0])
+        self._written.add(target)
+
     def _refuse(self, given: str, real: str, pattern: str) -> None:
         """Warns instead while there is nothing to lose or to count."""
-        problem = f"{given} is an output, but the input {pattern} matches it too"
         if (stamp := Stamp.if_any(real)) and stamp.size:
-            raise UsageError(
-                f"{problem}, and refold cannot leave it out.\n"
-                "Name another output, and remove that file if it is an old one."
-            )
+            raise _cannot_leave_out(given, pattern)
+        problem = _MATCHES.format(given, pattern)
         self._warn(f"{problem}, so the next run will stop unless it is removed")
 
     def _require_no_database(self, given: str, real: str) -> None:
@@ -154,7 +171,11 @@ class Guard:
         if os.path.exists(real) and any(
             f"{os.path.realpath(place)}/".startswith(f"{real}/") for place in places
         ):
-            self._warn(
-                f"COPY writes to {given}, from which the script has read. "
-                "What one run writes there may be an input of the next."
-            )
+            self._warn(_MAY_BE_INPUT.format(given))
+
+
+def _cannot_leave_out(output: str, pattern: str) -> UsageError:
+    return UsageError(
+        f"{_MATCHES.format(output, pattern)}, and refold cannot leave it out.\n"
+        "Name another output, and remove that file if it is an old one."
+    )

@@ -13,7 +13,8 @@ from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable, OpenTables, TableServices
-from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.parquet.table import ParquetTable
+from refold.jobs.sql.formats.reference import LOG_READERS, Reference
 from refold.jobs.sql.formats.table import Table
 
 
@@ -152,18 +153,18 @@ class Handover:
 
     def _may_stand(self, definition: Statement, reference: Reference) -> bool:
         """A macro may name files that a later statement writes."""
-        is_there = definition.kind is StatementKind.VIEW or self._services.lister.has_files(
-            reference
-        )
-        return is_there and not self._catalog.may_outlast(definition)
+        is_there = definition.kind is StatementKind.VIEW or self._services.lister.state(reference)
+        return bool(is_there) and not self._catalog.may_outlast(definition)
 
 
 def _with_filename(table: AnyTable) -> AnyTable:
     """DuckDB's own readers have that column without being asked."""
-    is_text = isinstance(table, Table) and table.reference.format in ("csv", "json")
-    if isinstance(table, Table) and is_text and "filename" not in map(str.lower, table.columns):
-        return table.with_filename("filename")
-    return table
+    if not isinstance(table, Table) or table.reference.function in LOG_READERS:
+        return table
+    has_it = isinstance(table, ParquetTable) and table.is_duckdbs
+    if has_it or "filename" in map(str.lower, table.columns):
+        return table
+    return table.with_filename("filename")
 
 
 def _at(view: Statement, name: names.FullName, connection: duckdb.DuckDBPyConnection) -> Statement:

@@ -1,13 +1,12 @@
 """Turns `COPY table FROM 'file'` into an INSERT, so that refold reads that file like any other."""
 
 import re
-from collections.abc import Iterator, Sequence
 
 import duckdb
 
 from refold.jobs.sql.bind import effects
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.duck import results, statements, syntax
+from refold.jobs.sql.duck import copy_options, results, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
 from refold.jobs.sql.formats.reference import reader_of
@@ -34,7 +33,8 @@ def as_insert(copy: Statement, catalog: Catalog, database: Database) -> Statemen
     if not (match := _LOAD.fullmatch(outline)):
         return copy
     at = outline[: match.start("path")].count(" ")
-    path, options = tokens[at].string or "", dict(_options(tokens[at + 1 :], copy.text))
+    path, values = tokens[at].string or "", copy_options.options_in(tokens[at + 1 :])
+    options = {name: copy_options.spelt(value, copy.text) for name, value in values.items()}
     by_name = (reader_of(path) or "").removeprefix("read_").removesuffix("_auto")
     reader = _READERS.get(options.pop("format", by_name).strip("'").lower())
     if not reader or options.keys() - _SHARED or database.main.rows(_HAS_GENERATED)[0][0]:
@@ -59,13 +59,3 @@ def _outlined(token: Token) -> str:
     if token.text[0] in "'\"":
         return "'" if token.text[0] == "'" else "name"
     return token.text.lower()
-
-
-def _options(tokens: Sequence[Token], text: str) -> Iterator[tuple[str, str]]:
-    """Each with SQL for its value. `tokens` are those after the path."""
-    inner, start = [token for token in tokens if token.word != "with"][1:], 0
-    for at, token in enumerate(inner):
-        if token.text == "," or at == len(inner) - 1:
-            name, *value = inner[start:at] or [token]
-            yield name.word, text[value[0].start : value[-1].end] if value else "true"
-            start = at + 1

@@ -8,7 +8,6 @@ import os
 from refold.cache.stamp import Stamp
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.formats import listing
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import Reference
@@ -42,6 +41,4 @@ class StandingTables:
         return any(os.path.abspath(path) in self._lister.places.written for path, _ in files)
 
     def _state(self, reference: Reference) -> _State:
-        lister = self._lister
-        files = listing.matches(reference.patterns, lister.own, lister.places)
-        return [(found.path, found.stamp) for found in files]
+        return [(found.path, found.stamp) for found in self._lister.state(reference)]

@@ -21,10 +21,12 @@ _QUERY_STARTS = {
     *("(", "select", "from", "with", "values", "table", "describe", "summarize", "show", "explain"),
     *("pivot", "unpivot", "pivot_wider", "pivot_longer"),
 }
+_PARTITIONS = re.compile(r"partition(ed)?(_by)?")
 # With one of these options, a COPY does more than replace one file.
 _SEVERAL_FILES = re.compile(
-    r"partition(ed)?(_by)?|per_thread_output|file_size_bytes|\w+_per_file|append"
+    rf"{_PARTITIONS.pattern}|per_thread_output|file_size_bytes|\w+_per_file|append"
 )
+_ADDS_FILES = re.compile(r"append|.*\{uuid.*|\$")
 
 
 class StatementKind(enum.Enum):
@@ -90,12 +92,28 @@ class Statement(NamedTuple):
         """The path to which a COPY writes, if it is spelt out."""
         return tokenize(self.text[self.spans["target"][0] :])[0].string
 
+    def with_query(self, sql: str) -> str:
+        """A COPY may name a table in the place of one."""
+        is_named = self.kind is StatementKind.COPY and "name" in self.spans
+        return self.with_part("name", f"({sql})") if is_named else self.with_part("query", sql)
+
+    @property
+    def options(self) -> Sequence[Token]:
+        """What follows the target of a COPY."""
+        return [token for token in self.tokens if token.start >= self.spans["target"][1]]
+
     @property
     def copies_to_one_file(self) -> bool:
-        if self.kind is not StatementKind.COPY:
-            return False
-        options = (token for token in self.tokens if token.start >= self.spans["target"][1])
-        return not any(_SEVERAL_FILES.fullmatch((o.string or o.word).lower()) for o in options)
+        return self.kind is StatementKind.COPY and not self._has_option(_SEVERAL_FILES)
+
+    @property
+    def copies_to_partitions(self) -> bool:
+        """Whether it has PARTITION_BY, and would add no files if it were run again."""
+        is_parted = self.kind is StatementKind.COPY and self._has_option(_PARTITIONS)
+        return is_parted and not self._has_option(_ADDS_FILES)
+
+    def _has_option(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.fullmatch((one.string or one.text).lower()) for one in self.options)
 
     @property
     def copies_to_stdout(self) -> bool:

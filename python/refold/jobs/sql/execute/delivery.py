@@ -70,11 +70,8 @@ class Delivery:
                 catalog.hold(Held(name, statement, [], catalog.names.columns(name), is_real=True))
 
     def _send(self, bound: BoundStatement, result: StagedResult, is_dry: bool) -> bool:
-        statement, sql = bound.statement, result.sql
-        if bound.query:
-            is_named = statement.kind is StatementKind.COPY and "name" in statement.spans
-            part = ("name", f"({sql})") if is_named else ("query", sql)
-            sql = statement.with_part(*part)
+        statement = bound.statement
+        sql = statement.with_query(result.sql) if bound.query else result.sql
         with self._guard.running(statement):
             send = self.sender.rehearse if is_dry else self.sender.send
             return send(statement, sql, result.fingerprint)

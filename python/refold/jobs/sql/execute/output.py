@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from refold.cache.keys import key_of
@@ -14,7 +14,7 @@ from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.request import SqlRequest, compression_of
 from refold.run.output import StagedFile, cannot_write
-from refold.run.overwrite import Target
+from refold.run.overwrite import Target, address_of
 
 _COPY_OPTIONS = {
     "csv": "FORMAT csv, HEADER",
@@ -63,16 +63,18 @@ class ResultWriter:
     def folders(self) -> list[str]:
         return [os.path.dirname(self._staged.path)] if self._staged else []
 
-    def write(self, sql: str, fingerprint: bytes | None) -> bool:
+    def write(self, sql: str, fingerprint: bytes | None, confirm: Callable[[], None]) -> bool:
         """Gives whether it had to run `sql`."""
         request, written, own = self._request, self._written, self._with_format(fingerprint)
         if self._staged and request.output:
             self._fingerprint, self._is_there = own, self.has(fingerprint)
             if not self._is_there:
                 self._write(sql, self._staged.path)
+                confirm()
             return not self._is_there
         if not (path := (kept := written.printed(own))):
             self._write(sql, path := self._scratch.new_path())
+            confirm()
             written.note_printed(own, path)
         self.printed.append(path)
         return not kept
@@ -140,7 +142,7 @@ class ResultWriter:
         if not (self._staged and self._request.output):
             return []
         if self._is_there:
-            return [os.path.realpath(self._request.output)]
+            return [address_of(self._request.output)]
         self._written.note(self._fingerprint, path := self._staged.publish(self.target))
         return [path]
 

@@ -21,14 +21,16 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, sample
 from refold.jobs.sql.execute.deltas import DeltaServices, DeltaStep
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
-from refold.jobs.sql.execute.join_job import JoinMerge, JoinMerges
+from refold.jobs.sql.execute.join_job import JoinMap, JoinMerge, JoinMerges, rows_in, splitting_for
 from refold.jobs.sql.execute.step_job import SplitSource, StepMap, StepMerge, StepMerges
 from refold.jobs.sql.execute.windows import WindowJudge, zones_of
+from refold.jobs.sql.formats.parquet.reads import ParquetReads
+from refold.jobs.sql.formats.parquet.table import ParquetTable
 from refold.jobs.sql.formats.sampling import Draw, Sampling
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table, label_of
 from refold.jobs.sql.plan import explain
-from refold.jobs.sql.plan.operators import Operator, ParsedRows
+from refold.jobs.sql.plan.operators import FileRows, Operator, ParsedRows
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
@@ -51,6 +53,7 @@ class SqlContext(NamedTuple):
     split_size: int | None
     sampling: Sampling | None
     streams: TableStreams
+    parquet: ParquetReads
     # Whether there are several statements, so that a note must name its own.
     is_script: bool
 
@@ -73,6 +76,8 @@ class PlanRunner:
     def __init__(self, plan: QueryPlan, label: str, context: SqlContext) -> None:
         self._plan, self._label, self._context = plan, label, context
         self._database, self._report = context.identities.database, context.report
+        # The work that is done only if its SQL is run.
+        self.deferred = Counts()
 
     def forecast(self) -> str:
         """Print the plan, and say what it would compute. The SQL has no rows from any step."""
@@ -87,6 +92,9 @@ class PlanRunner:
             if plan.estimate:
                 # It refuses what it cannot estimate.
                 sample.measures_of(plan.estimate.aggregates, step, self._database.main)
+            if isinstance(step, FileRows):
+                self._report.foresee(Forecast(0, _parquet_of(step).counts().computed_bytes, None))
+                continue
             for turn in self._turns(name, step, self._foresee_rule):
                 self._report.foresee(Forecast(), turn.window)
                 root = self._drawn(turn)[0] if plan.estimate else turn.root
@@ -131,17 +139,20 @@ class PlanRunner:
 
     def _rows_of(self, name: str, step: Operator) -> str:
         """A subquery for all that `step` gives."""
-        if not isinstance(step, ParsedRows):
+        if not isinstance(step, ParsedRows | FileRows):
             found = self._results(name, step)
             return results.attach(
                 self._database.main, name, found, step.columns, step.over_nothing()
             )
-        [stub], [turn], explainer = step.scans, self._turns(name, step), self._context.explainer
-        if any(turn.table.files.changes) or not explainer.is_same_job(
-            turn.job.identity, turn.label
-        ):
-            explainer.explain(turn.job.identity, turn.label)
-        rows = self._context.streams.sql(turn.table, is_lasting=False)
+        [(stub, (table, *_))], context = step.scans.items(), self._context
+        labelled = self._labelled(step, stub, f" {name} {stub}")
+        if any(table.files.changes) or not context.explainer.is_same_job(*labelled):
+            context.explainer.explain(*labelled)
+        if isinstance(table, ParquetTable):
+            rows = context.parquet.whole(table)
+            self.deferred = self.deferred.plus(table.counts())
+        else:
+            rows = context.streams.sql(table, is_lasting=False)
         return results.renamed(syntax.fill(step.sql, {stub: rows}), step.columns)
 
     def _begin(self) -> QueryPlan:
@@ -178,7 +189,15 @@ class PlanRunner:
             return [self._turn(*turn) for turn in turns if not is_taken(*turn)]
         _, *others = step.inputs
         sides = [turn for stub in others for turn in self._turns(stub, step.inputs[stub], is_taken)]
-        return sides if is_taken(*_driving(name, step)) else [*sides, self._driver(name, step)]
+        if is_taken(*_driving(name, step)):
+            return sides
+        driver = self._driver(name, step)
+        if driver.table.is_quick_to_read:
+            last = self._context.notes.recall(f"sides{driver.label.name}")
+            is_same = last and not any(any(one.table.files.changes) for one in sides)
+            digest, rows = last if is_same else ("", 0)
+            driver = self._joining(driver, step, digest, rows, has_changed=False)
+        return [*sides, driver]
 
     def _driver(self, name: str, join: Operator) -> _Turn:
         turn = self._turn(*_driving(name, join))
@@ -247,11 +266,29 @@ class PlanRunner:
         self._report.explain(*context.explainer.job_changes(turn.job.identity, turn.label))
         listed = [(step.inputs[stub].columns, [r.digest for r in sides[stub]]) for stub in sides]
         now = key_of("sides", listed).hex()
-        has_changed = context.notes.exchange(f"sides{turn.label.name}", now) not in (None, now)
+        last = context.notes.exchange(f"sides{turn.label.name}", [now, rows_in(sides)])
+        has_changed = bool(last) and last[0] != now
+        if turn.table.is_quick_to_read:
+            rows, stub, _ = _driving(name, step)
+            turn = self._joining(turn, step, now, rows_in(sides), has_changed)
+            task = JoinMap(SplitSource.of(rows, stub, self._database), join)
+            return self._evaluate(
+                turn._replace(job=turn.job._replace(map=task.map, merge=join.merge))
+            )
         policy = JoinMerges(sides, context.split_size or turn.job.splitting.limit, has_changed)
         identity = key_of("join", context.identities.of_text(step), now, policy.joins_early)
         job = turn.job._replace(merge=join.merge, merge_identity=identity, merge_policy=policy)
         return self._evaluate(turn._replace(job=job))
+
+    def _joining(
+        self, turn: _Turn, join: Operator, sides: str, side_rows: int, has_changed: bool
+    ) -> _Turn:
+        """The turn of a driver whose `map` joins. `sides` is a digest of the other inputs."""
+        text, job = self._context.identities.of_text(join), turn.job
+        identity = FixedIdentity(key_of("joined", job.identity.digest, text, sides))
+        splitting = splitting_for(turn.table, job.splitting, side_rows, has_changed)
+        label = turn.label._replace(name=f"{turn.label.name} joined")
+        return turn._replace(job=job._replace(identity=identity, splitting=splitting), label=label)
 
     def _evaluate(self, turn: _Turn) -> Sequence[Result]:
         with _failing_alone(turn.table):
@@ -300,6 +337,12 @@ def _driving(name: str, join: Operator) -> tuple[Operator, str, str]:
     """The step of a join's driver, the stub of its table, and the name of its turn."""
     rows = next(iter(join.inputs.values()))
     return rows, next(iter(rows.scans)), f" {name}"
+
+
+def _parquet_of(step: FileRows) -> ParquetTable:
+    [(table, *_)] = step.scans.values()
+    assert isinstance(table, ParquetTable)
+    return table
 
 
 @contextlib.contextmanager

@@ -11,13 +11,12 @@ from refold.jobs.sql.bind.functions import CLOCK_WORDS
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
-from refold.jobs.sql.execute.written import WrittenOutputs
-from refold.jobs.sql.formats import overlap
+from refold.jobs.sql.execute.copies import CopyServices, CopyWriter
 from refold.run.overwrite import Target
 from refold.run.retry import Retry
 
 # In the options of a COPY, only these stand before brackets and are no functions.
-_WITH_LISTS = {"with", "force_quote", "order_by"}
+_WITH_LISTS = {"", "with", "force_quote", "order_by", "partition_by", "by"}
 _CHANGED = "the script had changed data.\nIt is not started again."
 
 
@@ -25,7 +24,8 @@ class Destination(NamedTuple):
     """Where a session's results go."""
 
     # It gets the SQL of each result and its fingerprint, if any, and gives whether it has run that.
-    give: Callable[[str, bytes | None], bool]
+    # It calls the third once it has, and before it keeps anything.
+    give: Callable[[str, bytes | None, Callable[[], None]], bool]
     # If given, it gets a file for each COPY to standard output, which then comes out in its turn.
     printed: list[str] | None = None
     # The file that `-o` names, and the folders in which results are staged.
@@ -33,6 +33,8 @@ class Destination(NamedTuple):
     folders: Sequence[str] = ()
     # Whether it has the result with this fingerprint already.
     has: Callable[[bytes | None], bool] = lambda _: False
+    # The path of the script, if it has one.
+    script: str | None = None
 
 
 class Sender:
@@ -45,15 +47,12 @@ class Sender:
         scratch: Scratch,
         retry: Retry,
         destination: Destination,
-        written: WrittenOutputs,
+        copying: CopyServices,
     ) -> None:
         self._main, self._catalog, self._scratch, self._retry = main, catalog, scratch, retry
-        self._give, self._printed, self._has = (
-            destination.give,
-            destination.printed,
-            destination.has,
-        )
-        self._written = written
+        self._give, self._printed = destination.give, destination.printed
+        self._has = destination.has
+        self._copies, self._confirm = CopyWriter(copying), copying.confirm
         # Whether it has changed something that running the script again would change again.
         self.has_effects = False
         # Whether a rehearsal has left out a statement that later ones may need.
@@ -62,14 +61,17 @@ class Sender:
     def send(self, statement: Statement, sql: str, fingerprint: bytes | None = None) -> bool:
         """Gives whether it had to run, which it need not if its output is there."""
         if statement.kind is StatementKind.QUERY:
-            return self._give(sql, fingerprint)
-        path, fingerprint = _output_of(statement, fingerprint)
-        if self._written.is_there(fingerprint, path):
-            return False
-        if statement.gives_rows:
+            return self._give(sql, fingerprint, self._confirm)
+        if address := self._copies.address_of(statement):
+            fingerprint = _with_options(statement, fingerprint)
+            if self._copies.is_there(statement, address, fingerprint):
+                return False
+            self._copies.write(statement, sql, address, fingerprint)
+            self._note_effects(self._catalog.has_databases or "append" in statement.words())
+        elif statement.gives_rows:
             self._note_effects(statement.writes_in_cte)
             self._main.raw.register(f"{syntax.RESERVED}given", self._main.relation(sql))
-            self._give(f"FROM {syntax.RESERVED}given", None)
+            self._give(f"FROM {syntax.RESERVED}given", None, self._confirm)
         elif statement.copies_to_stdout and self._printed is not None:
             rewritten, own = statements.split(self._main.raw, sql)[0], self._scratch.new_path()
             self._main.execute(rewritten.with_part("target", syntax.literal(own)))
@@ -77,7 +79,8 @@ class Sender:
         else:
             self._main.execute(sql)
             self._note_effects(self._catalog.has_databases or "append" in statement.words())
-            self._written.note(fingerprint, path)
+            if statement.kind is not StatementKind.COPY and not self.has_effects:
+                self._confirm()
             if statement.kind not in (StatementKind.COPY, StatementKind.INSERT):
                 self._catalog.note_made(statement.name)
         return True
@@ -87,11 +90,13 @@ class Sender:
 
         Gives whether it would have to run.
         """
-        path, own = _output_of(statement, fingerprint)
-        is_query = statement.kind is StatementKind.QUERY
-        if self._has(fingerprint) if is_query else self._written.is_there(own, path):
+        kind, address = statement.kind, self._copies.address_of(statement)
+        if kind is StatementKind.QUERY and self._has(fingerprint):
             return False
-        kind = statement.kind
+        if address and self._copies.is_there(
+            statement, address, _with_options(statement, fingerprint)
+        ):
+            return False
         if (
             kind is not StatementKind.SETTING and self._catalog.has_databases
         ) or statement.writes_in_cte:
@@ -121,18 +126,15 @@ class Sender:
             self._retry.forbid(_CHANGED)
 
 
-def _output_of(statement: Statement, fingerprint: bytes | None) -> tuple[str, bytes | None]:
-    """The one file to which it copies, and a fingerprint that covers its options too.
-
-    There is none if an option is no constant.
-    """
-    is_file = statement.copies_to_one_file and not statement.copies_to_stdout
-    options = [
-        one for one in statement.tokens if is_file and one.start >= statement.spans["target"][1]
-    ]
-    calls = {one.word for one, after in itertools.pairwise(options) if after.text == "("} - {""}
-    if calls - _WITH_LISTS or any(one.text == "$" or one.word in CLOCK_WORDS for one in options):
-        return "", None
-    if not (fingerprint and is_file and (path := overlap.local_path(statement.target or ""))):
-        return "", None
-    return path, key_of("copy", fingerprint, statement.text)
+def _with_options(copy: Statement, fingerprint: bytes | None) -> bytes | None:
+    """A fingerprint that covers its options too. There is none unless they are constants, and
+    writing the same again would change nothing."""
+    calls = {one.word for one, after in itertools.pairwise(copy.options) if after.text == "("}
+    is_moving = any(one.text == "$" or one.word in CLOCK_WORDS for one in copy.options)
+    if (
+        calls - _WITH_LISTS
+        or is_moving
+        or not (copy.copies_to_one_file or copy.copies_to_partitions)
+    ):
+        return None
+    return fingerprint and key_of("copy", fingerprint, copy.text)

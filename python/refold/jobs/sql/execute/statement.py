@@ -66,6 +66,8 @@ class PlannedStatement(Action[str]):
         if self._check and not result.is_stored:
             result = result._replace(sql=answer)
         has_run = self._recipient.take(result)
+        if has_run or any(run.outcome == WHOLE for run in result.runs if result.is_stored):
+            self._report.add(self._runner.deferred)
         seconds = self._tell(has_run, time.perf_counter() - started)
         if staged:
             staged.remember(result, self._plan.has_stages, seconds)

@@ -10,10 +10,13 @@ from refold.cache.memo import memo, memos
 from refold.cache.store import Cache
 from refold.engine.executor import Executor, each
 from refold.inputs.tree import Node, Split
+from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.execute.zone_maps import ZoneMapTask, as_table
+from refold.jobs.sql.formats.parquet.skipping import skipping
+from refold.jobs.sql.formats.parquet.table import ParquetTable
 from refold.jobs.sql.formats.table import Table, label_of, landmark
 from refold.jobs.sql.plan.comparisons import family_of
 from refold.jobs.sql.plan.operators import Operator
@@ -32,9 +35,35 @@ class SampledStatistics(NamedTuple):
     executor: Executor
     split_size: int | None
 
+    def skipping(self, step: Operator, stub: str) -> Table:
+        table, used, _ = step.scans[stub]
+        table, selects = table.narrowed(used), syntax.selects(step.tree)
+        if not (isinstance(table, ParquetTable) and any(one["where_clause"] for one in selects)):
+            return table
+        with self.identities.database.worker() as connection:
+            return skipping(
+                table, step.over_nothing(but=stub), stub, connection, self.cache.scratch
+            )
+
+    def kept_share(self, rows: Operator, stub: str) -> float:
+        """From a few small pieces, and again when the table has doubled."""
+        table, used, _ = rows.scans[stub]
+
+        def probe() -> float:
+            source = SplitSource.of(rows, stub, self.identities.database)
+            nodes = _probed(table.tree(used), table.probe_limit()).values()
+            tasks = [functools.partial(_kept_and_rows, source, node.pieces()) for _, node in nodes]
+            kept, seen = map(sum, zip(*each(tasks, self.executor), strict=True))
+            return float(kept / max(seen, 1))
+
+        where = label_of(table.reference), table.size.bit_length()
+        return memo(self.cache, ("kept", self._digest(rows, stub), where), probe)
+
     def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
         """From a few small pieces, and again when the table has doubled or been rewritten."""
         table, used, _ = values.scans[stub]
+        if isinstance(table, ParquetTable) and (known := _by_statistics(table, values, used)):
+            return known
         root, limit = table.tree(used), min(self.split_size or split_limit, _PROBE_SIZE)
         sign = table.size.bit_length(), _base_of(table) or landmark(root, limit).name
         question = "clustering", self._digest(values, stub), label_of(table.reference), limit, sign
@@ -47,7 +76,7 @@ class SampledStatistics(NamedTuple):
 
     def groups(self, sizes: Operator, stub: str) -> float | None:
         table, used, _ = sizes.scans[stub]
-        node = landmark(root := table.tree(used), table.fine_limit())
+        node = landmark(root := table.tree(used), table.probe_limit())
         source = SplitSource.of(sizes, stub, self.identities.database)
         task = functools.partial(_groups_and_rows, source, node.pieces())
         question = "groups", self._digest(sizes, stub), _base_of(table) or node.name
@@ -68,9 +97,7 @@ class SampledStatistics(NamedTuple):
     ) -> tuple[Clustering, tuple[int, str] | None]:
         """With a failure, it gives the place and the name of a piece that fails."""
         database = self.identities.database
-        places = (root.size * (2 * at + 1) // (2 * _PROBES) for at in range(_PROBES))
-        found = ((place, _node_at(root, place, limit)) for place in places)
-        if len(nodes := {node.name: (place, node) for place, node in found}) < _FEWEST_PROBES:
+        if len(nodes := _probed(root, limit)) < _FEWEST_PROBES:
             return Clustering.SCATTERED, None
         task = ZoneMapTask(SplitSource.of(values, stub, database), self.cache.scratch)
         tasks = [functools.partial(task.extent, node.pieces()) for _, node in nodes.values()]
@@ -85,8 +112,46 @@ class SampledStatistics(NamedTuple):
         [(apart,)] = database.main.rows(
             f"SELECT count(*) FROM {table} AS a, {table} AS b WHERE a.greatest < b.least"
         )
-        is_clustered = apart >= _APART * len(nodes) * (len(nodes) - 1) / 2
-        return Clustering.CLUSTERED if is_clustered else Clustering.SCATTERED, None
+        return _clustering(apart, len(nodes)), None
+
+
+def _probed(root: Node, limit: int) -> dict[bytes, tuple[int, Node]]:
+    """By their names, a few pieces from all over a tree, with their places."""
+    places = (root.size * (2 * at + 1) // (2 * _PROBES) for at in range(_PROBES))
+    found = ((place, _node_at(root, place, limit)) for place in places)
+    return {node.name: (place, node) for place, node in found}
+
+
+def _by_statistics(table: ParquetTable, values: Operator, used: Sequence[str]) -> Clustering | None:
+    """What footers and partitions tell of a value that is just a column."""
+    items = (item for select in syntax.selects(values.tree) for item in select["select_list"])
+    if len(used) != 1 or not all(item["class"] in ("COLUMN_REF", "STAR") for item in items):
+        return None
+    if used[0] in table.skipped_by or used[0] in table.from_path.hive:
+        return Clustering.CLUSTERED
+    bounds = table.contents.files.bounds(table.contents.projections(used))
+    every = [one for own in bounds for one in own]
+    some = every[:: max(1, len(every) // _PROBES)][:_PROBES]
+    if len({type(least) for least, *_ in some}) != 1 or some[0][0] is None:
+        return None
+    apart = sum(one[1] < other[0] for one in some for other in some)
+    return _clustering(apart, len(some)) if len(some) >= _FEWEST_PROBES else Clustering.SCATTERED
+
+
+def _clustering(apart: int, probes: int) -> Clustering:
+    """So many pairs of the `probes` lie `apart`."""
+    is_clustered = apart >= _APART * probes * (probes - 1) / 2
+    return Clustering.CLUSTERED if is_clustered else Clustering.SCATTERED
+
+
+def _kept_and_rows(source: SplitSource, split: Split[Any]) -> tuple[int, int]:
+    def count(connection: Connection, sql: str) -> int:
+        return int(connection.rows(f"SELECT count(*) FROM ({sql})")[0][0])
+
+    try:
+        return source.run(split, count)
+    except (duckdb.DataError, duckdb.InvalidInputException):
+        return 0, 0  # The step meets that row too.
 
 
 def _base_of(table: Table) -> int | None:

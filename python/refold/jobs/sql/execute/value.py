@@ -1,5 +1,7 @@
 """A script's last result as a Python caller gets it, and as its run record keeps it."""
 
+from collections.abc import Callable
+
 import duckdb
 
 from refold.cache.result import Result
@@ -24,8 +26,9 @@ class Value:
         self._connection, self._sql = connection, ""
         self.relation: duckdb.DuckDBPyRelation | None = None
 
-    def keep(self, sql: str, _fingerprint: bytes | None = None) -> bool:
+    def keep(self, sql: str, _: bytes | None = None, confirm: Callable[[], object] = bool) -> bool:
         self._sql = self._connection.materialise(sql, _TABLE)
+        confirm()
         self.relation = self._connection.relation(self._sql)
         return True
 

@@ -2,10 +2,10 @@
 
 import os
 
-from refold import _core
 from refold.cache.entry import EntryKind
 from refold.cache.result import Result
 from refold.cache.store import Cache
+from refold.run.overwrite import address_of, digest_of
 
 # A larger result is not worth a copy in the cache.
 _LARGEST_PRINTED = 64 << 20
@@ -19,15 +19,14 @@ class WrittenOutputs:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def is_there(self, fingerprint: bytes | None, path: str) -> bool:
-        digest = (
-            fingerprint and self._cache.entry(_WRITTEN, fingerprint, os.path.realpath(path)).load()
-        )
-        return bool(digest) and digest == _digest(path)
+    def is_there(self, fingerprint: bytes | None, path: str, state: str | None = None) -> bool:
+        """A folder has a `state`, in the place of a file's digest."""
+        digest = fingerprint and self._cache.entry(_WRITTEN, fingerprint, address_of(path)).load()
+        return bool(digest) and digest == (state or digest_of(path))
 
-    def note(self, fingerprint: bytes | None, path: str) -> None:
-        if fingerprint and (digest := _digest(path)):
-            self._cache.entry(_WRITTEN, fingerprint, os.path.realpath(path)).save(digest)
+    def note(self, fingerprint: bytes | None, path: str, state: str | None = None) -> None:
+        if fingerprint and (digest := state or digest_of(path)):
+            self._cache.entry(_WRITTEN, fingerprint, address_of(path)).save(digest)
 
     def printed(self, fingerprint: bytes | None) -> str | None:
         """The path of a file with what was printed."""
@@ -41,9 +40,3 @@ class WrittenOutputs:
             self._cache.entry(_WRITTEN, fingerprint, None).save(
                 result.digest.hex(), [result.digest]
             )
-
-
-def _digest(path: str) -> str | None:
-    """None unless it is a file that can be read."""
-    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
-    return _core.digest_file(path).hex() if is_readable else None

@@ -26,7 +26,7 @@ def of(predicate: Node, requests: Mapping[str, Any]) -> Condition | None:
     """`requests` are the core's, by the names of their columns."""
     match predicate:
         case Binary("AND" | "OR" as word):
-            parts = [of(part, requests) for part in _operands(predicate, word)]
+            parts = [of(part, requests) for part in operands(predicate, word)]
             return {"all" if word == "AND" else "any": parts} if all(parts) else None
         case Postfix("IS NULL" | "IS NOT NULL" as test, Col((name,))):
             field = _field(requests[name])
@@ -61,7 +61,7 @@ def columns_in(predicates: Iterable[Node]) -> Iterator[str]:
                 pending.append(operand)
 
 
-def _operands(predicate: Node, word: str) -> Iterator[Node]:
+def operands(predicate: Node, word: str) -> Iterator[Node]:
     """A long chain is nested as deeply as it is long."""
     pending = [predicate]
     while pending:
@@ -87,7 +87,7 @@ def _compared(
     if kind == "VARCHAR":
         texts = [one.value for one in constants]
         return {"among": [field, texts, operator == "="]} if operator in ("=", "!=") else None
-    ranks = [rank for one in constants if (rank := _rank(one.value)) is not None]
+    ranks = [rank for one in constants if (rank := rank_of(one.value)) is not None]
     if len(ranks) < len(constants):
         return None
     ranges = [pair for rank in sorted({*ranks}) for pair in _ranges(operator, rank)]
@@ -100,7 +100,7 @@ def _ranges(operator: str, rank: int) -> list[tuple[int, int]]:
     return [below, above] if operator == "!=" else [(closed | {"<": below, ">": above})[operator]]
 
 
-def _rank(value: object) -> int | None:
+def rank_of(value: object) -> int | None:
     """As the core's `Test` has it. Python's first and last dates stand for the infinities too."""
     match value:
         case int():

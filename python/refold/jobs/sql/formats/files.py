@@ -1,5 +1,6 @@
 """The files that a table's patterns match, and the columns that come from their paths."""
 
+import glob
 import os
 import stat
 from collections.abc import Sequence
@@ -15,13 +16,14 @@ from refold.inputs.places import Places
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats.listing import is_own, matches, matches_elsewhere, watch
+from refold.jobs.sql.formats.listing import is_own, matches, matches_elsewhere, watch, without_own
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.overlap import local_path
 from refold.jobs.sql.formats.path_columns import HIVE_OPTIONS
-from refold.jobs.sql.formats.reference import LOG_READERS, Reference
+from refold.jobs.sql.formats.reference import LAKE_READERS, LOG_READERS, Reference
+from refold.jobs.sql.formats.table_logs import patterns_of, require_no_table, root_of
 from refold.run.overwrite import Target
-from refold.s3.url import is_s3
+from refold.s3.url import is_s3, is_same_object
 from refold.watch.watchlist import Watchlist
 
 MULTI_FILE_OPTIONS = {"filename", "union_by_name", "allow_empty", *HIVE_OPTIONS}
@@ -55,8 +57,34 @@ class FileLister(NamedTuple):
             self.target.require_replaceable(lambda: self._has_columns_of(files, reference))
         return files
 
-    def has_files(self, reference: Reference) -> bool:
-        return bool(matches(reference.patterns, self.own, self.places))
+    def resolved(self, reference: Reference) -> Reference:
+        """With a path for each `file://` URL, and with the glob that DuckDB takes a folder for."""
+        if reference.function in LAKE_READERS:
+            return reference
+        patterns = []
+        for given in reference.patterns:
+            pattern = (given.lower().startswith("file:") and local_path(given)) or given
+            if reference.function not in LOG_READERS and self._is_folder(pattern):
+                pattern = os.path.join(pattern, "**", f"*.{reference.format}")
+            patterns.append(pattern)
+        return reference._replace(patterns=patterns)
+
+    def _is_folder(self, pattern: str) -> bool:
+        if glob.has_magic(pattern) or ("://" in pattern and not self._may_list(pattern)):
+            return False
+        try:
+            if place := self.places.of(pattern):
+                return place.exists(pattern) and stat.S_ISDIR(place.stamp(pattern).mode)
+        except NoAccessError:
+            return False
+        return os.path.isdir(os.path.expanduser(pattern))
+
+    def state(self, reference: Reference) -> list[Found]:
+        """The files that change whenever the table does."""
+        patterns = self.resolved(reference).patterns
+        if reference.function in LAKE_READERS:
+            patterns = patterns_of(reference.function, root_of(*reference[:2]))
+        return matches(patterns, self.own, self.places)
 
     def _has_columns_of(self, files: Sequence[Found], reference: Reference) -> bool:
         """Whether the output's file could be one more of a table's `files`."""
@@ -90,23 +118,28 @@ class FileLister(NamedTuple):
 
     def _list(self, pattern: str, reference: Reference) -> list[Found]:
         watch([pattern], self.own, self.places, self.watched)
+        others = [own for own in self.own if not (self.target and own == self.target.path)]
         if place := self.places.of(pattern):
             if not (found := matches_elsewhere(pattern, place)) and place.exists(pattern):
-                glob = os.path.join(pattern, "**/*")
+                below = os.path.join(pattern, "**/*")
                 raise RefoldError(
-                    f"the input {pattern} is a folder. Name its files, as in '{glob}'."
+                    f"the input {pattern} is a folder. Name its files, as in '{below}'."
                 )
-            files = [one for one in found if one.path == pattern or not is_own(one.path, self.own)]
+            files = [one for one in found if one.path == pattern or not is_own(one.path, others)]
+            if self.target and is_same_object(pattern, self.target.path):
+                raise UsageError(f"{pattern} is both an input and an output. Name another output.")
         else:
             paths = [path for (path,) in self.database.main.rows("FROM glob($1)", pattern)]
             if paths == [pattern] and is_own(pattern, self.own):
                 raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-            others = [own for own in self.own if not (self.target and own == self.target.path)]
-            files = [Found(path, Disk().stamp(path)) for path in paths if not is_own(path, others)]
-            if self.target:
-                matched, files = files, self.target.without(files, local_path(pattern) or pattern)
-                if matched and not (files or reference.options.get("allow_empty")):
-                    raise self.target.only_match(pattern)
+            pairs = zip(kept := without_own(paths, others), Stamp.each(kept), strict=True)
+            files = [Found(path, stamp or Disk().stamp(path)) for path, stamp in pairs]
+        if self.target:
+            matched, files = files, self.target.without(files, local_path(pattern) or pattern)
+            if matched and not (files or reference.options.get("allow_empty")):
+                raise self.target.only_match(pattern)
+        if reference.format == "parquet" and glob.has_magic(pattern):
+            require_no_table(pattern, (found.path for found in files), self.places)
         allows_none = reference.options.get("allow_empty")
         if not files and allows_none not in (None, False, True):
             raise UnsupportedError(f"refold does not follow its option allow_empty={allows_none!r}")

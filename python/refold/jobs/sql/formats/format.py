@@ -67,16 +67,11 @@ class Format(NamedTuple):
     """A kind of file table."""
 
     options: Set[str]
-    # It raises `UnsupportedError` for files that DuckDB must read on its own.
-    infer: Callable[[TableFiles, Inference], Schema]
+    # Only text has one. It raises `UnsupportedError` for files that DuckDB must read on its own.
+    infer: Callable[[TableFiles, Inference], Schema] | None = None
     synonyms: Mapping[str, str] = {}
-    # Only text has one. It gets the names of the columns that may be used.
+    # Likewise. It gets the names of the columns that may be used.
     approach: Callable[[Reference, Wants, Database], Approach] | None = None
-
-    @property
-    def is_text(self) -> bool:
-        """Whether its files are text, which may be compressed."""
-        return self.approach is not None
 
     def normalised(self, reference: Reference) -> Reference:
         """With one name for each option, and one spelling for true and for false."""

@@ -17,10 +17,10 @@ from collections.abc import Callable, Mapping, Sequence
 from refold import _core
 from refold.cache.scratch import Scratch
 from refold.engine.executor import Executor, each
-from refold.inputs.fetched import RemoteSource, fetch_to
+from refold.inputs.fetched import fetch_to
 from refold.inputs.place import Found
 from refold.inputs.places import Places
-from refold.inputs.source import Source, codec_for, not_valid, open_input
+from refold.inputs.source import codec_for, not_valid, open_input
 from refold.jobs.sql.duck import syntax
 
 _LEVEL, _PLAIN = f"{syntax.RESERVED}level", f"{syntax.RESERVED}plain"
@@ -51,11 +51,9 @@ class Mirror:
         call: Callable[[list[str]], str],
         options: Mapping[str, object],
         files: Sequence[Found],
-        sources: Sequence[Source] = (),
     ) -> str:
         """`call` gives the SQL that reads some paths with these `options`."""
         copies = {found.path: found for found in files if self._needs_copy(found, options)}
-        scanned = {source.path: source for source in sources}
         wanted = [(found, _codec_unknown_to_duckdb(found, options)) for found in copies.values()]
         for (path, *_), codec in wanted:
             # Each has a folder of its own, which no `..` in its path leads out of.
@@ -63,7 +61,7 @@ class Mirror:
             self._paths.setdefault(path, folder + path + _PLAIN * bool(codec))
         each(
             [
-                functools.partial(self._copy, found, codec, scanned.get(found.path))
+                functools.partial(self._copy, found, codec)
                 for found, codec in wanted
                 if self._copied.get(found.path) != (found, codec)
             ],
@@ -95,12 +93,10 @@ class Mirror:
         if error and self._root in str(error):
             error.args = (re.sub(self._added, "", str(error)),)
 
-    def _copy(self, found: Found, codec: str | None, source: Source | None) -> None:
+    def _copy(self, found: Found, codec: str | None) -> None:
         new_path = self._scratch.new_path
         staged = found.path
-        if isinstance(source, RemoteSource):
-            source.save_as(staged := new_path())
-        elif not self._places.is_local(found.path):
+        if not self._places.is_local(found.path):
             fetch_to(staged := new_path(), self._places.remote(found), found.stamp.size)
         if codec:
             try:

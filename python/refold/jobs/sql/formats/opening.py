@@ -1,6 +1,5 @@
 """From a reference to a table: list its files, scan them, and infer its schema."""
 
-import functools
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
@@ -12,17 +11,20 @@ from refold.errors import RefoldError
 from refold.inputs.place import Found, as_stored
 from refold.jobs.sql.duck.database import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats import parquet, text
+from refold.jobs.sql.formats import text
 from refold.jobs.sql.formats.csv import CSV
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Approach, Format, Inference
 from refold.jobs.sql.formats.head import heads_of
 from refold.jobs.sql.formats.json import JSON
 from refold.jobs.sql.formats.logs import ACCESS_LOG, LINES
+from refold.jobs.sql.formats.parquet.opening import open_plain
+from refold.jobs.sql.formats.parquet.reads import ParquetReads
+from refold.jobs.sql.formats.parquet.table import ParquetTable
 from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.path_columns import PathColumns
-from refold.jobs.sql.formats.reference import Reference
+from refold.jobs.sql.formats.reference import LAKE_READERS, Reference
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import (
     OpaqueTable,
@@ -40,7 +42,7 @@ from refold.run.changes import Changes
 AnyTable = Table | OpaqueTable
 
 _FORMATS = {"csv": CSV, "json": JSON, "lines": LINES, "access_log": ACCESS_LOG}
-_FORMATS |= {"parquet": parquet.PARQUET}
+_FORMATS |= {"parquet": Format({"binary_as_string"})}
 
 
 class TableServices(NamedTuple):
@@ -51,6 +53,7 @@ class TableServices(NamedTuple):
     streams: TableStreams
     report: Report
     parsed: ParsedTables
+    parquet: ParquetReads
 
 
 class OpenTables:
@@ -60,7 +63,8 @@ class OpenTables:
         self, services: TableServices, wants: Sequence[tuple[Reference, Set[str] | None]] = ()
     ) -> None:
         """`wants` has the names that each use of a table may need. Any other table needs all."""
-        self._lister, self._inference, self._streams, self._report, self._parsed = services
+        self._lister, self._inference, self._streams, self._report = services[:4]
+        self._parsed, self.parquet = services.parsed, services.parquet
         self._wants: dict[bytes, Set[str] | None] = {}
         for reference, names in wants:
             known = self._wants.get(key := key_of("table", reference), names)
@@ -83,25 +87,28 @@ class OpenTables:
             if not table.found:
                 return reference.detecting(reference.patterns)
             return self.mirror.read(reference.detecting, reference.options, table.found)
-        if _FORMATS[reference.format].is_text:
-            return self._streams.sql(table, is_lasting)
-        return parquet.whole(
-            table, functools.partial(self.mirror.read, sources=table.files.sources)
-        )
+        if isinstance(table, ParquetTable):
+            return self.parquet.whole(table)
+        return self._streams.sql(table, is_lasting)
 
     def _open(self, given: Reference, wants: Wants) -> AnyTable:
+        if given.function in LAKE_READERS:
+            return self._open_lake(given, wants)
         kind = _FORMATS[given.format]
-        reference, found = kind.normalised(given), list[Found]()
+        reference, found = kind.normalised(given := self._lister.resolved(given)), list[Found]()
         try:
             if not (found := self._lister.files(reference)):
                 # DuckDB must not look for them, outside a snapshot or among the run's outputs.
                 nowhere = given._replace(patterns=[self._inference.cache.scratch.new_path()])
                 return OpaqueTable(nowhere, found, "no file matches a table")
-            found = found if kind.is_text else as_stored(found)
+            found = found if kind.approach else as_stored(found)
             kind.require_supported(reference, found)
-            return self._load(kind, reference, found, wants)
+            if kind.approach:
+                return self._load(kind, reference, found, wants)
+            services = self.parquet.store, self._inference, self.mirror
+            return open_plain(reference, found, wants, *services)
         except duckdb.Error as error:
-            if kind.is_text:
+            if kind.approach:
                 raise RefoldError(f"cannot read {name_of(given)}: {first_line(error)}") from None
             obstacle: Exception = error
         except UnsupportedError as error:
@@ -110,12 +117,25 @@ class OpenTables:
         reason = f"DuckDB reads {name_of(given)} on its own: {first_line(obstacle)}"
         return OpaqueTable(given, found, reason)
 
+    def _open_lake(self, reference: Reference, wants: Wants) -> Table:
+        """DuckDB cannot read one on its own."""
+        from refold.jobs.sql.formats.lakes.opening import open_lake
+
+        try:
+            return open_lake(reference, wants, self.parquet.store, self._inference, self._lister)
+        except (UnsupportedError, duckdb.Error) as error:
+            raise RefoldError(f"cannot read {name_of(reference)}: {first_line(error)}") from None
+
     def head(self, given: Reference, rows: int) -> Table | None:
         """A table of its first records, of which there are at least `rows`. None if that would be
         most of it, or if later records could change which those are."""
-        kind, inference = _FORMATS[given.format], self._inference
-        reference, wants = kind.normalised(given), Wants(self._wants.get(key_of("table", given)))
-        if not kind.approach or any(map(reference.options.get, ("ignore_errors", "union_by_name"))):
+        kind, inference = _FORMATS.get(given.format), self._inference
+        if not (kind and kind.approach and kind.infer):
+            table = self.open(given)
+            return table.head(rows) if isinstance(table, ParquetTable) else None
+        reference = kind.normalised(self._lister.resolved(given))
+        wants = Wants(self._wants.get(key_of("table", given)))
+        if any(map(reference.options.get, ("ignore_errors", "union_by_name"))):
             return None
         kind.require_supported(reference, found := self._lister.files(reference))
         options = text.with_encoding(
@@ -134,10 +154,12 @@ class OpenTables:
         self, kind: Format, reference: Reference, found: Sequence[Found], wants: Wants
     ) -> Table:
         inference, sampling = self._inference, self._inference.sampling
-        block = sampling.block(found, inference.options) if sampling and kind.is_text else 0
-        approach = kind.approach and kind.approach(reference, wants, inference.database)
+        assert kind.approach
+        assert kind.infer
+        block = sampling.block(found, inference.options) if sampling else 0
+        approach = kind.approach(reference, wants, inference.database)
         parsed = following = None
-        if approach and not inference.executor.is_remote:
+        if not inference.executor.is_remote:
             parsed = self._parsed.open(reference.patterns, _key_of_rows(reference, approach), found)
             if not sampling:
                 following = text.following(reference, approach, parsed, inference.options)

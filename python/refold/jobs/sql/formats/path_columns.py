@@ -28,10 +28,11 @@ class PathColumns(NamedTuple):
         options, partitions = reference.options, {}
         hive = {name: options[name] for name in HIVE_OPTIONS if name in options}
         is_log = reference.function in LOG_READERS
+        paths = [*{path.rpartition("/")[0]: path for path in paths}.values()]
         if any(hive.values()) or any("=" in os.path.dirname(path) for path in paths if not is_log):
             # With its columns given, DuckDB looks at the paths alone.
             blind = {"columns": {syntax.RESERVED: "VARCHAR"}, "auto_detect": False, **hive}
-            reader = syntax.call("read_csv", [*map(mirror.blank, paths)], blind)
+            reader = syntax.call("read_csv", [*map(mirror.blank, _telling(paths))], blind)
             partitions = dict(connection.describe(f"FROM {reader}"))
             del partitions[syntax.RESERVED]
         given = options.get("filename", False)
@@ -62,12 +63,12 @@ class PathColumns(NamedTuple):
     def texts(self, path: str, names: Iterable[str]) -> dict[str, str | None]:
         """For those of the columns `names` that come from `path`."""
         return {
-            name: path if name == self.filename else self._partition(path, name)
+            name: path if name == self.filename else self.partition(path, name)
             for name in names
             if name == self.filename or name in self.hive
         }
 
-    def _partition(self, path: str, name: str) -> str | None:
+    def partition(self, path: str, name: str) -> str | None:
         pairs = (part.split("=") for part in path.replace("\\", "/").split("/")[:-1])
         text = next(pair[1] for pair in pairs if len(pair) == 2 and pair[0].lower() == name.lower())
         is_null = self.hive[name] != "VARCHAR" and text.lower() in ("", "null")
@@ -100,3 +101,16 @@ class PathColumns(NamedTuple):
         error = f"error(concat({start}, {text}, {middle}, {own}, {advice}))"
         differ = f"{own} IS NOT NULL AND {text} IS NOT NULL AND {own} IS DISTINCT FROM {folder}"
         return f"CASE WHEN {differ} THEN {error} ELSE coalesce({own}, {folder}) END"
+
+
+def _telling(paths: Iterable[str]) -> list[str]:
+    """Those that have a partition, a value or a set of partitions which no earlier one has."""
+    seen: set[object] = set()
+    kept = []
+    for path in paths:
+        folders = [one for one in path.replace("\\", "/").split("/")[:-1] if "=" in one]
+        own = {*folders, tuple((one.partition("=")[0], one.count("=")) for one in folders)}
+        if not own <= seen:
+            seen |= own
+            kept.append(path)
+    return kept

@@ -14,7 +14,9 @@ READERS = {
 }
 # DuckDB has these only as the macros of `macros.sql`.
 LOG_READERS = {"read_lines": "lines", "read_access_log": "access_log"}
-READERS |= LOG_READERS
+# DuckDB has these only in extensions.
+LAKE_READERS = {"delta_scan": "delta", "iceberg_scan": "iceberg"}
+READERS |= LOG_READERS | LAKE_READERS
 _BY_EXTENSION = {
     **dict.fromkeys((".csv", ".tsv"), "read_csv_auto"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "read_json_auto"),
@@ -24,7 +26,7 @@ _BY_EXTENSION = {
 EVERY_ROW: dict[str, dict[str, int]] = {
     "csv": {"sample_size": -1, "files_to_sniff": -1},
     "json": {"sample_size": -1, "maximum_sample_files": -1},
-    **{kind: {} for kind in ("parquet", *LOG_READERS.values())},
+    **{kind: {} for kind in ("parquet", *LOG_READERS.values(), *LAKE_READERS.values())},
 }
 
 
@@ -38,6 +40,10 @@ class Reference(NamedTuple):
     @property
     def format(self) -> str:
         return READERS[self.function]
+
+    @property
+    def is_text(self) -> bool:
+        return self.format != "parquet" and self.function not in LAKE_READERS
 
     def detecting(self, paths: list[str]) -> str:
         """SQL with which DuckDB reads `paths` on its own. The user's own sample size holds."""

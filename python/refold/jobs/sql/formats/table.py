@@ -43,11 +43,19 @@ class Wants(NamedTuple):
         return self.names is None or name.lower() in self.names
 
 
+class ListedFiles(NamedTuple):
+    """Some patterns, and the files that they have matched."""
+
+    patterns: Sequence[str]
+    found: Sequence[Found]
+
+
 class TableFiles(NamedTuple):
     """A table's files as the scan saw them."""
 
     reference: Reference
     found: Sequence[Found]
+    # Only text is scanned.
     sources: Sequence[Source]
     changes: Changes
     is_sampled: bool
@@ -56,6 +64,8 @@ class TableFiles(NamedTuple):
     parsed: ParsedColumns | None
     # Whether the sources are only the first records of the first files.
     is_head: bool = False
+    # The files of the log that lists them, if one does.
+    log: ListedFiles | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -151,10 +161,6 @@ class Schema(NamedTuple):
     # What the reader needs to know of each file.
     contexts: Sequence[object]
     leaves: Leaves = file_tree
-    # Whether the reader takes pieces of any of the files together.
-    spans_files: bool = True
-    # Its splits are so many times as large as those of text.
-    split_scale: int = 1
     # It tells DuckDB what to expect of a stream.
     rows: int = 0
     # By column: what a query must not rest on; the value that has widened it, with its place; and
@@ -180,7 +186,8 @@ class TableReader(NamedTuple):
     def read(self, split: Split[Any], names: Sequence[str], worker: Connection) -> SplitRows:
         """A subquery for these columns of `split`. It holds until `worker` reads another."""
         rows = self.format.read(split, self.stored_among(names), worker)
-        return rows._replace(sql=self.select(rows.sql, names, json.loads(split[0].context)[1]))
+        texts = json.loads(split[0].context)[1] if self.from_path.names() else {}
+        return rows._replace(sql=self.select(rows.sql, names, texts))
 
     def stored_among(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self.stored[name] for name in names if name in self.stored}
@@ -212,19 +219,41 @@ class Table:
         return self.files.found
 
     @property
+    def listed(self) -> ListedFiles:
+        """While these match the same files, the table is the same."""
+        return self.files.log or ListedFiles(self.reference.patterns, self.found)
+
+    @property
     def name(self) -> str:
         return name_of(self.reference)
+
+    @property
+    def is_quick_to_read(self) -> bool:
+        """Whether its files give their columns as quickly as a copy in the cache would."""
+        return False
+
+    def narrowed(self, names: Iterable[str]) -> "Table":
+        """The same for a job that uses only these columns. Its tree may cover no others."""
+        return self
+
+    def mark(self) -> str:
+        """A name that changes with its rows, and perhaps without them. It costs no reading."""
+        return self.tree().name.hex()
 
     @property
     def reader(self) -> TableReader:
         return TableReader(self.schema.reader, self.schema.columns, self.from_path)
 
     def split_limit(self) -> int:
-        return self.schema.split_scale * self.files.coarse_limit()
+        return self.files.coarse_limit()
 
     def fine_limit(self) -> int:
         """For a job whose splits should be small, since some are computed in every run."""
-        return self.schema.split_scale * self.files.split_limit()
+        return self.files.split_limit()
+
+    def probe_limit(self) -> int:
+        """For a split that is read only to learn about the table."""
+        return self.fine_limit()
 
     def with_filename(self, name: str) -> "Table":
         """The same, with each row's path in one more column."""
@@ -257,7 +286,7 @@ class Table:
     def spans_files(self, names: Sequence[str]) -> bool:
         """Whether one split may hold these columns of several files."""
         from_path = self.from_path.texts(self.found[0].path, names)
-        return self.files.should_share_splits() and self.schema.spans_files and not from_path
+        return self.files.should_share_splits() and not from_path
 
     def identity(self, names: Sequence[str]) -> object:
         reader = self.schema.reader
@@ -289,6 +318,10 @@ class OpaqueTable(NamedTuple):
     # There are none if refold cannot list them.
     found: Sequence[Found]
     reason: str
+
+    @property
+    def listed(self) -> ListedFiles:
+        return ListedFiles(self.reference.patterns, self.found)
 
     @property
     def size(self) -> int:

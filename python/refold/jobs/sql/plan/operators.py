@@ -93,6 +93,12 @@ class ParsedRows(Rows):
     keeps = "just the parsed columns"
 
 
+class FileRows(Rows):
+    """The operator that keeps most rows of a Parquet table, which DuckDB then reads in place."""
+
+    keeps = "nothing, since the files are as quick to read,"
+
+
 class TopRows(Operator):
     """The operator for `ORDER BY` with `LIMIT`."""
 

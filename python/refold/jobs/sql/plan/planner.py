@@ -18,6 +18,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable
+from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan import clock, intervals, payoff, windows
 from refold.jobs.sql.plan.cutter import Cut, Cutter, KeepsGroups
 from refold.jobs.sql.plan.groups import Groups
@@ -42,6 +43,7 @@ class Planner:
         self._database, self._main, self._statistics = database, database.main, statistics
         self._empty = {stub: table.empty(table.columns) for stub, table in query.tables.items()}
         self._columns = self._main.describe(syntax.fill(self._main.render(query.tree), self._empty))
+        self._tables: dict[tuple[str, str, Table], Table] = {}
         self._windows: dict[bytes, ScanWindow | None] = {}
         # If set, why a GROUP BY has too many groups for stored results to pay.
         self._too_many_groups: str | None = None
@@ -52,7 +54,9 @@ class Planner:
         is_lone = is_output and len(cut.steps) == 1
         if is_lone and (reason := self._too_many_groups or payoff.is_a_copy(self._query.tree, cut)):
             raise UnsupportedError(reason)
-        steps = {stub: payoff.without_copy(step) for stub, step in cut.steps.items()}
+        steps = {
+            stub: payoff.without_copy(step, self._statistics) for stub, step in cut.steps.items()
+        }
         return self._plan(cut._replace(steps=steps))
 
     def estimated(self) -> QueryPlan:
@@ -115,7 +119,17 @@ class Planner:
             raise UnsupportedError("cut into steps, the query would give other columns")
         return cut
 
+    def _with_tables(self, step: Operator) -> Operator:
+        """Each with no more columns and rows than the step may need of it."""
+        scans = {}
+        for stub, scan in step.scans.items():
+            if (key := (step.sql, stub, scan.table)) not in self._tables:
+                self._tables[key] = self._statistics.skipping(step, stub)
+            scans[stub] = scan._replace(table=self._tables[key])
+        return dataclasses.replace(step, scans=scans)
+
     def _with_windows(self, step: Operator) -> Operator:
+        step = self._with_tables(step)
         scans = {s: scan._replace(window=self._window(step, s)) for s, scan in step.scans.items()}
         inputs = {stub: self._with_windows(rows) for stub, rows in step.inputs.items()}
         return dataclasses.replace(step, scans=scans, inputs=inputs)
@@ -137,6 +151,7 @@ class Planner:
         table = step.scans[stub].table
         if not groups.keys or table.size < payoff.SMALL_TABLE or lists.is_in(step.sql):
             return True
+        step = self._with_tables(step)
         bare = window.bare if (window := self._window(step, stub)) else step
         counting = bare.tree | {"select_list": [*groups.keys, syntax.count_star()]}
         sql = f"SELECT #{len(groups.keys) + 1} FROM ({self._main.render(counting)})"

@@ -47,4 +47,6 @@ class QueryPlan:
     def is_repeatable(self) -> bool:
         """Whether its effects follow from its tables' files alone, and are all known."""
         is_exact = not (self.bound.is_volatile or self.estimate)
-        return is_exact and not self.bound.unseen and all(table.found for table in self.tables)
+        return (
+            is_exact and not self.bound.unseen and all(table.listed.found for table in self.tables)
+        )

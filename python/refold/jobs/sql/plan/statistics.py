@@ -3,6 +3,7 @@
 import enum
 from typing import Protocol
 
+from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.operators import Operator
 
 
@@ -17,6 +18,12 @@ class Clustering(enum.StrEnum):
 
 class Statistics(Protocol):
     """Estimates for the turn of the table `stub` in a step. They never change an answer."""
+
+    def skipping(self, step: Operator, stub: str) -> Table:
+        """That table, less what is known to have no row for the step. This is no estimate."""
+
+    def kept_share(self, rows: Operator, stub: str) -> float:
+        """About how many of the table's rows a step keeps."""
 
     def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
         """`values` has one column."""

@@ -10,7 +10,9 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.execute.stages.inputs import DatabaseInput, FileInput, ScriptTable, StageInput
+from refold.jobs.sql.execute.stages.parquet_input import ParquetInput
 from refold.jobs.sql.formats.opening import OpenTables
+from refold.jobs.sql.formats.parquet.table import ParquetTable
 from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan import demand
@@ -47,6 +49,7 @@ class InputBinder(NamedTuple):
         demands, uses = demand.of_stubs(tree), []
         for stub, source in inputs.items():
             used = demand.chosen([name for name, _ in source.columns], demands[stub])
+            source = source.narrowed(used)
             columns = [column for column in source.columns if column[0] in used]
             syntax.rename(nodes[stub], builder.stub_for(SourceUse(source, columns)))
             uses.append((source, used))
@@ -60,6 +63,8 @@ class InputBinder(NamedTuple):
             return self._of_database(path)
         if not isinstance(table, Table):
             raise UnsupportedError(table.reason)
+        if isinstance(table, ParquetTable):
+            return ParquetInput(table, self.opened, self.selected, [*table.columns])
         return FileInput(table, self.opened, self.selected)
 
     def _of_database(self, path: list[str]) -> StageInput:

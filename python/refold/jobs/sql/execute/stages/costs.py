@@ -6,6 +6,8 @@ from typing import NamedTuple
 # With fewer rows or bytes than these, nothing costs enough to be weighed.
 FEW_ROWS = 200_000
 SMALL_FILE = 32 << 20
+# A table of so many Parquet files is taken to gain files, before it has been seen to.
+FILES_OF_A_LAKE = 8
 # Up to so many rows, a table without a delta gets one by a comparison with its last version.
 MOST_COMPARED = 500_000
 # A lone query gets stages once what DuckDB does after its steps takes so many seconds.

@@ -23,6 +23,7 @@ from refold.jobs.sql.formats.streams import TableStreams
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.formats.text_reader import TextTableReader
 from refold.jobs.sql.plan.stages.stage import UNSORTED, Stage
+from refold.report.counts import Counts
 
 
 class InputMark(NamedTuple):
@@ -44,6 +45,8 @@ class InputDelta(NamedTuple):
     old: Callable[[], str]
     added: Callable[[], str]
     removed: Callable[[], str]
+    # The bytes of files that those two read, unless they have been counted.
+    size: int = 0
 
     @property
     def rows(self) -> int:
@@ -64,6 +67,8 @@ class StageInput(abc.ABC):
     columns: Columns
     rows: int
     has_order, is_sorted = True, False
+    # Whether it is a lake, or comes from one.
+    is_expected_to_grow = False
 
     @abc.abstractmethod
     def identity(self, names: Sequence[str]) -> bytes:
@@ -76,6 +81,21 @@ class StageInput(abc.ABC):
     @abc.abstractmethod
     def now(self, in_order: bool) -> str:
         """A subquery for its rows."""
+
+    def narrowed(self, names: Sequence[str]) -> "StageInput":
+        """The same, for a use that needs only these columns."""
+        return self
+
+    def fingerprint(self, names: Sequence[str]) -> str:
+        """It changes whenever these columns do."""
+        return self.seen(names).content
+
+    def counts(self) -> Counts:
+        """Those of reading all its rows, unless they are counted as they are read."""
+        return Counts()
+
+    def confirm(self) -> None:  # noqa: B027
+        """Raises `InputChangedError` if what has been read of it may not be as it was `seen`."""
 
     def since(self, version: str) -> InputDelta | None:
         return None
@@ -254,7 +274,7 @@ class ScriptTable(StageInput):
     def since(self, version: str) -> InputDelta | None:
         if not (delta := self._source.since(version)):
             return None
-        old, added, removed = (functools.partial(self._renamed_of, one) for one in delta[-3:])
+        old, added, removed = (functools.partial(self._renamed_of, one) for one in delta[3:6])
         return delta._replace(old=old, added=added, removed=removed)
 
     def may_have_delta(self, version: str | None) -> bool:

@@ -140,10 +140,17 @@ class _Refresh:
             return StageRows(self._stage, self._store, old), self._told(REUSED)
         why = self._obstacle()
         seconds = self._costs.whole_seconds if old and why else None
-        self._services.report.foresee(Forecast(seconds=seconds))
+        self._services.report.foresee(Forecast(size=self._to_read(bool(why)), seconds=seconds))
         has_delta = bool(old and (not why or old.latest.rows <= costs.MOST_COMPARED))
         told = self._told(WHOLE if why else PATCHED, why or f"{self._changed_names()} changed")
         return PendingRows(self._stage, has_delta), told
+
+    def _to_read(self, is_whole: bool) -> int:
+        """The bytes of files that a run would count for this stage."""
+        if is_whole:
+            return sum(one.input.counts().computed_bytes for one in self._inputs.values())
+        changed = ((self._inputs[stub].input, old.version) for stub, old in self._changed.items())
+        return sum(delta.size for one, since in changed if since and (delta := one.since(since)))
 
     def _obstacle(self) -> str:
         """Why its rule is not tried, if so."""
@@ -163,6 +170,8 @@ class _Refresh:
         if not sql:
             now = {stub: one.now(in_order=not stage.rule) for stub, one in self._inputs.items()}
             sql = syntax.fill(stage.sql, now)
+            for one in self._inputs.values():
+                services.report.add(one.input.counts())
         rows_in = sum(one.input.rows for one in self._inputs.values())
         base = self._store.write(sql, stage.stored, rows_in)
         services.report.add(Counts(rows_evaluated=services.selected.end_statement()))
@@ -182,7 +191,8 @@ class _Refresh:
             files = store.rebased(past, stage.stored)
         rows_in = {self._inputs[stub].input: delta.rows for stub, delta in terms.deltas.items()}
         of_files = sum(rows for one, rows in rows_in.items() if isinstance(one, FileInput))
-        self._services.report.add(Counts(rows_evaluated=of_files))
+        size = sum(delta.size for delta in terms.deltas.values())
+        self._services.report.add(Counts(rows_evaluated=of_files, computed_bytes=size))
         rows_out = past.latest.added + past.latest.removed if changes else 0
         told = self._told(PATCHED, f"{self._changed_names()} changed")
         return self._kept(files, past), told._replace(
@@ -204,6 +214,8 @@ class _Refresh:
         return terms
 
     def _kept(self, files: StageFiles, past: StageFiles) -> StageInput:
+        for one in self._inputs.values():
+            one.input.confirm()
         stored = _StoredStage(files, self._seen, self._costs)
         self._entry.save(stored, map(bytes.fromhex, files.digests))
         for old in filter(None, (past, self._old)):

@@ -119,7 +119,7 @@ class StagedQuery:
     @functools.cached_property
     def _origin(self) -> bytes:
         """A digest of all the files behind it."""
-        files = [one.seen(()).content for one, _ in self._uses if isinstance(one, FileInput)]
+        files = [one.table.mark() for one, _ in self._uses if isinstance(one, FileInput)]
         tables = [one.origin for one, _ in self._uses if isinstance(one, ScriptTable)]
         return key_of("origin", files, tables)
 
@@ -182,7 +182,7 @@ class StagedQuery:
         """Where rows are compared, the new ones have been counted."""
         foreseen = self._context.foreseen
         for table, names in [(one.table, n) for one, n in self._uses if isinstance(one, FileInput)]:
-            if not table.files.rows and table.name not in foreseen:
+            if table.files.sources and not table.files.rows and table.name not in foreseen:
                 foreseen.add(table.name)
                 size = table.schema.reader.unparsed(table.tree().pieces(), names)
                 self._services.report.foresee(Forecast(size=size))
@@ -198,7 +198,10 @@ class StagedQuery:
         sql = sql or syntax.fill(
             text, {stub: one.now(in_order=True) for stub, one in inputs.items()}
         )
-        read = [(one.input.identity(one.names), one.seen().content) for one in inputs.values()]
+        read = [
+            (one.input.identity(one.names), one.input.fingerprint(one.names))
+            for one in inputs.values()
+        ]
         context = self._context.identities.context_of(self._tree, text)
         fingerprint = None if self.obstacle else key_of("result", text, read, context)
         return StagedResult(
@@ -209,6 +212,7 @@ class StagedQuery:
         assert self._bound.table
         assert self._stage
         table = ScriptTable(self._bound.table[-1], self._stage, rows, columns, self._origin)
+        table.is_expected_to_grow = any(one.is_expected_to_grow for one, _ in self._uses)
         view, self._rows = self._services.tables.view(f"FROM {table.now(True)}"), table.rows
         self._context.tables[view.rpartition(".")[2]] = table
         self._context.files += (one.table for one, _ in self._uses if isinstance(one, FileInput))

@@ -1,0 +1,46 @@
+"""The options of a COPY, read from the tokens after its path."""
+
+from collections.abc import Iterator, Sequence
+
+from refold.jobs.sql.duck.statements import Token, closing
+
+_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_PARTITIONS = "partition", "partitioned"
+
+
+def options_in(tokens: Sequence[Token]) -> dict[str, Sequence[Token]]:
+    """By its name, the value of each that stands in brackets, and that of a `PARTITION BY`."""
+    found: dict[str, Sequence[Token]] = {}
+    at = 0
+    while at < len(tokens):
+        if tokens[at].text != "(":
+            at += 1
+            continue
+        end = closing(tokens, at)
+        if at > 1 and tokens[at - 2].word in _PARTITIONS and tokens[at - 1].word == "by":
+            found["partition_by"] = tokens[at : end + 1]
+        else:
+            found |= map(_named, _parted(tokens[at + 1 : end]))
+        at = end + 1
+    return found
+
+
+def spelt(value: Sequence[Token], text: str) -> str:
+    """SQL for a value in the statement with this `text`. An option without one is on."""
+    return text[value[0].start : value[-1].end] if value else "true"
+
+
+def _parted(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    start = depth = 0
+    for at, token in enumerate([*tokens, Token(",", 0, "")]):
+        depth += _DEPTHS.get(token.text, 0)
+        if token.text == "," and not depth:
+            yield from filter(None, [tokens[start:at]])
+            start = at + 1
+
+
+def _named(option: Sequence[Token]) -> tuple[str, Sequence[Token]]:
+    name, *value = option
+    if value and value[0].word == "by":
+        return "partition_by" if name.word in _PARTITIONS else f"{name.word}_by", value[1:]
+    return (name.string or name.word).lower(), value

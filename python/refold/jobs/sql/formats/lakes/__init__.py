@@ -1,0 +1,1 @@
+"""Delta and Iceberg tables: Parquet files that a log lists."""

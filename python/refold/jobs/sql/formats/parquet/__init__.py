@@ -1,0 +1,1 @@
+"""Tables whose rows lie in Parquet files. `README.md` says how they are read."""
