@@ -7,12 +7,14 @@ still read them.
 import base64
 import json
 import os
+import random
 import string
 import uuid
 import zlib
 from pathlib import Path
 
 import deltalake
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg import manifest
@@ -96,17 +98,24 @@ class Delta:
         count = json.loads(add["stats"])["numRecords"]
         rows = self._deleted.setdefault(path, BitMap64())
         rows.update(rng.choices(range(count), k=2))
-        data = (1681511377).to_bytes(4, "little") + rows.serialize()
+        data = _vector(rows)
         vector = {"sizeInBytes": len(data), "cardinality": len(rows)}
         if rng.random() < 0.5 if is_inline is None else is_inline:
             vector |= {"storageType": "i", "pathOrInlineDv": _z85(data)}
         else:
             name = uuid.uuid4()
-            framed = b"\1" + len(data).to_bytes(4) + data + zlib.crc32(data).to_bytes(4)
-            (self.path / f"deletion_vector_{name}.bin").write_bytes(framed)
+            (self.path / f"deletion_vector_{name}.bin").write_bytes(b"\1" + _framed(data))
             vector |= {"storageType": "u", "pathOrInlineDv": _z85(name.bytes), "offset": 1}
         remove = {"path": path, "dataChange": True, "deletionVector": add.get("deletionVector")}
         self.commit({"remove": remove}, {"add": add | {"deletionVector": vector}})
+
+
+def _vector(rows):
+    return (1681511377).to_bytes(4, "little") + rows.serialize()
+
+
+def _framed(data):
+    return len(data).to_bytes(4) + data + zlib.crc32(data).to_bytes(4)
 
 
 def _z85(data):
@@ -174,6 +183,24 @@ class Iceberg:
             _Deleting(Operation.DELETE, transaction, self.table.io) as commit,
         ):
             commit.append_data_file(deletes)
+
+    def delete_by_vector(self, positions):
+        """Of its one file, as version 3 of the format does. An older vector lies beside it."""
+        [task] = self.table.scan().plan_files()
+        self.delete_rows(random.Random(0))
+        older, blob = (_framed(_vector(BitMap64(rows))) for rows in ([0], positions))
+        (puffin := self.path.resolve() / "data/rows.puffin").write_bytes(b"PFA1" + older + blob)
+        listed = self.table.current_snapshot().manifests(self.table.io)[0]
+        with open(path := listed.manifest_path.removeprefix("file://"), "rb") as file:
+            [entry] = reader = fastavro.reader(file)
+        place = {"content_offset": 4 + len(older), "content_size_in_bytes": len(blob)}
+        entry["data_file"] |= {"file_path": str(puffin), "file_format": "puffin", **place}
+        entry["data_file"]["referenced_data_file"] = task.file.file_path
+        reader.writer_schema["fields"][-1]["type"]["fields"] += [
+            {"name": name, "type": ["long", "string"]} for name in (*place, "referenced_data_file")
+        ]
+        with open(path, "wb") as file:
+            fastavro.writer(file, reader.writer_schema, [entry], "zstandard")
 
 
 def _order(file):

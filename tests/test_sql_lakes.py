@@ -105,6 +105,12 @@ def test_deletion_vectors_that_spark_wrote(desk, require):
     assert desk.sql(f"{values}, version := 0)").rows == [([*range(10)],)]
 
 
+def test_a_deletion_vector_of_iceberg(desk):
+    Iceberg("lake", day_of(0).slice(0, 5)).delete_by_vector([1, 4])
+
+    assert desk.sql("SELECT id FROM iceberg_scan('lake')").rows == [(0,), (2,), (3,)]
+
+
 def test_a_damaged_deletion_vector_is_named(desk):
     lake_of(Delta, 1).delete_rows(random.Random(0), is_inline=False)
     [path] = Path("lake").glob("*.bin")
@@ -196,6 +202,15 @@ def test_iceberg_files_that_were_added_without_ids(desk):
         update.rename_column("v", "value")
 
     agrees(desk, lake)
+
+
+def test_an_iceberg_partition_stands_in_for_a_column_that_a_file_lacks(desk):
+    lake = Iceberg("lake", pa.table({**PARTITIONS, "v": [1, 2, 3, 4]}), [*PARTITIONS])
+    rows = lake.read()
+    for path in lake.path.rglob("*.parquet"):
+        pq.write_table(pq.ParquetFile(path).read(["v"]), path)
+
+    agrees(desk, lake, rows=rows)
 
 
 def test_an_iceberg_table_that_has_moved(desk):

@@ -9,14 +9,13 @@ from refold.errors import RefoldError
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats.lakes.log import TableLog
-from refold.jobs.sql.formats.lakes.state import Deletes, LakeState, lacking_extra
+from refold.jobs.sql.formats.lakes.state import FRAME, Deletes, LakeState, lacking_extra
 from refold.jobs.sql.formats.parquet.facts import PlainDataKind
 from refold.jobs.sql.formats.parquet.files import ParquetFiles
 
 # By a table and a list of its deleted rows: for each file that this names, its bits, compressed.
 _DELETED = PlainDataKind("deleted rows")
-# A vector starts with this, and is stored between its length and its checksum.
-_MAGIC, _WORD = bytes.fromhex("d1d33964"), 4
+_MAGIC, _WORD = bytes.fromhex("d1d33964"), FRAME // 2
 _MOST_ROWS = 1 << 30
 
 
@@ -56,12 +55,10 @@ def _read(log: TableLog, database: Database, given: Deletes) -> dict[str, bytes]
     try:
         if given.form == "positions":
             positions = _positions(log, database, given.path)
-        elif given.form == "puffin":
-            positions = _puffin(log.read(given.path))
         elif given.inline:
             positions = {"": _vector(bytes.fromhex(given.inline))}
         else:
-            positions = {"": _framed(log.read(given.path, given.offset, given.size + 2 * _WORD))}
+            positions = {"": _framed(log.read(given.path, given.offset, given.size + FRAME))}
         return {path: zlib.compress(_bits(own), 1) for path, own in positions.items()}
     except ImportError:
         raise lacking_extra(log.function, log.function.removesuffix("_scan")) from None
@@ -75,17 +72,6 @@ def _positions(log: TableLog, database: Database, path: str) -> dict[str, Sequen
     call = syntax.call("read_parquet", syntax.exactly(own), {"hive_partitioning": False})
     with database.worker() as connection:
         return dict(connection.rows(f"SELECT file_path, list(pos) FROM {call} GROUP BY ALL"))
-
-
-def _puffin(data: bytes) -> dict[str, Sequence[int]]:
-    from pyiceberg.table.puffin import PuffinFile
-
-    file = PuffinFile(data)
-    return {
-        blob.properties["referenced-data-file"]: _framed(file.get_blob_payload(blob))
-        for blob in file.footer.blobs
-        if blob.type == "deletion-vector-v1"
-    }
 
 
 def _framed(data: bytes) -> Sequence[int]:

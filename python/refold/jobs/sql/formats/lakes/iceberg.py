@@ -13,6 +13,7 @@ from refold.errors import RefoldError
 from refold.inputs.place import Found
 from refold.jobs.sql.formats.lakes.log import TableLog
 from refold.jobs.sql.formats.lakes.state import (
+    FRAME,
     Deletes,
     LakeField,
     LakeFile,
@@ -187,7 +188,7 @@ def _with_files(
 
     columns = {one.id: one for one in state.fields}
     specs = {one["spec-id"]: one["fields"] for one in about.get("partition-specs", ())}
-    files, deletes = [], []
+    files, deletes, vectors = [], [], {}
     for entry in manifests.entries(log, snapshot["manifest-list"], locate):
         if entry.content == _DATA and entry.form == "PARQUET":
             spec = specs[entry.spec] if specs else about["partition-spec"]
@@ -198,23 +199,23 @@ def _with_files(
             }
             own = entry.size, partition, entry.sequence, entry.path
             files.append(LakeFile(locate(entry.path), *own))
-        elif entry.content == _POSITION_DELETES and entry.form in ("PARQUET", "PUFFIN"):
-            form = "puffin" if entry.form == "PUFFIN" else "positions"
-            deletes.append(Deletes(form, locate(entry.path), sequence=entry.sequence))
+        elif entry.content == _POSITION_DELETES and entry.form == "PARQUET":
+            deletes.append(Deletes("positions", locate(entry.path), sequence=entry.sequence))
+        elif entry.content == _POSITION_DELETES and entry.form == "PUFFIN":
+            spelt, start, size = entry.vector
+            vectors[spelt] = Deletes("vector", locate(entry.path), start, size - FRAME)
         else:
             is_known = entry.content in (_DATA, _POSITION_DELETES)
             raise unsupported(log.root, f"{entry.form} files" if is_known else "equality deletes")
+    files = [one._replace(vector=vectors.get(one.spelt)) for one in files]
     files.sort(key=lambda one: (one.sequence, one.path))
     return state._replace(files=files, deletes=[*dict.fromkeys(deletes)])
 
 
 def _text(value: object, kind: str) -> str | None:
-    """A manifest has dates and times as numbers."""
-    if not isinstance(value, int) or not kind.startswith(("DATE", "TIME")):
-        return None if value is None else str(value)
-    if kind == "DATE":
-        return str(_EPOCH.date() + datetime.timedelta(days=value))
-    micros, nanos = divmod(value, 1000) if kind == "TIMESTAMP_NS" else (value, 0)
-    moment = _EPOCH + datetime.timedelta(microseconds=micros)
-    spelt = (moment.time() if kind == "TIME" else moment).isoformat(timespec="microseconds")
-    return f"{spelt}{nanos:03}" + "+00" * kind.endswith("ZONE")
+    if kind == "TIMESTAMP_NS" and isinstance(value, int):
+        moment = _EPOCH + datetime.timedelta(microseconds=value // 1000)
+        return f"{moment.isoformat(timespec='microseconds')}{value % 1000:03}"
+    if kind == "UUID" and isinstance(value, str):
+        return value.replace("\\x", "")
+    return None if value is None else str(value)

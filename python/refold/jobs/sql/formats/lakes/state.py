@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from refold.errors import RefoldError
 
+# A deletion vector lies between its length and its checksum, which take so many bytes.
+FRAME = 8
+
 
 class LakeField(NamedTuple):
     """A column, or a part of one."""
@@ -29,10 +32,10 @@ class LakeField(NamedTuple):
 class Deletes(NamedTuple):
     """A list of deleted rows. It never changes."""
 
-    # `vector`, `puffin` or `positions`.
+    # `vector` or `positions`.
     form: str
     path: str
-    # A vector is only this part of its file. Without a path, it is `inline` in hex.
+    # A vector starts at `offset`, with its frame. Without a path, it is `inline` in hex.
     offset: int = 0
     size: int = 0
     inline: str = ""
