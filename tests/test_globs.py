@@ -6,7 +6,7 @@ import os
 import pytest
 
 from desk import connect
-from internals import listed_for_sql, selected
+from internals import Options, Places, listed_for_sql, listing, selected
 
 
 @pytest.fixture
@@ -38,6 +38,31 @@ def test_a_run_record_lists_what_duckdb_does(pattern):
     ours = listed_for_sql(pattern)
 
     assert ours == sorted(path for (path,) in theirs)
+
+
+@pytest.mark.parametrize(
+    ("folders", "is_sure"),
+    [
+        ("a a0 B é .h a1/x a10/x", True),
+        ("a a.b", False),
+        ("a/x a/x.y", False),
+        ("a/x a-b/x", False),
+    ],
+)
+def test_the_records_listing_serves_only_if_it_is_in_duckdbs_order(desk, folders, is_sure):
+    for name in (f"{folder}/{file}" for folder in folders.split() for file in ("1.p", "1.1.p")):
+        desk.write(name, "")
+    served = []
+    for pattern in ("*/*.p", "*/*/*.p"):
+        theirs = [path for (path,) in connect().execute("FROM glob($1)", [pattern]).fetchall()]
+        earlier = listing.EarlierListing(
+            {pattern: listing.matches([pattern], (), Places(Options()))}
+        )
+        ours = [found.path for found in earlier.as_duckdb(pattern) or ()]
+
+        assert ours in (theirs, [])
+        served.append(ours == theirs)
+    assert all(served) == is_sure
 
 
 def test_hadoop_hides_names_only_in_the_last_part(desk):

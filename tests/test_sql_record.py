@@ -1,5 +1,7 @@
 """With nothing changed, `refold.sql` gives its last value from the run record."""
 
+import os
+
 import pytest
 
 import refold
@@ -81,3 +83,14 @@ def test_a_large_value_is_not_copied_into_the_cache(desk, started):
         desk.sql("SELECT repeat('x', 10_000) FROM range(2000)")
 
     assert len(started) == 2
+
+
+def test_a_script_sees_the_file_that_it_has_just_written(desk):
+    desk.write("a.csv", "n\n1\n")
+    desk.write("in/a.csv", "n\n1\n")
+    script = "COPY (FROM 'a.csv') TO 'in/b.csv'; SELECT sum(n) AS s FROM 'in/*.csv'"
+    for _ in range(2):
+        desk.command(script)
+    os.unlink("in/b.csv")
+
+    assert desk.command(script).stdout == "s\n2\n"

@@ -35,6 +35,7 @@ def sync(file: IO[bytes] | int) -> None:
 def stamp(path: str) -> tuple[int, int, int, int, int]:
     """Mode, size, mtime, ctime and inode. On NFS they come from the server."""
 
+def tokens(here: str, files: Sequence[tuple[object, ...]]) -> list[str]: ...
 def stamps(paths: Sequence[str], threads: int) -> list[tuple[int, int, int, int, int] | None]:
     """As `stamp`, with None for a path that has none."""
 
@@ -156,10 +157,17 @@ class ParquetFooter:
         A date is in days, a timestamp in microseconds, and a decimal has no point.
         """
     def ranges(self, group: int, columns: Sequence[int]) -> list[_Span]: ...
-    def digest(self, file: IO[bytes], group: int, columns: Sequence[int]) -> bytes:
-        """`file` needs to hold only those `ranges`."""
+    def digests(
+        self, file: IO[bytes], groups: Sequence[int], columns: Sequence[int]
+    ) -> list[bytes]:
+        """`file` needs to hold only their `ranges`."""
     def write_excerpt(self, file: IO[bytes], group: int, columns: Sequence[int], path: str) -> None:
         """A Parquet file with just that. Without `columns` it has one of NULLs."""
+
+def file_outlines(
+    files: Sequence[tuple[bytes, Sequence[bytes], int]],
+) -> list[tuple[bytes, int, int]]:
+    """From each file's context, its leaves' digests and its size, to its name, mark and size."""
 
 # Sorted runs. What writes one returns its totals: distinct keys, and bytes before compression.
 

@@ -6,7 +6,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyTuple};
-use refold_core::digest::Digest;
+use refold_core::digest::{Digest, of_parts};
 use refold_core::parquet::{Field, Footer, Value};
 
 use crate::{detached, duplicate, raise};
@@ -46,14 +46,15 @@ impl ParquetFooter {
         Ok(ranges.into_iter().map(|range| (range.start, range.end)).collect())
     }
 
-    fn digest(
+    fn digests(
         &self,
         file: &Bound<'_, PyAny>,
-        group: usize,
+        groups: Vec<usize>,
         columns: Vec<usize>,
-    ) -> PyResult<Digest> {
+    ) -> PyResult<Vec<Digest>> {
         let own = duplicate(file)?;
-        detached(file.py(), || self.0.leaf(group, &columns)?.digest(&own))
+        let digest = |&group: &usize| self.0.leaf(group, &columns)?.digest(&own);
+        detached(file.py(), || groups.iter().map(digest).collect())
     }
 
     fn write_excerpt(
@@ -82,6 +83,16 @@ fn value(py: Python<'_>, value: Option<Value>) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
+#[pyfunction]
+fn file_outlines(files: Vec<(PyBackedBytes, Vec<Digest>, u64)>) -> Vec<(Digest, u64, u64)> {
+    let outline = |(context, leaves, size): (PyBackedBytes, Vec<Digest>, u64)| {
+        let mark = leaves.first().and_then(|leaf| leaf.first_chunk().copied()).unwrap_or_default();
+        (of_parts([&context[..], leaves.as_flattened()]), u64::from_le_bytes(mark), size)
+    };
+    files.into_iter().map(outline).collect()
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(file_outlines, module)?)?;
     module.add_class::<ParquetFooter>()
 }

@@ -49,6 +49,11 @@ class Stamp(NamedTuple):
         return b"%d %d %d %d %d" % self
 
 
+def tokens_of(files: Sequence[tuple[str, Stamp | None, *tuple[object, ...]]]) -> list[str]:
+    """A name for each path with its stamp."""
+    return _core.tokens(os.getcwd(), files)
+
+
 class Observation(NamedTuple):
     """A file's stamp as it was before a read, and what it proves of the bytes that are read.
 

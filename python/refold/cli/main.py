@@ -25,7 +25,7 @@ _COMMANDS = "sql", "map", "stream", "spark", "exec", "snapshot", "why", "cache",
 _STATUSES = {UsageError: 2, TooManyNewError: 3}
 
 # A run makes a few objects for each input file, and hardly any cycles.
-GC_THRESHOLD = 500_000
+GC_THRESHOLD = 2_000_000
 
 
 class _Parser(argparse.ArgumentParser):

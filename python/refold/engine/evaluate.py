@@ -162,7 +162,8 @@ class Evaluation:
 
         def planned() -> tuple[list[Step], Rules, Sizing]:
             own = sizes.finest() if self._grain and self._grain.is_fine else sizes
-            rules = Rules(own.limit, job.splitting.spans_files, self._lookup, opened, end_limit)
+            spans_files, finest = job.splitting.spans_files, job.splitting.finest_share * own.limit
+            rules = Rules(own.limit, spans_files, self._lookup, opened, end_limit, finest)
             return plan(self._root, rules), rules, own
 
         steps, rules, own = planned()

@@ -68,6 +68,8 @@ class Splitting(NamedTuple):
     start_up_share: float = 1 / 8
     # Whether the input is a pipe. How much of one has come must not move the limit.
     is_piped: bool = False
+    # In a split of several files, results are looked for only in parts of at least this share.
+    finest_share: float = 0.0
 
 
 class MergePolicy:

@@ -48,6 +48,8 @@ class Rules(NamedTuple):
     opened: Set[bytes] = frozenset()
     # If files are expected to grow, the limit for the split that ends one.
     end_limit: int | None = None
+    # Within a split, no result is looked for in a part with fewer bytes.
+    finest: float = 0
 
     def fits(self, node: Node) -> bool:
         return node.size <= self.limit and (self.spans_files or node.piece is not None)
@@ -119,7 +121,9 @@ def _holds_a_result(node: Node, rules: Rules) -> bool:
     # A file that was computed stays so when rotation gives it new neighbours. Within a file the
     # search would cost a lookup for every chunk, and save less than one task.
     return node.piece is None and any(
-        rules.lookup(half) or _holds_a_result(half, rules) for half in node.halves()
+        rules.lookup(half) or _holds_a_result(half, rules)
+        for half in node.halves()
+        if half.size >= rules.finest
     )
 
 

@@ -23,7 +23,7 @@ class Found(NamedTuple):
 
 
 def as_stored(files: Iterable[Found]) -> list[Found]:
-    return [Found(found.path, found.stamp, True) for found in files]
+    return [tuple.__new__(Found, (path, stamp, True)) for path, stamp, _ in files]
 
 
 class Place(Protocol):

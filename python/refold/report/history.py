@@ -1,5 +1,6 @@
 """What each run leaves in the cache for `refold why` and `refold cache info`."""
 
+import itertools
 import os
 import time
 from collections import defaultdict
@@ -8,7 +9,7 @@ from typing import Any
 from refold.cache import evict
 from refold.cache.store import Cache
 from refold.inputs.stretches import Stretch, coarsened
-from refold.report.report import InputVersions, Report, Trail
+from refold.report.report import Report, Trail
 
 _MOST_FILES = 200
 _LONGEST_TITLE = 500
@@ -35,20 +36,22 @@ def _files(cache: Cache, trail: Trail) -> list[dict[str, Any]]:
     computed: defaultdict[str, list[Stretch]] = defaultdict(list)
     for path, start, end in trail.computed:
         computed[path].append((start, end))
-    inputs = trail.inputs
-    paths = sorted(inputs, key=lambda p: (inputs[p].before == inputs[p].now, p not in computed))
+    inputs, before = trail.inputs, trail.before
+    changed = [path for path, one in inputs.items() if before.get(path) != one.content]
+    paths = sorted(changed, key=lambda path: path not in computed)
+    paths += [*filter(computed.__contains__, inputs), *itertools.islice(inputs, _MOST_FILES)]
     return [
         {"path": path, "size": inputs[path].size, "stamp": inputs[path].stamp}
-        | _change(cache, inputs[path])
+        | _change(cache, before.get(path), inputs[path].content)
         | {"computed": coarsened(computed[path])}
-        for path in paths[:_MOST_FILES]
+        for path in [*dict.fromkeys(paths)][:_MOST_FILES]
     ]
 
 
-def _change(cache: Cache, seen: InputVersions) -> dict[str, Any]:
-    if not seen.now or seen.before in (None, seen.now):
-        state = "piped" if not seen.now else "unchanged" if seen.before else "new"
+def _change(cache: Cache, before: str | None, now: str) -> dict[str, Any]:
+    if not now or before in (None, now):
+        state = "piped" if not now else "unchanged" if before else "new"
         return {"state": state, "changed": []}
     from refold.inputs.reader import EDITS
 
-    return {"state": "changed", "changed": cache.entry(EDITS, seen.before, seen.now).load()}
+    return {"state": "changed", "changed": cache.entry(EDITS, before, now).load()}

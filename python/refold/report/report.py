@@ -19,15 +19,14 @@ if TYPE_CHECKING:
     from refold.report.figures import Figures
 
 
-class InputVersions(NamedTuple):
-    """An input, with the names of its content in the job's last run and in this one."""
+class InputVersion(NamedTuple):
+    """An input, with the name of its content."""
 
     size: int
     # None if it has no lines that could be counted later.
     stamp: Stamp | None
-    before: str | None
     # Empty for a pipe.
-    now: str
+    content: str
 
 
 class RowChange(NamedTuple):
@@ -48,7 +47,9 @@ class RowChange(NamedTuple):
 class Trail(NamedTuple):
     """What a run leaves for `refold why` and for its run record, beside its figures."""
 
-    inputs: dict[str, InputVersions]
+    inputs: dict[str, InputVersion]
+    # By path, the name of the content that the job's last run found there.
+    before: dict[str, str]
     computed: list[FileRange]
     # The warnings that hold for as long as the input stays as it is.
     input_warnings: list[str]
@@ -81,7 +82,7 @@ class Report:
         """Forget what an attempt that was given up had found. Its work still counts."""
         self._counts, self._forecast = self._counts.work_alone(), Forecast()
         self._facts = Facts(input_lines=None, spans=None, split_limit=0, counters={}, tables=[])
-        self._trail = Trail({}, [], [], {})
+        self._trail = Trail({}, {}, [], [], {})
         self._is_incremental = True
         # These two keep their order, and hold each sentence once.
         self._reasons: dict[str, None] = {}
@@ -109,9 +110,15 @@ class Report:
     def state(self, **facts: Unpack[Facts]) -> None:
         self._facts.update(facts)
 
-    def list_inputs(self, inputs: Mapping[str, InputVersions], left: Iterable[str] = ()) -> None:
+    def list_inputs(
+        self,
+        inputs: Mapping[str, InputVersion],
+        before: Mapping[str, str] = {},
+        left: Iterable[str] = (),
+    ) -> None:
         """`left` are files that the last run had, and this one lacks."""
         self._trail.inputs.update(inputs)
+        self._trail.before.update(before)
         self._files_left += left
 
     def compare_rows(self, change: RowChange) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refold import text
 from refold.engine.job import Identity
 from refold.inputs.source import codec_of
-from refold.report.report import InputVersions, Report
+from refold.report.report import InputVersion, Report
 from refold.run.notes import Notes
 
 # For each path, the name of its content.
@@ -25,15 +25,18 @@ class Changes(NamedTuple):
 
     @classmethod
     def between(cls, before: Contents, now: Contents) -> "Changes":
-        gone = {content for path, content in before.items() if now.get(path) != content}
         differing = [path for path, content in now.items() if before.get(path) != content]
+        # Mostly all that was there still is, which spares a pass.
+        is_grown = len(now) - len(differing) == len(before)
+        stale = [] if is_grown else [path for path in before if now.get(path) != before[path]]
+        gone = {before[path] for path in stale}
         renamed = [path for path in differing if now[path] in gone]
         moved = {now[path] for path in renamed}
         return cls(
             edited=[path for path in differing if path in before and now[path] not in gone],
             new=[path for path in differing if path not in before and now[path] not in gone],
             renamed=renamed,
-            left=[path for path in before if path not in now and before[path] not in moved],
+            left=[path for path in stale if path not in now and before[path] not in moved],
         )
 
     def plus(self, other: "Changes") -> "Changes":
@@ -69,16 +72,12 @@ class Explainer:
         self._labels: set[str] = set()
         self._paths: set[str] = set()
 
-    def compare_inputs(self, inputs: Mapping[str, InputVersions], label: str = "") -> Changes:
-        now = {path: one.now for path, one in inputs.items()}
+    def compare_inputs(self, inputs: Mapping[str, InputVersion], label: str = "") -> Changes:
+        now = {path: one.content for path, one in inputs.items()}
         before = self.last_inputs(label)
         self._notes.remember(f"files{label}", now)
         changes = Changes.between(before or now, now)
-        versions = {
-            path: InputVersions(size, stamp, before.get(path), content)
-            for path, (size, stamp, _, content) in inputs.items()
-        }
-        self._report.list_inputs(versions, () if label in self._labels else changes.left)
+        self._report.list_inputs(inputs, before, () if label in self._labels else changes.left)
         self.changes = self.changes.plus(changes)
         self._labels.add(label)
         self._paths.update(inputs)

@@ -20,7 +20,7 @@ from refold.inputs.scan import Scanner, is_large, share_out
 from refold.inputs.source import Source
 from refold.options import Options
 from refold.report.counts import Counts
-from refold.report.report import InputVersions, Report
+from refold.report.report import InputVersion, Report
 from refold.run import changes
 from refold.run.changes import Changes, Explainer
 from refold.run.retry import Retry
@@ -85,7 +85,7 @@ class InputScanner:
             self._note(source.path, source.observed)
             self.scanned[found.path, found.as_stored] = source.size
             stamp = None if found.as_stored else found.stamp
-            versions[source.path] = InputVersions(source.size, stamp, None, source.content)
+            versions[source.path] = InputVersion(source.size, stamp, source.content)
         now = {source.path: source.content for source in sources}
         if not any(found.as_stored for found in files) and (twins := changes.twins(now)):
             self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")
@@ -110,7 +110,7 @@ class InputScanner:
     def take_in(
         self,
         files: Sequence[Found],
-        versions: Mapping[str, InputVersions],
+        versions: Mapping[str, InputVersion],
         unproven: Iterable[str],
         label: str,
     ) -> Changes:

@@ -4,13 +4,13 @@ It is checked before the engine is even imported, and costs one `stat` for each 
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold._core import digest
 from refold.cache.entry import EntryKind
 from refold.cache.result import Result
-from refold.cache.stamp import Stamp
+from refold.cache.stamp import Stamp, tokens_of
 from refold.cache.store import Cache
 from refold.inputs.place import Found
 from refold.options import Options
@@ -35,10 +35,11 @@ class Footprint(NamedTuple):
     results: Sequence[str] = ()
 
     def state(self) -> str:
-        inputs = _stamps((found.path, found.stamp) for found in self.files)
         paths = [path for output in self.outputs for path in _with_all_below(output)]
-        outputs = _stamps(zip(paths, Stamp.each(paths), strict=True))
-        return digest(inputs, outputs, *self.identities).hex()
+        files = self.files, [*zip(paths, Stamp.each(paths), strict=True)]
+        return digest(
+            *("".join(tokens_of(some)).encode() for some in files), *self.identities
+        ).hex()
 
 
 class Recorded(NamedTuple):
@@ -137,7 +138,3 @@ def _is_proven(files: Sequence[Found], settled: Mapping[str, Stamp | None]) -> b
 def _with_all_below(output: str) -> list[str]:
     below = (os.path.join(at, name) for at, _, names in os.walk(output) for name in names)
     return [output, *sorted(below)]
-
-
-def _stamps(files: Iterable[tuple[str, Stamp | None]]) -> bytes:
-    return b"\0".join(b"%b\0%b" % (os.fsencode(p), s.encode() if s else b"") for p, s in files)

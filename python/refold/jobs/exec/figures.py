@@ -84,7 +84,8 @@ def foresee(report: Report, last: SpanRecord, files: ProgramInputs, objection: s
     seconds = sum(last.spans[number].nanoseconds for number in hit) / 1e9
     # Where the bytes of a file that is not mapped end up, only a run can tell.
     mapped = {read.path for read in last.reads}
-    copied = [it.size for path, it in inputs.items() if it.before != it.now and path not in mapped]
+    changed = (path for path, one in inputs.items() if files.before.get(path) != one.content)
+    copied = [inputs[path].size for path in changed if path not in mapped]
     if hit or copied:
         report.note("a span that reads what another has computed may run again too")
     size = min(total, size + sum(copied))

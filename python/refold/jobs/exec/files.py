@@ -25,7 +25,7 @@ from refold.inputs.stretches import Stretch
 from refold.jobs.exec.journal import Journal, field
 from refold.options import Options
 from refold.report.counts import Counts
-from refold.report.report import InputVersions, Report
+from refold.report.report import InputVersion, Report
 from refold.run.changes import Changes
 from refold.watch.watchlist import Watchlist
 
@@ -56,7 +56,7 @@ class ProgramInputs:
         watched: Watchlist,
         report: Report,
     ) -> None:
-        self._before, self._cache, self._options = before, cache, options
+        self.before, self._cache, self._options = before, cache, options
         self._places, self._watched, self._report = places, watched, report
         self._began = time.time_ns()
         # That of all the files which the run has opened.
@@ -66,15 +66,15 @@ class ProgramInputs:
 
     def compare(self) -> None:
         """Before the run."""
-        for path in self._before:
+        for path in self.before:
             self._watched.add_file(path)
-        self._scan(self._before)
+        self._scan(self.before)
         for path, (stamp, content, source) in self._scanned.items():
-            if content == self._before[path]:
+            if content == self.before[path]:
                 self.changed[path] = []
             elif not source:
                 self._report.add(Counts(scanned_bytes=stamp.size))
-            elif (earlier := self._chunks(self._before[path]).load()) is not None:
+            elif (earlier := self._chunks(self.before[path]).load()) is not None:
                 self.changed[path] = _core.stretches_out_of_place(earlier, source.chunks)
 
     def plan(self) -> Iterator[str]:
@@ -106,14 +106,14 @@ class ProgramInputs:
                 entry.save(source.chunks)
         return self._contents()
 
-    def explain(self) -> dict[str, InputVersions]:
+    def explain(self) -> dict[str, InputVersion]:
         now = self._contents()
-        self._report.explain(*Changes.between(self._before or now, now)._replace(left=()).reasons())
+        self._report.explain(*Changes.between(self.before or now, now)._replace(left=()).reasons())
         versions = {
-            path: InputVersions(stamp.size, stamp, self._before.get(path), content)
+            path: InputVersion(stamp.size, stamp, content)
             for path, (stamp, content, _) in self._scanned.items()
         }
-        self._report.list_inputs(versions)
+        self._report.list_inputs(versions, self.before)
         return versions
 
     def _chunks(self, content: str) -> Entry[bytes]:

@@ -20,7 +20,7 @@ from refold.jobs.map.request import MapRequest
 from refold.options import Options
 from refold.probe import net
 from refold.report.counts import Counts, Forecast
-from refold.report.report import InputVersions
+from refold.report.report import InputVersion
 from refold.run.action import SAME_FROM_SCRATCH, Replayable
 from refold.run.check import require_same
 from refold.run.output import Sink, require_writable
@@ -212,4 +212,4 @@ class MapCommand(Replayable[MapCall, str | None]):
                 )
         if self._asked.limit is None:
             self.run.scanner.count([(pipe.path, pipe.size) for pipe in pipes])
-        report.list_inputs({pipe.path: InputVersions(pipe.size, None, None, "") for pipe in pipes})
+        report.list_inputs({pipe.path: InputVersion(pipe.size, None, "") for pipe in pipes})

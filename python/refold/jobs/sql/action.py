@@ -43,7 +43,8 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def __init__(self, request: SqlRequest, run: Run) -> None:
         super().__init__(request, run)
         self._own = run.own_paths(request.output)
-        # What the patterns of the last run's text tables match now, and how it parsed those.
+        # What the last run's patterns match now. Of that, its text tables, and how it parsed those.
+        self._earlier = listing.EarlierListing()
         self._expected: Sequence[Found] = ()
         self._guesses: Sequence[Any] = ()
         self._plans: Sequence[QueryPlan] = ()
@@ -66,14 +67,14 @@ class _SqlScript(Replayable[SqlRequest, A]):
     def footprint(self, notes: Any) -> Footprint | None:
         listing.watch(notes["patterns"], self._own, self.run.places, self.run.watched)
         try:
-            files = self._matches(notes["patterns"])
+            matched = {
+                one: listing.matches([one], (), self.run.places) for one in notes["patterns"]
+            }
         except NoAccessError:
             return None
-        self._guesses = notes["guesses"]
-        if texts := notes["texts"]:
-            seen = {path: stamp for path, stamp, _ in files}
-            self._expected = files if texts == notes["patterns"] else self._matches(texts, seen)
-        return Footprint(files, notes["written"])
+        self._earlier, self._guesses = listing.EarlierListing(matched, self._own), notes["guesses"]
+        self._expected = self._earlier.of(notes["texts"]) or ()
+        return Footprint(self._earlier.of(matched) or (), notes["written"])
 
     def _footprint(self, outputs: Sequence[str]) -> Footprint | None:
         """Once the script has run."""
@@ -81,28 +82,35 @@ class _SqlScript(Replayable[SqlRequest, A]):
             return None
         tables = [table.listed for plan in self._plans for table in plan.tables]
         patterns = sorted({pattern for table in tables for pattern in table.patterns})
-        # A file that has changed since it was read then shows as a difference in the next run.
-        seen = {path: stamp for table in tables for path, stamp, _ in table.found}
-        files = self._matches(patterns, seen)
+        listings = []
         for own, found in tables:
-            if not _are_same(found, files if [*own] == patterns else self._matches(own, seen)):
-                return None
+            # A file that has changed since it was read then shows as a difference in the next run.
+            seen, listed = {path: stamp for path, stamp, _ in found}, self._earlier.of(own)
+            if not (listed and _are_same(seen, listed)):
+                listed = self._matches(own, seen)
+                if not _are_same(seen, listed):
+                    return None
+            listings.append(listed)
         written = [*(path for plan in self._plans for path in plan.bound.written), *outputs]
         notes = {"patterns": patterns, "written": written, "guesses": self._parsed.guesses()}
         every = (table.reference for plan in self._plans for table in plan.tables)
         notes["texts"] = sorted({p for one in every if one.is_text for p in one.patterns})
-        return Footprint(files, written, notes=notes)
+        return Footprint(listing.merged(listings), written, notes=notes)
 
     def _matches(self, patterns: Sequence[str], known: Mapping[str, Stamp] = {}) -> list[Found]:
         return listing.matches(patterns, self._own, self.run.places, known)
 
     def _script(self) -> "Script":
+        from refold.jobs.sql.formats.parquet.ahead import hashing_ahead
         from refold.jobs.sql.formats.parsed_tables import ParsedTables
 
         self._parsed = ParsedTables(self.run.cache, self.run.report, self.run.options)
         following = self._parsed.ahead(self._guesses, self._matches)
-        with self.run.scanner.scanning_ahead(
-            () if "duckdb" in sys.modules else self._expected, following
+        run, is_idle = self.run, "duckdb" not in sys.modules
+        is_here = not (run.places.snapshot or run.executor.is_remote)
+        with (
+            run.scanner.scanning_ahead(self._expected if is_idle else (), following),
+            hashing_ahead(self.request.script if is_idle and is_here else "", run.cache),
         ):
             from concurrent.futures import ThreadPoolExecutor
 
@@ -119,7 +127,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
                 opening = thread.submit(opened, self.run.executor.here.workers)
                 from refold.jobs.sql.script import Script
 
-        return Script(self.request, self.run, opening.result(), self._parsed)
+        return Script(self.request, self.run, opening.result(), self._parsed, self._earlier)
 
 
 class SqlToFiles(_SqlScript[Sequence[str]]):
@@ -213,9 +221,9 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
         return Value.load(results[0], notes["value"], self.run.options.threads).relation
 
 
-def _are_same(files: Sequence[Found], others: Sequence[Found]) -> bool:
+def _are_same(stamps: Mapping[str, Stamp], files: Sequence[Found]) -> bool:
     """They may be spelt in other ways."""
-    spelt = [{path: stamp for path, stamp, _ in some} for some in (files, others)]
+    spelt = stamps, {path: stamp for path, stamp, _ in files}
     if spelt[0] == spelt[1]:
         return True
     ours, theirs = ({(os.path.abspath(p), stamp) for p, stamp in some.items()} for some in spelt)

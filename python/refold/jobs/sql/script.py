@@ -12,6 +12,7 @@ from refold.jobs.sql.duck import lists, parameters, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.execute.sender import Destination
+from refold.jobs.sql.formats.listing import EarlierListing
 from refold.jobs.sql.formats.parsed_tables import ParsedTables
 from refold.jobs.sql.formats.sampling import Sampling
 from refold.jobs.sql.plan import explain
@@ -27,8 +28,14 @@ class Script:
     """A request's statements, and the database in which they run."""
 
     def __init__(
-        self, request: SqlRequest, run: Run, database: Database, parsed: ParsedTables
+        self,
+        request: SqlRequest,
+        run: Run,
+        database: Database,
+        parsed: ParsedTables,
+        earlier: EarlierListing,
     ) -> None:
+        self._earlier = earlier
         self._request, self._run, self.database, self._parsed = request, run, database, parsed
         self.statements = _split(request.script, self.database)
 
@@ -39,7 +46,7 @@ class Script:
         sampling = Sampling(request.sample, seed) if request.sample else None
         given = self._run, self.database, destination, self._parsed, Outlook(self.statements)
         try:
-            with SqlSession(*given, sampling) as session:
+            with SqlSession(*given, sampling, self._earlier) as session:
                 for statement in self.statements:
                     try:
                         plans.append(session.execute(statement))

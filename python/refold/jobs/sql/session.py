@@ -37,6 +37,7 @@ from refold.jobs.sql.execute.statistics import SampledStatistics
 from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.format import Inference
+from refold.jobs.sql.formats.listing import EarlierListing
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.opening import TableServices
 from refold.jobs.sql.formats.parquet.reads import ParquetReads
@@ -50,6 +51,9 @@ from refold.jobs.sql.queries import QueryRun, SessionParts, failed
 from refold.report.counts import Counts
 from refold.run.run import Run
 
+# These write no file, and set nothing.
+_HARMLESS = StatementKind.QUERY, StatementKind.TABLE, StatementKind.VIEW, StatementKind.MACRO
+
 
 class SqlSession:
     """A connection to DuckDB whose queries reuse stored results. Use it in a `with` block."""
@@ -62,13 +66,15 @@ class SqlSession:
         parsed: ParsedTables,
         outlook: Outlook = Outlook(),  # noqa: B008 (it is immutable)
         sampling: Sampling | None = None,
+        earlier: EarlierListing | None = None,
     ) -> None:
         self._run, self._database, self._outlook, self._sampling = run, database, outlook, sampling
         cache, options, target = run.cache, run.options, destination.target
         may_want_filename = outlook.may_have(lambda one: "filename" in one.text.lower())
         self._mirror = Mirror(run.places, cache.scratch, run.executor.here, may_want_filename)
         own = run.own_paths(target.given if target else None)
-        lister = FileLister(run.places, run.watched, database, self._mirror, own, target)
+        self._earlier = earlier = earlier or EarlierListing()
+        lister = FileLister(run.places, run.watched, database, self._mirror, own, target, earlier)
         inference = Inference(
             database,
             cache,
@@ -192,6 +198,7 @@ class SqlSession:
                 raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
             raise
         self._parquet.end_statement()
+        self._earlier.is_current &= statement.kind in _HARMLESS and not statement.writes_in_cte
         self.has_stored |= bool(plan.split or plan.has_stages or self._parts.stages.tables)
         self._note_types(plan)
         self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))

@@ -217,6 +217,7 @@ class Database:
         # The statements that have defined types or loaded extensions.
         self._definitions: list[str] = []
         self._changed: dict[str, str] | None = {}
+        self._zone: tuple[str, str] | None = None
         self._macros: list[str] = []
         # While the clock is stopped, the functions that macros stand in for.
         self._stopped: set[str] | None = None
@@ -225,10 +226,9 @@ class Database:
 
     def per_process(self) -> "PerProcess[Database]":
         """For a task. Limits of memory and of access are each machine's own."""
-        [zone] = self.main.rows(_ZONE)
         changed = self._changed_settings().items()
         shared = {name: value for name, value in changed if not settings.is_tuning(name)}
-        shared |= zip(("TimeZone", "Calendar"), zone, strict=True)
+        shared |= zip(("TimeZone", "Calendar"), self.zone(), strict=True)
         given = self.parameters, shared, [*self._macros], self.lists
         return PerProcess(self, key_of("database", *given), Database._for_tasks, *given)
 
@@ -291,7 +291,7 @@ class Database:
             return
         self._defaults = self._defaults or _settings(self.main)
         self._named |= statement.words()
-        self._changed = None
+        self._changed = self._zone = None
         self.close_workers()
 
     def _changed_settings(self) -> dict[str, str]:
@@ -311,7 +311,12 @@ class Database:
         changed = [
             one for one in self._changed_settings().items() if not settings.is_tuning(one[0])
         ]
-        return [VERSION, self.main.rows(_ZONE), sorted(changed), self._definitions]
+        return [VERSION, self.zone(), sorted(changed), self._definitions]
+
+    def zone(self) -> tuple[str, str]:
+        """The time zone and the calendar."""
+        self._zone = self._zone or self.main.rows(_ZONE)[0]
+        return self._zone
 
     def has_changed(self, setting: str) -> bool:
         return setting in self._changed_settings()

@@ -127,7 +127,7 @@ class CopyWriter:
         """All that a partition's files depend on, beside its rows."""
         options = copy.text[copy.spans["target"][1] :]
         bound = self._main.bound(copy.text) if "$" in options else None
-        zone = self._main.rows("SELECT current_setting('TimeZone')")
+        zone = self._services.database.zone()
         return key_of("way", VERSION, options, bound, columns, zone).hex()[:16]
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.engine.evaluate import Deliver, Evaluated
 from refold.engine.executor import Executor
-from refold.engine.job import FixedIdentity, Job, Splitting
+from refold.engine.job import FixedIdentity, Job
 from refold.inputs.tree import Node
 from refold.inputs.view import View
 from refold.jobs.sql.duck import results, syntax
@@ -233,7 +233,7 @@ class PlanRunner:
             identity,
             StepMap(SplitSource.of(step, stub, self._database), step.columns, scratch).map,
             merging.merge if merging else None,
-            splitting=Splitting(limit, table.spans_files(used)),
+            splitting=table.splitting(limit, used),
             merge_policy=StepMerges(),
         )
         return _Turn(table, used, root, job, label, told)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from refold._core import digest
 from refold.cache.scratch import Scratch
-from refold.engine.job import Job, Splitting
+from refold.engine.job import Job
 from refold.inputs.tree import Node, Wanted
 from refold.inputs.view import Judgement
 from refold.jobs.sql.bind import expand
@@ -38,7 +38,7 @@ def zones_of(
         if identity.digest not in known:
             table, used, _ = value.scans[stub]
             task = ZoneMapTask(SplitSource.of(value, stub, identities.database), scratch)
-            splitting = Splitting(window.split_limit, table.spans_files(used))
+            splitting = table.splitting(window.split_limit, used)
             job = Job(identity, task.map, task.merge, splitting=splitting)
             [result] = evaluator.evaluate(table.tree(used), job, phase=Phase.SURVEY).results
             known[identity.digest] = extents_in(result)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from refold.cache.scratch import STAGING_PREFIX
 from refold.cache.stamp import Stamp
 from refold.errors import NoAccessError, RefoldError, UsageError
 from refold.inputs.paths import absent
@@ -16,7 +17,14 @@ from refold.inputs.places import Places
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
-from refold.jobs.sql.formats.listing import is_own, matches, matches_elsewhere, watch, without_own
+from refold.jobs.sql.formats.listing import (
+    EarlierListing,
+    is_own,
+    matches,
+    matches_elsewhere,
+    watch,
+    without_own,
+)
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.overlap import local_path
 from refold.jobs.sql.formats.path_columns import HIVE_OPTIONS
@@ -38,6 +46,7 @@ class FileLister(NamedTuple):
     mirror: Mirror
     own: Sequence[str]
     target: Target | None
+    earlier: EarlierListing
 
     def files(self, reference: Reference) -> list[Found]:
         """In DuckDB's order, and spelt as it spells them."""
@@ -86,6 +95,17 @@ class FileLister(NamedTuple):
             patterns = patterns_of(reference.function, root_of(*reference[:2]))
         return matches(patterns, self.own, self.places)
 
+    def _globbed(self, pattern: str) -> list[Found]:
+        paths = [path for (path,) in self.database.main.rows("FROM glob($1)", pattern)]
+        pairs = zip(paths, Stamp.each(paths), strict=True)
+        # What another run has staged, or has in the cache, may have gone since.
+        there = (
+            (path, stamp)
+            for path, stamp in pairs
+            if stamp or not (STAGING_PREFIX in path or is_own(path, self.own))
+        )
+        return [Found(path, stamp or Disk().stamp(path)) for path, stamp in there]
+
     def _has_columns_of(self, files: Sequence[Found], reference: Reference) -> bool:
         """Whether the output's file could be one more of a table's `files`."""
         assert self.target
@@ -129,11 +149,10 @@ class FileLister(NamedTuple):
             if self.target and is_same_object(pattern, self.target.path):
                 raise UsageError(f"{pattern} is both an input and an output. Name another output.")
         else:
-            paths = [path for (path,) in self.database.main.rows("FROM glob($1)", pattern)]
-            if paths == [pattern] and is_own(pattern, self.own):
+            files = self.earlier.as_duckdb(pattern) or self._globbed(pattern)
+            if len(files) == 1 and files[0].path == pattern and is_own(pattern, self.own):
                 raise UsageError(f"{pattern} is both an input and an output. Name another output.")
-            pairs = zip(kept := without_own(paths, others), Stamp.each(kept), strict=True)
-            files = [Found(path, stamp or Disk().stamp(path)) for path, stamp in pairs]
+            files = without_own(files, others)
         if self.target:
             matched, files = files, self.target.without(files, local_path(pattern) or pattern)
             if matched and not (files or reference.options.get("allow_empty")):

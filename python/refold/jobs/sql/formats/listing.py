@@ -23,12 +23,12 @@ def is_own(path: str, own: Sequence[str]) -> bool:
     return any(real == mine or real.startswith(mine + os.sep) for mine in own)
 
 
-def without_own(paths: Sequence[str], own: Sequence[str]) -> Sequence[str]:
+def without_own(files: list[Found], own: Sequence[str]) -> list[Found]:
     """And without what a killed run has staged. One search mostly shows that there is none."""
-    every = "\0".join(paths)
+    every = "\0".join([one.path for one in files])
     if not any(name in every for name in (STAGING_PREFIX, *map(os.path.basename, own))):
-        return paths
-    return [path for path in paths if not (STAGING_PREFIX in path or is_own(path, own))]
+        return files
+    return [one for one in files if not (STAGING_PREFIX in one.path or is_own(one.path, own))]
 
 
 def watch(patterns: Iterable[str], own: Sequence[str], places: Places, watched: Watchlist) -> None:
@@ -50,11 +50,47 @@ def matches(
             stamps |= {found.path: found.stamp for found in matches_elsewhere(pattern, place)}
         else:
             paths = _paths(os.path.expanduser(pattern), Disk())
-            unknown = [path for path in paths if path not in known]
-            stamps |= zip(paths, map(known.get, paths), strict=True)
+            stamps |= ((path, known[path]) for path in known.keys() & paths) if known else ()
+            unknown = [path for path in paths if path not in known] if known else paths
             stamps |= zip(unknown, Stamp.each(unknown), strict=True)
-    pairs = ((path, stamps[path]) for path in without_own(sorted(stamps), own))
-    return [Found(path, stamp) for path, stamp in pairs if stamp and not stat.S_ISDIR(stamp.mode)]
+    pairs = ((path, stamps[path]) for path in sorted(stamps))
+    kept = ((path, stamp, False) for path, stamp in pairs if stamp and not stat.S_ISDIR(stamp[0]))
+    return without_own([*map(functools.partial(tuple.__new__, Found), kept)], own)
+
+
+class EarlierListing:
+    """What each of some patterns matched as the run began. Many files are listed only once."""
+
+    def __init__(self, matched: Mapping[str, list[Found]] = {}, own: Sequence[str] = ()) -> None:
+        """The `own` paths may be among those that have `matched`."""
+        self._matched = matched
+        self._kept = {pattern: without_own(files, own) for pattern, files in matched.items()}
+        # False once the script may have written a file, or changed what a path means.
+        self.is_current = True
+
+    def of(self, patterns: Iterable[str]) -> list[Found] | None:
+        """As `matches` gives it. None unless it has all of these."""
+        wanted, kept = {*patterns}, self._kept
+        return merged(map(kept.__getitem__, wanted)) if wanted <= kept.keys() else None
+
+    def as_duckdb(self, pattern: str) -> list[Found] | None:
+        """None unless DuckDB would now surely give just these files, in this order."""
+        files = self._matched.get(pattern) if self.is_current else None
+        if not files or "**" in pattern or {*pattern} & {*"[?\\~"}:
+            return None
+        paths, stamps, _ = zip(*files, strict=True)
+        # It sorts some levels of folders by their names alone, and some with the slash.
+        folders = [*dict.fromkeys(path.rpartition("/")[0] for path in paths)]
+        is_plain = all(map(stat.S_ISREG, {stamp.mode for stamp in stamps}))
+        is_sorted = folders == sorted(folders, key=lambda folder: folder.split("/"))
+        return files if is_plain and is_sorted and "".join(paths).isprintable() else None
+
+
+def merged(listings: Iterable[list[Found]]) -> list[Found]:
+    """Several of what `matches` gives, as one."""
+    if len(each := [*listings]) == 1:
+        return each[0]
+    return sorted({found.path: found for some in each for found in some}.values())
 
 
 def has_any(patterns: Iterable[str], places: Places) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from refold import _core, text
+from refold.engine.job import Splitting
 from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, file_tree, tree_over
@@ -287,6 +288,9 @@ class Table:
         """Whether one split may hold these columns of several files."""
         from_path = self.from_path.texts(self.found[0].path, names)
         return self.files.should_share_splits() and not from_path
+
+    def splitting(self, limit: int, names: Sequence[str]) -> Splitting:
+        return Splitting(limit, self.spans_files(names))
 
     def identity(self, names: Sequence[str]) -> object:
         reader = self.schema.reader

@@ -40,6 +40,11 @@ class TableContents(abc.ABC):
         deleted = self.deleted.get(index, 0).bit_count()
         return self.files.tokens[index] + (f" less {deleted}" if deleted else "")
 
+    def names(self) -> Sequence[str]:
+        """As `content_of`, for each file."""
+        tokens = self.files.tokens
+        return [*map(self.content_of, range(len(tokens)))] if self.deleted else tokens
+
     def projections(self, names: Sequence[str]) -> Projections:
         """For those of these columns that files store."""
         own = tuple(sorted(self.columns.keys() & names))

@@ -1,7 +1,8 @@
 """What the cache knows of each of a table's files, by their tokens.
 
 Each fact is an entry of its own, which every table with that file shares. Past a thousand files
-that would cost more than all else in a rerun, so a table then has one entry for each question.
+that would cost more than all else in a rerun, so a table then has two entries for each question:
+one with nearly all files, which is seldom written, and one with the latest.
 """
 
 import marshal
@@ -13,6 +14,8 @@ from refold.cache.keys import key_of
 from refold.cache.store import Cache
 
 _MANY_FILES = 1000
+# The latest files join the others once they are this share of all.
+_MOST_LATEST = 1 / 16
 
 
 class PlainDataKind(EntryKind[Any]):
@@ -35,9 +38,13 @@ class FileFacts:
         self, cache: Cache, table: object, question: object, tokens: Sequence[str]
     ) -> None:
         self._cache, self._question, self._tokens = cache, key_of("question", question), tokens
-        self._entry = cache.entry(_OF_TABLE, table, question) if len(tokens) > _MANY_FILES else None
+        ages = ("old", "latest") if len(tokens) > _MANY_FILES else ()
+        self._entries = [cache.entry(_OF_TABLE, table, question, age) for age in ages]
+        old, latest = [entry.load() for entry in self._entries] or (self._of_files(tokens), None)
+        self._latest: dict[str, Any] = latest or {}
         # By token. It may have those of other files too.
-        self.known = (self._entry.load() or {}) if self._entry else self._of_files(tokens)
+        self.known: dict[str, Any] = old or {}
+        self.known.update(self._latest)
 
     def earlier(self, token: str) -> Any:
         """That of a file which the table has had, if it is still there."""
@@ -50,8 +57,12 @@ class FileFacts:
     def learn(self, new: Mapping[str, Any]) -> None:
         """One whose token is not among the table's lasts for this run alone."""
         self.known.update(new)
-        if self._entry and new:
-            self._entry.save({one: self.known[one] for one in self._tokens if one in self.known})
+        if self._entries and new:
+            self._latest.update(new)
+            if len(self._latest) > _MOST_LATEST * len(self._tokens):
+                known, self._latest = self.known, {}
+                self._entries[0].save({one: known[one] for one in self._tokens if one in known})
+            self._entries[1].save(self._latest)
         elif lasting := new.keys() & self._tokens:
             with self._cache.index.transaction():
                 for token in lasting:

@@ -7,18 +7,18 @@ Cost: a few microseconds for each file that is as it was.
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold import _core
 from refold.cache.memo import memo
-from refold.cache.stamp import Observation
+from refold.cache.stamp import Observation, tokens_of
 from refold.engine.executor import each
 from refold.inputs.place import Found
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.formats.format import Inference
+from refold.jobs.sql.formats.parquet import ahead
 from refold.jobs.sql.formats.parquet.facts import FileFacts
 from refold.jobs.sql.formats.parquet.leaf import FilePart, ParquetFile, Projection
 from refold.jobs.sql.formats.parquet.store import ParquetStore
@@ -65,7 +65,7 @@ class ParquetFiles:
     ) -> None:
         self.found, self.options, self.store, self.inference = found, options, store, inference
         self._key, self._cache = key, inference.cache
-        self.tokens = tokens_of(found)
+        self.paths, self.tokens = [one.path for one in found], tokens_of(found)
         # By index, those that have been observed in this run.
         self._observed: dict[int, Observation] = {}
         self._facts: dict[object, FileFacts] = {}
@@ -162,16 +162,28 @@ class ParquetFiles:
     def hash(self, projections: Projections, parts: Sequence[tuple[int, FilePart]]) -> None:
         """Give `digests` those of these parts, each of which comes with the index of its file."""
         facts, store = self.digests(projections), self.store.per_process()
-        tasks = [functools.partial(_digests, store, some) for some in _batches(parts)]
+        known = {index: self._hashed_ahead(part) for index, part in parts}
+        rest = [
+            (index, part._replace(groups=[g for g in part.groups if g.number >= len(known[index])]))
+            if known[index]
+            else (index, part)
+            for index, part in parts
+        ]
+        tasks = [functools.partial(_digests, store, some) for some in _batches(rest)]
         found = itertools.chain.from_iterable(each(tasks, self.inference.executor))
         new: dict[str, list[bytes]] = {}
         for index, part in parts:
             token = self.tokens[index]
             own = new[token] = [*facts.known.get(token, [b""] * len(self.rows_of[index]))]
-            for group in part.groups:
-                own[group.number] = next(found)
+            for at in (group.number for group in part.groups):
+                own[at] = known[index][at] if at < len(known[index]) else next(found)
         facts.learn(new)
         self.inference.scanner.count_scanned(sum(part.size for _, part in parts))
+
+    def _hashed_ahead(self, part: FilePart) -> Sequence[bytes]:
+        if part.file.observed.size < ahead.SMALLEST:
+            return ()
+        return ahead.entry_of(self._cache, part.file.token, part.projection.positions).load() or ()
 
     def _facts_on(self, question: str, projections: Projections) -> FileFacts:
         key = question, projections.name
@@ -181,16 +193,6 @@ class ParquetFiles:
 
     def _each(self, read: Callable[[int], Any], indexes: Sequence[int]) -> list[Any]:
         return self.store.each(read, indexes, self.found[indexes[0]].path) if indexes else []
-
-
-def tokens_of(found: Sequence[Found]) -> list[str]:
-    """A name for each path with its stamp."""
-    here, digest = os.getcwd(), _core.digest
-    spelt = (
-        f"{'' if path[0] == '/' or '://' in path else here}/{path}\0{a} {b} {c} {d} {e}"
-        for path, (a, b, c, d, e), _ in found
-    )
-    return [digest(one.encode(errors="surrogateescape"))[:12].hex() for one in spelt]
 
 
 def _digests(store: PerProcess[ParquetStore], parts: Sequence[FilePart]) -> list[bytes]:

@@ -103,16 +103,18 @@ class TableLeaves:
     @functools.cached_property
     def tree(self) -> Node:
         self._hash()
-        files, outlines = self._files, []
+        tokens, schemas, deleted = self._files.tokens, self._files.schema_of, self._contents.deleted
+        every, given = self.sizes, []
         for index, numbers in self.chosen:
-            digests, sizes = self._digests[files.tokens[index]], self.sizes[index]
-            if len(numbers) < len(digests) or index in self._contents.deleted:
+            digests, sizes = self._digests[tokens[index]], every[index]
+            if len(numbers) < len(digests) or index in deleted:
                 groups = self.part(index).groups
                 digests, sizes = [*map(_with_deleted, groups)], [one.size for one in groups]
-            context = self._readings[files.schema_of[index]]
+            context = self._readings[schemas[index]]
             if self._constants:
                 context += ascii(self._texts(index)).encode()
-            outlines.append((_core.digest(context, *digests), _mark(digests[0]), sum(sizes)))
+            given.append((context, digests, sum(sizes)))
+        outlines = _core.file_outlines(given)
         root = tree_of(outlines, lambda at: self._file_node(self.chosen[at][0], *outlines[at]))
         return root or Node(_core.digest(b"no row groups"), 0, 0, None, tuple)
 
@@ -193,7 +195,9 @@ def _reading(projection: Projection) -> bytes:
 
 
 def _with_deleted(group: RowGroup) -> bytes:
-    return group.digest + (group.deleted.to_bytes(-(-group.rows // 8)) if group.deleted else b"")
+    if not group.deleted:
+        return group.digest
+    return _core.digest(group.digest, group.deleted.to_bytes(-(-group.rows // 8)))
 
 
 def _mark(digest: bytes) -> int:

@@ -1,5 +1,6 @@
 """From what some Parquet files hold to a table, which the run then counts among its inputs."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from refold.inputs.place import Found
@@ -18,7 +19,7 @@ from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.table import ListedFiles, Schema, TableFiles, Wants, label_of
-from refold.report.report import InputVersions
+from refold.report.report import InputVersion
 
 
 def open_plain(
@@ -34,8 +35,7 @@ def open_plain(
     options = {n: value for n, value in reference.options.items() if n not in MULTI_FILE_OPTIONS}
     files = ParquetFiles([*map(absolute, reference.patterns)], found, options, store, inference)
     columns, doubts = plain.columns_of(files, bool(reference.options.get("union_by_name")), wants)
-    paths = [one.path for one in found]
-    from_path = PathColumns.of(paths, reference, mirror, inference.database.main)
+    from_path = PathColumns.of(files.paths, reference, mirror, inference.database.main)
     from_path = from_path.beside(columns, reference.options)
     contents = plain.PlainContents(files, columns, from_path)
     return table_of(reference, contents, from_path, from_path.added_to(columns), wants, doubts)
@@ -54,10 +54,8 @@ def table_of(
     files, inference = contents.files, contents.files.inference
     used = frozenset(name for name in columns if wants(name))
     sizes = [*map(sum, files.sizes(contents.projections([*used])))]
-    versions = {
-        found.path: InputVersions(size, None, None, contents.content_of(index))
-        for index, (found, size) in enumerate(zip(files.found, sizes, strict=True))
-    }
+    fields = zip(sizes, itertools.repeat(None), contents.names())
+    versions = dict(zip(files.paths, map(InputVersion._make, fields), strict=True))
     label, scanner = label_of(reference), inference.scanner
     changes = scanner.take_in(files.found, versions, files.unproven(), label)
     history = FileHistory(changes.new, scanner.contents_before(changes.edited, label))

@@ -135,11 +135,13 @@ class ParquetStore:
         def digest(leaf: tuple[FilePart, RowGroup]) -> bytes:
             part, group = leaf
             with self._leaf(part, group) as (footer, opened):
-                given = opened, group.number, part.projection.positions
+                positions = part.projection.positions
                 if not self.places.is_local(part.path) and self._takes(group):
-                    footer.write_excerpt(*given, path := self._scratch.new_path())
+                    footer.write_excerpt(
+                        opened, group.number, positions, path := self._scratch.new_path()
+                    )
                     self._excerpts[_key_of(part, group)] = path
-                return footer.digest(*given)
+                return footer.digests(opened, [group.number], positions)[0]
 
         return self._each_leaf(digest, parts)
 

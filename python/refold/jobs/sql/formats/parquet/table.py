@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from refold import _core
+from refold.engine.job import Splitting
 from refold.inputs.tree import Node, Split
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
@@ -129,6 +130,10 @@ class ParquetTable(Table):
         count = len(self.found)
         are_small = count > _MANY_FILES and self.size < count * _SMALLEST_LIMIT
         return are_small and self.is_quick_to_read and not self.files.is_sampled
+
+    def splitting(self, limit: int, names: Sequence[str]) -> Splitting:
+        """To look for a small file's result would cost as much as to read it."""
+        return super().splitting(limit, names)._replace(finest_share=1 / 16)
 
     def split_limit(self) -> int:
         """A power of two, so that it seldom moves."""
