@@ -349,6 +349,16 @@ def test_a_table_elsewhere_costs_the_new_day(request, keeper, desk, kind, where)
     assert "Read it with" in desk.error(f"FROM '{place.prefix}lake/**/*.parquet'", **place.options)
 
 
+def test_a_table_on_a_cluster(desk, cluster):
+    lake = lake_of(Delta, 3)
+    lake.delete_rows(random.Random(0))
+    agrees(desk, lake, SUMS, cluster=cluster.address)
+    lake.append(day_of(3))
+
+    assert agrees(desk, lake, SUMS, cluster=cluster.address).rows_evaluated == ROWS
+    agrees(desk, lake, SCRIPT, cluster=cluster.address)
+
+
 @KINDS
 def test_a_run_record_ends_with_the_next_commit(desk, kind):
     lake = lake_of(kind, 1)

@@ -4,6 +4,9 @@ import datetime
 import decimal
 import os
 import random
+import re
+import threading
+from unittest import mock
 
 import polars
 import pyarrow as pa
@@ -12,10 +15,12 @@ import pytest
 
 from desk import assert_same, connect, from_scratch
 from effort import every, only, rounds
+from internals import Cache, Observation
 from places import Objects, Snapshots
 from refold.jobs.sql.execute.stages import costs
-from refold.jobs.sql.formats.parquet import facts, table
+from refold.jobs.sql.formats.parquet import ahead, facts, files, table
 from refold.jobs.sql.plan import payoff
+from shell import eventually
 
 GROUP, GROUPS = 2048, 10
 ROWS = f"""SELECT i, i % 7 AS k, hash(i) % 1000 AS v, md5(i::VARCHAR) AS note
@@ -75,6 +80,21 @@ def test_the_same_bytes_with_another_meaning_are_not_reused(desk, items):
     write("t.parquet", f"SELECT {items} FROM (SELECT k::UBIGINT AS k, v FROM ({ROWS}))")
 
     desk.agrees(SUMS)
+
+
+@pytest.mark.parametrize("comment", ["", "-- and no note"])
+def test_digests_that_are_taken_ahead_are_the_usual_ones(desk, monkeypatch, comment):
+    monkeypatch.setattr(ahead, "SMALLEST", 0)
+    write("t.parquet")
+    desk.agrees(SUMS, **ALONE)
+    write("t.parquet", f"SELECT i, k, v + (i = 9000)::INT::UBIGINT AS v, note FROM ({ROWS})")
+    eventually(lambda: Observation.take("t.parquet").settled)
+    cache, hashed = Cache(desk.cache, pytest.fail), mock.Mock(wraps=files._digests)
+    monkeypatch.setattr(files, "_digests", hashed)
+    ahead._hash("t.parquet", {*re.findall(r"\w+", SUMS + comment)}, cache, threading.Event())
+
+    assert desk.agrees(SUMS, **ALONE).report.rows_evaluated == GROUP
+    assert hashed.called == bool(comment)
 
 
 def test_a_file_that_has_moved_is_not_computed_again(desk):

@@ -4,9 +4,11 @@ import glob
 import signal
 import time
 
+import pyarrow
 import pytest
 
 from effort import some
+from lakes import Delta, Iceberg
 from project import python
 from shell import eventually
 
@@ -52,6 +54,18 @@ def test_a_query_follows_its_files_and_its_text_and_survives_failures(shell):
 
     watching.process.send_signal(signal.SIGINT)
     assert watching.process.wait(10) == 130
+
+
+@pytest.mark.parametrize("kind", some([Delta, Iceberg], 1))
+def test_a_query_follows_a_tables_commits(shell, kind):
+    lake, out = kind(shell / "lake", pyarrow.table({"n": [1, 2]})), shell / "out.csv"
+    Watching(shell, "sql", f"SELECT sum(n) AS s FROM {lake.scan}", "-o", out)
+    becomes(out, "s\n3\n")
+
+    lake.append(pyarrow.table({"n": [4]}))
+    becomes(out, "s\n7\n")
+    lake.delete("n = 1")
+    becomes(out, "s\n6\n")
 
 
 @pytest.mark.parametrize("kind", some(["map", "each line", "stream"], 1))

@@ -14,6 +14,7 @@ jobs:
     timeout-minutes: 40
     env:
       REFOLD_FOOTBALL: ${{ github.workspace }}/build/football
+      REFOLD_DELTA: ${{ github.workspace }}/build/delta
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -23,4 +24,5 @@ jobs:
       # Tests fill small disks, which they mount in user namespaces.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/football "$REFOLD_FOOTBALL"
+      - run: .ci/delta "$REFOLD_DELTA"
       - run: .ci/run

@@ -15,6 +15,7 @@ jobs:
     env:
       LONG: "1"
       REFOLD_FOOTBALL: ${{ github.workspace }}/build/football
+      REFOLD_DELTA: ${{ github.workspace }}/build/delta
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -24,5 +25,6 @@ jobs:
       # Tests fill small disks, which they mount in user namespaces.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/football "$REFOLD_FOOTBALL"
+      - run: .ci/delta "$REFOLD_DELTA"
       # It fetches every peer, and its `make test` takes LONG from the environment.
       - run: .ci/run

@@ -35,7 +35,6 @@ def sync(file: IO[bytes] | int) -> None:
 def stamp(path: str) -> tuple[int, int, int, int, int]:
     """Mode, size, mtime, ctime and inode. On NFS they come from the server."""
 
-def tokens(here: str, files: Sequence[tuple[object, ...]]) -> list[str]: ...
 def stamps(paths: Sequence[str], threads: int) -> list[tuple[int, int, int, int, int] | None]:
     """As `stamp`, with None for a path that has none."""
 

@@ -1,14 +1,11 @@
 //! Files' stamps, and whether they are settled.
 
 use std::fs::{self, Metadata};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
-use refold_core::digest::of_parts;
 use refold_core::stamp::{Observation, each, fresh};
 
 use crate::{detached, duplicate};
@@ -32,23 +29,6 @@ fn stamps(py: Python<'_>, paths: Vec<PathBuf>, threads: usize) -> Vec<Option<Sta
     py.detach(|| each(&paths, threads, stamp_of))
 }
 
-/// Each of the `files` is a tuple that starts with a path and a stamp.
-#[pyfunction]
-fn tokens(here: PathBuf, files: Vec<Bound<'_, PyTuple>>) -> PyResult<Vec<String>> {
-    let token = |file: &Bound<'_, PyTuple>| {
-        let path: PathBuf = file.get_item(0)?.extract()?;
-        let is_url = path.as_os_str().as_bytes().windows(3).any(|three| three == b"://");
-        let path = if is_url { path } else { here.join(path) };
-        let (mode, size, mtime, ctime, inode) =
-            file.get_item(1)?.extract::<Option<Stamp>>()?.unwrap_or_default();
-        let numbers = [mode.into(), size.into(), mtime, ctime, inode.into()].map(i128::to_le_bytes);
-        let digest = of_parts([path.as_os_str().as_bytes(), numbers.as_flattened()]);
-        let start = digest.first_chunk().copied().map_or(0, u128::from_le_bytes);
-        Ok(format!("{:024x}", start >> 32))
-    };
-    files.iter().map(token).collect()
-}
-
 #[pyfunction]
 fn observe(py: Python<'_>, file: &Bound<'_, PyAny>, now: u64) -> PyResult<(Stamp, bool, bool)> {
     let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
@@ -64,6 +44,5 @@ fn observe(py: Python<'_>, file: &Bound<'_, PyAny>, now: u64) -> PyResult<(Stamp
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(stamp, module)?)?;
     module.add_function(wrap_pyfunction!(stamps, module)?)?;
-    module.add_function(wrap_pyfunction!(tokens, module)?)?;
     module.add_function(wrap_pyfunction!(observe, module)?)
 }

@@ -1,11 +1,16 @@
 """The unchanged-file check."""
 
+import itertools
+import marshal
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO, NamedTuple
 
 from refold import _core, machine
+
+# In later versions of marshal's format, the bytes depend on which objects are shared.
+_CANONICAL = 2
 
 
 class Stamp(NamedTuple):
@@ -49,9 +54,17 @@ class Stamp(NamedTuple):
         return b"%d %d %d %d %d" % self
 
 
-def tokens_of(files: Sequence[tuple[str, Stamp | None, *tuple[object, ...]]]) -> list[str]:
+def tokens_of(paths: Iterable[str], stamps: Iterable[Stamp]) -> list[str]:
     """A name for each path with its stamp."""
-    return _core.tokens(os.getcwd(), files)
+    here, digest, encode = os.getcwd(), _core.digest, marshal.dumps
+    full = (path if path[0] == "/" or "://" in path else f"{here}/{path}" for path in paths)
+    pairs = zip(full, stamps, strict=True)
+    return [digest(encode((path, *stamp), _CANONICAL))[:12].hex() for path, stamp in pairs]
+
+
+def digest_of_all(paths: Sequence[str], stamps: Iterable[Stamp | None]) -> bytes:
+    numbers = itertools.chain.from_iterable(stamp or [None] for stamp in stamps)
+    return _core.digest(marshal.dumps(("\0".join(paths), [*numbers]), _CANONICAL))
 
 
 class Observation(NamedTuple):

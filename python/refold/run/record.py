@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from refold._core import digest
 from refold.cache.entry import EntryKind
 from refold.cache.result import Result
-from refold.cache.stamp import Stamp, tokens_of
+from refold.cache.stamp import Stamp, digest_of_all
 from refold.cache.store import Cache
 from refold.inputs.place import Found
 from refold.options import Options
@@ -36,10 +36,8 @@ class Footprint(NamedTuple):
 
     def state(self) -> str:
         paths = [path for output in self.outputs for path in _with_all_below(output)]
-        files = self.files, [*zip(paths, Stamp.each(paths), strict=True)]
-        return digest(
-            *("".join(tokens_of(some)).encode() for some in files), *self.identities
-        ).hex()
+        inputs = digest_of_all([one.path for one in self.files], (one.stamp for one in self.files))
+        return digest(inputs, digest_of_all(paths, Stamp.each(paths)), *self.identities).hex()
 
 
 class Recorded(NamedTuple):

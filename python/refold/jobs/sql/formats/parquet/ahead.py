@@ -57,12 +57,10 @@ def _new_files(script: str, cache: Cache) -> list[str]:
     paths = [*itertools.islice(itertools.chain.from_iterable(each), _MOST_FILES)]
     if len(paths) == _MOST_FILES:
         return []
-    tokens = tokens_of([*zip(paths, stamps := Stamp.each(paths), strict=True)])
-    known = FileFacts(cache, None, "head", tokens).known
-    files = zip(paths, stamps, tokens, strict=True)
-    return [
-        p for p, stamp, token in files if stamp and stamp.size >= SMALLEST and token not in known
-    ]
+    pairs = zip(paths, Stamp.each(paths), strict=True)
+    large = {path: stamp for path, stamp in pairs if stamp and stamp.size >= SMALLEST}
+    known = FileFacts(cache, None, "head", tokens := tokens_of(large, large.values())).known
+    return [path for path, token in zip(large, tokens, strict=True) if token not in known]
 
 
 def _hash(path: str, words: Set[str], cache: Cache, ended: threading.Event) -> None:
@@ -77,5 +75,5 @@ def _hash(path: str, words: Set[str], cache: Cache, ended: threading.Event) -> N
         while len(digests) < count and not ended.is_set():
             digests += footer.digests(file, range(count)[len(digests) :][:step], positions)
         if observed.proves(Stamp.of(file.fileno())):
-            [token] = tokens_of([(path, observed.stamp)])
+            [token] = tokens_of([path], [observed.stamp])
             entry_of(cache, token, positions).save(digests)

@@ -65,7 +65,8 @@ class ParquetFiles:
     ) -> None:
         self.found, self.options, self.store, self.inference = found, options, store, inference
         self._key, self._cache = key, inference.cache
-        self.paths, self.tokens = [one.path for one in found], tokens_of(found)
+        self.paths = [one.path for one in found]
+        self.tokens = tokens_of(self.paths, (one.stamp for one in found))
         # By index, those that have been observed in this run.
         self._observed: dict[int, Observation] = {}
         self._facts: dict[object, FileFacts] = {}
