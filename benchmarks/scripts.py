@@ -81,6 +81,18 @@ def measure_shop() -> list[Row]:
     ]
 
 
+def measure_lake() -> list[Row]:
+    """96 million orders in a file for each day."""
+    report = _REPORT.replace("orders.csv", "orders/*.parquet").replace("mers.csv", "mers.parquet")
+    pairs = []
+    for night in range(3):
+        _export(night, "96000000", "--lake")
+        pairs.append(_beside_duckdb(sql.refold_script(report, first=not night), report)[0])
+    harness.remove(WORK / "orders")
+    (WORK / "customers.parquet").unlink()
+    return [sql.slower("first run", pairs[:1]), sql.faster("a day added", pairs[1:], 4)]
+
+
 def measure_month() -> list[Row]:
     """A fifth of the size, since each night's export takes longer than its report."""
     times, sizes = [], []

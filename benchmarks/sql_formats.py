@@ -1,4 +1,4 @@
-"""Access logs, JSON Lines and Parquet, beside plain DuckDB."""
+"""Access logs and JSON Lines, beside plain DuckDB."""
 
 import gzip
 import os
@@ -28,7 +28,7 @@ LOG_LINES = """
 
 def measure() -> list[Row]:
     tpch.generate()
-    return [*_logs(100_000), *_logs(400_000, with_first_runs=False), *_json_lines(), *_parquet()]
+    return [*_logs(100_000), *_logs(400_000, with_first_runs=False), *_json_lines()]
 
 
 def _logs(lines_a_day: int, with_first_runs: bool = True) -> list[Row]:
@@ -74,27 +74,4 @@ def _json_lines() -> list[Row]:
     rows = [sql.faster("JSON Lines, first run", sql.first_runs(q1, _ROUNDS), 1.5)]
     rows.append(sql.faster("JSON Lines, one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
-    return rows
-
-
-def _parquet() -> list[Row]:
-    original, path = WORK / "original.parquet", WORK / "lineitem.parquet"
-    q1 = tpch.query(1, path.name)
-    sql.prepare(f"COPY (FROM '{tpch.LINEITEM}') TO '{original}'")
-
-    def write(added: int) -> None:
-        quantity = f"l_quantity + {added} * (file_row_number = 12000000)::INT AS l_quantity"
-        rows = f"SELECT * REPLACE ({quantity}) FROM '{original}'"
-        # One thread cuts the same row groups each time.
-        sql.prepare(f"SET threads = 1; COPY ({rows}) TO '{path}'")
-
-    def edit(number: int) -> Pair:
-        write(number + 1)
-        return sql.pair(q1)
-
-    write(0)
-    rows = [sql.slower("Parquet, first run", sql.first_runs(q1, _ROUNDS))]
-    rows.append(sql.faster("Parquet, written again with one row edited", sql.rounds(_ROUNDS, edit)))
-    path.unlink()
-    original.unlink()
     return rows

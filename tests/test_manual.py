@@ -42,6 +42,7 @@ PRINTED = {
     "README.md": ["AA,15.0\n", "404,1\n", "51.5,-0.1\n" * 2, "1,It came late.,late\n"],
     "CONTRIBUTING.md": ["2 1\n2 0\n"],
     "sql.md": ["[('AA', 2), ('UA', 1)]", "2026-03-01,200,2\n", "AA,2,"],
+    "lakes.md": ["3,AA,15.0\n"],
     "scripts.md": ["table marts.sales: joins"],
     "map.md": ['{"status":500}\n'],
     "exec.md": ["2 be\n2 to\n1 not\n"],
