@@ -108,6 +108,17 @@ def test_a_failed_run_leaves_the_old_output(desk):
     assert files_in(".") == before
 
 
+def test_files_that_have_moved_are_taken_back_if_a_later_one_cannot(desk):
+    export(desk, [(1, 1), (2, 2), (3, 3)])
+    desk.sql(script := COPY.format("out", ""))
+    before = {path: Path(path).read_bytes() for path in files_in("out")}
+    export(desk, [(0, 5), *((day, 5) for day in range(2, 10))])
+    (desk / "out/day=9/data_0.parquet").mkdir(parents=True)
+
+    assert "cannot write out/day=9/data_0.parquet" in desk.error(script)
+    assert {path: Path(path).read_bytes() for path in files_in("out")} == before
+
+
 def test_files_that_refold_did_not_write_are_never_lost(desk):
     export(desk, [(1, 1), (2, 2)])
     desk.write("taken/notes.txt", "mine")

@@ -307,7 +307,16 @@ def test_a_log_that_is_cut_short_gives_no_rows(desk, kind, pattern, share):
     path = max(lake.path.glob(pattern))
     os.truncate(path, int(path.stat().st_size * share))
 
-    assert "lake" in desk.error(f"SELECT count(*) FROM {lake.scan}")
+    assert path.name in desk.error(f"SELECT count(*) FROM {lake.scan}")
+
+
+def test_the_id_of_a_snapshot_may_be_a_parameter(desk):
+    lake_of(Iceberg, 1)
+    query = "SELECT count(*) FROM iceberg_scan('lake', snapshot_from_id := $id)"
+
+    done = desk.command(query, "--param", f"id={2**63 - 1}", status=1)
+
+    assert f"has no snapshot {2**63 - 1}" in done.stderr
 
 
 @KINDS

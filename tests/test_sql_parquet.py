@@ -254,6 +254,14 @@ def test_a_file_that_is_cut_short_is_named(desk, size):
     assert "b.parquet" in desk.error("SELECT sum(v) FROM 'lake/*.parquet'")
 
 
+def test_a_file_with_a_damaged_page_is_named(desk):
+    write("lake/a.parquet")
+    data = (desk / "lake/a.parquet").read_bytes()
+    desk.write("lake/b.parquet", data[:4] + bytes(200) + data[204:])
+
+    assert "lake/b.parquet is damaged" in desk.error("SELECT max(COLUMNS(*)) FROM 'lake/*.parquet'")
+
+
 def test_files_without_rows(desk):
     write("lake/a.parquet", f"{ROWS} LIMIT 0")
     queries = ["SELECT count(*), sum(v) FROM 'lake/*.parquet' WHERE i > 5", "FROM 'lake/*.parquet'"]

@@ -8,12 +8,13 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.cache.stamp import Stamp
+from refold.cache.store import link
 from refold.run.output import SYNCS_AT_ONCE, cannot_write, sync
 from refold.s3.url import is_s3
 
@@ -74,15 +75,7 @@ class _DiskFolder(Folder):
         gone = [f"{self.address}/{name}" for name in removed]
         with cannot_write(self.given), ThreadPoolExecutor(SYNCS_AT_ONCE) as threads:
             list(threads.map(sync, new.values()))
-            for folder in {self.address, *map(os.path.dirname, places.values())}:
-                os.makedirs(folder, exist_ok=True)
-            for name, place in places.items():
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copymode(place, new[name])
-                os.replace(new[name], place)
-            for path in gone:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
+            self._move({place: new[name] for name, place in places.items()}, gone)
             touched = {one for path in (*places.values(), *gone) for one in self._above(path)}
             for folder in sorted(touched - {self.address}, reverse=True):
                 with contextlib.suppress(OSError):
@@ -90,6 +83,25 @@ class _DiskFolder(Folder):
             touched.add(os.path.dirname(self.address))
             list(threads.map(sync, filter(os.path.isdir, touched)))
             return {name: Stamp.of(place).encode().decode() for name, place in places.items()}
+
+    def _move(self, new: Mapping[str, str], gone: Iterable[str]) -> None:
+        """All files or none, unless the process is killed. `new` has each place's staged file."""
+        os.makedirs(self.address, exist_ok=True)
+        with contextlib.closing(self.staging()) as aside, contextlib.ExitStack() as undo:
+            for place in [*new, *filter(os.path.lexists, gone)]:
+                with cannot_write(self.given.rstrip("/") + place.removeprefix(self.address)):
+                    if os.path.exists(place):
+                        link(place, old := aside.new_path())
+                        undo.callback(_attempt, os.replace, old, place)
+                    else:
+                        undo.callback(_attempt, os.unlink, place)
+                    if place in new:
+                        os.makedirs(os.path.dirname(place), exist_ok=True)
+                        _attempt(shutil.copymode, place, new[place])
+                        os.replace(new[place], place)
+                    else:
+                        os.unlink(place)
+            undo.pop_all()
 
     def _above(self, path: str) -> Iterable[str]:
         while len(path) > len(self.address):
@@ -127,6 +139,11 @@ class _BucketFolder(Folder):
         with ThreadPoolExecutor(SYNCS_AT_ONCE) as requests:
             list(requests.map(self._bucket.delete, (self._prefix + name for name in removed)))
         return {name: tags[self._prefix + name] or "" for name in new}
+
+
+def _attempt(operation: Callable[..., object], *paths: str) -> None:
+    with contextlib.suppress(OSError):
+        operation(*paths)
 
 
 def files_below(top: str) -> list[str]:

@@ -11,7 +11,7 @@ from refold.errors import UsageError
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.request import Typed
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,18})?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]{1,18})?")
 # Beside these, DuckDB converts text to whatever the other side is.
 _TAKES_TEXT = {"=", "==", "<>", "!=", "||", "like", "ilike"}
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%"}

@@ -1,5 +1,6 @@
 """Sentences on what may have made DuckDB refuse a query."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Set
 
@@ -10,7 +11,10 @@ from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Connection, first_line
 from refold.jobs.sql.duck.syntax import mentions
 from refold.jobs.sql.formats.opening import AnyTable
+from refold.jobs.sql.formats.parquet.table import ParquetTable
 from refold.jobs.sql.formats.table import OpaqueTable, Table
+
+_DAMAGE = re.compile(r"(?i)TProtocol|TTransport|compress|corrupt|parquet|out of buffer|\bpage\b")
 
 
 def reasons(tables: Iterable[AnyTable]) -> list[str]:
@@ -21,6 +25,7 @@ def on_query(query: OpenQuery, error: Exception, connection: Connection) -> list
     return [
         *_on_text(query.sql, mentions(query.tree), query.split, str(error), connection),
         *reasons(query.tables.values()),
+        *_on_damage(query.split.values(), str(error), connection),
         *dict.fromkeys(f"{one.name} is empty." for one in query.split.values() if not one.size),
     ]
 
@@ -30,6 +35,19 @@ def on_stored(tables: Iterable[Table], query: OpenQuery, error: Exception) -> li
     names = mentions(query.tree) if re.search("VARCHAR|convert string", str(error)) else set()
     texts = (pair for table in tables for pair in table.schema.why_text.items())
     return [*dict.fromkeys(why for name, why in texts if name.lower() in names)]
+
+
+def _on_damage(tables: Iterable[Table], error: str, connection: Connection) -> list[str]:
+    """DuckDB does not say in which Parquet file it has met a damaged page."""
+    parquet = [one for one in tables if isinstance(one, ParquetTable) and _DAMAGE.search(error)]
+    for path in (found.path for table in parquet for found in table.found):
+        source = syntax.call("read_parquet", syntax.exactly(path), {})
+        try:
+            if os.path.isfile(path):
+                connection.execute(f"SELECT max(hash(*COLUMNS(*))) FROM {source}")
+        except duckdb.Error:
+            return [f"{path} is damaged."]
+    return []
 
 
 def _on_text(

@@ -52,12 +52,15 @@ _ALPHANUMERIC = string.digits + string.ascii_lowercase + string.ascii_uppercase
 _FROM_Z85 = str.maketrans(
     _ALPHANUMERIC + ".-:+=^!/*?&<>()[]{}@%$#", _ALPHANUMERIC.swapcase() + "!#$%&()*+-;<=>?@^_`{|}~"
 )
+_COLOURS_AND_BACKTRACE = r"(?s)\x1b\[[\d;]*m|\s+0: .*"
 _REQUESTS_AT_ONCE = 16
 
 
 def state_of(log: TableLog, options: Mapping[str, Any]) -> LakeState:
     version, needed = _needed(log, options.get("version"))
     stamps = [(one.path, one.stamp) for one in log.files if one.path in needed]
+    for path in (path for path, stamp in stamps if not stamp.size):
+        raise RefoldError(f"{path} is not valid: it is empty")
     question = "Delta", os.getcwd(), version, repr(stamps)
     return LakeState.revived(memo(log.cache, question, lambda: _read(log, version, needed)))
 
@@ -107,7 +110,8 @@ def _read(log: TableLog, version: int, needed: set[str]) -> LakeState:
         columns = {n: listed[n].to_pylist() for n in listed.column_names if n in wanted}
         has_empty_texts = any("" in one.values() for one in table.partitions())
     except (deltalake.exceptions.DeltaError, OSError, ValueError) as error:
-        cause = re.sub(r"\x1b\[[\d;]*m", "", str(error)).replace(folder, log.root)
+        _require_json(log, needed)
+        cause = re.sub(_COLOURS_AND_BACKTRACE, "", str(error)).replace(folder, log.root)
         raise RefoldError(f"cannot read the log of {log.root}: {' '.join(cause.split())}") from None
 
     mode = about.configuration.get("delta.columnMapping.mode", "none").lower()
@@ -128,6 +132,16 @@ def _read(log: TableLog, version: int, needed: set[str]) -> LakeState:
         for one in fields
     ]
     return LakeState(str(about.id), fields, sorted(files, key=lambda one: (one.sequence, one.path)))
+
+
+def _require_json(log: TableLog, needed: set[str]) -> None:
+    """The library does not say which commit is damaged."""
+    for path in sorted(path for path in needed if path.endswith(".json")):
+        for number, line in enumerate(log.read(path).splitlines(), start=1):
+            try:
+                json.loads(line or "{}")
+            except ValueError:
+                raise RefoldError(f"{path} is not valid: its line {number} is no JSON") from None
 
 
 def _mirror(log: TableLog, needed: set[str]) -> str:

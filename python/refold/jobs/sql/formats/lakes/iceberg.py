@@ -50,7 +50,7 @@ def state_of(log: TableLog, options: Mapping[str, Any]) -> LakeState:
     question = "Iceberg", os.getcwd(), log.root, options, stamps
     try:
         return LakeState.revived(memo(log.cache, question, lambda: _read(log, options)))
-    except (LookupError, TypeError, ValueError, EOFError, gzip.BadGzipFile) as error:
+    except (LookupError, TypeError, ValueError, EOFError) as error:
         raise RefoldError(f"the metadata of {log.root} is not valid: {error!r}") from None
 
 
@@ -116,7 +116,10 @@ def _require_one_history(log: TableLog, numbered: Mapping[int, Sequence[Found]],
 
 def _metadata(log: TableLog, path: str) -> _Json:
     data = log.read(path)
-    return dict(json.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data))
+    try:
+        return dict(json.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data))
+    except (ValueError, EOFError, gzip.BadGzipFile) as error:
+        raise RefoldError(f"{path} is not valid: {error}") from None
 
 
 def _snapshot(root: str, about: _Json, options: Mapping[str, Any]) -> tuple[_Json | None, _Json]:

@@ -1,5 +1,8 @@
 """From a call of `delta_scan` or `iceberg_scan` to a table."""
 
+import contextlib
+import os
+
 from refold import _core
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, UsageError
@@ -20,7 +23,7 @@ from refold.jobs.sql.formats.parsed import absolute
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.table import ListedFiles, Wants
-from refold.jobs.sql.formats.table_logs import patterns_of, root_of
+from refold.jobs.sql.formats.table_logs import DELTA_LOG, patterns_of, root_of
 
 
 def open_lake(
@@ -40,6 +43,10 @@ def open_lake(
     root = root_of(function, reference.patterns)
     listing.watch(patterns := patterns_of(function, root), (), lister.places, lister.watched)
     found = listing.matches(patterns, (), lister.places)
+    if not found and lister.places.is_local(root):
+        # A glob passes over a folder that may not be read.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.listdir(os.path.join(root, DELTA_LOG if reader is delta else "metadata"))
     inference.scanner.vouch_for(found)
     log = TableLog(function, root, found, lister.places, inference.cache)
     state: LakeState = reader.state_of(log, options)
