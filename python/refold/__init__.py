@@ -10,10 +10,10 @@ from refold._core import VERSION as __version__  # noqa: N811
 from refold.errors import RefoldError
 
 if TYPE_CHECKING:
-    from refold.api import fold, map, sql
+    from refold.api import connect, fold, map, sql
     from refold.window import Window
 
-__all__ = ["RefoldError", "Window", "__version__", "fold", "map", "sql"]
+__all__ = ["RefoldError", "Window", "__version__", "connect", "fold", "map", "sql"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,16 +1,18 @@
 """The functions that `import refold` offers."""
 
 import dataclasses
+import functools
 import itertools
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from refold.errors import UsageError
 from refold.keywords import CodeKeywords, FileCodeKeywords, FileKeywords, keyword_options
 from refold.options import Options, Paths, at_least, strings
 from refold.report.figures import Figures
-from refold.report.progress import PythonWarnings
+from refold.report.progress import python_progress
 from refold.report.report import Report
 from refold.run.action import FrontEnd, R
 from refold.run.driver import drive
@@ -18,15 +20,20 @@ from refold.run.driver import drive
 if TYPE_CHECKING:
     import duckdb
 
+    from refold.jobs.sql.connect.connection import RefoldConnection
+
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Outcome(Generic[T]):
     """A job's value, and the figures of its run."""
 
     value: T
     report: Figures
+
+    def __repr__(self) -> str:
+        return f"{self.value!r}".rstrip("\n") + f"\n{self.report!r}"
 
 
 def sql(
@@ -56,31 +63,69 @@ def sql(
     return _outcome(SqlToRelation, request, options, f"refold.sql({query!r})")
 
 
+def connect(
+    database: str | os.PathLike[str] = ":memory:",
+    read_only: bool = False,
+    config: Mapping[str, Any] | None = None,
+    **keywords: Unpack[FileKeywords],
+) -> "RefoldConnection":
+    """As `duckdb.connect`, but its statements compute only what changed in their files.
+
+    The connection is a `DuckDBPyConnection`, whose `report` is that of its last statement. The
+    other keywords are the options of `refold sql`. `docs/connect.md` says more.
+    """
+    from refold.jobs.sql.connect.connection import adopt
+    from refold.jobs.sql.connect.router import Setup
+    from refold.jobs.sql.duck.database import plain_connect
+
+    setup = Setup(keyword_options("connect", FileKeywords, keywords, dry_run=False))
+    connection = plain_connect(os.fspath(database), read_only, {**(config or {})})
+    return adopt(connection, setup, is_new=database == ":memory:")
+
+
 def fold(
     paths: Paths,
-    map: Callable[[bytes], T],
+    map: Callable[[Any], T],
     merge: Callable[[T, T], T],
     *,
     header: bool | int = False,
+    table: Literal["arrow", "pandas", "polars"] | None = None,
+    columns: Sequence[str] | None = None,
+    read: Mapping[str, object] | None = None,
     dry_run: bool = False,
     **keywords: Unpack[FileCodeKeywords],
 ) -> Outcome[T]:
     """Map the splits of some files and merge the results, computing only what has changed.
 
     `paths` are files, folders or globs. `map` gets whole lines as bytes; with `header=True` it
-    gets whole CSV records, after their file's header. `merge` joins the results of neighbouring
-    splits, and must be associative. In a dry run the value is None.
+    gets whole CSV records, after their file's header. With `table` it gets that library's table of
+    some rows, with the types of the whole input; `columns` picks some, and `read` has the options
+    of SQL's reader. `merge` joins the results of neighbouring splits, and must be associative. In a
+    dry run the value is None.
 
     An exception in `map` or `merge` is raised here, with a note that names the split. Any other
     failure is a `RefoldError`. `docs/python.md` says more.
     """
     from refold.functions import failure
     from refold.jobs.fold.action import Fold, FoldRequest
+    from refold.jobs.fold.input import LineInput
 
     _require_functions(map=map, merge=merge)
     at_least(0, header or 0, "header")
     options = keyword_options("fold", FileCodeKeywords, keywords, dry_run)
-    request = FoldRequest(strings(paths), map, merge, header).with_shipments()
+    patterns = strings(paths)
+    opened: Any = functools.partial(LineInput, header=header)
+    if table is not None:
+        from refold.jobs.sql.typed_input import TableChoice, TypedInput
+
+        opened = functools.partial(
+            TypedInput, choice=TableChoice.of(patterns, header, columns, read)
+        )
+    elif columns is not None or read is not None:
+        raise UsageError(
+            "columns and read describe a table. Add table='pandas', 'polars' or 'arrow'."
+        )
+    request = FoldRequest(patterns, map, merge, header, table, opened).with_shipments()
     with failure.as_raised():
         return _outcome(Fold, request, options, f"refold.fold({[*request.patterns]}, {_name(map)})")
 
@@ -139,8 +184,9 @@ def map(
 def _outcome(
     kind: type[FrontEnd[R, Any]], request: R, options: Options, title: str
 ) -> Outcome[Any]:
-    report = Report(PythonWarnings(), title)
-    return Outcome(drive(kind, request, options, report), report.frozen_figures())
+    with python_progress() as progress:
+        value = drive(kind, request, options, report := Report(progress, title))
+    return Outcome(value, report.frozen_figures())
 
 
 def _name(function: object) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from refold import text
 from refold.cli import job, summary, tables
 from refold.errors import ReaderGoneError, RefoldError
-from refold.report import stages
+from refold.report import closing, stages
 
 if TYPE_CHECKING:
     from refold.cache.store import Cache
@@ -56,7 +56,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(f"ran {text.ago(time.time() - run['ended'])} in {text.printable(run['folder'])}\n")
     print(*_figures(run), sep="\n")
     rows = [
-        f"{one['table']} had {summary.changed_rows(one['added'], one['removed'])}"
+        f"{one['table']} had {closing.changed_rows(one['added'], one['removed'])}"
         for one in run["row_changes"]
         if one["since"] != one["until"]
     ]

@@ -3,8 +3,11 @@
 import dataclasses
 from typing import Any
 
+from refold.report import stages
+from refold.report.closing import closing_line
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Figures:
     """What a run did. `docs/options.md` describes each field."""
 
@@ -43,3 +46,9 @@ class Figures:
     would_compute_bytes: int
     would_send_lines: int | None
     would_take_seconds: float | None
+
+    def __repr__(self) -> str:
+        lines = [closing_line(self), *(f"  because {reason}" for reason in self.reasons)]
+        lines += stages.tree(self.stage_tree)
+        lines += (f"note: {note}" for note in self.notes if note not in self.reasons)
+        return "\n".join([*lines, *(f"warning: {one}" for one in self.warnings)])

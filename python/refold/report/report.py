@@ -76,6 +76,8 @@ class Report:
         self._lock = threading.Lock()
         self._counts = Counts()
         self._warnings: list[str] = []
+        # By path, the sizes of the inputs of the reports that it has absorbed.
+        self._sizes: dict[str, int] = {}
         self.restart()
 
     def restart(self) -> None:
@@ -92,11 +94,33 @@ class Report:
         self._plan: list[str] = []
         self._stages: list[StageRun] = []
 
-    def aside(self) -> "Report":
+    def aside(self, title: str = "", progress: Progress | None = None) -> "Report":
         """One for work that is not this run's own. Only its progress and warnings are shown."""
-        other = Report(self.progress)
+        other = Report(progress or self.progress, title)
         other._warnings = self._warnings
         return other
+
+    def absorb(self, other: "Report", sizes: Mapping[str, int]) -> None:
+        """Count another run as a part of this one. `sizes` are its inputs', which count once."""
+        with self._lock:
+            added = sum(size - self._sizes.get(path, 0) for path, size in sizes.items())
+            self._sizes.update(sizes)
+            self._counts = self._counts.plus(other._counts._replace(input_bytes=added))
+            self.foresee(other._forecast, other._plan)
+            ours, theirs = self._trail, other._trail
+            ours.before.update({p: c for p, c in theirs.before.items() if p not in ours.inputs})
+            ours.inputs.update(theirs.inputs)
+            ours.computed.extend(theirs.computed)
+            for change in theirs.rows.values():
+                self.compare_rows(change)
+            for call in other._facts["tables"]:
+                self.describe_table(call)
+            self._facts["split_limit"] = other._facts["split_limit"]
+            self._reasons |= other._reasons
+            self._notes |= other._notes
+            self._files_left = [*dict.fromkeys([*self._files_left, *other._files_left])]
+            self._stages += other._stages
+            self._is_incremental |= other._is_incremental
 
     def add(self, counts: Counts, computed: Iterable[FileRange] = ()) -> None:
         with self._lock:

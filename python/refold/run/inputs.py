@@ -52,7 +52,7 @@ class InputScanner:
         self._report, self._explainer, self._retry, self._most = report, explainer, retry, most
         # That of the input, and by path that of each file which has been counted.
         self.size = 0
-        self._sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}
         # The size that each file had, by its path and whether it was read as it is stored.
         self.scanned: dict[tuple[str, bool], int] = {}
         # By path, the stamp that stands for all that this run has read of a file, if one does.
@@ -131,8 +131,8 @@ class InputScanner:
 
     def count(self, sizes: Sequence[tuple[str, int]]) -> None:
         """Add these files to the size of the input, unless an earlier call has."""
-        self.count_as(self.size + sum(size for path, size in sizes if path not in self._sizes))
-        self._sizes.update(sizes)
+        self.count_as(self.size + sum(size for path, size in sizes if path not in self.sizes))
+        self.sizes.update(sizes)
 
     def count_as(self, size: int) -> None:
         """Take the whole input to have this size, as when only its first records are used."""

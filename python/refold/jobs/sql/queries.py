@@ -132,6 +132,11 @@ class QueryRun:
             staged = StagedQuery.of(bound, query, opened, context)
         return self.perform(plan, staged)
 
+    def streamed(self, given: Expanded, connection: Connection) -> tuple[str, OpenQuery]:
+        """SQL with which that `connection` runs it without steps."""
+        query = self._open(given, opened := self._open_tables(None, given), connection)
+        return query.whole(opened), query
+
     def _whole(self, query: OpenQuery, because: str) -> QueryPlan:
         self._parts.catalog.define_log_readers(sql := query.whole(self.opened))
         return QueryPlan(self._bound, self.opened.all(), last=sql, whole_because=because)
@@ -244,7 +249,9 @@ class QueryRun:
         has_cte = any(node["cte_map"]["map"] for node in nodes if syntax.is_query(node))
         return has_cte and bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
 
-    def _open(self, given: Expanded, opened: OpenTables) -> OpenQuery:
+    def _open(
+        self, given: Expanded, opened: OpenTables, binder: Connection | None = None
+    ) -> OpenQuery:
         guard, caution, statement = self._parts.guard, self._parts.caution, self._bound.statement
         tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
         guard.note_listed(opened.all())
@@ -256,7 +263,7 @@ class QueryRun:
             caution.require_sure(statement, given.tree, tables)
         except RecursionError:
             caution.require_sure_of_words(statement, tables.values())
-        return OpenQuery.of(given, opened, self._functions, self._main)
+        return OpenQuery.of(given, opened, self._functions, binder or self._main)
 
     def _planner(self, query: OpenQuery) -> Planner:
         self._database.require_known_settings()

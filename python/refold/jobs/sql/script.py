@@ -44,7 +44,8 @@ class Script:
         request, report, plans = self._request, self._run.report, []
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
         sampling = Sampling(request.sample, seed) if request.sample else None
-        given = self._run, self.database, destination, self._parsed, Outlook(self.statements)
+        outlook = Outlook(self.statements, is_script=len(self.statements) > 1)
+        given = self._run, self.database, destination, self._parsed, outlook
         try:
             with SqlSession(*given, sampling, self._earlier) as session:
                 for statement in self.statements:

@@ -64,7 +64,7 @@ class SqlSession:
         database: Database,
         destination: Destination,
         parsed: ParsedTables,
-        outlook: Outlook = Outlook(),  # noqa: B008 (it is immutable)
+        outlook: Outlook,
         sampling: Sampling | None = None,
         earlier: EarlierListing | None = None,
     ) -> None:
@@ -88,7 +88,13 @@ class SqlSession:
         self._streams = TableStreams(database.main, run.executor.here.workers)
         self._parquet = ParquetReads(ParquetStore(run.places, cache.scratch))
         self._services = TableServices(
-            lister, inference, self._streams, run.report, parsed, self._parquet
+            lister,
+            inference,
+            self._streams,
+            run.report,
+            parsed,
+            self._parquet,
+            not outlook.is_hosted,
         )
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
@@ -122,7 +128,7 @@ class SqlSession:
             sampling,
             self._streams,
             self._parquet,
-            is_script := len(outlook.statements) > 1,
+            outlook.is_script,
         )
         self.sender = Sender(
             database.main,
@@ -144,9 +150,9 @@ class SqlSession:
         services = StageServices(
             cache, self._store, WorkTables(main), selected, run.report, threads
         )
-        stages = StageContext(services, identities, self._catalog, is_script)
+        stages = StageContext(services, identities, self._catalog, outlook.is_script)
         delivery = Delivery(main, self._catalog, self._handover, self._guard, self.sender)
-        self._parts = SessionParts(
+        self.parts = SessionParts(
             self._catalog, caution, self._guard, delivery, self._services, steps, stages, statistics
         )
         self._count = itertools.count()
@@ -179,8 +185,6 @@ class SqlSession:
     def execute(self, statement: Statement) -> QueryPlan:
         """Gives the plan by which it ran. In a dry run it is only forecast."""
         index, database = next(self._count), self._database
-        if not self._outlook.is_known:
-            database.start_clock()
         database.note_statement(statement)
         self._guard.note_callable(statement)
         try:
@@ -199,7 +203,7 @@ class SqlSession:
             raise
         self._parquet.end_statement()
         self._earlier.is_current &= statement.kind in _HARMLESS and not statement.writes_in_cte
-        self.has_stored |= bool(plan.split or plan.has_stages or self._parts.stages.tables)
+        self.has_stored |= bool(plan.split or plan.has_stages or self.parts.stages.tables)
         self._note_types(plan)
         self._run.report.add(Counts(rows_evaluated=self._streams.end_statement()))
         database.main.detach()
@@ -211,14 +215,14 @@ class SqlSession:
     def _execute(self, bound: BoundStatement, index: int) -> QueryPlan:
         if bound.is_done:
             return QueryPlan(bound)
-        work = QueryRun(bound, f" {index}", self._parts, self._run)
+        work = QueryRun(bound, f" {index}", self.parts, self._run)
         if not bound.query:
             return self._as_it_is(bound, work)
         try:
             query = work.as_table_rows(work.with_pivots_listed(bound.query))
         except UnsupportedError as error:
             bound = bound._replace(query=None, table=None, obstacle=str(error))
-            return self._as_it_is(bound, QueryRun(bound, f" {index}", self._parts, self._run))
+            return self._as_it_is(bound, QueryRun(bound, f" {index}", self.parts, self._run))
         if plan := work.as_load(query, index):
             return plan
         if self._sampling:
@@ -240,7 +244,7 @@ class SqlSession:
         except duckdb.Error as error:
             raise failed(error, hints.reasons(opened.all())) from None
         self._run.report.explain(*filter(None, [bound.obstacle]))
-        self._parts.delivery.note_created(bound)
+        self.parts.delivery.note_created(bound)
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()

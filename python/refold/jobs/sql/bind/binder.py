@@ -95,7 +95,7 @@ class Binder:
 
     def bind(self, given: Statement) -> BoundStatement:
         self.is_volatile |= self._functions.is_volatile(given)
-        given = loads.as_insert(given, self._catalog, self._database)
+        given = loads.as_insert(given, self._catalog.held_at, self._database.main)
         statement = (
             paths.spelt_out(given, self._database) if given.kind is StatementKind.COPY else given
         )

@@ -53,7 +53,7 @@ class Catalog:
         self.has_databases = outlook.may_have(effects.attaches_file)
         # Why no view or table is held, if so.
         self.obstacle: str | None = None
-        if not (outlook.is_known and effects.has_idle_transactions(self._script)):
+        if not effects.has_idle_transactions(self._script):
             self.obstacle = "the script has a transaction that may fail or be rolled back"
         elif outlook.may_have(effects.creates_trigger):
             self.obstacle = "the script has a trigger"
@@ -68,14 +68,10 @@ class Catalog:
         return expand.expand(sql, self, home, self._main)
 
     def lookup(self, path: Sequence[str], home: FullName = ()) -> Held | Sequence[str]:
-        """What is held under a name, or else a name by which DuckDB finds what it means.
-
-        In a view, the name is first sought beside that, which lies at `home`.
-        """
+        """What is held under a name, or else a name by which DuckDB finds what it means."""
         if not (home or self._may_hold(path[-1])) or reader_of(".".join(path)):
             return path
-        beside = [("temp", "main"), home[:-1], home[:1]] if len(path) == 1 else [home[:1]]
-        for candidate in [*([*start, *path] for start in beside if home), path]:
+        for candidate in names.candidates(path, home):
             if found := self.names.meaning(candidate):
                 return self._held.get(names.folded(found.full or ()), candidate)
         return path

@@ -11,7 +11,7 @@ from refold.jobs.sql.formats.doubts import Doubt, Use
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.table import Table
 
-_Columns = Mapping[str, Sequence[Doubt]]
+DoubtsByColumn = Mapping[str, Sequence[Doubt]]
 
 # What a statement does with the columns of its query. Those of a table count where that is used.
 _OUTPUT_USES = {StatementKind.INSERT: Use.COMPUTED, StatementKind.VIEW: Use.COUNTED}
@@ -28,7 +28,7 @@ class Caution:
     def __init__(self, functions: Functions, warn: Callable[[str], None]) -> None:
         self._functions, self._warn = functions, warn
         # By their names without a schema, the script's own tables and views that have doubts.
-        self._made: dict[str, _Columns] = {}
+        self._made: dict[str, DoubtsByColumn] = {}
 
     def is_needed(self, tables: Iterable[AnyTable]) -> bool:
         return bool(self._made) or any(isinstance(t, Table) and t.schema.doubts for t in tables)
@@ -60,20 +60,28 @@ class Caution:
         if doubts := self._made.get(statement.name.rpartition(".")[2]):
             self._made[stage] = doubts
 
+    def doubts_of(self, table: str) -> DoubtsByColumn:
+        return self._made.get(table.lower(), {})
+
+    def inherit(self, table: str, doubts: DoubtsByColumn) -> None:
+        """An earlier session has made that table."""
+        if doubts:
+            self._made[table.lower()] = doubts
+
     def _heed(self, doubts: Iterable[Doubt]) -> None:
         for doubt in sorted(doubts, key=lambda doubt: doubt.is_mild):
             if not doubt.is_mild:
                 raise DoubtError(doubt.message)
             self._warn(doubt.message)
 
-    def _remember(self, statement: Statement, columns: _Columns) -> None:
+    def _remember(self, statement: Statement, columns: DoubtsByColumn) -> None:
         if statement.kind in _MAKERS:
             self._made.pop(name := statement.name.rpartition(".")[2], None)
             if any(columns.values()):
                 self._made[name] = columns
 
 
-def _doubts_of(table: Table) -> _Columns:
+def _doubts_of(table: Table) -> DoubtsByColumn:
     return {name: table.schema.doubts.get(name, ()) for name in table.columns}
 
 

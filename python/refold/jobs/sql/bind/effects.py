@@ -18,7 +18,8 @@ _INWARD = re.compile(
     "(schema|table|view|index|sequence|type)) "
 )
 _DROP = re.compile(r"drop (table|view) (if exists )?")
-_RENAME = re.compile("alter table .* rename to ")
+_ALTER = re.compile("alter table (if exists )?")
+_RENAME = re.compile("alter (table|view) .* rename to ")
 _KEEPS_ROWS = re.compile("(comment on|create (unique )?index|create (or replace )?type|analyze) ")
 _BEGINS = re.compile("(begin|start) (transaction |work )?")
 _COMMITS = re.compile("(commit|end) (transaction |work )?")
@@ -53,8 +54,13 @@ def dropped(statement: Statement) -> list[str] | None:
     return _name_after(_DROP, statement)
 
 
+def altered(statement: Statement) -> list[str] | None:
+    """The name of the table that it alters."""
+    return _name_after(_ALTER, statement)
+
+
 def renamed(statement: Statement) -> list[str] | None:
-    """The new name of the table that it renames."""
+    """The new name of the table or view that it renames."""
     return _name_after(_RENAME, statement)
 
 

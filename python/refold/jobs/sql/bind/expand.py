@@ -56,9 +56,13 @@ class Held:
 class Definitions(Protocol):
     """What an expansion needs to know of the catalog."""
 
-    macros: dict[str, Statement]
     files: dict[str, Reference]
-    made: set[str]
+
+    @property
+    def macros(self) -> Mapping[str, Statement]: ...
+
+    @property
+    def made(self) -> Set[str]: ...
 
     def lookup(self, path: Sequence[str], home: FullName) -> Held | Sequence[str]: ...
 

@@ -1,13 +1,14 @@
 """Turns `COPY table FROM 'file'` into an INSERT, so that refold reads that file like any other."""
 
 import re
+from collections.abc import Callable, Sequence
 
 import duckdb
 
 from refold.jobs.sql.bind import effects
-from refold.jobs.sql.bind.catalog import Catalog
+from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.duck import copy_options, results, statements, syntax
-from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
 from refold.jobs.sql.formats.reference import reader_of
 
@@ -23,8 +24,10 @@ _SHARED = {
 }
 _HAS_GENERATED = "SELECT count(*) FROM duckdb_tables() WHERE contains(sql, 'GENERATED ALWAYS')"
 
+HeldAt = Callable[[Sequence[str] | None], Held | None]
 
-def as_insert(copy: Statement, catalog: Catalog, database: Database) -> Statement:
+
+def as_insert(copy: Statement, held_at: HeldAt, connection: Connection) -> Statement:
     """Any other statement stays as it is."""
     tokens = copy.tokens
     if copy.kind is not StatementKind.OTHER or tokens[0].word != "copy":
@@ -37,21 +40,21 @@ def as_insert(copy: Statement, catalog: Catalog, database: Database) -> Statemen
     options = {name: copy_options.spelt(value, copy.text) for name, value in values.items()}
     by_name = (reader_of(path) or "").removeprefix("read_").removesuffix("_auto")
     reader = _READERS.get(options.pop("format", by_name).strip("'").lower())
-    if not reader or options.keys() - _SHARED or database.main.rows(_HAS_GENERATED)[0][0]:
+    if not reader or options.keys() - _SHARED or connection.rows(_HAS_GENERATED)[0][0]:
         return copy
     end = outline[: match.start("list")].count(" ") if match["list"] else at - 1
     table = copy.text[tokens[1].start : tokens[end].start]
     listed = copy.text[tokens[end].start : tokens[at - 1].start].strip()
-    if (held := catalog.held_at(effects.written_table(copy))) and not held.columns:
+    if (held := held_at(effects.written_table(copy))) and not held.columns:
         return copy
     try:
         source = results.no_rows(held.columns) if held else table
-        columns = database.main.describe(f"SELECT {listed[1:-1] or '*'} FROM {source}")
+        columns = connection.describe(f"SELECT {listed[1:-1] or '*'} FROM {source}")
     except duckdb.Error:
         return copy
     given = "".join(f", {syntax.identifier(name)} := {value}" for name, value in options.items())
     call = f"{reader}({tokens[at].text}, columns := {syntax.literal(dict(columns))}{given})"
-    [insert] = statements.split(database.main.raw, f"INSERT INTO {table} {listed} FROM {call}")
+    [insert] = statements.split(connection.parser, f"INSERT INTO {table} {listed} FROM {call}")
     return insert._replace(line=copy.line)
 
 

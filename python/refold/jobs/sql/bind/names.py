@@ -83,6 +83,12 @@ class Names:
         return bool(self.connection.rows(sql, table[-1]))
 
 
+def candidates(path: Sequence[str], home: FullName) -> list[Sequence[str]]:
+    """Where a name is sought, in turn. In a view, which lies at `home`, that is first beside it."""
+    beside = [("temp", "main"), home[:-1], home[:1]] if len(path) == 1 else [home[:1]]
+    return [*([*start, *path] for start in beside if home), path]
+
+
 def spelt(path: Sequence[str]) -> str:
     return ".".join(map(syntax.identifier, path))
 

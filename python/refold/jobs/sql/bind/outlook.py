@@ -7,13 +7,13 @@ from refold.jobs.sql.duck.statements import Statement
 
 
 class Outlook(NamedTuple):
-    """A script's statements. Without them, anything may come."""
+    """A session's statements, or others that call and set the same."""
 
-    statements: Sequence[Statement] = ()
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self.statements)
+    statements: Sequence[Statement]
+    # Whether one statement may be edited while others stay, or may read another's table.
+    is_script: bool
+    # Whether another connection has the last word, and reads the files that only DuckDB can.
+    is_hosted: bool = False
 
     def may_have(self, test: Callable[[Statement], object]) -> bool:
-        return not self.statements or any(map(test, self.statements))
+        return any(map(test, self.statements))

@@ -1,6 +1,7 @@
 """Puts refold's tables into a statement that it has no tree for."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence, Set
 
 import duckdb
@@ -35,15 +36,21 @@ Reader = Callable[[Reference], str | None]
 
 
 def with_tables(
-    statement: Statement, read: Reader, no_files: Set[str], connection: Connection
+    statement: Statement,
+    read: Reader,
+    no_files: Set[str],
+    connection: Connection,
+    of_view: Callable[[list[str]], str | None] | None = None,
 ) -> str:
     """A table that `read` leaves, or that is no constant, DuckDB detects from every row.
 
     `no_files` are the names of the script's own tables and macros that look like files or readers.
+    `of_view` gives a subquery in the place of a name, or None.
     """
     tokens, text = statement.tokens, statement.text
     edits: list[tuple[int, int, str]] = []
     files = set(file_names(tokens, no_files))
+    named = _table_names(tokens) if of_view else {}
     is_macro = statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO)
     parameters = {t.word for t in statements.tokenize(statement.part("list")) if is_macro} - {""}
     start = statement.spans["query"][0] if is_macro else 0
@@ -67,6 +74,8 @@ def with_tables(
         elif index in files and (reader := reference.reader_of(path := token.string or "")):
             found, last, alias = Reference(reader, [path], {}), index, reference.default_alias(path)
             new = read(found) or found.detecting([path])
+        elif of_view and (view := index in named and of_view(named[index])):
+            new, last, alias = view, index + 2 * len(named[index]) - 2, named[index][-1]
         else:
             continue
         after = tokens[min(last + 1, len(tokens) - 1)]
@@ -95,14 +104,30 @@ def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:
 
 def tables_like_paths(tokens: Sequence[Token]) -> Iterator[list[str]]:
     """The names that DuckDB may take for files, and that refold does not."""
-    starts = {
-        *_table_starts(tokens),
-        *(at + 1 for at, one in enumerate(tokens) if one.word == "using"),
+    files = {*file_names(tokens, set())}
+    paths = (path for index, path in _paths(tokens).items() if index not in files)
+    return (path for path in paths if "." in ".".join(path))
+
+
+def _table_names(tokens: Sequence[Token]) -> dict[int, list[str]]:
+    """By the index of its start, each table's name that is surely no CTE's and no function's."""
+    words = [token.word or token.text for token in tokens]
+    ctes = {word for word, after in itertools.pairwise(words) if after == "("}
+    ctes |= {
+        words[at]
+        for at in range(len(words) - 2)
+        if words[at + 1] == "as" and words[at + 2] in ("(", "not", "materialized")
     }
-    for index in starts - {*file_names(tokens, set())}:
-        path = next(names.dotted(tokens[index:]), []) if tokens[index].text != "(" else []
-        if "." in ".".join(path):
-            yield path
+    return {
+        at: path for at, path in _paths(tokens).items() if path and path[-1].lower() not in ctes
+    }
+
+
+def _paths(tokens: Sequence[Token]) -> dict[int, list[str]]:
+    """By its index, the name at each place where a table may stand."""
+    after_using = (at + 1 for at, one in enumerate(tokens[:-1]) if one.word == "using")
+    starts = (at for at in {*_table_starts(tokens), *after_using} if tokens[at].text != "(")
+    return {at: next(names.dotted(tokens[at:]), []) for at in starts}
 
 
 def _table_starts(tokens: Sequence[Token]) -> Iterator[int]:

@@ -6,7 +6,7 @@ import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -22,6 +22,8 @@ from refold.jobs.sql.duck.lists import Lists, put_back
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.serialize import PerProcess
+
+T = TypeVar("T")
 
 # Names with their types.
 Columns = Sequence[tuple[str, str]]
@@ -55,6 +57,8 @@ CLOCK = {
     "current_localtimestamp": "::TIMESTAMP",
 }
 
+# `refold python` puts another in its place.
+plain_connect = duckdb.connect
 # By their threads, databases that nothing has used yet.
 _warm: dict[int, duckdb.DuckDBPyConnection] = {}
 
@@ -65,18 +69,27 @@ class Connection:
     def __init__(
         self, raw: duckdb.DuckDBPyConnection, parameters: Mapping[str, object], lists: Lists
     ) -> None:
-        self.raw, self._parameters, self._lists = raw, parameters, lists
+        self.raw, self.parameters, self.lists = raw, parameters, lists
         self._attached: dict[str, tuple[ArrowSource, Any]] = {}
         # By their SQL, the names of the queries that have run, or None until they are prepared.
         self._prepared: dict[str, str | None] = {}
 
+    @property
+    def parser(self) -> duckdb.DuckDBPyConnection:
+        """One on which a syntax error does no harm."""
+        return self.raw
+
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self.raw.execute(put_back(sql, self._lists), values or self.bound(sql)).fetchall()
+        return self.raw.execute(put_back(sql, self.lists), values or self.bound(sql)).fetchall()
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
-        """For a statement that may take long. DuckDB does not look for signals while it works."""
+        """For a statement that may take long."""
+        return self.interruptibly(lambda: self.rows(sql))
+
+    def interruptibly(self, work: Callable[[], T]) -> T:
+        """DuckDB does not look for signals while it works."""
         with ThreadPoolExecutor(1) as thread:
-            done = thread.submit(self.rows, sql)
+            done = thread.submit(work)
             try:
                 return done.result()
             finally:
@@ -85,16 +98,16 @@ class Connection:
                     wait([done], timeout=0.05)
 
     def relation(self, sql: str, is_run: bool = True) -> duckdb.DuckDBPyRelation:
-        relation = self.raw.sql(put_back(sql, self._lists, is_run), params=self.bound(sql))
+        relation = self.raw.sql(put_back(sql, self.lists, is_run), params=self.bound(sql))
         assert relation is not None
         return relation
 
     def bound(self, sql: str) -> dict[str, object] | None:
         """The user's parameters that `sql` names. DuckDB refuses any others."""
-        if not self._parameters or "$" not in sql:
+        if not self.parameters or "$" not in sql:
             return None
-        names = {n.lower() for s in self.raw.extract_statements(sql) for n in s.named_parameters}
-        return {name: value for name, value in self._parameters.items() if name.lower() in names}
+        names = {n.lower() for s in self.parser.extract_statements(sql) for n in s.named_parameters}
+        return {name: value for name, value in self.parameters.items() if name.lower() in names}
 
     def describe(self, sql: str) -> Columns:
         """An aggregate's state is given with its fields."""
@@ -130,7 +143,7 @@ class Connection:
     def recurring(self, sql: str, form: str = "rows") -> Any:
         """The result of a query that keeps its plan if it comes again."""
         values, name = self.bound(sql), self._prepared.get(sql)
-        text, is_known = put_back(sql, self._lists), sql in self._prepared
+        text, is_known = put_back(sql, self.lists), sql in self._prepared
         self._prepared[sql] = name
         if not (name or values) and (is_known or text != sql):
             name = f"{syntax.RESERVED}query{[*self._prepared].index(sql)}"
@@ -193,18 +206,19 @@ def _normalised(node: Tree) -> Tree:
 
 def keep_warm(threads: int) -> None:
     """Open the next run's database now. It takes longer than a small rerun's tasks do."""
-    _warm[threads] = _connect(threads)
+    _warm[threads] = own_connection(threads)
 
 
-def _connect(threads: int) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={**_CONFIGURATION, "threads": threads})
+def own_connection(threads: int) -> duckdb.DuckDBPyConnection:
+    """To a new database in memory."""
+    return plain_connect(config={**_CONFIGURATION, "threads": threads})
 
 
 class Database:
     """One DuckDB in memory, with what its script has set and defined."""
 
     def __init__(self, threads: int, parameters: Mapping[str, object]) -> None:
-        raw = _warm.pop(threads, None) or _connect(threads)
+        raw = _warm.pop(threads, None) or own_connection(threads)
         self.parameters = dict(parameters)
         self.lists: dict[str, str] = {}
         self.main = Connection(raw, self.parameters, self.lists)
@@ -219,10 +233,9 @@ class Database:
         self._changed: dict[str, str] | None = {}
         self._zone: tuple[str, str] | None = None
         self._macros: list[str] = []
-        # While the clock is stopped, the functions that macros stand in for.
-        self._stopped: set[str] | None = None
+        self._is_clock_stopped = False
         # Whether the script has told DuckDB itself how to reach S3.
-        self._has_own_s3 = False
+        self.has_own_s3 = False
 
     def per_process(self) -> "PerProcess[Database]":
         """For a task. Limits of memory and of access are each machine's own."""
@@ -259,7 +272,7 @@ class Database:
         connection = Connection(self.main.raw.cursor(), self.parameters, self.lists)
         connection.rows("SET enable_progress_bar = false")
         if changed := self._changed_settings():
-            own = _settings(connection)
+            own = settings_of(connection)
             for name in [name for name in changed if own.get(name) != changed[name]]:
                 connection.rows(f"SET {syntax.identifier(name)} = {syntax.literal(changed[name])}")
         for definition in self._macros:
@@ -279,7 +292,7 @@ class Database:
     def note_statement(self, statement: Statement) -> None:
         """Call this before a statement is bound."""
         outline = " ".join(token.word for token in statement.tokens[:6])
-        self._has_own_s3 |= bool(_OWN_S3.match(outline))
+        self.has_own_s3 |= bool(_OWN_S3.match(outline))
 
     def expect(self, statement: Statement) -> None:
         """Call this before DuckDB gets a statement as it is."""
@@ -289,14 +302,14 @@ class Database:
             self._definitions.append(statement.text)
         if statement.kind not in (StatementKind.SETTING, StatementKind.OTHER):
             return
-        self._defaults = self._defaults or _settings(self.main)
+        self._defaults = self._defaults or settings_of(self.main)
         self._named |= statement.words()
         self._changed = self._zone = None
         self.close_workers()
 
     def _changed_settings(self) -> dict[str, str]:
         if self._changed is None:
-            now, before = _settings(self.main), self._defaults
+            now, before = settings_of(self.main), self._defaults
             # An extension brings settings whose defaults were never seen.
             self._changed = {
                 name: value
@@ -331,25 +344,23 @@ class Database:
     def has_secret_for(self, url: str) -> bool:
         """Whether DuckDB has its own way to an S3 address, as by a persistent secret."""
         try:
-            return self._has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
+            return self.has_own_s3 or bool(self.main.rows("FROM which_secret($1, 's3')", url))
         except duckdb.Error:
             return True
 
-    def stop_clock(self, but: Set[str] = frozenset()) -> None:
-        """Give `now()` and its kin one value from here on. A transaction would too, but there
-        any statement that fails, such as a trial of refold's, would fail the script."""
-        if self._stopped is not None:
+    def stop_clock(self, but: Set[str] = frozenset(), clock: Connection | None = None) -> None:
+        """Give `now()` and its kin one value from here on, which another `clock` may tell.
+
+        A transaction would too, but there any statement that fails, such as a trial of refold's,
+        would fail the script.
+        """
+        if self._is_clock_stopped:
             return
-        self._stopped = CLOCK.keys() - but
-        [(now,)] = self.main.rows("SELECT now()::VARCHAR")
-        for name in self._stopped:
+        self._is_clock_stopped = True
+        [(now,)] = (clock or self.main).rows("SELECT now()::VARCHAR")
+        for name in CLOCK.keys() - but:
             value = f"{syntax.literal(now)}::TIMESTAMPTZ{CLOCK[name]}"
             self.main.rows(f'CREATE TEMP MACRO "{name}"() AS {value}')
-
-    def start_clock(self) -> None:
-        for name in self._stopped or ():
-            self.main.rows(f'DROP MACRO IF EXISTS temp."{name}"')
-        self._stopped = None
 
     def interrupt(self) -> None:
         for connection in self._busy.copy():
@@ -368,7 +379,7 @@ class Database:
             self._idle.pop().raw.close()
 
 
-def _settings(connection: Connection) -> dict[str, str]:
+def settings_of(connection: Connection) -> dict[str, str]:
     """Deprecated ones are listed only on request, and still have their effect."""
     return dict(connection.rows("SELECT name, value FROM duckdb_settings(include_all := true)"))
 

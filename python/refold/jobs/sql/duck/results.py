@@ -28,13 +28,8 @@ def has_states(columns: Columns) -> bool:
 
 
 def write(connection: Connection, sql: str, columns: Columns, path: str) -> Result:
-    items = []
-    for index, (_, kind) in enumerate(columns):
-        typed = f"c{index}" if kind.startswith(STATE) else f"CAST(c{index} AS {kind})"
-        items.append(f"{typed}{'::VARCHAR' * bool(_AS_TEXT.fullmatch(kind))} AS c{index}")
-    query = f"SELECT {', '.join(items)} FROM {_numbered(sql, columns)}"
     try:
-        rows = _core.write_arrow(connection.arrow(query), path)
+        rows = _core.write_arrow(connection.arrow(_exported(sql, columns)), path)
     except _core.InvalidError as error:
         raise UnsupportedError(str(error)) from None
     return Result.of(path, {"rows": rows})
@@ -52,7 +47,25 @@ def attach(
         return renamed(empty, columns) if empty else no_rows([one for one in columns if one[1]])
     rows, paths = count_rows(results), paths_of(results)
     source = ArrowSource(rows, lambda: _core.read_arrow(paths, rows, len(columns)))
-    name = connection.attach(stub, source)
+    return _imported(connection.attach(stub, source), columns, empty)
+
+
+def lend(lender: Connection, sql: str, rows: int, borrower: Connection, slot: str) -> str:
+    """A subquery with which the `borrower` reads the `rows` of a query in another database."""
+    query = _exported(sql, columns := lender.describe(sql))
+    source = ArrowSource(rows, lambda: lender.arrow(query))
+    return _imported(borrower.attach(slot, source), columns)
+
+
+def _exported(sql: str, columns: Columns) -> str:
+    items = []
+    for index, (_, kind) in enumerate(columns):
+        typed = f"c{index}" if kind.startswith(STATE) else f"CAST(c{index} AS {kind})"
+        items.append(f"{typed}{'::VARCHAR' * bool(_AS_TEXT.fullmatch(kind))} AS c{index}")
+    return f"SELECT {', '.join(items)} FROM {_numbered(sql, columns)}"
+
+
+def _imported(name: str, columns: Columns, empty: str = "") -> str:
     items = []
     for index, (column, kind) in enumerate(columns):
         value = f"CAST(c{index} AS {kind})"

@@ -36,5 +36,9 @@ def is_tuning(name: str) -> bool:
     return name in _TUNING or name.startswith(_TUNING_PREFIXES)
 
 
+def is_followed(name: str) -> bool:
+    return name in _FOLLOWED
+
+
 def unknown(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if not (is_tuning(name) or name in _FOLLOWED))
+    return sorted(name for name in names if not (is_tuning(name) or is_followed(name)))

@@ -54,6 +54,8 @@ class TableServices(NamedTuple):
     report: Report
     parsed: ParsedTables
     parquet: ParquetReads
+    # If not, a table that only DuckDB can read raises `UnsupportedError`.
+    allows_opaque: bool
 
 
 class OpenTables:
@@ -65,6 +67,7 @@ class OpenTables:
         """`wants` has the names that each use of a table may need. Any other table needs all."""
         self._lister, self._inference, self._streams, self._report = services[:4]
         self._parsed, self.parquet = services.parsed, services.parquet
+        self._allows_opaque = services.allows_opaque
         self._wants: dict[bytes, Set[str] | None] = {}
         for reference, names in wants:
             known = self._wants.get(key := key_of("table", reference), names)
@@ -72,10 +75,13 @@ class OpenTables:
         self.mirror = self._lister.mirror
         self._opened: dict[bytes, AnyTable] = {}
 
-    def open(self, reference: Reference) -> AnyTable:
+    def open(self, reference: Reference, listed: Sequence[Found] = ()) -> AnyTable:
+        """Its files are those that its patterns match, unless the caller has `listed` them."""
         if (key := key_of("table", reference)) not in self._opened:
-            self._opened[key] = self._open(reference, Wants(self._wants.get(key)))
-        return self._opened[key]
+            self._opened[key] = self._open(reference, Wants(self._wants.get(key)), listed)
+        if isinstance(table := self._opened[key], OpaqueTable) and not self._allows_opaque:
+            raise UnsupportedError(table.reason)
+        return table
 
     def all(self) -> list[AnyTable]:
         return [*self._opened.values()]
@@ -91,13 +97,14 @@ class OpenTables:
             return self.parquet.whole(table)
         return self._streams.sql(table, is_lasting)
 
-    def _open(self, given: Reference, wants: Wants) -> AnyTable:
+    def _open(self, given: Reference, wants: Wants, listed: Sequence[Found]) -> AnyTable:
         if given.function in LAKE_READERS:
             return self._open_lake(given, wants)
         kind = _FORMATS[given.format]
-        reference, found = kind.normalised(given := self._lister.resolved(given)), list[Found]()
+        given = given if listed else self._lister.resolved(given)
+        reference, found = kind.normalised(given), [*listed]
         try:
-            if not (found := self._lister.files(reference)):
+            if not (found := found or self._lister.files(reference)):
                 # DuckDB must not look for them, outside a snapshot or among the run's outputs.
                 nowhere = given._replace(patterns=[self._inference.cache.scratch.new_path()])
                 return OpaqueTable(nowhere, found, "no file matches a table")

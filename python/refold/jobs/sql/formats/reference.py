@@ -17,7 +17,7 @@ LOG_READERS = {"read_lines": "lines", "read_access_log": "access_log"}
 # DuckDB has these only in extensions.
 LAKE_READERS = {"delta_scan": "delta", "iceberg_scan": "iceberg"}
 READERS |= LOG_READERS | LAKE_READERS
-_BY_EXTENSION = {
+ENDINGS = {
     **dict.fromkeys((".csv", ".tsv"), "read_csv_auto"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "read_json_auto"),
     ".parquet": "read_parquet",
@@ -52,7 +52,7 @@ class Reference(NamedTuple):
 
 def reader_of(path: str) -> str | None:
     name = path.lower().removesuffix(".gz").removesuffix(".zst")
-    return next((reader for end, reader in _BY_EXTENSION.items() if name.endswith(end)), None)
+    return next((reader for end, reader in ENDINGS.items() if name.endswith(end)), None)
 
 
 def default_alias(path: str) -> str:

@@ -194,8 +194,8 @@ class StageRows(StageInput):
     """A stage that is up to date."""
 
     def __init__(self, stage: Stage, store: StageStore, files: StageFiles) -> None:
-        self.stage, self._store, self._files = stage, store, files
-        self._past = store.pasts.get(files.latest.id, files)
+        self.stage, self._store, self.files = stage, store, files
+        self.past = store.pasts.get(files.latest.id, files)
         self.name, self.columns, self.has_order = stage.name, stage.columns, stage.has_order
         self.rows, self.is_sorted = files.latest.rows, stage.is_sorted
 
@@ -203,13 +203,13 @@ class StageRows(StageInput):
         return self.stage.identity(names)
 
     def seen(self, names: Sequence[str]) -> InputMark:
-        return InputMark(self._files.latest.id, self._files.latest.id)
+        return InputMark(self.files.latest.id, self.files.latest.id)
 
     def now(self, in_order: bool) -> str:
-        return self.stage.shown(self._store.rows(self._files, self.stage.stored))
+        return self.stage.shown(self._store.rows(self.files, self.stage.stored))
 
     def since(self, version: str) -> InputDelta | None:
-        past, stage, store = self._past, self.stage, self._store
+        past, stage, store = self.past, self.stage, self._store
         if (number := past.number_of(version)) is None:
             return None
         later = past.versions[number + 1 :]
@@ -253,32 +253,32 @@ class ScriptTable(StageInput):
     ) -> None:
         self.name, self.columns, self.rows = name, columns, rows.rows
         self.has_order, self.is_sorted = stage.has_order or stage.is_sorted, stage.is_sorted
-        self._stage, self._source = stage, rows
+        self.stage, self.source = stage, rows
         # A digest of all the files that it comes from.
         self.origin = origin
 
     def identity(self, names: Sequence[str]) -> bytes:
         return key_of(
-            "script table", self._stage.identity(()), self._stage.sorting, self.columns, names
+            "script table", self.stage.identity(()), self.stage.sorting, self.columns, names
         )
 
     def seen(self, names: Sequence[str]) -> InputMark:
-        return self._source.seen(())
+        return self.source.seen(())
 
     def now(self, in_order: bool) -> str:
-        rows, sorting = self._source.now(in_order), self._stage.sorting
+        rows, sorting = self.source.now(in_order), self.stage.sorting
         return self._renamed(
             f"({syntax.fill(sorting, {UNSORTED: rows})})" if in_order and sorting else rows
         )
 
     def since(self, version: str) -> InputDelta | None:
-        if not (delta := self._source.since(version)):
+        if not (delta := self.source.since(version)):
             return None
         old, added, removed = (functools.partial(self._renamed_of, one) for one in delta[3:6])
         return delta._replace(old=old, added=added, removed=removed)
 
     def may_have_delta(self, version: str | None) -> bool:
-        return self._source.may_have_delta(version)
+        return self.source.may_have_delta(version)
 
     def _renamed_of(self, rows: Callable[[], str]) -> str:
         return self._renamed(rows())

@@ -51,12 +51,20 @@ class StageContext:
     catalog: Catalog
     # Whether other statements may be edited while this one stays.
     is_script: bool
+    # Whether its files are known to have changed since a run that has left no history.
+    is_changing: bool = False
     # By the names of their views.
     tables: dict[str, ScriptTable] = dataclasses.field(default_factory=dict)
     # The file tables that those come from.
     files: list[Table] = dataclasses.field(default_factory=list)
     # The file tables whose parsing a dry run has counted.
     foreseen: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, table: ScriptTable) -> str:
+        """Gives a query for its rows."""
+        view = self.services.tables.view(f"FROM {table.now(True)}")
+        self.tables[view.rpartition(".")[2]] = table
+        return f"FROM {view}"
 
 
 class StagedResult(NamedTuple):
@@ -125,7 +133,7 @@ class StagedQuery:
 
     @property
     def _is_changing(self) -> bool:
-        return self.past.origin not in ("", self._origin.hex())
+        return self._context.is_changing or self.past.origin not in ("", self._origin.hex())
 
     def wants_rules(self, plan: QueryPlan) -> bool:
         """Whether to cut it into stages, and not to follow its `plan`."""
@@ -213,7 +221,6 @@ class StagedQuery:
         assert self._stage
         table = ScriptTable(self._bound.table[-1], self._stage, rows, columns, self._origin)
         table.is_expected_to_grow = any(one.is_expected_to_grow for one, _ in self._uses)
-        view, self._rows = self._services.tables.view(f"FROM {table.now(True)}"), table.rows
-        self._context.tables[view.rpartition(".")[2]] = table
+        self._rows = table.rows
         self._context.files += (one.table for one, _ in self._uses if isinstance(one, FileInput))
-        return StagedResult(f"FROM {view}", None, [run], is_stored=True)
+        return StagedResult(self._context.add(table), None, [run], is_stored=True)

@@ -86,8 +86,9 @@ class StageStore:
 
     def __init__(self, connection: Connection, cache: Cache) -> None:
         self._connection, self._cache = connection, cache
-        # By the digests of the files that are attached, their tables.
+        # By the digests of the files that are attached, their tables and their paths.
         self._tables: dict[str, str] = {}
+        self.paths: dict[str, str] = {}
         self._count = 0
         # By the id of a version, the files that lead up to it. A new base has no such past.
         self.pasts: dict[str, StageFiles] = {}
@@ -97,7 +98,7 @@ class StageStore:
         lacking = [digest for digest in files.digests if digest not in self._tables]
         found = self._cache.fetch([(digest, {}) for digest in lacking])
         for result in found or ():
-            self._attach(result)
+            self.attach(result)
         return found is not None
 
     def write(self, sql: str, columns: Columns, most_rows: int) -> StageFile:
@@ -115,7 +116,7 @@ class StageStore:
         finally:
             self._connection.rows(f"DETACH {name}")
         self._cache.add(result := Result.of(path, {}))
-        self._attach(result)
+        self.attach(result)
         return StageFile(result.digest.hex(), rows)
 
     def with_log(self, files: StageFiles, columns: Columns, changes: str) -> StageFiles:
@@ -172,11 +173,11 @@ class StageStore:
     def _log(self, files: StageFiles) -> str:
         return f"({' UNION ALL '.join(f'FROM {self._tables[log.digest]}' for log in files.logs)})"
 
-    def _attach(self, result: Result) -> None:
+    def attach(self, result: Result) -> None:
         if (digest := result.digest.hex()) not in self._tables:
             path, name = syntax.literal(result.path), self._new_name()
             self._connection.rows(f"ATTACH {path} AS {name} (TYPE duckdb, HIDDEN, READ_ONLY)")
-            self._tables[digest] = f"{name}.t"
+            self._tables[digest], self.paths[digest] = f"{name}.t", result.path
 
     def _new_name(self) -> str:
         self._count += 1

@@ -18,6 +18,7 @@ from typing import Any
 
 from refold.cache.memo import memo
 from refold.errors import RefoldError
+from refold.jobs.sql.duck.database import own_connection
 from refold.jobs.sql.formats import listing
 from refold.jobs.sql.formats.lakes.log import TableLog
 from refold.jobs.sql.formats.lakes.state import (
@@ -184,15 +185,13 @@ def _text(value: object) -> str | None:
 def _empty_texts(folder: str, fields: Sequence[LakeField]) -> dict[str, dict[str, str]]:
     """By file, the partitions that are empty texts. The library lists those as NULL, but reads
     them as they were written."""
-    import duckdb
-
     texts = {one.stored_names[0]: one.name for one in fields if one.kind == "VARCHAR"}
     add = "STRUCT(path VARCHAR, partitionValues MAP(VARCHAR, VARCHAR))"
     readers = {"json": f"read_ndjson($1, columns = {{'add': '{add}'}})"}
     readers["parquet"] = "read_parquet($1, union_by_name = true, hive_partitioning = false)"
     paths = [os.path.join(at, name) for at, _, names in os.walk(folder) for name in names]
     found = {}
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    with own_connection(1) as connection:
         for ending, reader in readers.items():
             own = [glob.escape(path) for path in paths if path.endswith(ending)]
             query = f"SELECT add.path, add.partitionValues FROM {reader} WHERE add IS NOT NULL"

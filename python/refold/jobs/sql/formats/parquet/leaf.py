@@ -83,6 +83,15 @@ class RowGroups(NamedTuple):
     def through(self, last: "RowGroups", size: int) -> "RowGroups":
         return self._replace(size=size, end=last.end)
 
+    @property
+    def context(self) -> bytes:
+        """Its `source` has all that reading it takes."""
+        return b""
+
+    def describe(self) -> str:
+        first, last = self.source.groups[self.first], self.source.groups[self.end - 1]
+        return f"{self.source.path}, rows {first.first_row + 1}-{last.first_row + last.rows}"
+
     def part(self) -> FilePart:
         return self.source._replace(groups=self.source.groups[self.first : self.end])
 

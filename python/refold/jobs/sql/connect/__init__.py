@@ -1,0 +1,1 @@
+"""`refold.connect`: a connection of DuckDB's own, whose statements read files through refold."""
