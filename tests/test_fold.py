@@ -148,7 +148,7 @@ def test_check_catches_types_that_pandas_guesses_for_each_split(desk, fold):
 
         return fold("orders.csv", map, add, header=True, check=True, split_size=None)
 
-    with pytest.raises(refold.RefoldError, match=r"(?s)difference.*2134.*dtype="):
+    with pytest.raises(refold.RefoldError, match=r"(?s)difference.*2134.*table="):
         count(None)
     assert count({"zip": str}).value == {"02134": 59_999, "SW1A": 1}
 

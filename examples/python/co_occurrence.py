@@ -5,7 +5,6 @@
 Each row is a basket. Its column `products` has product codes, with spaces between them.
 """
 
-import io
 import sys
 
 import pandas
@@ -13,9 +12,7 @@ import pandas
 import refold
 
 
-def pairs_in(data: bytes) -> pandas.Series:
-    # Without dtype=, pandas would make 7 of the code 007 in the splits where all are numbers.
-    baskets = pandas.read_csv(io.BytesIO(data), dtype={"products": str}, keep_default_na=False)
+def pairs_in(baskets: pandas.DataFrame) -> pandas.Series:
     bought = baskets["products"].str.split().explode().dropna().reset_index().drop_duplicates()
     pairs = bought.merge(bought, on="index")
     pairs = pairs[pairs["products_x"] < pairs["products_y"]]
@@ -27,7 +24,8 @@ def add(left: pandas.Series, right: pandas.Series) -> pandas.Series:
 
 
 def main(pattern: str, count: int) -> None:
-    run = refold.fold(pattern, pairs_in, add, header=True)
+    as_text = {"types": {"products": "VARCHAR"}}
+    run = refold.fold(pattern, pairs_in, add, table="pandas", columns=["products"], read=as_text)
     for (one, other), baskets in run.value.nlargest(count).items():
         print(one, other, baskets)
     print(f"computed {run.report.computed_bytes:,} bytes of baskets", file=sys.stderr)

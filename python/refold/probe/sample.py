@@ -73,7 +73,7 @@ def may_be_parted(file: Node, split_size: int | None) -> bool:
 
 
 def _records(leaf: Piece, read: Reader) -> list[bytes]:
-    if leaf.size > _LONGEST_RECORD:
+    if isinstance(leaf, Piece) and leaf.size > _LONGEST_RECORD:
         return [leaf.source.read(leaf.offset, _ONE_SPLIT)[:_ONE_SPLIT] + b"\n"]
     return read(leaf) if leaf.size else []
 

@@ -14,9 +14,10 @@ from refold.functions import compare, failure, merger, values
 from refold.functions.merging import merged
 from refold.functions.pool import FIXED_VARIABLES, ProcessPool
 from refold.functions.shipment import ShipmentMember, ship_together
-from refold.inputs.source import Piece
-from refold.inputs.tree import Node
-from refold.jobs.fold.input import FoldInput, data_of, input_of, subject_of
+from refold.inputs.place import Found
+from refold.inputs.tree import Node, Split
+from refold.jobs.fold.frames import taking_arrow
+from refold.jobs.fold.input import FoldInput, splits_within_files, subject_of
 from refold.jobs.fold.job import FoldFunction, fold_job
 from refold.jobs.fold.probing import FoldProbe
 from refold.jobs.fold.total import FinalMerge
@@ -27,7 +28,7 @@ from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
 from refold.run.changes import Label
 from refold.run.run import Run
 
-_CAUSES = "where splits fall (as pandas' guess at a column's type does, unless it gets dtype=)"
+_CAUSES = "where splits fall (as pandas' guess at a column's type does, which table= avoids)"
 # Below this size, workers are started only as tasks need them.
 _WORTH_ALL_WORKERS = 1 << 20
 # In the caller's process nothing is gained by splits, and nothing has shown them to be safe.
@@ -35,7 +36,8 @@ _LIMIT_IN_CALLER = 64 << 20
 _DEPENDS_ON_SPLITS = """the value of this fold changes with where its input is split.
 map gets any run of lines, and merge must make of two results what map gives for both runs together.
 If map skips or reads a header line, add header=True, which starts every split with it.
-If map guesses the types of columns, as pandas does, give it dtype=.
+If map guesses the types of columns, as pandas.read_csv does, add table='pandas': map then gets a
+table with the types of the whole input.
 If the value may vary, as an estimate or a list of one result for each split does, add
 ignore_splits=True."""
 
@@ -44,16 +46,24 @@ class FoldRequest(NamedTuple):
     """One call of `refold.fold`."""
 
     patterns: tuple[str, ...]
-    map: Callable[[bytes], Any]
+    map: Callable[[Any], Any]
     merge: Callable[[Any, Any], Any]
     header: bool | int
+    # The library whose table `map` gets, if not bytes.
+    table: str | None
+    opened: Callable[[Sequence[Found], Run], FoldInput]
     # The two functions as other processes get them, or why they cannot.
     shipped: Sequence[ShipmentMember] = ()
     obstacle: str | None = None
 
+    @property
+    def map_of_data(self) -> Callable[[bytes], Any]:
+        return self.map if self.table is None else taking_arrow(self.map, self.table)
+
     def with_shipments(self) -> "FoldRequest":
+        functions = {"map": self.map_of_data, "merge": self.merge}
         try:
-            return self._replace(shipped=ship_together({"map": self.map, "merge": self.merge}))
+            return self._replace(shipped=ship_together(functions))
         except UncopyableError as error:
             return self._replace(obstacle=str(error))
 
@@ -76,9 +86,9 @@ class Fold(FrontEnd[FoldRequest, Any]):
         super().__init__(request, run)
         own = (run.cache.own_folder(),)
         files = [found for pattern in request.patterns for found in run.files.flat(pattern, own)]
+        self._input = request.opened(files, run)
         if not files:
             run.report.warn(f"there are no files in {text.some(request.patterns) or 'the input'}")
-        self._input = input_of(run.scanner.scan(files).sources, request.header, run)
 
     @staticmethod
     def name(request: FoldRequest) -> bytes:
@@ -89,7 +99,7 @@ class Fold(FrontEnd[FoldRequest, Any]):
 
     def forecast(self) -> None:
         if not self._in_pool(_PooledFold.forecast):
-            size = sum(file.size for file in self._input.files)
+            size = self._input.root.size if self._input.root else 0
             self.run.report.foresee(Forecast(len(self._splits_here()), size, None))
 
     def compute(self) -> Any:
@@ -126,14 +136,15 @@ class Fold(FrontEnd[FoldRequest, Any]):
     def _limit_here(self) -> int:
         return self.run.options.split_size or _LIMIT_IN_CALLER
 
-    def _splits_here(self) -> list[Sequence[Piece]]:
-        nodes = (node for file in self._input.files for node in file.splits(self._limit_here()))
-        return [node.pieces() for node in nodes] or [()]
+    def _splits_here(self) -> list[Split[Any]]:
+        if not (root := self._input.root):
+            return [Split((), b"")]
+        return [node.pieces() for node in splits_within_files(root, self._limit_here())]
 
-    def _map_here(self, split: Sequence[Piece]) -> str:
-        data, size = data_of(split), sum(piece.size for piece in split)
+    def _map_here(self, split: Split[Any]) -> str:
+        data, size = self._input.data_of(split), sum(piece.size for piece in split)
         with failure.blaming(functools.partial(subject_of, split)):
-            stored = values.dumps(self.request.map(data))
+            stored = values.dumps(self.request.map_of_data(data))
         with open(path := self.run.cache.scratch.new_path(), "wb") as file:
             file.write(stored)
         self.run.report.add(Counts(tasks_run=1, computed_bytes=size))
@@ -144,15 +155,21 @@ class _PooledFold:
     """A fold on the engine, whose functions run in a pool of traced processes."""
 
     def __init__(self, request: FoldRequest, given: FoldInput, root: Node, run: Run) -> None:
-        self._root, self._run, self._label = root, run, Label(parts=request.parts())
+        self._root, self._run, self._label = (
+            root,
+            run,
+            Label(parts={**request.parts(), **given.parts}),
+        )
         identities = run.identities((run.cache.own_folder(),), (*FIXED_VARIABLES,))
         self.workers = ProcessPool(identities.tracing, run.cache.root, run.options.threads, True)
-        self._map = FoldFunction.of("map function", request.shipped[0], identities)
+        self._map = FoldFunction.of(
+            "map function", request.shipped[0], identities, *given.parts.values()
+        )
         self._merge = FoldFunction.of("merge function", request.shipped[1], identities)
         functions = self._map, self._merge, self.workers
-        self._job = fold_job(*functions, run.cache.scratch, given.spans_files)
+        self._job = fold_job(*functions, run.cache.scratch, given)
         use, services = (request.patterns, request.header), (run.cache, run.options, run.report)
-        self._probe = FoldProbe(request.map, *functions, given, use, *services)
+        self._probe = FoldProbe(request.map_of_data, *functions, given, use, *services)
 
     def forecast(self) -> None:
         self._heed(self._probe.known())

@@ -1,7 +1,8 @@
 """The user's two functions as the engine's job."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from refold.cache.result import Result
 from refold.cache.scratch import Scratch
@@ -13,10 +14,9 @@ from refold.functions.shipment import ShipmentMember
 from refold.identity.identities import Identities
 from refold.identity.observer import Listener
 from refold.identity.traced import TracedIdentity
-from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.fold import task
-from refold.jobs.fold.input import data_of, subject_of
+from refold.jobs.fold.input import FoldInput, subject_of
 
 # Each result is stored and merged, which a plain loop over large blocks hardly pays for.
 _START_UP_SHARE = 1 / 40
@@ -29,9 +29,11 @@ class FoldFunction(NamedTuple):
     identity: TracedIdentity
 
     @classmethod
-    def of(cls, role: str, shipped: ShipmentMember, identities: Identities) -> "FoldFunction":
-        variables = shipped.fingerprint.variables
-        return cls(shipped, code_identity(identities, role, shipped.name, variables))
+    def of(
+        cls, role: str, shipped: ShipmentMember, identities: Identities, *parts: str
+    ) -> "FoldFunction":
+        code, variables = (shipped.name, *parts), shipped.fingerprint.variables
+        return cls(shipped, code_identity(identities, role, code, variables))
 
 
 class _FoldTask(NamedTuple):
@@ -41,12 +43,13 @@ class _FoldTask(NamedTuple):
     identity: Listener
     workers: ProcessPool
     scratch: Scratch
+    data_of: Callable[[Split[Any]], bytes]
 
     def start_up(self) -> None:
         self.workers.call(self.identity, lambda: "while map was loaded", task.load, self.function)
 
-    def map(self, split: Split[Piece]) -> Result:
-        data, out = Parcel(split.name, lambda: data_of(split)), self.scratch.new_path()
+    def map(self, split: Split[Any]) -> Result:
+        data, out = Parcel(split.name, lambda: self.data_of(split)), self.scratch.new_path()
         subject = functools.partial(subject_of, split)
         self.workers.call(self.identity, subject, task.map_split, self.function, data, out)
         return Result.of(out, {})
@@ -57,16 +60,16 @@ def fold_job(
     merge: FoldFunction,
     workers: ProcessPool,
     scratch: Scratch,
-    spans_files: bool,
+    given: FoldInput,
 ) -> Job:
-    mapping = _FoldTask(*map, workers, scratch)
+    mapping = _FoldTask(*map, workers, scratch, given.data_of)
     return Job(
         map.identity,
         mapping.map,
         MergeTask(*merge, workers, scratch).merge,
         merge.identity.digest,
         Splitting(
-            spans_files=spans_files, start_up=mapping.start_up, start_up_share=_START_UP_SHARE
+            spans_files=given.spans_files, start_up=mapping.start_up, start_up_share=_START_UP_SHARE
         ),
         ShrinkingMerges(),
     )

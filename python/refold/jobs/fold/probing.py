@@ -10,7 +10,6 @@ from refold.engine.job import Job
 from refold.errors import RefoldError
 from refold.functions import values
 from refold.functions.pool import ProcessPool
-from refold.inputs.head import header_in
 from refold.inputs.tree import Node
 from refold.jobs.fold import task
 from refold.jobs.fold.input import FoldInput
@@ -18,7 +17,7 @@ from refold.jobs.fold.job import FoldFunction
 from refold.options import Options
 from refold.probe.functions import ConfinedPools, StuckError, in_a_copy, is_same
 from refold.probe.probe import Probe, timed
-from refold.probe.sample import Sample, like_the_first, may_be_parted, sample_of
+from refold.probe.sample import Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import DecidedError
 from refold.probe.verdict import Cause, Verdict
@@ -55,8 +54,11 @@ class FoldProbe:
         self._function, self._given, self._report = function, given, report
         self._libraries = map.shipped.fingerprint.libraries
         self._sandboxes = Sandboxes(workers.tracing)
-        tries_splits = len(given.files) > 1 or may_be_parted(given.files[0], options.split_size)
-        subject, identities = _FoldSubject(map, merge, workers), [map.identity, merge.identity]
+        assert given.root
+        self._size = given.root.size
+        tries_splits = not given.root.piece or may_be_parted(given.root, options.split_size)
+        subject = _FoldSubject(map, merge, workers, given)
+        identities = [map.identity, merge.identity]
         self._probe = Probe(
             subject, identities, use, tries_splits, self._sandboxes, cache, options, report
         )
@@ -66,8 +68,7 @@ class FoldProbe:
 
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            size = sum(file.size for file in self._given.files)
-            verdict = self._probe.verdict(size, lambda: [self._sample()])
+            verdict = self._probe.verdict(self._size, lambda: [self._sample()])
         return Verdict(Cause.CALLER) if self._needs_caller(verdict) else verdict
 
     def sharpened(self, root: Node, job: Job) -> Verdict:
@@ -75,8 +76,7 @@ class FoldProbe:
             return self._probe.sharpened(root, job, self._given.records_in)
 
     def _sample(self) -> Sample:
-        given = self._given
-        return sample_of(like_the_first(given.files, given.heads.values()), given.records_in)
+        return sample_of(self._given.sampled, self._given.records_in)
 
     def _needs_caller(self, verdict: Verdict) -> bool:
         """No fingerprint covers a library's state, so this is asked in every call."""
@@ -92,20 +92,22 @@ class FoldProbe:
         return False
 
     def _in_caller(self, context: bytes, records: Sequence[bytes], seconds: float) -> bytes | None:
-        data = b"".join([header_in(context), *records])
+        data = self._given.data_of_records(context, records)
         return in_a_copy(lambda: values.dumps(self._function(data)), seconds)
 
 
 class _FoldSubject:
     """A fold's two functions as the probe's subject."""
 
-    def __init__(self, map: FoldFunction, merge: FoldFunction, workers: ProcessPool) -> None:
-        self._map, self._merge = map, merge
+    def __init__(
+        self, map: FoldFunction, merge: FoldFunction, workers: ProcessPool, given: FoldInput
+    ) -> None:
+        self._map, self._merge, self._given = map, merge, given
         self._workers = ConfinedPools(workers)
         self._blanks: dict[bytes, bytes | None] = {}
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
-        data = b"".join([header_in(context), *records])
+        data = self._given.data_of_records(context, records)
         return self._workers.call(
             sandbox, self._map.identity, task.map_data, self._map.shipped, data
         )
