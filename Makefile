@@ -11,7 +11,7 @@ BUILT := $(VENV)/built-$(CARGO_PROFILE)$(CARGO_FEATURES:%=-%)
 BUILD_TIME := $(if $(filter quick,$(CARGO_PROFILE)),about two minutes,several minutes)
 EXTRAS := $(addprefix $(VENV)/with-,s3 cluster delta iceberg)
 
-.PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark tpch model s3 tools clean
+.PHONY: demo test test-core test-python campaign fuzz lint bench hadoop pyspark dbt tpch model s3 tools clean
 
 # An editable install has no bytecode, and the first run would be timed making it.
 demo: $(BUILT) build/nycflights13
@@ -61,7 +61,7 @@ lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark tpch s3)
+PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark dbt tpch s3)
 bench: $(VENV)/with-bench $(EXTRAS) $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -75,6 +75,16 @@ build/hadoop/fetched: tests/hadoop/pom.xml
 
 # Real PySpark, likewise.
 pyspark: $(VENV)/with-pyspark
+
+# Real dbt with its adapters' tests, likewise. It lies apart, since it pins what mypy needs newer.
+dbt: build/dbt/fetched
+
+build/dbt/fetched: pyproject.toml | $(BIN)/pip
+	@rm -rf $(@D)
+	$(call packages_of,dbt) > $(VENV)/dbt.txt
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $(@D) --requirement $(VENV)/dbt.txt \
+	  dbt-tests-adapter
+	@touch $@
 
 # A real S3 server, likewise. One that is on PATH serves too.
 s3: $(if $(shell command -v weed),,build/s3/bin/weed)
@@ -118,9 +128,10 @@ $(BUILT): $(CORE) | $(BIN)/pip tools
 	@touch $@
 
 # The packages of one of pyproject.toml's extras, without building refold again.
-EXTRA = ["project"]["optional-dependencies"]["$*"]
+EXTRAS_TABLE = t.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]
+packages_of = @$(BIN)/python -c 'import tomllib as t; print(*$(EXTRAS_TABLE)["$1"], sep="\n")'
 $(VENV)/with-%: pyproject.toml | $(BUILT)
-	@$(BIN)/python -c 'import tomllib as t; print(*t.load(open("pyproject.toml", "rb"))$(EXTRA), sep="\n")' > $@.txt
+	$(call packages_of,$*) > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	@touch $@
 

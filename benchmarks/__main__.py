@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     cluster,
+    connections,
     corpus,
     exploring,
     file_windows,
@@ -64,6 +65,8 @@ BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "shop-lake": scripts.measure_lake,
     "lake-s3": lakes.measure_s3,
     "lake-files": lakes.measure_files,
+    "programs": connections.measure_programs,
+    "dbt": connections.measure_dbt,
     "no-gain": sql_no_gain.measure,
     "watch": watch.measure,
     "map": mapping.measure,

@@ -32,7 +32,7 @@ _EDITS = {
 }
 
 
-def _export(night: int, *flags: str) -> None:
+def export_shop(night: int, *flags: str) -> None:
     command = [sys.executable, str(_SHOP / "export.py"), str(night), *flags]
     subprocess.run(command, cwd=WORK, check=True, stdout=subprocess.DEVNULL)
     os.sync()
@@ -50,7 +50,7 @@ def _beside_duckdb(ours: Timed, script: str = _REPORT) -> tuple[Pair, int]:
 
 def _nights(count: int, *flags: str) -> Iterator[Timed]:
     for night in range(count):
-        _export(night, *flags)
+        export_shop(night, *flags)
         yield sql.refold_script(_REPORT, first=not night)
 
 
@@ -86,7 +86,7 @@ def measure_lake() -> list[Row]:
     report = _REPORT.replace("orders.csv", "orders/*.parquet").replace("mers.csv", "mers.parquet")
     pairs = []
     for night in range(3):
-        _export(night, "96000000", "--lake")
+        export_shop(night, "96000000", "--lake")
         pairs.append(_beside_duckdb(sql.refold_script(report, first=not night), report)[0])
     harness.remove(WORK / "orders")
     (WORK / "customers.parquet").unlink()

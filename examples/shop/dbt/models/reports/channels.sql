@@ -1,0 +1,1 @@
+PIVOT (SELECT country, channel, amount FROM {{ ref('sales') }}) ON channel USING sum(amount) ORDER BY country

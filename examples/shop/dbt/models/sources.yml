@@ -1,0 +1,8 @@
+sources:
+  - name: export
+    config:
+      meta:
+        external_location: "{name}.csv"
+    tables:
+      - name: orders
+      - name: customers

@@ -1,0 +1,3 @@
+{{ config(materialized='view') }}
+
+SELECT customer_id, lower(email) AS email, country, segment FROM {{ source('export', 'customers') }}
