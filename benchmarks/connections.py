@@ -87,19 +87,19 @@ def measure_programs() -> list[Row]:
     ]
 
 
-def _build(target: str) -> float:
-    """The seconds from the start of the first model to the end of the last."""
+def _build(target: str) -> tuple[float, float]:
+    """The seconds from the start of the first model to the end of the last, and those in all."""
     command = ["env", f"PYTHONPATH={ROOT / 'build' / 'dbt'}", str(ROOT / "build/dbt/bin/dbt")]
     places = {"project-dir": _PROJECT, "profiles-dir": _PROJECT, "log-path": WORK / "dbt"}
     flags = [f"--{name}={path}" for name, path in (places | {"target-path": WORK / "dbt"}).items()]
-    harness.timed([*command, "build", "--target", target, *flags])
+    whole = harness.timed([*command, "build", "--target", target, *flags])
     results = json.loads((WORK / "dbt" / "run_results.json").read_text())["results"]
     timings = [timing for result in results for timing in result["timing"]]
     start = min(datetime.fromisoformat(one["started_at"]) for one in timings)
     end = max(datetime.fromisoformat(one["completed_at"]) for one in timings)
     for one in results:
         print(f"{one['unique_id']:24}{one['execution_time']:6.2f} s  {one['message']}")
-    return (end - start).total_seconds()
+    return (end - start).total_seconds(), whole.seconds
 
 
 def _require_same_tables() -> None:
@@ -107,10 +107,8 @@ def _require_same_tables() -> None:
         con.execute(f"ATTACH '{WORK}/shop.duckdb'; ATTACH '{WORK}/plain.duckdb'")
         for (name,) in con.execute("SELECT DISTINCT table_name FROM duckdb_tables()").fetchall():
             checksum = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM {}." + name
-            if (
-                len({con.execute(checksum.format(one)).fetchall()[0] for one in ("shop", "plain")})
-                > 1
-            ):
+            ours, theirs = (con.sql(checksum.format(one)).fetchall() for one in ("shop", "plain"))
+            if ours != theirs:
                 sys.exit(f"refold's table {name} is not DuckDB's")
 
 
@@ -119,13 +117,18 @@ def measure_dbt() -> list[Row]:
     ENVIRONMENT.update(REFOLD_CACHE_DIR=str(CACHE), DO_NOT_TRACK="1")
     for name in ("shop", "plain"):
         (WORK / f"{name}.duckdb").unlink(missing_ok=True)
-    nights = []
-    for night in range(3):
+    in_models, whole = [], []
+    for night in range(4):
         export_shop(night)
-        nights.append([Pair(_build("refold"), _build("duckdb"))])
+        ours, theirs = _build("refold"), _build("duckdb")
+        in_models.append([Pair(ours[0], theirs[0])])
+        whole.append([Pair(ours[1], theirs[1])])
         _require_same_tables()
     return [
-        sql.slower("first night", nights[0], 1.3),
-        sql.slower("second night", nights[1]),
-        sql.faster("third night", nights[2], 3),
+        sql.slower("first night, in models", in_models[0], 1.3),
+        sql.slower("second night, in models", in_models[1]),
+        sql.faster("third night, in models", in_models[2], 3),
+        sql.faster("fourth night, in models", in_models[3]),
+        sql.slower("first night, the whole command", whole[0]),
+        sql.faster("third night, the whole command", whole[2]),
     ]

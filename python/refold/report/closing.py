@@ -58,6 +58,8 @@ def closing_line(report: "Figures") -> str:
 def _share_of_time(report: "Figures") -> float:
     """Reusing the input's first steps saves little if the stages after them run again."""
     again = sum(one["seconds"] for one in report.stage_tree if one["outcome"] != stages.REUSED)
+    if again and not (report.incremental or report.rows_evaluated):
+        return 0
     if not again or (len(report.stage_tree) < 2 and again < _NOTICEABLE):
         return 100
     again = max(again, report.seconds - _NOTICEABLE)

@@ -15,7 +15,7 @@ from refold.jobs.sql.bind import names
 from refold.jobs.sql.connect import screen
 from refold.jobs.sql.connect.host import Host, parser
 from refold.jobs.sql.connect.made import MadeTables
-from refold.jobs.sql.connect.router import Purpose, Router, Setup
+from refold.jobs.sql.connect.router import Intent, Router, Setup
 
 if TYPE_CHECKING:
     from refold.report.figures import Figures
@@ -41,13 +41,13 @@ class RefoldConnection(_Base):
     def execute(self, query: duckdb.Statement | str, parameters: object = None) -> Self:
         router, sql = _routers[self], _text(query)
         with router.lock:
-            if router.passes(self, sql, Purpose.RUN) or not (parts := _split(sql)):
+            if router.passes(self, sql, Intent.RUN) or not (parts := _split(sql)):
                 return cast(Self, _Base.execute(self, query, parameters))
             # As any `execute` does, this ends the last one's result.
             with contextlib.suppress(duckdb.TransactionException):
                 _Base.execute(self, "SELECT NULL").fetchall()
             earlier = self._run_each(parts[:-1])
-            with router.routed(self, parts[-1].query, parameters, Purpose.STREAM) as call:
+            with router.routed(self, parts[-1].query, parameters, Intent.STREAM) as call:
                 _Base.execute(self, call.sql, call.parameters)
             if (
                 earlier
@@ -61,7 +61,7 @@ class RefoldConnection(_Base):
         router = _routers[self]
         with router.lock:
             if not (screen.names_files(_text(query)) and isinstance(parameters, Iterable)):
-                router.passes(self, None, Purpose.RUN)
+                router.passes(self, None, Intent.RUN)
                 return cast(Self, _Base.executemany(self, query, parameters))
             with Host(self, {}, {}, {}).transaction():
                 for values in parameters:
@@ -95,9 +95,9 @@ class RefoldConnection(_Base):
     def _bind(self, sql: duckdb.Statement | str, **options: Any) -> Any:
         router, text = _routers[self], _text(sql)
         with router.lock:
-            if router.passes(self, text, Purpose.BIND):
+            if router.passes(self, text, Intent.BIND):
                 return _Base._bind(self, sql, **options)
-            with router.routed(self, text, options.get("values"), Purpose.BIND) as call:
+            with router.routed(self, text, options.get("values"), Intent.BIND) as call:
                 found = [*_Base._bind(self, call.sql, **options | {"values": call.parameters})]
             if options.get("capture"):
                 found[5] = [*found[5], *call.captured]
@@ -110,16 +110,16 @@ class RefoldConnection(_Base):
         format: Any = "rows",
         batch_size: int = _seam.DEFAULT_BATCH_SIZE,
     ) -> _seam.Result:
-        router, purpose = _routers[self], Purpose.STREAM if format == "stream" else Purpose.RUN
+        router, intent = _routers[self], Intent.STREAM if format == "stream" else Intent.RUN
         with router.lock:
-            if router.passes(self, sql, purpose):
+            if router.passes(self, sql, intent):
                 return _Base._submit(self, sql, values, format, batch_size)
-            with router.routed(self, sql, values, purpose) as call:
+            with router.routed(self, sql, values, intent) as call:
                 return _Base._submit(self, call.sql, call.parameters, format, batch_size)
 
     def _prepare_script(self, sql: str, values: Any = None, **options: Any) -> Any:
         """It runs all statements but the last."""
-        is_one = ";" not in sql or _routers[self].passes(self, sql, Purpose.BIND)
+        is_one = ";" not in sql or _routers[self].passes(self, sql, Intent.BIND)
         if is_one or len(parts := _split(sql)) < 2:
             return _Base._prepare_script(self, sql, values, **options)
         earlier = self._run_each(parts[:-1])
@@ -129,7 +129,7 @@ class RefoldConnection(_Base):
     def _create_view(self, name: Any, sql: str, **options: Any) -> None:
         router, spelt = _routers[self], names.spelt([name] if isinstance(name, str) else name)
         text = f"CREATE {'OR REPLACE' * options.get('replace', False)} VIEW {spelt} AS {sql}"
-        with router.lock, router.routed(self, text, None, Purpose.RUN) as call:
+        with router.lock, router.routed(self, text, None, Intent.RUN) as call:
             if call.sql == text or options.get("sources") or options.get("temporary"):
                 _Base._create_view(self, name, sql, **options)
             else:

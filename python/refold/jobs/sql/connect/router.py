@@ -47,7 +47,7 @@ class WouldRun(BaseException):
     """The end of a dry run: the program has come to a statement that reads files."""
 
 
-class Purpose(enum.Enum):
+class Intent(enum.Enum):
     """What the host is about to do with a statement."""
 
     BIND = enum.auto()
@@ -86,11 +86,11 @@ class Router:
         self._lingering = contextlib.ExitStack()
         weakref.finalize(self, self._lingering.close)
 
-    def passes(self, connection: duckdb.DuckDBPyConnection, sql: object, purpose: Purpose) -> bool:
+    def passes(self, connection: duckdb.DuckDBPyConnection, sql: object, intent: Intent) -> bool:
         """Whether DuckDB may have it as it is. This must cost far less than a small statement."""
         if isinstance(sql, str) and not self.screen.passes(connection, sql):
             return False
-        if purpose is not Purpose.BIND:
+        if intent is not Intent.BIND:
             self._report = None
         return True
 
@@ -102,21 +102,21 @@ class Router:
 
     @contextlib.contextmanager
     def routed(
-        self, connection: duckdb.DuckDBPyConnection, sql: str, parameters: object, purpose: Purpose
+        self, connection: duckdb.DuckDBPyConnection, sql: str, parameters: object, intent: Intent
     ) -> Iterator[Call]:
         """For one statement, which the block hands to DuckDB."""
         self.interruption, given = Interruption(), Call(sql, parameters)
-        if purpose is not Purpose.BIND and not self._is_pending:
+        if intent is not Intent.BIND and not self._is_pending:
             self._report = None
         try:
             host, statement = _parsed(connection, sql, parameters)
-            found = self._request(host, statement, purpose) if statement else None
+            found = self._request(host, statement, intent) if statement else None
         except duckdb.Error:
             # Such as a syntax error, or a transaction that has failed. DuckDB says so itself.
             statement = found = None
         if not (found and statement):
             yield given
-            if statement and purpose is not Purpose.BIND:
+            if statement and intent is not Intent.BIND:
                 self._report, self._is_pending = None, False
                 self.screen.note_passed(connection, sql, host, statement)
             return
@@ -125,16 +125,16 @@ class Router:
             yield given._replace(sql=views.bindable(found, sql, self._can_bind))
             self.screen.note_passed(connection, sql, host, statement)
             return
-        with self._running(found, given, purpose) as call:
+        with self._running(found, given, intent) as call:
             yield call
-        if purpose is not Purpose.BIND and self._is_better_passed(found):
+        if intent is not Intent.BIND and self._is_better_passed(found):
             self.screen.let_pass(connection, sql)
 
-    def _request(self, host: Host, statement: Statement, purpose: Purpose) -> HostedRequest | None:
+    def _request(self, host: Host, statement: Statement, intent: Intent) -> HostedRequest | None:
         """None if refold has nothing to add."""
         first = statement.tokens[0].word
         is_other = statement.kind is StatementKind.OTHER and not effects.created(statement)
-        if purpose is Purpose.BIND and statement.kind is not StatementKind.QUERY:
+        if intent is Intent.BIND and statement.kind is not StatementKind.QUERY:
             return None
         if first == "explain" or (is_other and first in ("create", "alter", "drop", "comment")):
             self._note_table(host, statement)
@@ -154,7 +154,7 @@ class Router:
         if not (is_wanted and settings.finds_files_alike):
             return None
         given = host, catalog, settings, reach, self.made, self.interruption
-        request = HostedRequest(statement, purpose is not Purpose.BIND, *given).expanded()
+        request = HostedRequest(statement, intent is not Intent.BIND, *given).expanded()
         return request if reach.has_files or request.query else None
 
     def _note_table(self, host: Host, statement: Statement) -> None:
@@ -167,7 +167,7 @@ class Router:
             self.made.rename(full, new[-1]) if full and new else self.made.forget(full)
 
     @contextlib.contextmanager
-    def _running(self, request: HostedRequest, given: Call, purpose: Purpose) -> Iterator[Call]:
+    def _running(self, request: HostedRequest, given: Call, intent: Intent) -> Iterator[Call]:
         setup, host = self.setup, request.host
         options = setup.options._replace(jobs=setup.options.jobs or request.settings.threads)
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as showing:
@@ -177,8 +177,8 @@ class Router:
             progress = total.progress if total else showing.enter_context(python_progress())
             report = (total or self._report).aside(request.statement.text, progress)
             driver = stack.enter_context(contextlib.closing(Driver(options, report, setup.watched)))
-            self._is_pending, rewriting = purpose is Purpose.BIND, None
-            is_read_later = purpose is Purpose.STREAM and request.statement.gives_rows
+            self._is_pending, rewriting = intent is Intent.BIND, None
+            is_read_later = intent is Intent.STREAM and request.statement.gives_rows
             try:
                 # A table's checksums are taken where no other connection's write can come between.
                 with (
@@ -188,7 +188,7 @@ class Router:
                     if not (rewriting := _rewritten(driver, request)):
                         yield given
                         return
-                    if rewriting.is_forecast and purpose is not Purpose.BIND:
+                    if rewriting.is_forecast and intent is not Intent.BIND:
                         raise WouldRun
                     with rewriting.running(is_read_later) as sql:
                         yield Call(sql, host.bound(sql), screen.capture(request.catalog.captured))
@@ -202,7 +202,7 @@ class Router:
     def _can_bind(self, request: HostedRequest) -> bool:
         """Whether its query binds, as refold reads its files."""
         try:
-            with self._running(request, Call("", None), Purpose.BIND) as call:
+            with self._running(request, Call("", None), Intent.BIND) as call:
                 return bool(call.sql and request.host.bind(call.sql))
         except duckdb.Error:
             return False

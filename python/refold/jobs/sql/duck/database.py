@@ -32,6 +32,9 @@ Columns = Sequence[tuple[str, str]]
 FATAL = duckdb.FatalException, duckdb.InterruptException
 STATE = "AGGREGATE_STATE"
 VERSION = duckdb.__version__
+# The rows in one of DuckDB's. A table that is made from batches of another size has groups that are
+# partly empty, and a later checkpoint writes it all again.
+ROW_GROUP = 122_880
 
 _CONFIGURATION: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -149,7 +152,7 @@ class Connection:
             name = f"{syntax.RESERVED}query{[*self._prepared].index(sql)}"
             self.raw.execute(f"PREPARE {name} AS {text}")
             self._prepared[sql] = name
-        return _seam.submit(self.raw, f"EXECUTE {name}" if name else text, values, form)
+        return _seam.submit(self.raw, f"EXECUTE {name}" if name else text, values, form, ROW_GROUP)
 
     def register(self, source: "ArrowSource") -> Any:
         """A handle with the `name` of a table, which is there for as long as the handle is."""

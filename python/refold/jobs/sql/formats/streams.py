@@ -14,7 +14,7 @@ from refold import _core
 from refold.errors import RefoldError
 from refold.inputs.source import Piece, Source
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.database import ROW_GROUP, Connection
 from refold.jobs.sql.formats.batches import (
     LARGEST_BATCH,
     PieceToRead,
@@ -30,7 +30,7 @@ from refold.jobs.sql.formats.text_reader import TextTableReader
 _RUN_SIZE = 8 << 20
 # DuckDB gives each batch to one thread. Up to this many rows are one batch, so that functions such
 # as `first` and `list` see a small table in order.
-_ONE_BATCH = 122_880
+_ONE_BATCH = ROW_GROUP
 # A row's position has the number of its piece above so many bits, and its line there in those.
 _LINE_BITS = 40
 _BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
