@@ -30,6 +30,7 @@ from refold.jobs.sql.duck import grammar
 from refold.jobs.sql.duck.database import Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
+from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.formats import listing
 from refold.jobs.sql.formats.listing import matches_elsewhere
 from refold.jobs.sql.plan import payoff
