@@ -26,6 +26,7 @@ from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.places import Places
 from refold.inputs.scan import Scanner
 from refold.jobs.map.lines.order import MOST_EXTRA, MOST_HELD, _examine
+from refold.jobs.sql.connect.environment import Settings as HostSettings
 from refold.jobs.sql.duck import grammar
 from refold.jobs.sql.duck.database import Connection, Database
 from refold.jobs.sql.duck.syntax import UnsupportedError

@@ -14,7 +14,7 @@ import refold
 from desk import answer, assert_same, connect, from_every_row
 from edits import Records
 from effort import rounds, some
-from internals import chunks_of, costs
+from internals import HostSettings, chunks_of, costs
 
 SUMS = "SELECT k, sum(n) AS total, count(*) AS c FROM {} GROUP BY k ORDER BY k"
 ROWS = 60_000
@@ -103,11 +103,25 @@ def test_a_statement_that_reads_no_file_leaves_the_cache_alone(desk, opened):
         assert not desk.cache.exists()
 
 
+def test_small_statements_get_one_closer_look_until_a_view_reads_a_file(opened, monkeypatch):
+    con, looks, of = opened(), [], HostSettings.of
+    con.execute("CREATE TABLE x(n INT); CREATE VIEW v AS FROM x")
+    monkeypatch.setattr(HostSettings, "of", lambda host: looks.append(host) or of(host))
+    for n in range(50):
+        con.execute("INSERT INTO x VALUES (?)", [n])
+        con.execute(f"SELECT n AS c{n} FROM v").fetchall()
+    assert len(looks) == 1
+
+    con.execute("CREATE OR REPLACE VIEW v AS FROM 't.csv'")
+
+    assert con.execute("SELECT sum(n) FROM v").report.incremental
+
+
 _NIGHTLY = """
     CREATE OR REPLACE TABLE latest AS SELECT k, g, x, word FROM 'in/*.csv'
-        QUALIFY rank() OVER (PARTITION BY k ORDER BY at DESC) = 1;
+        QUALIFY rank() OVER (PARTITION BY k ORDER BY day DESC) = 1;
     CREATE OR REPLACE TABLE named AS SELECT latest.*, name FROM latest LEFT JOIN names USING (g);
-    CREATE OR REPLACE TABLE sums AS SELECT name, count(x) AS c, max(k) AS most FROM named GROUP BY 1;
+    CREATE OR REPLACE TABLE sums AS SELECT name, count(x) AS c, max(k) AS k FROM named GROUP BY 1;
     CREATE OR REPLACE TABLE listed AS FROM sums ORDER BY name"""
 _TABLES = "latest", "named", "sums", "listed"
 # What else may happen to the database between two nights.
@@ -125,7 +139,13 @@ _CATALOG = "SELECT table_name, sql, comment, index_count FROM duckdb_tables()"
 
 def _row(rng):
     x, word = rng.choice(["", "0.0", "-0.0", "1.5", "nan"]), rng.choice(["", "a", "A"])
-    return {"k": rng.randrange(900), "at": rng.randrange(2), "g": rng.randrange(5), "x": x, "word": word}
+    return {
+        "k": rng.randrange(900),
+        "day": rng.randrange(2),
+        "g": rng.randrange(5),
+        "x": x,
+        "word": word,
+    }
 
 
 def _rows(con, table):

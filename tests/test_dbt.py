@@ -30,8 +30,13 @@ _MORE = {
         SELECT order_id, max(ordered_at) AS seen FROM {{ source('export', 'orders') }}
         {% if is_incremental() %} WHERE ordered_at > (SELECT max(seen) FROM {{ this }}) {% endif %}
         GROUP BY ALL""",
+    # It comes last: DuckDB cannot list indexes while another thread renames a table that has one.
     "models/hooked.sql": """
-        {{ config(post_hook='DELETE FROM {{ this }} WHERE qty = 1', indexes=[{'columns': ['qty']}]) }}
+        {{ config(post_hook='DELETE FROM {{ this }} WHERE qty = 1') }}
+        {{ config(indexes=[{'columns': ['qty']}]) }}
+        {% for one in 'channels cohorts daily percentiles sprees from_external arrivals'.split() %}
+        -- {{ ref(one) }}
+        {% endfor %}
         SELECT qty, count(*) AS n FROM {{ ref('orders') }} GROUP BY ALL""",
     "snapshots/segments.sql": """
         {% snapshot segments %}
@@ -58,7 +63,12 @@ def with_dbt(shell, require):
 def build(shell, target):
     """By its name, each node's message."""
     own = shell / f"dbt-{target}"
-    places = {"project-dir": "project", "profiles-dir": "project", "log-path": own, "target-path": own}
+    places = {
+        "project-dir": "project",
+        "profiles-dir": "project",
+        "log-path": own,
+        "target-path": own,
+    }
     flags = [f"--{name}={path}" for name, path in places.items()]
     done = subprocess.run(
         [sys.executable, DBT / "bin" / "dbt", "build", "--target", target, *flags],

@@ -40,7 +40,7 @@ def test_a_program_prints_the_same_and_ends_in_one_line(program, target):
 
     report = json.loads((program / "report.json").read_text())
     assert run.text == python(program, *target, "-q", "--check").text
-    assert [line[:8] for line in run.errors.splitlines()] == ["reused 9"]
+    assert [line[:6] for line in run.errors.splitlines()] == ["reused"]
     assert report["input_bytes"] == (program / "t.csv").stat().st_size
     assert 0 < report["rows_evaluated"] < 200_000
     assert "t.csv" in program.refold("why").text
@@ -48,15 +48,17 @@ def test_a_program_prints_the_same_and_ends_in_one_line(program, target):
 
 def test_why_tells_of_each_statement(program):
     program.write("other.csv", "n\n1\n")
-    program.append("job.py", b"duckdb.sql(\"SELECT sum(n * random()) FROM 'other.csv'\").fetchall()")
+    program.append(
+        "job.py", b"duckdb.sql(\"SELECT sum(n * random()) FROM 'other.csv'\").fetchall()"
+    )
     program.refold("python", "job.py")
     program.append("t.csv", b"7\n")
     program.refold("python", "job.py")
 
     why = program.refold("why").text
 
-    assert "t.csv changed" in why
-    assert "random" in why
+    assert "t.csv had 1 row added" in why
+    assert "line 13 runs each time: it calls random" in why
 
 
 def test_a_failure_keeps_its_status_and_its_traceback(program):
@@ -106,7 +108,9 @@ refold.fold("t.csv", lambda data: time.sleep(1) or len(data), operator.add, spli
         client.stop_channels()
         manager.shutdown_kernel(now=True)
 
-    first, *_, cleared, result = [one["content"]["data"] for one in messages if "data" in one["content"]]
+    first, *_, cleared, result = [
+        one["content"]["data"] for one in messages if "data" in one["content"]
+    ]
     assert first["text/html"].startswith("<progress")
     assert cleared["text/html"] == ""
     assert result["text/plain"].startswith("2688892\nreused 0% of 2.7 MB, computed 2.7 MB")

@@ -62,7 +62,9 @@ def _share_of_time(report: "Figures") -> float:
         return 0
     if not again or (len(report.stage_tree) < 2 and again < _NOTICEABLE):
         return 100
-    again = max(again, report.seconds - _NOTICEABLE)
+    # A program has its own code to run, and starts a run for each statement.
+    starts = sum(not one["depth"] for one in report.stage_tree) if report.statement_seconds else 1
+    again = max(again, (report.statement_seconds or report.seconds) - starts * _NOTICEABLE)
     return math.floor(100 * max(0, 1 - again / max(report.seconds_from_scratch, again)))
 
 

@@ -20,6 +20,7 @@ class Counts(NamedTuple):
     moved_bytes: int = 0
     fetched_bytes: int = 0
     probe_seconds: float = 0.0
+    statement_seconds: float = 0.0
     input_bytes: int = 0
     unseen_bytes: int = 0
     tasks_reused: int = 0

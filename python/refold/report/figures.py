@@ -33,6 +33,7 @@ class Figures:
     seconds: float
     seconds_from_scratch: float
     probe_seconds: float
+    statement_seconds: float
     incremental: bool
     reasons: list[str]
     warnings: list[str]

@@ -105,7 +105,10 @@ class Report:
         with self._lock:
             added = sum(size - self._sizes.get(path, 0) for path, size in sizes.items())
             self._sizes.update(sizes)
-            self._counts = self._counts.plus(other._counts._replace(input_bytes=added))
+            seconds = time.perf_counter() - other._started
+            self._counts = self._counts.plus(
+                other._counts._replace(input_bytes=added, statement_seconds=seconds)
+            )
             self.foresee(other._forecast, other._plan)
             ours, theirs = self._trail, other._trail
             ours.before.update({p: c for p, c in theirs.before.items() if p not in ours.inputs})

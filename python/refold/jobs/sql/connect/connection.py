@@ -41,7 +41,7 @@ class RefoldConnection(_Base):
     def execute(self, query: duckdb.Statement | str, parameters: object = None) -> Self:
         router, sql = _routers[self], _text(query)
         with router.lock:
-            if router.passes(self, sql, Intent.RUN) or not (parts := _split(sql)):
+            if router.passes(sql, Intent.RUN) or not (parts := _split(sql)):
                 return cast(Self, _Base.execute(self, query, parameters))
             # As any `execute` does, this ends the last one's result.
             with contextlib.suppress(duckdb.TransactionException):
@@ -61,7 +61,7 @@ class RefoldConnection(_Base):
         router = _routers[self]
         with router.lock:
             if not (screen.names_files(_text(query)) and isinstance(parameters, Iterable)):
-                router.passes(self, None, Intent.RUN)
+                router.passes(None, Intent.RUN)
                 return cast(Self, _Base.executemany(self, query, parameters))
             with Host(self, {}, {}, {}).transaction():
                 for values in parameters:
@@ -95,7 +95,7 @@ class RefoldConnection(_Base):
     def _bind(self, sql: duckdb.Statement | str, **options: Any) -> Any:
         router, text = _routers[self], _text(sql)
         with router.lock:
-            if router.passes(self, text, Intent.BIND):
+            if router.passes(text, Intent.BIND):
                 return _Base._bind(self, sql, **options)
             with router.routed(self, text, options.get("values"), Intent.BIND) as call:
                 found = [*_Base._bind(self, call.sql, **options | {"values": call.parameters})]
@@ -112,14 +112,14 @@ class RefoldConnection(_Base):
     ) -> _seam.Result:
         router, intent = _routers[self], Intent.STREAM if format == "stream" else Intent.RUN
         with router.lock:
-            if router.passes(self, sql, intent):
+            if router.passes(sql, intent):
                 return _Base._submit(self, sql, values, format, batch_size)
             with router.routed(self, sql, values, intent) as call:
                 return _Base._submit(self, call.sql, call.parameters, format, batch_size)
 
     def _prepare_script(self, sql: str, values: Any = None, **options: Any) -> Any:
         """It runs all statements but the last."""
-        is_one = ";" not in sql or _routers[self].passes(self, sql, Intent.BIND)
+        is_one = ";" not in sql or _routers[self].passes(sql, Intent.BIND)
         if is_one or len(parts := _split(sql)) < 2:
             return _Base._prepare_script(self, sql, values, **options)
         earlier = self._run_each(parts[:-1])

@@ -86,9 +86,9 @@ class Router:
         self._lingering = contextlib.ExitStack()
         weakref.finalize(self, self._lingering.close)
 
-    def passes(self, connection: duckdb.DuckDBPyConnection, sql: object, intent: Intent) -> bool:
+    def passes(self, sql: object, intent: Intent) -> bool:
         """Whether DuckDB may have it as it is. This must cost far less than a small statement."""
-        if isinstance(sql, str) and not self.screen.passes(connection, sql):
+        if isinstance(sql, str) and not self.screen.passes(sql):
             return False
         if intent is not Intent.BIND:
             self._report = None
@@ -118,17 +118,17 @@ class Router:
             yield given
             if statement and intent is not Intent.BIND:
                 self._report, self._is_pending = None, False
-                self.screen.note_passed(connection, sql, host, statement)
+                self.screen.note_passed(sql, host, statement)
             return
         self._lingering.close()
         if statement.kind is StatementKind.VIEW:
             yield given._replace(sql=views.bindable(found, sql, self._can_bind))
-            self.screen.note_passed(connection, sql, host, statement)
+            self.screen.note_passed(sql, host, statement)
             return
         with self._running(found, given, intent) as call:
             yield call
         if intent is not Intent.BIND and self._is_better_passed(found):
-            self.screen.let_pass(connection, sql)
+            self.screen.let_pass(sql)
 
     def _request(self, host: Host, statement: Statement, intent: Intent) -> HostedRequest | None:
         """None if refold has nothing to add."""
@@ -148,6 +148,8 @@ class Router:
         has_made = bool(reach.words & self.made.names())
         if reach.has_files or has_made:
             screen.expect_relations()
+        else:
+            self.screen.note_harmless(reach.words)
         if first in _CHANGE_A_TABLE and (written := effects.written_table(statement)):
             self.made.forget(catalog.full_name(written))
         is_wanted = reach.has_files or (has_made and statement.kind is not StatementKind.VIEW)

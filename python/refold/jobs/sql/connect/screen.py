@@ -5,7 +5,7 @@ All that is kept here is a hint. A name too many costs one closer look for each 
 
 import re
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import duckdb
@@ -20,6 +20,9 @@ from refold.report.progress import caller
 _WORD = re.compile(r"\w+")
 _LITERAL = re.compile(r"'[^']*'|\b\d+\b")
 _DEFINING = {"view", "macro", "function", "attach", "database"}
+_BUILT_IN = {*READERS, *(ending[1:] for ending in ENDINGS), *_DEFINING}
+# After a statement with one of these, a name may mean something else.
+_MOVING = {"use", "search_path", "schema"}
 _DEFINED = """
     SELECT view_name FROM duckdb_views() WHERE NOT internal
     UNION ALL
@@ -28,7 +31,7 @@ _MOST_SHAPES = 10_000
 
 # The words by which a statement may come to a file. Connections to one file share its views, so
 # the whole process shares these.
-_hints = {*READERS, *(ending[1:] for ending in ENDINGS), *_DEFINING}
+_hints = {*_BUILT_IN}
 # It grows whenever one of them may have got another meaning.
 _definitions = 0
 _has_relations = False
@@ -71,27 +74,32 @@ class Screen:
 
     def __init__(self, made: MadeTables) -> None:
         self._made = made
-        # The shapes that have passed a closer look, and the catalog's state at the time.
+        # The shapes that have passed a closer look, and the names that it has found to lead to no
+        # file. They hold while the definitions are in that state.
         self._shapes: set[object] = set()
+        self._harmless: set[str] = set()
         self._state: object = None
 
-    def passes(self, connection: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    def passes(self, sql: str) -> bool:
         words = {*_WORD.findall(sql.lower())}
         if _has_relations and _names_relation(sql):
             return False
-        if words.isdisjoint(_hints) and words.isdisjoint(self._made.words):
+        if self._state != (state := (_definitions, self._made.version)) or words & _MOVING:
+            self._state, self._shapes, self._harmless = state, set(), set()
+        if words & _hints <= self._harmless and words.isdisjoint(self._made.words):
             return True
-        return self._state == self._state_of(connection) and self._shape(sql) in self._shapes
+        return self._shape(sql) in self._shapes
 
-    def let_pass(self, connection: duckdb.DuckDBPyConnection, sql: str) -> None:
+    def let_pass(self, sql: str) -> None:
         """And all that differ from it only in their constants."""
-        if self._state != (state := self._state_of(connection)) or len(self._shapes) > _MOST_SHAPES:
-            self._state, self._shapes = state, set()
+        if len(self._shapes) > _MOST_SHAPES:
+            self._shapes.clear()
         self._shapes.add(self._shape(sql))
 
-    def note_passed(
-        self, connection: duckdb.DuckDBPyConnection, sql: str, host: Host, statement: Statement
-    ) -> None:
+    def note_harmless(self, names: Set[str]) -> None:
+        self._harmless |= names & _hints - _BUILT_IN
+
+    def note_passed(self, sql: str, host: Host, statement: Statement) -> None:
         """DuckDB has run it as it is, after a closer look."""
         first, renamed = statement.tokens[0].word, effects.renamed(statement)
         if statement.kind in (StatementKind.VIEW, StatementKind.TABLE_MACRO) or renamed:
@@ -99,10 +107,7 @@ class Screen:
         elif first in ("attach", "import", "copy", "create") and _DEFINING & statement.words():
             scan(host)
         elif first not in ("drop", "alter"):
-            self.let_pass(connection, sql)
-
-    def _state_of(self, connection: duckdb.DuckDBPyConnection) -> object:
-        return _definitions, self._made.version, connection._catalog_version()
+            self.let_pass(sql)
 
     def _shape(self, sql: str) -> object:
         words = {*_WORD.findall(sql.lower())}
