@@ -222,6 +222,20 @@ def test_a_refused_file_is_an_error_of_both_kinds(desk, opened):
     assert isinstance(caught.value, refold.RefoldError)
 
 
+def test_an_ambiguous_column_is_not_stored_and_is_fetched_with_a_warning(desk, opened):
+    desk.write("days.csv", "day,n\n01/02/2026,1\n03/04/2026,2\n")
+    con = opened()
+    con.execute("CREATE TABLE numbers AS SELECT n FROM 'days.csv'")
+
+    for query in ("FROM 'days.csv'", "SELECT day, sum(n) FROM 'days.csv' GROUP BY day"):
+        with pytest.raises(duckdb.Error, match="dateformat"):
+            con.execute(f"CREATE TABLE x AS {query}")
+    with pytest.raises(refold.RefoldError, match="dateformat"):
+        desk.sql("ATTACH 'b.duckdb'; CREATE TABLE b.x AS FROM 'days.csv'")
+    with pytest.warns(UserWarning, match="day comes as text"):
+        assert con.execute("FROM 'days.csv'").fetchone() == ("01/02/2026", 1)
+
+
 def test_another_thread_interrupts_a_statement(opened):
     con, is_over = opened(), threading.Event()
 

@@ -77,6 +77,16 @@ def test_every_split_has_the_types_of_the_whole(desk, fold, library, kinds):
     assert run.report.tasks_run > 3
 
 
+def test_large_integers_stay_exact(desk, fold):
+    desk.write("t.jsonl", '{"u": {"id": 9007199254740993}}\n{"u": {"id": null}}\n')
+    desk.write("t.csv", f"huge,large\n{10**45 + 1},{10**30 + 1}\n")
+
+    nested = fold("t.jsonl", lambda frame: [*frame["u"]], add, table="pandas")
+
+    assert nested.value == [{"id": 9007199254740993}, {"id": None}]
+    assert fold("t.csv", rows_of, add).value == [{"huge": str(10**45 + 1), "large": 10**30 + 1}]
+
+
 def test_a_new_type_computes_all_splits_again(desk, fold):
     desk.write("t.csv", "zip,n\n" + "".join(f"{n % 7 + 1},{n}\n" for n in range(90_000)))
     fold("t.csv", totals, update)

@@ -61,6 +61,21 @@ def test_why_tells_of_each_statement(program):
     assert "line 13 runs each time: it calls random" in why
 
 
+def test_it_ends_after_its_threads_and_exit_handlers(program):
+    source = """
+import atexit, duckdb, threading, time
+def job(function):
+    time.sleep(0.2)
+    print(duckdb.connect().sql(f"SELECT {function}(n) FROM 't.csv'").fetchall())
+atexit.register(job, "max")
+threading.Thread(target=job, args=["min"]).start()"""
+    program.write("job.py", source)
+
+    run = program.refold("python", "job.py")
+
+    assert (run.text, run.errors.count("2.7 MB") > 0) == ("[(0,)]\n[(399999,)]\n", True)
+
+
 def test_a_failure_keeps_its_status_and_its_traceback(program):
     program.write("leaves.py", "raise SystemExit(3)")
     program.write("fails.py", "import duckdb\nduckdb.sql(\"SELECT absent FROM 't.csv'\")")

@@ -60,7 +60,8 @@ def _share_of_time(report: "Figures") -> float:
     again = sum(one["seconds"] for one in report.stage_tree if one["outcome"] != stages.REUSED)
     if again and not (report.incremental or report.rows_evaluated):
         return 0
-    if not again or (len(report.stage_tree) < 2 and again < _NOTICEABLE):
+    is_weighed = len(report.stage_tree) > 1 and not report.statement_seconds
+    if not again or (again < _NOTICEABLE and not is_weighed):
         return 100
     # A program has its own code to run, and starts a run for each statement.
     starts = sum(not one["depth"] for one in report.stage_tree) if report.statement_seconds else 1

@@ -1,13 +1,17 @@
 """Runs the user's Python program in this process, as `python` would."""
 
+import atexit
 import contextlib
+import functools
 import itertools
 import os
 import runpy
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from importlib.machinery import PathFinder
+from typing import Any
 
 from refold.errors import RefoldError, ScriptExitError, UsageError
 from refold.functions import origin
@@ -28,9 +32,46 @@ def run_program(argv: Sequence[str], watched: Watchlist) -> None:
     sys.stdout.flush()
 
 
+@contextlib.contextmanager
+def _to_its_end() -> Iterator[None]:
+    """A program ends once its threads and its `atexit` handlers have. If they were left to the
+    interpreter's own end, they could start no task."""
+    before, register, unregister = {*threading.enumerate()}, atexit.register, atexit.unregister
+    handlers: list[functools.partial[Any]] = []
+
+    def keep(function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+        if not origin.is_own(sys._getframe(1).f_globals.get("__name__", "")):
+            return register(function, *given, **named)
+        handlers.append(functools.partial(function, *given, **named))
+        return function
+
+    def drop(function: Callable[..., Any]) -> None:
+        unregister(function)
+        handlers[:] = [one for one in handlers if one.func != function]
+
+    vars(atexit).update(register=keep, unregister=drop)
+    try:
+        yield
+    finally:
+        vars(atexit).update(register=register, unregister=unregister)
+        while not isinstance(sys.exception(), KeyboardInterrupt) and (left := _awaited(before)):
+            left[0].join()
+        with contextlib.ExitStack() as calls:
+            for handler in handlers:
+                calls.callback(handler)
+
+
+def _awaited(before: Set[threading.Thread]) -> list[threading.Thread]:
+    """The threads of a pool end only with that."""
+    pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+    new = (one for one in threading.enumerate() if one not in before and one not in pooled)
+    return [one for one in new if not one.daemon]
+
+
 def _run(main: Callable[[], object]) -> None:
     try:
-        main()
+        with _to_its_end():
+            main()
     except SystemExit as leaving:
         if isinstance(leaving.code, int) and leaving.code:
             raise ScriptExitError(

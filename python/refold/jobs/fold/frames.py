@@ -33,7 +33,8 @@ def _pandas(pyarrow: Any, pandas: Any, data: bytes) -> Any:
     names = ["boolean", *(f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))]
     kinds = map(pandas.api.types.pandas_dtype, names)
     nullable = {pyarrow.from_numpy_dtype(kind.numpy_dtype): kind for kind in kinds}
-    return _arrow(pyarrow, data).to_pandas(types_mapper=nullable.get, date_as_object=False)
+    exact = {"types_mapper": nullable.get, "integer_object_nulls": True}
+    return _arrow(pyarrow, data).to_pandas(date_as_object=False, **exact)
 
 
 def _polars(polars: Any, data: bytes) -> Any:

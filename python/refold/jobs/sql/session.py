@@ -99,7 +99,7 @@ class SqlSession:
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
-        caution = Caution(self._functions, run.report.warn_of_input)
+        caution = Caution(self._functions, run.report.warn_of_input, self._escapes)
         self._guard = Guard(
             outlook,
             self._catalog,
@@ -211,6 +211,10 @@ class SqlSession:
         if bound.statement.kind is StatementKind.COPY and bound.statement.target:
             self._run.places.written.add(os.path.abspath(bound.statement.target))
         return plan
+
+    def _escapes(self, statement: Statement) -> bool:
+        is_table = statement.kind is StatementKind.TABLE
+        return self._outlook.is_hosted or (is_table and self._catalog.may_be_attached(statement))
 
     def _execute(self, bound: BoundStatement, index: int) -> QueryPlan:
         if bound.is_done:

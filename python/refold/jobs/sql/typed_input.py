@@ -1,6 +1,7 @@
 """A file table as the input of `refold.fold`, whose data is each split's rows in Arrow's format."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ from refold.jobs.sql.session import SqlSession
 from refold.run.run import Run
 
 _STUB = syntax.stub("t", 0)
+# Arrow has no type for these. The name of a field is passed over.
+_AS_TEXT = re.compile(r"(?<!\")\b(BIGNUM|UHUGEINT|BIT|TIME WITH TIME ZONE)(?=$|[,)\[])")
 _AS_OPTION = "The reader's options go into read={…}, and columns=[…] leaves the other columns out."
 
 
@@ -85,13 +88,18 @@ class TypedInput:
         self._database = database = Database(run.executor.here.workers, {})
         table = _opened(files, run, choice, database)
         names = _chosen(table, choice.columns)
-        self._columns = {name: table.columns[name] for name in names}
+        self._columns = {name: _AS_TEXT.sub("VARCHAR", table.columns[name]) for name in names}
         _heed_doubts(table, names, run)
         for warning in retyped.warnings(table, {*names}, run.notes):
             run.report.warn(warning)
 
         table = table.narrowed(names)
-        listed = ", ".join(map(syntax.identifier, names))
+        listed = ", ".join(
+            f"CAST({name} AS {kind}) AS {name}"
+            for name, kind in zip(
+                map(syntax.identifier, names), self._columns.values(), strict=True
+            )
+        )
         query = SplitQuery(f"SELECT {listed} FROM {_STUB}", _STUB, names)
         source = SplitSource(database.per_process(), table.reader, query)
         self._splits = _ArrowSplits(source, run.cache.scratch)

@@ -174,6 +174,10 @@ class Catalog:
         is_clear = not self._may_use or len(namesakes) == 1
         return self.can_hold and not self.has_databases and is_clear
 
+    def may_be_attached(self, table: Statement) -> bool:
+        """Whether what it makes may lie in one of the user's databases."""
+        return self.has_databases and (self._may_use or "." in table.name)
+
     def with_tables(self, statement: Statement, read: plain.Reader) -> str:
         own = LOG_READERS.keys() & {*self.macros, *self.made}
         return plain.with_tables(statement, read, self.named_like_files() | own, self._main)

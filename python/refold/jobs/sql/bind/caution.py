@@ -15,6 +15,7 @@ DoubtsByColumn = Mapping[str, Sequence[Doubt]]
 
 # What a statement does with the columns of its query. Those of a table count where that is used.
 _OUTPUT_USES = {StatementKind.INSERT: Use.COMPUTED, StatementKind.VIEW: Use.COUNTED}
+_ESCAPING = StatementKind.TABLE, StatementKind.QUERY
 _MAKERS = StatementKind.TABLE, StatementKind.VIEW
 
 
@@ -23,10 +24,15 @@ class DoubtError(RefoldError):
 
 
 class Caution:
-    """One session's watch over doubts."""
+    """One session's watch over doubts. The rows of a statement that `escapes` outlive it."""
 
-    def __init__(self, functions: Functions, warn: Callable[[str], None]) -> None:
-        self._functions, self._warn = functions, warn
+    def __init__(
+        self,
+        functions: Functions,
+        warn: Callable[[str], None],
+        escapes: Callable[[Statement], bool],
+    ) -> None:
+        self._functions, self._warn, self._escapes = functions, warn, escapes
         # By their names without a schema, the script's own tables and views that have doubts.
         self._made: dict[str, DoubtsByColumn] = {}
 
@@ -43,6 +49,8 @@ class Caution:
         uses = Uses(query, self._made | known, self._functions)
         outputs = uses.outputs(_OUTPUT_USES.get(statement.kind, Use.SHOWN))
         self._heed(uses.found)
+        if statement.kind in _ESCAPING and self._escapes(statement):
+            self._let_go(statement, outputs)
         self._remember(statement, outputs)
 
     def require_sure_of_words(self, statement: Statement, tables: Iterable[AnyTable]) -> None:
@@ -67,6 +75,14 @@ class Caution:
         """An earlier session has made that table."""
         if doubts:
             self._made[table.lower()] = doubts
+
+    def _let_go(self, statement: Statement, columns: DoubtsByColumn) -> None:
+        """Nothing will follow these doubts. A table is held to what an INSERT into one is."""
+        for name, doubts in columns.items():
+            if statement.kind is StatementKind.TABLE:
+                self._heed(doubt for doubt in doubts if doubt.use <= Use.COMPUTED)
+            for doubt in (doubt for doubt in doubts if not doubt.is_mild):
+                self._warn(f"{name} comes as text. {doubt.message}")
 
     def _heed(self, doubts: Iterable[Doubt]) -> None:
         for doubt in sorted(doubts, key=lambda doubt: doubt.is_mild):

@@ -5,6 +5,7 @@ or may run, or reads a table that the session cannot be given.
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 
 import duckdb
@@ -27,6 +28,7 @@ from refold.jobs.sql.session import SqlSession
 
 # By its fingerprint, the digest and the notes of a query's result.
 _ANSWER = EntryKind[tuple[str, dict[str, int]]]("answer")
+_UNKNOWN_TYPE = re.compile(r"Type with name (.*) does not exist")
 _LARGEST_KEPT = 16 << 20
 _CLOCK_CALLS = {*CLOCK, *CLOCK_WORDS, "ago"}
 # These parse as columns, and have other values in another database.
@@ -93,7 +95,8 @@ class Pieces:
             statement = statement._replace(line=self._request.statement.line)
             self.inputs.confirm(self._session.execute(statement).tables)
         except (StatementError, duckdb.Error) as error:
-            raise UnsupportedError(first_line(error)) from None
+            kind = _UNKNOWN_TYPE.search(reason := first_line(error))
+            raise UnsupportedError(f"it uses the type {kind[1]}" if kind else reason) from None
         finally:
             self._request.interruption.check()
         return statement
