@@ -65,12 +65,14 @@ PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark dbt tpch s
 bench: $(VENV)/with-bench $(EXTRAS) $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
 
-# Real Hadoop, for the tests and benchmarks that compare with it.
+# Real Hadoop and Pig, for the tests and benchmarks. The examples are a user's jar, so they lie apart.
 hadoop: build/hadoop/fetched
 
 build/hadoop/fetched: tests/hadoop/pom.xml
 	@command -v mvn >/dev/null || { echo "Fetching Hadoop needs Java and Maven (mvn)." >&2; exit 1; }
+	@rm -rf $(@D)
 	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
+	@mv $(@D)/hadoop-mapreduce-examples-*.jar build/hadoop-examples.jar
 	@touch $@
 
 # Real PySpark, likewise.

@@ -15,7 +15,7 @@ def name() -> bytes:
     parts, pending = [_core.VERSION.encode(), _core.SOURCES.encode()], [top]
     while pending:
         for entry in sorted(os.scandir(pending.pop()), key=lambda entry: entry.name):
-            if entry.name.endswith((".py", ".sql")) and entry.is_file():
+            if entry.name.endswith((".py", ".sql", ".java", ".properties")) and entry.is_file():
                 with open(entry.path, "rb", buffering=0) as file:
                     parts += entry.name.encode(), file.read()
             elif entry.is_dir() and entry.name != "__pycache__":

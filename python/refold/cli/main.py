@@ -21,7 +21,20 @@ _EXAMPLE = """example:
 `refold COMMAND --help` has more.
 """
 # Each is a module of this package, with a function `register`.
-_COMMANDS = "sql", "python", "map", "stream", "spark", "exec", "snapshot", "why", "cache", "keys"
+_COMMANDS = (
+    "sql",
+    "python",
+    "map",
+    "stream",
+    "hadoop",
+    "pig",
+    "spark",
+    "exec",
+    "snapshot",
+    "why",
+    "cache",
+    "keys",
+)
 _STATUSES = {UsageError: 2, TooManyNewError: 3}
 
 # A run makes a few objects for each input file, and hardly any cycles.

@@ -4,12 +4,13 @@ Equal states mean that the job would see the same thing. They hold no times and,
 folder, no absolute paths, so they survive a fresh checkout. `Aspect.METADATA` is the exception.
 """
 
+import copy
 import enum
 import errno
 import os
 import re
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from refold import _core
 from refold.cache.entry import BytesKind
@@ -45,9 +46,11 @@ class Aspect(enum.StrEnum):
     METADATA = "s"
     # The job wrote it, so it must still be there.
     WRITTEN = "w"
-    # These two are no paths: a variable that the job names, and an address that it connected to.
+    # These are no paths: a variable that the job names, an address that it connected to, and a
+    # value that its front end knows by name, such as a setting.
     VARIABLE = "v"
     CONNECTION = "k"
+    VALUE = "u"
 
 
 class FileStates:
@@ -70,6 +73,13 @@ class FileStates:
         self.own = own
         self._states: dict[tuple[str, str], tuple[Stamp, str]] = {}
         self._venvs: dict[str, bool] = {}
+        self._values: Callable[[str], str] = lambda _: MISSING
+
+    def with_values(self, values: Callable[[str], str]) -> "FileStates":
+        """The same, for a job whose named `values` have these states."""
+        other = copy.copy(self)
+        other._values = values
+        return other
 
     def portable(self, path: str) -> str:
         return "." if path == self._cwd else path.removeprefix(self._prefix)
@@ -91,6 +101,8 @@ class FileStates:
     def state(self, aspect: str, path: str) -> str:
         if aspect == Aspect.VARIABLE:
             return environment.state_of(path)
+        if aspect == Aspect.VALUE:
+            return self._values(path)
         if aspect == Aspect.CONNECTION:
             return ""
         if aspect == Aspect.WRITTEN:

@@ -1,7 +1,7 @@
 """The identity of commands: their arguments, the environment, and the files that they use."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from refold import text
 from refold.cache.store import Cache
@@ -55,9 +55,11 @@ class Identities:
         settings: object,
         shipped: Sequence[str],
         variables: Iterable[str] = (),
+        values: Callable[[str], str] | None = None,
     ) -> TracedIdentity:
         """One identity for commands that work together. `settings` is all else that they see, and
-        `variables` are names that their code is known to hold."""
+        `variables` are names that their code is known to hold. `values` gives the state of each
+        named value that they may turn out to read."""
         portable = self.files.portable
         depends = [portable(path) for path in self.tracing.depends]
         declared = [(Aspect.TREE, path) for path in depends]
@@ -83,8 +85,9 @@ class Identities:
         seen = self._environment
         if self._withhold:
             seen = seen.as_sent(names, settings, scripts, self._withhold)
+        files = self.files.with_values(values) if values else self.files
         identity = TracedIdentity(
-            role, description, seen, declared, ignored, self.files, self._cache, self.no_reuse
+            role, description, seen, declared, ignored, files, self._cache, self.no_reuse
         )
         self._identities.append(identity)
         return identity

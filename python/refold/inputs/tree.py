@@ -151,6 +151,15 @@ def unsplit(node: Node) -> Node:
     return Leaf(_core.digest(b"unsplit", node.name), node.size, node.pieces())
 
 
+def at_its_offset(node: Node) -> Node:
+    """The same part of a file, for a job that gives other results where that lies elsewhere."""
+    assert node.piece
+    name = _core.digest(b"at %d" % node.piece.offset, node.name)
+    return Node(
+        name, node.mark, node.size, node.piece, lambda: [*map(at_its_offset, node._children())]
+    )
+
+
 def node_over(children: Sequence[Node], is_group: bool = False) -> Node:
     """One level above any nodes, in their order."""
     if len(children) == 1:

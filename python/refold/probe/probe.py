@@ -53,7 +53,7 @@ class Probe:
     """The probe of one use of a job, which `use` tells from others, such as on other inputs.
 
     `identities` are all that the `subject` runs, and the first is the one that is probed. The
-    caller closes the `sandboxes`.
+    caller closes the `sandboxes`. Unless it `keeps_sample`, the net is a new trial.
     """
 
     def __init__(
@@ -66,7 +66,9 @@ class Probe:
         cache: Cache,
         options: Options,
         report: Report,
+        keeps_sample: bool = True,
     ) -> None:
+        self._keeps_sample = keeps_sample
         self._subject, self._identity = subject, identities[0]
         self._tracing, self._threads = options.tracing, options.threads
         self._tries_splits = tries_splits and not self._tracing.ignore_splits
@@ -151,7 +153,7 @@ class Probe:
     def _conclude(self, trial: Trial, findings: Sequence[TrialFinding]) -> None:
         cause = next((one.cause for one in reversed(findings) if one.cause), None)
         room = min(max(self._found.size // 100, _LEAST_STORED), _MOST_STORED)
-        outcome, blank = trial.best_to_store(room), None
+        outcome, blank = trial.best_to_store(room) if self._keeps_sample else None, None
         if not findings:
             cause = Cause.FAILURE
         if not cause and all(one.is_blank for one in findings):

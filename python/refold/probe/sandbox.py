@@ -65,10 +65,12 @@ class Sandboxes:
     """A pair of sandboxes: one with the true time, and one whose clock is far ahead.
 
     They are made when first asked for. Several probes can share them, and so share their workers.
+    What those make in the folder `scratch` is refold's own.
     """
 
-    def __init__(self, tracing: Tracing) -> None:
+    def __init__(self, tracing: Tracing, scratch: str | None = None) -> None:
         self._is_traced = not tracing.no_trace
+        self._own = (f"{scratch}/",) if scratch else ()
         self._open: dict[bool, Sandbox] = {}
 
     def get(self, is_ahead: bool) -> Sandbox:
@@ -84,7 +86,8 @@ class Sandboxes:
         sandboxes = [*self._open.values()]
         for identity, notes in (item for one in sandboxes for item in one.notes.items()):
             identity.note_consumed(notes.seen)
-        made = tuple(path + "/" for one in sandboxes for path in one.made())
+        paths = (path for one in sandboxes for path in one.made())
+        made = tuple(path + "/" for path in paths if not path.startswith(self._own))
         if made or self.connection() or any(one.is_closed for one in sandboxes):
             self.close()
         for one in sandboxes:

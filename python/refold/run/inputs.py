@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from refold import text
@@ -65,10 +65,12 @@ class InputScanner:
         block: int = 0,
         decodes: bool = False,
         following: Following | None = None,
+        passing: Set[str] = frozenset(),
     ) -> Scan:
         """`label` tells a job's inputs apart. With a `block`, a new file may be left unread.
 
-        A job that `decodes` its input sees for itself to a file that is not UTF-8.
+        A job that `decodes` its input sees for itself to a file that is not UTF-8. Files that the
+        run itself has made are `passing`, and are not compared with the last run's.
         """
         ways = ((found.path, found.as_stored) for found in files if self._most)
         most = {way[0]: self._most[way] for way in ways if way in self._most}
@@ -85,7 +87,8 @@ class InputScanner:
             self._note(source.path, source.observed)
             self.scanned[found.path, found.as_stored] = source.size
             stamp = None if found.as_stored else found.stamp
-            versions[source.path] = InputVersion(source.size, stamp, source.content)
+            if source.path not in passing:
+                versions[source.path] = InputVersion(source.size, stamp, source.content)
         now = {source.path: source.content for source in sources}
         if not any(found.as_stored for found in files) and (twins := changes.twins(now)):
             self._report.warn_of_input(f"{text.some(twins)} hold the same lines, which count twice")

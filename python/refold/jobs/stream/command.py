@@ -12,8 +12,8 @@ from refold.jobs.stream import counters
 from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.settings import Argv, CommandSettings
-from refold.jobs.stream.workplace import Workplace
 from refold.process.launcher import Ended, Launcher, ending, found_nothing, why_not_started
+from refold.run.workplace import Workplace
 from refold.serialize import Callback, PerProcess
 
 T = TypeVar("T")

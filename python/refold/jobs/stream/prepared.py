@@ -6,7 +6,7 @@ from refold.cache.scratch import Scratch
 from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
 from refold.jobs.stream.settings import Argv, StreamSettings
-from refold.jobs.stream.workplace import Workplace
+from refold.run.workplace import Workplace
 from refold.watch.watchlist import Watchlist
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import re
 from collections.abc import Sequence
 
@@ -21,6 +20,7 @@ from refold.jobs.stream.job import MapSideTask
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.reduce import ReduceSideTask
 from refold.options import Options
+from refold.probe.numbers import is_close
 from refold.probe.probe import Probe, heed
 from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
@@ -35,7 +35,6 @@ from refold.shuffle.runs import SortedRun
 _MOST_KINDS = 3
 # awk and printf's %g round to six digits, after which a sum of floats may look like a whole number.
 _ROUNDED, _PRECISE = re.compile(rb"\t.*(\d\.\d|\b\d{6}0*\b)"), re.compile(rb"\.\d{8}")
-_NUMBER = re.compile(rb"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)")
 
 
 class JobProbe:
@@ -169,7 +168,7 @@ class _MapSideSubject:
             times = max(1, min(2 * MOST_REPEATED // text.count(b"\n"), REPEATED_BYTES // len(text)))
             wanted = self._reduced(ours, sandbox, times)
         is_rounded = bool(_ROUNDED.search(text) and not _PRECISE.search(text))
-        is_wanted = functools.partial(_is_close, wanted, is_rounded=is_rounded)
+        is_wanted = functools.partial(is_close, wanted, is_rounded=is_rounded)
         if not is_wanted(self._reduced(theirs, sandbox, times)):
             return False
         if not self._settings.map.combiner or len(parts) == 1:
@@ -219,20 +218,3 @@ class _MapSideSubject:
             _core.write_lines([out], file)
             file.seek(0)
             return file.read()
-
-
-def _is_close(ours: bytes, theirs: bytes, is_rounded: bool) -> bool:
-    """Whether two outputs differ only as sums of floats do, which depend on their order.
-
-    `is_rounded` says that the records that were summed may have had only six digits.
-    """
-
-    def is_close(one: bytes, other: bytes) -> bool:
-        if one == other or (one.isdigit() and other.isdigit() and not is_rounded):
-            return one == other
-        spelt = (number.lower().partition(b"e")[0].replace(b".", b"") for number in (one, other))
-        is_short = is_rounded or min(len(digits.lstrip(b"0")) for digits in spelt) <= 6
-        return math.isclose(float(one), float(other), rel_tol=3e-5 if is_short else 1e-9)
-
-    left, right = _NUMBER.split(ours), _NUMBER.split(theirs)
-    return left[::2] == right[::2] and all(map(is_close, left[1::2], right[1::2]))

@@ -174,9 +174,9 @@ class Catalog:
         is_clear = not self._may_use or len(namesakes) == 1
         return self.can_hold and not self.has_databases and is_clear
 
-    def may_be_attached(self, table: Statement) -> bool:
+    def may_be_attached(self, maker: Statement) -> bool:
         """Whether what it makes may lie in one of the user's databases."""
-        return self.has_databases and (self._may_use or "." in table.name)
+        return self.has_databases and (self._may_use or "." in maker.name)
 
     def with_tables(self, statement: Statement, read: plain.Reader) -> str:
         own = LOG_READERS.keys() & {*self.macros, *self.made}
@@ -191,8 +191,7 @@ class Catalog:
 
     def may_outlast(self, definition: Statement) -> bool:
         """Whether it may be stored in a database, where it must name its files itself."""
-        is_placed = "." in definition.name or self._may_use
-        is_kept = self._may_export or (self.has_databases and is_placed)
+        is_kept = self._may_export or self.may_be_attached(definition)
         return is_kept and not effects.is_temporary(definition)
 
     def define_log_readers(self, sql: str) -> None:

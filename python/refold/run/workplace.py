@@ -15,9 +15,10 @@ from refold.cache.scratch import Scratch
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.identity.accesses import first_line, shebang
-from refold.jobs.stream.settings import Argv
 from refold.process.access import Access
 from refold.serialize import PerProcess, ShippedPath
+
+Argv = tuple[str, ...]
 
 # Interpreters follow a link to a script and look for its modules there, so scripts are copied.
 _LARGEST_COPY = 1 << 20

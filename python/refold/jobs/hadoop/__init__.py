@@ -1,0 +1,1 @@
+"""`refold hadoop jar` and `refold pig`: Java MapReduce jobs on the engine."""

@@ -1,0 +1,120 @@
+package refold;
+
+import java.io.File;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.file.Files;
+import java.nio.file.attribute.PosixFilePermissions;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.LocalFileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.PathFilter;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
+
+/**
+ * The file system of {@code file:} in refold's JVMs. It leads a job's output folders elsewhere, and
+ * tells which those are by what a job asks as it is submitted.
+ */
+public final class LocalFiles extends LocalFileSystem {
+  /** It marks a folder that refold has written, and may replace. */
+  private static final String MANIFEST = ".refold";
+
+  /** By an output folder, the folder that stands in for it. */
+  static volatile Map<String, String> standIns = Map.of();
+
+  /** The files that this JVM has made, and the outputs that its jobs have. */
+  static final Set<String> made = ConcurrentHashMap.newKeySet();
+
+  /** What this thread has checked as an output, and globbed, since its last job. */
+  static final ThreadLocal<Set<String>> outputs = ThreadLocal.withInitial(LinkedHashSet::new);
+
+  static final ThreadLocal<Set<String>> globs = ThreadLocal.withInitial(LinkedHashSet::new);
+
+  /** In a worker, it stops a job whose output would never be committed. */
+  static volatile boolean isWorker;
+
+  public LocalFiles() {
+    super(new Raw());
+    setWriteChecksum(false);
+    setVerifyChecksum(!isWorker);
+  }
+
+  /** No configuration could do that for all others, since Pig loads no default resources. */
+  @SuppressWarnings("unchecked")
+  static void install() throws IOException, ReflectiveOperationException {
+    FileSystem.getFileSystemClass("file", null);
+    Object known = Fields.named(FileSystem.class, "SERVICE_FILE_SYSTEMS").get(null);
+    ((Map<String, Class<?>>) known).put("file", LocalFiles.class);
+  }
+
+  /** Null unless it is on this file system. */
+  static String local(Path path, FileSystem system) {
+    var uri = system.makeQualified(path).toUri();
+    return uri.getScheme().equals("file") ? uri.getPath() : null;
+  }
+
+  /** To the check of a job's output, one from an earlier run is not there. */
+  @Override
+  public boolean exists(Path path) throws IOException {
+    if (isWorker || !isWithin("checkOutputSpecs")) {
+      return super.exists(path);
+    }
+    String folder = local(path, this);
+    if (isWithin("submitJobInternal")) {
+      outputs.get().add(folder);
+    }
+    return super.exists(path) && (made.contains(folder) || !new File(folder, MANIFEST).exists());
+  }
+
+  @Override
+  public FileStatus[] globStatus(Path pattern, PathFilter filter) throws IOException {
+    globs.get().add(local(pattern, this));
+    return super.globStatus(pattern, filter);
+  }
+
+  private static boolean isWithin(String method) {
+    return StackWalker.getInstance().walk(all -> all.anyMatch(f -> f.getMethodName().equals(method)));
+  }
+
+  /** The same without checksums. */
+  private static final class Raw extends RawLocalFileSystem {
+    @Override
+    public File pathToFile(Path path) {
+      File file = super.pathToFile(path);
+      for (var standIn : standIns.entrySet()) {
+        if ((file + "/").startsWith(standIn.getKey() + "/")) {
+          return new File(standIn.getValue(), file.getPath().substring(standIn.getKey().length()));
+        }
+      }
+      return file;
+    }
+
+    @Override
+    protected OutputStream createOutputStreamWithMode(Path path, boolean append, FsPermission mode)
+        throws IOException {
+      String file = pathToFile(path).getPath();
+      if (!isWorker) {
+        made.add(file);
+      } else if (standIns.values().stream().noneMatch(file::startsWith)
+          && List.of(file.split("/")).contains("_temporary")) {
+        throw new Declined("it writes an output that it did not check as it was submitted");
+      }
+      return super.createOutputStreamWithMode(path, append, mode);
+    }
+
+    /** Without its native library, Hadoop would start a process for that. */
+    @Override
+    public void setPermission(Path path, FsPermission mode) throws IOException {
+      String spelt = mode.getUserAction().SYMBOL + mode.getGroupAction().SYMBOL;
+      var bits = PosixFilePermissions.fromString(spelt + mode.getOtherAction().SYMBOL);
+      Files.setPosixFilePermissions(pathToFile(path).toPath(), bits);
+    }
+  }
+}

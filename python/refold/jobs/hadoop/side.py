@@ -1,0 +1,110 @@
+"""One side of a job, the mapper's or the reducer's, as its tasks call on a JVM."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from refold.cache.scratch import Scratch
+from refold.errors import RefoldError
+from refold.identity.observer import Listener
+from refold.jobs.hadoop import readings
+from refold.jobs.hadoop.submission import DeclinedError
+from refold.jobs.hadoop.workers import JvmPool
+from refold.process.access import Access
+from refold.run.workplace import Workplace
+from refold.serialize import Callback, PerProcess
+
+
+class TaskError(RefoldError):
+    """An exception in the job's own code."""
+
+
+class JobSetting(NamedTuple):
+    """All that a JVM must know of a job."""
+
+    settings: Mapping[str, str]
+    class_path: Sequence[str]
+    # Each with the size of Pig's markers in it.
+    outputs: Mapping[str, int]
+    # By their names, the paths of the distributed cache's files and of its archives.
+    files: Mapping[str, str]
+    archives: Mapping[str, str]
+    workplace: PerProcess[Workplace]
+
+
+class Side(NamedTuple):
+    """A side with this `key`. `tell` gets the names of the values that a task has read."""
+
+    role: str
+    key: bytes
+    job: JobSetting
+    pool: PerProcess[JvmPool]
+    listener: Listener
+    tell: Callback
+    scratch: Scratch
+
+    def call(
+        self,
+        request: Mapping[str, object],
+        subject: Callable[[], str],
+        inputs: Collection[str] = (),
+    ) -> tuple[Any, list[tuple[str, int]]]:
+        """Gives the reply, and the folders that have stood in for the job's outputs.
+
+        The task's `inputs` are in the name of its result, and so need not be in its identity.
+        """
+        folders = [self.scratch.new_path() for _ in self.job.outputs]
+        for folder in folders:
+            os.mkdir(folder)
+        request = {
+            "number": 0,
+            **request,
+            "outputs": dict(zip(self.job.outputs, folders, strict=True)),
+        }
+        with self.pool.value.taken(self.key, self.job.workplace.value.folder) as jvm:
+            try:
+                reply = jvm.call(
+                    request if jvm.side == self.key else request | self._introduction()
+                )
+            except RefoldError as error:
+                raise TaskError(f"{error} while the {self.role} ran on {subject()}") from None
+            jvm.side, touched = self.key, jvm.recent()
+            seen, cached = self._sorted_out(touched or (), inputs)
+            seen = jvm.news_for(self.listener.digest, None if touched is None else seen)
+        self.tell(readings.names_in(reply, cached))
+        (self.listener.note_failure if "failure" in reply else self.listener.note)(seen)
+        if "declined" in reply:
+            raise DeclinedError.since(reply["declined"])
+        if "failure" in reply:
+            raise TaskError(f"the {self.role} failed on {subject()}:\n{reply['failure']}")
+        return reply, [*zip(folders, self.job.outputs.values(), strict=True)]
+
+    def _introduction(self) -> dict[str, object]:
+        job = self.job
+        folder = job.workplace.value.folder or os.getcwd()
+        local = {
+            f"mapreduce.job.cache.local.{kind}": ",".join(f"file:{folder}/{name}" for name in names)
+            for kind, names in (("files", job.files), ("archives", job.archives))
+            if names
+        }
+        return {"settings": {**job.settings, **local}, "class_path": [*map(str, job.class_path)]}
+
+    def _sorted_out(
+        self, touched: Iterable[Access], inputs: Collection[str]
+    ) -> tuple[Sequence[Access] | None, set[str]]:
+        """The accesses that count as such, and the names of the cached files among the others."""
+        job, pool = self.job, self.pool.value
+        folder, cached = job.workplace.value.folder or os.getcwd(), {**job.files, **job.archives}
+        places = {path: name for name, own in cached.items() for path in (own, f"{folder}/{name}")}
+        known = (*(f"{os.path.normpath(one)}/" for one in (pool.library, *job.class_path)),)
+        others, names = [], set[str]()
+        for access in touched:
+            path = f"{os.path.normpath(access.path)}/"
+            names |= (
+                own := {name for place, name in places.items() if path.startswith(f"{place}/")}
+            )
+            if not (own or access.path in inputs or path.startswith(known)):
+                others.append(access)
+        own_files = f"{self.scratch.path}/"
+        seen = job.workplace.value.as_users(others)
+        return [access for access in seen if not access.path.startswith(own_files)], names

@@ -1,0 +1,184 @@
+"""A job's map, merge and reduce tasks, as the engine's jobs."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+from refold import text
+from refold.cache.keys import key_of
+from refold.cache.result import Result, paths_of
+from refold.cache.stamp import Stamp
+from refold.engine.job import EarlierMerge, Identity, Job, MergePolicy, Splitting
+from refold.errors import InputChangedError, RefoldError
+from refold.inputs.source import Piece
+from refold.inputs.tree import Leaf, Node, Split, tree_over
+from refold.jobs.hadoop import bundles
+from refold.jobs.hadoop.readings import OFFSET
+from refold.jobs.hadoop.side import Side
+from refold.jobs.hadoop.splitting import LinesContext, OwnSplit
+
+# Fewer runs than this wait for a wider merge above them.
+_FEWEST_RUNS = 3
+# Merges end once so many have left more than this share of their bytes.
+_PAYS, _MOST_IN_VAIN = 0.85, 2
+# The JVM is still compiling while the first splits are timed, so they seem slower than they are.
+_START_UP_SHARE = 1 / 40
+
+
+class LookedError(RefoldError):
+    """A mapper has looked at more of its split's place than that split's name covers."""
+
+    def looks(self) -> list[str]:
+        return str(self).split()
+
+
+class MapTasks(NamedTuple):
+    """The tasks of the mapper's side, for splits whose names cover these `looks`."""
+
+    side: Side
+    looks: Set[str]
+    # Under a probe, where it gets the looks that it finds.
+    found: set[str] | None = None
+
+    def job(self, identity: Identity, merges: bool, context: bytes | None) -> Job:
+        """`context` is that of any text that is cut by its content."""
+        splitting = Splitting(sys.maxsize)
+        if context:
+            start_up = functools.partial(self._start_up, context)
+            splitting = Splitting(start_up=start_up, start_up_share=_START_UP_SHARE)
+        return Job(identity, self.map, self.merge if merges else None, b"", splitting, _Merges())
+
+    def _start_up(self, context: bytes) -> None:
+        tasks, (template, path) = self._replace(found=set()), LinesContext.decoded(context)
+        tasks.map_lines(template, path or "/", 0, b"", lambda: "no input")
+
+    def map(self, split: Split[Piece]) -> Result:
+        def subject() -> str:
+            return text.some([piece.describe() for piece in split]) or "a split without files"
+
+        if isinstance(own := split.detail, OwnSplit):
+            return self.map_own(own, split, sys.maxsize)
+        [piece] = split
+        template, path = (
+            LinesContext.decoded(piece.context).template,
+            os.path.abspath(piece.source.path),
+        )
+        return self.map_lines(template, path, piece.offset, piece.read(), subject)
+
+    def map_lines(
+        self, template: bytes, path: str, offset: int, lines: bytes, subject: Callable[[], str]
+    ) -> Result:
+        """The reader gets a file in which they have their true offsets, after a hole."""
+        with open(copy := self.side.scratch.new_path(), "wb") as file:
+            file.seek(max(offset - 1, 0))
+            file.writelines([b"\n" * bool(offset), lines])
+        place = {"path": path, "start": offset, "length": len(lines), "copy": copy}
+        try:
+            request = {"template": template, "places": [place], "lines": True, "most": sys.maxsize}
+            return self._map(request, subject, set(), self.looks)
+        finally:
+            os.unlink(copy)
+
+    def map_own(self, split: OwnSplit, pieces: Sequence[Piece], most: int) -> Result:
+        """On at `most` so many records."""
+        places = [{"path": path, "start": at, "length": size} for path, at, size in split.ranges]
+        request = {
+            "template": split.template,
+            "places": places,
+            "number": split.number,
+            "most": most,
+        }
+        paths = [piece.source.path for piece in pieces]
+        inputs = {*map(os.path.abspath, paths)}
+        try:
+            subject = text.some(paths) or f"split {split.number}"
+            return self._map(request, lambda: subject, inputs, {*self.looks, OFFSET})
+        finally:
+            for source in (piece.source for piece in pieces):
+                now, then = Stamp.if_any(source.path), source.observed and source.observed.stamp
+                if then and not (now and (now.size, now.ctime) == (then.size, then.ctime)):
+                    raise InputChangedError(source.path)
+
+    def _map(
+        self,
+        request: Mapping[str, Any],
+        subject: Callable[[], str],
+        inputs: Set[str],
+        covered: Set[str],
+    ) -> Result:
+        out = self.side.scratch.new_path()
+        given = {"do": "map", "out": out, "probed": self.found is not None, **request}
+        reply, folders = self.side.call(given, subject, inputs)
+        if self.found is not None:
+            self.found.update(reply["looks"])
+        elif news := {*reply["looks"]} - covered:
+            raise LookedError(" ".join(news))
+        return bundles.bundle(out, reply, folders, request.get("number", 0))
+
+    def merge(self, results: Sequence[Result], _: EarlierMerge | None = None) -> Result:
+        out = self.side.scratch.new_path()
+        runs = [
+            [path, bundles.sizes_of(one)]
+            for path, one in zip(paths_of(results), results, strict=True)
+        ]
+        request = {"do": "merge", "out": out, "runs": runs, "probed": self.found is not None}
+        reply, folders = self.side.call(request, lambda: "its combiner's own output")
+        # Which merges are run depends on earlier runs, so their counters are not kept.
+        reply["counters"] = bundles.total(one.notes["counters"] for one in results)
+        return bundles.bundle(
+            out, reply, folders, splits=sum(one.notes["splits"] for one in results)
+        )
+
+
+class _Merges(MergePolicy):
+    """The policy for a combiner: merge while that shrinks, and leave the last to the reducer."""
+
+    def __init__(self) -> None:
+        self._splits = self._in_vain = 0
+
+    def begin(self, splits: int) -> None:
+        self._splits = splits
+
+    def is_worth(self, results: Sequence[Result]) -> bool:
+        is_all = sum(one.notes["splits"] for one in results) >= self._splits
+        has_files = any(one.notes["files"] for one in results)
+        is_hopeful = self._in_vain < _MOST_IN_VAIN
+        return len(results) >= _FEWEST_RUNS and is_hopeful and not (is_all or has_files)
+
+    def learn(self, results: Sequence[Result], merged: Result) -> None:
+        self._in_vain += merged.size > _PAYS * sum(one.size for one in results)
+
+
+class Section(NamedTuple):
+    """One partition's records in a run."""
+
+    run: Result
+    offset: int
+    size: int
+
+
+def partitions_of(results: Sequence[Result], count: int) -> Node | None:
+    """A leaf for each. It is named by its content, so an unchanged one is not reduced again."""
+    sections: list[list[Section]] = [[] for _ in range(count)]
+    names: list[list[str]] = [[] for _ in range(count)]
+    for result in results:
+        offset = 0
+        for number, (size, name) in enumerate(result.notes["sections"]):
+            if size:
+                sections[number].append(Section(result.only((offset, offset + size)), offset, size))
+                names[number].append(name)
+            offset += size
+    return tree_over(
+        [Leaf(key_of("partition", n, names[n]), 0, (), (n, sections[n])) for n in range(count)]
+    )
+
+
+def reduce(side: Side, split: Split[Any]) -> Result:
+    number, sections = split.detail
+    paths = paths_of([one.run for one in sections])
+    runs = [[path, one.offset, one.size] for path, one in zip(paths, sections, strict=True)]
+    request = {"do": "reduce", "number": number, "runs": runs}
+    reply, folders = side.call(request, lambda: f"partition {number}")
+    return bundles.bundle(side.scratch.new_path(), reply, folders, number)

@@ -1,0 +1,150 @@
+"""A pool of traced JVMs that run tasks. `Worker.java` is their main class."""
+
+import contextlib
+import io
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from refold import _core, machine
+from refold.cache.scratch import Scratch
+from refold.errors import RefoldError
+from refold.jobs.hadoop import wire
+from refold.jobs.hadoop.installation import Installation, options_in
+from refold.process.access import Access
+from refold.process.launcher import Launcher, ending
+from refold.serialize import PerProcess, ShippedPath
+
+_OPTIONS = "-XX:+UseSerialGC", "-Xmn128m", "-Dlog4j.configuration=refold/worker-log4j.properties"
+# All workers together may take this share of the machine's memory, in percent.
+_MEMORY = 60
+_OF_THE_SYSTEM = "/usr/", "/lib", "/etc/"
+_STANDARD_ERROR = 2
+
+
+class Jvm:
+    """One worker, whose working folder is `folder`. It has the classes of one side of a job."""
+
+    def __init__(
+        self, launcher: Launcher, argv: Sequence[str], folder: str | None, stderr: int
+    ) -> None:
+        try:
+            self._started = launcher.start(argv, {}, folder, stderr)
+        except OSError as error:
+            raise RefoldError(f"cannot start {argv[0]}: {error.strerror}") from None
+        requests, replies = self._started.pipes()
+        self._requests: Any = io.BufferedWriter(requests)
+        self._replies: Any = io.BufferedReader(replies)
+        self.folder = folder
+        self.side: bytes | None = None
+        # All that it has used and that counts. None once something has gone unseen.
+        self.log: list[Access] | None = []
+        self._told: dict[bytes, int] = {}
+
+    def call(self, request: Mapping[str, object]) -> Any:
+        try:
+            if self.side is None and wire.READY not in self._replies:
+                raise EOFError
+            wire.send(request, self._requests)
+            return wire.receive(self._replies)
+        except (EOFError, BrokenPipeError):
+            raise RefoldError(f"a JVM {ending(self._started.process.wait())}") from None
+
+    def recent(self) -> Sequence[Access] | None:
+        """What it has touched since the last call of this."""
+        return self._started.accesses(only_recent=True)
+
+    def news_for(self, identity: bytes, seen: Sequence[Access] | None) -> Sequence[Access] | None:
+        """It may open a file in one task and use it in the next, so each identity hears of all."""
+        if seen is None or self.log is None:
+            self.log = None
+            return None
+        self.log += seen
+        start, self._told[identity] = self._told.get(identity, 0), len(self.log)
+        return self.log[start:]
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self._started.process as process:
+            process.kill()
+            self._replies.close()
+            self._requests.close()
+
+
+class JvmPool:
+    """Up to so many `workers`, which start when a task needs one."""
+
+    def __init__(
+        self,
+        installation: Installation,
+        library: str,
+        launcher: Launcher,
+        scratch: Scratch,
+        workers: int,
+        stderr: int = _STANDARD_ERROR,
+    ) -> None:
+        self.library, self._installation = library, installation
+        self._launcher, self._scratch, self._stderr = launcher, scratch, stderr
+        os.mkdir(temporary := scratch.new_path())
+        memory = f"-XX:MaxRAMPercentage={_MEMORY // max(workers, 2) or 1}"
+        options = *_OPTIONS, memory, f"-Djava.io.tmpdir={temporary}", *options_in("HADOOP_OPTS")
+        self._argv = [*installation.command(library, *options), "refold.Worker"]
+        self._idle: list[Jvm] = []
+        self._lock, self._turns = threading.Lock(), threading.Semaphore(workers)
+        given = installation, ShippedPath(library), launcher, scratch
+        self.per_process = PerProcess(self, os.urandom(8), _elsewhere, *given)
+
+    def start_ahead(self, count: int) -> None:
+        """They take a while to be ready."""
+        with self._lock:
+            self._idle += (self._new(None) for _ in range(count - len(self._idle)))
+
+    @contextlib.contextmanager
+    def taken(self, side: bytes, folder: str | None) -> Iterator[Jvm]:
+        with self._turns:
+            jvm = self._take(side, folder)
+            try:
+                yield jvm
+            except BaseException:
+                jvm.close()
+                raise
+            with self._lock:
+                self._idle.append(jvm)
+
+    def _take(self, side: bytes, folder: str | None) -> Jvm:
+        with self._lock:
+            if self._launcher.is_closed:
+                raise RefoldError("the run was stopped")
+            self._idle.sort(key=lambda jvm: jvm.side == side)
+            while self._idle:
+                jvm = self._idle.pop()
+                if jvm.folder == folder and (jvm.side == side or not self._has_used_data(jvm)):
+                    return jvm
+                jvm.close()
+            return self._new(folder)
+
+    def _new(self, folder: str | None) -> Jvm:
+        return Jvm(self._launcher, self._argv, folder, self._stderr)
+
+    def _has_used_data(self, jvm: Jvm) -> bool:
+        """Each later identity would depend on that too."""
+        java, class_path = self._installation
+        home = os.path.dirname(os.path.dirname(os.path.realpath(java)))
+        installed = *_OF_THE_SYSTEM, java, home, *class_path
+        used = (
+            one
+            for one in jvm.log or ()
+            if one.was_file or one.uses & (_core.WRITTEN | _core.CONNECTED)
+        )
+        return jvm.log is None or any(not one.path.startswith(installed) for one in used)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _elsewhere(
+    installation: Installation, library: str, launcher: Launcher, scratch: Scratch
+) -> contextlib.AbstractContextManager[JvmPool]:
+    workers = machine.available_cores()
+    return contextlib.closing(JvmPool(installation, library, launcher, scratch, workers))
