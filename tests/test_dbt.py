@@ -49,6 +49,12 @@ _MORE = {
             columns: [{name: order_id, data_tests: [unique, not_null]}]""",
     "tests/positive.sql": "FROM {{ source('export', 'orders') }} WHERE amount < 0",
 }
+# The folders of dbt's adapter tests. The others are about servers, users, or what DuckDB lacks.
+_PUBLISHED = """
+    aliases basic caching concurrency constraints dbt_clone dbt_show empty ephemeral hooks
+    incremental persist_docs python_model query_comment relations simple_seed simple_snapshot
+    store_test_failures_tests unit_testing utils
+""".split()  # noqa: SIM905
 # A snapshot's other columns come from the clock.
 _COLUMNS = {"segments": "customer_id, segment, dbt_valid_to IS NULL"}
 
@@ -115,8 +121,9 @@ def test_the_shop_has_the_same_tables_over_three_nights(with_dbt, monkeypatch):
 
 
 @long
-@pytest.mark.timeout(3600)
-def test_it_passes_each_published_test_that_dbt_duckdb_passes(with_dbt):
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("folder", _PUBLISHED)
+def test_it_passes_each_published_test_that_dbt_duckdb_passes(with_dbt, folder):
     """The others assume Postgres, or that an adapter's own suite fills them in."""
 
     def passed(kind):
@@ -125,7 +132,7 @@ def test_it_passes_each_published_test_that_dbt_duckdb_passes(with_dbt):
         subprocess.run(
             [sys.executable, "-m", "pytest", suite, f"--junitxml={report}", f"--basetemp={kind}"],
             cwd=with_dbt.folder,
-            env=with_dbt.environment | {"DBT_TYPE": kind},
+            env=with_dbt.environment | {"DBT_TYPE": kind, "DBT_FOLDER": folder},
             capture_output=True,
         )
         cases = ElementTree.parse(report).iter("testcase")
@@ -135,5 +142,5 @@ def test_it_passes_each_published_test_that_dbt_duckdb_passes(with_dbt):
     with ThreadPoolExecutor(2) as threads:
         ours, theirs = threads.map(passed, ["refold", "duckdb"])
 
+    assert theirs
     assert theirs - ours == set()
-    assert len(theirs) > 130

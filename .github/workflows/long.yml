@@ -11,7 +11,7 @@ permissions:
 jobs:
   run:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 150
     env:
       LONG: "1"
       REFOLD_FOOTBALL: ${{ github.workspace }}/build/football

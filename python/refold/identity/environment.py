@@ -95,7 +95,8 @@ def named_in_file(path: str) -> set[str]:
     with contextlib.suppress(OSError):
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_CODE:
             with open(path, "rb") as file:
-                return named_in(file.read())
+                # A jar's text is packed.
+                return set() if (data := file.read()).startswith(b"PK\x03\x04") else named_in(data)
     return set()
 
 

@@ -21,6 +21,9 @@ from refold.run.check import require_same
 from refold.run.part_files import OutputFolder, names_below
 from refold.run.run import Run
 
+# The note that has the stamps of some input files and of their folders.
+INPUTS = "input stamps"
+_MOST_NOTED = 100
 _CAUSES = "where splits fall, on how often the combiner runs"
 
 
@@ -49,6 +52,12 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
             if path in job.replaced:
                 self._require_apart(output)
                 output.files()
+        given = [path for path in job.input_paths if not job.has_made(path)][-_MOST_NOTED:]
+        paths = {
+            *given,
+            *(folder for folder in map(os.path.dirname, given) if folder != os.getcwd()),
+        }
+        run.notes.amend(INPUTS, {path: Stamp.if_any(path) or () for path in paths})
         run.watched.ignore(job.made | {*job.outputs})
         for pattern in job.globs if run.watched.is_on else ():
             with contextlib.suppress(RefoldError):

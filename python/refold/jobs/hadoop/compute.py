@@ -71,12 +71,9 @@ class HadoopComputation:
             by_lines = False
         if not (root := self._input.tree(by_lines, looks)):
             return None
-        text = self._input.text_files({readings.PATH}) if by_lines else []
-        merges = by_lines and prepared.job.has_combiner and bool(text and prepared.reducer)
+        merges = by_lines and self._input.has_text and prepared.job.has_combiner
         mapping = MapTasks(prepared.side(prepared.mapper), looks)
-        return root, mapping.job(
-            prepared.mapper, merges, text[0].pieces()[0].context if text else None
-        )
+        return root, mapping.job(prepared.mapper, root.size, merges and bool(prepared.reducer))
 
     def _map(self) -> Sequence[Result]:
         verdict = self._probe.verdict()

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from refold.cache.keys import key_of
+from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, ScriptExitError
 from refold.jobs.hadoop import wire
-from refold.jobs.hadoop.action import HadoopJob, JobCall
+from refold.jobs.hadoop.action import INPUTS, HadoopJob, JobCall
 from refold.jobs.hadoop.installation import Installation, options_in
 from refold.jobs.hadoop.library import library_for, require_pig
 from refold.jobs.hadoop.prepared import HadoopSession
@@ -52,6 +53,10 @@ class _Start(FrontEnd["HadoopProgram", list[str]]):
 
     def compute(self) -> list[str]:
         session, options = self.request.session(self.run), list[str]()
+        stamps = self.run.notes.last(INPUTS) or {}
+        if any([*(Stamp.if_any(path) or ())] != stamp for path, stamp in stamps.items()):
+            # There will be tasks, and a worker takes nearly as long to start as the driver does.
+            session.pool.start_ahead()
         if self.request.request.kind == "pig":
             folder = self.run.closing.enter_context(_steady_folder(self.run))
             options = [f"-Dpig.temp.dir={folder}", *options_in("PIG_OPTS")]

@@ -1,6 +1,5 @@
 """A job's map, merge and reduce tasks, as the engine's jobs."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -21,10 +20,12 @@ from refold.jobs.hadoop.splitting import LinesContext, OwnSplit
 
 # Fewer runs than this wait for a wider merge above them.
 _FEWEST_RUNS = 3
-# Merges end once so many have left more than this share of their bytes.
-_PAYS, _MOST_IN_VAIN = 0.85, 2
-# The JVM is still compiling while the first splits are timed, so they seem slower than they are.
-_START_UP_SHARE = 1 / 40
+# Merges end once so many in a row have left more than this share of their bytes.
+_PAYS, _MOST_IN_VAIN = 0.85, 3
+# A merge of more than this share of the input would cost each rerun what it saves the reducer.
+_MOST_MERGED = 1 / 4
+# Splits cannot be timed while the JVM is still compiling. So there are about so many.
+_SPLITS, _SMALLEST_LIMIT, _LARGEST_LIMIT = 256, 512 << 10, 32 << 20
 
 
 class LookedError(RefoldError):
@@ -42,17 +43,11 @@ class MapTasks(NamedTuple):
     # Under a probe, where it gets the looks that it finds.
     found: set[str] | None = None
 
-    def job(self, identity: Identity, merges: bool, context: bytes | None) -> Job:
-        """`context` is that of any text that is cut by its content."""
-        splitting = Splitting(sys.maxsize)
-        if context:
-            start_up = functools.partial(self._start_up, context)
-            splitting = Splitting(start_up=start_up, start_up_share=_START_UP_SHARE)
-        return Job(identity, self.map, self.merge if merges else None, b"", splitting, _Merges())
-
-    def _start_up(self, context: bytes) -> None:
-        tasks, (template, path) = self._replace(found=set()), LinesContext.decoded(context)
-        tasks.map_lines(template, path or "/", 0, b"", lambda: "no input")
+    def job(self, identity: Identity, size: int, merges: bool) -> Job:
+        """For an input of that `size`. Its limit is a power of two, so that it seldom moves."""
+        limit = min(max(1 << (size // _SPLITS).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
+        merge = self.merge if merges else None
+        return Job(identity, self.map, merge, b"", Splitting(limit), _Merges())
 
     def map(self, split: Split[Piece]) -> Result:
         def subject() -> str:
@@ -133,7 +128,7 @@ class MapTasks(NamedTuple):
 
 
 class _Merges(MergePolicy):
-    """The policy for a combiner: merge while that shrinks, and leave the last to the reducer."""
+    """The policy for a combiner: merge while that shrinks, and leave the top to the reducer."""
 
     def __init__(self) -> None:
         self._splits = self._in_vain = 0
@@ -142,13 +137,14 @@ class _Merges(MergePolicy):
         self._splits = splits
 
     def is_worth(self, results: Sequence[Result]) -> bool:
-        is_all = sum(one.notes["splits"] for one in results) >= self._splits
+        is_large = sum(one.notes["splits"] for one in results) > _MOST_MERGED * self._splits
         has_files = any(one.notes["files"] for one in results)
         is_hopeful = self._in_vain < _MOST_IN_VAIN
-        return len(results) >= _FEWEST_RUNS and is_hopeful and not (is_all or has_files)
+        return len(results) >= _FEWEST_RUNS and is_hopeful and not (is_large or has_files)
 
     def learn(self, results: Sequence[Result], merged: Result) -> None:
-        self._in_vain += merged.size > _PAYS * sum(one.size for one in results)
+        is_vain = merged.size > _PAYS * sum(one.size for one in results)
+        self._in_vain = self._in_vain + 1 if is_vain else 0
 
 
 class Section(NamedTuple):

@@ -94,10 +94,9 @@ class JvmPool:
         given = installation, ShippedPath(library), launcher, scratch
         self.per_process = PerProcess(self, os.urandom(8), _elsewhere, *given)
 
-    def start_ahead(self, count: int) -> None:
-        """They take a while to be ready."""
+    def start_ahead(self) -> None:
         with self._lock:
-            self._idle += (self._new(None) for _ in range(count - len(self._idle)))
+            self._idle.append(self._new(None))
 
     @contextlib.contextmanager
     def taken(self, side: bytes, folder: str | None) -> Iterator[Jvm]:

@@ -4,6 +4,8 @@ import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.util.List;
 import org.apache.hadoop.io.RawComparator;
+import org.apache.hadoop.io.Text;
+import org.apache.hadoop.io.WritableUtils;
 
 /** The records of some sections of runs. Those with equal keys keep the order of their sections. */
 final class Merged extends Records {
@@ -11,70 +13,96 @@ final class Merged extends Records {
   private static final int BUFFERS = 32 << 20;
 
   private final RawComparator<?> comparator;
-  /** A heap. Its top has the present record. */
-  private final Section[] heap;
-  private int size;
+  /** Whether keys go by their bytes after a length, so that their first eight mostly decide. */
+  private final boolean isText;
+  private final Section[] sections;
+  /** A tournament. Each node has the section that lost there, and node 0 has the winner. */
+  private final int[] tree;
   private boolean hasBegun;
 
   /** Each section is given as its file, its offset and its size. */
-  Merged(List<? extends List<?>> sections, RawComparator<?> comparator) throws IOException {
+  Merged(List<? extends List<?>> given, RawComparator<?> comparator) throws IOException {
     this.comparator = comparator;
-    heap = new Section[sections.size()];
-    int share = Math.max(4096, Math.min(1 << 18, BUFFERS / Math.max(1, heap.length)));
-    for (List<?> given : sections) {
-      var section = new Section((String) given.get(0), (Long) given.get(1), (Long) given.get(2), size, share);
-      if (section.next()) {
-        heap[size++] = section;
-      }
+    isText = comparator.getClass() == Text.Comparator.class;
+    sections = new Section[given.size()];
+    tree = new int[sections.length];
+    int share = Math.max(4096, Math.min(1 << 18, BUFFERS / Math.max(1, sections.length)));
+    for (int at = 0; at < sections.length; at++) {
+      List<?> one = given.get(at);
+      sections[at] = new Section((String) one.get(0), (Long) one.get(1), (Long) one.get(2), share);
+      advance(sections[at]);
     }
-    for (int at = size / 2 - 1; at >= 0; at--) {
-      sink(at);
+    if (sections.length > 0) {
+      tree[0] = winnerAt(1);
     }
+  }
+
+  private int winnerAt(int node) {
+    if (node >= sections.length) {
+      return node - sections.length;
+    }
+    int left = winnerAt(2 * node);
+    int right = winnerAt(2 * node + 1);
+    tree[node] = isBefore(left, right) ? right : left;
+    return left + right - tree[node];
   }
 
   @Override
   public boolean next() throws IOException {
-    if (hasBegun && size > 0) {
-      if (!heap[0].next()) {
-        heap[0] = heap[--size];
-      }
-      sink(0);
-    }
-    hasBegun = true;
-    if (size == 0) {
+    if (sections.length == 0) {
       return false;
     }
-    Section top = heap[0];
+    int winner = tree[0];
+    if (hasBegun) {
+      advance(sections[winner]);
+      for (int node = (winner + sections.length) / 2; node > 0; node /= 2) {
+        int other = tree[node];
+        if (isBefore(other, winner)) {
+          tree[node] = winner;
+          winner = other;
+        }
+      }
+      tree[0] = winner;
+    }
+    hasBegun = true;
+    Section top = sections[winner];
     data = top.data;
     keyStart = top.keyStart;
     keyLength = top.keyLength;
     valueStart = top.valueStart;
     valueLength = top.valueLength;
-    return true;
+    return !top.hasEnded;
   }
 
-  private void sink(int at) {
-    Section sinking = heap[at];
-    for (int child; (child = 2 * at + 1) < size; at = child) {
-      if (child + 1 < size && isBefore(heap[child + 1], heap[child])) {
-        child++;
+  private void advance(Section section) throws IOException {
+    section.hasEnded = !section.next();
+    long prefix = section.hasEnded ? -1 : 0;
+    if (isText && !section.hasEnded) {
+      int start = section.keyStart + WritableUtils.decodeVIntSize(section.data[section.keyStart]);
+      for (int at = start; at < start + Long.BYTES; at++) {
+        prefix = prefix << 8 | (at < section.valueStart ? section.data[at] & 0xff : 0);
       }
-      if (!isBefore(heap[child], sinking)) {
-        break;
-      }
-      heap[at] = heap[child];
     }
-    heap[at] = sinking;
+    section.prefix = prefix + Long.MIN_VALUE;
   }
 
-  private boolean isBefore(Section one, Section other) {
+  private boolean isBefore(int first, int second) {
+    Section one = sections[first];
+    Section other = sections[second];
+    if (one.prefix != other.prefix) {
+      return one.prefix < other.prefix;
+    } else if (one.hasEnded || other.hasEnded) {
+      return other.hasEnded;
+    }
     int order = comparator.compare(one.data, one.keyStart, one.keyLength, other.data, other.keyStart, other.keyLength);
-    return order < 0 || order == 0 && one.number < other.number;
+    return order < 0 || order == 0 && first < second;
   }
 
   /** One section. It holds no file open, so there may be any number. */
   private static final class Section extends Records {
-    final int number;
+    boolean hasEnded;
+    /** Records whose prefixes differ are in the order of those. */
+    long prefix;
     private final String path;
     private long offset;
     private long left;
@@ -82,10 +110,9 @@ final class Merged extends Records {
     private int start;
     private int end;
 
-    Section(String path, long offset, long size, int number, int buffer) {
+    Section(String path, long offset, long size, int buffer) {
       this.path = path;
       this.offset = offset;
-      this.number = number;
       left = size;
       data = new byte[(int) Math.min(size, buffer)];
     }

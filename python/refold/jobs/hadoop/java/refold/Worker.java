@@ -11,6 +11,7 @@ import java.util.List;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.mapred.JobConf;
 import refold.Wire.Message;
 
 /** A JVM that runs one task at a time, for as long as its standard input lasts. */
@@ -26,6 +27,7 @@ public final class Worker {
     LocalFiles.install();
     // What is made once must not count as read by the first task.
     FileSystem.getLocal(new Configuration(false));
+    new JobConf().size();
     var worker = new Worker();
     // The JVM itself may have printed before this.
     wire.sendReady();
