@@ -15,6 +15,7 @@ from desk import Desk
 from effort import IS_LONG, rounds
 from fork_server import work_out_constants
 from internals import _core, device
+from jars import EXAMPLES, JavaShell
 from keeper import Keeper
 from probing import TABLE, Server
 from project import Project
@@ -87,6 +88,13 @@ def desk(tmp_path, monkeypatch):
     desk = Desk(tmp_path / "project", tmp_path / "cache")
     monkeypatch.chdir(desk.folder)
     return desk
+
+
+@pytest.fixture
+def java(shell, require):
+    require("javac")
+    require("Hadoop and Pig (make hadoop)", os.path.exists(EXAMPLES))
+    return JavaShell(shell)
 
 
 @pytest.fixture

@@ -147,7 +147,11 @@ def test_pi(java):
     runs = [java.refold(*job) for _ in range(2)]
 
     assert {run.output.split()[-1] for run in runs} == {java.plain(*job).split()[-1]}
-    assert [run.report.tasks_run for run in runs] == [3, 0]
+    # Its driver writes the input anew each time, with other sync markers.
+    assert [(run.report.incremental, run.report.finishes_run) for run in runs] == [
+        (True, 1),
+        (True, 0),
+    ]
 
 
 def test_several_inputs_and_outputs_with_the_cache_and_counters(jobs):

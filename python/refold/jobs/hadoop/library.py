@@ -56,7 +56,7 @@ def _compiled(installation: Installation, jar: str) -> str:
     done = subprocess.run(
         [installation.java, *_COMPILER, *flags, *sources], capture_output=True, text=True
     )
-    if "package org.apache.hadoop.conf does not exist" in done.stderr:
+    if "package org.apache.hadoop.io does not exist" in done.stderr:
         raise UsageError(_NO_HADOOP)
     if done.returncode:
         said = "\n".join((done.stdout + done.stderr).splitlines()[:6])

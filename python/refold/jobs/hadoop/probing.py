@@ -7,7 +7,7 @@ from pathlib import Path
 from refold.cache.result import Result
 from refold.engine.job import Job
 from refold.inputs.source import Piece
-from refold.inputs.tree import Node
+from refold.inputs.tree import Node, Split
 from refold.jobs.hadoop import tasks
 from refold.jobs.hadoop.answer import JobAnswer, users_of
 from refold.jobs.hadoop.prepared import PreparedHadoopJob
@@ -38,7 +38,7 @@ class HadoopProbe:
         files = [file for kind in self._kinds for file in kind]
         tries_splits = any(may_be_parted(one, run.options.split_size) for one in files)
         tries_splits |= len(files) > 1 and job.has_combiner
-        self._subject = _JobSubject(prepared, given)
+        self._subject = _JobSubject(prepared)
         services = prepared.session.sandboxes, run.cache, run.options, run.report
         use = sorted({one.for_lines or b"" for one in job.splits})
         self._probe = Probe(
@@ -62,6 +62,8 @@ class HadoopProbe:
 
     def _samples(self) -> list[Sample]:
         samples = [sample_of(files, _lines) for files in self._kinds[:_MOST_KINDS]]
+        if not samples:
+            self._subject.own_split = self._input.first_own_split()
         return samples or [Sample(b"", [b""], [], 1)]
 
 
@@ -72,8 +74,10 @@ def _lines(piece: Piece) -> list[bytes]:
 class _JobSubject:
     """A job as the probe's subject. A result is the map task's, with the answer from it."""
 
-    def __init__(self, prepared: PreparedHadoopJob, given: JobInput) -> None:
-        self._prepared, self._input = prepared, given
+    def __init__(self, prepared: PreparedHadoopJob) -> None:
+        self._prepared = prepared
+        # It stands for a sample without a context.
+        self.own_split = Split[Piece]((), b"")
         self.looks: set[str] = set()
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
@@ -82,8 +86,7 @@ class _JobSubject:
             template, path = LinesContext.decoded(context)
             mapped = mapping.map_lines(template, path or "/", _OFFSET, b"".join(records), str)
         else:
-            split = self._input.first_own_split()
-            mapped = mapping.map_own(split.detail, split, _OWN_RECORDS)
+            mapped = mapping.map_own(self.own_split.detail, self.own_split, _OWN_RECORDS)
         if context and not (mapped.size or users_of(mapped.notes["counters"])):
             return b""
         return pickle.dumps(

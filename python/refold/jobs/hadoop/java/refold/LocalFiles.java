@@ -1,10 +1,12 @@
 package refold;
 
 import java.io.File;
+import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.util.Arrays;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -60,17 +62,32 @@ public final class LocalFiles extends LocalFileSystem {
     return uri.getScheme().equals("file") ? uri.getPath() : null;
   }
 
-  /** To the check of a job's output, one from an earlier run is not there. */
   @Override
   public boolean exists(Path path) throws IOException {
+    return !isHidden(path) && super.exists(path);
+  }
+
+  @Override
+  public FileStatus[] listStatus(Path folder) throws IOException {
+    boolean isHidden = isHidden(folder);
+    var all = Arrays.stream(super.listStatus(folder));
+    var shown = all.filter(one -> !isHidden || made.contains(local(one.getPath(), this))).toArray(FileStatus[]::new);
+    if (isHidden && shown.length == 0) {
+      throw new FileNotFoundException(folder.toString());
+    }
+    return shown;
+  }
+
+  /** To the check of a job's output, what an earlier run has written is not there. */
+  private boolean isHidden(Path path) {
     if (isWorker || !isWithin("checkOutputSpecs")) {
-      return super.exists(path);
+      return false;
     }
     String folder = local(path, this);
     if (isWithin("submitJobInternal")) {
       outputs.get().add(folder);
     }
-    return super.exists(path) && (made.contains(folder) || !new File(folder, MANIFEST).exists());
+    return !made.contains(folder) && new File(folder, MANIFEST).exists();
   }
 
   @Override
@@ -79,7 +96,7 @@ public final class LocalFiles extends LocalFileSystem {
     return super.globStatus(pattern, filter);
   }
 
-  private static boolean isWithin(String method) {
+  static boolean isWithin(String method) {
     return StackWalker.getInstance().walk(all -> all.anyMatch(f -> f.getMethodName().equals(method)));
   }
 

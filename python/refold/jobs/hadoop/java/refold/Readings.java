@@ -40,7 +40,8 @@ final class Readings {
     var resource = new Configuration(false);
     properties.set(resource, settings);
     var conf = new JobConf(false);
-    // For a task that reloads it.
+    // For a task that reloads it. While there are no properties, this reads none.
+    properties.set(conf, null);
     conf.addResource(resource);
     properties.set(conf, settings.clone());
     conf.setClassLoader(loader);
@@ -65,6 +66,10 @@ final class Readings {
     }
 
     private void noteAll() {
+      // Each reader asks that way for the options with which to open a remote file.
+      if (LocalFiles.isWithin("propagateOptions")) {
+        return;
+      }
       read.add(ALL);
       Place.PATH_SETTINGS.keySet().stream().filter(this::containsKey).forEach(Place::noteSetting);
     }
