@@ -51,7 +51,8 @@ fuzz:
 	    -malloc_limit_mb=129 -timeout=10 || exit; \
 	done
 
-lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed
+# One of the jars names others that are not there, which is no fault of these sources.
+lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed hadoop
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --all-targets $(CARGO_FLAGS) \
@@ -60,6 +61,8 @@ lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	javac -J-XX:TieredStopAtLevel=1 -Xlint:all,-path -Werror -proc:none -d build/classes -cp 'build/hadoop/*' \
+	  $(shell git ls-files '*.java')
 
 PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark dbt tpch s3)
 bench: $(VENV)/with-bench $(EXTRAS) $(PEERS)

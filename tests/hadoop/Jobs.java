@@ -64,7 +64,8 @@ public class Jobs extends Configured implements Tool {
     }
 
     @Override
-    protected void map(Object key, Text line, Context context) throws IOException, InterruptedException {
+    protected void map(Object key, Text line, Context context)
+        throws IOException, InterruptedException {
       var word = new Word();
       for (String text : line.toString().split(" ")) {
         word.text = text;
@@ -79,7 +80,8 @@ public class Jobs extends Configured implements Tool {
 
   public static class Weights extends Mapper<Text, Text, Word, LongWritable> {
     @Override
-    protected void map(Text key, Text weight, Context context) throws IOException, InterruptedException {
+    protected void map(Text key, Text weight, Context context)
+        throws IOException, InterruptedException {
       var word = new Word();
       word.text = key.toString();
       context.write(word, new LongWritable(Long.parseLong(weight.toString())));
@@ -95,7 +97,8 @@ public class Jobs extends Configured implements Tool {
     }
 
     @Override
-    protected void reduce(Word key, Iterable<LongWritable> values, Context context) throws IOException, InterruptedException {
+    protected void reduce(Word key, Iterable<LongWritable> values, Context context)
+        throws IOException, InterruptedException {
       long sum = 0;
       for (LongWritable value : values) {
         sum += value.get();
@@ -116,7 +119,8 @@ public class Jobs extends Configured implements Tool {
     private boolean isFirst = true;
 
     @Override
-    protected void map(LongWritable offset, Text line, Context context) throws IOException, InterruptedException {
+    protected void map(LongWritable offset, Text line, Context context)
+        throws IOException, InterruptedException {
       String key = line.toString().split(" ", -1)[0] + "";
       String rare = line.find("rare") < 0 ? "" : "rare ";
       switch (context.getConfiguration().get(rare + "key", "word")) {
@@ -135,7 +139,8 @@ public class Jobs extends Configured implements Tool {
 
   public static class Sums extends Reducer<Text, LongWritable, Text, LongWritable> {
     @Override
-    protected void reduce(Text key, Iterable<LongWritable> values, Context context) throws IOException, InterruptedException {
+    protected void reduce(Text key, Iterable<LongWritable> values, Context context)
+        throws IOException, InterruptedException {
       long total = 0;
       for (LongWritable value : values) {
         total += value.get();
@@ -146,19 +151,22 @@ public class Jobs extends Configured implements Tool {
 
   public static class Needles extends Mapper<Object, Text, Text, LongWritable> {
     @Override
-    protected void map(Object key, Text line, Context context) throws IOException, InterruptedException {
+    protected void map(Object key, Text line, Context context)
+        throws IOException, InterruptedException {
       context.write(new Text("" + line.toString().contains("" + needle)), new LongWritable(1));
     }
   }
 
   public static class Shorter extends Mapper<Text, LongWritable, Text, LongWritable> {
     @Override
-    protected void map(Text key, LongWritable count, Context context) throws IOException, InterruptedException {
+    protected void map(Text key, LongWritable count, Context context)
+        throws IOException, InterruptedException {
       context.write(new Text(key.toString().replaceFirst(".$", "")), count);
     }
   }
 
-  public static class OldWords extends MapReduceBase implements org.apache.hadoop.mapred.Mapper<LongWritable, Text, Text, Text> {
+  public static class OldWords extends MapReduceBase
+      implements org.apache.hadoop.mapred.Mapper<LongWritable, Text, Text, Text> {
     private String file;
 
     @Override
@@ -166,7 +174,8 @@ public class Jobs extends Configured implements Tool {
       file = conf.getBoolean("named", false) ? new Path(conf.get("map.input.file")).getName() : "";
     }
 
-    public void map(LongWritable key, Text line, OutputCollector<Text, Text> out, Reporter reporter) throws IOException {
+    public void map(LongWritable key, Text line, OutputCollector<Text, Text> out, Reporter reporter)
+        throws IOException {
       reporter.incrCounter("lines", "all", 1);
       out.collect(new Text(line + " " + file), new Text("" + line.getLength()));
     }
@@ -185,8 +194,11 @@ public class Jobs extends Configured implements Tool {
   }
 
   /** It leaves most values unread. */
-  public static class OldFirstTwo extends MapReduceBase implements org.apache.hadoop.mapred.Reducer<Text, Text, Text, Text> {
-    public void reduce(Text key, Iterator<Text> values, OutputCollector<Text, Text> out, Reporter reporter) throws IOException {
+  public static class OldFirstTwo extends MapReduceBase
+      implements org.apache.hadoop.mapred.Reducer<Text, Text, Text, Text> {
+    public void reduce(
+        Text key, Iterator<Text> values, OutputCollector<Text, Text> out, Reporter reporter)
+        throws IOException {
       for (int taken = 0; taken < 2 && values.hasNext(); taken++) {
         out.collect(key, values.next());
       }
@@ -247,8 +259,10 @@ public class Jobs extends Configured implements Tool {
     Job job = job(given[1], given[2]);
     switch (given[0]) {
       case "everything" -> {
-        MultipleInputs.addInputPath(job, new Path(given[1]), TextInputFormat.class, Unstopped.class);
-        MultipleInputs.addInputPath(job, new Path("weights"), KeyValueTextInputFormat.class, Weights.class);
+        MultipleInputs.addInputPath(
+            job, new Path(given[1]), TextInputFormat.class, Unstopped.class);
+        MultipleInputs.addInputPath(
+            job, new Path("weights"), KeyValueTextInputFormat.class, Weights.class);
         job.setOutputKeyClass(Word.class);
         job.setPartitionerClass(ByLength.class);
         job.setCombinerClass(LongSumReducer.class);

@@ -11,16 +11,19 @@ from refold.inputs.tree import Node, Split
 from refold.jobs.hadoop import tasks
 from refold.jobs.hadoop.answer import JobAnswer, users_of
 from refold.jobs.hadoop.prepared import PreparedHadoopJob
+from refold.jobs.hadoop.side import TaskError
 from refold.jobs.hadoop.splitting import JobInput, LinesContext
+from refold.jobs.hadoop.submission import DeclinedError
 from refold.jobs.hadoop.tasks import MapTasks
 from refold.probe.numbers import is_close
 from refold.probe.probe import Probe
 from refold.probe.sample import Sample, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox
-from refold.probe.verdict import Verdict
+from refold.probe.verdict import Cause, Verdict
 from refold.run.run import Run
 
 _MOST_KINDS = 3
+_LONGEST_CAUSE = 300
 # Of an input that is no text, the job gets so many records from the start of its first split.
 _OWN_RECORDS = 1000
 # Lines lie so far into their file, since a mapper may rightly treat its first in another way.
@@ -55,6 +58,10 @@ class HadoopProbe:
         verdict = self._probe.verdict(size, self._samples)
         if self._subject.looks:
             self._prepared.note_looks(self._subject.looks)
+        if verdict.cause is Cause.FAILURE and self._subject.failure:
+            raise DeclinedError.since(
+                f"it fails on a sample of its input ({self._subject.failure})"
+            )
         return verdict
 
     def sharpened(self, root: Node, job: Job) -> Verdict:
@@ -79,8 +86,17 @@ class _JobSubject:
         # It stands for a sample without a context.
         self.own_split = Split[Piece]((), b"")
         self.looks: set[str] = set()
+        self.failure: str | None = None
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
+        try:
+            return self._run(context, records, sandbox)
+        except (TaskError, DeclinedError) as error:
+            causes = [line for line in str(error).splitlines() if not line.startswith("\t")]
+            self.failure = causes[-1].removeprefix("Caused by: ")[:_LONGEST_CAUSE]
+            raise
+
+    def _run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
         mapping = self._mapping(sandbox)
         if context:
             template, path = LinesContext.decoded(context)

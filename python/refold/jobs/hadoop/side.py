@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from refold._core import LISTED
 from refold.cache.scratch import Scratch
 from refold.errors import RefoldError
 from refold.identity.observer import Listener
@@ -103,7 +104,11 @@ class Side(NamedTuple):
             names |= (
                 own := {name for place, name in places.items() if path.startswith(f"{place}/")}
             )
-            if not (own or access.path in inputs or path.startswith(known)):
+            # A writer makes sure of the folders above its output.
+            is_above = (
+                any(output.startswith(path) for output in job.outputs) and not access.uses & LISTED
+            )
+            if not (own or is_above or access.path in inputs or path.startswith(known)):
                 others.append(access)
         own_files = f"{self.scratch.path}/"
         seen = job.workplace.value.as_users(others)

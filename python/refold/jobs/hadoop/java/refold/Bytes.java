@@ -7,7 +7,9 @@ import org.apache.hadoop.io.serializer.SerializationFactory;
 import org.apache.hadoop.io.serializer.Serializer;
 import org.apache.hadoop.mapred.JobConf;
 
-/** The serialised form of one key or value at a time, which must be of the class that the job names. */
+/**
+ * The serialised form of one key or value at a time, which must be of the class that the job names.
+ */
 final class Bytes extends OutputStream {
   byte[] data = new byte[256];
   int length;

@@ -18,12 +18,14 @@ final class Combining {
     // How often a combiner runs is open, so a probe must not compare what it counts.
     this.task = Place.isProbed ? task.uncounted() : task;
     conf = task.conf;
-    combiner = conf.getCombinerClass() == null ? task.context.getCombinerClass() : conf.getCombinerClass();
+    combiner =
+        conf.getCombinerClass() == null ? task.context.getCombinerClass() : conf.getCombinerClass();
     order = conf.getOutputKeyComparator();
   }
 
   /** Each run is given as its file and the sizes of its sections. Gives those of the new one. */
-  List<Long> merge(List<? extends List<?>> runs, String path) throws IOException, InterruptedException {
+  List<Long> merge(List<? extends List<?>> runs, String path)
+      throws IOException, InterruptedException {
     var offsets = new long[runs.size()];
     try (var merged = new RunWriter(path)) {
       for (int partition = 0; partition < conf.getNumReduceTasks(); partition++) {
@@ -42,7 +44,13 @@ final class Combining {
   void writeSection(Records records, RunWriter run) throws IOException, InterruptedException {
     if (combiner == null) {
       while (records.next()) {
-        run.write(records.data, records.keyStart, records.keyLength, records.data, records.valueStart, records.valueLength);
+        run.write(
+            records.data,
+            records.keyStart,
+            records.keyLength,
+            records.data,
+            records.valueStart,
+            records.valueLength);
       }
     } else {
       var sink = new Combined(run);
@@ -71,7 +79,8 @@ final class Combining {
     public void write(Object givenKey, Object givenValue) throws IOException {
       key.take(givenKey);
       value.take(givenValue);
-      if (count++ > 0 && order.compare(lastKey.data, 0, lastKey.length, key.data, 0, key.length) > 0) {
+      if (count++ > 0
+          && order.compare(lastKey.data, 0, lastKey.length, key.data, 0, key.length) > 0) {
         throw new Declined("its combiner writes keys out of their order");
       }
       run.write(key.data, 0, key.length, value.data, 0, value.length);

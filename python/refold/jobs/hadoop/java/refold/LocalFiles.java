@@ -71,7 +71,9 @@ public final class LocalFiles extends LocalFileSystem {
   public FileStatus[] listStatus(Path folder) throws IOException {
     boolean isHidden = isHidden(folder);
     var all = Arrays.stream(super.listStatus(folder));
-    var shown = all.filter(one -> !isHidden || made.contains(local(one.getPath(), this))).toArray(FileStatus[]::new);
+    var shown =
+        all.filter(one -> !isHidden || made.contains(local(one.getPath(), this)))
+            .toArray(FileStatus[]::new);
     if (isHidden && shown.length == 0) {
       throw new FileNotFoundException(folder.toString());
     }
@@ -97,7 +99,8 @@ public final class LocalFiles extends LocalFileSystem {
   }
 
   static boolean isWithin(String method) {
-    return StackWalker.getInstance().walk(all -> all.anyMatch(f -> f.getMethodName().equals(method)));
+    return StackWalker.getInstance()
+        .walk(all -> all.anyMatch(f -> f.getMethodName().equals(method)));
   }
 
   /** The same without checksums. */

@@ -21,12 +21,21 @@ import org.apache.hadoop.util.ReflectionUtils;
 final class MapBuffer implements Task.Sink, IndexedSortable {
   /** Past so many bytes, the records so far are spilled. */
   private static final int MOST_BYTES = 128 << 20;
+
   /** The fields of a group and of a value, each of which is some ints in an array. */
-  private static final int KEY = 0, KEY_LENGTH = 1, PARTITION = 2, FIRST = 3, LAST = 4, HASH = 5, GROUP = 6;
+  private static final int KEY = 0,
+      KEY_LENGTH = 1,
+      PARTITION = 2,
+      FIRST = 3,
+      LAST = 4,
+      HASH = 5,
+      GROUP = 6;
+
   private static final int START = 0, LENGTH = 1, NEXT = 2, VALUE = 3;
 
   /** The sizes of the run's sections, once it is closed. */
   List<Long> sections;
+
   private final Task task;
   private final String path;
   private final int partitions;
@@ -35,13 +44,17 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
   private final Combining combining;
   private final Bytes key;
   private final Bytes value;
+
   /** Each as its file and its sections. */
   private final List<List<?>> spills = new ArrayList<>();
+
   private byte[] data = new byte[1 << 16];
   private int[] groups = new int[GROUP << 10];
   private int[] values = new int[VALUE << 10];
+
   /** A hash table of the places of groups, with -1 for none. For the sort it lists them. */
   private int[] table = empty(1 << 12);
+
   private int dataEnd;
   private int groupsEnd;
   private int valuesEnd;
@@ -60,12 +73,16 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
   }
 
   @SuppressWarnings("unchecked")
-  private ToIntBiFunction<Object, Object> partitionerOf(JobConf conf) throws ClassNotFoundException {
+  private ToIntBiFunction<Object, Object> partitionerOf(JobConf conf)
+      throws ClassNotFoundException {
     if (conf.getUseNewMapper()) {
-      var own = (Partitioner<Object, Object>) ReflectionUtils.newInstance(task.context.getPartitionerClass(), conf);
+      var own =
+          (Partitioner<Object, Object>)
+              ReflectionUtils.newInstance(task.context.getPartitionerClass(), conf);
       return (k, v) -> own.getPartition(k, v, partitions);
     }
-    org.apache.hadoop.mapred.Partitioner<Object, Object> own = ReflectionUtils.newInstance(conf.getPartitionerClass(), conf);
+    org.apache.hadoop.mapred.Partitioner<Object, Object> own =
+        ReflectionUtils.newInstance(conf.getPartitionerClass(), conf);
     return (k, v) -> own.getPartition(k, v, partitions);
   }
 
@@ -77,7 +94,8 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
 
   /** A mapper may write from several threads. */
   @Override
-  public synchronized void write(Object givenKey, Object givenValue) throws IOException, InterruptedException {
+  public synchronized void write(Object givenKey, Object givenValue)
+      throws IOException, InterruptedException {
     int partition = partitioner.applyAsInt(givenKey, givenValue);
     if (partition < 0 || partition >= partitions) {
       throw new IOException("Illegal partition for " + givenKey + " (" + partition + ")");
@@ -115,7 +133,8 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
       int start = groups[group + KEY];
       if (groups[group + HASH] == hash
           && groups[group + PARTITION] == partition
-          && Arrays.equals(data, start, start + groups[group + KEY_LENGTH], key.data, 0, key.length)) {
+          && Arrays.equals(
+              data, start, start + groups[group + KEY_LENGTH], key.data, 0, key.length)) {
         return group;
       }
     }
@@ -161,7 +180,14 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
     int other = table[j];
     int order = groups[one + PARTITION] - groups[other + PARTITION];
     if (order == 0) {
-      order = comparator.compare(data, groups[one + KEY], groups[one + KEY_LENGTH], data, groups[other + KEY], groups[other + KEY_LENGTH]);
+      order =
+          comparator.compare(
+              data,
+              groups[one + KEY],
+              groups[one + KEY_LENGTH],
+              data,
+              groups[other + KEY],
+              groups[other + KEY_LENGTH]);
     }
     return order == 0 ? one - other : order;
   }

@@ -25,8 +25,10 @@ final class Mapping {
   private final JobConf conf;
   private final Message request;
   private final List<Place> places = new ArrayList<>();
+
   /** A probe reads only so many records. */
   private final long mostRead;
+
   private long read;
   private long written;
   private Task.Sink sink;
@@ -44,7 +46,8 @@ final class Mapping {
     boolean isNew = conf.getUseNewMapper();
     task.setUp(isNew);
     Object split = new Splits(conf).filled(request.at("template"), places);
-    MapBuffer buffer = conf.getNumReduceTasks() == 0 ? null : new MapBuffer(task, request.at("out"));
+    MapBuffer buffer =
+        conf.getNumReduceTasks() == 0 ? null : new MapBuffer(task, request.at("out"));
     sink = buffer == null ? task.output(isNew) : buffer;
     if (isNew) {
       runNew((InputSplit) split);
@@ -75,12 +78,17 @@ final class Mapping {
 
   @SuppressWarnings("unchecked")
   private void runNew(InputSplit split) throws Exception {
-    var mapper = (Mapper<Object, Object, Object, Object>) ReflectionUtils.newInstance(task.context.getMapperClass(), conf);
-    var format = (InputFormat<Object, Object>) ReflectionUtils.newInstance(task.context.getInputFormatClass(), conf);
+    var mapper =
+        (Mapper<Object, Object, Object, Object>)
+            ReflectionUtils.newInstance(task.context.getMapperClass(), conf);
+    var format =
+        (InputFormat<Object, Object>)
+            ReflectionUtils.newInstance(task.context.getInputFormatClass(), conf);
     Place.isOpening = true;
     try (var reader = format.createRecordReader(split, task.context)) {
       var context =
-          new MapContextImpl<Object, Object, Object, Object>(conf, task.id, reader, null, task.committer, task, split) {
+          new MapContextImpl<Object, Object, Object, Object>(
+              conf, task.id, reader, null, task.committer, task, split) {
             @Override
             public boolean nextKeyValue() throws IOException, InterruptedException {
               return counted(read < mostRead && super.nextKeyValue());
@@ -131,7 +139,8 @@ final class Mapping {
     Place.isOpening = true;
     try (var reader = new OldReader(conf.getInputFormat().getRecordReader(split, conf, task))) {
       Place.isOpening = false;
-      MapRunnable<Object, Object, Object, Object> runner = ReflectionUtils.newInstance(conf.getMapRunnerClass(), conf);
+      MapRunnable<Object, Object, Object, Object> runner =
+          ReflectionUtils.newInstance(conf.getMapRunnerClass(), conf);
       runner.run(reader, Reducing.collector(this::write), task);
     }
   }

@@ -13,11 +13,15 @@ final class Merged extends Records {
   private static final int BUFFERS = 32 << 20;
 
   private final RawComparator<?> comparator;
+
   /** Whether keys go by their bytes after a length, so that their first eight mostly decide. */
   private final boolean isText;
+
   private final Section[] sections;
+
   /** A tournament. Each node has the section that lost there, and node 0 has the winner. */
   private final int[] tree;
+
   private boolean hasBegun;
 
   /** Each section is given as its file, its offset and its size. */
@@ -94,20 +98,26 @@ final class Merged extends Records {
     } else if (one.hasEnded || other.hasEnded) {
       return other.hasEnded;
     }
-    int order = comparator.compare(one.data, one.keyStart, one.keyLength, other.data, other.keyStart, other.keyLength);
+    int order =
+        comparator.compare(
+            one.data, one.keyStart, one.keyLength, other.data, other.keyStart, other.keyLength);
     return order < 0 || order == 0 && first < second;
   }
 
   /** One section. It holds no file open, so there may be any number. */
   private static final class Section extends Records {
     boolean hasEnded;
+
     /** Records whose prefixes differ are in the order of those. */
     long prefix;
+
     private final String path;
     private long offset;
     private long left;
+
     /** The bytes of {@code data} that have been read and not yet taken. */
     private int start;
+
     private int end;
 
     Section(String path, long offset, long size, int buffer) {

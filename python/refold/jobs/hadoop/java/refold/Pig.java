@@ -22,9 +22,13 @@ final class Pig {
     root.getClass().getMethod("setLevel", level).invoke(root, level.getField("ERROR").get(null));
     LocalFiles.install();
     var names = new Random(System.getProperty("pig.temp.dir").hashCode());
-    load("org.apache.pig.impl.io.FileLocalizer").getMethod("setR", Random.class).invoke(null, names);
+    load("org.apache.pig.impl.io.FileLocalizer")
+        .getMethod("setR", Random.class)
+        .invoke(null, names);
     try {
-      load("org.apache.pig.Main").getMethod("main", String[].class).invoke(null, (Object) arguments);
+      load("org.apache.pig.Main")
+          .getMethod("main", String[].class)
+          .invoke(null, (Object) arguments);
     } catch (InvocationTargetException error) {
       throw error.getCause();
     }
@@ -32,6 +36,12 @@ final class Pig {
 
   static boolean is(JobConf conf) {
     return conf.get("pig.loads") != null;
+  }
+
+  /** Pig finds functions through a loader of its own. */
+  static void use(ClassLoader loader) throws ReflectiveOperationException {
+    Class<?> context = load("org.apache.pig.impl.PigContext");
+    context.getMethod("setClassLoader", ClassLoader.class).invoke(null, loader);
   }
 
   static boolean isSplit(Object split) {
@@ -48,7 +58,8 @@ final class Pig {
   }
 
   /** That of one of the job's inputs. Null if its loader does more than read each record. */
-  static Class<?> formatOf(int input, JobConf conf) throws IOException, ReflectiveOperationException {
+  static Class<?> formatOf(int input, JobConf conf)
+      throws IOException, ReflectiveOperationException {
     Object load = ((List<?>) value(conf.get("pig.loads"))).get(input);
     Object loader = Fields.call(load, "getLoadFunc");
     boolean isLimited = !((List<?>) value(conf.get("pig.inpLimits"))).get(input).equals(-1L);

@@ -12,20 +12,31 @@ import org.apache.hadoop.mapreduce.lib.input.FileSplit;
 import refold.Wire.Message;
 
 /**
- * Where a range of input lies, and the record of whether the running task has <i>looked</i> at that.
- * A result serves at any path, offset or task number that its task has not looked at.
+ * Where a range of input lies, and the record of whether the running task has <i>looked</i> at
+ * that. A result serves at any path, offset or task number that its task has not looked at.
  */
 final class Place {
   static final String PATH = "path";
   static final String OFFSET = "offset";
   static final String NUMBER = "number";
   static final Map<String, String> PATH_SETTINGS =
-      Map.of("mapreduce.map.input.file", PATH, "mapreduce.map.input.start", OFFSET, "mapreduce.map.input.length", OFFSET);
+      Map.of(
+          "mapreduce.map.input.file",
+          PATH,
+          "mapreduce.map.input.start",
+          OFFSET,
+          "mapreduce.map.input.length",
+          OFFSET);
   private static final Set<String> NUMBER_SETTINGS =
-      Set.of("mapreduce.task.partition", "mapreduce.task.id", "mapreduce.task.attempt.id", "mapreduce.task.index");
+      Set.of(
+          "mapreduce.task.partition",
+          "mapreduce.task.id",
+          "mapreduce.task.attempt.id",
+          "mapreduce.task.index");
   private static final Pattern PASSES_ON =
-      Pattern.compile("(refold|java|jdk)\\..*|org\\.apache\\.hadoop\\."
- + "(conf\\..*|mapred\\.(JobConf|FileSplit)|.*Context(Impl)?)");
+      Pattern.compile(
+          "(refold|java|jdk)\\..*|org\\.apache\\.hadoop\\."
+              + "(conf\\..*|mapred\\.(JobConf|FileSplit)|.*Context(Impl)?)");
   private static final Pattern FRAMEWORK =
       Pattern.compile(
           "org\\.apache\\.hadoop\\.mapred(uce)?\\..*"
@@ -34,15 +45,19 @@ final class Place {
               + "|org\\.apache\\.pig\\.impl\\.util\\.UDFContext");
 
   static final Set<String> looks = ConcurrentHashMap.newKeySet();
+
   /** While a reader is opened, it gets the file that it is to read. */
   static volatile boolean isOpening;
+
   /** In a probe all records have one offset, so that the same ones give the same answer. */
   static volatile boolean isProbed;
+
   private static boolean hasSeenOffset;
 
   final Path path;
   final long start;
   final long length;
+
   /** A file that has the same lines at the same offsets, and ends with them. Or else the path. */
   private final Path copy;
 
@@ -78,7 +93,11 @@ final class Place {
     }
     String caller =
         StackWalker.getInstance()
-            .walk(all -> all.map(StackWalker.StackFrame::getClassName).filter(PASSES_ON.asMatchPredicate().negate()).findFirst())
+            .walk(
+                all ->
+                    all.map(StackWalker.StackFrame::getClassName)
+                        .filter(PASSES_ON.asMatchPredicate().negate())
+                        .findFirst())
             .orElse(null);
     boolean isFrameworks = caller == null || FRAMEWORK.matcher(caller).matches();
     if (!isFrameworks) {

@@ -22,7 +22,8 @@ final class Plain {
   private Plain() {}
 
   /** Appends each pair's first file to its second. */
-  static void write(JobConf conf, List<List<String>> files) throws IOException, NoSuchMethodException {
+  static void write(JobConf conf, List<List<String>> files)
+      throws IOException, NoSuchMethodException {
     for (List<String> pair : files) {
       var path = new Path("file", null, pair.get(0));
       try (var out = new BufferedOutputStream(new FileOutputStream(pair.get(1), true));
@@ -32,22 +33,29 @@ final class Plain {
           continue;
         }
         in.getChannel().position(0);
-        var codec = pair.get(0).matches(".*\\.\\w+") ? new CompressionCodecFactory(conf).getCodec(path) : null;
+        var codec =
+            pair.get(0).matches(".*\\.\\w+")
+                ? new CompressionCodecFactory(conf).getCodec(path)
+                : null;
         (codec == null ? in : codec.createInputStream(in)).transferTo(out);
       }
     }
   }
 
-  private static void writeRecords(JobConf conf, Path path, OutputStream out) throws IOException, NoSuchMethodException {
+  private static void writeRecords(JobConf conf, Path path, OutputStream out)
+      throws IOException, NoSuchMethodException {
     try (var reader = new SequenceFile.Reader(conf, SequenceFile.Reader.file(path))) {
       for (Object key; (key = reader.next((Object) null)) != null; ) {
-        out.write((shown(key) + "\t" + shown(reader.getCurrentValue((Object) null)) + "\n").getBytes(UTF_8));
+        out.write(
+            (shown(key) + "\t" + shown(reader.getCurrentValue((Object) null)) + "\n")
+                .getBytes(UTF_8));
       }
     }
   }
 
   private static String shown(Object value) throws NoSuchMethodException {
-    if (value instanceof Writable && value.getClass().getMethod("toString").getDeclaringClass() == Object.class) {
+    if (value instanceof Writable
+        && value.getClass().getMethod("toString").getDeclaringClass() == Object.class) {
       return Base64.getEncoder().encodeToString(WritableUtils.toByteArray((Writable) value));
     }
     return value.toString();

@@ -15,7 +15,9 @@ import java.util.function.BiConsumer;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.mapred.JobConf;
 
-/** The settings and classes of one side of a job, with a record of those that its tasks have read. */
+/**
+ * The settings and classes of one side of a job, with a record of those that its tasks have read.
+ */
 final class Readings {
   /** In the place of a setting's name. */
   private static final String ALL = "*";

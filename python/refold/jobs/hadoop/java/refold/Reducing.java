@@ -90,7 +90,18 @@ final class Reducing {
       return;
     }
     var context =
-        new ReduceContextImpl<Object, Object, Object, Object>(conf, task.id, records, groups, values, null, task.committer, task, grouping, keys, items) {
+        new ReduceContextImpl<Object, Object, Object, Object>(
+            conf,
+            task.id,
+            records,
+            groups,
+            values,
+            null,
+            task.committer,
+            task,
+            grouping,
+            keys,
+            items) {
           @Override
           public void write(Object key, Object value) throws IOException, InterruptedException {
             Reducing.this.write(key, value);
@@ -119,6 +130,7 @@ final class Reducing {
   private final class OldGroups implements Iterator<Object> {
     /** The group's first. */
     Object key;
+
     private final DataInputBuffer in = new DataInputBuffer();
     private final Deserializer<Object> keys;
     private final Deserializer<Object> items;

@@ -7,14 +7,16 @@ import java.util.ArrayList;
 import java.util.List;
 
 /**
- * Writes a <i>run</i>: one section for each partition, whose records are in the order of their keys.
- * A record is the lengths of its key and its value, in groups of seven bits, and then those two.
+ * Writes a <i>run</i>: one section for each partition, whose records are in the order of their
+ * keys. A record is the lengths of its key and its value, in groups of seven bits, and then those
+ * two.
  */
 final class RunWriter implements Closeable {
   static final int LONGEST_HEAD = 10;
 
   /** The size of each so far. */
   final List<Long> sections = new ArrayList<>();
+
   private final FileOutputStream out;
   private final byte[] buffer = new byte[1 << 18];
   private int used;
@@ -24,7 +26,8 @@ final class RunWriter implements Closeable {
     out = new FileOutputStream(path);
   }
 
-  void write(byte[] key, int keyStart, int keyLength, byte[] value, int valueStart, int valueLength) throws IOException {
+  void write(byte[] key, int keyStart, int keyLength, byte[] value, int valueStart, int valueLength)
+      throws IOException {
     if (used + LONGEST_HEAD > buffer.length) {
       flush();
     }

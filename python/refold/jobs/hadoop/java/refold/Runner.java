@@ -93,13 +93,16 @@ public final class Runner extends LocalJobRunner {
     boolean hasFailed = outcome.is("failed");
     var totals = new Counters();
     Map<String, Map<String, Long>> groups = outcome.at("counters");
-    groups.forEach((group, own) -> own.forEach((n, sum) -> totals.findCounter(group, n).setValue(sum)));
+    groups.forEach(
+        (group, own) -> own.forEach((n, sum) -> totals.findCounter(group, n).setValue(sum)));
     counters.put(job.id.toString(), totals);
     LocalFiles.made.addAll(hasFailed ? List.of() : job.outputs);
     int state = hasFailed ? JobStatus.FAILED : JobStatus.SUCCEEDED;
     var id = org.apache.hadoop.mapred.JobID.downgrade(job.id);
     String user = job.conf.getUser();
-    statuses.put(id.toString(), new JobStatus(id, 1f, 1f, state, user, job.conf.getJobName(), job.folder + "/job.xml", ""));
+    statuses.put(
+        id.toString(),
+        new JobStatus(id, 1f, 1f, state, user, job.conf.getJobName(), job.folder + "/job.xml", ""));
   }
 
   @Override

@@ -22,9 +22,9 @@ import org.apache.hadoop.mapreduce.lib.input.FileSplit;
 import org.apache.hadoop.mapreduce.lib.input.TextInputFormat;
 
 /**
- * Takes a job's splits apart and puts them together. A split is a <i>template</i> with some ranges of
- * files in it: one for a plain {@code FileSplit}, and any number within a wrapper, such as those of
- * {@code MultipleInputs}, of a join and of Pig.
+ * Takes a job's splits apart and puts them together. A split is a <i>template</i> with some ranges
+ * of files in it: one for a plain {@code FileSplit}, and any number within a wrapper, such as those
+ * of {@code MultipleInputs}, of a join and of Pig.
  */
 final class Splits {
   private static final Set<String> READS_LINES =
@@ -48,7 +48,8 @@ final class Splits {
 
   @SuppressWarnings("unchecked")
   Object read(DataInputStream in) throws IOException, ClassNotFoundException {
-    var reader = serialization.getDeserializer((Class<Object>) conf.getClassByName(Text.readString(in)));
+    var reader =
+        serialization.getDeserializer((Class<Object>) conf.getClassByName(Text.readString(in)));
     reader.open(in);
     return reader.deserialize(null);
   }
@@ -76,15 +77,21 @@ final class Splits {
               if (part instanceof CombineFileSplit) {
                 var files = (CombineFileSplit) part;
                 for (int at = 0; at < files.getNumPaths(); at++) {
-                  named.add(List.of(local.apply(files.getPath(at)), files.getOffset(at), files.getLength(at)));
+                  named.add(
+                      List.of(
+                          local.apply(files.getPath(at)),
+                          files.getOffset(at),
+                          files.getLength(at)));
                 }
               } else if (part.getClass() == FileSplit.class) {
                 var range = (FileSplit) part;
-                ranges.add(List.of(local.apply(range.getPath()), range.getStart(), range.getLength()));
+                ranges.add(
+                    List.of(local.apply(range.getPath()), range.getStart(), range.getLength()));
                 return new FileSplit(new Path("/"), 0, 0, null);
               } else if (part.getClass() == org.apache.hadoop.mapred.FileSplit.class) {
                 var range = (org.apache.hadoop.mapred.FileSplit) part;
-                ranges.add(List.of(local.apply(range.getPath()), range.getStart(), range.getLength()));
+                ranges.add(
+                    List.of(local.apply(range.getPath()), range.getStart(), range.getLength()));
                 return new org.apache.hadoop.mapred.FileSplit(new Path("/"), 0, 0, new String[0]);
               }
               return part;
@@ -92,12 +99,15 @@ final class Splits {
     var fields = new HashMap<String, Object>();
     fields.putAll(Map.of("template", written(template), "ranges", ranges, "named", named));
     boolean isText = !ranges.isEmpty() && readsLines(formatOf(template));
-    fields.put("for_lines", isText ? written(Pig.isSplit(template) ? Pig.alone(template) : template) : null);
+    fields.put(
+        "for_lines",
+        isText ? written(Pig.isSplit(template) ? Pig.alone(template) : template) : null);
     return fields;
   }
 
   /** The split of a template whose ranges are at these places. */
-  Object filled(byte[] template, List<Place> places) throws IOException, ReflectiveOperationException {
+  Object filled(byte[] template, List<Place> places)
+      throws IOException, ReflectiveOperationException {
     var next = places.iterator();
     return replaced(
         read(new DataInputStream(new ByteArrayInputStream(template))),
@@ -149,7 +159,8 @@ final class Splits {
     }
     return conf.getUseNewMapper()
         ? conf.getClass("mapreduce.job.inputformat.class", TextInputFormat.class)
-        : conf.getClass("mapred.input.format.class", org.apache.hadoop.mapred.TextInputFormat.class);
+        : conf.getClass(
+            "mapred.input.format.class", org.apache.hadoop.mapred.TextInputFormat.class);
   }
 
   /** Whether its records are lines, and Hadoop may cut its files between any two. */
@@ -159,7 +170,8 @@ final class Splits {
       return false;
     }
     for (; format != null; format = format.getSuperclass()) {
-      if (format.getName().startsWith("org.apache.hadoop.") && READS_LINES.contains(format.getSimpleName())) {
+      if (format.getName().startsWith("org.apache.hadoop.")
+          && READS_LINES.contains(format.getSimpleName())) {
         return true;
       }
       for (Method method : format.getDeclaredMethods()) {

@@ -19,8 +19,9 @@ import java.util.TreeSet;
 import java.util.regex.Pattern;
 
 /**
- * Finds a driver that hands its tasks a value in a static field. That works only on the local runner,
- * where they share a JVM. Anywhere else they would see the field's first value, with no error.
+ * Finds a driver that hands its tasks a value in a static field. That works only on the local
+ * runner, where they share a JVM. Anywhere else they would see the field's first value, with no
+ * error.
  */
 final class Statics {
   private static final Pattern NAMES_CLASSES = Pattern.compile("\\.(class|mappers)\\b");
@@ -30,9 +31,11 @@ final class Statics {
   private Statics() {}
 
   /** It looks at the classes that the job names, and at the fields that those name. */
-  static void requireUntouched(Map<String, String> settings, List<String> classPath) throws IOException {
+  static void requireUntouched(Map<String, String> settings, List<String> classPath)
+      throws IOException {
     var urls = new ArrayList<URL>();
-    for (String path : (String.join(":", classPath) + ":" + System.getProperty("java.class.path")).split(":")) {
+    for (String path :
+        (String.join(":", classPath) + ":" + System.getProperty("java.class.path")).split(":")) {
       urls.add(new File(path).toURI().toURL());
     }
     ClassLoader drivers = Thread.currentThread().getContextClassLoader();
@@ -53,7 +56,8 @@ final class Statics {
     }
   }
 
-  private static void addNamesIn(String name, ClassLoader loader, Set<String> names) throws IOException {
+  private static void addNamesIn(String name, ClassLoader loader, Set<String> names)
+      throws IOException {
     if (NAME.matcher(name).matches() && !NOT_USERS.matcher(name).matches()) {
       try (var in = loader.getResourceAsStream(name + ".class")) {
         String bytes = in == null ? "" : new String(in.readAllBytes(), ISO_8859_1);
@@ -72,7 +76,9 @@ final class Statics {
       for (Field field : Class.forName(name, false, drivers).getDeclaredFields()) {
         int modifiers = field.getModifiers();
         boolean mayChange = !Modifier.isFinal(modifiers) || holdsItems(field.getType());
-        if (Modifier.isStatic(modifiers) && mayChange && (mayUseAny || used.contains(field.getName()))) {
+        if (Modifier.isStatic(modifiers)
+            && mayChange
+            && (mayUseAny || used.contains(field.getName()))) {
           field.setAccessible(true);
           Object first = Fields.named(fresh.anew(name), field.getName()).get(null);
           if (!Objects.deepEquals(outline(field.get(null)), outline(first))) {
@@ -86,7 +92,9 @@ final class Statics {
   }
 
   private static boolean holdsItems(Class<?> kind) {
-    return kind.isArray() || Collection.class.isAssignableFrom(kind) || Map.class.isAssignableFrom(kind);
+    return kind.isArray()
+        || Collection.class.isAssignableFrom(kind)
+        || Map.class.isAssignableFrom(kind);
   }
 
   /** As much of a value as two class loaders can agree on. */
@@ -100,7 +108,8 @@ final class Statics {
     } else if (value instanceof Enum || value instanceof Pattern || value instanceof CharSequence) {
       return value.toString();
     }
-    boolean isPlain = value == null || value instanceof Comparable && value.getClass().getModule().isNamed();
+    boolean isPlain =
+        value == null || value instanceof Comparable && value.getClass().getModule().isNamed();
     return isPlain || value.getClass().isArray() ? value : value.getClass().getName();
   }
 

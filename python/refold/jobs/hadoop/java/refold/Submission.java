@@ -1,7 +1,7 @@
 package refold;
 
-import java.io.DataInputStream;
 import java.io.ByteArrayInputStream;
+import java.io.DataInputStream;
 import java.io.File;
 import java.io.IOException;
 import java.net.URI;
@@ -55,7 +55,8 @@ final class Submission {
     return Task.committer(Task.committing(conf), attempt, conf.getUseNewMapper());
   }
 
-  Map<String, ?> described() throws IOException, ReflectiveOperationException, InterruptedException {
+  Map<String, ?> described()
+      throws IOException, ReflectiveOperationException, InterruptedException {
     var settings = new HashMap<String, String>();
     conf.forEach(entry -> settings.put(entry.getKey(), entry.getValue()));
     settings.put("mapreduce.job.id", id.toString());
@@ -131,7 +132,9 @@ final class Submission {
       }
       found.addAll(0, own);
     }
-    var added = Arrays.asList(JobContextImpl.getFileClassPaths(conf), JobContextImpl.getArchiveClassPaths(conf));
+    var added =
+        Arrays.asList(
+            JobContextImpl.getFileClassPaths(conf), JobContextImpl.getArchiveClassPaths(conf));
     for (Path[] paths : added) {
       for (Path path : paths == null ? new Path[0] : paths) {
         found.add(local(path, "its jar"));
@@ -147,9 +150,11 @@ final class Submission {
     byte[] written = Files.readAllBytes(new File(folder, "job.split").toPath());
     var splits = new Splits(conf);
     var found = new ArrayList<Map<String, ?>>();
-    for (var one : SplitMetaInfoReader.readSplitMetaInfo(id, staging.getFileSystem(conf), conf, staging)) {
+    for (var one :
+        SplitMetaInfoReader.readSplitMetaInfo(id, staging.getFileSystem(conf), conf, staging)) {
       int start = (int) one.getStartOffset();
-      var in = new DataInputStream(new ByteArrayInputStream(written, start, written.length - start));
+      var in =
+          new DataInputStream(new ByteArrayInputStream(written, start, written.length - start));
       found.add(splits.described(splits.read(in), path -> local(path, "its input")));
     }
     return found;

@@ -39,13 +39,14 @@ final class Task extends StatusReporter implements Reporter {
     conf.set("mapreduce.task.attempt.id", id.toString());
     conf.setInt("mapreduce.task.partition", number);
     conf.setBoolean("mapreduce.task.ismap", isMap);
-    context = new org.apache.hadoop.mapreduce.task.TaskAttemptContextImpl(conf, id, this) {
-      @Override
-      public org.apache.hadoop.mapreduce.TaskAttemptID getTaskAttemptID() {
-        Place.isFrameworks(Place.NUMBER);
-        return id;
-      }
-    };
+    context =
+        new org.apache.hadoop.mapreduce.task.TaskAttemptContextImpl(conf, id, this) {
+          @Override
+          public org.apache.hadoop.mapreduce.TaskAttemptID getTaskAttemptID() {
+            Place.isFrameworks(Place.NUMBER);
+            return id;
+          }
+        };
   }
 
   /** The same, with counters that nobody reads. */
@@ -60,15 +61,18 @@ final class Task extends StatusReporter implements Reporter {
     return copy;
   }
 
-  static OutputCommitter committer(JobConf conf, org.apache.hadoop.mapreduce.TaskAttemptID id, boolean isNew)
+  static OutputCommitter committer(
+      JobConf conf, org.apache.hadoop.mapreduce.TaskAttemptID id, boolean isNew)
       throws IOException, ClassNotFoundException, InterruptedException {
     var context = new TaskAttemptContextImpl(conf, TaskAttemptID.downgrade(id));
     return isNew ? format(context).getOutputCommitter(context) : conf.getOutputCommitter();
   }
 
   @SuppressWarnings("unchecked")
-  private static OutputFormat<Object, Object> format(TaskAttemptContext context) throws ClassNotFoundException {
-    return (OutputFormat<Object, Object>) ReflectionUtils.newInstance(context.getOutputFormatClass(), context.getConfiguration());
+  private static OutputFormat<Object, Object> format(TaskAttemptContext context)
+      throws ClassNotFoundException {
+    return (OutputFormat<Object, Object>)
+        ReflectionUtils.newInstance(context.getOutputFormatClass(), context.getConfiguration());
   }
 
   /** Where the user's code writes its records. */
@@ -86,7 +90,8 @@ final class Task extends StatusReporter implements Reporter {
     Path output = FileOutputFormat.getOutputPath(conf);
     if (output != null) {
       boolean isOld = committer instanceof FileOutputCommitter;
-      FileOutputFormat.setWorkOutputPath(conf, isOld ? ((FileOutputCommitter) committer).getTaskAttemptPath(old) : output);
+      FileOutputFormat.setWorkOutputPath(
+          conf, isOld ? ((FileOutputCommitter) committer).getTaskAttemptPath(old) : output);
     }
     committer.setupTask(old);
   }
@@ -136,7 +141,9 @@ final class Task extends StatusReporter implements Reporter {
     var found = new HashMap<String, Map<String, Long>>();
     for (var group : groups) {
       for (Counter counter : group) {
-        found.computeIfAbsent(group.getName(), name -> new HashMap<>()).put(counter.getName(), counter.getValue());
+        found
+            .computeIfAbsent(group.getName(), name -> new HashMap<>())
+            .put(counter.getName(), counter.getValue());
       }
     }
     return found;

@@ -21,7 +21,8 @@ public final class Worker {
   private Worker() {}
 
   public static void main(String[] arguments) throws Exception {
-    var wire = new Wire(new FileInputStream(FileDescriptor.in), new FileOutputStream(FileDescriptor.out));
+    var wire =
+        new Wire(new FileInputStream(FileDescriptor.in), new FileOutputStream(FileDescriptor.out));
     System.setOut(System.err);
     LocalFiles.isWorker = true;
     LocalFiles.install();
@@ -46,6 +47,9 @@ public final class Worker {
         side.loader.close();
       }
       side = new Readings(request.at("settings"), request.at("class_path"));
+      if (request.<Message>at("settings").containsKey("pig.loads")) {
+        Pig.use(side.loader);
+      }
     }
     var reply = new HashMap<String, Object>();
     Place.beginTask(request.is("probed"));
@@ -63,7 +67,9 @@ public final class Worker {
 
   private void perform(Message request, Map<String, Object> reply) {
     try {
-      var task = new Task(side.conf(), !request.get("do").equals("reduce"), (int) request.number("number"));
+      var task =
+          new Task(
+              side.conf(), !request.get("do").equals("reduce"), (int) request.number("number"));
       switch (request.<String>at("do")) {
         case "map":
           reply.put("sections", new Mapping(task, request).run());
