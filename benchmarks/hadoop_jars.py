@@ -68,9 +68,9 @@ def measure_word_count(text: bytes, more: bytes) -> list[Row]:
     commands = _of_jar(_EXAMPLES, "wordcount")
     middle = len(corpus.whole_lines(text, len(text) // 2))
     edits = {
-        "one line inserted": (text[:middle] + b"one new line\n" + text[middle:], 7.0),
-        "5% appended": (_appended(text, more), 5.0),
-        "25% appended": (text + more, 3.0),
+        "one line inserted": (text[:middle] + b"one new line\n" + text[middle:], 7),
+        "5% appended": (_appended(text, more), 5),
+        "25% appended": (text + more, 3),
     }
     rows = _nights("`wordcount`", commands, text, edits)
     # Without arguments it reads its options and prints its usage. On no lines it runs a job.
@@ -114,4 +114,4 @@ def measure_pig(text: bytes, more: bytes) -> list[Row]:
 
     peer = [*_JAVA, "org.apache.pig.Main", _CORES, "-x", "local", *given("theirs")]
     commands = [_REFOLD, "pig", *_OWN, *given("ours")], peer
-    return _nights("Pig", commands, text, {"5% appended": (_appended(text, more), 3.0)})
+    return _nights("Pig", commands, text, {"5% appended": (_appended(text, more), 3)})

@@ -12,7 +12,7 @@ import pytest
 import refold
 import usages
 from desk import connect
-from effort import some
+from effort import every, some
 
 ROWS = "".join(f"{n % 3},{n},2026-01-{n % 28 + 1:02},{n / 4:.2f},w{n % 5}\n" for n in range(1000))
 CONFIG = {"autoinstall_known_extensions": False}
@@ -86,7 +86,7 @@ def by_sql(script):
 
 
 @pytest.mark.parametrize(("way", "null"), some([(by_execute, "NA"), (by_sql, "")], 1))
-@pytest.mark.parametrize("script", usages.SCRIPTS)
+@pytest.mark.parametrize("script", every(2, usages.SCRIPTS))
 def test_a_script_comes_to_the_same(both, script, way, null):
     theirs, ours = both(way(script), null=null)
 

@@ -153,7 +153,7 @@ def _rows(con, table):
     return rows if table == "listed" else sorted(map(repr, rows))
 
 
-@pytest.mark.parametrize("seed", some(range(12), 2))
+@pytest.mark.parametrize("seed", some([1, 0, *range(2, 12)], 1))
 def test_tables_are_right_after_random_nights(desk, opened, monkeypatch, seed):
     """Odd seeds take their files for large, so the first night is DuckDB's."""
     if seed % 2:

@@ -12,7 +12,7 @@ import pytest
 import refold
 from desk import connect
 from edits import Records
-from effort import rounds, some
+from effort import long, rounds, some
 from front_ends import update
 
 LIMIT = 150_000
@@ -77,6 +77,7 @@ def test_every_split_has_the_types_of_the_whole(desk, fold, library, kinds):
     assert run.report.tasks_run > 3
 
 
+@long
 def test_large_integers_stay_exact(desk, fold):
     desk.write("t.jsonl", '{"u": {"id": 9007199254740993}}\n{"u": {"id": null}}\n')
     desk.write("t.csv", f"huge,large\n{10**45 + 1},{10**30 + 1}\n")
@@ -87,6 +88,7 @@ def test_large_integers_stay_exact(desk, fold):
     assert fold("t.csv", rows_of, add).value == [{"huge": str(10**45 + 1), "large": 10**30 + 1}]
 
 
+@long
 def test_a_new_type_computes_all_splits_again(desk, fold):
     desk.write("t.csv", "zip,n\n" + "".join(f"{n % 7 + 1},{n}\n" for n in range(90_000)))
     fold("t.csv", totals, update)
@@ -99,6 +101,7 @@ def test_a_new_type_computes_all_splits_again(desk, fold):
     assert "columns, types or options" in " ".join(run.report.reasons)
 
 
+@long
 def test_a_file_as_people_save_it_and_an_ambiguous_date(desk, fold):
     desk.write("t.csv", "Sales\n\nDay;Price\n01/02/2026;1,5\n\n03/04/2026;2,25\n")
 
@@ -132,6 +135,7 @@ def test_of_parquet_only_the_chosen_columns_count(desk, fold):
         lambda table: [n for n in table["n"].to_pylist() if 150_000 < n < 150_100][:1],
     ],
 )
+@long
 def test_the_probe_finds_a_map_that_depends_on_its_splits(desk, fold, function):
     desk.write("t.csv", "n,tags\n" + "".join(f"{n},a\n" for n in range(300_000)))
 
@@ -175,6 +179,7 @@ def test_errors_name_their_cause(desk, fold, path, options, message):
         fold(path, len, add, **options)
 
 
+@long
 def test_an_exception_in_map_names_the_rows(desk, fold):
     connect().execute("COPY (FROM range(10)) TO 't.parquet'")
 
@@ -184,6 +189,7 @@ def test_an_exception_in_map_names_the_rows(desk, fold):
     assert "t.parquet, rows 1-10" in caught.value.__notes__[-1]
 
 
+@long
 def test_it_runs_on_a_cluster(desk, fold, cluster):
     desk.write("t.csv", "zip,n\n" + "".join(f"0{n % 2},{n}\n" for n in range(90_000)))
 

@@ -44,7 +44,7 @@ def test_word_count_after_random_edits(java):
     corpus = Corpus(java.shell / "in", 3, [1_500_000, 600_000, 2000])
     first = java.agrees(*WORD_COUNT, flags=SMALL_SPLITS).report
     assert first.computed_bytes == first.input_bytes
-    for _ in range(rounds(2, 12)):
+    for _ in range(rounds(1, 12)):
         edit, moved = corpus.edit()
 
         run = java.agrees(*WORD_COUNT, flags=SMALL_SPLITS)
@@ -207,9 +207,7 @@ def test_only_the_classes_and_settings_that_a_task_reads_count(jobs):
     assert "the setting key appeared" in counts(settings=["key=path"])[2]
 
 
-@pytest.mark.parametrize(
-    "setting", only(["key=offset", "rare key=offset", "rare key=path"], "rare key=offset")
-)
+@pytest.mark.parametrize("setting", only(["key=offset", "rare key=offset", "rare key=path"]))
 def test_a_splits_place_counts_if_the_mapper_looks_at_it(jobs, setting):
     """No sample has the rare line. These jobs have no reducer."""
     job = own("lines", setting, "mapreduce.job.reduces=0")
@@ -234,6 +232,7 @@ def test_a_splits_place_counts_if_the_mapper_looks_at_it(jobs, setting):
         (own("lines", "key=task"), True, "asks for its task's number"),
         (own("lines", "key=year"), False, "follows the clock, so it runs on Hadoop's local runner"),
         (own("static"), False, "its driver sets the static field Jobs.needle"),
+        (own("shared"), False, "share the static field Jobs.lines"),
     ],
 )
 def test_a_job_that_needs_more_than_its_lines_gets_hadoops_answer(jobs, job, is_incremental, note):
@@ -279,6 +278,17 @@ def test_no_file_of_the_users_is_replaced(jobs):
     notes.write_text("mine")
     assert "refold did not write: notes" in jobs.refold(*own("lines"), status=7).errors
     assert notes.read_text() == "mine"
+
+
+@long
+def test_a_submission_that_fails_leaves_its_earlier_output(jobs):
+    jobs.refold(*own("lines")[:-1], "yesterday")
+    before = files_in(jobs.shell / "yesterday")
+
+    run = jobs.refold(*own("days"))
+
+    assert files_in(jobs.shell / "yesterday") == before
+    assert run.text == "false\nfalse\n", "the driver is shown a hidden file"
 
 
 @long

@@ -94,3 +94,23 @@ def test_a_parameter_and_a_function_count_only_for_the_jobs_that_use_them(java, 
 
     assert edited.computed_bytes < LIMIT / 10
     assert "Initial.class changed" in " ".join(edited.reasons)
+
+
+@long
+def test_a_failed_job_leaves_the_output_and_a_new_schema_is_stored(java):
+    def store(column, status=0):
+        script = (
+            f"a = LOAD 'a' AS ({column}); STORE a INTO 'ours' USING PigStorage(',', '-schema');"
+        )
+        java.shell.write("s.pig", script)
+        java.refold("pig", "s.pig", status=status)
+
+    java.shell.write("a", "x\n")
+    store("first:chararray")
+    store("second:chararray")
+    assert (java.ours / ".pig_header").read_text() == "second\n"
+    notes = java.shell.write("ours/notes", "mine")
+
+    store("third:chararray", status=2)
+
+    assert notes.read_text() == "mine"

@@ -5,6 +5,7 @@ import json
 import pytest
 from jupyter_client.manager import KernelManager
 
+from effort import long, some
 from scripts import python
 from shell import eventually
 
@@ -30,7 +31,7 @@ def program(shell):
     return shell
 
 
-@pytest.mark.parametrize("target", [["job.py"], ["-m", "job"]])
+@pytest.mark.parametrize("target", some([["job.py"], ["-m", "job"]], 1))
 def test_a_program_prints_the_same_and_ends_in_one_line(program, target):
     flags = "--split-size", "100kB", "--report", "report.json"
     program.refold("python", *flags, *target, "-q", "--check")
@@ -46,6 +47,7 @@ def test_a_program_prints_the_same_and_ends_in_one_line(program, target):
     assert "t.csv" in program.refold("why").text
 
 
+@long
 def test_why_tells_of_each_statement(program):
     program.write("other.csv", "n\n1\n")
     program.append(
@@ -96,6 +98,7 @@ def test_a_dry_run_stops_at_the_first_statement_on_files(program):
     assert not (program / "a.duckdb").exists()
 
 
+@long
 def test_it_runs_again_when_a_file_changes(program):
     program.write("job.py", "import duckdb\nduckdb.sql(\"CREATE TABLE x AS FROM 't.csv'\")\n")
     program.append("job.py", b"duckdb.sql(\"COPY (SELECT max(n) AS n FROM x) TO 'out.csv'\")")

@@ -25,6 +25,7 @@ import org.apache.hadoop.util.ToolRunner;
 /** The tests' jobs: {@code Jobs [-D...] NAME INPUT OUTPUT}. */
 public class Jobs extends Configured implements Tool {
   static String needle;
+  static long lines;
 
   /** A key that has no raw comparator. */
   public static class Word implements WritableComparable<Word> {
@@ -157,6 +158,24 @@ public class Jobs extends Configured implements Tool {
     }
   }
 
+  public static class Counting extends Mapper<Object, Text, Text, LongWritable> {
+    @Override
+    protected void map(Object key, Text line, Context context)
+        throws IOException, InterruptedException {
+      context.write(new Text(), new LongWritable(lines++));
+    }
+  }
+
+  public static class Counted extends Reducer<Text, LongWritable, Text, LongWritable> {
+    @Override
+    protected void cleanup(Context context) throws IOException, InterruptedException {
+      context.write(new Text("lines"), new LongWritable(lines));
+    }
+
+    @Override
+    protected void reduce(Text key, Iterable<LongWritable> values, Context context) {}
+  }
+
   public static class Shorter extends Mapper<Text, LongWritable, Text, LongWritable> {
     @Override
     protected void map(Text key, LongWritable count, Context context)
@@ -273,6 +292,20 @@ public class Jobs extends Configured implements Tool {
       case "static" -> {
         needle = "w1";
         job.setMapperClass(Needles.class);
+      }
+      case "shared" -> {
+        job.setMapperClass(Counting.class);
+        job.setReducerClass(Counted.class);
+      }
+      case "days" -> {
+        try {
+          job("gone", "yesterday").submit();
+        } catch (InvalidInputException error) {
+          for (var file :
+              new Path(".").getFileSystem(getConf()).listStatus(new Path("yesterday"))) {
+            System.out.println(file.getPath().getName().charAt(0) == '.');
+          }
+        }
       }
       case "old" -> {
         old(given[1], given[2]);

@@ -116,7 +116,9 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
     def _write(self, answer: JobAnswer) -> Counters:
         """Outputs that are as the last run left them, with these same files, are not touched."""
         files, notes, note = answer.files(), self.run.notes, f"output{self._label}"
-        written = [(*one[:2], one.result.digest, *one[3:]) for one in files]
+        # A committer may write files of its own from the settings, as Pig does a schema.
+        given = [(*one[:2], one.result.digest, *one[3:]) for one in files]
+        written = given, self._prepared.settings_state
 
         def state() -> str:
             folders = [one for one in self._job.outputs if os.path.isdir(one)]

@@ -104,6 +104,10 @@ class PreparedHadoopJob:
         pool, notes = self.session.pool_in(sandbox).per_process, sandbox.notes_for(identity)
         return Side(identity.role, key, setting, pool, notes, tell, self._scratch)
 
+    @property
+    def settings_state(self) -> str:
+        return self._values.state(readings.ALL_SETTINGS)
+
     def note_looks(self, looks: Iterable[str]) -> None:
         self._values.add_to(self.mapper, readings.names_of_looks(looks))
 

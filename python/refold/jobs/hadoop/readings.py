@@ -23,7 +23,7 @@ from refold.jobs.hadoop.submission import Submission
 
 PATH, OFFSET, NUMBER = "path", "offset", "number"
 _SETTING, _ENTRY, _CACHED, _LOOK = "the setting ", "the jar's ", "the cached file ", "a look at "
-_ALL = "some setting"
+ALL_SETTINGS = "some setting"
 # The start of what Pig has serialised, packed and encoded.
 _PIGS_OBJECT = "eN"
 # As Java serialises a text: a tag, its length in two bytes, and the text.
@@ -46,7 +46,7 @@ _INCIDENTAL = """
 
 def names_in(reply: Mapping[str, Iterable[str]], cached: Iterable[str]) -> list[str]:
     """All that a worker's `reply` says has been read."""
-    settings = (_ALL if name == "*" else _SETTING + name for name in reply["settings"])
+    settings = (ALL_SETTINGS if name == "*" else _SETTING + name for name in reply["settings"])
     return [*settings, *(_ENTRY + one for one in reply["entries"]), *(_CACHED + c for c in cached)]
 
 
@@ -84,7 +84,7 @@ class JobValues:
             return self._files.state(Aspect.TREE, path) if path else MISSING
         if name.startswith(_ENTRY):
             parts = [*self._entries(name.removeprefix(_ENTRY))]
-        elif name == _ALL:
+        elif name == ALL_SETTINGS:
             names = sorted(self.settings.keys() - _among(self.settings, _INCIDENTAL))
             parts = [part for one in names for part in (one.encode(), *self._setting(one))]
         else:

@@ -70,7 +70,7 @@ class Side(NamedTuple):
             except RefoldError as error:
                 raise TaskError(f"{error} while the {self.role} ran on {subject()}") from None
             jvm.side, touched = self.key, jvm.recent()
-            seen, cached = self._sorted_out(touched or (), inputs)
+            seen, cached = self._sorted_out(touched or (), inputs, reply["entries"])
             seen = jvm.news_for(self.listener.digest, None if touched is None else seen)
         self.tell(readings.names_in(reply, cached))
         (self.listener.note_failure if "failure" in reply else self.listener.note)(seen)
@@ -91,13 +91,15 @@ class Side(NamedTuple):
         return {"settings": {**job.settings, **local}, "class_path": [*map(str, job.class_path)]}
 
     def _sorted_out(
-        self, touched: Iterable[Access], inputs: Collection[str]
+        self, touched: Iterable[Access], inputs: Collection[str], entries: Collection[str]
     ) -> tuple[Sequence[Access] | None, set[str]]:
         """The accesses that count as such, and the names of the cached files among the others."""
         job, pool = self.job, self.pool.value
         folder, cached = job.workplace.value.folder or os.getcwd(), {**job.files, **job.archives}
         places = {path: name for name, own in cached.items() for path in (own, f"{folder}/{name}")}
-        known = (*(f"{os.path.normpath(one)}/" for one in (pool.library, *job.class_path)),)
+        jars = [*map(os.path.normpath, (pool.library, *job.class_path))]
+        folders = filter(os.path.isdir, jars)
+        known = {*inputs, *jars, *(f"{folder}/{name}" for folder in folders for name in entries)}
         others, names = [], set[str]()
         for access in touched:
             path = f"{os.path.normpath(access.path)}/"
@@ -108,7 +110,7 @@ class Side(NamedTuple):
             is_above = (
                 any(output.startswith(path) for output in job.outputs) and not access.uses & LISTED
             )
-            if not (own or is_above or access.path in inputs or path.startswith(known)):
+            if not (own or is_above or path[:-1] in known):
                 others.append(access)
         own_files = f"{self.scratch.path}/"
         seen = job.workplace.value.as_users(others)

@@ -223,7 +223,10 @@ def _reducing_command(flag: str, given: str | None) -> Argv | None:
 def _command(flag: str, given: str) -> Argv:
     """Hadoop's rule: spaces part words, quotes group and also part them, and nothing escapes."""
     if given.startswith("org.apache.hadoop."):
-        raise UsageError(f"{flag} {given} is a Java class, which is not supported. Give a command.")
+        raise UsageError(
+            f"{flag} {given} is a Java class, which is not supported. Give a command, "
+            "or run the job with `refold hadoop jar`."
+        )
     words = re.findall(r"""'([^']*)'?|"([^"]*)"?|([^ '"]+)""", given)
     if not (argv := tuple(filter(None, map("".join, words)))):
         raise UsageError(f"{flag} is empty")

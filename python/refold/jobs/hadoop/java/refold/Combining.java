@@ -42,7 +42,7 @@ final class Combining {
   }
 
   void writeSection(Records records, RunWriter run) throws IOException, InterruptedException {
-    if (combiner == null) {
+    if (combiner == null || records.isEmpty()) {
       while (records.next()) {
         run.write(
             records.data,

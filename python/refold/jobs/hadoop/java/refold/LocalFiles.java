@@ -34,9 +34,12 @@ public final class LocalFiles extends LocalFileSystem {
   /** The files that this JVM has made, and the outputs that its jobs have. */
   static final Set<String> made = ConcurrentHashMap.newKeySet();
 
-  /** What this thread has checked as an output, and globbed, since its last job. */
-  static final ThreadLocal<Set<String>> outputs = ThreadLocal.withInitial(LinkedHashSet::new);
+  /** The outputs that this thread's job has checked, and then those with which it has its ID. */
+  static final ThreadLocal<Set<String>> checked = ThreadLocal.withInitial(LinkedHashSet::new);
 
+  static final ThreadLocal<Set<String>> submitted = new ThreadLocal<>();
+
+  /** The patterns that this thread has matched since its last job. */
   static final ThreadLocal<Set<String>> globs = ThreadLocal.withInitial(LinkedHashSet::new);
 
   /** In a worker, it stops a job whose output would never be committed. */
@@ -80,16 +83,42 @@ public final class LocalFiles extends LocalFileSystem {
     return shown;
   }
 
-  /** To the check of a job's output, what an earlier run has written is not there. */
+  /** After a failure Pig removes a job's outputs. It knows of none from an earlier run. */
+  @Override
+  public boolean delete(Path path, boolean isRecursive) throws IOException {
+    return !(isEarlier(local(path, this)) && isWithin("cleanupOnFailure"))
+        && super.delete(path, isRecursive);
+  }
+
+  /**
+   * To Hadoop's check that a job's output is new, what an earlier run has written is not there. A
+   * check of the user's own may have another aim.
+   */
   private boolean isHidden(Path path) {
-    if (isWorker || !isWithin("checkOutputSpecs")) {
+    var caller =
+        StackWalker.getInstance()
+            .walk(
+                all ->
+                    all.filter(
+                            one ->
+                                !one.getClassName()
+                                    .matches("refold\\..*|org\\.apache\\.hadoop\\.fs\\..*"))
+                        .findFirst())
+            .orElse(null);
+    if (isWorker
+        || caller == null
+        || !caller.getMethodName().equals("checkOutputSpecs")
+        || !caller.getClassName().startsWith("org.apache.hadoop.")) {
       return false;
     }
-    String folder = local(path, this);
     if (isWithin("submitJobInternal")) {
-      outputs.get().add(folder);
+      checked.get().add(local(path, this));
     }
-    return !made.contains(folder) && new File(folder, MANIFEST).exists();
+    return isEarlier(local(path, this));
+  }
+
+  private static boolean isEarlier(String output) {
+    return !isWorker && !made.contains(output) && new File(output, MANIFEST).exists();
   }
 
   @Override
@@ -114,6 +143,14 @@ public final class LocalFiles extends LocalFileSystem {
         }
       }
       return file;
+    }
+
+    /** A driver that reads all of an output but _SUCCESS must not meet the manifest. */
+    @Override
+    public FileStatus[] listStatus(Path folder) throws IOException {
+      return Arrays.stream(super.listStatus(folder))
+          .filter(one -> !one.getPath().getName().equals(MANIFEST))
+          .toArray(FileStatus[]::new);
     }
 
     @Override

@@ -242,13 +242,18 @@ final class MapBuffer implements Task.Sink, IndexedSortable {
     }
 
     @Override
+    boolean isEmpty() {
+      // A combiner may have left some of the last partition unread.
+      while (nextGroup < count && groups[table[nextGroup] + PARTITION] < partition) {
+        nextGroup++;
+      }
+      return nextGroup == count || groups[table[nextGroup] + PARTITION] > partition;
+    }
+
+    @Override
     public boolean next() {
       if (nextValue < 0) {
-        // A combiner may have left some of the last partition unread.
-        while (nextGroup < count && groups[table[nextGroup] + PARTITION] < partition) {
-          nextGroup++;
-        }
-        if (nextGroup == count || groups[table[nextGroup] + PARTITION] > partition) {
+        if (isEmpty()) {
           return false;
         }
         int group = table[nextGroup++];

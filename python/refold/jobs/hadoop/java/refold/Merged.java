@@ -41,6 +41,11 @@ final class Merged extends Records {
     }
   }
 
+  @Override
+  boolean isEmpty() {
+    return sections.length == 0 || sections[tree[0]].hasEnded;
+  }
+
   private int winnerAt(int node) {
     if (node >= sections.length) {
       return node - sections.length;
@@ -140,6 +145,11 @@ final class Merged extends Records {
       valueStart = keyStart + keyLength;
       start = valueStart + valueLength;
       return true;
+    }
+
+    @Override
+    boolean isEmpty() {
+      return left == 0;
     }
 
     private int takeLength() {

@@ -66,6 +66,12 @@ final class Pig {
     if (isLimited || loader.getClass().getName().startsWith("org.apache.pig.impl.builtin.")) {
       return null;
     }
+    for (Class<?> kind = loader.getClass(); kind != Object.class; kind = kind.getSuperclass()) {
+      // That is how a loader tells the split that has a file's header.
+      if (new ClassFile(kind.getName(), kind.getClassLoader()).texts.contains("getSplitIndex")) {
+        return null;
+      }
+    }
     Object location = Fields.call(Fields.call(load, "getLFile"), "getFileName");
     var setLocation = loader.getClass().getMethod("setLocation", String.class, Job.class);
     setLocation.invoke(loader, location, Job.getInstance(conf));

@@ -15,6 +15,9 @@ abstract class Records implements RawKeyValueIterator {
   private final DataInputBuffer key = new DataInputBuffer();
   private final DataInputBuffer value = new DataInputBuffer();
 
+  /** Whether there are none. Ask before the first {@code next}. */
+  abstract boolean isEmpty();
+
   @Override
   public DataInputBuffer getKey() {
     key.reset(data, keyStart, keyLength);

@@ -29,6 +29,7 @@ public final class Runner extends LocalJobRunner {
     public ClientProtocol create(Configuration conf) throws IOException {
       // As the local runner's provider does. The old API cuts its splits by that.
       conf.setInt("mapreduce.job.maps", 1);
+      LocalFiles.checked.remove();
       return new Runner(conf);
     }
 
@@ -43,6 +44,14 @@ public final class Runner extends LocalJobRunner {
 
   private Runner(Configuration conf) throws IOException {
     super(conf);
+  }
+
+  /** A job gets it after the check of its outputs. Those of one that then fails must not linger. */
+  @Override
+  public JobID getNewJobID() {
+    LocalFiles.submitted.set(LocalFiles.checked.get());
+    LocalFiles.checked.remove();
+    return super.getNewJobID();
   }
 
   @Override

@@ -39,14 +39,14 @@ final class Submission {
   final JobID id;
   final File folder;
   final JobConf conf = new JobConf(false);
-  final Set<String> outputs = new LinkedHashSet<>(LocalFiles.outputs.get());
+  final Set<String> outputs = new LinkedHashSet<>(LocalFiles.submitted.get());
   private final List<String> globs = new ArrayList<>(LocalFiles.globs.get());
 
   Submission(JobID id, String staging) {
     this.id = id;
     folder = new File(new Path(staging).toUri().getPath());
     conf.addResource(new Path(staging, "job.xml"));
-    LocalFiles.outputs.remove();
+    LocalFiles.submitted.remove();
     LocalFiles.globs.remove();
   }
 
@@ -77,7 +77,7 @@ final class Submission {
       if (!COMMITTERS.contains(committer)) {
         throw new Declined("it has a committer of its own, " + committer);
       }
-      Statics.requireUntouched(settings, classes);
+      Statics.requireUnshared(settings, classes);
     } catch (Declined reason) {
       job.put("declined", reason.getMessage());
     }
