@@ -10,7 +10,7 @@ from typing import NamedTuple
 from refold.cache.result import Result, paths_of
 from refold.jobs.hadoop import bundles, markers
 from refold.jobs.hadoop.bundles import OutputFile
-from refold.jobs.hadoop.side import Side
+from refold.jobs.hadoop.side import JobSide
 from refold.jobs.hadoop.submission import Counters, DeclinedError
 
 _COUNTERS = "counters"
@@ -37,7 +37,7 @@ class JobAnswer(NamedTuple):
     def counters(self) -> Counters:
         return bundles.total(one.notes["counters"] for one in (*self.mapped, *self.reduced))
 
-    def plainly(self, side: Side) -> dict[str, str]:
+    def plainly(self, side: JobSide) -> dict[str, str]:
         """By their names, files that are the same wherever the splits fall. Those of all map tasks
         are joined, and the job's own counters make one more."""
         scratch, pairs, joined = side.scratch, [], {_COUNTERS: side.scratch.new_path()}

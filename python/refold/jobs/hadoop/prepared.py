@@ -12,7 +12,7 @@ from refold.identity.traced import TracedIdentity
 from refold.jobs.hadoop import markers, readings
 from refold.jobs.hadoop.installation import Installation, options_in
 from refold.jobs.hadoop.readings import JobValues
-from refold.jobs.hadoop.side import JobSetting, Side
+from refold.jobs.hadoop.side import JobSetting, JobSide
 from refold.jobs.hadoop.submission import DeclinedError, Submission
 from refold.jobs.hadoop.workers import JvmPool
 from refold.probe.sandbox import Sandbox, Sandboxes
@@ -92,17 +92,17 @@ class PreparedHadoopJob:
             raise DeclinedError.since(f"refold cannot unpack {archive} ({error})") from None
         return folder
 
-    def side(self, identity: TracedIdentity, sandbox: Sandbox | None = None) -> Side:
+    def side(self, identity: TracedIdentity, sandbox: Sandbox | None = None) -> JobSide:
         """In a `sandbox`, all records go to one reducer."""
         tell = Callback(functools.partial(self._values.add_to, identity))
         key, setting = key_of("side", self._key, identity.role), self._setting
         if not sandbox:
             pool = self.session.pool.per_process
-            return Side(identity.role, key, setting, pool, identity, tell, self._scratch)
+            return JobSide(identity.role, key, setting, pool, identity, tell, self._scratch)
         reducers = {"mapreduce.job.reduces": str(min(self.job.reducers, 1))}
         setting = setting._replace(settings={**setting.settings, **reducers})
         pool, notes = self.session.pool_in(sandbox).per_process, sandbox.notes_for(identity)
-        return Side(identity.role, key, setting, pool, notes, tell, self._scratch)
+        return JobSide(identity.role, key, setting, pool, notes, tell, self._scratch)
 
     @property
     def settings_state(self) -> str:

@@ -33,7 +33,7 @@ class JobSetting(NamedTuple):
     workplace: PerProcess[Workplace]
 
 
-class Side(NamedTuple):
+class JobSide(NamedTuple):
     """A side with this `key`. `tell` gets the names of the values that a task has read."""
 
     role: str

@@ -15,7 +15,7 @@ from refold.inputs.source import Piece
 from refold.inputs.tree import Leaf, Node, Split, tree_over
 from refold.jobs.hadoop import bundles
 from refold.jobs.hadoop.readings import OFFSET
-from refold.jobs.hadoop.side import Side
+from refold.jobs.hadoop.side import JobSide
 from refold.jobs.hadoop.splitting import LinesContext, OwnSplit
 
 # Fewer runs than this wait for a wider merge above them.
@@ -38,7 +38,7 @@ class LookedError(RefoldError):
 class MapTasks(NamedTuple):
     """The tasks of the mapper's side, for splits whose names cover these `looks`."""
 
-    side: Side
+    side: JobSide
     looks: Set[str]
     # Under a probe, where it gets the looks that it finds.
     found: set[str] | None = None
@@ -171,7 +171,7 @@ def partitions_of(results: Sequence[Result], count: int) -> Node | None:
     )
 
 
-def reduce(side: Side, split: Split[Any]) -> Result:
+def reduce(side: JobSide, split: Split[Any]) -> Result:
     number, sections = split.detail
     paths = paths_of([one.run for one in sections])
     runs = [[path, one.offset, one.size] for path, one in zip(paths, sections, strict=True)]

@@ -23,7 +23,7 @@ _OF_THE_SYSTEM = "/usr/", "/lib", "/etc/"
 _STANDARD_ERROR = 2
 
 
-class Jvm:
+class WorkerJvm:
     """One worker, whose working folder is `folder`. It has the classes of one side of a job."""
 
     def __init__(
@@ -89,7 +89,7 @@ class JvmPool:
         memory = f"-XX:MaxRAMPercentage={_MEMORY // max(workers, 2) or 1}"
         options = *_OPTIONS, memory, f"-Djava.io.tmpdir={temporary}", *options_in("HADOOP_OPTS")
         self._argv = [*installation.command(library, *options), "refold.Worker"]
-        self._idle: list[Jvm] = []
+        self._idle: list[WorkerJvm] = []
         self._lock, self._turns = threading.Lock(), threading.Semaphore(workers)
         given = installation, ShippedPath(library), launcher, scratch
         self.per_process = PerProcess(self, os.urandom(8), _elsewhere, *given)
@@ -99,7 +99,7 @@ class JvmPool:
             self._idle.append(self._new(None))
 
     @contextlib.contextmanager
-    def taken(self, side: bytes, folder: str | None) -> Iterator[Jvm]:
+    def taken(self, side: bytes, folder: str | None) -> Iterator[WorkerJvm]:
         with self._turns:
             jvm = self._take(side, folder)
             try:
@@ -110,7 +110,7 @@ class JvmPool:
             with self._lock:
                 self._idle.append(jvm)
 
-    def _take(self, side: bytes, folder: str | None) -> Jvm:
+    def _take(self, side: bytes, folder: str | None) -> WorkerJvm:
         with self._lock:
             if self._launcher.is_closed:
                 raise RefoldError("the run was stopped")
@@ -122,10 +122,10 @@ class JvmPool:
                 jvm.close()
             return self._new(folder)
 
-    def _new(self, folder: str | None) -> Jvm:
-        return Jvm(self._launcher, self._argv, folder, self._stderr)
+    def _new(self, folder: str | None) -> WorkerJvm:
+        return WorkerJvm(self._launcher, self._argv, folder, self._stderr)
 
-    def _has_used_data(self, jvm: Jvm) -> bool:
+    def _has_used_data(self, jvm: WorkerJvm) -> bool:
         """Each later identity would depend on that too."""
         java, class_path = self._installation
         home = os.path.dirname(os.path.dirname(os.path.realpath(java)))
