@@ -72,7 +72,7 @@ class HadoopComputation:
         if not (root := self._input.tree(by_lines, looks)):
             return None
         merges = by_lines and self._input.has_text and prepared.job.has_combiner
-        mapping = MapTasks(prepared.side(prepared.mapper), looks)
+        mapping = MapTasks(prepared.side(prepared.mapper), prepared.job.for_lines, looks)
         return root, mapping.job(prepared.mapper, root.size, merges and bool(prepared.reducer))
 
     def _map(self) -> Sequence[Result]:

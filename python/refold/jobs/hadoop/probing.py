@@ -1,7 +1,8 @@
 """The probe of a Hadoop job. Its subject is the whole job, with one reducer."""
 
+import contextlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from refold.cache.result import Result
@@ -89,8 +90,13 @@ class _JobSubject:
         self.failure: str | None = None
 
     def run(self, context: bytes, records: Sequence[bytes], sandbox: Sandbox) -> bytes:
-        try:
+        with self._noting_failure():
             return self._run(context, records, sandbox)
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
         except (TaskError, DeclinedError) as error:
             causes = [line for line in str(error).splitlines() if not line.startswith("\t")]
             self.failure = causes[-1].removeprefix("Caused by: ")[:_LONGEST_CAUSE]
@@ -110,6 +116,10 @@ class _JobSubject:
         )
 
     def agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
+        with self._noting_failure():
+            return self._agree(whole, parts, sandbox)
+
+    def _agree(self, whole: bytes, parts: Sequence[bytes], sandbox: Sandbox) -> bool:
         loaded = [pickle.loads(part) for part in parts if part]
         if not (whole and loaded):
             return not (whole or loaded)
@@ -128,7 +138,10 @@ class _JobSubject:
 
     def _mapping(self, sandbox: Sandbox) -> MapTasks:
         return MapTasks(
-            self._prepared.side(self._prepared.mapper, sandbox), frozenset(), self.looks
+            self._prepared.side(self._prepared.mapper, sandbox),
+            self._prepared.job.for_lines,
+            frozenset(),
+            self.looks,
         )
 
     def _restored(self, data: bytes, notes: dict[str, object], sandbox: Sandbox) -> Result:

@@ -100,6 +100,9 @@ class HadoopProgram:
                     pass
                 driver.report.note("the driver stops at its first job; more may follow")
                 return
+            # If it was another pipe that broke, the driver is still waiting for its job.
+            with contextlib.suppress(BrokenPipeError):
+                orders.close()
             if status := process.wait():
                 raise ScriptExitError(f"the driver {ending(status)}", status if status > 0 else 1)
         if not self._shapes:

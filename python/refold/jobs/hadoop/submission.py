@@ -72,6 +72,11 @@ class Submission(NamedTuple):
         return bool({"mapreduce.job.combine.class", "mapred.combiner.class"} & self.settings.keys())
 
     @property
+    def for_lines(self) -> bytes:
+        """The template of any of its text."""
+        return next((one.for_lines for one in self.splits if one.for_lines), b"")
+
+    @property
     def input_paths(self) -> list[str]:
         return sorted({one[0] for split in self.splits for one in (*split.ranges, *split.named)})
 

@@ -39,6 +39,8 @@ class MapTasks(NamedTuple):
     """The tasks of the mapper's side, for splits whose names cover these `looks`."""
 
     side: JobSide
+    # That of the empty split with which a merge begins.
+    template: bytes
     looks: Set[str]
     # Under a probe, where it gets the looks that it finds.
     found: set[str] | None = None
@@ -119,12 +121,14 @@ class MapTasks(NamedTuple):
             for path, one in zip(paths_of(results), results, strict=True)
         ]
         request = {"do": "merge", "out": out, "runs": runs, "probed": self.found is not None}
-        reply, folders = self.side.call(request, lambda: "its combiner's own output")
+        # A combiner may rest on what the mapper sets up, as Pig's does.
+        nothing = {"path": "/", "start": 0, "length": 0, "copy": self.side.scratch.new_path()}
+        open(str(nothing["copy"]), "w").close()
+        before = {"template": self.template, "places": [nothing], "most": 0, "out": f"{out}.0"}
+        reply, _folders = self.side.call(request | {"before": before}, lambda: "its own output")
         # Which merges are run depends on earlier runs, so their counters are not kept.
         reply["counters"] = bundles.total(one.notes["counters"] for one in results)
-        return bundles.bundle(
-            out, reply, folders, splits=sum(one.notes["splits"] for one in results)
-        )
+        return bundles.bundle(out, reply, (), splits=sum(one.notes["splits"] for one in results))
 
 
 class _Merges(MergePolicy):

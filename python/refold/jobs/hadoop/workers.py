@@ -129,7 +129,7 @@ class JvmPool:
         """Each later identity would depend on that too."""
         java, class_path = self._installation
         home = os.path.dirname(os.path.dirname(os.path.realpath(java)))
-        installed = *_OF_THE_SYSTEM, java, home, *class_path
+        installed = *_OF_THE_SYSTEM, java, home, *class_path, *map(os.path.realpath, class_path)
         used = (
             one
             for one in jvm.log or ()

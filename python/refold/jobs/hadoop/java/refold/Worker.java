@@ -75,6 +75,7 @@ public final class Worker {
           reply.put("sections", new Mapping(task, request).run());
           break;
         case "merge":
+          mapNothing(request.at("before"));
           reply.put("sections", new Combining(task).merge(request.at("runs"), request.at("out")));
           break;
         case "reduce":
@@ -91,6 +92,15 @@ public final class Worker {
           reply.put("declined", cause.getMessage());
         }
       }
+    }
+  }
+
+  private void mapNothing(Message request) {
+    try {
+      new Mapping(new Task(side.conf(), true, 0), request).run();
+    } catch (Exception error) {
+      // A mapper may need some input. It has been set up all the same.
+      Place.isOpening = false;
     }
   }
 
