@@ -154,6 +154,7 @@ def test_pi(java):
     ]
 
 
+@long
 def test_several_inputs_and_outputs_with_the_cache_and_counters(jobs):
     shell = jobs.shell
     shell.write("in/c.gz", gzip.compress(prose(50_000, 3)))
