@@ -94,7 +94,7 @@ def test_a_script_comes_to_the_same(both, script, way, null):
     assert "Exception" not in str(theirs)
 
 
-@pytest.mark.parametrize("way", [by_execute, by_sql])
+@pytest.mark.parametrize("way", some([by_execute, by_sql], 1))
 @pytest.mark.parametrize("script", usages.ERRORS)
 def test_an_error_is_duckdbs_own(both, script, way):
     theirs, ours = both(way(script))

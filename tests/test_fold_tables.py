@@ -143,6 +143,7 @@ def test_the_probe_finds_a_map_that_depends_on_its_splits(desk, fold, function):
         fold("t.csv", function, add)
 
 
+@long
 def test_a_map_that_cannot_be_copied_gets_tables_too(desk, fold):
     desk.write("in/a.csv", "n\n1\n2\n")
     desk.write("in/b.csv", "n\n2.5\n")

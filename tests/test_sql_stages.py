@@ -58,7 +58,7 @@ def test_each_rule_follows_changes_on_any_side(desk, monkeypatch, operator):
         assert run.report.rows_evaluated <= 24 * query.count(".csv")
 
 
-@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:3]))
+@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:2]))
 @pytest.mark.usefixtures("forced")
 def test_random_scripts_over_random_nights(desk, monkeypatch, seed):
     rng, nights = random.Random(seed), Nights(desk, seed)
@@ -99,7 +99,7 @@ def ran(run):
     return [name for name, outcome in outcomes(run).items() if outcome != "reused"]
 
 
-@pytest.mark.parametrize("flags", some([[], ["--appended"], ["--shuffled"]], 2), ids=str)
+@pytest.mark.parametrize("flags", some([[], ["--appended"], ["--shuffled"]], 1), ids=str)
 def test_the_shop_is_patched_from_its_third_night(desk, monkeypatch, flags):
     monkeypatch.setattr(table_rows, "_SMALL", 0)
     monkeypatch.setattr(costs, "SMALL_FILE", 0)
