@@ -5,6 +5,7 @@ from typing import Any
 
 from refold.report import stages
 from refold.report.closing import closing_line
+from refold.report.counters import Counters
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,7 +40,7 @@ class Figures:
     warnings: list[str]
     notes: list[str]
     files_left: list[str]
-    counters: dict[str, dict[str, int]]
+    counters: Counters
     tables: list[str]
     plan: list[str]
     stage_tree: list[dict[str, Any]]

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, cast
 
 from refold.cache.stamp import Stamp
+from refold.report.counters import Counters
 from refold.report.counts import Counts, FileRange, Forecast
 from refold.report.progress import Progress
 from refold.report.stages import StageRun, flattened
@@ -63,7 +64,7 @@ class Facts(TypedDict, total=False):
     input_lines: int | None
     spans: int | None
     split_limit: int
-    counters: dict[str, dict[str, int]]
+    counters: Counters
     tables: list[str]
 
 

@@ -10,11 +10,11 @@ from refold.cache.keys import key_of
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, UncheckableError
 from refold.inputs.paths import Selection
-from refold.jobs.hadoop import bundles
 from refold.jobs.hadoop.answer import JobAnswer, users_of
 from refold.jobs.hadoop.compute import HadoopComputation
 from refold.jobs.hadoop.prepared import HadoopSession, PreparedHadoopJob
-from refold.jobs.hadoop.submission import Counters, DeclinedError, Submission
+from refold.jobs.hadoop.submission import DeclinedError, Submission
+from refold.report.counters import Counters, total
 from refold.report.counts import Counts, Forecast
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
 from refold.run.check import require_same
@@ -102,7 +102,7 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         )
         self.request.counters.update(counters)
         report = self.run.report
-        report.state(counters=bundles.total([report.figures().counters, users_of(counters)]))
+        report.state(counters=total([report.figures().counters, users_of(counters)]))
 
     @contextlib.contextmanager
     def _computation(self) -> Iterator[HadoopComputation]:

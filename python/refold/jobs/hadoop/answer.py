@@ -11,7 +11,8 @@ from refold.cache.result import Result, paths_of
 from refold.jobs.hadoop import bundles, markers
 from refold.jobs.hadoop.bundles import OutputFile
 from refold.jobs.hadoop.side import JobSide
-from refold.jobs.hadoop.submission import Counters, DeclinedError
+from refold.jobs.hadoop.submission import DeclinedError
+from refold.report.counters import Counters, total
 
 _COUNTERS = "counters"
 
@@ -35,7 +36,7 @@ class JobAnswer(NamedTuple):
         ]
 
     def counters(self) -> Counters:
-        return bundles.total(one.notes["counters"] for one in (*self.mapped, *self.reduced))
+        return total(one.notes["counters"] for one in (*self.mapped, *self.reduced))
 
     def plainly(self, side: JobSide) -> dict[str, str]:
         """By their names, files that are the same wherever the splits fall. Those of all map tasks

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from refold import _core
 from refold.cache.result import Result
 from refold.jobs.hadoop import markers
-from refold.jobs.hadoop.submission import Counters, DeclinedError
+from refold.jobs.hadoop.submission import DeclinedError
 from refold.run.part_files import names_below
 
 
@@ -73,11 +73,3 @@ def files_of(result: Result, number: int) -> Iterator[OutputFile]:
     for output, name, size in result.notes["files"]:
         yield OutputFile(output, own.sub(rf"\g<1>{number:05}", name), result, offset, size)
         offset += size
-
-
-def total(parts: Iterable[Counters]) -> Counters:
-    sums: Counters = {}
-    for group, amounts in (pair for part in parts for pair in part.items()):
-        own = sums.setdefault(group, {})
-        own |= {name: own.get(name, 0) + amount for name, amount in amounts.items()}
-    return sums

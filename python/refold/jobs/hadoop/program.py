@@ -17,8 +17,9 @@ from refold.jobs.hadoop.action import INPUTS, HadoopJob, JobCall
 from refold.jobs.hadoop.installation import Installation, options_in
 from refold.jobs.hadoop.library import library_for, require_pig
 from refold.jobs.hadoop.prepared import HadoopSession
-from refold.jobs.hadoop.submission import Counters, Submission
+from refold.jobs.hadoop.submission import Submission
 from refold.process.launcher import ending
+from refold.report.counters import Counters
 from refold.run.action import FrontEnd
 from refold.run.driver import Driver
 from refold.run.run import Run

@@ -7,8 +7,6 @@ from refold.errors import RefoldError
 
 # A path, a start and a length.
 FileRange = tuple[str, int, int]
-# By group, then by name.
-Counters = dict[str, dict[str, int]]
 
 _SHAPE = "mapreduce.job.map.class", "mapred.mapper.class", "pig.alias", "pig.job.feature"
 

@@ -17,6 +17,7 @@ from refold.jobs.hadoop import bundles
 from refold.jobs.hadoop.readings import OFFSET
 from refold.jobs.hadoop.side import JobSide
 from refold.jobs.hadoop.splitting import LinesContext, OwnSplit
+from refold.report.counters import total
 
 # Fewer runs than this wait for a wider merge above them.
 _FEWEST_RUNS = 3
@@ -127,7 +128,7 @@ class MapTasks(NamedTuple):
         before = {"template": self.template, "places": [nothing], "most": 0, "out": f"{out}.0"}
         reply, _folders = self.side.call(request | {"before": before}, lambda: "its own output")
         # Which merges are run depends on earlier runs, so their counters are not kept.
-        reply["counters"] = bundles.total(one.notes["counters"] for one in results)
+        reply["counters"] = total(one.notes["counters"] for one in results)
         return bundles.bundle(out, reply, (), splits=sum(one.notes["splits"] for one in results))
 
 

@@ -1,6 +1,7 @@
 """A pool of traced JVMs that run tasks. `Worker.java` is their main class."""
 
 import contextlib
+import functools
 import io
 import os
 import threading
@@ -125,17 +126,21 @@ class JvmPool:
     def _new(self, folder: str | None) -> WorkerJvm:
         return WorkerJvm(self._launcher, self._argv, folder, self._stderr)
 
-    def _has_used_data(self, jvm: WorkerJvm) -> bool:
-        """Each later identity would depend on that too."""
+    @functools.cached_property
+    def _installed(self) -> tuple[str, ...]:
+        """Where a JVM reads files that are no data of the job's."""
         java, class_path = self._installation
         home = os.path.dirname(os.path.dirname(os.path.realpath(java)))
-        installed = *_OF_THE_SYSTEM, java, home, *class_path, *map(os.path.realpath, class_path)
+        return *_OF_THE_SYSTEM, java, home, *class_path, *map(os.path.realpath, class_path)
+
+    def _has_used_data(self, jvm: WorkerJvm) -> bool:
+        """Each later identity would depend on that too."""
         used = (
             one
             for one in jvm.log or ()
             if one.was_file or one.uses & (_core.WRITTEN | _core.CONNECTED)
         )
-        return jvm.log is None or any(not one.path.startswith(installed) for one in used)
+        return jvm.log is None or any(not one.path.startswith(self._installed) for one in used)
 
     def close(self) -> None:
         while self._idle:

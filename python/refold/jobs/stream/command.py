@@ -9,10 +9,10 @@ from refold.cache.scratch import Scratch
 from refold.errors import RefoldError
 from refold.identity.observer import Listener
 from refold.jobs.stream import counters
-from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.settings import Argv, CommandSettings
 from refold.process.launcher import Ended, Launcher, ending, found_nothing, why_not_started
+from refold.report.counters import Counters
 from refold.run.workplace import Workplace
 from refold.serialize import Callback, PerProcess
 

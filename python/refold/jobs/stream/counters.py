@@ -1,11 +1,10 @@
 """A command's standard error: `reporter:` lines for Hadoop, and the rest for the user."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import IO
 
-# By group, then by name.
-Counters = dict[str, dict[str, int]]
+from refold.report.counters import Counters, total
 
 _TAIL_LINES = 20
 _LONGEST_LINE = 500
@@ -31,16 +30,6 @@ def _parse(report: bytes, times: int) -> Counters:
     except ValueError:
         # Hadoop passes over a line that it cannot read, too.
         return {}
-
-
-def total(parts: Iterable[Counters]) -> Counters:
-    sums: Counters = {}
-    for part in parts:
-        for group, amounts in part.items():
-            named = sums.setdefault(group, {})
-            for name, amount in amounts.items():
-                named[name] = named.get(name, 0) + amount
-    return sums
 
 
 def tail(stderr: IO[bytes], prefix: bytes) -> str:

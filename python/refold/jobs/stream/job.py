@@ -15,11 +15,10 @@ from refold.identity.observer import Listener
 from refold.inputs.places import url_of
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
-from refold.jobs.stream import counters
 from refold.jobs.stream.command import Facilities, StreamCommand, task_variables
-from refold.jobs.stream.counters import Counters
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.settings import StreamSettings
+from refold.report.counters import Counters, total
 from refold.shuffle import runs
 from refold.shuffle.runs import SortedRun
 
@@ -86,7 +85,7 @@ class MapSideTask(NamedTuple):
         run, counted = self.mapper.run(_mapper_variables(context), feed, collect, subject)
         if (side.aggregate or self.combiner) and run.keys:
             run, more = self.combine(run, lambda: f"what the mapper gave for {subject()}")
-            counted = counters.total([counted, more])
+            counted = total([counted, more])
             os.unlink(out)
         return run.result(counters=counted)
 
@@ -125,7 +124,7 @@ def context_of(path: str, settings: StreamSettings) -> bytes:
 
 
 def counters_of(results: Iterable[Result]) -> Counters:
-    return counters.total(result.notes["counters"] for result in results)
+    return total(result.notes["counters"] for result in results)
 
 
 def _mapper_variables(context: bytes) -> dict[str, str]:
