@@ -17,6 +17,7 @@ from project import Project, with_report
 TINY = {"chunk_size": 1024, "split_size": 4096}
 
 _EVERY_ROW = {"csv": "files_to_sniff", "json": "maximum_sample_files"}
+_OWN_FUNCTIONS = "(?i)read_lines|read_access_log|within_distance|within_polygon|hilbert_key"
 _PATH = r"(?i)\b(from|join) ('[^']*\.(?:[ct]sv|(json)l?)[^']*')"
 
 
@@ -29,7 +30,7 @@ def connect():
 
 @functools.cache
 def macros():
-    """The definitions that give plain DuckDB refold's own table functions."""
+    """The definitions that give plain DuckDB refold's own functions."""
     done = command.run(["sql", "--macros"], "/", command.user_environment())
     done.check_returncode()
     return done.stdout.decode()
@@ -52,7 +53,7 @@ def answer(relation):
 
 def from_scratch(script, params=None, connection=None):
     connection = connection or connect()
-    defined = macros() if re.search("(?i)read_lines|read_access_log", script) else ""
+    defined = macros() if re.search(_OWN_FUNCTIONS, script) else ""
     *before, last = connection.extract_statements(defined + from_every_row(script))
     for statement in before:
         connection.execute(statement.query)

@@ -50,7 +50,7 @@ PRINTED = {
     "connect.md": ["[('American', 15.0), ('United', 4.0)]\nreused ", "[(20,)]\nrefold python"],
     "spark.md": ["2\n"],
     "stream.md": ["a\t2\t\na\t1\t\n"],
-    "windows.md": ["HTTP/1.1,404,", "0.6 2\n"],
+    "windows.md": ["HTTP/1.1,404,", "near\n2\nname\nBOS\n", "0.6 2\n"],
     "snapshots.md": ["monday", "\n1\n"],
     "recipes.md": ["200,2\n", "2,Good.,fine\n", "[('AA', 15.0)]"],
 }

@@ -32,7 +32,7 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     source = parser.add_mutually_exclusive_group(required=True).add_argument
     source("query", metavar="QUERY", nargs="?", help="one statement, or several parted by ;")
     source("-f", "--file", metavar="FILE", help="read them from a file; - is standard input")
-    source("--macros", action="store_true", help="print read_lines and read_access_log, for DuckDB")
+    source("--macros", action="store_true", help="print refold's own functions, for DuckDB")
     add = parser.add_argument
     job.add_output(add)
     add(

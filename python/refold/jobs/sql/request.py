@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from refold.errors import UsageError
 
+LOG_MACROS, GEOMETRY_MACROS = "macros.sql", "geometry.sql"
 FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet", "markdown")
 _EXTENSIONS = {"ndjson": "jsonl", "md": "markdown", "txt": "table"} | {f: f for f in FORMATS}
 _EXTENSIONS |= {"tab": "tsv", "pq": "parquet", "parq": "parquet"}
@@ -93,6 +94,10 @@ def sample_share(given: object, seed: int | None, check: bool) -> float | None:
     return share
 
 
-def macros() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "macros.sql")) as file:
-        return file.read()
+def macros(*names: str) -> str:
+    """The text of these files of macros, or of all."""
+    texts = []
+    for name in names or (LOG_MACROS, GEOMETRY_MACROS):
+        with open(os.path.join(os.path.dirname(__file__), name)) as file:
+            texts.append(file.read())
+    return "\n".join(texts)

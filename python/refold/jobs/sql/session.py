@@ -20,6 +20,7 @@ from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.handover import Handover
 from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.provided import ProvidedMacros
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -98,6 +99,7 @@ class SqlSession:
         )
 
         self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
+        self._provided = ProvidedMacros(database, self._functions, self._catalog)
         self._binder = Binder(self._catalog, self._functions, database, outlook)
         caution = Caution(self._functions, run.report.warn_of_input, self._escapes)
         self._guard = Guard(
@@ -164,6 +166,7 @@ class SqlSession:
 
     def __enter__(self) -> "SqlSession":
         self._run.places.written.clear()
+        self._provided.define(self._outlook)
         if self._binder.is_volatile and len(self._outlook.statements) > 1:
             # A definition may be put into several queries, which must then agree.
             macros = (one for one in self._outlook.statements if one.kind is StatementKind.MACRO)
@@ -186,6 +189,7 @@ class SqlSession:
         """Gives the plan by which it ran. In a dry run it is only forecast."""
         index, database = next(self._count), self._database
         database.note_statement(statement)
+        self._provided.before(statement)
         self._guard.note_callable(statement)
         try:
             bound = self._binder.bind(statement)
@@ -249,6 +253,7 @@ class SqlSession:
             raise failed(error, hints.reasons(opened.all())) from None
         self._run.report.explain(*filter(None, [bound.obstacle]))
         self.parts.delivery.note_created(bound)
+        self._provided.after(statement)
         if statement.tokens[0].word == "attach":
             self._guard.note_databases()
             self._functions.note_databases()

@@ -199,7 +199,7 @@ class Catalog:
         called = {token.word for token in statements.tokenize(sql)} & LOG_READERS.keys()
         if called - {*self.macros, *self.made} and not self._has_log_macros:
             self._has_log_macros = True
-            for macro in statements.split(self._main.raw, request.macros()):
+            for macro in statements.split(self._main.raw, request.macros(request.LOG_MACROS)):
                 if macro.name not in self.made:
                     self._main.execute(macro.text)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 
 from refold.cache.memo import memo
 from refold.cache.store import Cache
+from refold.jobs.sql.bind import geometry
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import VERSION, Connection, Database
 from refold.jobs.sql.duck.statements import Statement
@@ -73,7 +74,10 @@ class Functions:
         # The table functions that may read something.
         self.readers = {*tables, *READERS} - SELF_CONTAINED
         self._macros: dict[str, Statement] = {}
+        self._calls: dict[str, set[str]] = {}
         self._lasting: set[str] = set()
+        # The macros that are defined just as in `geometry.sql`.
+        self._geometry: set[str] = set()
         self._built_in = set(natures)
         # The built-in functions for which the user has a macro.
         self._hidden: set[str] = set()
@@ -173,22 +177,36 @@ class Functions:
         self._hidden |= self._built_in & {name}
         body = self._main.parse(f"SELECT {macro.part('query')}")
         # Another macro may call the one that this hides or replaces.
-        callers = [other for other in self._macros if name in self._called(self._reached({other}))]
-        self._natures |= dict.fromkeys([name, *callers], Nature.OPAQUE)
+        self._natures |= dict.fromkeys([name, *self._callers(name)], Nature.OPAQUE)
         is_only = is_lasting and name == macro.name and name not in self._macros
         is_simple = is_only and body and len(body["select_list"]) == 1 and not macro.part("guard")
         if body and is_simple and not self.is_volatile(macro):
             natures = self.natures(body["select_list"])
             self._natures[name] = Nature.OPAQUE if natures else Nature.PURE
-        self._macros[name] = macro
+        self._macros[name], self._calls[name] = macro, macro.calls()
+        is_standard = geometry.is_standard(macro, self._main)
+        self._geometry = self._geometry - {name} | ({name} if is_standard else set())
         self._lasting = self._lasting - {name} | (
             {name} if is_lasting and name == macro.name else set()
         )
+
+    def forget(self, name: str) -> None:
+        """For a macro that has been dropped."""
+        self._natures |= dict.fromkeys(self._callers(name), Nature.OPAQUE)
+        del self._macros[name], self._natures[name]
+
+    def is_geometry(self, name: str) -> bool:
+        """Whether it means what it does in `geometry.sql`, with all that it calls."""
+        is_macro = name in self._macros and self.nature(name) == Nature.PURE
+        return is_macro and self._reached({name}) <= self._geometry
 
     def definitions(self, query: Tree) -> list[list[str]]:
         """The tokens of the user's macros that `query` reaches."""
         names = self._reached({syntax.function_name(node) for node in syntax.walk(query)})
         return [[token.text for token in self._macros[name].tokens] for name in sorted(names)]
+
+    def _callers(self, name: str) -> list[str]:
+        return [other for other in self._macros if name in self._called(self._reached({other}))]
 
     def _reached(self, names: set[str]) -> set[str]:
         reached = set[str]()
@@ -198,7 +216,7 @@ class Functions:
         return reached
 
     def _called(self, macros: set[str]) -> set[str]:
-        return {called for name in macros for called in self._macros[name].calls()}
+        return {called for name in macros for called in self._calls[name]}
 
 
 def _is_plain(node: Tree) -> bool:

@@ -62,6 +62,7 @@ class RefoldConnection(_Base):
         with router.lock:
             if not (screen.names_files(_text(query)) and isinstance(parameters, Iterable)):
                 router.passes(None, Intent.RUN)
+                router.prepare(self, _text(query))
                 return cast(Self, _Base.executemany(self, query, parameters))
             with Host(self, {}, {}, {}).transaction():
                 for values in parameters:

@@ -123,11 +123,14 @@ class Host(Connection):
         is_held = scan["name"] in _SCANS or (scan["name"] == "PYTHON_ARROW_SCAN" and rows > 1)
         return rows if is_held and "Filters" not in scan["extra_info"] else None
 
+    def is_in_transaction(self) -> bool:
+        first, second = (self.rows("SELECT current_transaction_id()") for _ in range(2))
+        return first == second
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """The user's, or else one for the block."""
-        first, second = (self.rows("SELECT current_transaction_id()") for _ in range(2))
-        if first == second:
+        if self.is_in_transaction():
             yield
             return
         self.run("BEGIN")

@@ -4,16 +4,16 @@ import contextlib
 import enum
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 from duckdb import _relation
 
 from refold.errors import RefoldError
-from refold.jobs.sql.bind import effects
+from refold.jobs.sql.bind import effects, geometry
 from refold.jobs.sql.bind.caution import DoubtError
-from refold.jobs.sql.connect import screen, views
+from refold.jobs.sql.connect import provided, screen, views
 from refold.jobs.sql.connect.action import HostedStatement
 from refold.jobs.sql.connect.catalog import HostCatalog, with_steady_aliases
 from refold.jobs.sql.connect.environment import Settings
@@ -132,7 +132,9 @@ class Router:
 
     def _request(self, host: Host, statement: Statement, intent: Intent) -> HostedRequest | None:
         """None if refold has nothing to add."""
-        first = statement.tokens[0].word
+        first, named = statement.tokens[0].word, geometry.NAMES & statement.words()
+        self.screen.is_unsettled = self.screen.is_unsettled and host.is_in_transaction()
+        self._provide(host, statement, named)
         is_other = statement.kind is StatementKind.OTHER and not effects.created(statement)
         if intent is Intent.BIND and statement.kind is not StatementKind.QUERY:
             return None
@@ -145,6 +147,8 @@ class Router:
         if "python_enable_replacements" in settings.changed:
             host.variables = {}
         reach = (catalog := HostCatalog(host, screen.SOURCES)).reach(statement)
+        if self._provide(host, statement, geometry.NAMES & (reach.words - named)):
+            catalog = HostCatalog(host, screen.SOURCES)
         has_made = bool(reach.words & self.made.names())
         if reach.has_files or has_made:
             screen.expect_relations()
@@ -158,6 +162,19 @@ class Router:
         given = host, catalog, settings, reach, self.made, self.interruption
         request = HostedRequest(statement, intent is not Intent.BIND, *given).expanded()
         return request if reach.has_files or request.query else None
+
+    def prepare(self, connection: duckdb.DuckDBPyConnection, sql: str) -> None:
+        """For a statement that goes to DuckDB without a closer look."""
+        if names := geometry.named_in(sql):
+            host = Host(connection, {}, {}, {})
+            with contextlib.suppress(duckdb.Error):
+                for statement in statements.split(host.parser, sql):
+                    self._provide(host, statement, names)
+
+    def _provide(self, host: Host, statement: Statement, names: Set[str]) -> bool:
+        has_changed = provided.provide(host, statement, names)
+        self.screen.is_unsettled |= has_changed and host.is_in_transaction()
+        return has_changed
 
     def _note_table(self, host: Host, statement: Statement) -> None:
         """A table that refold knows may be renamed or dropped."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from refold.jobs.sql.bind import effects
+from refold.jobs.sql.bind import effects, geometry
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.connect.made import MadeTables
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -20,7 +20,7 @@ from refold.report.progress import caller
 _WORD = re.compile(r"\w+")
 _LITERAL = re.compile(r"'[^']*'|\b\d+\b")
 _DEFINING = {"view", "macro", "function", "attach", "database"}
-_BUILT_IN = {*READERS, *(ending[1:] for ending in ENDINGS), *_DEFINING}
+_BUILT_IN = {*READERS, *(ending[1:] for ending in ENDINGS), *_DEFINING, *geometry.NAMES}
 # After a statement with one of these, a name may mean something else.
 _MOVING = {"use", "search_path", "schema"}
 _DEFINED = """
@@ -79,6 +79,8 @@ class Screen:
         self._shapes: set[object] = set()
         self._harmless: set[str] = set()
         self._state: object = None
+        # Whether a rollback may take away macros that refold has provided. Nothing is learnt then.
+        self.is_unsettled = False
 
     def passes(self, sql: str) -> bool:
         words = {*_WORD.findall(sql.lower())}
@@ -94,10 +96,12 @@ class Screen:
         """And all that differ from it only in their constants."""
         if len(self._shapes) > _MOST_SHAPES:
             self._shapes.clear()
-        self._shapes.add(self._shape(sql))
+        if not self.is_unsettled:
+            self._shapes.add(self._shape(sql))
 
     def note_harmless(self, names: Set[str]) -> None:
-        self._harmless |= names & _hints - _BUILT_IN
+        if not self.is_unsettled:
+            self._harmless |= names & _hints - _BUILT_IN
 
     def note_passed(self, sql: str, host: Host, statement: Statement) -> None:
         """DuckDB has run it as it is, after a closer look."""

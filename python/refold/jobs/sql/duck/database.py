@@ -36,6 +36,9 @@ VERSION = duckdb.__version__
 # partly empty, and a later checkpoint writes it all again.
 ROW_GROUP = 122_880
 
+# A query of more characters is slow to plan, so it is prepared without waiting for it to recur.
+_LONG_QUERY = 2000
+
 _CONFIGURATION: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     # A script may write a file twice within one tick of the clock.
@@ -148,7 +151,7 @@ class Connection:
         values, name = self.bound(sql), self._prepared.get(sql)
         text, is_known = put_back(sql, self.lists), sql in self._prepared
         self._prepared[sql] = name
-        if not (name or values) and (is_known or text != sql):
+        if not (name or values) and (is_known or text != sql or len(sql) > _LONG_QUERY):
             name = f"{syntax.RESERVED}query{[*self._prepared].index(sql)}"
             self.raw.execute(f"PREPARE {name} AS {text}")
             self._prepared[sql] = name

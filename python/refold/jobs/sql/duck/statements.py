@@ -181,7 +181,7 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
 def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]:
     found, at, line = [], 0, 1
     for one in connection.extract_statements(script):
-        statement = _read(one.query, one.type.name)
+        statement = read(one.query, one.type.name)
         start = max(script.find(statement.text, at), at)
         line += script.count("\n", at, start)
         found.append(statement._replace(line=line))
@@ -189,7 +189,8 @@ def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]
     return found
 
 
-def _read(given: str, category: str) -> Statement:
+def read(given: str, category: str) -> Statement:
+    """One statement, of a type that DuckDB calls `category`."""
     kept = [token for token in tokenize(given) if token.text != ";"]
     text = given[kept[0].start : kept[-1].end]
     tokens = [token._replace(start=token.start - kept[0].start) for token in kept]

@@ -192,10 +192,15 @@ def star() -> Tree:
     return {"class": "STAR", "type": "STAR", **plain, **lists}
 
 
-def count_star() -> Tree:
-    names = {"function_name": "count_star", "qualified_name": {"path": ["count_star"]}}
+def function(name: str, *given: Tree) -> Tree:
+    names = {"function_name": name, "qualified_name": {"path": [name]}}
     unordered = {"order_bys": {"type": "ORDER_MODIFIER", "orders": []}}
-    return {"class": "FUNCTION", "type": "FUNCTION", "arguments": [], **names, **unordered}
+    listed = [{"name": "", "expression": one} for one in given]
+    return {"class": "FUNCTION", "type": "FUNCTION", "arguments": listed, **names, **unordered}
+
+
+def count_star() -> Tree:
+    return function("count_star")
 
 
 def table(name: str, alias: str = "") -> Tree:

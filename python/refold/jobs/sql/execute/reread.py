@@ -152,7 +152,8 @@ class Rereader:
         if layout["format"] == "lines":
             return stored
         # The macro's own query, over these lines.
-        query = request.macros().rpartition(" AS TABLE\n")[2].rstrip().removesuffix(";")
+        macros = request.macros(request.LOG_MACROS)
+        query = macros.rpartition(" AS TABLE\n")[2].rstrip().removesuffix(";")
         start, end = query.split("read_lines(files, max_line_size := max_line_size)")
         return f"({start}(SELECT *, {layout['virtual_hosts']} AS virtual_hosts FROM {stored}){end})"
 

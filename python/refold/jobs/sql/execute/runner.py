@@ -141,9 +141,7 @@ class PlanRunner:
         """A subquery for all that `step` gives."""
         if not isinstance(step, ParsedRows | FileRows):
             found = self._results(name, step)
-            return results.attach(
-                self._database.main, name, found, step.columns, step.over_nothing()
-            )
+            return results.attach(self._database.main, name, found, step.columns, step.model())
         [(stub, (table, *_))], context = step.scans.items(), self._context
         labelled = self._labelled(step, stub, f" {name} {stub}")
         if any(table.files.changes) or not context.explainer.is_same_job(*labelled):
@@ -167,6 +165,8 @@ class PlanRunner:
             if isinstance(table, Table) and table.files.is_head:
                 report.add(Counts(computed_bytes=table.size))
                 report.note_reason(explain.head(table))
+        for note in plan.notes:
+            report.note(note)
         report.explain(*(table.reason for table in plan.loaded))
         report.add(Counts(computed_bytes=sum(table.size for table in plan.loaded)))
         return plan

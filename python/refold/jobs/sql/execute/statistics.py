@@ -98,19 +98,25 @@ class SampledStatistics(NamedTuple):
         """With a failure, it gives the place and the name of a piece that fails."""
         database = self.identities.database
         if len(nodes := _probed(root, limit)) < _FEWEST_PROBES:
-            return Clustering.SCATTERED, None
-        task = ZoneMapTask(SplitSource.of(values, stub, database), self.cache.scratch)
+            return Clustering.TOO_SMALL, None
+        width = len(values.tree["select_list"])
+        task = ZoneMapTask(SplitSource.of(values, stub, database), width, self.cache.scratch)
         tasks = [functools.partial(task.extent, node.pieces()) for _, node in nodes.values()]
         extents = each(tasks, self.executor)
         for (place, node), extent in zip(nodes.values(), extents, strict=True):
             if extent.nulls is None:
                 return Clustering.FAILING, (place, node.name.hex())
-        [(_, kind)] = database.main.describe(values.over_nothing())
+        [(_, kind), *_] = database.main.describe(values.over_nothing())
         if not family_of(kind):
             return Clustering.SCATTERED, None
-        table = as_table(extents, kind)
+        table = as_table(extents, kind, width)
+        gaps = (
+            f"a.greatest_{at} < b.least_{at} OR b.greatest_{at} < a.least_{at}"
+            for at in range(width)
+        )
         [(apart,)] = database.main.rows(
-            f"SELECT count(*) FROM {table} AS a, {table} AS b WHERE a.greatest < b.least"
+            f"SELECT count(*) FROM {table} AS a, {table} AS b "
+            f"WHERE a.number < b.number AND ({' OR '.join(gaps)})"
         )
         return _clustering(apart, len(nodes)), None
 
@@ -135,7 +141,7 @@ def _by_statistics(table: ParquetTable, values: Operator, used: Sequence[str]) -
     if len({type(least) for least, *_ in some}) != 1 or some[0][0] is None:
         return None
     apart = sum(one[1] < other[0] for one in some for other in some)
-    return _clustering(apart, len(some)) if len(some) >= _FEWEST_PROBES else Clustering.SCATTERED
+    return _clustering(apart, len(some)) if len(some) >= _FEWEST_PROBES else Clustering.TOO_SMALL
 
 
 def _clustering(apart: int, probes: int) -> Clustering:

@@ -84,7 +84,7 @@ class StepMerge(NamedTuple):
     def of(cls, step: Operator, database: Database, scratch: Scratch) -> "StepMerge | None":
         if step.merge is None:
             return None
-        return cls(database.per_process(), step.merge, step.columns, step.over_nothing(), scratch)
+        return cls(database.per_process(), step.merge, step.columns, step.model(), scratch)
 
     def merge(self, parts: Sequence[Result], _: EarlierMerge | None = None) -> Result:
         with self.database.value.worker() as connection:

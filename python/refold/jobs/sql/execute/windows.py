@@ -6,6 +6,7 @@ One outside is skipped. Any other has, in its name, the conditions that its rows
 Cost, when the window moves: the splits on its edges, and those that have entered it.
 """
 
+import textwrap
 from collections.abc import Sequence
 
 from refold._core import digest
@@ -15,12 +16,16 @@ from refold.inputs.tree import Node, Wanted
 from refold.inputs.view import Judgement
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
+from refold.jobs.sql.execute.inlining import inlined_values, with_shapes_inlined
 from refold.jobs.sql.execute.step_job import SplitQuery, SplitSource
 from refold.jobs.sql.execute.zone_maps import Extent, ZoneMapTask, extents_in
 from refold.jobs.sql.execute.zones import Zones
 from refold.jobs.sql.plan.operators import Operator, ScanWindow
 from refold.jobs.sql.plan.windows import Zone, in_zones
 from refold.run.evaluator import Evaluator, Phase
+
+# The most characters of a condition that a dry run prints. A polygon may take pages.
+_LONGEST = 200
 
 
 def zones_of(
@@ -33,16 +38,19 @@ def zones_of(
     """For each of its conditions, from a zone map of the table `stub`."""
     known: dict[bytes, list[Extent]] = {}
     found = []
-    for comparison, value, kind in window.conditions:
-        identity = identity_of("zone map", identities.parts(value, stub))
+    for condition in window.conditions:
+        test, values, kind = condition
+        identity = identity_of("zone map", identities.parts(values, stub))
         if identity.digest not in known:
-            table, used, _ = value.scans[stub]
-            task = ZoneMapTask(SplitSource.of(value, stub, identities.database), scratch)
+            table, used, _ = values.scans[stub]
+            database = identities.database
+            source = SplitSource.of(inlined_values(condition, database.main), stub, database)
+            task = ZoneMapTask(source, len(test.values), scratch)
             splitting = table.splitting(window.split_limit, used)
             job = Job(identity, task.map, task.merge, splitting=splitting)
             [result] = evaluator.evaluate(table.tree(used), job, phase=Phase.SURVEY).results
             known[identity.digest] = extents_in(result)
-        found.append(Zones(comparison, known[identity.digest], kind, identities.database.main))
+        found.append(Zones(test, known[identity.digest], kind, identities.database.main))
     return found
 
 
@@ -70,6 +78,7 @@ class WindowJudge:
         if zones not in self._variants:
             step = in_zones(self._step, self._window, zones, self._main)
             name = identity_of("edge", self._identities.parts(step, self._stub)).digest
+            step = with_shapes_inlined(step, self._identities.functions, self._main)
             self._variants[zones] = SplitQuery.of(step, self._stub), name
         query, variant = self._variants[zones]
         wanted = Wanted.PART if any(zone is Zone.OUTSIDE for zone, _ in found) else Wanted.ALL
@@ -77,10 +86,10 @@ class WindowJudge:
 
     def describe(self) -> list[str]:
         lines, table = [], self._step.scans[self._stub].table
-        for (comparison, _, _), zones in zip(self._window.conditions, self._zones, strict=True):
-            counts = zones.counts()
+        for (test, _, _), zones in zip(self._window.conditions, self._zones, strict=True):
+            counts, spelt = zones.counts(), expand.sql_of(test.condition, self._main)
             lines.append(
-                f"{expand.sql_of(comparison.condition, self._main)} is a window over "
+                f"{textwrap.shorten(spelt, _LONGEST, placeholder=' …')} is a window over "
                 f"{table.name}: {counts[Zone.INSIDE] + counts[Zone.WITH_NULLS]:,} splits are "
                 f"inside, {counts[Zone.EDGE]:,} on an edge and {counts[Zone.OUTSIDE]:,} outside"
             )

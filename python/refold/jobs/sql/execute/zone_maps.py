@@ -1,4 +1,4 @@
-"""The job that finds the least and the greatest of some value in each split, and any NULLs.
+"""The job that finds the least and the greatest of some values in each split, and any NULLs.
 
 A result lists the splits below its node in order, so that of the root describes the whole table.
 """
@@ -23,26 +23,27 @@ class Extent(NamedTuple):
     """One split's entry in a zone map."""
 
     size: int
-    # As text. None if there are only NULLs.
-    least: str | None = None
-    greatest: str | None = None
-    # None if nothing is known, as when the value cannot be computed for some row.
+    # For each value, its least and then its greatest, as text. They are None if it is always NULL.
+    extremes: Sequence[str | None] = ()
+    # The rows in which a value is NULL. None if nothing is known, as when one cannot be computed.
     nulls: int | None = None
 
 
-def as_table(extents: Sequence[Extent], kind: str) -> str:
-    """SQL with the columns `number`, `least`, `greatest` and `nulls`."""
-    rows = syntax.literal(json.dumps([[at, *one[1:]] for at, one in enumerate(extents)]))
+def as_table(extents: Sequence[Extent], kind: str, width: int) -> str:
+    """SQL with the columns `number` and `nulls`, and `least_0`, `greatest_0` and so on."""
+    rows = json.dumps([[at, one.nulls, *one.extremes] for at, one in enumerate(extents)])
+    names = (f"{end}_{at}" for at in range(width) for end in ("least", "greatest"))
+    ends = (f"CAST(r[{at}] AS {kind}) AS {name}" for at, name in enumerate(names, start=3))
     return f"""(
-        SELECT r[1]::INTEGER AS number, CAST(r[2] AS {kind}) AS least,
-               CAST(r[3] AS {kind}) AS greatest, r[4]::BIGINT AS nulls
-        FROM (SELECT unnest(from_json({rows}, '[["VARCHAR"]]')) AS r))"""
+        SELECT r[1]::INTEGER AS number, r[2]::BIGINT AS nulls, {", ".join(ends)}
+        FROM (SELECT unnest(from_json({syntax.literal(rows)}, '[["VARCHAR"]]')) AS r))"""
 
 
 class ZoneMapTask(NamedTuple):
-    """The tasks of a zone map. The query of the `source` gives one column, the value."""
+    """The tasks of a zone map. The query of the `source` gives `width` columns, the values."""
 
     source: SplitSource
+    width: int
     scratch: Scratch
 
     def map(self, split: Split[Any]) -> Result:
@@ -54,27 +55,30 @@ class ZoneMapTask(NamedTuple):
     def extent(self, split: Split[Any]) -> Extent:
         size = sum(piece.size for piece in split)
         try:
-            (*found, is_exact), _ = self.source.run(split, _extremes)
+            (*extremes, nulls, is_exact), _ = self.source.run(split, self._extremes)
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except (duckdb.Error, UnsupportedError):
             # The whole query may never get to that row, so it decides.
             return Extent(size)
-        return Extent(size, *found) if is_exact else Extent(size)
+        return Extent(size, extremes, nulls) if is_exact else Extent(size)
+
+    def _extremes(self, connection: Connection, sql: str) -> tuple[Any, ...]:
+        """As text, then the NULLs, and whether that text is exact."""
+        values = [f"v{at}" for at in range(self.width)]
+        ends = [f"{end}({value})" for value in values for end in ("min", "max")]
+        exact = (f"cast_to_type({end}::VARCHAR, {end}) IS NOT DISTINCT FROM {end}" for end in ends)
+        found: list[tuple[Any, ...]] = connection.recurring(f"""
+            SELECT {", ".join(f"{end}::VARCHAR" for end in ends)},
+                   count(*) FILTER ({" OR ".join(f"{value} IS NULL" for value in values)}),
+                   {" AND ".join(exact)}
+            FROM ({sql}) AS t({", ".join(values)})""").fetchall()
+        return found[0]
 
     def _saved(self, extents: object) -> Result:
         with open(path := self.scratch.new_path(), "w") as file:
             file.write(json.dumps(extents))
         return Result.of(path, {})
-
-
-def _extremes(connection: Connection, sql: str) -> tuple[Any, ...]:
-    found: list[tuple[Any, ...]] = connection.recurring(f"""
-        SELECT a::VARCHAR, z::VARCHAR, nulls, a IS NULL OR (
-            cast_to_type(a::VARCHAR, a) = a AND cast_to_type(z::VARCHAR, z) = z)
-        FROM (SELECT min(v) AS a, max(v) AS z, count(*) - count(v) AS nulls
-              FROM ({sql}) AS t(v))""").fetchall()
-    return found[0]
 
 
 def extents_in(result: Result) -> list[Extent]:

@@ -1,7 +1,8 @@
-"""Where each stretch of a table's bytes stands to one comparison.
+"""Where each stretch of a table's bytes stands to one condition of a window.
 
-DuckDB judges each split's least and greatest value by the condition as it is written. Since a cast
-within a family of types keeps the order, what holds for both holds for all between them.
+DuckDB judges each split's least and greatest value by a comparison as it is written. Since a cast
+within a family of types keeps the order, what holds for both holds for all between them. It judges
+a region at one corner of a split's bounding box, if no boundary comes near that box.
 """
 
 import bisect
@@ -12,18 +13,31 @@ from collections.abc import Sequence
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.execute import rims
 from refold.jobs.sql.execute.zone_maps import Extent, as_table
 from refold.jobs.sql.plan.comparisons import Comparison
+from refold.jobs.sql.plan.regions import Region
 from refold.jobs.sql.plan.windows import Zone
 
 
 class Zones:
-    """The zone of each split of a table, for one comparison."""
+    """The zone of each split of a table, for one condition."""
 
     def __init__(
-        self, comparison: Comparison, extents: Sequence[Extent], kind: str, connection: Connection
+        self,
+        test: Comparison | Region,
+        extents: Sequence[Extent],
+        kind: str,
+        connection: Connection,
     ) -> None:
-        sql = _judgement(comparison, as_table(extents, kind), connection)
+        cases = (
+            _of_region(test, connection)
+            if isinstance(test, Region)
+            else _of_range(test, connection)
+        )
+        sql = f"""
+            SELECT CASE WHEN nulls IS NULL THEN {Zone.EDGE} {cases} ELSE {Zone.OUTSIDE} END
+            FROM {as_table(extents, kind, len(test.values))} AS t ORDER BY number"""
         zones = [zone for (zone,) in connection.rows(sql)]
         self._ends = list(itertools.accumulate(one.size for one in extents))
         pairs = zip(zones, extents, strict=True)
@@ -44,7 +58,9 @@ class Zones:
         return Counter(map(Zone, self._zones))
 
 
-def _judgement(comparison: Comparison, extents: str, connection: Connection) -> str:
+def _of_range(comparison: Comparison, connection: Connection) -> str:
+    """The cases in which the split `t` is not outside."""
+
     def holds(column: str) -> str:
         condition = comparison.condition | {comparison.side: syntax.column("t", column)}
         return f"({expand.sql_of(condition, connection)}) IS TRUE"
@@ -52,14 +68,22 @@ def _judgement(comparison: Comparison, extents: str, connection: Connection) -> 
     bounds = [expand.sql_of(bound, connection) for bound in comparison.bounds]
     # The three sides of BETWEEN are cast to one type, as the branches of CASE are.
     lower, upper = (
-        f"CASE WHEN false THEN t.least WHEN false THEN {other} ELSE {own} END"
+        f"CASE WHEN false THEN t.least_0 WHEN false THEN {other} ELSE {own} END"
         for own, other in ((bounds[0], bounds[-1]), (bounds[-1], bounds[0]))
     )
-    between = f"t.least < {lower} AND {upper} < t.greatest" if comparison.is_closed else "false"
+    between = f"t.least_0 < {lower} AND {upper} < t.greatest_0" if comparison.is_closed else "false"
+    least, greatest = holds("least_0"), holds("greatest_0")
     return f"""
-        SELECT CASE
-            WHEN nulls IS NULL THEN {Zone.EDGE}
-            WHEN {holds("least")} AND {holds("greatest")} THEN sign(nulls)
-            WHEN {holds("least")} OR {holds("greatest")} OR {between} THEN {Zone.EDGE}
-            ELSE {Zone.OUTSIDE} END
-        FROM {extents} AS t ORDER BY number"""
+        WHEN {least} AND {greatest} THEN sign(nulls)
+        WHEN {least} OR {greatest} OR {between} THEN {Zone.EDGE}"""
+
+
+def _of_region(region: Region, connection: Connection) -> str:
+    """Likewise."""
+    box = rims.Box("t.least_0", "t.greatest_0", "t.least_1", "t.greatest_1")
+    corner = region.at([syntax.column("t", "least_0"), syntax.column("t", "least_1")])
+    near = (rims.may_meet(shape, box, connection) for shape in region.shapes)
+    return f"""
+        WHEN {box.south} IS NULL OR {box.west} IS NULL THEN {Zone.OUTSIDE}
+        WHEN {" OR ".join(near)} THEN {Zone.EDGE}
+        WHEN {expand.sql_of(corner, connection)} THEN sign(nulls)"""

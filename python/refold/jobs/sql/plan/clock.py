@@ -12,6 +12,7 @@ from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import CLOCK, Database
 from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.plan.comparisons import comparisons, family_of
+from refold.jobs.sql.plan.regions import regions
 
 # Each has one value for a whole query.
 _STEADY = {*CLOCK, "ago", "getvariable"}
@@ -32,7 +33,9 @@ def fix_bounds(
         return not (mentions(pure) or functions.natures(pure))
 
     fixed = set()
-    for bound in [bound for one in comparisons(query, is_bound) for bound in one.bounds]:
+    bounds = [bound for one in comparisons(query, is_bound) for bound in one.bounds]
+    bounds += (bound for one in regions(query, functions, is_bound) for bound in one.bounds)
+    for bound in bounds:
         value = _value_of(bound, database) if functions.natures(bound) else None
         if value and (spelt := expand.sql_of(value, database.main)) not in but:
             syntax.replace(bound, value)
@@ -63,7 +66,9 @@ def _value_of(bound: Tree, database: Database) -> Tree | None:
         if is_exact and kind == "VARCHAR":
             # A variable's text takes the type of the other side, as a literal does.
             return syntax.constant("STRING", text)
-        parsed = is_exact and family_of(kind) and f"SELECT CAST({syntax.literal(text)} AS {kind})"
+        # A polygon is a list of lists.
+        is_known = is_exact and family_of(kind.partition("[")[0])
+        parsed = is_known and f"SELECT CAST({syntax.literal(text)} AS {kind})"
         if parsed and (select := main.parse(parsed)):
             value: Tree = select["select_list"][0]
             return value

@@ -40,6 +40,11 @@ class Comparison(NamedTuple):
         return value
 
     @property
+    def values(self) -> list[Tree]:
+        """Those of which a zone map keeps the extremes."""
+        return [self.value]
+
+    @property
     def bounds(self) -> list[Tree]:
         keys = ("lower", "upper", "left", "right")
         return [self.condition[key] for key in keys if key in self.condition and key != self.side]
@@ -50,16 +55,26 @@ class Comparison(NamedTuple):
         return self.condition["type"] in ("COMPARE_EQUAL", "COMPARE_BETWEEN")
 
 
-def comparisons(
-    query: Tree, is_bound: Callable[[Tree], bool] = lambda tree: not mentions(tree)
-) -> Iterator[Comparison]:
+def is_constant(expression: Tree) -> bool:
+    return not mentions(expression)
+
+
+def conditions_of(query: Tree) -> Iterator[tuple[ConditionPlace, Tree]]:
+    """What `AND` joins in each `WHERE`."""
     for number, select in enumerate(syntax.selects(query)):
         for at, condition in enumerate(syntax.operands(select["where_clause"], "AND")):
-            sides = ("left", "right") if condition["type"] in _OPERATORS else ()
-            for side in ("input",) if syntax.is_a(condition, "BETWEEN") else sides:
-                found = Comparison((number, at), condition, side)
-                if all(map(is_bound, found.bounds)) and not is_bound(found.value):
-                    yield found
+            yield (number, at), condition
+
+
+def comparisons(
+    query: Tree, is_bound: Callable[[Tree], bool] = is_constant
+) -> Iterator[Comparison]:
+    for place, condition in conditions_of(query):
+        sides = ("left", "right") if condition["type"] in _OPERATORS else ()
+        for side in ("input",) if syntax.is_a(condition, "BETWEEN") else sides:
+            found = Comparison(place, condition, side)
+            if all(map(is_bound, found.bounds)) and not is_bound(found.value):
+                yield found
 
 
 def with_conditions(query: Tree, replacements: Mapping[ConditionPlace, Tree | None]) -> Tree:

@@ -9,25 +9,26 @@ from refold.jobs.sql.duck.database import Columns
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.comparisons import Comparison, ConditionPlace
+from refold.jobs.sql.plan.regions import Region
 
 # In a merge, this stands for the results that are merged.
 PARTS = RESERVED + "p0"
 
 
-class RangeCondition(NamedTuple):
-    """A comparison with bounds, on a value by which a table's rows are clustered."""
+class WindowCondition(NamedTuple):
+    """A comparison or a region, on values by which a table's rows are clustered."""
 
-    comparison: Comparison
-    # It gives that value for each row, as one column of the type `kind`.
-    value: "Rows"
+    test: Comparison | Region
+    # It gives those values for each row, as columns of the type `kind`.
+    values: "Rows"
     kind: str
 
 
 class ScanWindow(NamedTuple):
-    """The range conditions that a step puts on one table."""
+    """The ranges and regions to which a step confines one table."""
 
-    conditions: Sequence[RangeCondition]
-    # The comparisons in other branches of a union, which are over an empty table meanwhile.
+    conditions: Sequence[WindowCondition]
+    # Those in other branches of a union, which are over an empty table meanwhile.
     idle: Sequence[ConditionPlace]
     # The step without them all. Splits that lie wholly inside have its results.
     bare: "Operator"
@@ -64,9 +65,14 @@ class Operator:
         empty |= {stub: results.no_rows(rows.columns) for stub, rows in self.inputs.items()}
         return syntax.fill(self.sql, {stub: sql for stub, sql in empty.items() if stub != but})
 
+    def model(self) -> str:
+        """A query with its types and no rows. It leaves out windows, which may be slow to bind."""
+        windows = (scan.window for scan in self.scans.values())
+        return next((window.bare for window in windows if window), self).over_nothing()
+
     def no_rows(self) -> str:
         """A subquery with its columns and no rows."""
-        return results.renamed(self.over_nothing(), self.columns)
+        return results.renamed(self.model(), self.columns)
 
     def bare(self, stub: str) -> "Operator":
         """As the table `stub` sees it inside its window, if it has one."""

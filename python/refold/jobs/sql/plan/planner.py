@@ -44,7 +44,7 @@ class Planner:
         self._empty = {stub: table.empty(table.columns) for stub, table in query.tables.items()}
         self._columns = self._main.describe(syntax.fill(self._main.render(query.tree), self._empty))
         self._tables: dict[tuple[str, str, Table], Table] = {}
-        self._windows: dict[bytes, ScanWindow | None] = {}
+        self._windows: dict[bytes, windows.WindowSearch] = {}
         # If set, why a GROUP BY has too many groups for stored results to pay.
         self._too_many_groups: str | None = None
 
@@ -71,7 +71,10 @@ class Planner:
     def _plan(self, cut: Cut) -> QueryPlan:
         query = self._query
         tables: list[AnyTable] = [*dict.fromkeys(query.tables.values()), *query.loaded]
-        return QueryPlan(self._bound, tables, cut.steps, cut.last, query.tables, query.loaded)
+        notes = [note for search in self._windows.values() for note in search.notes]
+        return QueryPlan(
+            self._bound, tables, cut.steps, cut.last, query.tables, query.loaded, notes=notes
+        )
 
     def _cut_with_windows(self) -> Cut:
         """A bound from the clock goes into a step only as a window, since it is new in each run."""
@@ -139,8 +142,9 @@ class Planner:
         if (
             key := key_of("window", step.sql, step.columns, step.merge, scans, stub)
         ) not in self._windows:
-            self._windows[key] = windows.window_of(step, stub, self._statistics, self._main)
-        return self._windows[key]
+            given = self._functions, self._statistics, self._main
+            self._windows[key] = windows.window_of(step, stub, *given)
+        return self._windows[key].window
 
     def _keeps_groups(self, step: Operator, groups: Groups) -> bool:
         if not _is_storable(step):

@@ -42,6 +42,8 @@ class QueryPlan:
     estimate: Estimate | None = None
     # Whether it is cut into stages, in the place of steps.
     has_stages: bool = False
+    # What the user could do to have it reuse more.
+    notes: Sequence[str] = ()
 
     @property
     def is_repeatable(self) -> bool:

@@ -8,10 +8,12 @@ from refold.jobs.sql.plan.operators import Operator
 
 
 class Clustering(enum.StrEnum):
-    """How a value lies over a table's rows."""
+    """How a value or a point lies over a table's rows."""
 
     CLUSTERED = enum.auto()
     SCATTERED = enum.auto()
+    # The table has too few splits for it to matter.
+    TOO_SMALL = enum.auto()
     # It cannot be computed for some row.
     FAILING = enum.auto()
 
@@ -26,7 +28,7 @@ class Statistics(Protocol):
         """About how many of the table's rows a step keeps."""
 
     def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
-        """`values` has one column."""
+        """`values` has a column for each dimension, all of one type."""
 
     def groups(self, sizes: Operator, stub: str) -> float | None:
         """About how many groups there are, if hardly any repeat within a split.

@@ -1,4 +1,4 @@
-"""The rule that finds a step's windows: range conditions on values by which rows are clustered.
+"""The rule that finds a step's windows: ranges and regions of values by which rows are clustered.
 
 Such a condition is taken out of the step's identity, so that results outlast a move of its bounds.
 """
@@ -7,14 +7,16 @@ import contextlib
 import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import duckdb
 
 from refold.jobs.sql.bind import expand
+from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan import demand
+from refold.jobs.sql.plan import demand, sorting
 from refold.jobs.sql.plan.comparisons import (
     Comparison,
     ConditionPlace,
@@ -22,48 +24,67 @@ from refold.jobs.sql.plan.comparisons import (
     family_of,
     with_conditions,
 )
-from refold.jobs.sql.plan.operators import Operator, RangeCondition, Rows, ScanWindow, TableScan
+from refold.jobs.sql.plan.operators import Operator, Rows, ScanWindow, TableScan, WindowCondition
+from refold.jobs.sql.plan.regions import Region, regions
 from refold.jobs.sql.plan.statistics import Clustering, Statistics
 
 # Both edges are computed in every run, so splits are smaller than a table's others.
 _FINER, _SMALLEST_LIMIT = 4, 128 << 10
+# Of n splits, a region's rim crosses a multiple of the square root. So it needs about this many.
+_RIM_SPLITS = 4096
 _ZONED = "TIMESTAMP WITH TIME ZONE"
+
+_Test = Comparison | Region
 
 
 class Zone(enum.IntEnum):
-    """Where rows stand to a range condition. A node is in the highest zone of its splits."""
+    """Where rows stand to a window's condition. A node is in the highest zone of its splits."""
 
     INSIDE = 0
-    # Inside, but for rows in which the value is NULL.
+    # Inside, but for rows in which a value is NULL.
     WITH_NULLS = 1
     EDGE = 2
     OUTSIDE = 3
 
 
-def window_of(
-    step: Operator, stub: str, statistics: Statistics, connection: Connection
-) -> ScanWindow | None:
-    """The one that `step` has on the table `stub`, if any."""
-    limit = max(step.scans[stub].table.fine_limit() // _FINER, _SMALLEST_LIMIT)
-    every = list(comparisons(step.tree))
-    reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
-    idle = [one.place for one in every if not reading[one.place[0]]]
+class WindowSearch(NamedTuple):
+    """The window that a step has on one table, if any, and notes on how it could have more."""
 
-    def as_condition(comparison: Comparison) -> RangeCondition | None:
-        # The other conditions count only if they keep out rows on which the value would fail.
+    window: ScanWindow | None
+    notes: Sequence[str]
+
+
+def window_of(
+    step: Operator, stub: str, functions: Functions, statistics: Statistics, connection: Connection
+) -> WindowSearch:
+    table = step.scans[stub].table
+    limit = max(table.fine_limit() // _FINER, _SMALLEST_LIMIT)
+    every: list[_Test] = [*comparisons(step.tree), *regions(step.tree, functions)]
+    reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
+    idle, notes = [one.place for one in every if not reading[one.place[0]]], []
+
+    def as_condition(test: _Test) -> WindowCondition | None:
+        # The other conditions count only if they keep out rows on which a value would fail.
         for is_guarded in (False, True):
-            query = _value_query(step.tree, comparison, every, is_guarded)
-            found = statistics.clustering(_values(step, query, connection), stub, limit)
+            query = _values_query(step.tree, test, every, is_guarded)
+            values = _values(step, query, connection)
+            found = statistics.clustering(values, stub, limit)
             if found is not Clustering.FAILING:
-                is_clustered = found is Clustering.CLUSTERED
-                return _typed(step, comparison, query, connection) if is_clustered else None
-        return None
+                break
+        if isinstance(test, Comparison):
+            return _typed(step, test, query, connection) if found is Clustering.CLUSTERED else None
+        if found is Clustering.SCATTERED:
+            notes.append(sorting.note(test, query["from_table"], table, connection))
+        return WindowCondition(test, values, "DOUBLE") if found is Clustering.CLUSTERED else None
 
     conditions = [*filter(None, (as_condition(one) for one in every if one.place not in idle))]
     if not conditions:
-        return None
+        return WindowSearch(None, notes)
+    if any(isinstance(one.test, Region) for one in conditions):
+        limit = min(limit, max(1 << (table.size // _RIM_SPLITS).bit_length(), _SMALLEST_LIMIT))
     window = ScanWindow(conditions, idle, step, limit)
-    return window._replace(bare=in_zones(step, window, [Zone.INSIDE] * len(conditions), connection))
+    bare = in_zones(step, window, [Zone.INSIDE] * len(conditions), connection)
+    return WindowSearch(window._replace(bare=bare), notes)
 
 
 def in_zones(
@@ -71,28 +92,27 @@ def in_zones(
 ) -> Operator:
     """The step with only the conditions that rows in these zones must still meet."""
     replaced: dict[ConditionPlace, Tree | None] = dict.fromkeys(window.idle)
-    for (comparison, _, _), zone in zip(window.conditions, zones, strict=True):
+    for (test, _, _), zone in zip(window.conditions, zones, strict=True):
         if zone is not Zone.EDGE:
-            replaced[comparison.place] = syntax.is_not_null(comparison.value) if zone else None
+            are_known = syntax.joined([*map(syntax.is_not_null, test.values)], "AND")
+            replaced[test.place] = are_known if zone else None
     query = with_conditions(step.tree, replaced)
     scans = _scans(step, query)
     return dataclasses.replace(step, tree=query, sql=connection.render(query), scans=scans)
 
 
-def _value_query(
-    query: Tree, comparison: Comparison, every: Sequence[Comparison], is_guarded: bool
-) -> Tree:
+def _values_query(query: Tree, test: _Test, every: Sequence[_Test], is_guarded: bool) -> Tree:
     is_kept = ("COMPARE_EQUAL",) if is_guarded else ()
-    gone = [one for one in every if one is comparison or one.condition["type"] not in is_kept]
+    gone = [one for one in every if one is test or one.condition["type"] not in is_kept]
     tree = with_conditions(query, dict.fromkeys(one.place for one in gone))
-    select = syntax.selects(tree)[comparison.place[0]]
+    select = syntax.selects(tree)[test.place[0]]
     guards = syntax.operands(select["where_clause"], "AND") if is_guarded else []
-    return syntax.select([comparison.value], select["from_table"], guards)
+    return syntax.select(test.values, select["from_table"], guards)
 
 
 def _typed(
     step: Operator, comparison: Comparison, query: Tree, connection: Connection
-) -> RangeCondition | None:
+) -> WindowCondition | None:
     """None unless the value and its bounds compare in the value's own order."""
     sides = query | {"select_list": [comparison.value, *comparison.bounds]}
     with contextlib.suppress(duckdb.Error):
@@ -114,7 +134,7 @@ def _typed(
             parsed, kind = connection.parse(zoned), _ZONED
             assert parsed
             query = query | {"select_list": parsed["select_list"]}
-        return RangeCondition(comparison, _values(step, query, connection), kind)
+        return WindowCondition(comparison, _values(step, query, connection), kind)
     return None
 
 

@@ -1,0 +1,65 @@
+"""The note on a table whose rows are not clustered by place, with the query that sorts it."""
+
+import contextlib
+import fnmatch
+import os
+
+import duckdb
+
+from refold.jobs.sql.bind import expand, geometry
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.syntax import Tree
+from refold.jobs.sql.formats.table import Table
+from refold.jobs.sql.plan.regions import Region
+from refold.jobs.sql.plan.stretch import select_aliases
+
+# By a format, the file to write and its options. A row group is the least that can be skipped.
+_TARGETS = {
+    "csv": ("sorted.csv", ""),
+    "json": ("sorted.jsonl", ""),
+    "parquet": ("sorted.parquet", " (ROW_GROUP_SIZE 16384)"),
+}
+
+
+def note(region: Region, source: Tree, table: Table, connection: Connection) -> str:
+    """`source` is what the region's `SELECT` reads: the `table`, or subqueries over it."""
+    problem = f"the rows of {table.name} are not clustered by place, so each shape reads them all"
+    point = ", ".join(expand.sql_of(_over_table(one, source), connection) for one in region.point)
+    with contextlib.suppress(duckdb.Error):
+        connection.describe(sql := f"SELECT {point} FROM {table.empty(table.columns)}")
+        if syntax.RESERVED not in point and not connection.bound(sql):
+            query = f"FROM {syntax.call(*_reader(table))} ORDER BY {geometry.KEY}({point})"
+            return f"{problem}. To sort them: COPY ({query}) TO {_target(table)}"
+    return f"{problem}. Sort them by {geometry.KEY} of their latitude and longitude"
+
+
+def _over_table(value: Tree, source: Tree) -> Tree:
+    """The `value` with the columns of subqueries replaced by their definitions."""
+    value, query = syntax.copy(value), source.get("subquery", {}).get("node", {})
+    aliases = select_aliases(query) if "select_list" in query else {}
+    for column in [node for node in syntax.walk(value) if syntax.is_a(node, "COLUMN_REF")]:
+        names = column["column_names"]
+        if len(names) > 1 and names[0].lower() == source["alias"].lower():
+            del names[0]
+        if item := aliases.get(names[0].lower()):
+            item = syntax.copy(item) | {"alias": ""}
+            for field in names[1:]:
+                item = syntax.function("struct_extract", item, syntax.constant("STRING", field))
+            syntax.replace(column, item)
+    return _over_table(value, query["from_table"]) if "select_list" in query else value
+
+
+def _reader(table: Table) -> tuple[str, object, dict[str, object]]:
+    function, patterns, options = table.reference
+    return function, patterns if len(patterns) > 1 else patterns[0], options
+
+
+def _target(table: Table) -> str:
+    """A file in the table's own format, unless the table would then take it in."""
+    patterns = [os.path.abspath(pattern) for pattern in table.reference.patterns]
+    own = _TARGETS.get(table.reference.format, _TARGETS["parquet"])
+    for name, options in (own, *_TARGETS.values()):
+        if not any(fnmatch.fnmatch(os.path.abspath(name), one) for one in patterns):
+            return syntax.literal(name) + options
+    return syntax.literal(f"../{own[0]}") + own[1]
