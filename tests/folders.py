@@ -1,15 +1,21 @@
 """Folders to take snapshots of, and all that a snapshot must keep of one."""
 
+import collections
 import os
 import random
 import stat
+from pathlib import Path
 
 from edits import prose
 
+FORMATS = Path(__file__).with_name("formats")
+
 
 def state(folder):
-    """By path: the mode, the time, and the bytes or the link's target."""
-    found, pending = {}, [b"."]
+    """By path: the mode, the time, the bytes or the link's target, the extended attributes, and of
+    a file with several names all of them.
+    """
+    found, pending, names = {}, [b"."], collections.defaultdict(set)
     while pending:
         whole = os.path.join(os.fsencode(folder), path := pending.pop())
         status, content = os.lstat(whole), None
@@ -20,8 +26,15 @@ def state(folder):
         else:
             with open(whole, "rb") as file:
                 content = file.read()
-        found[path] = status.st_mode, status.st_mtime_ns, content
+        xattrs = {n: os.getxattr(whole, n) for n in os.listxattr(whole, follow_symlinks=False)}
+        names[status.st_ino].add(path)
+        found[path] = status.st_mode, status.st_mtime_ns, content, xattrs, names[status.st_ino]
+        assert stat.S_ISDIR(status.st_mode) or status.st_size == len(content)
     return found
+
+
+def timeless(folder):
+    return {path: (mode, *rest) for path, (mode, _, *rest) in state(folder).items()}
 
 
 def size_of(folder):
@@ -55,8 +68,24 @@ def sample(folder, version):
     return folder
 
 
+def linked(folder):
+    """Gives a sample what format 2 adds. `tests/formats` holds a snapshot of that too."""
+    for name, other in [("digits", "empty/same digits"), ("link", "same link")]:
+        if not os.path.lexists(folder / other):
+            os.link(folder / name, folder / other, follow_symlinks=False)
+    for path in (folder, folder / "empty", folder / "digits"):
+        os.setxattr(path, "user.origin", b"\0\xff" + path.name.encode() * (path != folder))
+        os.utime(path, ns=(0, 10**18))
+    return folder
+
+
+def repeated():
+    """One short chunk, so many times that its list of chunks has pages. It must not change."""
+    return (noise(16_500, 378).replace(b"\n", b" ") + b"\n") * 8000
+
+
 def varied(folder):
-    sample(folder, 1)
+    linked(sample(folder, 1))
     (folder / "a/b/c").mkdir(parents=True)
     (folder / "a/b/c/prose").write_bytes(prose(300_000))
     (folder / "a/noise").write_bytes(noise(300_000))

@@ -1,6 +1,8 @@
 """A user who keeps snapshots of the folder `data`."""
 
+import contextlib
 import itertools
+import shutil
 
 from folders import state
 from shell import Shell
@@ -25,6 +27,12 @@ class Keeper(Shell):
     def create(self, *flags):
         return self.snapshot("create", "data", *flags).text.strip()
 
-    def restored(self, snapshot):
+    @contextlib.contextmanager
+    def restoring(self, snapshot):
         self.snapshot("restore", snapshot, copy := next(self._copies))
-        return state(copy)
+        yield copy
+        shutil.rmtree(copy, ignore_errors=True)
+
+    def restored(self, snapshot):
+        with self.restoring(snapshot) as copy:
+            return state(copy)

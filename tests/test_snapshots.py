@@ -4,16 +4,13 @@ import os
 import re
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
 import football
 from edits import Corpus, prose
-from effort import rounds, some
-from folders import noise, sample, size_of, state, varied
-
-FORMATS = Path(__file__).with_name("formats")
+from effort import long, rounds, some
+from folders import FORMATS, linked, noise, sample, size_of, state, varied
 
 
 def test_a_restored_folder_is_the_stored_one(keeper):
@@ -39,13 +36,39 @@ def test_the_first_format_stays_readable_and_writable(keeper):
     assert size_of(keeper.repo) - before < 2000
     keeper.snapshot("forget", "v1")
     keeper.snapshot("verify")
+    assert (keeper.repo / "refold-repository").read_text() == '{"format": 1}\n'
+
+    linked(keeper / "data")
+    assert keeper.restored(keeper.create()) == state(keeper / "data")
+    assert (keeper.repo / "refold-repository").read_text() == '{"format": 2}\n'
+
+
+def test_the_second_format_stays_readable(keeper):
+    shutil.copytree(FORMATS / "repository-2", keeper.repo)
+
+    assert keeper.restored("linked") == state(linked(sample(keeper / "data", 1)))
+    keeper.snapshot("verify")
+
+
+def test_hard_links_and_attributes_follow_their_changes(keeper):
+    data = linked(sample(keeper / "data", 1))
+    os.link(data / "long.txt", keeper / "outside")
+    first = keeper.create()
+    os.setxattr(data / "nothing", "user.new", b"")
+    (data / "digits").unlink()
+
+    assert keeper.restored(keeper.create()) == state(data)
+    assert keeper.snapshot("diff", first, "latest").text == "removed digits\nxattrs  nothing\n"
+    for _ in range(2):
+        keeper.snapshot("restore", first, "copy", "--overwrite")
+        assert (keeper / "copy/digits").samefile(keeper / "copy/empty/same digits")
 
 
 def test_a_later_format_is_refused(keeper):
     shutil.copytree(FORMATS / "repository-1", keeper.repo)
-    (keeper.repo / "refold-repository").write_text('{"format": 2}')
+    (keeper.repo / "refold-repository").write_text('{"format": 3}')
 
-    assert "has format 2" in keeper.snapshot("forget", "v1", status=1).errors
+    assert "has format 3" in keeper.snapshot("forget", "v1", status=1).errors
 
 
 @pytest.mark.parametrize("seed", some(range(2), 1))
@@ -153,7 +176,9 @@ def test_exclude(keeper, pattern, left_out):
 
     restored = keeper.restored(keeper.create("--exclude", pattern))
 
-    assert {content.decode() for *_, content in restored.values() if content} == names - left_out
+    assert {
+        content.decode() for _, _, content, *_ in restored.values() if content
+    } == names - left_out
 
 
 def test_the_repository_itself_and_pipes_are_left_out(keeper):
@@ -258,3 +283,24 @@ def test_forget_frees_what_only_the_forgotten_had(keeper):
     assert "forgot 3 snapshots, freed 1.5 MB" in keeper.snapshot("forget", "--keep-last=1").errors
     assert size_of(keeper.repo) < 650_000
     assert keeper.restored(ids[3]) == state(keeper / "data")
+
+
+@long
+def test_a_summary_only_spares_reading_the_index(keeper):
+    for number in range(7500):
+        keeper.write(f"data/{number % 3}/{number}", str(number))
+    first = keeper.create()
+    keeper.write("data/0/0", "other")
+    [summary] = (keeper.repo / "summaries").iterdir()
+    index = keeper.repo / "indexes" / summary.name
+
+    for damaged in (index, summary):
+        whole = damaged.read_bytes()
+        damaged.write_bytes(bytes(len(whole)))
+        keeper.snapshot("restore", first, "copy", "--path", "2/5", "--overwrite")
+        assert (keeper / "copy/2/5").read_text() == "5"
+        damaged.write_bytes(whole)
+    shutil.rmtree(keeper / "data/1")
+    keeper.create()
+    keeper.snapshot("forget", first)
+    assert not summary.exists()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use refold_core::digest::of_bytes;
-use refold_core::snapshot::{IndexFile, Reader, Store, Table, Work, check_packs};
+use refold_core::snapshot::{IndexFile, Reader, Store, Summary, Table, Work, check_packs};
 
 struct Files(Vec<(&'static str, Bytes)>);
 
@@ -45,6 +45,7 @@ impl Store for Files {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     IndexFile::decode(&[b"refoldI1", bytes].concat());
+    Summary::decode(&[b"refoldS1", bytes].concat());
     Table::at_end_of([0; 32], bytes);
 
     let Some((&[frames, is_indexed], rest)) = bytes.split_first_chunk() else { return };

@@ -445,6 +445,7 @@ class Entry:
     head: bytes
     # Of its content.
     digest: bytes
+    def has_xattrs_of(self, other: Entry) -> bool: ...
 
 @final
 class StoredFile:
@@ -466,16 +467,18 @@ class Reader:
         earlier: tuple[Entry, bool] | None,
         exclude: Callable[[str, bool], bool] | None,
         work: Work,
-    ) -> tuple[bytes, int, int, int, int, list[Path], bool]:
-        """The root, the files, their size, the bytes read and stored, the special files, and
-        whether it met damage.
+    ) -> tuple[bytes, int, int, int, int, int, list[Path], bool]:
+        """The root, the format that it needs, the files, their size, the bytes read and stored,
+        the special files, and whether it met damage.
 
         `earlier` is a root that may be alike, and whether to trust its stamps.
         """
     def restore(
         self, root: Entry, only: Sequence[bytes], target: str, overwrite: bool, work: Work
-    ) -> tuple[int, int, list[Path], list[Path]]:
-        """The files, their size, the paths that are lost, and those that are in the way."""
+    ) -> tuple[int, int, list[Path], list[Path], list[Path], list[Path]]:
+        """The files and their size. Then the paths that are lost, that are in the way, that lack
+        an extended attribute, and that are copies in place of hard links.
+        """
     def verify(
         self, roots: Sequence[Entry], repair: bool, work: Work
     ) -> tuple[list[str], list[str], list[list[str]]]:
@@ -484,18 +487,40 @@ class Reader:
         """Gives the bytes freed."""
 
 @final
-class Mount:
-    """`roots` gives each snapshot's ID, time and root, the latest last."""
+class MountedFolders:
+    """What a mount shows. `warn` is told why a request has failed."""
 
-    def __new__(
-        cls,
+    @staticmethod
+    def read_only(
         reader: Reader,
-        folder: str,
         roots: Callable[[], Sequence[tuple[str, int, Entry, bool]]],
         warn: Callable[[str], None],
-    ) -> Mount: ...
+    ) -> MountedFolders:
+        """`roots` gives each snapshot's ID, time and root, and whether it is the latest."""
+    @staticmethod
+    def writable(
+        reader: Reader, root: Entry, seconds: int, staging: str, warn: Callable[[str], None]
+    ) -> MountedFolders:
+        """A snapshot that was taken at `seconds`, with the changes that lie in `staging`."""
+    def has_changes(self) -> bool: ...
+    def tidy(self) -> bool:
+        """Free room in the staging folder. Says whether `save_closed` is worth a call."""
+    def save_closed(self, work: Work) -> int:
+        """Store the files that were closed. Gives the bytes stored."""
+    def freeze(self) -> list[str]:
+        """Refuse all further changes. Gives the paths that are still open for writing."""
+    def forget_saves(self) -> None:
+        """Rely on nothing that was stored so far."""
+    def save(self, work: Work) -> tuple[bytes, int, int, int, int]:
+        """The new root, its format, the files and bytes that it gains, and the bytes stored."""
+
+@final
+class Mount:
+    def __new__(cls, folders: MountedFolders, at: str) -> Mount: ...
     def serve(self) -> None: ...
     def unmount(self) -> None: ...
+
+def sync_file_system(folder: str) -> None: ...
 
 # Tracing. The constants are the bits of an access's uses.
 

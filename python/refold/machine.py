@@ -3,6 +3,9 @@
 import contextlib
 import os
 import resource
+import sys
+
+from refold.errors import RefoldError
 
 
 def available_cores() -> int:
@@ -17,3 +20,19 @@ def allow_open_files() -> None:
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def data_folder() -> str:
+    """Where refold keeps what, unlike the cache, cannot be computed again."""
+    if folder := os.environ.get("REFOLD_DATA_DIR"):
+        return os.path.realpath(folder)
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+    base = os.environ.get("XDG_DATA_HOME") or os.path.expanduser(usual)
+    return os.path.realpath(os.path.join(base, "refold"))
+
+
+def data_folder_error(error: OSError) -> RefoldError:
+    return RefoldError(
+        f"cannot use the data folder {data_folder()}: {error.strerror}\n"
+        "REFOLD_DATA_DIR names another."
+    )

@@ -21,3 +21,9 @@ pub fn sync(file: &File) -> io::Result<()> {
         outcome => outcome,
     }
 }
+
+/// Writes back all that has changed in the file system that holds `folder`.
+#[cfg(target_os = "linux")]
+pub fn sync_file_system(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(File::open(folder)?)?)
+}

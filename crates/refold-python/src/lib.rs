@@ -3,6 +3,8 @@
 
 mod answers;
 mod exec;
+#[cfg(target_os = "linux")]
+mod mount;
 mod parquet;
 mod rows;
 mod runs;
@@ -103,6 +105,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(sync, module)?)?;
     answers::register(module)?;
     exec::register(module)?;
+    #[cfg(target_os = "linux")]
+    mount::register(module)?;
     parquet::register(module)?;
     scan::register(module)?;
     rows::register(module)?;

@@ -50,7 +50,7 @@ impl snapshot::Store for Store {
 }
 
 #[pyclass(frozen, module = "refold._core")]
-struct Work(snapshot::Work);
+pub struct Work(pub snapshot::Work);
 
 #[pymethods]
 impl Work {
@@ -70,7 +70,7 @@ impl Work {
 
 #[pyclass(frozen, from_py_object, module = "refold._core")]
 #[derive(Clone)]
-struct Entry(snapshot::Entry);
+pub struct Entry(pub snapshot::Entry);
 
 #[pymethods]
 impl Entry {
@@ -103,6 +103,16 @@ impl Entry {
     fn digest(&self) -> Digest {
         self.0.content.digest()
     }
+
+    fn has_xattrs_of(&self, other: &Self) -> bool {
+        self.0.xattrs == other.0.xattrs
+    }
+}
+
+pub fn encoded(entry: &snapshot::Entry) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    entry.encode(&mut bytes);
+    bytes
 }
 
 fn unwrapped(entries: Vec<Entry>) -> Vec<snapshot::Entry> {
@@ -114,8 +124,8 @@ struct StoredFile(snapshot::OpenFile);
 
 #[pymethods]
 impl StoredFile {
-    fn chunks(&self) -> Vec<u8> {
-        Chunk::encode(self.0.chunks())
+    fn chunks(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        detached(py, || Ok(Chunk::encode(&self.0.chunks()?)))
     }
 
     fn copy(&self, start: u64, end: u64, file: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -125,10 +135,12 @@ impl StoredFile {
 }
 
 #[pyclass(frozen, module = "refold._core")]
-struct Reader(Arc<snapshot::Reader>);
+pub struct Reader(pub Arc<snapshot::Reader>);
 
-/// Its root, its files, their size, the bytes read and stored, the paths left out, and any damage.
-type Created = (Vec<u8>, u64, u64, u64, u64, Vec<PathBuf>, bool);
+/// Its root, format, files and size, the bytes read and stored, the paths left out, and any damage.
+type Created = (Vec<u8>, u8, u64, u64, u64, u64, Vec<PathBuf>, bool);
+/// Its files and size, and the paths that are lost, in the way, without attributes, and copied.
+type Restored = (u64, u64, Vec<PathBuf>, Vec<PathBuf>, Vec<PathBuf>, Vec<PathBuf>);
 /// Damaged files, missing files, and each root's lost paths.
 type Verified = (Vec<String>, Vec<String>, Vec<Vec<std::ffi::OsString>>);
 
@@ -174,9 +186,9 @@ impl Reader {
             let exclude = exclude.as_ref().map(|exclude| exclude as snapshot::Exclude);
             snapshot::create(&self.0, &top, earlier, trusts_stamps, exclude, &work.0)
         })?;
-        let mut root = Vec::new();
-        made.root.encode(&mut root);
-        Ok((root, made.files, made.size, made.read, made.stored, made.skipped, made.met_damage))
+        let snapshot::Created { root, format, files, size, read, stored, skipped, met_damage } =
+            made;
+        Ok((encoded(&root), format, files, size, read, stored, skipped, met_damage))
     }
 
     fn restore(
@@ -187,10 +199,10 @@ impl Reader {
         target: PathBuf,
         overwrite: bool,
         work: &Work,
-    ) -> PyResult<(u64, u64, Vec<PathBuf>, Vec<PathBuf>)> {
+    ) -> PyResult<Restored> {
         let restore = || snapshot::restore(&self.0, &root.0, &only, &target, overwrite, &work.0);
         let done = detached(py, restore)?;
-        Ok((done.files, done.size, done.lost, done.in_the_way))
+        Ok((done.files, done.size, done.lost, done.in_the_way, done.without_xattrs, done.copied))
     }
 
     fn verify(
@@ -216,47 +228,7 @@ impl Reader {
     }
 }
 
-#[cfg(target_os = "linux")]
-#[pyclass(frozen, module = "refold._core")]
-struct Mount(snapshot::Mount);
-
-#[cfg(target_os = "linux")]
-#[pymethods]
-impl Mount {
-    #[new]
-    fn new(
-        py: Python<'_>,
-        reader: &Reader,
-        folder: PathBuf,
-        roots: Py<PyAny>,
-        warn: Py<PyAny>,
-    ) -> PyResult<Self> {
-        let roots = Box::new(move || {
-            let roots: Vec<(String, i64, Entry, bool)> = call(|py| roots.call0(py)?.extract(py))?;
-            let root = |(id, seconds, Entry(entry), is_latest)| snapshot::Root {
-                id,
-                time: snapshot::Time { seconds, nanos: 0 },
-                entry,
-                is_latest,
-            };
-            Ok(roots.into_iter().map(root).collect())
-        });
-        let warn = Box::new(move |message| drop(call(|py| warn.call1(py, (message,)).map(drop))));
-        detached(py, || Ok(Self(snapshot::Mount::new(reader.0.clone(), &folder, roots, warn)?)))
-    }
-
-    fn serve(&self, py: Python<'_>) -> PyResult<()> {
-        detached(py, || Ok(self.0.serve()?))
-    }
-
-    fn unmount(&self, py: Python<'_>) -> PyResult<()> {
-        detached(py, || Ok(self.0.unmount()?))
-    }
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    #[cfg(target_os = "linux")]
-    module.add_class::<Mount>()?;
     module.add_class::<Work>()?;
     module.add_class::<Entry>()?;
     module.add_class::<StoredFile>()?;

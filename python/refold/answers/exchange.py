@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from refold import _core
-from refold.answers.folders import Keyed, data_folder, errors
+from refold.answers.folders import Keyed, errors
 from refold.answers.log import PendingLog, Visit
 from refold.errors import RefoldError
+from refold.machine import data_folder
 
 _VERSION = 1
 _MARK = "refold_answers"

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,14 +10,7 @@ from refold import _core
 from refold.answers.log import Answers, IsStale, read_about
 from refold.cache.scratch import remove_if_abandoned
 from refold.errors import RefoldError
-
-
-def data_folder() -> str:
-    if folder := os.environ.get("REFOLD_DATA_DIR"):
-        return os.path.realpath(folder)
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
-    base = os.environ.get("XDG_DATA_HOME") or os.path.expanduser(usual)
-    return os.path.realpath(os.path.join(base, "refold"))
+from refold.machine import data_folder, data_folder_error
 
 
 def keys_folder() -> str:
@@ -83,7 +75,4 @@ def errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RefoldError(
-            f"cannot use the data folder {data_folder()}: {error.strerror}\n"
-            "REFOLD_DATA_DIR names another."
-        ) from None
+        raise data_folder_error(error) from None

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from refold import text
+from refold import machine, text
 from refold.cli import job, tables
 from refold.errors import RefoldError, UsageError
 
@@ -51,7 +51,7 @@ def _list(arguments: argparse.Namespace) -> None:
     if arguments.json:
         return tables.print_json(found)
     if not found:
-        return print(f"there are no keys in {text.printable(folders.data_folder())}")
+        return print(f"there are no keys in {text.printable(machine.data_folder())}")
     rows = [
         (
             one["key"],

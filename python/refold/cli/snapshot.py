@@ -26,7 +26,10 @@ _ACTIONS = {
     "list": ("show the snapshots, the latest last", "refold snapshot list --repo backups"),
     "diff": ("show the paths that differ", "refold snapshot diff 3f9c latest --repo backups"),
     "restore": ("write a snapshot's files", "refold snapshot restore latest copy --repo backups"),
-    "mount": ("show every snapshot as a folder", "refold snapshot mount past --repo backups"),
+    "mount": (
+        "show snapshots as folders, or edit one",
+        "refold snapshot mount past --repo backups",
+    ),
     "forget": ("drop snapshots and free space", "refold snapshot forget 3f9c --repo backups"),
     "verify": ("check every stored byte", "refold snapshot verify --repo backups"),
 }
@@ -60,13 +63,17 @@ def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("folder", metavar="DIR", help="it gets what the stored folder held")
     add("--path", metavar="PATH", default=".", help="only this file or folder of the snapshot")
     add("--overwrite", action="store_true", help="replace the files that are there")
-    actions["mount"].add_argument("folder", metavar="DIR", help="a new or an empty folder")
+    add = actions["mount"].add_argument
+    add("folder", metavar="DIR", help="a new or an empty folder")
+    add("--write", metavar="ID", help="show only this one, writable; unmounting makes a new one")
+    add("--tag", metavar="NAME", action="append", default=[], help="a name for that new one")
     add = actions["forget"].add_argument
     add("ids", metavar="ID", nargs="*", help=_ID)
     add("--keep-last", metavar="N", type=int, help="forget all but each folder's latest N")
     add("--together", action="store_true", help="--keep-last counts all folders and hosts as one")
     add("--tag", metavar="NAME", help="--keep-last looks only at the snapshots with this tag")
     add("--unused", action="store_true", help="forget nothing, and only free unused space")
+    add("--abandoned", action="store_true", help="free that, and what killed mounts still need")
     add("--dry-run", action="store_true", help="say which would be forgotten")
     add = actions["verify"].add_argument
     add("--repair", action="store_true", help="drop what is damaged, so that create stores it anew")
@@ -176,8 +183,26 @@ def _mount(arguments: argparse.Namespace) -> None:
 
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if arguments.write is not None:
+        return _mount_for_writing(arguments)
+    if arguments.tag:
+        raise UsageError("--tag goes with --write")
     ready = f"the snapshots are in {text.escaped(arguments.folder)}; Ctrl-C unmounts"
-    mount(_repository(arguments), arguments.folder, job.warn, lambda: _say(arguments, ready))
+    return mount(_repository(arguments), arguments.folder, job.warn, lambda: _say(arguments, ready))
+
+
+def _mount_for_writing(arguments: argparse.Namespace) -> None:
+    from refold.snapshots.writable import MountRequest, WritableMount
+
+    request = MountRequest(arguments.folder, arguments.write, arguments.tag)
+    with contextlib.closing(WritableMount(_repository(arguments), request, job.warn)) as mounted:
+        ready = f"{mounted.base.id} is in {text.escaped(arguments.folder)}"
+        mounted.serve(lambda: _say(arguments, f"{ready}; Ctrl-C unmounts, and makes a snapshot"))
+        with _terminal(arguments, "storing") as terminal:
+            snapshot, stored = mounted.save(terminal)
+    print(snapshot.id)
+    files = _files(snapshot.record.files, snapshot.record.size)
+    _say(arguments, f"{files}: added {text.size(stored)}")
 
 
 def _forget(arguments: argparse.Namespace) -> None:
@@ -185,7 +210,8 @@ def _forget(arguments: argparse.Namespace) -> None:
     from refold.snapshots.repository import id_of
     from refold.snapshots.upkeep import all_but_last, sweep
 
-    if bool(arguments.ids) + (arguments.keep_last is not None) + arguments.unused != 1:
+    frees_only = arguments.unused or arguments.abandoned
+    if bool(arguments.ids) + (arguments.keep_last is not None) + frees_only != 1:
         raise UsageError("say what to forget with one of: IDs, --keep-last N, --unused")
     if (arguments.tag is not None or arguments.together) and arguments.keep_last is None:
         raise UsageError(f"{'--together' if arguments.together else '--tag'} goes with --keep-last")
@@ -210,7 +236,7 @@ def _forget(arguments: argparse.Namespace) -> None:
     done = f"forgot {text.counted(len(names), 'snapshot')}"
     try:
         with _terminal(arguments, "freeing") as terminal:
-            freed = sweep(repository, terminal)
+            freed = sweep(repository, arguments.abandoned, terminal)
     except BusyError as error:
         later = "`refold snapshot forget --unused` frees it later."
         return job.warn(f"{done}, but freed no space, since {error}. {later}")

@@ -15,7 +15,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from refold import _core
+from refold import _core, machine
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, UsageError
 from refold.inputs.place import Found
@@ -47,10 +47,8 @@ class OutputRecord:
 
     def __init__(self, address: str, given: str, warn: Callable[[str], None]) -> None:
         # A run with nothing to do never pays for this import.
-        from refold.answers.folders import data_folder
-
         name = _core.digest(os.fsencode(address))[:16].hex()
-        self._path = os.path.join(data_folder(), "outputs", name)
+        self._path = os.path.join(machine.data_folder(), "outputs", name)
         self._given, self._warn = given, warn
 
     def read(self) -> str:

@@ -9,6 +9,7 @@ second time, and confirms that it is still there before each step that could do 
 
 import contextlib
 import enum
+import functools
 import os
 import random
 import re
@@ -126,6 +127,18 @@ def claimed(store: Store, purpose: Purpose, goes_on: Callable[[float], bool]) ->
         if not goes_on(waited):
             raise BusyError
         time.sleep(random.uniform(0.5, 1.5) * min(0.05 + waited / 4, 5))
+
+
+def writing(store: Store, warn: Callable[[str], None]) -> contextlib.AbstractContextManager[Claim]:
+    """A writer's claim, for which it waits as long as a sweep takes."""
+    warn_once = functools.cache(warn)
+
+    def goes_on(waited: float) -> bool:
+        if waited > 2:
+            warn_once("waiting for another command, which is freeing space in the repository")
+        return True
+
+    return claimed(store, Purpose.WRITE, goes_on)
 
 
 def _machine() -> str:

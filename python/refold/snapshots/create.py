@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from refold import _core, text
 from refold.errors import RefoldError, UsageError
-from refold.snapshots.claims import Claim, ClaimLostError, Purpose, claimed
+from refold.snapshots.claims import Claim, ClaimLostError, writing
+from refold.snapshots.mount import mount_points
 from refold.snapshots.origin import Origin
 from refold.snapshots.repository import LATEST, Repository, Snapshot, SnapshotRecord
-from refold.snapshots.store import FolderStore
 from refold.snapshots.working import Watcher, watched
 
 _LONGEST_TAG, _MOST_TAGS = 200, 100
@@ -42,30 +42,26 @@ class SnapshotRequest(NamedTuple):
     device: _core.Device | None = None
 
 
+def checked_tags(tags: Sequence[str]) -> list[str]:
+    if len(tags) > _MOST_TAGS or any(not 0 < len(tag) <= _LONGEST_TAG for tag in tags):
+        raise UsageError(f"a snapshot has up to {_MOST_TAGS} tags of 1–{_LONGEST_TAG} characters")
+    if LATEST in map(str.lower, tags):
+        raise UsageError(f"{LATEST} always means the latest snapshot. Take another tag.")
+    return sorted({*tags})
+
+
 def create(url: str | None, request: SnapshotRequest, watcher: Watcher) -> Created:
     folder, tags, excluded, *_ = request
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise RefoldError(f"{folder} {problem}")
-    if len(tags) > _MOST_TAGS or any(not 0 < len(tag) <= _LONGEST_TAG for tag in tags):
-        raise UsageError(f"a snapshot has up to {_MOST_TAGS} tags of 1–{_LONGEST_TAG} characters")
-    if LATEST in map(str.lower, tags):
-        raise UsageError(f"{LATEST} always means the latest snapshot. Take another tag.")
+    request = request._replace(tags=checked_tags(tags))
     rules = [_rule(pattern) for pattern in excluded]
     repository = Repository(url, may_make=True)
-    exclude = _exclusion(rules, _own_path(repository, folder))
-    has_said = False
-
-    def goes_on(waited: float) -> bool:
-        nonlocal has_said
-        if waited > 2 and not has_said:
-            has_said = True
-            watcher.warn("waiting for another command, which is freeing space in the repository")
-        return True
-
+    exclude = _exclusion(rules, _own_paths(repository, folder, watcher))
     while True:
         try:
-            with claimed(repository.store, Purpose.WRITE, goes_on) as claim:
+            with writing(repository.store, watcher.warn) as claim:
                 return _create(repository, claim, request, exclude, watcher)
         except ClaimLostError as error:
             watcher.warn(f"{error}, so it starts again")
@@ -84,7 +80,7 @@ def _create(
     snapshots, _ = repository.snapshots()
     own = [one for one in snapshots if one.origin == origin]
     earlier = ((own or snapshots)[-1].root, bool(own) and not refresh) if snapshots else None
-    root, files, size, read, stored, special, met_damage = watched(
+    root, version, files, size, read, stored, special, met_damage = watched(
         lambda work: _core.Reader(claim).create(folder, earlier, exclude, work), watcher, device
     )
     if met_damage:
@@ -93,24 +89,30 @@ def _create(
         names = text.some([text.printable(str(path)) for path in special])
         watcher.warn(f"pipes, sockets and devices are left out: {names}")
 
-    record = SnapshotRecord(time, *origin, sorted({*tags}), files, size, root.hex())
-    return Created(repository.add(record, claim), read, stored)
+    record = SnapshotRecord(time, *origin, tags, files, size, root.hex())
+    return Created(repository.add(record, version, claim), read, stored)
 
 
-def _own_path(repository: Repository, folder: str) -> str | None:
-    """Where the repository lies within the folder, if it does."""
-    if not isinstance(repository.store, FolderStore):
-        return None
-    path = os.path.relpath(os.path.realpath(repository.store.folder), os.path.realpath(folder))
-    if path == os.curdir:
+def _own_paths(repository: Repository, folder: str, watcher: Watcher) -> set[str]:
+    """Where the repository and refold's mounts lie within the folder."""
+    top = os.path.realpath(folder)
+    if repository.place == top:
         raise UsageError("the folder is the repository itself. Name another --repo.")
-    return None if path.split(os.sep)[0] == os.pardir else path
+
+    def within(paths: Sequence[str]) -> set[str]:
+        start = os.path.join(top, "")
+        return {path.removeprefix(start) for path in paths if path.startswith(start)}
+
+    if mounts := within(mount_points()):
+        names = text.some(sorted(map(text.printable, mounts)))
+        watcher.warn(f"mounts of snapshots are left out: {names}")
+    return mounts | within([repository.place])
 
 
-def _exclusion(rules: Sequence[_Rule], own: str | None) -> Callable[[str, bool], bool] | None:
+def _exclusion(rules: Sequence[_Rule], own: set[str]) -> Callable[[str, bool], bool] | None:
     def is_excluded(path: str, is_folder: bool) -> bool:
         names = path.split(os.sep)
-        return path == own or any(_fits(r, names) for r, any_kind in rules if any_kind or is_folder)
+        return path in own or any(_fits(r, names) for r, any_kind in rules if any_kind or is_folder)
 
     return is_excluded if rules or own else None
 

@@ -79,7 +79,7 @@ class Folders:
 class Difference(NamedTuple):
     """A path that differs between two snapshots."""
 
-    # Added, removed, changed, or mode.
+    # Added, removed, changed, mode, or xattrs.
     change: str
     # A folder's ends in a slash.
     path: str
@@ -102,6 +102,8 @@ def differences(old: Folders, new: Folders) -> Iterator[Difference]:
             yield Difference("changed", path)
         elif before.mode != now.mode:
             yield Difference("mode", path)
+        elif not before.has_xattrs_of(now):
+            yield Difference("xattrs", path)
         if is_folder and not (before and now and before.digest == now.digest):
             theirs = old.listing(names, before) if before else {}
             ours = new.listing(names, now) if now else {}

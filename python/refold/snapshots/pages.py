@@ -13,7 +13,7 @@ import weakref
 
 from refold.snapshots.store import Store, StoreWrapper
 
-_PAGE = 128 << 10
+_PAGE = 32 << 10
 _ROOM = 2 << 30
 
 _Page = tuple[str, int]
@@ -40,7 +40,11 @@ class _Generation:
             self.size += len(data)
 
 
-class Paged(StoreWrapper):
+def paged(store: Store) -> Store:
+    return _Paged(store) if store.is_remote else store
+
+
+class _Paged(StoreWrapper):
     """A store whose packs are read through a cache of pages."""
 
     def __init__(self, store: Store) -> None:

@@ -14,13 +14,14 @@ from refold.errors import RefoldError, UsageError
 from refold.snapshots.origin import Origin
 from refold.snapshots.store import UNFINISHED, FolderStore, Store, store_at
 
-FORMAT = 1
+# A repository has the first format until a snapshot needs a later one.
+_FORMATS = (1, 2)
 LATEST = "latest"
+LARGEST_RECORD = 64 << 20
 
 _MARKER = "refold-repository"
 _RECORDS = "snapshots"
 _RECORD_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{16}")
-_LARGEST_RECORD = 1 << 20
 _SHORTEST_ID = 4
 _REQUESTS_AT_ONCE = 16
 
@@ -46,6 +47,12 @@ class Snapshot(NamedTuple):
     name: str
     record: SnapshotRecord
     root: _core.Entry
+
+    @classmethod
+    def of(cls, name: str, record: SnapshotRecord) -> "Snapshot":
+        if not (root := _core.Entry.root(bytes.fromhex(record.root))):
+            raise DamagedRecordError(name)
+        return cls(name, record, root)
 
     @property
     def id(self) -> str:
@@ -82,11 +89,14 @@ class Repository:
             raise UsageError("name the repository with --repo, or in REFOLD_REPO")
         self.url, self.store = url, store_at(url)
         self._known: dict[str, Snapshot] = {}
-        marker = self.store.read(_MARKER, 0, _LARGEST_RECORD)
-        if marker is None:
+        if not self._format():
             self._make(may_make)
-        else:
-            self._require_format(marker)
+
+    @property
+    def place(self) -> str:
+        """Its URL or path, in one spelling."""
+        is_local = isinstance(self.store, FolderStore)
+        return os.path.realpath(os.path.expanduser(self.url)) if is_local else self.url.rstrip("/")
 
     def _make(self, may: bool) -> None:
         names = {one.name for one in self.store.list("")} - {UNFINISHED, "lost+found"}
@@ -101,29 +111,32 @@ class Repository:
                 f"{self.url} is no repository, and holds {text.some(sorted(names))}.\n"
                 "Name a new or an empty place."
             )
-        self.store.write(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+        self.store.write(_MARKER, _line({"format": _FORMATS[0]}))
 
-    def _require_format(self, marker: bytes) -> None:
+    def _format(self) -> int | None:
+        if (marker := self.store.read(_MARKER, 0, LARGEST_RECORD)) is None:
+            return None
         try:
             version = json.loads(marker)["format"]
         except (ValueError, TypeError, KeyError):
             raise self._unmarked("damaged") from None
-        if version != FORMAT:
+        if version not in _FORMATS:
             raise RefoldError(
-                f"{self.url} has format {version}, and this refold reads format {FORMAT}. "
-                "Upgrade refold."
+                f"{self.url} has format {version}, and this refold reads formats up to "
+                f"{_FORMATS[-1]}. Upgrade refold."
             )
+        return int(version)
 
     def _unmarked(self, fault: str) -> RefoldError:
-        content = json.dumps({"format": FORMAT})
+        content = json.dumps({"format": _FORMATS[-1]})
         return RefoldError(f"the file {_MARKER} in {self.url} is {fault}. It must hold {content}")
 
     def reader(self, keeps_pages: bool = False) -> _core.Reader:
-        if not keeps_pages or isinstance(self.store, FolderStore):
+        if not (keeps_pages and self.store.is_remote):
             return _core.Reader(self.store)
-        from refold.snapshots.pages import Paged
+        from refold.snapshots.pages import paged
 
-        return _core.Reader(Paged(self.store))
+        return _core.Reader(paged(self.store))
 
     def names(self) -> list[str]:
         """Of the records, the latest last."""
@@ -153,7 +166,7 @@ class Repository:
     def read(self, name: str) -> Snapshot | None:
         """None if it has been forgotten."""
         if name not in self._known:
-            if (data := self.store.read(f"{_RECORDS}/{name}", 0, _LARGEST_RECORD)) is None:
+            if (data := self.store.read(f"{_RECORDS}/{name}", 0, LARGEST_RECORD)) is None:
                 return None
             self._known[name] = _decode(name, data)
         return self._known[name]
@@ -172,6 +185,13 @@ class Repository:
             raise self._absent(given)
         return alike[0]
 
+    def may_mean(self, given: str, snapshot: Snapshot) -> bool:
+        """Whether `given` names this snapshot, which may have been forgotten."""
+        if len(given) >= _SHORTEST_ID and snapshot.id.startswith(given.lower()):
+            return True
+        latest = latest_among(*self.snapshots(), given)
+        return latest is not None and latest.id == snapshot.id
+
     def find(self, given: str) -> Snapshot:
         if not (snapshot := self.read(self.name_of(given))):
             raise self._absent(given)
@@ -182,8 +202,13 @@ class Repository:
             f"{self.url} has no snapshot {given}. `refold snapshot list` shows those it has."
         )
 
-    def add(self, record: SnapshotRecord, claim: Store) -> Snapshot:
-        data = json.dumps({"format": FORMAT, **record._asdict()}).encode() + b"\n"
+    def add(self, record: SnapshotRecord, needed: int, claim: Store) -> Snapshot:
+        """`needed` is the first format that can hold the snapshot's new entries."""
+        if needed > (present := self._format() or 0):
+            self.store.write(_MARKER, _line({"format": needed}))
+        data = _line({"format": max(needed, present), **record._asdict()})
+        if len(data) > LARGEST_RECORD:
+            raise RefoldError(f"{record.folder} itself has over 32 MiB of extended attributes")
         serial = max((int(name[:8], 16) for name in self.names()), default=0) + 1
         name = f"{serial:08x}-{_id(data)}"
         claim.write(f"{_RECORDS}/{name}", data)
@@ -217,14 +242,16 @@ def latest_among(
     return latest
 
 
+def _line(fields: dict[str, object]) -> bytes:
+    return json.dumps(fields).encode() + b"\n"
+
+
 def _id(data: bytes) -> str:
     return _core.digest(data)[:8].hex()
 
 
 def _decode(name: str, data: bytes) -> Snapshot:
-    if _id(data) == id_of(name):
-        fields = json.loads(data)
-        record = SnapshotRecord(*(fields[field] for field in SnapshotRecord._fields))
-        if root := _core.Entry.root(bytes.fromhex(record.root)):
-            return Snapshot(name, record, root)
-    raise DamagedRecordError(name)
+    if _id(data) != id_of(name):
+        raise DamagedRecordError(name)
+    fields = json.loads(data)
+    return Snapshot.of(name, SnapshotRecord(*(fields[field] for field in SnapshotRecord._fields)))

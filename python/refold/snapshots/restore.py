@@ -28,7 +28,7 @@ def restore(
     except OSError as error:
         raise RefoldError(f"cannot make {error.filename}: {error.strerror}") from None
     only = [*map(os.fsencode, names)]
-    files, size, lost, in_the_way = watched(
+    files, size, lost, in_the_way, without_xattrs, copied = watched(
         lambda work: folders.reader.restore(snapshot.root, only, target, overwrite, work), watcher
     )
     if in_the_way:
@@ -36,6 +36,10 @@ def restore(
             f"nothing was restored, since these are in the way:{_lines(in_the_way)}\n"
             "Name another folder, or add --overwrite."
         )
+    if without_xattrs:
+        watcher.warn(f"the system refused extended attributes of these:{_lines(without_xattrs)}")
+    if copied:
+        watcher.warn(f"these are copies, since the system refused a hard link:{_lines(copied)}")
     if lost:
         raise RefoldError(
             f"these are damaged or missing in the repository, and were left out:{_lines(lost)}\n"

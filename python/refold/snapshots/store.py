@@ -31,6 +31,10 @@ class Store(Protocol):
     def gap(self) -> int:
         """Reading this many unwanted bytes costs as much as one more request does."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether what was read is worth keeping on the local disk."""
+
     def list(self, folder: str) -> list[Listed]:
         """Its files and its folders. There are none in one that does not exist."""
 
@@ -55,6 +59,7 @@ class FolderStore:
     """A store in a local folder."""
 
     gap = 32 << 10
+    is_remote = False
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(os.path.expanduser(folder))
@@ -109,6 +114,11 @@ class FolderStore:
             # A record that came back after a power cut would need what a sweep has deleted.
             _sync(os.path.dirname(path))
 
+    def sync(self) -> None:
+        """Make the names in the folder itself durable."""
+        with self._path("write", "") as path:
+            _sync(path)
+
     @contextlib.contextmanager
     def _path(self, verb: str, path: str) -> Iterator[str]:
         whole = os.path.normpath(os.path.join(self.folder, path))
@@ -137,6 +147,7 @@ class BucketStore:
 
     # About what one connection carries while a request waits for its first byte.
     gap = 512 << 10
+    is_remote = True
 
     def __init__(self, url: str) -> None:
         from refold.s3.bucket import Bucket
@@ -164,7 +175,7 @@ class StoreWrapper:
     """A store that passes every call on to another. A subclass steps in on some."""
 
     def __init__(self, store: Store) -> None:
-        self.gap, self._store = store.gap, store
+        self.gap, self.is_remote, self._store = store.gap, store.is_remote, store
 
     def list(self, folder: str) -> list[Listed]:
         return self._store.list(folder)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from refold import _core
 from refold.errors import RefoldError
+from refold.snapshots import holds
 from refold.snapshots.claims import Claim, Purpose, claimed
 from refold.snapshots.repository import DamagedRecordError, Repository, Snapshot, id_of
 from refold.snapshots.store import UNFINISHED
@@ -24,9 +25,11 @@ def all_but_last(count: int, snapshots: Sequence[Snapshot], together: bool) -> l
     return sorted(name for names in series.values() for name in names[:-count])
 
 
-def sweep(repository: Repository, watcher: Watcher) -> int:
-    """Gives the bytes freed."""
+def sweep(repository: Repository, lifts_holds: bool, watcher: Watcher) -> int:
+    """Gives the bytes freed. No live mount loses its hold, since its claim keeps the sweep out."""
     with _alone(repository) as claim:
+        for name in holds.names(claim) if lifts_holds else ():
+            holds.lift(claim, name)
         snapshots, damaged = repository.snapshots()
         if damaged:
             raise DamagedRecordError(damaged[0])
@@ -34,7 +37,13 @@ def sweep(repository: Repository, watcher: Watcher) -> int:
             raise RefoldError(
                 f"{strays[0]} may be a record that was renamed. Name it as it was, or move it away."
             )
-        roots = [snapshot.root for snapshot in snapshots]
+        roots, ids = [one.root for one in snapshots], {one.id for one in snapshots}
+        for hold in (hold for hold in holds.listed(claim) if hold.id not in ids):
+            roots.append(hold.root)
+            watcher.warn(
+                f"the data of {hold.id} stays, since a mount on {hold.host} has left changes. "
+                "Mount it there again to save them, or give up on them with forget --abandoned."
+            )
         left = [file for file in claim.list(UNFINISHED) if re.fullmatch("[0-9a-f]{32}", file.name)]
         for file in left:
             claim.delete(f"{UNFINISHED}/{file.name}")

@@ -12,6 +12,7 @@ pub(crate) struct Cutter<R> {
     start: usize,
     end: usize,
     exhausted: bool,
+    is_frugal: bool,
 }
 
 impl<R: Read> Cuts for Cutter<R> {
@@ -34,12 +35,17 @@ impl<R: Read> Cutter<R> {
     pub fn new(chunker: Chunker, reader: R, most: u64) -> Self {
         let capacity = (2 * chunker.longest() as u64).min(most.saturating_add(1));
         let buffer = vec![0; capacity as usize];
-        Self { chunker, reader, buffer, start: 0, end: 0, exhausted: false }
+        Self { chunker, reader, buffer, start: 0, end: 0, exhausted: false, is_frugal: false }
+    }
+
+    /// For bytes that are dear: it reads only as often as the next cut needs.
+    pub fn frugal(self) -> Self {
+        Self { is_frugal: true, ..self }
     }
 
     fn starts_with(&mut self, chunk: &Chunk) -> io::Result<bool> {
         let len = chunk.len as usize;
-        if self.buffered().len() < len {
+        while self.buffered().len() < len.min(self.buffer.len()) && !self.exhausted {
             self.refill()?;
         }
         Ok(self.buffered().get(..len).is_some_and(|bytes| Chunk::of(bytes) == *chunk))
@@ -65,7 +71,12 @@ impl<R: Read> Cutter<R> {
         while !self.exhausted && self.end < self.buffer.len() {
             match self.reader.read(&mut self.buffer[self.end..]) {
                 Ok(0) => self.exhausted = true,
-                Ok(read) => self.end += read,
+                Ok(read) => {
+                    self.end += read;
+                    if self.is_frugal {
+                        break;
+                    }
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }

@@ -5,26 +5,27 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
-use super::entry::{Entry, LARGEST_LIST, Time};
-use super::pack::Packer;
+use super::entry::{Entry, LARGEST_FILE, LARGEST_LIST, Time};
+use super::hard_links::HardLinks;
 use super::reader::Reader;
-use super::saver::{BATCH, Saver};
+use super::saver::{Saver, save_each};
 use super::walk::{Exclude, Folder, Item, State, Walk};
 use super::writer::Writer;
 use crate::stamp::Observation;
-use crate::work::{Work, batches, cannot, next};
+use crate::work::{Work, cannot};
 use crate::{Error, Result};
 
 const READINGS: usize = 4;
-const LARGEST_FILE: u64 = 1 << 40;
 
 pub struct Created {
     pub root: Entry,
+    /// The first format of repository that can hold the new entries.
+    pub format: u8,
     pub files: u64,
     pub size: u64,
     /// The bytes of the files that were not known to be unchanged.
@@ -40,7 +41,7 @@ pub struct Created {
 /// `earlier` is the root of a snapshot that may be alike, and `trusts_stamps` says whether its
 /// stamps tell which of `top`'s files are unchanged. No sweep may run meanwhile.
 pub fn create(
-    reader: &Reader,
+    reader: &Arc<Reader>,
     top: &Path,
     earlier: Option<&Entry>,
     trusts_stamps: bool,
@@ -52,22 +53,25 @@ pub fn create(
     let mut walk = Walk { top, writer: &writer, trusts_stamps, exclude, work, skipped };
     let mut folders = walk.folders(earlier)?;
     let skipped = walk.skipped;
+    let hard_links = HardLinks::find(&mut folders);
 
     let read = unread(&mut folders).map(|(_, item)| item.entry.content.size).sum();
     work.expect(read);
+    save_files(&mut folders, &writer, work)?;
+    hard_links.fill_in(&mut folders);
     save_files(&mut folders, &writer, work)?;
     writer.end_pack()?;
     let items = folders.iter().flat_map(|folder| &folder.items);
     let files = items.filter(|item| item.entry.is_file() && item.state == State::Saved);
     let (files, size) = files.fold((0, 0), |(n, sum), item| (n + 1, sum + item.entry.content.size));
-    let root = save_listings(folders, &writer, work)?;
+    let (root, format) = save_listings(folders, &writer, work)?;
     let (is_misled, met_damage) = (writer.is_misled(), !writer.index.damaged.is_empty());
     let stored = writer.close_and_index()?;
     if is_misled {
         let again = create(reader, top, earlier, trusts_stamps, exclude, work)?;
         return Ok(Created { stored: stored + again.stored, ..again });
     }
-    Ok(Created { root, files, size, read, stored, skipped, met_damage })
+    Ok(Created { root, format, files, size, read, stored, skipped, met_damage })
 }
 
 fn unread(folders: &mut [Folder]) -> impl Iterator<Item = (&Path, &mut Item)> {
@@ -78,25 +82,10 @@ fn unread(folders: &mut [Folder]) -> impl Iterator<Item = (&Path, &mut Item)> {
 }
 
 fn save_files(folders: &mut [Folder], writer: &Writer, work: &Work) -> Result<()> {
-    let files = batches(unread(folders), BATCH as u64, |(_, item)| item.entry.content.size);
-    let (files, (sender, receiver)) = (Mutex::new(files), mpsc::sync_channel(work.threads));
-    let senders = Mutex::new(std::iter::repeat_n(sender, work.threads));
-    let handed_over = Mutex::new(receiver.into_iter());
-    work.on_all_threads(|| {
-        let mut saver = Saver::new(writer, work, next(&senders));
-        while let Some(batch) = next(&files) {
-            for (folder, item) in batch {
-                item.state = save(&item.entry.within(folder), item, &mut saver)?;
-                item.earlier = None;
-                work.advance(0)?;
-            }
-        }
-        saver.flush()?;
-        drop(saver);
-        let mut packer = Packer::default();
-        while let Some(batch) = next(&handed_over) {
-            writer.store(&batch, &mut packer)?;
-        }
+    let size = |(_, item): &(_, &mut Item)| item.entry.content.size;
+    save_each(unread(folders), size, writer, work, |(folder, item), saver| {
+        item.state = save(&item.entry.within(folder), item, saver)?;
+        item.earlier = None;
         Ok(())
     })
 }
@@ -132,7 +121,8 @@ fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Re
         if !seen.status.is_file() {
             break;
         }
-        *entry = Entry::of(&entry.name, &seen.status);
+        let (hard_link, xattrs) = (entry.hard_link, std::mem::take(&mut entry.xattrs));
+        *entry = Entry { hard_link, xattrs, ..Entry::of(&entry.name, &seen.status) };
         let size = entry.content.size;
         if size > LARGEST_FILE {
             return Err(Error::Invalid(format!("{} is past the limit of 1 TiB", path.display())));
@@ -156,12 +146,14 @@ fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Re
     )))
 }
 
-fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Result<Entry> {
-    let mut saver = Saver::new(writer, work, None);
+/// Gives the top folder's entry, and the format that all entries need.
+fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Result<(Entry, u8)> {
+    let (mut saver, mut format) = (Saver::new(writer, work, None), 1);
     while let Some(Folder { path, items, parent }) = folders.pop_if(|last| !is_stand_in(last)) {
         let mut listing = Vec::new();
         for item in items.into_iter().filter(|item| item.state == State::Saved) {
             item.entry.encode(&mut listing);
+            format = format.max(item.entry.format());
         }
         if listing.len() as u64 > LARGEST_LIST {
             return Err(Error::Invalid(format!("{} holds too many files", path.display())));
@@ -171,7 +163,9 @@ fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Resu
         own.state = State::Saved;
     }
     saver.flush()?;
-    Ok(folders.swap_remove(0).items.swap_remove(0).entry)
+    let root = folders.swap_remove(0).items.swap_remove(0).entry;
+    let format = format.max(root.format());
+    Ok((root, format))
 }
 
 fn is_stand_in(folder: &Folder) -> bool {

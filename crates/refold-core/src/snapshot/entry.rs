@@ -11,24 +11,42 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::reader::Reader;
-use super::wire::Wire;
+use super::wire::{Wire, put_sized};
+use super::xattrs::Xattrs;
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::digest::Digest;
 
-const KIND: u32 = 0o170_000;
-const FOLDER: u32 = 0o040_000;
-const FILE: u32 = 0o100_000;
-const LINK: u32 = 0o120_000;
+pub(super) const KIND: u32 = 0o170_000;
+pub(super) const FOLDER: u32 = 0o040_000;
+pub(super) const FILE: u32 = 0o100_000;
+pub(super) const LINK: u32 = 0o120_000;
 
+/// What format 2 adds. These flags lie in the depth, so a reader of format 1 refuses the entry.
+const HAS_SPANS: u8 = 0x80;
+const HAS_HARD_LINK: u8 = 0x40;
+const HAS_XATTRS: u8 = 0x20;
+
+pub(super) const LARGEST_FILE: u64 = 1 << 40;
 /// Of a listing, or of a list of chunks. Each is read into memory whole.
 pub(super) const LARGEST_LIST: u64 = 4 << 30;
 const GREATEST_DEPTH: u8 = 4;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time {
     pub seconds: i64,
     pub nanos: u32,
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        let nanos = match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => after.as_nanos() as i128,
+            Err(before) => -(before.duration().as_nanos() as i128),
+        };
+        let second = 1_000_000_000;
+        Self { seconds: nanos.div_euclid(second) as i64, nanos: nanos.rem_euclid(second) as u32 }
+    }
 }
 
 impl Time {
@@ -55,6 +73,8 @@ pub struct Content {
     pub size: u64,
     pub depth: u8,
     pub chunks: Box<[Chunk]>,
+    /// For each chunk at depth 1, the bytes that its records stand for. Only a long list has them.
+    pub spans: Box<[u64]>,
 }
 
 impl Content {
@@ -62,6 +82,14 @@ impl Content {
     pub fn digest(&self) -> Digest {
         crate::digest::of_parts([&[self.depth][..], &Chunk::encode(&self.chunks)])
     }
+}
+
+/// What the names of one file share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HardLink {
+    pub id: u64,
+    /// How many there are in the snapshot.
+    pub names: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,6 +105,8 @@ pub struct Entry {
     /// A file's first bytes, by which a job tells UTF-16 or gzip without reading it.
     pub head: [u8; 4],
     pub content: Content,
+    pub hard_link: Option<HardLink>,
+    pub xattrs: Xattrs,
 }
 
 impl Entry {
@@ -118,6 +148,18 @@ impl Entry {
         self.mode & KIND == LINK
     }
 
+    /// The first format of repository that can hold it.
+    pub(super) fn format(&self) -> u8 {
+        if self.flags() == 0 { 1 } else { 2 }
+    }
+
+    fn flags(&self) -> u8 {
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        flag(HAS_SPANS, !self.content.spans.is_empty())
+            | flag(HAS_HARD_LINK, self.hard_link.is_some())
+            | flag(HAS_XATTRS, !self.xattrs.is_empty())
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend((self.name.len() as u16).to_le_bytes());
         out.extend(&self.name);
@@ -129,8 +171,23 @@ impl Entry {
         out.extend(self.inode.to_le_bytes());
         out.extend(self.head);
         out.extend(self.content.size.to_le_bytes());
-        out.extend([self.content.depth, self.content.chunks.len() as u8]);
+        out.extend([self.content.depth | self.flags(), self.content.chunks.len() as u8]);
         out.extend(Chunk::encode(&self.content.chunks));
+        if !self.content.spans.is_empty() {
+            out.extend((self.content.spans.len() as u32).to_le_bytes());
+            out.extend(self.content.spans.iter().flat_map(|span| span.to_le_bytes()));
+        }
+        if let Some(HardLink { id, names }) = self.hard_link {
+            out.extend(id.to_le_bytes());
+            out.extend(names.to_le_bytes());
+        }
+        if !self.xattrs.is_empty() {
+            out.extend((self.xattrs.len() as u32).to_le_bytes());
+            for (name, value) in &self.xattrs {
+                put_sized(name, out);
+                put_sized(value, out);
+            }
+        }
     }
 
     /// The folder that a record names.
@@ -143,9 +200,8 @@ impl Entry {
         let (mut wire, mut entries) = (Wire(bytes), Vec::<Self>::new());
         while !wire.0.is_empty() {
             let entry = Self::decode(&mut wire)?;
-            let is_odd = matches!(&*entry.name, b"" | b"." | b"..")
-                || entry.name.iter().any(|byte| b"/\0".contains(byte));
-            if is_odd || entries.last().is_some_and(|last| last.name >= entry.name) {
+            if !is_plain(&entry.name) || entries.last().is_some_and(|last| last.name >= entry.name)
+            {
                 return None;
             }
             entries.push(entry);
@@ -153,18 +209,40 @@ impl Entry {
         Some(entries)
     }
 
-    fn decode(wire: &mut Wire) -> Option<Self> {
+    pub(super) fn decode(wire: &mut Wire) -> Option<Self> {
         let len = wire.u16()?;
         let name = wire.bytes(len.into())?.into();
         let (mode, user, group) = (wire.u32()?, wire.u32()?, wire.u32()?);
         let (mtime, ctime) = (Time::decode(wire)?, Time::decode(wire)?);
         let (inode, head, size) = (wire.u64()?, wire.array()?, wire.u64()?);
-        let (depth, count) = (wire.u8()?, wire.u8()?);
+        let (flags, count) = (wire.u8()?, wire.u8()?);
+        let depth = flags & !(HAS_SPANS | HAS_HARD_LINK | HAS_XATTRS);
         let chunks = Chunk::decode(wire.bytes(usize::from(count) * Chunk::ENCODED_LEN)?).ok()?;
-        let content = Content { size, depth, chunks: chunks.into() };
-        let entry = Self { name, mode, user, group, mtime, ctime, inode, head, content };
+        let content = Content { size, depth, chunks: chunks.into(), spans: [].into() };
+        let mut entry =
+            Self { name, mode, user, group, mtime, ctime, inode, head, content, ..Self::default() };
+        if flags & HAS_SPANS != 0 {
+            let count = wire.u32().filter(|&count| count > 0 && depth > 0)?;
+            entry.content.spans = wire.list(count, Wire::u64)?;
+        }
+        if flags & HAS_HARD_LINK != 0 {
+            let (id, names) = (wire.u64()?, wire.u32()?);
+            entry.hard_link =
+                Some((names > 1 && !entry.is_folder()).then_some(HardLink { id, names })?);
+        }
+        if flags & HAS_XATTRS != 0 {
+            let count = wire.u32().filter(|&count| count > 0)?;
+            let pairs = wire.list(count, |wire| Some((wire.sized()?, wire.sized()?)))?;
+            entry.xattrs =
+                pairs.is_sorted_by(|a, b| a.0 < b.0).then(|| pairs.into_iter().collect())?;
+        }
         ([FOLDER, FILE, LINK].contains(&(mode & KIND)) && depth <= GREATEST_DEPTH).then_some(entry)
     }
+}
+
+/// Whether a folder may hold this name.
+pub(super) fn is_plain(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| b"/\0".contains(byte))
 }
 
 pub(super) fn total(chunks: &[Chunk]) -> u64 {
@@ -179,15 +257,23 @@ pub(super) fn digests(chunks: &[Chunk]) -> Vec<Digest> {
 impl Reader {
     /// The chunks at each depth, from 0 up.
     pub(super) fn levels(&self, content: &Content) -> Result<Option<Vec<Vec<Chunk>>>> {
+        Ok(self.levels_from(0, content)?.filter(|levels| total(&levels[0]) == content.size))
+    }
+
+    pub(super) fn levels_from(
+        &self,
+        depth: u8,
+        content: &Content,
+    ) -> Result<Option<Vec<Vec<Chunk>>>> {
         let mut levels = vec![content.chunks.to_vec()];
-        for _ in 0..content.depth {
+        for _ in depth..content.depth {
             let list = self.bytes(&levels[0])?;
             let Some(below) = list.and_then(|list| Chunk::decode(&list).ok()) else {
                 return Ok(None);
             };
             levels.insert(0, below);
         }
-        Ok((total(&levels[0]) == content.size).then_some(levels))
+        Ok(Some(levels))
     }
 
     pub fn chunks(&self, content: &Content) -> Result<Option<Vec<Chunk>>> {

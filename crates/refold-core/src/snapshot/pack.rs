@@ -105,6 +105,12 @@ impl Table {
         path_of(PACKS, &self.pack)
     }
 
+    pub(super) fn pack_size(&self) -> u64 {
+        let mut table = Vec::new();
+        Self::encode(&self.blocks, &mut table);
+        self.blocks.last().map_or(0, |block| block.frame.end) + (table.len() + FOOTER) as u64
+    }
+
     /// The table at the end of a whole pack, or of its last bytes.
     pub fn at_end_of(pack: Digest, bytes: &[u8]) -> Option<Self> {
         let (digest, len) = footer(bytes)?;

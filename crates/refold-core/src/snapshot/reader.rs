@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Detail};
 use super::index::{At, BlockName, Index};
 use super::pack::Unpacker;
 use super::store::Store;
@@ -29,7 +29,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(store: Arc<dyn Store>) -> Result<Self> {
-        let index = Index::new(Catalog::default().renewed(&*store, false)?, HashSet::default());
+        let catalog = Catalog::default().renewed(&*store, Detail::Summaries)?;
+        let index = Index::new(catalog, HashSet::default());
         Ok(Self { store, index: RwLock::new(Arc::new(index)), recent: Mutex::default() })
     }
 
@@ -39,8 +40,12 @@ impl Reader {
 
     /// The index of the packs that are there now, less the `damaged` blocks.
     pub(super) fn renew(&self, damaged: &[BlockName]) -> Result<Arc<Index>> {
+        self.renew_in(Detail::Whole, damaged)
+    }
+
+    pub(super) fn renew_in(&self, detail: Detail, damaged: &[BlockName]) -> Result<Arc<Index>> {
         let mut index = self.index.write().unwrap();
-        let catalog = index.catalog.renewed(&*self.store, true)?;
+        let catalog = index.catalog.renewed(&*self.store, detail)?;
         if !catalog.is_like(&index.catalog) || !damaged.iter().all(|b| index.damaged.contains(b)) {
             let damaged = index.damaged.iter().chain(damaged).copied().collect();
             *index = Arc::new(Index::new(catalog, damaged));
@@ -48,9 +53,26 @@ impl Reader {
         Ok(index.clone())
     }
 
+    /// An index that has these blobs, as far as the summaries lead to them.
+    fn index_for(&self, digests: &[Digest]) -> Result<Arc<Index>> {
+        let suffices = |index: &Index| {
+            index.catalog.unread() == 0 || digests.iter().all(|one| index.find(one).is_some())
+        };
+        if let Some(index) = Some(self.index()).filter(|index| suffices(index)) {
+            return Ok(index);
+        }
+        let mut index = self.index.write().unwrap();
+        if !suffices(&index)
+            && let Some(catalog) = index.catalog.with_tables_for(&*self.store, digests)?
+        {
+            *index = Arc::new(Index::new(catalog, index.damaged.clone()));
+        }
+        Ok(index.clone())
+    }
+
     /// `None` for each blob that is lost. An error is the store's.
     pub(super) fn read(&self, digests: &[Digest]) -> Result<Vec<Option<Bytes>>> {
-        let mut index = self.index();
+        let mut index = self.index_for(digests)?;
         loop {
             let mut pass = Pass::new(self, &index);
             digests.iter().for_each(|digest| pass.want(digest));

@@ -3,17 +3,22 @@
 //! Invariant: nothing is written through a link, whether it is the snapshot's or was there before.
 //! A file that cannot be rebuilt whole is left out, and named.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{self as unix, DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
+use xattr::FileExt as _;
 
 use super::entry::{Entry, digests, total};
 use super::reader::Reader;
+use super::xattrs;
 use crate::chunk::Chunk;
 use crate::work::{Work, batches, cannot};
 use crate::{Error, Result};
@@ -30,6 +35,10 @@ pub struct Restored {
     pub lost: Vec<PathBuf>,
     /// What is in the way. If there is any, nothing has been written.
     pub in_the_way: Vec<PathBuf>,
+    /// Those of which the system refused an extended attribute.
+    pub without_xattrs: Vec<PathBuf>,
+    /// Those that became copies, since the system refused a hard link.
+    pub copied: Vec<PathBuf>,
 }
 
 struct Folder {
@@ -51,8 +60,8 @@ pub fn restore(
     overwrite: bool,
     work: &Work,
 ) -> Result<Restored> {
-    let restore =
-        Restore { reader, overwrite, work, is_root: rustix::process::geteuid().is_root() };
+    let is_root = rustix::process::geteuid().is_root();
+    let restore = Restore { reader, overwrite, work, is_root, without_xattrs: Mutex::default() };
     let mut outcome = Restored::default();
     let folders = restore.plan(root, only, target, &mut outcome)?;
     if !outcome.in_the_way.is_empty() {
@@ -68,22 +77,15 @@ pub fn restore(
     outcome.size = files().map(|(_, entry)| entry.content.size).sum();
     work.expect(outcome.size);
 
-    let small = files().filter(|(_, entry)| entry.content.size <= LARGE_FILE);
-    let small = batches(small, BATCH, |(_, entry)| entry.content.size);
-    outcome.lost.extend(work.each(small, |batch| restore.small_files(&batch))?.concat());
     // Links come last. Where letter case does not count, one could take a folder's name.
-    let large = files().filter(|(_, entry)| entry.content.size > LARGE_FILE);
-    for (folder, entry) in large.chain(others().filter(|(_, entry)| entry.is_link())) {
-        let write = if entry.is_link() { Restore::link } else { Restore::large_file };
-        if !write(&restore, folder, entry)? {
-            outcome.lost.push(entry.within(folder));
-        }
-    }
+    restore.write_linked(files(), &mut outcome)?;
+    restore.write_linked(others().filter(|(_, entry)| entry.is_link()), &mut outcome)?;
     for Folder { path, entry, .. } in folders.iter().rev().filter(|folder| folder.is_ours) {
-        let described = File::open(path).and_then(|folder| restore.describe(&folder, entry));
+        let described = File::open(path).and_then(|folder| restore.describe(&folder, path, entry));
         described.map_err(cannot("set the mode and time of", path))?;
     }
     outcome.lost.sort();
+    outcome.without_xattrs = restore.without_xattrs.into_inner().unwrap();
     Ok(outcome)
 }
 
@@ -92,7 +94,11 @@ struct Restore<'a> {
     overwrite: bool,
     is_root: bool,
     work: &'a Work,
+    without_xattrs: Mutex<Vec<PathBuf>>,
 }
+
+/// An entry, and the folder that gets it.
+type Placed<'a> = (&'a Path, &'a Entry);
 
 impl Restore<'_> {
     /// Each folder comes before those that it holds.
@@ -163,8 +169,57 @@ impl Restore<'_> {
         DirBuilder::new().mode(0o700).create(path)
     }
 
+    /// Of several names of one file, the first is written and the others are linked to it.
+    fn write_linked<'a>(
+        &self,
+        all: impl Iterator<Item = Placed<'a>>,
+        outcome: &mut Restored,
+    ) -> Result<()> {
+        let (mut paths, mut firsts, mut further) = (HashMap::default(), Vec::new(), Vec::new());
+        for (folder, entry) in all {
+            match entry.hard_link.map(|link| (link.id, &entry.content)) {
+                Some(file) if paths.contains_key(&file) => further.push((file, (folder, entry))),
+                file => {
+                    paths.extend(file.map(|file| (file, entry.within(folder))));
+                    firsts.push((folder, entry));
+                }
+            }
+        }
+        let mut lost = self.write_each(firsts)?;
+        lost.sort();
+        for (file, (folder, entry)) in further {
+            let (first, path) = (&paths[&file], entry.within(folder));
+            if lost.binary_search(first).is_ok() {
+                outcome.lost.push(path);
+            } else if let Ok(link) = staged().make_in(folder, |name| fs::hard_link(first, name)) {
+                self.publish(link.into_temp_path(), &path).map_err(cannot("write", &path))?;
+                self.work.advance(entry.content.size)?;
+            } else {
+                outcome.lost.extend(self.write_each(vec![(folder, entry)])?);
+                outcome.copied.push(path);
+            }
+        }
+        outcome.lost.extend(lost);
+        Ok(())
+    }
+
     /// Gives those that are lost.
-    fn small_files(&self, files: &[(&Path, &Entry)]) -> Result<Vec<PathBuf>> {
+    fn write_each(&self, all: Vec<Placed>) -> Result<Vec<PathBuf>> {
+        let is_small = |(_, entry): &Placed| entry.is_file() && entry.content.size <= LARGE_FILE;
+        let (small, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_small);
+        let small = batches(small.into_iter(), BATCH, |(_, entry)| entry.content.size);
+        let mut lost = self.work.each(small, |batch| self.small_files(&batch))?.concat();
+        for (folder, entry) in others {
+            let write = if entry.is_link() { Self::link } else { Self::large_file };
+            if !write(self, folder, entry)? {
+                lost.push(entry.within(folder));
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Gives those that are lost.
+    fn small_files(&self, files: &[Placed]) -> Result<Vec<PathBuf>> {
         let lists = files.iter().map(|(_, entry)| self.reader.chunks(&entry.content));
         let lists = lists.collect::<Result<Vec<_>>>()?;
         let wanted: Vec<_> = lists.iter().flatten().flat_map(|chunks| digests(chunks)).collect();
@@ -185,7 +240,8 @@ impl Restore<'_> {
 
     /// Its bytes are all at hand, so it needs no other name unless it replaces a file.
     fn small_file(&self, path: &Path, entry: &Entry, blobs: &[Bytes]) -> io::Result<()> {
-        let fill = |file: &File| write_all(file, blobs).and_then(|()| self.describe(file, entry));
+        let fill =
+            |file: &File| write_all(file, blobs).and_then(|()| self.describe(file, path, entry));
         match File::options().write(true).create_new(true).mode(0o600).open(path) {
             Ok(file) => fill(&file).inspect_err(|_| drop(fs::remove_file(path))),
             Err(error) if error.kind() == ErrorKind::AlreadyExists && self.overwrite => {
@@ -223,7 +279,7 @@ impl Restore<'_> {
         if whole.contains(&false) {
             return Ok(false);
         }
-        self.describe(staged.as_file(), entry).map_err(&blame)?;
+        self.describe(staged.as_file(), &path, entry).map_err(&blame)?;
         self.publish(staged.into_temp_path(), &path).map_err(&blame)?;
         Ok(true)
     }
@@ -235,10 +291,11 @@ impl Restore<'_> {
             if self.overwrite && fs::symlink_metadata(&path).is_ok() {
                 fs::remove_file(&path)?;
             }
-            unix::symlink(std::ffi::OsStr::from_bytes(&target), &path)?;
+            unix::symlink(OsStr::from_bytes(&target), &path)?;
             if self.is_root {
                 drop(unix::lchown(&path, Some(entry.user), Some(entry.group)));
             }
+            self.set_xattrs(&path, entry, |name, value| xattr::set(&path, name, value));
             Ok(rustix::fs::utimensat(CWD, &path, &times(entry), AtFlags::SYMLINK_NOFOLLOW)?)
         };
         write().map(|()| true).map_err(cannot("write", &path))
@@ -248,11 +305,24 @@ impl Restore<'_> {
         Ok(if self.overwrite { staged.persist(path) } else { staged.persist_noclobber(path) }?)
     }
 
+    fn set_xattrs(
+        &self,
+        path: &Path,
+        entry: &Entry,
+        set: impl Fn(&OsStr, &[u8]) -> io::Result<()>,
+    ) {
+        if !xattrs::write(&entry.xattrs, set) {
+            self.without_xattrs.lock().unwrap().push(path.to_owned());
+        }
+    }
+
     /// Only root sets owners. A set-ID bit must not lend the rights of another user than it did.
-    fn describe(&self, file: &File, entry: &Entry) -> io::Result<()> {
+    fn describe(&self, file: &File, path: &Path, entry: &Entry) -> io::Result<()> {
         if self.is_root {
             drop(unix::fchown(file, Some(entry.user), Some(entry.group)));
         }
+        // A new owner would clear a file's capabilities, and its mode may forbid attributes.
+        self.set_xattrs(path, entry, |name, value| file.set_xattr(name, value));
         let mut mode = entry.mode & 0o7777;
         if mode & SET_IDS != 0 && entry.is_file() {
             let status = rustix::fs::fstat(file)?;

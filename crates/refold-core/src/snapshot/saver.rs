@@ -2,20 +2,52 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::mpsc::{SyncSender, TrySendError};
+use std::sync::Mutex;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
 
+use super::chunk_list::{ChunkList, spans};
 use super::entry::{Content, total};
 use super::likeness::Likeness;
 use super::pack::Packer;
 use super::writer::{Batch, NewBlob, Writer};
 use crate::chunk::{Chunk, Chunker};
 use crate::scan::{Cuts, Cutter, Means, Stretch};
-use crate::work::Work;
+use crate::work::{Work, batches, next};
 use crate::{Error, Result};
 
-pub(super) const BATCH: usize = 4 << 20;
+const BATCH: usize = 4 << 20;
 /// A longer list of chunks is stored apart from its entry.
-const MOST_CHUNKS_IN_AN_ENTRY: usize = 16;
+pub(super) const MOST_CHUNKS_IN_AN_ENTRY: usize = 16;
+
+/// Calls `save` for each file, on all threads. A thread with no file left compresses for the others.
+pub(super) fn save_each<T: Send>(
+    files: impl Iterator<Item = T> + Send,
+    size: impl Fn(&T) -> u64 + Send,
+    writer: &Writer,
+    work: &Work,
+    save: impl Fn(T, &mut Saver) -> Result<()> + Sync,
+) -> Result<()> {
+    let files = Mutex::new(batches(files, BATCH as u64, size));
+    let (sender, receiver) = mpsc::sync_channel(work.threads);
+    let senders = Mutex::new(std::iter::repeat_n(sender, work.threads));
+    let handed_over = Mutex::new(receiver.into_iter());
+    work.on_all_threads(|| {
+        let mut saver = Saver::new(writer, work, next(&senders));
+        while let Some(batch) = next(&files) {
+            for file in batch {
+                save(file, &mut saver)?;
+                work.advance(0)?;
+            }
+        }
+        saver.flush()?;
+        drop(saver);
+        let mut packer = Packer::default();
+        while let Some(batch) = next(&handed_over) {
+            writer.store(&batch, &mut packer)?;
+        }
+        Ok(())
+    })
+}
 
 pub(super) struct Saver<'a> {
     writer: &'a Writer<'a>,
@@ -58,16 +90,26 @@ impl<'a> Saver<'a> {
     ) -> Result<(Content, [u8; 4])> {
         let levels = earlier.map(|earlier| self.writer.reader.levels(earlier)).transpose()?;
         let levels = levels.flatten().unwrap_or_default();
-        let earlier = |depth: u8| levels.get(usize::from(depth)).map_or(&[][..], Vec::as_slice);
-        let (mut chunks, head) = self.cut(cuts, earlier(0), blame)?;
-        let (size, mut depth) = (total(&chunks), 0);
-        while chunks.len() > MOST_CHUNKS_IN_AN_ENTRY {
-            let list = Chunk::encode(&chunks);
-            depth += 1;
+        let (chunks, head) = self.cut(cuts, 0, levels.first().map_or(&[], Vec::as_slice), blame)?;
+        let flat = Content { size: total(&chunks), chunks: chunks.into(), ..Content::default() };
+        Ok((self.stack(flat, &levels)?, head))
+    }
+
+    /// Adds depths until an entry can hold the content. `earlier` has a version's chunks by depth.
+    pub fn stack(&mut self, mut content: Content, earlier: &[Vec<Chunk>]) -> Result<Content> {
+        while content.chunks.len() > MOST_CHUNKS_IN_AN_ENTRY {
+            let list = Chunk::encode(&content.chunks);
+            content.depth += 1;
             self.work.expect(list.len() as u64);
-            (chunks, _) = self.cut(&mut cuts_of(&list), earlier(depth), blame)?;
+            let earlier = earlier.get(usize::from(content.depth)).map_or(&[][..], Vec::as_slice);
+            let (parts, _) = self.cut(&mut cuts_of(&list), content.depth, earlier, &Error::Io)?;
+            if content.depth == 1 {
+                let below = ChunkList::of(self.writer.reader.clone(), content.chunks.into());
+                content.spans = spans(&parts, |number| below.offset_of(number))?;
+            }
+            content.chunks = parts.into();
         }
-        Ok((Content { size, depth, chunks: chunks.into() }, head))
+        Ok(content)
     }
 
     pub fn save_bytes(&mut self, bytes: &[u8], earlier: Option<&Content>) -> Result<Content> {
@@ -75,9 +117,11 @@ impl<'a> Saver<'a> {
         Ok(self.save(&mut cuts_of(bytes), earlier, &Error::Io)?.0)
     }
 
-    fn cut(
+    /// Stores the chunks that are new, and gives all of them and their first four bytes.
+    pub fn cut(
         &mut self,
         cuts: &mut dyn Cuts,
+        depth: u8,
         earlier: &[Chunk],
         blame: &dyn Fn(io::Error) -> Error,
     ) -> Result<(Vec<Chunk>, [u8; 4])> {
@@ -92,7 +136,7 @@ impl<'a> Saver<'a> {
             let stored = writer.index.find(&chunk.digest);
             let bases = likeness.bases(&chunk, stored);
             if stored.is_none() && writer.take(chunk.digest) {
-                self.add(&chunk, bytes, bases)?;
+                self.add(&chunk, bytes, bases, depth > 0)?;
             }
             self.work.advance(chunk.len.into())?;
             chunks.push(chunk);
@@ -100,7 +144,13 @@ impl<'a> Saver<'a> {
         Ok((chunks, head))
     }
 
-    fn add(&mut self, chunk: &Chunk, bytes: &[u8], bases: Vec<[u8; 32]>) -> Result<()> {
+    fn add(
+        &mut self,
+        chunk: &Chunk,
+        bytes: &[u8],
+        bases: Vec<[u8; 32]>,
+        is_list: bool,
+    ) -> Result<()> {
         let start = self.batch.bytes.len();
         self.batch.bytes.reserve((BATCH + BATCH / 8).saturating_sub(start));
         self.batch.bytes.extend_from_slice(bytes);
@@ -110,6 +160,7 @@ impl<'a> Saver<'a> {
             bytes,
             bases,
             content: self.contents,
+            is_list,
         });
         if self.batch.bytes.len() < BATCH {
             return Ok(());

@@ -21,6 +21,7 @@ pub trait Store: Send + Sync {
 
 pub(super) const PACKS: &str = "packs";
 pub(super) const INDEXES: &str = "indexes";
+pub(super) const SUMMARIES: &str = "summaries";
 
 pub(super) fn path_of(folder: &str, name: &Digest) -> String {
     format!("{folder}/{}", blake3::Hash::from(*name).to_hex())

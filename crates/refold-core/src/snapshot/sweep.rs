@@ -3,6 +3,8 @@
 //! Both copy what stays into new packs. A pack is deleted only after an index has retired it, so a
 //! crash leaves garbage at worst. No writer may run meanwhile.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 use super::catalog::IndexFile;
@@ -10,7 +12,7 @@ use super::entry::{Content, Entry};
 use super::index::{At, Index};
 use super::pack::{Block, Packed, Packer, Table, Unpacker};
 use super::reader::Reader;
-use super::store::{INDEXES, PACKS, path_of};
+use super::store::{INDEXES, PACKS, SUMMARIES, named_in, path_of};
 use super::verify::Lost;
 use super::writer::{Writer, in_blocks};
 use crate::digest::Digest;
@@ -21,7 +23,7 @@ use crate::{Error, Result};
 const DEAD_SHARE: f64 = 0.05;
 
 /// `roots` must be those of all snapshots. Gives the bytes by which the packs have shrunk.
-pub fn sweep(reader: &Reader, roots: &[Entry], work: &Work) -> Result<u64> {
+pub fn sweep(reader: &Arc<Reader>, roots: &[Entry], work: &Work) -> Result<u64> {
     let writer = Writer::new(reader)?;
     let index = writer.index.clone();
     let Live { live, listings } = live_blobs(reader, &index, roots, work)?;
@@ -78,7 +80,7 @@ pub fn sweep(reader: &Reader, roots: &[Entry], work: &Work) -> Result<u64> {
 }
 
 /// `reader` must be the one that found what is `lost`. The next writer stores those blobs anew.
-pub fn repair(reader: &Reader, lost: &Lost, work: &Work) -> Result<u64> {
+pub fn repair(reader: &Arc<Reader>, lost: &Lost, work: &Work) -> Result<u64> {
     let writer = Writer::new(reader)?;
     let index = writer.index.clone();
     let damaged = index.tables.iter().filter(|table| lost.damaged_packs.contains(&table.pack));
@@ -195,15 +197,17 @@ fn retire(writer: Writer, dropped: Vec<Digest>, early: Option<Digest>, work: &Wo
         return Ok(0);
     }
     let mut file = IndexFile { tables, retired: retired.iter().copied().collect() };
-    let (name, _) = file.write(&*store)?;
+    let (name, size) = file.write(&*store)?;
     let replaced = catalog.indexes.keys().chain(&early).filter(|&old| *old != name);
     let doomed = retired.iter().map(|pack| path_of(PACKS, pack));
     let doomed = doomed.chain(replaced.map(|old| path_of(INDEXES, old)));
+    let summaries = named_in(&*store, SUMMARIES)?.into_iter().filter(|(old, _)| *old != name);
+    let doomed = doomed.chain(summaries.map(|(old, _)| path_of(SUMMARIES, &old)));
     work.each(doomed, |path| Ok(store.delete(&path)?))?;
     if !retired.is_empty() {
         file.retired.clear();
         file.write(&*store)?;
-        store.delete(&path_of(INDEXES, &name))?;
+        IndexFile::delete(&*store, &name, size)?;
     }
     Ok(retired.iter().map(|pack| catalog.size_of(pack)).sum::<u64>().saturating_sub(written))
 }

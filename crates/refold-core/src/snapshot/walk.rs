@@ -1,14 +1,16 @@
 //! Lists the folder that is to be stored, beside an earlier snapshot, and finds what must be read.
 //!
-//! Cost: one `stat`, and about 300 bytes of memory, for each file.
+//! Cost: a `stat`, a `listxattr`, and about 350 bytes of memory, for each file.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::entry::{Content, Entry};
+use super::entry::{Content, Entry, HardLink};
 use super::writer::Writer;
+use super::xattrs;
 use crate::Result;
 use crate::stamp::fresh;
 use crate::work::{Work, cannot};
@@ -22,6 +24,8 @@ pub(super) enum State {
     Saved,
     /// It was removed before it could be read.
     Gone,
+    /// Another name of the same file is read in its place.
+    Linked,
 }
 
 pub(super) struct Item {
@@ -54,7 +58,9 @@ impl Walk<'_> {
     pub fn folders(&mut self, earlier: Option<&Entry>) -> Result<Vec<Folder>> {
         let status = fs::metadata(self.top).map_err(cannot("read", self.top))?;
         let earlier = earlier.map(|root| Box::new(root.content.clone()));
-        let items = vec![Item { entry: Entry::of(b"", &status), earlier, state: State::Unread }];
+        let xattrs = xattrs::read(&self.top.join(".")).map_err(cannot("read", self.top))?;
+        let entry = Entry { xattrs, ..Entry::of(b"", &status) };
+        let items = vec![Item { entry, earlier, state: State::Unread }];
         let mut folders = vec![Folder { path: self.top.into(), items, parent: (0, 0) }];
         let mut pending = vec![(0, 0)];
         while let Some(parent) = pending.pop() {
@@ -90,9 +96,9 @@ impl Walk<'_> {
                     continue;
                 }
             }
-            let entry = match found.metadata() {
+            let entry = match entry_of(&found) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                status => Entry::of(found.file_name().as_bytes(), &fresh(&found.path(), status?)),
+                entry => entry?,
             };
             if entry.is_file() || entry.is_folder() || entry.is_link() {
                 entries.push(entry);
@@ -135,4 +141,21 @@ impl Walk<'_> {
             levels.iter().flatten().all(|chunk| self.writer.index.find(&chunk.digest).is_some())
         }))
     }
+}
+
+/// Its count of names includes those outside the folder.
+fn entry_of(found: &fs::DirEntry) -> io::Result<Entry> {
+    let path = found.path();
+    let status = fresh(&path, found.metadata()?);
+    let hard_link = (status.nlink() > 1 && !status.is_dir()).then(|| {
+        let place = [status.dev(), status.ino()].map(u64::to_le_bytes);
+        let id = twox_hash::XxHash3_64::oneshot(place.as_flattened());
+        HardLink { id, names: status.nlink() as u32 }
+    });
+    let xattrs = match xattrs::read(&path) {
+        // Reading the file itself fails too, with its name.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Default::default(),
+        xattrs => xattrs?,
+    };
+    Ok(Entry { hard_link, xattrs, ..Entry::of(found.file_name().as_bytes(), &status) })
 }

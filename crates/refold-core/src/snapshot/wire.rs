@@ -1,5 +1,11 @@
 //! Reads stored bytes, any of which may be wrong.
 
+/// A length of 32 bits, and the bytes.
+pub(super) fn put_sized(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend(bytes);
+}
+
 /// Each method takes from the front, and gives `None` if too little is left.
 pub(super) struct Wire<'a>(pub &'a [u8]);
 
@@ -26,6 +32,12 @@ impl<'a> Wire<'a> {
 
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_le_bytes)
+    }
+
+    /// Bytes that `put_sized` wrote.
+    pub fn sized(&mut self) -> Option<Box<[u8]>> {
+        let len = self.u32()?;
+        Some(self.bytes(len as usize)?.into())
     }
 
     /// Room is made as items are read, so a wrong count allocates nothing.

@@ -9,11 +9,10 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashSet;
 
-use super::catalog::IndexFile;
+use super::catalog::{Detail, IndexFile};
 use super::index::Index;
 use super::pack::{Blob, OpenPack, Packed, Packer, Table};
 use super::reader::Reader;
-use super::store::{INDEXES, path_of};
 use crate::Result;
 use crate::digest::Digest;
 
@@ -34,6 +33,8 @@ pub(super) struct NewBlob {
     pub bases: Vec<Digest>,
     /// Equal for the blobs of one content.
     pub content: u64,
+    /// Whether it is part of a list of chunks, which does not compress and is read by itself.
+    pub is_list: bool,
 }
 
 /// New blobs that will lie together.
@@ -44,7 +45,7 @@ pub(super) struct Batch {
 }
 
 pub(super) struct Writer<'a> {
-    pub reader: &'a Reader,
+    pub reader: &'a Arc<Reader>,
     /// The repository as the writer found it.
     pub index: Arc<Index>,
     taken: Mutex<HashSet<Digest>>,
@@ -55,9 +56,14 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// The packs are listed, so that no new snapshot relies on one that has gone missing.
-    pub fn new(reader: &'a Reader) -> Result<Self> {
+    pub fn new(reader: &'a Arc<Reader>) -> Result<Self> {
+        Self::knowing(reader, Detail::Whole)
+    }
+
+    /// With less than the whole index, it may store a blob that the repository has.
+    pub fn knowing(reader: &'a Arc<Reader>, detail: Detail) -> Result<Self> {
         let (taken, open, written, bytes) = Default::default();
-        Ok(Self { reader, index: reader.renew(&[])?, taken, open, written, bytes })
+        Ok(Self { reader, index: reader.renew_in(detail, &[])?, taken, open, written, bytes })
     }
 
     /// Whether the caller is the first to bring this blob.
@@ -68,14 +74,19 @@ impl<'a> Writer<'a> {
     pub fn store(&self, batch: &Batch, packer: &mut Packer) -> Result<()> {
         let deltas = self.deltas(batch, packer)?;
         let whole = batch.blobs.iter().zip(&deltas).filter(|(_, delta)| delta.is_none());
-        let whole = whole.map(|(blob, _)| (blob.digest, &batch.bytes[blob.bytes.clone()]));
-        let mut blocks = in_blocks(whole, packer);
+        let (lists, others): (Vec<_>, Vec<_>) = whole.map(|pair| pair.0).partition(|b| b.is_list);
+        let named = |blob: &NewBlob| (blob.digest, &batch.bytes[blob.bytes.clone()]);
+        let mut blocks = in_blocks(others.into_iter().map(named), packer);
+        for list in lists {
+            blocks.extend(in_blocks([named(list)].into_iter(), packer));
+        }
         blocks.extend(deltas.into_iter().flatten());
         self.add(blocks)
     }
 
     fn deltas(&self, batch: &Batch, packer: &mut Packer) -> Result<Vec<Option<Packed>>> {
-        let weight = |base| Some(u32::from(self.index.find(base)?.weight));
+        let index = self.reader.index();
+        let weight = |base| Some(u32::from(index.find(base)?.weight));
         let hopeful: Vec<_> = (batch.blobs.iter().enumerate())
             .filter(|(_, blob)| !blob.bases.is_empty() && blob.bytes.len() >= SMALLEST_DELTA)
             .filter(|(_, blob)| {
@@ -162,6 +173,7 @@ impl<'a> Writer<'a> {
             return Ok(0);
         }
         let small = index.catalog.indexes.iter().filter(|(_, listed)| listed.size < SMALL_INDEX);
+        let small = small.filter(|(_, listed)| listed.summary.is_none());
         let mut merged: Vec<_> =
             small.filter_map(|(name, listed)| Some((name, listed.file.as_ref()?))).collect();
         if merged.len() < MOST_SMALL_INDEXES {
@@ -175,7 +187,7 @@ impl<'a> Writer<'a> {
         }
         new.write(store)?;
         for (name, _) in merged {
-            store.delete(&path_of(INDEXES, name))?;
+            IndexFile::delete(store, name, index.catalog.indexes[name].size)?;
         }
         Ok(bytes)
     }
