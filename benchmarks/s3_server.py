@@ -104,6 +104,8 @@ class Relay(http.server.ThreadingHTTPServer):
         self.before: Callable[[Request], int | None] = lambda _: None
         # Each with the size of its answer.
         self.log: list[tuple[Request, int]] = []
+        # The bytes of the requests' bodies.
+        self.sent = 0
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def fetched(self) -> int:
@@ -126,6 +128,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.sent += len(body)
         status = self.server.before(request := Request(self.command, self.path))
         if status == 0:
             self.close_connection = True

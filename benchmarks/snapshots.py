@@ -1,6 +1,7 @@
 """Snapshots beside restic and borg, each with its defaults and a repository on the local disk."""
 
 import contextlib
+import operator
 import os
 import shutil
 import subprocess
@@ -166,7 +167,7 @@ def measure_csv() -> list[Row]:
 
 
 @contextlib.contextmanager
-def _mounted(command: Sequence[str]) -> Iterator[Path]:
+def _mounted(command: Sequence[str], peaks: list[int] | None = None) -> Iterator[Path]:
     (past := _HERE / "past").mkdir(exist_ok=True)
     with subprocess.Popen(command, cwd=_HERE, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as server:
         while not past.is_mount() and server.poll() is None:
@@ -175,6 +176,94 @@ def _mounted(command: Sequence[str]) -> Iterator[Path]:
             yield past
         finally:
             subprocess.run(["fusermount3", "-u", past], check=True)
+        _, status, usage = os.wait4(server.pid, 0)
+        server.returncode = os.waitstatus_to_exitcode(status)
+        if server.returncode:
+            raise subprocess.CalledProcessError(server.returncode, command)
+        if peaks is not None:
+            peaks.append(usage.ru_maxrss << 10)
+
+
+def measure_write() -> list[Row]:
+    harness.remove(_HERE)
+    _DATA.mkdir(parents=True)
+    _lineitem(0)
+    return [*_copy_in(), *_edit_in_s3()]
+
+
+@contextlib.contextmanager
+def _editing(repo: str) -> Iterator[tuple[Path, list[int]]]:
+    """The latest snapshot, writable. At the end the list holds the mount's peak memory."""
+    command = [_REFOLD, "snapshot", "mount", "-q", "past", "--write", "latest", "--repo", repo]
+    peaks: list[int] = []
+    with _mounted(command, peaks) as past:
+        yield past, peaks
+
+
+def _copy_in() -> list[Row]:
+    """From the start of the mount until the new snapshot is there."""
+    (_HERE / "nothing").mkdir()
+    ours, ratios, times, peak = _TOOLS[0], [], [], 0
+    for _ in range(_ROUNDS):
+        harness.remove(_HERE / ours.name)
+        _warm()
+        created = ours.run(ours.create).seconds
+        harness.remove(_HERE / ours.name)
+        ours.run(ours.create.replace("data", "nothing"))
+        started = time.perf_counter()
+        with _editing(ours.name) as (past, peaks):
+            subprocess.run(["cp", _DATA / "lineitem.csv", past], check=True)
+        times.append(time.perf_counter() - started)
+        ratios.append(created / times[-1])
+        peak = max(peak, *peaks)
+    _require_stored(str(_HERE / ours.name))
+    speed = f"{median(times):.1f} s: {harness.spread(ratios, '.2f')} the speed of `create`"
+    return [
+        Row("3.1 GB CSV: `cp` into a writable mount", speed, "0.5×", median(ratios) >= 0.5),
+        Row("its memory", text.size(peak), "under 500 MB", peak < 500e6),
+    ]
+
+
+def _edit_in_s3() -> list[Row]:
+    """All that passes, from the start of the mount until the new snapshot is there."""
+    (_HERE / "server").mkdir()
+    server = s3_server.Server(_HERE / "server")
+    relay, repo = s3_server.Relay(server), f"s3://{s3_server.BUCKET}/repo"
+    fetched, stored = [], []
+    try:
+        ENVIRONMENT.update(s3_server.variables(server.port))
+        harness.timed([_REFOLD, "snapshot", "create", "-q", str(_DATA), "--repo", repo])
+        ENVIRONMENT.update(s3_server.variables(relay.server_port))
+        for share in (0.5, 0.13, 0.97, 0.71, 0.34):
+            relay.sent = 0
+            with _editing(repo) as (past, _):
+                for folder in (past, _DATA):
+                    _correct_a_row(folder / "lineitem.csv", share)
+            fetched.append(relay.fetched())
+            stored.append(relay.sent)
+        ENVIRONMENT.update(s3_server.variables(server.port))
+        _require_stored(repo)
+    finally:
+        relay.close()
+        server.stop()
+    most = max(map(operator.add, fetched, stored))
+    measured = f"fetches up to {text.size(max(fetched))}, stores up to {text.size(max(stored))}"
+    return [Row("3.1 GB CSV in S3: one row edited in a mount", measured, "under 1 MB", most < 1e6)]
+
+
+def _correct_a_row(path: Path, share: float) -> None:
+    with open(path, "r+b") as file:
+        file.seek(int(path.stat().st_size * share))
+        file.readline()
+        at, row = file.tell(), file.readline()
+        file.seek(at)
+        file.write(row.swapcase())
+
+
+def _require_stored(repo: str) -> None:
+    harness.timed([_REFOLD, "snapshot", "restore", "-q", "latest", str(_COPY), "--repo", repo])
+    subprocess.run(["cmp", _COPY / "lineitem.csv", _DATA / "lineitem.csv"], check=True)
+    harness.remove(_COPY)
 
 
 def measure_revisions() -> list[Row]:

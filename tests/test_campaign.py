@@ -33,3 +33,12 @@ def test_it_finds_no_fault(campaign):
 def test_it_notices_a_safeguard_that_is_broken(campaign, safeguard):
     run = campaign("--steps=500", "--job=map", "--break", safeguard)
     assert "gave a wrong answer" in run.stderr
+
+
+@pytest.mark.timeout(rounds(120, 1200))
+@pytest.mark.parametrize("job", only(["mount", "mount-s3"], "mount"))
+def test_a_writable_mount_loses_nothing(campaign, require, job):
+    require("fusermount3")
+    run = campaign("--job", job, *rounds(["--steps=1", "--fault=staging_full"], ["--steps=60"]))
+    assert run.returncode == 0, run.stderr
+    assert "staging_full" in run.stdout

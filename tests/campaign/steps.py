@@ -3,13 +3,23 @@
 import contextlib
 import os
 import random
+import shutil
 import signal
 import time
 
+from benchmarks import s3_server
 from campaign.child import Child
 from campaign.jobs import JOBS, SCRIPTS
+from campaign.mounts import MountSteps
 from campaign.world import World
 from project import parts_in
+
+# How often each kind of step is drawn.
+WEIGHTS = {name: job.weight for name, job in JOBS.items()} | {"mount": 3, "mount-s3": 0.5}
+NEEDS = {
+    "mount": lambda: shutil.which("fusermount3") and os.access("/dev/fuse", os.W_OK),
+    "mount-s3": lambda: NEEDS["mount"]() and s3_server.WEED,
+}
 
 _HANG_SECONDS = 90
 # After this long, a file that was written is trusted by its stamp.
@@ -36,10 +46,17 @@ class WrongAnswerError(FailureError):
 
 
 class Campaign:
-    """`disk` is a small file system of its own, for the cache."""
+    """The disks are small file systems of their own, for the cache and for what mounts stage."""
 
-    def __init__(self, folder, disk, seed, names):
-        self._rng, self._names, self._disk = random.Random(seed), names, disk
+    def __init__(self, folder, disk, staging_disk, seed, names):
+        self._staging_disk = staging_disk
+        self._rng, self._names, self._disk = (
+            random.Random(seed),
+            [n for n in names if n in JOBS],
+            disk,
+        )
+        self._weights = {name: WEIGHTS[name] for name in names}
+        self._folder, self._mounts = folder, {}
         self._world = World(folder / "project", seed)
         for name, source in SCRIPTS.items():
             (self._world.folder / name).write_text(source)
@@ -62,20 +79,33 @@ class Campaign:
             self.damaged: 16,
         }
 
-    def draw(self):
-        """A job's name, and the fault to run it under."""
-        return self._job(), *self._rng.choices([*self._faults], self._faults.values())
+    def draw(self, only=None):
+        """A job's name, and the fault to run it under. `only` may name that."""
+        [name] = self._rng.choices([*self._weights], self._weights.values())
+        if name not in JOBS and name not in self._mounts:
+            where = self._folder / name, self._staging_disk
+            self._mounts[name] = MountSteps(*where, self._rng, is_in_s3=name == "mount-s3")
+        faults = self._mounts[name].faults if name in self._mounts else self._faults
+        faults = {f: weight for f, weight in faults.items() if only in (None, f.__name__)} or faults
+        return name, *self._rng.choices([*faults], faults.values())
+
+    def close(self):
+        for steps in self._mounts.values():
+            steps.close()
 
     def _job(self):
         return self._rng.choices(self._names, [JOBS[name].weight for name in self._names])[0]
 
     def edit(self, name):
+        if name in self._mounts:
+            return self._mounts[name].edit(name)
         for _ in range(self._rng.choice([0, 1, 1, 1, 2])):
             self._world.edit_input(JOBS[name].kind)
         if self._rng.random() < 0.06:
             self._world.edit_job()
         if self._rng.random() < 0.3:
             self._world.check_out()
+        return None
 
     def _start(self, name, slot=0, pauses=False):
         """Its last command. Those before it have ended."""
