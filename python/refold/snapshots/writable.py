@@ -40,7 +40,7 @@ class _Renewable(StoreWrapper):
 
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
         super().__init__(store)
-        self._take, self._claims = lambda: writing(store, warn), contextlib.ExitStack()
+        self._take, self._claims = functools.partial(writing, store, warn), contextlib.ExitStack()
         self.renew()
 
     def renew(self) -> None:
