@@ -25,12 +25,12 @@ from refold.identity.traced import TracedIdentity
 from refold.machine import available_cores
 from refold.options import Tracing
 from refold.process.launcher import Launcher
+from refold.process.resident import STANDARD_ERROR
 
 T = TypeVar("T")
 
 # Libraries that would each start a thread for every core, in every worker.
 _THREADS = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
-_STANDARD_ERROR = 2
 # Partitions go by the hash of a key, and results may hold the order of a set.
 FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
 
@@ -60,7 +60,7 @@ class ProcessPool:
         self.generation = 0
         self._classes: dict[bytes, Shipment] = {}
         self._launcher: Launcher | None = None
-        self._stderr = _STANDARD_ERROR
+        self._stderr = STANDARD_ERROR
         self._idle: list[Process] = []
         self._is_closed = False
         self._lock = threading.Lock()

@@ -1,6 +1,5 @@
 """The driver's end of one worker: its calls, and the files that it has used."""
 
-import contextlib
 import io
 import os
 import pickle
@@ -10,12 +9,12 @@ from typing import Any
 
 from refold import _core
 from refold.cache.stamp import Stamp
-from refold.errors import RefoldError
 from refold.functions import origin, worker
 from refold.functions.parcel import Parcel
 from refold.identity.accesses import IMPORTED
 from refold.process.access import Access
-from refold.process.launcher import Launcher, ending, resize
+from refold.process.launcher import Launcher
+from refold.process.resident import SYSTEM_FOLDERS, Resident
 
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from refold.functions.worker import serve; serve()"
@@ -45,7 +44,7 @@ class _CallPickler(pickle.Pickler):
                 self._add(parcel.needs)
 
 
-class Process:
+class Process(Resident):
     """One Python process of a pool. What it touches below `own` is refold's business."""
 
     def __init__(
@@ -53,28 +52,12 @@ class Process:
     ) -> None:
         path = search_path()
         argv = [sys.executable, "-P", "-c", _START, *path]
-        try:
-            self._started = launcher.start(argv, environment, None, stderr)
-        except OSError as error:
-            raise RefoldError(f"cannot start {sys.executable}: {error.strerror}") from None
-        requests, replies = self._started.pipes()
-        resize(requests, _core.PIPE_SIZE)
-        self._requests: Any = io.BufferedWriter(requests)
-        self._replies: Any = io.BufferedReader(replies)
+        super().__init__(launcher, argv, environment, None, stderr)
         self._own = os.path.join(own, "")
         self._searched = set(map(os.path.realpath, path))
         # The folders that Python listed as it started. None until it has.
         self._listed_at_start: set[str] | None = None
         self._sources: set[str] = set()
-        # None once something has gone unseen.
-        self._log: list[Access] | None = []
-        self._told: dict[bytes, int] = {}
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError), self._started.process as process:
-            process.kill()
-            self._replies.close()
-            self._requests.close()
 
     def call(
         self,
@@ -101,25 +84,23 @@ class Process:
             worker.send(message, self._requests)
             return pickle.load(self._replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            status = self._started.process.wait()
+            ending = self._ending()
             self._take_accesses(())
-            raise DiedError(ending(status)) from None
+            raise DiedError(ending) from None
 
     def _await_start(self) -> None:
         if worker.READY[1:] not in self._replies:
             raise EOFError
-        seen = self._started.accesses(only_recent=True) or ()
+        seen = self.recent() or ()
         self._listed_at_start = {access.path for access in seen if access.uses & _core.LISTED}
 
     def _take_accesses(self, sources: Sequence[str]) -> None:
-        seen = self._started.accesses(only_recent=True)
+        seen = self.recent()
         if not self._started.tracer:
             seen = [Access(p, _core.READ, Stamp.if_any(p)) for p in {*sources} - self._sources]
         self._sources.update(sources)
-        if seen is None or self._log is None:
-            self._log = None
-        else:
-            self._log += (self._as_meant(one) for one in seen if not one.path.startswith(self._own))
+        counted = (self._as_meant(one) for one in seen or () if not one.path.startswith(self._own))
+        self.add_to_log(None if seen is None else counted)
 
     def _as_meant(self, access: Access) -> Access:
         path, uses, _ = access
@@ -129,27 +110,19 @@ class Process:
             uses &= ~_core.SEARCHED
         return access._replace(uses=uses | IMPORTED * (path in self._sources))
 
-    def news_for(self, identity: bytes) -> Sequence[Access] | None:
-        """A worker may open a file in one task and use it in the next, so each identity is told
-        of all that it has ever used."""
-        if self._log is None:
-            return None
-        start, self._told[identity] = self._told.get(identity, 0), len(self._log)
-        return self._log[start:]
-
     def has_used_data(self) -> bool:
         """Whether it has used a socket, or a file that is neither code nor part of the system."""
         opened = _core.READ | _core.WRITTEN | _core.CONNECTED
-        return self._log is None or any(
+        return self.log is None or any(
             uses & opened and not uses & IMPORTED and not _is_of_the_system(path)
-            for path, uses, _ in self._log
+            for path, uses, _ in self.log
             if not os.path.isdir(path)
         )
 
 
 def _is_of_the_system(path: str) -> bool:
     return origin.is_installed(path) or path.startswith(
-        ("/usr/", "/lib", "/etc/", sys.base_prefix + "/lib/")
+        (*SYSTEM_FOLDERS, sys.base_prefix + "/lib/")
     )
 
 

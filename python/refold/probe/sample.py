@@ -15,6 +15,7 @@ from refold.inputs.tree import Node
 Reader = Callable[[Piece], list[bytes]]
 
 MOST_RECORDS = 5000
+_MOST_KINDS = 3
 _BYTES_AT_EACH_END = 256 << 10
 _PIECES_AT_EACH_END = 64
 # A longer record is cut short, so that a line of a gigabyte is not computed four times over.
@@ -56,6 +57,21 @@ def sample_of(files: Sequence[Node], read: Reader) -> Sample:
         first, last = first[: -(-len(first) // 2)], first[-(-len(first) // 2) :]
     half = MOST_RECORDS // 2
     return Sample(files[0].pieces()[0].context, first[:half], last[-half:], total)
+
+
+def by_kind(files: Iterable[Node], kind_of: Callable[[bytes], object]) -> list[list[Node]]:
+    """The files that a mapper is likely to treat alike, the largest kind first.
+
+    One that sees paths may treat each kind in its own way, as in a join. `kind_of` gets a context.
+    """
+    kinds: dict[object, list[Node]] = {}
+    for file in files:
+        kinds.setdefault(kind_of(file.pieces()[0].context), []).append(file)
+    return sorted(kinds.values(), key=lambda files: -sum(file.size for file in files))
+
+
+def samples_of(kinds: Sequence[Sequence[Node]], read: Reader) -> list[Sample]:
+    return [sample_of(files, read) for files in kinds[:_MOST_KINDS]]
 
 
 def like_the_first(files: Sequence[Node], heads: Iterable[Head]) -> list[Node]:

@@ -7,8 +7,8 @@ are made and imported when first used, so a run with nothing to do never pays fo
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from refold.cache.store import Cache, default_folder
 from refold.inputs.place import Found
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from refold.run.evaluator import Evaluator
     from refold.run.inputs import InputScanner
     from refold.watch.ahead import Lookahead
+
+T = TypeVar("T")
 
 
 class Run:
@@ -62,6 +64,19 @@ class Run:
         self._checks: dict[tuple[int | None, int], Run] = {}
         self._targets: dict[str, Target] = {}
         self._own = contextlib.ExitStack()
+        self._sessions: dict[object, Any] = {}
+
+    @property
+    def original(self) -> "Run":
+        """The run that this one checks, or else itself."""
+        return self._first or self
+
+    def session(self, program: object, start: Callable[[], T]) -> T:
+        """What all actions of a `program` share while this run lasts. The first calls `start`."""
+        if program not in self._sessions:
+            self._sessions[program] = start()
+        session: T = self._sessions[program]
+        return session
 
     @functools.cached_property
     def notes(self) -> Notes:

@@ -18,12 +18,11 @@ from refold.jobs.hadoop.submission import DeclinedError
 from refold.jobs.hadoop.tasks import MapTasks
 from refold.probe.numbers import is_close
 from refold.probe.probe import Probe
-from refold.probe.sample import Sample, may_be_parted, sample_of
+from refold.probe.sample import Sample, may_be_parted, samples_of
 from refold.probe.sandbox import Sandbox
 from refold.probe.verdict import Cause, Verdict
 from refold.run.run import Run
 
-_MOST_KINDS = 3
 _LONGEST_CAUSE = 300
 # Of an input that is no text, the job gets so many records from the start of its first split.
 _OWN_RECORDS = 1000
@@ -69,7 +68,7 @@ class HadoopProbe:
         return self._probe.sharpened(root, job, _lines) if self._kinds else Verdict()
 
     def _samples(self) -> list[Sample]:
-        samples = [sample_of(files, _lines) for files in self._kinds[:_MOST_KINDS]]
+        samples = samples_of(self._kinds, _lines)
         if not samples:
             self._subject.own_split = self._input.first_own_split()
         return samples or [Sample(b"", [b""], [], 1)]

@@ -71,18 +71,14 @@ class HadoopProgram:
     def __init__(self, request: DriverRequest, driver: Driver) -> None:
         self.request, self._driver = request, driver
         self._installation = Installation.found(with_pig=request.kind == "pig")
-        self._sessions: dict[Run, HadoopSession] = {}
         self._shapes: collections.Counter[object] = collections.Counter()
         self._has_failed = False
 
     def session(self, run: Run) -> HadoopSession:
-        """It lasts as long as the run."""
-        if run not in self._sessions:
-            first = next(iter(self._sessions.values()), None)
-            library = first.library if first else library_for(self._installation, run.cache)
-            self._sessions[run] = HadoopSession(self._installation, library, run)
-            run.closing.callback(self._sessions.pop, run)
-        return self._sessions[run]
+        # A check has an empty cache, and need not compile refold's classes again.
+        own, installation = run.original, self._installation
+        library = own.session(library_for, lambda: library_for(installation, own.cache))
+        return run.session(self, lambda: HadoopSession(installation, library, run))
 
     def run(self) -> None:
         """Raises unless the driver ends with status 0."""

@@ -71,7 +71,8 @@ class JobSide(NamedTuple):
                 raise TaskError(f"{error} while the {self.role} ran on {subject()}") from None
             jvm.side, touched = self.key, jvm.recent()
             seen, cached = self._sorted_out(touched or (), inputs, reply["entries"])
-            seen = jvm.news_for(self.listener.digest, None if touched is None else seen)
+            jvm.add_to_log(None if touched is None else seen)
+            seen = jvm.news_for(self.listener.digest)
         self.tell(readings.names_in(reply, cached))
         (self.listener.note_failure if "failure" in reply else self.listener.note)(seen)
         if "declined" in reply:

@@ -1,10 +1,9 @@
 """A job's input as a tree. Text is cut by its content, and the rest as Hadoop cuts it."""
 
-import collections
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 from refold.cache.keys import key_of
@@ -14,6 +13,7 @@ from refold.inputs.source import CODECS, Source, is_compressed
 from refold.inputs.tree import Leaf, Node, Split, at_its_offset, file_tree, tree_over
 from refold.jobs.hadoop.readings import NUMBER, OFFSET, PATH
 from refold.jobs.hadoop.submission import FileRange, HadoopSplit, Submission
+from refold.probe.sample import by_kind
 from refold.run.changes import Changes
 from refold.run.inputs import InputScanner
 
@@ -87,12 +87,11 @@ class JobInput:
         return self._leaf(0, split, set()).pieces()
 
     def kinds(self) -> Sequence[Sequence[Node]]:
-        """The text files that the mapper is likely to treat alike, the largest kind first."""
-        kinds: Mapping[object, list[Node]] = collections.defaultdict(list)
-        for file in self.text_files({PATH}):
-            template, path = LinesContext.decoded(file.pieces()[0].context)
-            kinds[template, re.sub(r"\d+", "", path)].append(file)
-        return sorted(kinds.values(), key=lambda files: -sum(file.size for file in files))
+        def kind_of(context: bytes) -> object:
+            template, path = LinesContext.decoded(context)
+            return template, re.sub(r"\d+", "", path)
+
+        return by_kind(self.text_files({PATH}), kind_of)
 
     def _is_text(self, split: HadoopSplit) -> bool:
         paths = [path for path, _, _ in split.ranges]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,35 +12,24 @@ from refold.cache.scratch import Scratch
 from refold.errors import RefoldError
 from refold.jobs.hadoop import wire
 from refold.jobs.hadoop.installation import Installation, options_in
-from refold.process.access import Access
-from refold.process.launcher import Launcher, ending
+from refold.process.launcher import Launcher
+from refold.process.resident import STANDARD_ERROR, SYSTEM_FOLDERS, Resident
 from refold.serialize import PerProcess, ShippedPath
 
 _OPTIONS = "-XX:+UseSerialGC", "-Xmn128m", "-Dlog4j.configuration=refold/worker-log4j.properties"
 # All workers together may take this share of the machine's memory, in percent.
 _MEMORY = 60
-_OF_THE_SYSTEM = "/usr/", "/lib", "/etc/"
-_STANDARD_ERROR = 2
 
 
-class WorkerJvm:
+class WorkerJvm(Resident):
     """One worker, whose working folder is `folder`. It has the classes of one side of a job."""
 
     def __init__(
         self, launcher: Launcher, argv: Sequence[str], folder: str | None, stderr: int
     ) -> None:
-        try:
-            self._started = launcher.start(argv, {}, folder, stderr)
-        except OSError as error:
-            raise RefoldError(f"cannot start {argv[0]}: {error.strerror}") from None
-        requests, replies = self._started.pipes()
-        self._requests: Any = io.BufferedWriter(requests)
-        self._replies: Any = io.BufferedReader(replies)
+        super().__init__(launcher, argv, {}, folder, stderr)
         self.folder = folder
         self.side: bytes | None = None
-        # All that it has used and that counts. None once something has gone unseen.
-        self.log: list[Access] | None = []
-        self._told: dict[bytes, int] = {}
 
     def call(self, request: Mapping[str, object]) -> Any:
         try:
@@ -50,26 +38,7 @@ class WorkerJvm:
             wire.send(request, self._requests)
             return wire.receive(self._replies)
         except (EOFError, BrokenPipeError):
-            raise RefoldError(f"a JVM {ending(self._started.process.wait())}") from None
-
-    def recent(self) -> Sequence[Access] | None:
-        """What it has touched since the last call of this."""
-        return self._started.accesses(only_recent=True)
-
-    def news_for(self, identity: bytes, seen: Sequence[Access] | None) -> Sequence[Access] | None:
-        """It may open a file in one task and use it in the next, so each identity hears of all."""
-        if seen is None or self.log is None:
-            self.log = None
-            return None
-        self.log += seen
-        start, self._told[identity] = self._told.get(identity, 0), len(self.log)
-        return self.log[start:]
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError), self._started.process as process:
-            process.kill()
-            self._replies.close()
-            self._requests.close()
+            raise RefoldError(f"a JVM {self._ending()}") from None
 
 
 class JvmPool:
@@ -82,7 +51,7 @@ class JvmPool:
         launcher: Launcher,
         scratch: Scratch,
         workers: int,
-        stderr: int = _STANDARD_ERROR,
+        stderr: int = STANDARD_ERROR,
     ) -> None:
         self.library, self._installation = library, installation
         self._launcher, self._scratch, self._stderr = launcher, scratch, stderr
@@ -131,7 +100,7 @@ class JvmPool:
         """Where a JVM reads files that are no data of the job's."""
         java, class_path = self._installation
         home = os.path.dirname(os.path.dirname(os.path.realpath(java)))
-        return *_OF_THE_SYSTEM, java, home, *class_path, *map(os.path.realpath, class_path)
+        return *SYSTEM_FOLDERS, java, home, *class_path, *map(os.path.realpath, class_path)
 
     def _has_used_data(self, jvm: WorkerJvm) -> bool:
         """Each later identity would depend on that too."""

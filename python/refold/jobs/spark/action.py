@@ -33,7 +33,6 @@ class Application:
     def __init__(self, name: bytes, driver: Driver) -> None:
         self.name, self.driver = name, driver
         self._accumulators: list[Accumulator[Any]] = []
-        self._sessions: dict[Run, Session] = {}
         self._lock = threading.RLock()
 
     def accumulator(self, value: T, param: AccumulatorParam[T]) -> Accumulator[T]:
@@ -53,11 +52,7 @@ class Application:
         self._perform(_Save, ActionCall(self, lines, dataset, path, ending))
 
     def session(self, run: Run, kind: type[Session]) -> Session:
-        """It lasts as long as the run."""
-        if run not in self._sessions:
-            self._sessions[run] = run.closing.enter_context(contextlib.closing(kind(run)))
-            run.closing.callback(self._sessions.pop, run)
-        return self._sessions[run]
+        return run.session(self, lambda: run.closing.enter_context(contextlib.closing(kind(run))))
 
     def _perform(self, kind: "type[_SparkAction[Any]]", call: "ActionCall[T]") -> T:
         with self._lock, failure.as_raised():

@@ -22,7 +22,7 @@ from refold.jobs.stream.reduce import ReduceSideTask
 from refold.options import Options
 from refold.probe.numbers import is_close
 from refold.probe.probe import Probe, heed
-from refold.probe.sample import MOST_RECORDS, Sample, may_be_parted, sample_of
+from refold.probe.sample import MOST_RECORDS, Sample, by_kind, may_be_parted, samples_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import MOST_REPEATED, REPEATED_BYTES
 from refold.probe.verdict import Cause, Verdict
@@ -31,8 +31,6 @@ from refold.run.output import write_all
 from refold.serialize import Callback
 from refold.shuffle.runs import SortedRun
 
-# A mapper that sees paths may treat each kind of file in its own way, as in a join.
-_MOST_KINDS = 3
 # awk and printf's %g round to six digits, after which a sum of floats may look like a whole number.
 _ROUNDED, _PRECISE = re.compile(rb"\t.*(\d\.\d|\b\d{6}0*\b)"), re.compile(rb"\.\d{8}")
 
@@ -94,11 +92,7 @@ class JobProbe:
         heed(verdict, "reducer", "its output is not reused", [identity], self._report)
 
     def _samples(self) -> list[Sample]:
-        kinds: dict[bytes, list[Node]] = {}
-        for file in self._files:
-            kinds.setdefault(re.sub(rb"\d+", b"", file.pieces()[0].context), []).append(file)
-        largest = sorted(kinds.values(), key=lambda files: -sum(file.size for file in files))
-        return [sample_of(files, _lines) for files in largest[:_MOST_KINDS]]
+        return samples_of(by_kind(self._files, lambda path: re.sub(rb"\d+", b"", path)), _lines)
 
     def _heeded(self, verdict: Verdict) -> Verdict:
         outcome = "each mapper gets a whole file"
