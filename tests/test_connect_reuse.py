@@ -1,6 +1,7 @@
 """What `refold.connect` reuses, and that its tables stay right when it does."""
 
 import random
+import shutil
 import threading
 import time
 
@@ -194,6 +195,17 @@ def test_a_table_whose_file_is_unchanged_is_not_written_again(desk, opened):
 
     assert count == [(ROWS,)]
     assert (report.rows_evaluated, report.stage_tree[0]["outcome"]) == (0, "reused")
+
+
+def test_a_table_outlasts_the_cache_that_had_its_stage(desk, opened):
+    ranked = "SELECT k, n, rank() OVER (PARTITION BY k ORDER BY n) AS r FROM 't.csv'"
+    with opened() as con:
+        con.execute(f"CREATE TABLE x AS {ranked}")
+        assert con.report.stage_tree
+        shutil.rmtree(desk.cache)
+        con.execute("CREATE TABLE y AS FROM x JOIN (FROM 't.csv' WHERE n < 9) USING (n)")
+
+        assert con.sql("SELECT sum(r) FROM y").fetchall() == [(18,)]
 
 
 def test_a_database_that_is_only_read_reuses_through_its_views(opened):

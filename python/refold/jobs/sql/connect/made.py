@@ -48,7 +48,7 @@ class MadeTables:
     def __init__(self) -> None:
         self._tables: dict[FullName, MadeTable] = {}
         self._lock = threading.Lock()
-        self._folder: Scratch | None = None
+        self._folders: dict[str, Scratch] = {}
         # A word of each one's name, and a number that grows with every change.
         self.words: frozenset[str] = frozenset()
         self.version = 0
@@ -57,7 +57,10 @@ class MadeTables:
         return {full[-1].lower() for full in [*self._tables]}
 
     def at(self, table: FullName | None) -> MadeTable | None:
-        return self._tables.get(names.folded(table or ()))
+        made = self._tables.get(names.folded(table or ()))
+        # The cache may have been deleted, or have been one statement's stand-in for a full one.
+        is_lost = made and isinstance(made.source, LastingTable) and not made.source.exists()
+        return made._replace(source=None) if made and is_lost else made
 
     def doubts_of(self, name: str) -> DoubtsByColumn:
         """Those of any table of that name."""
@@ -83,9 +86,10 @@ class MadeTables:
             self.version += 1
 
     def folder(self, cache_root: str) -> Scratch:
-        """For the files of their stages."""
+        """For the files of their stages, which are links to those in that cache."""
         with self._lock:
-            if not (self._folder and os.path.isdir(self._folder.path)):
-                self._folder = Scratch(cache_root, "run-")
-                weakref.finalize(self, self._folder.close)
-            return self._folder
+            folder = self._folders.get(cache_root)
+            if not (folder and os.path.isdir(folder.path)):
+                folder = self._folders[cache_root] = Scratch(cache_root, "run-")
+                weakref.finalize(self, folder.close)
+            return folder

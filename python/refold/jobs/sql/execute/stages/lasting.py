@@ -29,6 +29,9 @@ class LastingTable:
         for digest, path in self._paths.items():
             link(store.paths[digest], path)
 
+    def exists(self) -> bool:
+        return all(map(os.path.exists, self._paths.values()))
+
     def opened(self, store: StageStore) -> ScriptTable:
         """The same table in the session of that `store`."""
         for digest, path in self._paths.items():
