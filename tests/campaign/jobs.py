@@ -1,12 +1,15 @@
 """A job for each front end, with the answer that it must give."""
 
 import itertools
+import os
+import shutil
 import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jars import EXAMPLES, JARS
 from project import SUM
 
 _SPLIT = "--split-size", "12kB"
@@ -28,6 +31,28 @@ lines = [line for file in opened for line in file.read().splitlines()]
 def led(batch):
     return [b"%b %b\\n" % (helper.tag(), line) for line in batch]
 sys.stdout.buffer.writelines(refold.map(lines, led, batch_size=500).value)
+""",
+    "table.py": """
+import collections, operator, refold, helper
+def sums(table):
+    code, data = map(int, helper.tag().decode())
+    found = collections.Counter()
+    for row in table.to_pylist():
+        if row["k"] != data:
+            found[row["k"], 0] += row["v"] + code
+            found[row["k"], 1] += len(row["note"])
+    return found
+found = refold.fold("csv/*", sums, operator.add, table="arrow", split_size=12_000).value
+keys = sorted({k for k, _ in found})
+print("k,s,n", *(f"{k},{found[k, 0]},{found[k, 1]}" for k in keys), sep="\\n")
+""",
+    "connect.py": """
+import sys, duckdb
+connection = duckdb.connect(sys.argv[1])
+*before, query = sys.argv[2].split(";")
+for statement in before:
+    connection.execute(statement)
+print("k,s,n", *("%d,%d,%d" % row for row in connection.sql(query).fetchall()), sep="\\n")
 """,
     "spark.py": """
 import operator, sys, pyspark, helper
@@ -55,8 +80,8 @@ def _lines(world):
     return [line for text in world.inputs["text"].texts() for line in text.splitlines()]
 
 
-def _counts(world):
-    counts = Counter(world.tag + word for line in _lines(world) for word in line.split())
+def _counts(world, has_tag=True):
+    counts = Counter(world.tag * has_tag + word for line in _lines(world) for word in line.split())
     return b"".join(b"%b\t%d\n" % pair for pair in sorted(counts.items()))
 
 
@@ -131,19 +156,37 @@ _STAGED = """
     GROUP BY k ORDER BY k"""
 
 
-def _sql(kind, *flags, is_script=False):
+def _on_connection(script, world, out):
+    """Its tables last in a database, and are patched in place."""
+    script = script.replace("CREATE SCHEMA", "CREATE SCHEMA IF NOT EXISTS")
+    script = script.replace("CREATE TABLE", "CREATE OR REPLACE TABLE")
+    return (
+        "python",
+        *_SPLIT,
+        "connect.py",
+        f"{out}.duckdb",
+        script.replace("$data", str(world.data)),
+    )
+
+
+def _sql(kind, *flags, is_script=False, is_lake=False, connects=False):
     types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
     table = {
         "csv": f"read_csv('csv/*', columns={types}, header=true)",
         "jsonl": f"read_json('jsonl/*', columns={types})",
         "parquet": "read_parquet('parquet/*')",
     }[kind]
+    table = "delta_scan('lake')" if is_lake else table
 
-    def commands(world, _):
+    def commands(world, out):
+        if is_lake:
+            world.lake.commit()
         query = f"""SELECT k, sum(v + {world.code}) AS s, sum(length(note)) AS n FROM {table}
                     WHERE k <> $data GROUP BY k ORDER BY k"""
         if is_script:
             query = _STAGED.format(table=table, code=world.code)
+        if connects:
+            return [_on_connection(query, world, out)]
         return [("sql", query, f"--param=data={world.data}", "--format=csv", *_SPLIT, *flags)]
 
     def expected(world):
@@ -157,6 +200,12 @@ def _sql(kind, *flags, is_script=False):
         ).encode()
 
     return kind, commands, expected
+
+
+def _word_count_jar(_, out):
+    os.environ |= {"HADOOP_CLASSPATH": JARS, "HADOOP_OPTS": "-XX:TieredStopAtLevel=1"}
+    shutil.rmtree(out, ignore_errors=True)
+    return [("hadoop", "jar", *_SPLIT, EXAMPLES, "wordcount", "text", out)]
 
 
 def _script(*argv):
@@ -179,6 +228,11 @@ JOBS = {
     "sql-json": Job(*_sql("jsonl"), 8),
     "sql-parquet": Job(*_sql("parquet"), 4),
     "sql-parquet-complete-lines": Job(*_sql("parquet", "--complete-lines"), 4),
+    "sql-delta": Job(*_sql("parquet", is_lake=True), 4),
+    "sql-delta-script": Job(*_sql("parquet", is_script=True, is_lake=True), 4),
+    "connect": Job(*_sql("csv", is_script=True, connects=True), 4),
+    "fold-table": Job("csv", _script(sys.executable, "table.py"), _sql("csv")[2], 1),
+    "hadoop": Job("text", _word_count_jar, lambda world: _counts(world, has_tag=False), 0.4),
     "fold": Job("text", _script(sys.executable, "fold.py"), _counts, 5),
     "items": Job("text", _script(sys.executable, "items.py"), _led, 3),
     "spark": Job("text", _script("spark", *_SPLIT, "spark.py"), _counts, 4),

@@ -1,6 +1,7 @@
 """What happens in one step."""
 
 import contextlib
+import importlib.util
 import os
 import random
 import shutil
@@ -12,11 +13,17 @@ from campaign.child import Child
 from campaign.jobs import JOBS, SCRIPTS
 from campaign.mounts import MountSteps
 from campaign.world import World
+from jars import EXAMPLES
 from project import parts_in
 
 # How often each kind of step is drawn.
 WEIGHTS = {name: job.weight for name, job in JOBS.items()} | {"mount": 3, "mount-s3": 0.5}
 NEEDS = {
+    "hadoop": lambda: shutil.which("javac") and os.path.exists(EXAMPLES),
+    "fold-table": lambda: importlib.util.find_spec("pyarrow"),
+    **dict.fromkeys(
+        ["sql-delta", "sql-delta-script"], lambda: importlib.util.find_spec("deltalake")
+    ),
     "mount": lambda: shutil.which("fusermount3") and os.access("/dev/fuse", os.W_OK),
     "mount-s3": lambda: NEEDS["mount"]() and s3_server.WEED,
 }
@@ -124,7 +131,7 @@ class Campaign:
 
     def _check(self, name, child, slot=0, or_else=None):
         output = self._output(child)
-        if "-output" in child.argv:
+        if str(self._outputs[slot]) in child.argv:
             output = b"".join(parts_in(self._outputs[slot]).values())
         if output not in (JOBS[name].expected(self._world), or_else):
             raise WrongAnswerError(f"{child.argv} gave a wrong answer")
