@@ -9,7 +9,7 @@ from benchmarks.harness import WORK, Row
 from benchmarks.sql_harness import Pair
 from refold.jobs.sql.request import macros
 
-_ROWS, _ROUNDS, _CORNERS = 57_000_000, 5, 100
+_ROWS, _ROUNDS, _CORNERS = 59_000_000, 5, 100
 # They are spread evenly from 35° to 60° north, and from 10° west to 30° east.
 _POINTS = f"""
     SELECT round(35 + 25 * (hash(n, 1) % 1000000007) / 1000000007, 6) AS lat,

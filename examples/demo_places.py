@@ -33,6 +33,7 @@ WHERE within_polygon(lat, lon, [[51, 172], [54, 172], [54, -170], [51, -170]]) O
 
 def report(title: str, condition: str) -> None:
     run = refold.sql(REPORT.format(condition), cache_dir="cache")
+    assert run.value is not None
     [(airports, flights, delay)] = run.value.fetchall()
     print(
         f"{title:<32}{airports:>3} airports, {flights:>7,} flights, {delay:>4} minutes late;"
@@ -52,7 +53,9 @@ def main() -> None:
         report("Florida", FLORIDA.format(30.7))
         report("Florida, up to Savannah", FLORIDA.format(32.4))
         print("\nAirports of the Aleutians:")
-        for name, lon in refold.sql(ALEUTIANS, cache_dir="cache").value.fetchall():
+        airports = refold.sql(ALEUTIANS, cache_dir="cache").value
+        assert airports is not None
+        for name, lon in airports.fetchall():
             print(f"  {name:<30}{lon:9.2f}")
 
 

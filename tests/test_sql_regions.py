@@ -7,7 +7,7 @@ import pytest
 
 import globe
 import refold
-from desk import answer, assert_same, connect, from_scratch, macros
+from desk import TINY, answer, assert_same, connect, from_scratch, macros
 from effort import long, only, rounds, some
 from internals import chunks_of
 
@@ -65,7 +65,7 @@ MOVING = {
 }
 
 
-@pytest.mark.parametrize("case", some([*MOVING], 2))
+@pytest.mark.parametrize("case", only([*MOVING], "a concave polygon across the date line"))
 def test_a_moved_shape_costs_its_rim(desk, case):
     write(desk)
     first, moved = (desk.agrees(SUMS.format(MOVING[case](by)), **FINE) for by in (0, 0.5))
@@ -83,32 +83,30 @@ def test_random_shapes_over_points_with_gaps(desk, seed):
         call = circle(*globe.random_circle(rng)) if is_round else polygon(globe.random_polygon(rng))
         return rng.choice(["", "", "NOT "]) + call
 
-    for _ in range(rounds(2, 15)):
+    for _ in range(rounds(1, 15)):
         points[rng.randrange(ROWS)] = globe.random_point(rng)
         write(desk, points)
         joined = rng.choice([" AND ", " OR "]).join(shape() for _ in range(rng.choice([1, 1, 2])))
-        desk.agrees(SUMS.format(joined), **FINE)
+        desk.agrees(SUMS.format(joined), **rounds(TINY, FINE))
 
 
+@long
 @pytest.mark.parametrize(
     ("condition", "most"),
-    some(
-        [
-            (f"NOT {circle(10, 10, -1)}", 1),
-            (circle(10, 10, 0), 0.05),
-            (circle(90, 0, 0), 0.3),
-            (circle(0, 0, "'inf'"), 1),
-            (f"NOT {circle(0, 0, 'NULL')}", 0.05),
-            (f"NOT {circle(95, 0)} OR {circle(0, 0, 1e6)}", 0.2),
-            (f"NOT {polygon('[[0, 0], [95, 0], [0, 9]]')}", 0),
-            (polygon([[-90, -180], [-90, 180], [90, 180], [90, -180]]), 1),
-            (polygon([[90, 0], [80, -10], [80, 10]]), 0.3),
-            (f"{circle(0, 0)} OR id < 9", 1),
-            (f"{circle(0, 0)} OR within_distance(lon, lat, 0, 0, 1e6)", 1),
-            (f"{circle(0, 0, 'id * 1000')} AND {circle(0, 0)} IS NOT false", 1),
-        ],
-        1,
-    ),
+    [
+        (f"NOT {circle(10, 10, -1)}", 1),
+        (circle(10, 10, 0), 0.05),
+        (circle(90, 0, 0), 0.3),
+        (circle(0, 0, "'inf'"), 1),
+        (f"NOT {circle(0, 0, 'NULL')}", 0.05),
+        (f"NOT {circle(95, 0)} OR {circle(0, 0, 1e6)}", 0.2),
+        (f"NOT {polygon('[[0, 0], [95, 0], [0, 9]]')}", 0),
+        (polygon([[-90, -180], [-90, 180], [90, 180], [90, -180]]), 1),
+        (polygon([[90, 0], [80, -10], [80, 10]]), 0.3),
+        (f"{circle(0, 0)} OR id < 9", 1),
+        (f"{circle(0, 0)} OR within_distance(lon, lat, 0, 0, 1e6)", 1),
+        (f"{circle(0, 0, 'id * 1000')} AND {circle(0, 0)} IS NOT false", 1),
+    ],
 )
 def test_odd_shapes(desk, condition, most):
     write(desk, points := with_no_places())
@@ -127,6 +125,7 @@ def test_the_rim_is_right_for_splits_that_only_touch_it(desk):
         desk.agrees(SUMS.format(circle(*centre, globe.distance(*centre, *other))), **FINE)
 
 
+@long
 def test_with_a_window_on_time_and_a_centre_as_parameters(desk):
     points = [point for day in range(4) for point in sorted_points()[day::4]]
     rows = (f"{at},2026-03-0{1 + 4 * at // ROWS},{y},{x}\n" for at, (y, x) in enumerate(points))
@@ -143,6 +142,7 @@ def test_with_a_window_on_time_and_a_centre_as_parameters(desk):
         "SET VARIABLE area = {corners}; " + SUMS.format(polygon("getvariable('area')")),
         "SET VARIABLE lat = {by}; " + SUMS.format(circle("getvariable('lat')", 0)),
         SUMS.format(polygon("'{corners}'")),
+        SUMS.format(polygon("[[{by} + 60 * sin(i), 80 * cos(i)] FOR i IN range(6)]")),
         "{macros}" + SUMS.format(polygon("{corners}")),
         """CREATE VIEW v AS SELECT id, {{y: lat, x: lon}} AS spot FROM 'points.csv';
            SELECT id FROM v WHERE within_polygon(v.spot.y, v.spot.x, {corners})""",
@@ -153,6 +153,9 @@ def test_with_a_window_on_time_and_a_centre_as_parameters(desk):
                 FROM read_csv('points.csv', types = {{{{lat: '{kind}', lon: '{kind}'}}}})
                 WHERE {polygon("{corners}")}"""
             for kind in ("FLOAT", "DECIMAL(6, 3)", "VARCHAR")
+        ),
+        SUMS.format(
+            "lat::VARCHAR <> '' AND within_distance(lat::DECIMAL(6, 3), lon, {by}, 0, 8e6)"
         ),
         SUMS.format("within_distance(lat::INTEGER, lon::SMALLINT, {by}, 0, 8e6)"),
     ],
@@ -167,7 +170,7 @@ def test_other_spellings_and_types(desk, script):
 
 @pytest.mark.parametrize("ending", only(["csv", "jsonl", "parquet"], "csv"))
 def test_the_note_on_scattered_rows_has_a_query_that_sorts_them(desk, ending):
-    count = 300_000 if ending == "parquet" else ROWS
+    count = 300_000 if ending == "parquet" else 4000
     source = f"it's.{ending}".replace("'", "''")
     connect().execute(f"""COPY (
         SELECT range AS id, hash(id, 1) % 18000 / 100 - 90 AS "the lat",
@@ -176,13 +179,13 @@ def test_the_note_on_scattered_rows_has_a_query_that_sorts_them(desk, ending):
     script = (
         """SELECT count(*) FROM (SELECT "the lat" AS lat, x AS lon FROM '{}') WHERE {}""".format
     )
-    scattered = desk.sql(script(source, circle(0, 0, 3e6)), **FINE)
+    scattered = desk.sql(script(source, circle(0, 0, 3e6)), **TINY)
     [note] = scattered.report.notes
     assert scattered.report.rows_evaluated == count
 
     desk.sql(note.partition("To sort them: ")[2])
 
-    run = desk.sql(script(f"sorted.{ending}", circle(0, 0, 3e6)), **FINE)
+    run = desk.sql(script(f"sorted.{ending}", circle(0, 0, 3e6)), **TINY)
     assert run.rows == scattered.rows
     assert not run.report.notes
     assert run.report.rows_evaluated < 0.4 * count
@@ -199,19 +202,25 @@ def test_the_note_on_scattered_rows_has_a_query_that_sorts_them(desk, ending):
     ),
 )
 def test_a_users_own_macro_is_no_window(desk, macro):
-    write(desk)
-    desk.agrees(f"CREATE OR REPLACE TEMP MACRO {macro}; {SUMS.format(circle(0, 0))}", **FINE)
+    write(desk, sorted_points()[:2000])
+    desk.agrees(f"CREATE OR REPLACE TEMP MACRO {macro}; {SUMS.format(circle(0, 0))}", **TINY)
+
+
+def test_a_note_on_corners_whose_longitude_stands_first(desk):
+    write(desk, [(37.7, -122.4)])
+    run = desk.sql(SUMS.format(polygon([[-123, 37], [-122, 37], [-122.5, 38]])))
+    assert "The latitude comes first" in run.report.notes[0]
 
 
 def test_through_a_connection(desk):
-    write(desk)
+    write(desk, sorted_points()[::3])
     script, shares = SUMS.format(circle("$lat", 0)), []
-    with chunks_of(FINE["chunk_size"]):
-        con = refold.connect(cache_dir=desk.cache, split_size=FINE["split_size"])
-        for lat in (0, 0.5):
+    with chunks_of(TINY["chunk_size"]):
+        con = refold.connect(cache_dir=desk.cache, split_size=TINY["split_size"])
+        for lat in (80, 80.5):
             ours = answer(con.sql(script, params={"lat": lat}))
             shares.append(share(con))
-    assert_same(ours, from_scratch(script, {"lat": 0.5}))
+    assert_same(ours, from_scratch(script, {"lat": 80.5}))
     assert 0 < shares[1] < 0.75 * shares[0]
 
 

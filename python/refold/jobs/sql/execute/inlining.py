@@ -19,7 +19,8 @@ _CIRCLE = "within_distance(lat, lon, lat0, lon0, metres)"
 # `within_polygon` for a box that is known, which spares each row the lambdas that carry it.
 _POLYGON = """
     CASE WHEN refold_latitude(lat) + refold_longitude(lon) IS NULL THEN NULL
-         WHEN refold_longitude(lon) NOT BETWEEN known['west'] AND known['east'] THEN false
+         WHEN refold_latitude(lat) NOT BETWEEN known['south'] AND known['north']
+              OR refold_longitude(lon) NOT BETWEEN known['west'] AND known['east'] THEN false
          ELSE refold_is_enclosed([(
              refold_latitude(lat), refold_longitude(lon),
              refold_bands(corners)['bands'][refold_band(refold_longitude(lon), known)]
@@ -33,7 +34,7 @@ def with_shapes_inlined(step: Operator, functions: Functions, connection: Connec
     replaced: dict[ConditionPlace, Tree | None] = {}
     for region in regions(step.tree, functions):
         own = {
-            syntax.stub("s", number): _inlined(shape, connection)
+            syntax.stub("z", number): _inlined(shape, connection)
             for number, shape in enumerate(region.shapes, start=len(calls))
         }
         replaced[region.place] = region.with_calls([*map(syntax.column, own)])

@@ -25,14 +25,14 @@ class Box(NamedTuple):
     east: str
 
 
-class _Side(NamedTuple):
+class _BoxAxis(NamedTuple):
     """One dimension of a box: SQL for its middle, and for a little more than half its length."""
 
     middle: str
     half: str
 
     @classmethod
-    def of(cls, least: str, greatest: str) -> "_Side":
+    def of(cls, least: str, greatest: str) -> "_BoxAxis":
         return cls(f"(({least} + {greatest}) / 2)", f"(({greatest} - {least}) / 2 + {_MARGIN})")
 
     def reach(self, distance: str, most: int) -> tuple[str, str]:
@@ -43,11 +43,11 @@ class _Side(NamedTuple):
 def may_meet(shape: Shape, box: Box, connection: Connection) -> str:
     """It may be NULL for what is no shape, whose macro is NULL everywhere."""
     bounds = (f"({expand.sql_of(bound, connection)})" for bound in shape.bounds)
-    sides = _Side.of(box.south, box.north), _Side.of(box.west, box.east)
-    return _circle(*sides, *bounds) if shape.function == CIRCLE else _polygon(*sides, *bounds)
+    axes = _BoxAxis.of(box.south, box.north), _BoxAxis.of(box.west, box.east)
+    return _circle(*axes, *bounds) if shape.function == CIRCLE else _polygon(*axes, *bounds)
 
 
-def _circle(lats: _Side, lons: _Side, lat0: str, lon0: str, metres: str) -> str:
+def _circle(lats: _BoxAxis, lons: _BoxAxis, lat0: str, lon0: str, metres: str) -> str:
     """Each term of the haversine formula is bounded over the box on its own."""
     lat0, lon0 = f"refold_latitude({lat0})", f"refold_longitude({lon0})"
     along = lats.reach(f"abs({lats.middle} - {lat0})", 180)
@@ -63,7 +63,7 @@ def _circle(lats: _Side, lons: _Side, lat0: str, lon0: str, metres: str) -> str:
         BETWEEN {least} * (1 - {_ROUNDING}) AND {greatest} * (1 + {_ROUNDING}))"""
 
 
-def _polygon(lats: _Side, lons: _Side, corners: str) -> str:
+def _polygon(lats: _BoxAxis, lons: _BoxAxis, corners: str) -> str:
     """A segment misses a box if a gap parts them along an axis, or across the segment."""
     height, width = "abs(e['y2'] - e['y1'])", "(e['x2'] - e['x1'])"
     return f"""(len(list_filter(refold_segments({corners}), lambda e:

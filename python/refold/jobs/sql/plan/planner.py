@@ -19,7 +19,7 @@ from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.table import Table
-from refold.jobs.sql.plan import clock, intervals, payoff, windows
+from refold.jobs.sql.plan import clock, corners, intervals, payoff, windows
 from refold.jobs.sql.plan.cutter import Cut, Cutter, KeepsGroups
 from refold.jobs.sql.plan.groups import Groups
 from refold.jobs.sql.plan.operators import Operator, ScanWindow
@@ -39,6 +39,7 @@ class Planner:
         database: Database,
         statistics: Statistics,
     ) -> None:
+        query = query._replace(tree=corners.as_text(query.tree, functions, database.main))
         self._bound, self._query, self._functions = bound, query, functions
         self._database, self._main, self._statistics = database, database.main, statistics
         self._empty = {stub: table.empty(table.columns) for stub, table in query.tables.items()}

@@ -42,7 +42,7 @@ class QueryPlan:
     estimate: Estimate | None = None
     # Whether it is cut into stages, in the place of steps.
     has_stages: bool = False
-    # What the user could do to have it reuse more.
+    # Advice for the user.
     notes: Sequence[str] = ()
 
     @property

@@ -89,5 +89,20 @@ def _shape(call: Tree, functions: Functions, is_bound: Callable[[Tree], bool]) -
     if name == CIRCLE and is_bound(lat) and is_bound(lon):
         # A distance is the same from either end.
         (lat, lon), bounds[:2] = bounds[:2], (lat, lon)
-    is_shape = all(map(is_bound, bounds)) and not (is_bound(lat) and is_bound(lon))
+    are_fixed = all(is_bound(_without_lambda_names(one)) for one in bounds)
+    is_shape = are_fixed and not (is_bound(lat) and is_bound(lon))
     return Shape(name, (lat, lon), bounds) if is_shape else None
+
+
+def _without_lambda_names(expression: Tree) -> Tree:
+    """Corners may be computed, as by a list comprehension, whose variable is no column."""
+    if not any(syntax.is_a(node, "LAMBDA") for node in syntax.walk(expression)):
+        return expression
+    closed: Tree = syntax.copy(expression)
+    for node in syntax.walk(closed):
+        if syntax.is_a(node, "LAMBDA") and node["syntax_type"] == "LAMBDA_KEYWORD":
+            own = [[name] for name in syntax.mentions(node["lhs"])]
+            for use in syntax.walk(node):
+                if [name.lower() for name in use.get("column_names", ())] in own:
+                    syntax.replace(use, syntax.constant("INTEGER", "0"))
+    return closed

@@ -16,7 +16,7 @@ from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.duck.syntax import Tree
-from refold.jobs.sql.plan import demand, sorting
+from refold.jobs.sql.plan import advice, demand
 from refold.jobs.sql.plan.comparisons import (
     Comparison,
     ConditionPlace,
@@ -48,7 +48,7 @@ class Zone(enum.IntEnum):
 
 
 class WindowSearch(NamedTuple):
-    """The window that a step has on one table, if any, and notes on how it could have more."""
+    """The window that a step has on one table, if any, and notes on its regions."""
 
     window: ScanWindow | None
     notes: Sequence[str]
@@ -59,9 +59,11 @@ def window_of(
 ) -> WindowSearch:
     table = step.scans[stub].table
     limit = max(table.fine_limit() // _FINER, _SMALLEST_LIMIT)
-    every: list[_Test] = [*comparisons(step.tree), *regions(step.tree, functions)]
+    areas = [*regions(step.tree, functions)]
+    every: list[_Test] = [*comparisons(step.tree), *areas]
     reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
-    idle, notes = [one.place for one in every if not reading[one.place[0]]], []
+    idle = [one.place for one in every if not reading[one.place[0]]]
+    notes = [note for region in areas for note in advice.on_shapes(region, connection)]
 
     def as_condition(test: _Test) -> WindowCondition | None:
         # The other conditions count only if they keep out rows on which a value would fail.
@@ -74,7 +76,7 @@ def window_of(
         if isinstance(test, Comparison):
             return _typed(step, test, query, connection) if found is Clustering.CLUSTERED else None
         if found is Clustering.SCATTERED:
-            notes.append(sorting.note(test, query["from_table"], table, connection))
+            notes.append(advice.on_sorting(test, query["from_table"], table, connection))
         return WindowCondition(test, values, "DOUBLE") if found is Clustering.CLUSTERED else None
 
     conditions = [*filter(None, (as_condition(one) for one in every if one.place not in idle))]

@@ -1,8 +1,9 @@
-"""The note on a table whose rows are not clustered by place, with the query that sorts it."""
+"""Notes on a region: that one of its shapes is none, or how to sort its table by place."""
 
 import contextlib
 import fnmatch
 import os
+from collections.abc import Iterator
 
 import duckdb
 
@@ -14,15 +15,36 @@ from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.regions import Region
 from refold.jobs.sql.plan.stretch import select_aliases
 
+# By a function, SQL that is NULL if its bounds make no shape, and why they may not.
+_FAULTS = {
+    geometry.CIRCLE: (
+        "refold_latitude({}) + refold_longitude({}) + refold_angle({})",
+        "its centre is no place or its radius no number",
+    ),
+    geometry.POLYGON: (
+        "refold_segments({})",
+        "a corner is no place or there are fewer than three",
+    ),
+}
 # By a format, the file to write and its options. A row group is the least that can be skipped.
 _TARGETS = {
     "csv": ("sorted.csv", ""),
-    "json": ("sorted.jsonl", ""),
     "parquet": ("sorted.parquet", " (ROW_GROUP_SIZE 16384)"),
+    "json": ("sorted.jsonl", ""),
 }
 
 
-def note(region: Region, source: Tree, table: Table, connection: Connection) -> str:
+def on_shapes(region: Region, connection: Connection) -> Iterator[str]:
+    """A longitude that stands first is often no latitude, and the answer is then silently empty."""
+    for function, _, bounds in region.shapes:
+        test, fault = _FAULTS[function]
+        spelt = (expand.sql_of(bound, connection) for bound in bounds)
+        with contextlib.suppress(duckdb.Error):
+            if connection.rows(f"SELECT {test.format(*spelt)} IS NULL")[0][0]:
+                yield f"{function} is NULL for every row, since {fault}. The latitude comes first"
+
+
+def on_sorting(region: Region, source: Tree, table: Table, connection: Connection) -> str:
     """`source` is what the region's `SELECT` reads: the `table`, or subqueries over it."""
     problem = f"the rows of {table.name} are not clustered by place, so each shape reads them all"
     point = ", ".join(expand.sql_of(_over_table(one, source), connection) for one in region.point)
