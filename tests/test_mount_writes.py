@@ -1,5 +1,6 @@
 """`refold snapshot mount --write`, beside a plain folder."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -139,9 +140,68 @@ def test_changes_that_were_left_are_named_and_can_be_given_up(keeper, editor):
     editor.mount(keeper.create())
     assert f"--write {first} resumes it" in editor.save().errors
 
+    (editor.plain / "digits").write_bytes(b"other")
+    keeper.create()
+    keeper.snapshot("forget", "--keep-last", "1")
+    keeper.snapshot("forget", "--abandoned")
+    editor.mount()
+    assert f"the changes to {first} cannot be saved" in editor.save().errors
+    assert "stays" not in keeper.snapshot("forget", "--unused").errors
+
+
+@long
+def test_no_snapshot_is_made_of_data_that_was_freed(keeper, editor):
+    first = keeper.create()
+    editor.mount()
+    (editor.at / "new").write_bytes(b"x")
+    shutil.rmtree(keeper.repo / "running")
     keeper.snapshot("forget", first)
     keeper.snapshot("forget", "--abandoned")
-    assert "stays" not in keeper.snapshot("forget", "--unused").errors
+
+    assert "cannot be saved" in editor.unmount(status=1).errors
+    assert keeper.json("snapshot", "list") == []
+
+
+def test_other_bytes_at_a_path_have_another_stamp_in_the_next_mount(keeper, editor):
+    def stamp(path):
+        status = os.stat(editor.at / path)
+        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+    for name in "ab":
+        os.utime(keeper.write(f"data/{name}/t", name), (0, 0))
+    first = keeper.create()
+    editor.mount(first)
+    before = stamp("a/t")
+    editor.unmount()
+    editor.mount(first)
+    os.rename(editor.at / "a", editor.at / "old")
+    os.rename(editor.at / "b", editor.at / "a")
+    assert stamp("a/t") != before
+
+    (editor.at / "new").write_bytes(b"1")
+    before, descriptor = stamp("new"), os.open(editor.at / "new", os.O_WRONLY)
+    time.sleep(0.02)
+    os.write(descriptor, b"2")
+    editor.kill()
+    with contextlib.suppress(OSError):
+        os.close(descriptor)
+    editor.mount(first)
+    assert (editor.at / "new").read_bytes() == b"2"
+    assert stamp("new")[2] > before[2]
+
+
+@long
+def test_a_detached_mount_leaves_its_successor_alone(keeper, editor):
+    keeper.create()
+    editor.mount()
+    detached, held = editor.process, os.open(editor.at, os.O_RDONLY)
+    editor.close()
+    editor.mount()
+    detached.terminate()
+    keeper.end(detached)
+    os.close(held)
+
+    editor.save()
 
 
 @long

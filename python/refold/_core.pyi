@@ -483,6 +483,8 @@ class Reader:
         self, roots: Sequence[Entry], repair: bool, work: Work
     ) -> tuple[list[str], list[str], list[list[str]]]:
         """The repository's damaged files, its missing ones, and each root's lost paths."""
+    def has_all(self, root: Entry, work: Work) -> bool:
+        """Whether the repository still lists all that this root needs."""
     def sweep(self, roots: Sequence[Entry], work: Work) -> int:
         """Gives the bytes freed."""
 

@@ -223,6 +223,10 @@ impl Reader {
         })
     }
 
+    fn has_all(&self, py: Python<'_>, root: &Entry, work: &Work) -> PyResult<bool> {
+        detached(py, || snapshot::has_all(&self.0, &root.0, &work.0))
+    }
+
     fn sweep(&self, py: Python<'_>, roots: Vec<Entry>, work: &Work) -> PyResult<u64> {
         detached(py, || snapshot::sweep(&self.0, &unwrapped(roots), &work.0))
     }

@@ -200,7 +200,8 @@ def _mount_for_writing(arguments: argparse.Namespace) -> None:
         mounted.serve(lambda: _say(arguments, f"{ready}; Ctrl-C unmounts, and makes a snapshot"))
         with _terminal(arguments, "storing") as terminal:
             snapshot, stored = mounted.save(terminal)
-    print(snapshot.id)
+        print(snapshot.id, flush=True)
+        mounted.discard()
     files = _files(snapshot.record.files, snapshot.record.size)
     _say(arguments, f"{files}: added {text.size(stored)}")
 

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from refold import _core, text
@@ -99,7 +99,7 @@ def _own_paths(repository: Repository, folder: str, watcher: Watcher) -> set[str
     if repository.place == top:
         raise UsageError("the folder is the repository itself. Name another --repo.")
 
-    def within(paths: Sequence[str]) -> set[str]:
+    def within(paths: Iterable[str]) -> set[str]:
         start = os.path.join(top, "")
         return {path.removeprefix(start) for path in paths if path.startswith(start)}
 

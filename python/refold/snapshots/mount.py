@@ -14,20 +14,19 @@ from refold import _core
 from refold.errors import RefoldError
 from refold.snapshots.repository import LATEST, Repository, latest_among
 
-# In /proc/self/mountinfo: the mount point, and after a dash the type and the source.
-_OURS = re.compile(rb"^(?:\S+ ){4}(\S+) .* - fuse refold ", re.MULTILINE)
+# In /proc/self/mountinfo: the device, the mount point, and after a dash the type and the source.
+_OURS = re.compile(rb"^\S+ \S+ (\S+) \S+ (\S+) .* - fuse refold ", re.MULTILINE)
 
 
-def mount_points() -> list[str]:
-    """Where refold has mounts, live or killed."""
-    if sys.platform != "linux":
-        return []
+def mount_points() -> dict[str, bytes]:
+    """Where refold has mounts, live or killed, with the device of each."""
     with contextlib.suppress(FileNotFoundError), open("/proc/self/mountinfo", "rb") as table:
-        return [
-            os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point))
-            for point in _OURS.findall(table.read())
-        ]
-    return []
+        return {_unescaped(point): device for device, point in _OURS.findall(table.read())}
+    return {}
+
+
+def _unescaped(point: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point))
 
 
 def prepare(folder: str) -> None:
@@ -58,6 +57,8 @@ def _is_dead(folder: str) -> bool:
 @contextlib.contextmanager
 def serving(folders: "_core.MountedFolders", folder: str) -> Iterator[threading.Event]:
     """Mounted within the block, which Ctrl-C ends. The event tells of an unmount from outside."""
+    # Between mounting and serving, any look at the folder would wait for ever.
+    path = os.path.realpath(folder)
     try:
         mounted = _core.Mount(folders, folder)
     except OSError as error:
@@ -65,7 +66,7 @@ def serving(folders: "_core.MountedFolders", folder: str) -> Iterator[threading.
             f"cannot mount on {folder}: {error.strerror or error}\n"
             "It takes /dev/fuse, and fusermount3 from the package fuse3."
         ) from None
-    has_ended = threading.Event()
+    device, has_ended = mount_points().get(path), threading.Event()
 
     def serve() -> None:
         try:
@@ -78,7 +79,12 @@ def serving(folders: "_core.MountedFolders", folder: str) -> Iterator[threading.
         with contextlib.suppress(KeyboardInterrupt):
             yield has_ended
     finally:
-        mounted.unmount()
+        # It may have been detached, and another mount may have taken its place.
+        if not has_ended.is_set() and mount_points().get(path) == device:
+            # What programs have stored through `mmap` is still with the kernel.
+            with contextlib.suppress(OSError):
+                _core.sync_file_system(path)
+            mounted.unmount()
 
 
 def mount(

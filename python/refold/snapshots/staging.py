@@ -8,7 +8,9 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +21,8 @@ from refold.snapshots.store import FolderStore
 
 _ABOUT = "mount.json"
 _FORMAT = 1
+_NAME = re.compile(r"[0-9a-f]{32}")
+_MAKING_SECONDS = 60
 
 
 class About(NamedTuple):
@@ -89,16 +93,25 @@ def abandoned() -> Iterator[list[tuple[Staging, About]]]:
     try:
         with _errors():
             for name in os.listdir(_parent()) if os.path.exists(_parent()) else ():
-                # Without that file it is just being made or removed.
-                if os.path.exists(os.path.join(_parent(), name, _ABOUT)):
-                    with contextlib.suppress(BlockingIOError, FileNotFoundError):
-                        staging = Staging(name)
-                        found.append((staging, staging.about()))
+                with contextlib.suppress(BlockingIOError, FileNotFoundError, NotADirectoryError):
+                    found += _taken_over(name)
             found.sort(key=lambda one: os.path.getmtime(os.path.join(one[0].path, _ABOUT)))
         yield found
     finally:
         for staging, _ in found:
             staging.close()
+
+
+def _taken_over(name: str) -> list[tuple[Staging, About]]:
+    path = os.path.join(_parent(), name)
+    if os.path.exists(os.path.join(path, _ABOUT)):
+        staging = Staging(name)
+        return [(staging, staging.about())]
+    # It is just being made, or its removal was cut short.
+    if _NAME.fullmatch(name) and time.time() - os.path.getmtime(path) > _MAKING_SECONDS:
+        with contextlib.closing(Staging(name)):
+            shutil.rmtree(path)
+    return []
 
 
 def _parent() -> str:

@@ -7,8 +7,6 @@ is stored again from the staging folder.
 import contextlib
 import datetime
 import functools
-import os
-import shlex
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -33,6 +31,16 @@ class MountRequest(NamedTuple):
     folder: str
     given: str
     tags: Sequence[str]
+
+
+class _BaseLostError(RefoldError):
+    """Changes to a snapshot whose data has been freed."""
+
+    def __init__(self, base: Snapshot, where: Staging) -> None:
+        super().__init__(
+            f"the changes to {base.id} cannot be saved, since it was forgotten and its data freed. "
+            f"The bytes that were written lie in {where.path}, which you can delete."
+        )
 
 
 class _Renewable(StoreWrapper):
@@ -105,6 +113,9 @@ class WritableMount:
                     continue
                 if not (folders := self._open(where, base)).has_changes():
                     self._discard(where)
+                elif not self._is_there(base):
+                    holds.lift(self._claim, where.name)
+                    self._warn(str(_BaseLostError(base, where)))
                 elif not resumed and (named == given or self._repository.may_mean(given, base)):
                     self._warn(f"resuming with the changes that a mount of {base.id} has left")
                     left[:] = [one for one in left if one[0] is not where]
@@ -115,23 +126,27 @@ class WritableMount:
                     )
         return resumed
 
+    def _is_there(self, base: Snapshot) -> bool:
+        """A hold does not prove it: one can be lifted, and earlier releases pass over them."""
+        return base.name in self._repository.names() or watched(
+            functools.partial(self._reader.has_all, base.root), _Quiet(self._warn)
+        )
+
     def _discard(self, where: Staging) -> None:
         holds.lift(self._repository.store, where.name)
         where.remove()
 
     def serve(self, when_ready: Callable[[], None]) -> None:
         """Until it is unmounted, or Ctrl-C."""
+        is_in_use = True
         try:
             with mount.serving(self._folders, self._request.folder) as has_ended:
-                try:
-                    when_ready()
-                    self._store_ahead(has_ended)
-                finally:
-                    is_in_use = not has_ended.is_set()
-                    self._write_back()
+                when_ready()
+                self._store_ahead(has_ended)
+                is_in_use = False
         except RefoldError:
             if not self._folders.has_changes():
-                self._discard(self._staging)
+                self.discard()
             raise
         if (names := sorted(self._folders.freeze())) and is_in_use:
             shown = text.some([*map(text.printable, names)])
@@ -149,24 +164,20 @@ class WritableMount:
                         self._warn(f"the changes stay on this disk for now: {error}")
                     has_ended.wait(pause := min(2 * pause, 30))
 
-    def _write_back(self) -> None:
-        """Have the kernel hand over what programs have stored through `mmap`."""
-        if os.path.realpath(self._request.folder) in mount.mount_points():
-            with contextlib.suppress(OSError):
-                _core.sync_file_system(self._request.folder)
-
     def save(self, watcher: Watcher) -> tuple[Snapshot, int]:
-        """The new snapshot, and the bytes that were stored for it."""
+        """The new snapshot, and the bytes that were stored for it. Call `discard` after it."""
         try:
-            created = self._save(watcher)
+            return self._save(watcher)
+        except _BaseLostError:
+            raise
         except (RefoldError, OSError) as error:
-            again = shlex.join(["refold", "snapshot", "mount", self._request.folder, "--write"])
             raise RefoldError(
                 f"no snapshot was made: {error}\nThe changes are kept in {self._staging.path}.\n"
-                f"To save them, mount and unmount again: {again} {self.base.id}"
+                "To save them, run the same command again, and unmount."
             ) from None
+
+    def discard(self) -> None:
         self._discard(self._staging)
-        return created
 
     def _save(self, watcher: Watcher) -> tuple[Snapshot, int]:
         while True:
@@ -185,4 +196,6 @@ class WritableMount:
             except ClaimLostError as error:
                 watcher.warn(f"{error}, so it stores its changes again")
                 self._claim.renew()
+                if not self._is_there(self.base):
+                    raise _BaseLostError(self.base, self._staging) from None
                 self._folders.forget_saves()

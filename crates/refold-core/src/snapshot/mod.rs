@@ -42,5 +42,5 @@ pub use restore::{Restored, restore};
 pub use store::Store;
 pub use summary::Summary;
 pub use sweep::{repair, sweep};
-pub use verify::{Lost, check_packs, lost_paths};
+pub use verify::{Lost, check_packs, has_all, lost_paths};
 pub use walk::Exclude;

@@ -105,6 +105,12 @@ pub fn lost_paths(reader: &Reader, roots: &[Entry], work: &Work) -> Result<Vec<V
     Ok(lost)
 }
 
+/// Whether the repository still lists all that a snapshot needs. It reads no file's bytes.
+pub fn has_all(reader: &Reader, root: &Entry, work: &Work) -> Result<bool> {
+    reader.renew(&[])?;
+    Ok(lost_paths(reader, std::slice::from_ref(root), work)?.concat().is_empty())
+}
+
 fn is_whole(reader: &Reader, content: &Content) -> Result<bool> {
     let (chunks, index) = (reader.chunks(content)?, reader.index());
     Ok(chunks.is_some_and(|chunks| chunks.iter().all(|chunk| index.find(&chunk.digest).is_some())))

@@ -238,9 +238,8 @@ impl Folders {
         if end > LARGEST_FILE {
             return Err(Errno::EFBIG);
         }
-        let (mut tree, mut facts, now) = (self.tree(), Vec::new(), SystemTime::now().into());
-        let node = tree.stage(id, &mut facts)?;
-        (node.entry.mtime, node.ctime) = (now, now);
+        let (mut tree, mut facts) = (self.tree(), Vec::new());
+        tree.stage(id, &mut facts)?;
         journal.record(&facts);
         drop(tree);
         let outcome = change(journal).or_else(|error| match is_lack_of_room(&error) {
@@ -248,7 +247,9 @@ impl Folders {
             true => journal.sync().and_then(|()| change(journal)),
             false => Err(error),
         });
-        self.or_failure("write", id, outcome)
+        let (outcome, now) = (self.or_failure("write", id, outcome)?, SystemTime::now().into());
+        self.tree().get_mut(id).map(|node| (node.entry.mtime, node.ctime) = (now, now))?;
+        Ok(outcome)
     }
 
     pub(super) fn write(&self, handle: u64, offset: u64, bytes: &[u8]) -> Answer<usize> {

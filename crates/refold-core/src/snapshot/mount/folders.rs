@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
+use std::time::SystemTime;
 
 use foldhash::HashMap;
 use fuser::{Errno, FileAttr, FileType, INodeNo};
@@ -100,7 +101,7 @@ impl Folders {
         tree.put(TOP, Node::new(root, TOP, TOP, taken));
         tree.replaced = staged.replaced;
         let mut places = Vec::new();
-        for (id, StagedNode { names, entry, children, data, target }) in staged.nodes {
+        for (id, StagedNode { names, mut entry, children, data, target }) in staged.nodes {
             let children_of =
                 children.iter().filter_map(|(name, child)| Some((child.as_ref()?, name)));
             places.extend(children_of.map(|(&child, name)| (child, id, name.clone())));
@@ -116,8 +117,11 @@ impl Folders {
                 }
                 _ => None,
             };
-            let ctime = entry.ctime;
-            let node = Node::new(entry, TOP, TOP, ctime);
+            // Bytes may have been written after the journal last heard of the file.
+            let written = journal.file_of(id).metadata().and_then(|status| status.modified());
+            let later = written.ok().map(Time::from).filter(|&time| time > entry.ctime);
+            entry.mtime = later.unwrap_or(entry.mtime);
+            let node = Node::new(entry, TOP, TOP, SystemTime::now().into());
             tree.put(id, Node { names, children, target, data, is_staged: true, ..node });
         }
         for (child, folder, name) in places {

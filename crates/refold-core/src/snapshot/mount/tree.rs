@@ -14,6 +14,7 @@ use fuser::Errno;
 use super::data::Data;
 use super::facts::{Fact, Name, Totals};
 use crate::snapshot::entry::{Entry, Time};
+use crate::snapshot::summary::prefix;
 
 pub(super) const TOP: u64 = 1;
 
@@ -26,7 +27,8 @@ pub(super) struct Node {
     pub parent: u64,
     /// The top folder of its snapshot, within which hard links count.
     pub root: u64,
-    /// Until it changes, when its snapshot was taken. That tells one snapshot's files from another's.
+    /// Until it changes, the second in which its snapshot was taken, and a fraction that follows from
+    /// its content. Inodes differ from mount to mount, so only this tells two files' stamps apart.
     pub ctime: Time,
     pub names: u32,
     pub is_staged: bool,
@@ -113,7 +115,9 @@ impl Tree {
                 let same = linked.copied().filter(|&id| {
                     self.get(id).is_ok_and(|node| node.entry.content == entry.content)
                 });
-                Some(same.unwrap_or_else(|| self.add(Node::new(entry, id, root, taken))))
+                let nanos = prefix(&entry.content.digest()) % 1_000_000_000;
+                let ctime = Time { nanos, ..taken };
+                Some(same.unwrap_or_else(|| self.add(Node::new(entry, id, root, ctime))))
             });
         }
         children.retain(|_, child| child.is_some());
