@@ -109,6 +109,20 @@ def test_what_was_synced_outlasts_a_kill_and_a_forget(keeper, editor):
 
 
 @long
+def test_a_large_file_is_stored_while_it_grows(keeper, editor):
+    keeper.create()
+    editor.mount()
+    for top in (editor.at, editor.plain):
+        with open(top / "large", "wb") as file:
+            file.writelines(noise(1 << 20, seed) for seed in range(70))
+            eventually(lambda: size_of(keeper.repo) > 64 << 20)
+            os.pwrite(file.fileno(), b"a header", 0)
+            file.write(b"the end")
+
+    assert keeper.snapshot("diff", editor.save().text.strip(), keeper.create()).text == ""
+
+
+@long
 def test_forget_takes_nothing_from_a_live_mount(keeper, editor):
     first = keeper.create()
     editor.mount()

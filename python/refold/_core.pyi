@@ -506,9 +506,9 @@ class MountedFolders:
         """A snapshot that was taken at `seconds`, with the changes that lie in `staging`."""
     def has_changes(self) -> bool: ...
     def tidy(self) -> bool:
-        """Free room in the staging folder. Says whether `save_closed` is worth a call."""
-    def save_closed(self, work: Work) -> int:
-        """Store the files that were closed. Gives the bytes stored."""
+        """Free room in the staging folder. Says whether `save_ahead` is worth a call."""
+    def save_ahead(self, work: Work) -> int:
+        """Store the files that were closed, or have grown much. Gives the bytes stored."""
     def freeze(self) -> list[str]:
         """Refuse all further changes. Gives the paths that are still open for writing."""
     def forget_saves(self) -> None:

@@ -55,8 +55,8 @@ impl MountedFolders {
         py.detach(|| self.0.tidy())
     }
 
-    fn save_closed(&self, py: Python<'_>, work: &Work) -> PyResult<u64> {
-        detached(py, || self.0.save_closed(&work.0))
+    fn save_ahead(&self, py: Python<'_>, work: &Work) -> PyResult<u64> {
+        detached(py, || self.0.save_ahead(&work.0))
     }
 
     fn freeze(&self, py: Python<'_>) -> Vec<String> {

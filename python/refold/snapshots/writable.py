@@ -157,7 +157,7 @@ class WritableMount:
         while not has_ended.wait(_TIDY_SECONDS):
             if self._folders.tidy():
                 try:
-                    self._stored += watched(self._folders.save_closed, _Quiet(self._warn))
+                    self._stored += watched(self._folders.save_ahead, _Quiet(self._warn))
                     pause = _TIDY_SECONDS
                 except (RefoldError, OSError) as error:
                     if pause == _TIDY_SECONDS:

@@ -227,6 +227,11 @@ impl Data {
         state.unsaved.iter().map(len).sum()
     }
 
+    /// The bytes that it has gained since it was saved.
+    pub fn growth(&self) -> u64 {
+        self.size().saturating_sub(self.state().saved.0.size)
+    }
+
     pub fn saved(&self) -> Version {
         self.state().saved.clone()
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::{HashMap, HashSet};
 
 use super::data::Data;
-use super::folders::Folders;
+use super::folders::{Folders, Handle};
 use super::tree::{Node, TOP, Tree};
 use crate::snapshot::catalog::Detail;
 use crate::snapshot::entry::{Entry, HardLink, LARGEST_LIST, Time};
@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// Closed files wait until there is this much, so that each does not get a pack of its own.
 const WORTH_A_PACK: u64 = 1 << 20;
+/// An open file is stored each time that it has grown by this, so storing overlaps a large copy.
+const LARGE_GROWTH: u64 = 64 << 20;
 
 pub struct Saved {
     pub root: Entry,
@@ -36,27 +38,34 @@ impl Folders {
         self.tree().get(TOP).is_ok_and(|top| top.is_staged)
     }
 
-    /// Frees room on the local disk, if it can. Says whether `save_closed` is worth a call.
+    /// Frees room on the local disk, if it can. Says whether `save_ahead` is worth a call.
     pub fn tidy(&self) -> bool {
         self.journal.iter().for_each(|journal| drop(journal.tidy()));
-        self.closed.lock().unwrap().values().sum::<u64>() >= WORTH_A_PACK
+        let closed = self.closed.lock().unwrap().values().sum::<u64>();
+        closed >= WORTH_A_PACK || self.writers().iter().any(|one| one.data.growth() >= LARGE_GROWTH)
+    }
+
+    fn writers(&self) -> Vec<Arc<Handle>> {
+        self.files.read().unwrap().values().filter(|one| one.is_for_writing).cloned().collect()
     }
 
     /// Gives the bytes of the new packs. What fails is left for the end.
-    pub fn save_closed(&self, work: &Work) -> Result<u64> {
-        let mut closed: HashSet<_> = self.closed.lock().unwrap().drain().map(|one| one.0).collect();
-        for file in self.files.read().unwrap().values().filter(|file| file.is_for_writing) {
-            closed.remove(&file.inode);
+    pub fn save_ahead(&self, work: &Work) -> Result<u64> {
+        let mut due: HashSet<_> = self.closed.lock().unwrap().drain().map(|one| one.0).collect();
+        for file in self.writers() {
+            match file.data.growth() >= LARGE_GROWTH {
+                true => due.insert(file.inode),
+                false => due.remove(&file.inode),
+            };
         }
-        self.save_files(closed, work)
+        self.save_files(due, work)
     }
 
     /// Refuses all further changes, and makes those so far durable if the disk allows. Gives the
     /// paths that are still open for writing.
     pub fn freeze(&self) -> Vec<String> {
         *self.is_frozen.write().unwrap() = true;
-        let files: Vec<_> = self.files.read().unwrap().values().cloned().collect();
-        let open: HashSet<_> = files.iter().filter(|f| f.is_for_writing).map(|f| f.inode).collect();
+        let open: HashSet<_> = self.writers().iter().map(|file| file.inode).collect();
         for &inode in &open {
             self.settle(inode, false).ok();
         }
