@@ -64,7 +64,8 @@ lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed hadoop
 	javac -J-XX:TieredStopAtLevel=1 -Xlint:all,-path -Werror -proc:none -d build/classes -cp 'build/hadoop/*' \
 	  $(shell git ls-files '*.java')
 
-PEERS := $(if $(filter-out gpu exec,$(or $(ONLY),all)),hadoop pyspark dbt tpch s3)
+PEERS := $(if $(filter-out gpu exec headline,$(or $(ONLY),all)),hadoop pyspark dbt s3)
+PEERS += $(if $(filter-out gpu exec,$(or $(ONLY),all)),tpch)
 bench: $(VENV)/with-bench $(EXTRAS) $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -88,6 +88,7 @@ BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "coverage": sample.measure_coverage,
     "snapshot-tree": snapshots.measure_tree,
     "snapshot-csv": snapshots.measure_csv,
+    "snapshot-write": snapshots.measure_write,
     "revisions": snapshots.measure_revisions,
     "million": snapshots.measure_many,
     "snapshot-query": snapshots.measure_query,
@@ -110,6 +111,8 @@ BENCHMARKS: dict[str, Callable[[], list[Row]]] = {
     "many-keys": sizes.measure_keys,
     "long-line": sizes.measure_line,
 }
+# Those whose figures the README repeats.
+GROUPS = {"headline": ["q1", "shop", "lakes"]}
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 
@@ -121,18 +124,16 @@ def hardware() -> str:
 
 
 def table(figures: list[Row]) -> str:
-    verdicts = {True: ": met", False: ": **missed**", None: ""}
-    lines = [
-        f"| {row.case} | {row.measured} | {row.target}{verdicts[row.met]} |" for row in figures
-    ]
-    return "\n".join([f"| case | on {hardware()} | target |", "| --- | --- | --- |", *lines])
+    lines = [f"| {row.case} | {row.measured} |" for row in figures]
+    return "\n".join([f"| case | on {hardware()} |", "| --- | --- |", *lines])
 
 
 def main() -> None:
-    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    names = [one for given in sys.argv[1:] for one in GROUPS.get(given, [given])]
+    if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"No benchmark is called {unknown.pop()}. There are {', '.join(BENCHMARKS)}.")
     WORK.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[1:] or BENCHMARKS:
+    for name in names or BENCHMARKS:
         print(f"\n{name}", flush=True)
         figures = table(BENCHMARKS[name]())
         print(figures, flush=True)

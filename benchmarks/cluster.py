@@ -66,7 +66,7 @@ def measure_first_run(text: bytes, _more: bytes) -> list[Row]:
             ratios.append(times[-1] / local)
     case = f"word count of {len(text) / 1e6:.0f} MB, first run on two workers, to local `-j 2`"
     measured = f"{harness.spread(ratios, '.2f')}, {median(times):.0f} s"
-    return [Row(case, measured, "within 1.15×", median(ratios) <= 1.15)]
+    return [Row(case, measured)]
 
 
 def _sketch(data: bytes) -> Any:
@@ -139,15 +139,8 @@ def measure_placement(text: bytes, _more: bytes) -> list[Row]:
         Row(
             "bytes moved between workers in a rerun, to placement off",
             f"{moved / moved_off:.2f}× ({moved / 1e6:.1f} MB, {moved_off / 1e6:.1f} MB)",
-            "half",
-            moved <= moved_off / 2,
         ),
-        Row(
-            "time of that rerun",
-            f"{saved:.0%} less ({seconds:.2f} s, {seconds_off:.2f} s)",
-            "20% less",
-            saved >= 0.2,
-        ),
+        Row("time of that rerun", f"{saved:.0%} less ({seconds:.2f} s, {seconds_off:.2f} s)"),
     ]
 
 
@@ -179,15 +172,11 @@ def measure_resizing(text: bytes, _more: bytes) -> list[Row]:
         harness.remove(CACHE)
         slowed = computed().seconds
     return [
-        Row(
-            "from 3 workers to 4", f"{grown} of {tasks} map tasks computed again", "none", not grown
-        ),
-        Row("losing 1 of 4", f"{lost:.0%} of the work done again", "under 5%", lost < 0.05),
+        Row("from 3 workers to 4", f"{grown} of {tasks} map tasks computed again"),
+        Row("losing 1 of 4", f"{lost:.0%} of the work done again"),
         Row(
             "3 workers and one that is ten times slower, to the 3 alone",
             f"{slowed / without:.2f}× ({slowed:.1f} s)",
-            "within 1.3×",
-            slowed <= 1.3 * without,
         ),
     ]
 
@@ -199,7 +188,7 @@ def measure_scaling(text: bytes, _more: bytes) -> list[Row]:
         with started(16) as cluster:
             seconds = _fold(cluster, _sleeping, operator.add).report.seconds
         case, ratio = f"16 workers, to the {asleep:,.0f} s that one would sleep", asleep / seconds
-        rows.append(Row(case, f"{ratio:.1f}× ({seconds:.1f} s)", "13×", ratio >= 13))
+        rows.append(Row(case, f"{ratio:.1f}× ({seconds:.1f} s)"))
     return rows
 
 

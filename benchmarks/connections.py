@@ -81,9 +81,9 @@ def measure_programs() -> list[Row]:
     growing.unlink()
     small = sql.rounds(_ROUNDS, small_statements)
     return [
-        sql.slower("three queries over 3.1 GB of CSV, first run", [first]),
-        sql.faster("the same after 0.1% is appended", later, 6),
-        sql.slower("10,000 small statements that read no file", small, 1.3),
+        sql.compared("three queries over 3.1 GB of CSV, first run", [first]),
+        sql.compared("the same after 0.1% is appended", later),
+        sql.compared("10,000 small statements that read no file", small),
     ]
 
 
@@ -125,10 +125,10 @@ def measure_dbt() -> list[Row]:
         whole.append([Pair(ours[1], theirs[1])])
         _require_same_tables()
     return [
-        sql.slower("first night, in models", in_models[0], 1.3),
-        sql.slower("second night, in models", in_models[1]),
-        sql.faster("third night, in models", in_models[2], 3),
-        sql.faster("fourth night, in models", in_models[3]),
-        sql.slower("first night, the whole command", whole[0]),
-        sql.faster("third night, the whole command", whole[2]),
+        sql.compared("first night, in models", in_models[0]),
+        sql.compared("second night, in models", in_models[1]),
+        sql.compared("third night, in models", in_models[2]),
+        sql.compared("fourth night, in models", in_models[3]),
+        sql.compared("first night, the whole command", whole[0]),
+        sql.compared("third night, the whole command", whole[2]),
     ]

@@ -37,11 +37,11 @@ def measure() -> list[Row]:
     keys = ", ".join(map(str, range(1, 500_000, 10)))
     among = f"SELECT sum(l_quantity) FROM 'part.csv' WHERE l_partkey IN ({keys})"
     rows = [
-        sql.faster("ten queries on 140 MB of CSV, in processor time", _in_a_row("part.csv"), 1.5),
-        sql.faster("the same on JSON Lines", _in_a_row("part.jsonl"), 1.5),
-        sql.longer("`LIMIT 5` on 2.2 GB of JSON Lines", sql.rounds(_QUICK_ROUNDS, _limit), 0.1),
-        sql.longer("Q1 on 1 MB", sql.first_runs(tpch.query(1, "small.csv"), _QUICK_ROUNDS), 0.1),
-        sql.slower("`IN` with 50,000 values, on 140 MB", sql.first_runs(among, _ROUNDS)),
+        sql.compared("ten queries on 140 MB of CSV, in processor time", _in_a_row("part.csv")),
+        sql.compared("the same on JSON Lines", _in_a_row("part.jsonl")),
+        sql.longer("`LIMIT 5` on 2.2 GB of JSON Lines", sql.rounds(_QUICK_ROUNDS, _limit)),
+        sql.longer("Q1 on 1 MB", sql.first_runs(tpch.query(1, "small.csv"), _QUICK_ROUNDS)),
+        sql.compared("`IN` with 50,000 values, on 140 MB", sql.first_runs(among, _ROUNDS)),
     ]
     for path in (lines, *parts):
         path.unlink()

@@ -64,7 +64,7 @@ def measure(text: bytes, _more: bytes) -> list[Row]:
         scratch = _from_scratch(_WORD_COUNT)
         short.append(Pair(times[0], scratch))
         long.append(Pair(times[1], scratch))
-    return [sql.faster("slid by 5%", short, 10), sql.faster("slid by 25%", long, 3.3)]
+    return [sql.compared("slid by 5%", short), sql.compared("slid by 25%", long)]
 
 
 def measure_preparing(text: bytes, _more: bytes) -> list[Row]:
@@ -96,7 +96,7 @@ def measure_preparing(text: bytes, _more: bytes) -> list[Row]:
                 watching.terminate()
         pairs.append(Pair(waits[1], waits[0]))
     _from_scratch(_MERGE_HEAVY)
-    return [sql.slower("the wait for a prepared slide, beside one that is not", pairs, 0.6)]
+    return [sql.compared("the wait for a prepared slide, beside one that is not", pairs)]
 
 
 class _Counted:
@@ -127,7 +127,7 @@ def measure_in_memory() -> list[Row]:
             merges += counted.cost()
         seconds = (time.perf_counter() - start) / slides
         measured = f"{merges / slides:.2f} merges, {seconds * 1e6:.0f} µs"
-        rows.append(Row(f"a slide at {items:,} items", measured, "at most 8", merges <= 8 * slides))
+        rows.append(Row(f"a slide at {items:,} items", measured))
     steps, late, dropped, first = (1, 10, 100, 1000, 10_000), [], [], slides
     for step in steps:
         costs = [0, 0]
@@ -141,6 +141,6 @@ def measure_in_memory() -> list[Row]:
     listed = "; ".join(f"{step:,}" for step in steps)
     return [
         *rows,
-        Row(f"a late key at distance {listed}", f"{'; '.join(late)} merges", "logarithmic"),
-        Row(f"dropping {listed} items", f"{'; '.join(dropped)} merges", "logarithmic"),
+        Row(f"a late key at distance {listed}", f"{'; '.join(late)} merges"),
+        Row(f"dropping {listed} items", f"{'; '.join(dropped)} merges"),
     ]

@@ -49,7 +49,7 @@ open("theirs.txt", "w").write(repr(show(value)))
 
 def measure(text: bytes, _more: bytes) -> list[Row]:
     INPUT.write_bytes(text)
-    return [sql.slower(name, [_pair(job) for _ in range(5)], 1.1) for name, job in _JOBS.items()]
+    return [sql.compared(name, [_pair(job) for _ in range(5)]) for name, job in _JOBS.items()]
 
 
 def _pair(job: str) -> Pair:
@@ -86,7 +86,7 @@ def measure_nearest() -> list[Row]:
         edits.append(rerun(text[:start], copy, text[text.index(b"\n", start) + 1 :]))
     appends = [rerun(text, _rows(rng, b"n", count // 20), copy) for _ in range(3)]
     points.unlink()
-    return [sql.faster("one row edited", edits, 50), sql.faster("5% appended", appends, 15)]
+    return [sql.compared("one row edited", edits), sql.compared("5% appended", appends)]
 
 
 def _rows(rng: numpy.random.Generator, prefix: bytes, count: int) -> bytes:

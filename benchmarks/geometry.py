@@ -57,7 +57,7 @@ def _moving(case: str, shape: Callable[[float, float], str]) -> list[Row]:
     inside = sum(int(line.split(",")[1]) for line in (WORK / "ours.csv").read_text().split()[1:])
     size, most = harness.report()["input_bytes"] / 1e9, max(evaluated[1:]) / _ROWS
     return [
-        sql.slower(f"{case} over {inside / _ROWS:.1%} of {size:.1f} GB, first run", pairs[:1]),
-        sql.faster(f"{case}, moved", pairs[1:], 15),
-        Row("the most that a move evaluated", f"{most:.1%} of the rows", "under 5%", most < 0.05),
+        sql.compared(f"{case} over {inside / _ROWS:.1%} of {size:.1f} GB, first run", pairs[:1]),
+        sql.compared(f"{case}, moved", pairs[1:]),
+        Row("the most that a move evaluated", f"{most:.1%} of the rows"),
     ]

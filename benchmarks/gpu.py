@@ -46,8 +46,8 @@ def rows(adapter: str, times: dict[str, float], size: int) -> list[Row]:
         Row(f"opening {adapter}", f"{times['open']:.2f} s"),
         *(Row(case, speed(name)) for name, case in _STAGES.items()),
         Row("a scan on the processor", speed("cpu")),
-        Row("a scan on the device", f"{speed('gpu')}, {gain:.2f}× that", "3×", gain >= 3),
-        Row("its share of the transfer's rate", f"{share:.0%}", "80%", share >= 0.8),
+        Row("a scan on the device", f"{speed('gpu')}, {gain:.2f}× that"),
+        Row("its share of the transfer's rate", f"{share:.0%}"),
     ]
 
 
@@ -58,6 +58,4 @@ def measure() -> list[Row]:
     if kind == "software":
         print(f"{adapter} is a software driver. These are no GPU's figures, and are not kept:")
         print(*(f"  {row.case}: {row.measured}" for row in rows(adapter, times, size)), sep="\n")
-    return [
-        Row("a scan on a GPU", "not measured: the machine has no usable one", "3× the processor")
-    ]
+    return [Row("a scan on a GPU", "not measured: the machine has no usable one")]

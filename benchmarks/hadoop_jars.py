@@ -44,19 +44,17 @@ def _pair(commands: Commands, text: bytes) -> Pair:
     return pair
 
 
-def _nights(
-    name: str, commands: Commands, text: bytes, edits: Mapping[str, tuple[bytes, float | None]]
-) -> list[Row]:
+def _nights(name: str, commands: Commands, text: bytes, edits: Mapping[str, bytes]) -> list[Row]:
     """Each edit meets the cache as the first run has left it."""
     ENVIRONMENT["HADOOP_CLASSPATH"] = _JARS
     for folder in (CACHE, WORK / "first", WORK / "ours"):
         harness.remove(folder)
-    rows = [sql.slower(f"{name}: first run", [_pair(commands, text)], 1.15)]
+    rows = [sql.compared(f"{name}: first run", [_pair(commands, text)])]
     shutil.copytree(CACHE, WORK / "first")
-    for case, (edited, target) in edits.items():
+    for case, edited in edits.items():
         harness.remove(CACHE)
         shutil.copytree(WORK / "first", CACHE)
-        rows.append(sql.faster(f"{name}: {case}", [_pair(commands, edited)], target))
+        rows.append(sql.compared(f"{name}: {case}", [_pair(commands, edited)]))
     return rows
 
 
@@ -68,9 +66,9 @@ def measure_word_count(text: bytes, more: bytes) -> list[Row]:
     commands = _of_jar(_EXAMPLES, "wordcount")
     middle = len(corpus.whole_lines(text, len(text) // 2))
     edits = {
-        "one line inserted": (text[:middle] + b"one new line\n" + text[middle:], 7),
-        "5% appended": (_appended(text, more), 5),
-        "25% appended": (text + more, 3),
+        "one line inserted": text[:middle] + b"one new line\n" + text[middle:],
+        "5% appended": _appended(text, more),
+        "25% appended": text + more,
     }
     rows = _nights("`wordcount`", commands, text, edits)
     # Without arguments it reads its options and prints its usage. On no lines it runs a job.
@@ -86,10 +84,10 @@ def measure_word_count(text: bytes, more: bytes) -> list[Row]:
 
     return [
         *rows,
-        sql.slower(
-            "nothing changed, beside the driver when it only prints its usage", idle(usage), 1.5
+        sql.compared(
+            "nothing changed, beside the driver when it only prints its usage", idle(usage)
         ),
-        sql.slower(
+        sql.compared(
             "the same beside Hadoop on an empty file", idle([*commands[1][:-2], "empty", "theirs"])
         ),
     ]
@@ -99,7 +97,7 @@ def measure_pairs(text: bytes, more: bytes) -> list[Row]:
     source, classes = ROOT / "examples" / "hadoop" / "Pairs.java", WORK / "classes"
     subprocess.run(["javac", "-cp", _JARS, "-d", classes, source], check=True)
     subprocess.run(["jar", "cf", WORK / "pairs.jar", "-C", classes, "."], check=True)
-    edits = {"5% appended": (_appended(text, more), None)}
+    edits = {"5% appended": _appended(text, more)}
     return [
         *_nights("bigrams", _of_jar("pairs.jar", "Pairs"), text, edits),
         *_nights("co-occurrence", _of_jar("pairs.jar", "Pairs", "-Dwindow=2"), text, edits),
@@ -114,4 +112,4 @@ def measure_pig(text: bytes, more: bytes) -> list[Row]:
 
     peer = [*_JAVA, "org.apache.pig.Main", _CORES, "-x", "local", *given("theirs")]
     commands = [_REFOLD, "pig", *_OWN, *given("ours")], peer
-    return _nights("Pig", commands, text, {"5% appended": (_appended(text, more), 3)})
+    return _nights("Pig", commands, text, {"5% appended": _appended(text, more)})

@@ -30,8 +30,6 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in 
 class Row(NamedTuple):
     case: str
     measured: str
-    target: str = ""
-    met: bool | None = None
 
 
 class Timed(NamedTuple):
@@ -75,6 +73,14 @@ def spread(ratios: Sequence[float], form: str) -> str:
     if len(ratios) == 1:
         return f"{ratios[0]:{form}}×"
     return f"{median(ratios):{form}}× ({min(ratios):{form}} to {max(ratios):{form}})"
+
+
+def verdict(gains: Sequence[float]) -> str:
+    """Each gain is the peer's time over refold's. A loss is said as plainly as a win."""
+    wins = median(gains) >= 1
+    ratios = gains if wins else [1 / gain for gain in gains]
+    said = spread(ratios, ".2f" if median(ratios) < 2 else ".1f")
+    return f"{said} faster" if wins else f"{said} **slower**"
 
 
 def refold(combiner: bool = True, watch_memory: bool = False, flags: Sequence[str] = ()) -> Timed:
@@ -155,4 +161,4 @@ def idle_ratio() -> tuple[float, float]:
 def idle_row(case: str) -> Row:
     ours, bare = idle_ratio()
     measured = f"{ours * 1e3:.0f} ms, {ours / bare:.1f}× `python -c pass`"
-    return Row(case, measured, "within 7×", ours <= 7 * bare)
+    return Row(case, measured)

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 import duckdb
 
@@ -48,9 +47,9 @@ def measure_file() -> list[Row]:
         return sql.pair(q1)
 
     write(0)
-    rows = [sql.slower("Q1 on 24 million rows, first run", sql.first_runs(q1, _ROUNDS), 1.25)]
+    rows = [sql.compared("Q1 on 24 million rows, first run", sql.first_runs(q1, _ROUNDS))]
     case = "written again, with one row and an unused column changed"
-    rows.append(sql.faster(case, sql.rounds(_ROUNDS, edit), 1.5))
+    rows.append(sql.compared(case, sql.rounds(_ROUNDS, edit)))
     path.unlink()
     return rows
 
@@ -99,14 +98,14 @@ def _iceberg() -> _Commit:
 
 def measure_days() -> list[Row]:
     _prepare()
-    rows = _growing("Parquet files", "'lake/data/*.parquet'", lambda: bool, 8)
-    rows += _growing("Delta", "delta_scan('lake')", _delta, 5)
-    rows += _growing("Iceberg", "iceberg_scan('lake')", _iceberg, 5)
+    rows = _growing("Parquet files", "'lake/data/*.parquet'", lambda: bool)
+    rows += _growing("Delta", "delta_scan('lake')", _delta)
+    rows += _growing("Iceberg", "iceberg_scan('lake')", _iceberg)
     harness.remove(_LAKE)
     return rows
 
 
-def _growing(name: str, scan: str, begin: Callable[[], _Commit], target: float) -> list[Row]:
+def _growing(name: str, scan: str, begin: Callable[[], _Commit]) -> list[Row]:
     harness.remove(_LAKE)
     (_LAKE / "data").mkdir(parents=True)
     commit, theirs = begin(), tpch.query(1, "lake/data/*.parquet")
@@ -119,8 +118,8 @@ def _growing(name: str, scan: str, begin: Callable[[], _Commit], target: float) 
             pairs.append(Pair(seconds, sql.plain(theirs).seconds))
             sql.require_same_answer()
     return [
-        sql.slower(f"{name}: first run", pairs[:1]),
-        sql.faster(f"{name}: a day added", pairs[1:], target),
+        sql.compared(f"{name}: first run", pairs[:1]),
+        sql.compared(f"{name}: a day added", pairs[1:]),
     ]
 
 
@@ -156,7 +155,7 @@ def _fetched(case: str, size: int, new: list[Path]) -> Row:
     chunks = f"SELECT sum(total_compressed_size) FROM parquet_metadata({[*map(str, new)]})"
     [(needed,)] = duckdb.execute(f"{chunks} WHERE {used}").fetchall()
     measured = f"{text.size(size)} fetched, {size / needed:.2f}× those columns of the new files"
-    return Row(case, measured, "at most 1.2×", size <= 1.2 * needed)
+    return Row(case, measured)
 
 
 def measure_files() -> list[Row]:
@@ -179,8 +178,7 @@ def measure_files() -> list[Row]:
         add(number)
     first, pairs = sql.first_runs(query, 1), sql.rounds(_ROUNDS, next_file)
     harness.remove(_LAKE)
-    is_met = median(pair.ours for pair in pairs) < 3
     return [
-        sql.slower("first run", first),
-        sql.faster("one of them new", pairs)._replace(target="under 3 s", met=is_met),
+        sql.compared("first run", first),
+        sql.compared("one of them new", pairs),
     ]

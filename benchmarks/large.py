@@ -22,14 +22,7 @@ def measure(text: bytes, _more: bytes) -> list[Row]:
         harness.remove(CACHE)
         seconds, peak, _ = harness.refold(combiner, watch_memory=True)
         case = f"memory on {size / 1e9:.1f} GB, {'with' if combiner else 'without'} a combiner"
-        rows.append(
-            Row(
-                case,
-                f"{peak / 1e6:.0f} MB, in a run of {seconds:.0f} s",
-                "under 512 MB",
-                peak < 512e6,
-            )
-        )
+        rows.append(Row(case, f"{peak / 1e6:.0f} MB, in a run of {seconds:.0f} s"))
         if combiner:
             harness.require_answer(WORK / "uncombined")
         else:

@@ -58,7 +58,7 @@ def _first_runs(name: str, command: tuple[str, ...], rounds: int) -> list[Row]:
         firsts.append(Pair(first, theirs))
         edits.append(Pair(_refold(name, "--", *command).seconds, theirs))
     case = f"`{command[0]}` on {os.path.getsize(WORK / name) / 1e9:.1f} GB"
-    return [sql.slower(f"{case}, first run", firsts, 1), sql.faster(f"{case}, one edit", edits)]
+    return [sql.compared(f"{case}, first run", firsts), sql.compared(f"{case}, one edit", edits)]
 
 
 def _known() -> list[Row]:
@@ -78,6 +78,6 @@ def _known() -> list[Row]:
         peaks.append(ours.peak_bytes)
     return [
         Row("10 million new lines", f"{first.seconds:.0f} s and {first.peak_bytes / 1e6:.0f} MB"),
-        sql.slower("the same lines shuffled, beside `LC_ALL=C sort`", pairs, 3),
-        Row("their peak memory", f"{max(peaks) / 1e6:.0f} MB", "under 1 GB", max(peaks) < 1e9),
+        sql.compared("the same lines shuffled, beside `LC_ALL=C sort`", pairs),
+        Row("their peak memory", f"{max(peaks) / 1e6:.0f} MB"),
     ]

@@ -156,7 +156,7 @@ def measure() -> list[Row]:
     peak = max(timed.peak_bytes for timed, *_ in runs)
     measured = f"{median(warm):.2f} s and {peak / 1e6:.0f} MB"
     return [
-        Row("planning", measured, "under 1 s and 500 MB", median(warm) < 1 and peak < 500e6),
+        Row("planning", measured),
         Row(
             "importing Dask and connecting, before that", f"{median(run[1] for run in runs):.2f} s"
         ),

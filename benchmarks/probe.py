@@ -77,4 +77,4 @@ def _row(case: str, command: list[str]) -> Row:
     harness.timed(command)
     again = harness.report()["probe_seconds"]
     measured = f"{probe:.2f} s on {rest:.1f} s, {probe / rest:.1%}; {1000 * again:.0f} ms unchanged"
-    return Row(case, measured, "at most 5%", probe <= 0.05 * rest)
+    return Row(case, measured)

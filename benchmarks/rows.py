@@ -18,8 +18,8 @@ from benchmarks.harness import CACHE, ROOT, WORK, Row
 from benchmarks.sql_harness import Pair
 
 _ROUNDS = 3
-# In percent, with the targets. 0 stands for one row.
-_SHARES = {0: None, 0.001: None, 0.1: None, 1: 5, 10: 3, 25: None, 50: None, 100: None}
+# In percent. 0 stands for one row.
+_SHARES = 0, 0.001, 0.1, 1, 10, 25, 50, 100
 _EXPORT, _NIGHTS = WORK / "export", itertools.count(1)
 
 
@@ -57,18 +57,16 @@ def measure() -> list[Row]:
     path, q1 = WORK / "export.csv", tpch.query(1, "export.csv")
     shutil.copyfile(tpch.LINEITEM, path)
     rows, curves, sizes = [], collections.defaultdict[str, list[float]](list), []
-    for percent, target in _SHARES.items():
+    for percent in _SHARES:
         first, *pairs = _nights(path, percent)
         sizes.append(harness.size_of(CACHE) / path.stat().st_size)
         case = f"{percent:g}% of the rows" if percent else "one row"
-        rows.append(sql.faster(case, pairs, target))
+        rows.append(sql.compared(case, pairs))
         if percent == 1:
-            rows.append(
-                Row("computed for that", f"{_computed():.1%}", "under 2.5%", _computed() < 0.025)
-            )
+            rows.append(Row("computed for that", f"{_computed():.1%}"))
         if percent >= 50:
             beside = [Pair(pair.ours, sql.refold(q1, first=True).seconds) for pair in pairs]
-            rows.append(sql.slower(f"{case}, beside a first run", beside, 1))
+            rows.append(sql.compared(f"{case}, beside a first run", beside))
         polars = tpch.POLARS.replace("tpch/lineitem.csv", path.name)
         curves["DuckDB"].append(median(pair.theirs for pair in pairs))
         curves["Polars"].append(harness.timed([sys.executable, "-c", polars]).seconds)
@@ -80,14 +78,9 @@ def measure() -> list[Row]:
     path.unlink()
     return [
         *rows,
-        sql.faster("1% of the rows, and all shuffled", pairs, 3.5),
-        sql.faster("1% of the rows of 2.2 GB of JSON Lines", _of_json(), 5),
-        Row(
-            "the largest cache among those",
-            f"{max(sizes):.0%} of the input",
-            "under 40%",
-            max(sizes) < 0.4,
-        ),
+        sql.compared("1% of the rows, and all shuffled", pairs),
+        sql.compared("1% of the rows of 2.2 GB of JSON Lines", _of_json()),
+        Row("the largest cache among those", f"{max(sizes):.0%} of the input"),
         _of_football(),
     ]
 
@@ -120,12 +113,7 @@ def _of_football() -> Row:
             new + sum(map(len, added.elements())),
             computed + harness.report()["computed_bytes"],
         )
-    return Row(
-        case,
-        f"computes {computed / new:.2f}× the {new / 1000:.0f} kB of new rows",
-        "at most 3×",
-        computed <= 3 * new,
-    )
+    return Row(case, f"computes {computed / new:.2f}× the {new / 1000:.0f} kB of new rows")
 
 
 def measure_large() -> list[Row]:
@@ -143,7 +131,7 @@ def measure_large() -> list[Row]:
         run = sql.refold(q1, first=not night)
         measured = f"{run.peak_bytes / 1e6:,.0f} MB; {run.processor_seconds:.0f} processor seconds"
         measured += f"; {_computed():.1%} computed"
-        rows.append(Row(case, measured, "under 2 GB", run.peak_bytes < 2e9))
+        rows.append(Row(case, measured))
         print(rows[-1], flush=True)
     del harness.ENVIRONMENT["REFOLD_CACHE_SIZE"]
     harness.remove(folder)

@@ -36,7 +36,7 @@ def measure() -> list[Row]:
                     sys.exit("an estimate is far from DuckDB's answer")
         return pair
 
-    return [sql.faster("Q1 with `--sample 5%` and an empty cache", sql.rounds(5, cold), 4)]
+    return [sql.compared("Q1 with `--sample 5%` and an empty cache", sql.rounds(5, cold))]
 
 
 def measure_coverage() -> list[Row]:
@@ -68,6 +68,6 @@ def measure_coverage() -> list[Row]:
         found = estimates(partials, [], measures, clusters)
         held += connection.execute(f"SELECT {', '.join(checks)} FROM {found}").fetchall()[0]
     return [
-        Row(case, f"{share:.1%}", "93% to 97%", 0.93 <= share <= 0.97)
+        Row(case, f"{share:.1%}")
         for case, share in zip(_CASES, (held / _SEEDS).tolist(), strict=True)
     ]

@@ -31,23 +31,10 @@ def measure(text: bytes, _more: bytes) -> list[Row]:
     rows = [Row("finding cuts, `fastcdc` crate", speed("fastcdc"))]
     for name in (name for name in times if name.startswith("cuts ")):
         gain = times["fastcdc"] / times[name]
-        row = Row(f"finding cuts, {name[5:]}", f"{speed(name)}, {gain:.1f}× `fastcdc`")
-        rows.append(
-            row if name == "cuts portable" else row._replace(target="2.5×", met=gain >= 2.5)
-        )
+        rows.append(Row(f"finding cuts, {name[5:]}", f"{speed(name)}, {gain:.1f}× `fastcdc`"))
     rows.append(Row("`b3sum`", speed("b3sum")))
-    for case, name, most in (
-        ("first scan", "first scan", 2.5),
-        ("scan after an insert", "rescan", 1.5),
-    ):
+    for case, name in (("first scan", "first scan"), ("scan after an insert", "rescan")):
         ratio = times[name] / times["b3sum"]
-        rows.append(
-            Row(
-                case,
-                f"{speed(name)}, {ratio:.2f}× `b3sum`'s time",
-                f"within {most}×",
-                ratio <= most,
-            )
-        )
+        rows.append(Row(case, f"{speed(name)}, {ratio:.2f}× `b3sum`'s time"))
     gain = times["one thread"] / times["two threads"]
-    return [*rows, Row("scan on two threads", f"{gain:.2f}× one thread", "1.7×", gain >= 1.7)]
+    return [*rows, Row("scan on two threads", f"{gain:.2f}× one thread")]

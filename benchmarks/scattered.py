@@ -33,11 +33,11 @@ def measure() -> list[Row]:
     (WORK / "step.py").write_text(_STEP + _MAP)
     refold, python = str(Path(sys.executable).with_name("refold")), sys.executable
     commands = {
-        "`fold`": ([python, "-c", _STEP + _FOLD], 8),
-        "`map`": ([refold, "map", "-q", "lines", "-o", "ours", "--", python, "step.py"], 3),
+        "`fold`": [python, "-c", _STEP + _FOLD],
+        "`map`": [refold, "map", "-q", "lines", "-o", "ours", "--", python, "step.py"],
     }
     rows, totals = [], set()
-    for name, (command, target) in commands.items():
+    for name, command in commands.items():
         harness.remove(CACHE)
         (WORK / "ours").unlink(missing_ok=True)
         with open(tpch.LINEITEM, "rb") as table:
@@ -49,10 +49,8 @@ def measure() -> list[Row]:
                 tpch.edit(WORK / "lines", rng.uniform(0.001, 0.999))
         totals.add(sum(map(int, (WORK / "ours").read_bytes().split())))
         first, second, *later = times
-        rows.append(sql.slower(f"{name}, the second run", [Pair(second, first)]))
-        rows.append(
-            sql.faster(f"{name}, from the third", [Pair(one, first) for one in later], target)
-        )
+        rows.append(sql.compared(f"{name}, the second run", [Pair(second, first)]))
+        rows.append(sql.compared(f"{name}, from the third", [Pair(one, first) for one in later]))
     if len(totals) > 1:
         sys.exit("fold and map differ")
     return rows

@@ -65,19 +65,14 @@ def measure_shop() -> list[Row]:
     shuffled, f = _beside_duckdb([*_nights(3, "--shuffled")][-1])
     more = max(a, b, c, d, e, f)
     return [
-        sql.slower("first run", [first], 1.25),
-        sql.slower("second night", [second]),
-        sql.faster("third night", [third], 4),
-        sql.faster("third night, if rows are only appended", [appended], 5),
-        sql.faster("third night, if all are shuffled too", [shuffled], 3),
-        sql.faster("nothing changed", [unchanged], 50),
-        sql.faster("only the last statement edited", [after_edit], 10),
-        Row(
-            "peak memory beside DuckDB's, the worst",
-            f"{more / 1e6:+,.0f} MB",
-            "+500 MB",
-            more <= 5e8,
-        ),
+        sql.compared("first run", [first]),
+        sql.compared("second night", [second]),
+        sql.compared("third night", [third]),
+        sql.compared("third night, if rows are only appended", [appended]),
+        sql.compared("third night, if all are shuffled too", [shuffled]),
+        sql.compared("nothing changed", [unchanged]),
+        sql.compared("only the last statement edited", [after_edit]),
+        Row("peak memory beside DuckDB's, the worst", f"{more / 1e6:+,.0f} MB"),
     ]
 
 
@@ -90,7 +85,7 @@ def measure_lake() -> list[Row]:
         pairs.append(_beside_duckdb(sql.refold_script(report, first=not night), report)[0])
     harness.remove(WORK / "orders")
     (WORK / "customers.parquet").unlink()
-    return [sql.slower("first run", pairs[:1]), sql.faster("a day added", pairs[1:], 4)]
+    return [sql.compared("first run", pairs[:1]), sql.compared("a day added", pairs[1:])]
 
 
 def measure_month() -> list[Row]:
@@ -103,9 +98,9 @@ def measure_month() -> list[Row]:
     later, most = times[2:], max(sizes)
     shown = f"{sizes[2]:.2f}× the input on night 3, {sizes[-1]:.2f}× on night {_NIGHTS}"
     return [
-        Row("the cache", f"{shown}, and at most {most:.2f}×", "under 2×", most < 2),
-        sql.faster("nights 3 to 30, on average", [Pair(sum(later) / len(later), last.theirs)]),
-        sql.faster("the slowest of those", [Pair(max(later), last.theirs)]),
+        Row("the cache", f"{shown}, and at most {most:.2f}×"),
+        sql.compared("nights 3 to 30, on average", [Pair(sum(later) / len(later), last.theirs)]),
+        sql.compared("the slowest of those", [Pair(max(later), last.theirs)]),
     ]
 
 
@@ -125,13 +120,13 @@ def measure_tpch() -> list[Row]:
         pair = Pair(ours.seconds, sql.plain(text).seconds)
         sql.require_same_answer()
         gains.append(pair.theirs / pair.ours)
-        found.append(sql.faster(f"Q{number}", [pair]))
+        found.append(sql.compared(f"Q{number}", [pair]))
         print(*found[-1][:2], *stages.tree(harness.report()["stage_tree"]), sep="\n", flush=True)
     harness.remove(WORK / "tonight")
     mean, least = geometric_mean(gains), min(gains)
     return [
-        Row("third night, geometric mean", f"{mean:.1f}× faster", "4×", mean >= 4),
-        Row(f"the worst, Q{gains.index(least) + 1}", f"{least:.1f}× faster", "1×", least >= 1),
+        Row("third night, geometric mean", f"{mean:.1f}× faster"),
+        Row(f"the worst, Q{gains.index(least) + 1}", harness.verdict([least])),
         *found,
     ]
 

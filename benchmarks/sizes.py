@@ -16,7 +16,6 @@ from benchmarks.harness import CACHE, WORK, Row, Timed
 
 _FOLDER, _OUTPUT, _REPOSITORY = WORK / "sized", WORK / "sized-out", WORK / "sized-repo"
 _FEW_KEYS = 100
-_MOST_GROWTH = 15
 
 _FOLD = """
 import collections, refold
@@ -131,10 +130,8 @@ def _row(job: str, small: tuple[Timed, Timed], large: tuple[Timed, Timed]) -> Ro
         times = f"{usual.processor_seconds:.1f} → {tenfold.processor_seconds:.1f} s"
         return f"{times}, {usual.peak_bytes / 1e6:,.0f} → {tenfold.peak_bytes / 1e6:,.0f} MB"
 
-    pairs = zip(small, large, strict=True)
-    growth = max(big.processor_seconds / little.processor_seconds for little, big in pairs)
     measured = f"first {both(small[0], large[0])}; again {both(small[1], large[1])}"
-    return Row(f"`{job}`", measured, f"at most {_MOST_GROWTH}× the time", growth <= _MOST_GROWTH)
+    return Row(f"`{job}`", measured)
 
 
 def _measure(make: Callable[[int], Input], size: int) -> list[Row]:

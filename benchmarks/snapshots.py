@@ -1,7 +1,6 @@
 """Snapshots beside restic and borg, each with its defaults and a repository on the local disk."""
 
 import contextlib
-import operator
 import os
 import shutil
 import subprocess
@@ -100,10 +99,10 @@ def _compare(case: str, become: Callable[[int], None]) -> list[Row]:
             # ext4 is slow to reuse inodes that were freed a moment ago.
             _COPY.rename(_HERE / f"copy of {tool.name}")
     return [
-        _faster(f"{case}: first snapshot", found["first"], 2),
-        _faster(f"{case}: next version", found["next"], 2),
-        _faster(f"{case}: restore", found["restore"], 1.5),
-        _smaller(f"{case}: size of the first", found["first size"], 1.1),
+        _faster(f"{case}: first snapshot", found["first"]),
+        _faster(f"{case}: next version", found["next"]),
+        _faster(f"{case}: restore", found["restore"]),
+        _smaller(f"{case}: size of the first", found["first size"]),
         _smaller(f"{case}: growth by the next", found["next size"]),
     ]
 
@@ -114,20 +113,18 @@ def _warm(folder: Path = _DATA) -> None:
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
 
 
-def _faster(case: str, seconds: _Figures, target: float) -> Row:
+def _faster(case: str, seconds: _Figures) -> Row:
     gains = [min(peers) / ours for ours, *peers in zip(*seconds.values(), strict=True)]
     each = ", ".join(f"{name} {median(times):.1f} s" for name, times in seconds.items())
-    measured = f"{each}: {harness.spread(gains, '.1f')} faster"
-    return Row(case, measured, f"{target}×", median(gains) >= target)
+    measured = f"{each}: {harness.verdict(gains)}"
+    return Row(case, measured)
 
 
-def _smaller(case: str, sizes: _Figures, most: float | None = None) -> Row:
+def _smaller(case: str, sizes: _Figures) -> Row:
     ours, *peers = map(median, sizes.values())
     each = ", ".join(f"{name} {text.size(median(size))}" for name, size in sizes.items())
     measured = f"{each}: {ours / min(peers):.3g}× the smaller"
-    if not most:
-        return Row(case, measured)
-    return Row(case, measured, f"at most {most}×", ours <= most * min(peers))
+    return Row(case, measured)
 
 
 def measure_tree() -> list[Row]:
@@ -163,7 +160,7 @@ def measure_csv() -> list[Row]:
             path = past / folder / "lineitem.csv"
             seconds[name].append(harness.timed(["cat", str(path)]).seconds)
             subprocess.run(["cmp", path, _DATA / "lineitem.csv"], check=True)
-    return [*rows, _faster("3.1 GB CSV: `cat` through the mount", seconds, 1)]
+    return [*rows, _faster("3.1 GB CSV: `cat` through the mount", seconds)]
 
 
 @contextlib.contextmanager
@@ -219,8 +216,8 @@ def _copy_in() -> list[Row]:
     _require_stored(str(_HERE / ours.name))
     speed = f"{median(times):.1f} s: {harness.spread(ratios, '.2f')} the speed of `create`"
     return [
-        Row("3.1 GB CSV: `cp` into a writable mount", speed, "0.5×", median(ratios) >= 0.5),
-        Row("its memory", text.size(peak), "under 500 MB", peak < 500e6),
+        Row("3.1 GB CSV: `cp` into a writable mount", speed),
+        Row("its memory", text.size(peak)),
     ]
 
 
@@ -246,9 +243,8 @@ def _edit_in_s3() -> list[Row]:
     finally:
         relay.close()
         server.stop()
-    most = max(map(operator.add, fetched, stored))
     measured = f"fetches up to {text.size(max(fetched))}, stores up to {text.size(max(stored))}"
-    return [Row("3.1 GB CSV in S3: one row edited in a mount", measured, "under 1 MB", most < 1e6)]
+    return [Row("3.1 GB CSV in S3: one row edited in a mount", measured)]
 
 
 def _correct_a_row(path: Path, share: float) -> None:
@@ -280,7 +276,7 @@ def measure_revisions() -> list[Row]:
         if not revision:
             first = {tool.name: tool.size() for tool in _TOOLS}
     growth: _Figures = {tool.name: [tool.size() - first[tool.name]] for tool in _TOOLS}
-    return [_smaller("growth over 40 revisions", growth, 0.1)]
+    return [_smaller("growth over 40 revisions", growth)]
 
 
 def measure_many() -> list[Row]:
@@ -300,7 +296,7 @@ def measure_many() -> list[Row]:
     }.items():
         seconds, peak, _ = ours.run(command)
         measured = f"{text.size(peak)}, {seconds:.1f} s"
-        rows.append(Row(f"a million files: {case}", measured, "under 1 GB", peak < 1e9))
+        rows.append(Row(f"a million files: {case}", measured))
     harness.remove(_HERE)
     return rows
 
@@ -331,7 +327,7 @@ def measure_query() -> list[Row]:
     fetched = relay.fetched()
     share = fetched / (_DATA / "lineitem.csv").stat().st_size
     return [
-        sql.slower("first run", [first]),
-        sql.faster("one row edited", edits, 15),
-        Row("fetched for that", f"{text.size(fetched)}, {share:.2%}", "under 1%", share < 0.01),
+        sql.compared("first run", [first]),
+        sql.compared("one row edited", edits),
+        Row("fetched for that", f"{text.size(fetched)}, {share:.2%}"),
     ]

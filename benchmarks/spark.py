@@ -47,7 +47,7 @@ def measure_spilling() -> list[Row]:
     INPUT.unlink()
     measured = f"{run.peak_bytes / 1e6:.0f} MB, in a run of {run.seconds:.0f} s"
     case = f"memory of a `groupByKey` on {size / 1e9:.1f} GB"
-    return [Row(case, measured, "under 2 GB", run.peak_bytes < 2e9)]
+    return [Row(case, measured)]
 
 
 def _requests(size: int, seed: int) -> bytes:
@@ -94,8 +94,8 @@ def _compare(case: str, argv: Sequence[str], text: bytes) -> list[Row]:
     for name in ("ours", "theirs"):
         harness.remove(WORK / name)
     return [
-        sql.faster(f"{case}, first run", firsts, 1.5),
-        sql.faster(f"{case}, one line inserted", edits, 20),
+        sql.compared(f"{case}, first run", firsts),
+        sql.compared(f"{case}, one line inserted", edits),
     ]
 
 

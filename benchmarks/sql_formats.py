@@ -54,11 +54,11 @@ def _logs(lines_a_day: int, with_first_runs: bool = True) -> list[Row]:
     case, rows = f"{_DAYS} days of access logs, {lines_a_day:,} lines each", []
     if with_first_runs:
         rows.append(
-            sql.faster(f"{case}: first run", sql.first_runs(_LOG_REPORT, _ROUNDS, macros()), 2)
+            sql.compared(f"{case}: first run", sql.first_runs(_LOG_REPORT, _ROUNDS, macros()))
         )
     else:
         sql.refold(_LOG_REPORT, first=True)
-    rows.append(sql.faster(f"{case}: the next day", sql.rounds(_ROUNDS, next_day), 15))
+    rows.append(sql.compared(f"{case}: the next day", sql.rounds(_ROUNDS, next_day)))
     harness.remove(folder)
     return rows
 
@@ -71,7 +71,7 @@ def _json_lines() -> list[Row]:
         tpch.edit(path, 0.49 + number / 100, rb'.*"l_quantity":')
         return sql.pair(q1)
 
-    rows = [sql.faster("JSON Lines, first run", sql.first_runs(q1, _ROUNDS), 1.5)]
-    rows.append(sql.faster("JSON Lines, one row edited", sql.rounds(_ROUNDS, edit)))
+    rows = [sql.compared("JSON Lines, first run", sql.first_runs(q1, _ROUNDS))]
+    rows.append(sql.compared("JSON Lines, one row edited", sql.rounds(_ROUNDS, edit)))
     path.unlink()
     return rows

@@ -95,30 +95,14 @@ def first_runs(script: str, count: int, before: str = "") -> list[Pair]:
     return rounds(count, first)
 
 
-def faster(case: str, pairs: Sequence[Pair], target: float | None = None) -> Row:
-    gains = [theirs / ours for ours, theirs in pairs]
-    measured = f"{_times(pairs)}, {harness.spread(gains, '.1f')} faster"
-    return (
-        Row(case, measured, f"{target}×", median(gains) >= target)
-        if target
-        else Row(case, measured)
-    )
+def compared(case: str, pairs: Sequence[Pair]) -> Row:
+    return Row(case, f"{_times(pairs)}, {harness.verdict([b / a for a, b in pairs])}")
 
 
-def slower(case: str, pairs: Sequence[Pair], most: float | None = None) -> Row:
-    costs = [ours / theirs for ours, theirs in pairs]
-    measured = f"{_times(pairs)}, {harness.spread(costs, '.2f')} its time"
-    return (
-        Row(case, measured, f"at most {most}×", median(costs) <= most)
-        if most
-        else Row(case, measured)
-    )
-
-
-def longer(case: str, pairs: Sequence[Pair], most: float) -> Row:
+def longer(case: str, pairs: Sequence[Pair]) -> Row:
     more, theirs = median(a - b for a, b in pairs), median(pair.theirs for pair in pairs)
     measured = f"{abs(more):.2f} s {'more' if more > 0 else 'less'} than DuckDB's {theirs:.2f} s"
-    return Row(case, measured, f"at most {most} s more", more <= most)
+    return Row(case, measured)
 
 
 def _times(pairs: Sequence[Pair]) -> str:

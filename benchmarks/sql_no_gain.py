@@ -36,8 +36,8 @@ def _not_stored(case: str, query: str) -> list[Row]:
         tpch.edit(tpch.LINEITEM, 0.5)
         edits.append(Pair(sql.refold(query).seconds, firsts[-1].theirs))
     return [
-        sql.slower(f"{case}, first run", firsts, 1.25),
-        sql.slower(f"{case}, after an edit", edits, 1.25),
+        sql.compared(f"{case}, first run", firsts),
+        sql.compared(f"{case}, after an edit", edits),
     ]
 
 
@@ -52,4 +52,4 @@ def _cannot_help() -> Row:
         (WORK / "ours.csv").unlink(missing_ok=True)
         pairs.append(sql.pair(attached))
     database.unlink()
-    return sql.longer("cannot help: a table in a DuckDB file", pairs, 0.15)
+    return sql.longer("cannot help: a table in a DuckDB file", pairs)

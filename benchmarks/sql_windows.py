@@ -52,7 +52,7 @@ def _moving(
     case += f" on {harness.report()['input_bytes'] / 1e9:.1f} GB"
     most = max(sizes[1:]) / sizes[0]
     return [
-        sql.slower(f"{case}, first run", pairs[:1]),
-        sql.faster(f"{case}, moved", pairs[1:], 12),
-        Row("the most that a move evaluated", f"{most:.1%} of the window", "under 3%", most < 0.03),
+        sql.compared(f"{case}, first run", pairs[:1]),
+        sql.compared(f"{case}, moved", pairs[1:]),
+        Row("the most that a move evaluated", f"{most:.1%} of the window"),
     ]

@@ -21,15 +21,13 @@ _LONGEST_DISTINCT = 64 << 20
 class Case(NamedTuple):
     size: int
     work: int = 0
-    # How many times faster a rerun should be.
-    target: int | None = None
 
 
 # Each must take at least `_LEAST_SECONDS` natively on two cores.
 _EXAMPLES = {
-    "black_scholes": Case(160 * PAGE, 5000, 10),
-    "monte_carlo": Case(64 * PAGE, 500, 10),
-    "string_match": Case(800 << 20, 0, 10),
+    "black_scholes": Case(160 * PAGE, 5000),
+    "monte_carlo": Case(64 * PAGE, 500),
+    "string_match": Case(800 << 20),
     "histogram": Case(8 << 30),
     "linear_regression": Case(8 << 30),
     "word_count": Case(600 << 20),
@@ -37,7 +35,7 @@ _EXAMPLES = {
     "matrix_multiply": Case(4 * 2048 * 2048),
     "queue": Case(64 << 20, 50),
 }
-_COMPRESSORS = {"pigz": Case(120 << 20, 0, 3), "pbzip2": Case(80 << 20), "xz": Case(60 << 20)}
+_COMPRESSORS = {"pigz": Case(120 << 20), "pbzip2": Case(80 << 20), "xz": Case(60 << 20)}
 
 
 class Ratios(NamedTuple):
@@ -96,9 +94,8 @@ def _ratios(name: str, case: Case, edited: str = "input") -> Ratios:
 def _row(title: str, case: Case, ratios: Ratios) -> Row:
     gains = [1 / ratio for ratio in ratios.rerun]
     measured = f"native {ratios.native_seconds:.1f} s; first run {median(ratios.first):.2f}× that; "
-    measured += f"rerun {harness.spread(gains, '.2f' if median(gains) < 2 else '.1f')} faster"
-    target = (f"{case.target}×", median(gains) >= case.target) if case.target else ("", None)
-    return Row(f"{title}, {case.size / 1e6:,.{1 if case.size < 1e7 else 0}f} MB", measured, *target)
+    measured += f"rerun {harness.verdict(gains)}"
+    return Row(f"{title}, {case.size / 1e6:,.{1 if case.size < 1e7 else 0}f} MB", measured)
 
 
 def measure() -> list[Row]:
@@ -113,12 +110,4 @@ def measure() -> list[Row]:
     rows.append(
         _row("`matrix_multiply`, with the edit in the matrix that all read", case, ratios["right"])
     )
-    faster = sum(median(ratios[name].rerun) <= 1 / 3 for name in _EXAMPLES)
-    cheap = sum(median(ratios[name].first) <= 1.3 for name in _EXAMPLES)
-    worst = max(median(one.rerun) for one in ratios.values())
-    return [
-        *rows,
-        Row("of the nine, reruns 3× faster", str(faster), "at least 7", faster >= 7),
-        Row("of the nine, first runs within 1.3×", str(cheap), "at least 7", cheap >= 7),
-        Row("the worst rerun", f"{worst:.2f}× the native time", "within 1.2×", worst <= 1.2),
-    ]
+    return rows

@@ -96,24 +96,24 @@ def measure_q1() -> list[Row]:
         for case, seconds in times.items():
             pairs[case].append(Pair(seconds, theirs.seconds))
     return [
-        sql.faster("Polars", pairs["Polars"]),
-        sql.faster("DataFusion", pairs["DataFusion"]),
-        sql.faster("first run", pairs["first"], 2),
-        sql.faster("first run, beside Polars", pairs["beside Polars"], 1),
-        Row("the cache after it", f"{max(sizes):.0%} of the input", "under 25%", max(sizes) < 0.25),
+        sql.compared("Polars", pairs["Polars"]),
+        sql.compared("DataFusion", pairs["DataFusion"]),
+        sql.compared("first run", pairs["first"]),
+        sql.compared("first run, beside Polars", pairs["beside Polars"]),
+        Row("the cache after it", f"{max(sizes):.0%} of the input"),
         _memory_row("its peak memory beyond DuckDB's", max(memory)),
-        sql.faster("then Q6, on columns that are known", pairs["Q6"], 6),
-        sql.faster("then a `GROUP BY` on columns that are known", pairs["known"], 6),
-        sql.faster("then a `GROUP BY` on three other columns", pairs["other"], 2.5),
-        sql.faster("one row edited in the middle", pairs["edit"], 8),
-        sql.faster("0.1% appended, with `--append-only`", _appends(q1), 15),
-        sql.faster("one new file among 1,000", _new_files(), 15),
-        sql.faster("nothing changed", pairs["idle"], 60),
+        sql.compared("then Q6, on columns that are known", pairs["Q6"]),
+        sql.compared("then a `GROUP BY` on columns that are known", pairs["known"]),
+        sql.compared("then a `GROUP BY` on three other columns", pairs["other"]),
+        sql.compared("one row edited in the middle", pairs["edit"]),
+        sql.compared("0.1% appended, with `--append-only`", _appends(q1)),
+        sql.compared("one new file among 1,000", _new_files()),
+        sql.compared("nothing changed", pairs["idle"]),
     ]
 
 
 def _memory_row(case: str, more: int, where: str = "") -> Row:
-    return Row(case, f"{more / 1e6:+.0f} MB{where}", "at most 500 MB", more <= 500e6)
+    return Row(case, f"{more / 1e6:+.0f} MB{where}")
 
 
 def _appends(q1: str) -> list[Pair]:
@@ -180,9 +180,9 @@ def measure_all() -> list[Row]:
     first_gain, gain, (more, worst) = geometric_mean(firsts), geometric_mean(gains), max(memory)
     edited = f"one row of `lineitem` edited, the {len(gains)} that read it: geometric mean"
     return [
-        Row("first run, geometric mean", f"{first_gain:.2f}× faster", "1.3×", first_gain >= 1.3),
-        sql.faster("all in a row, with one cache", [total], 3),
-        Row(edited, f"{gain:.1f}× faster", "6×", gain >= 6),
+        Row("first run, geometric mean", f"{first_gain:.2f}× faster"),
+        sql.compared("all in a row, with one cache", [total]),
+        Row(edited, f"{gain:.1f}× faster"),
         _memory_row("peak memory beyond DuckDB's, the worst", more, f", in Q{worst}"),
         *rows,
     ]

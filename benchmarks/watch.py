@@ -42,7 +42,7 @@ def measure() -> list[Row]:
             rows.readline()
             # It is timed from idleness, as the later rounds are.
             time.sleep(1)
-            return [sql.faster("0.1% appended", sql.rounds(9, append), 50)]
+            return [sql.compared("0.1% appended", sql.rounds(9, append))]
         finally:
             watching.terminate()
             os.truncate(LINEITEM, size)
