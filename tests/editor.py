@@ -25,7 +25,9 @@ class Editor:
         self.operations = Operations(linked(sample(self.plain, 1)), seed)
 
     def mount(self, given="latest", *flags):
-        self.process = process = self.keeper.begin("snapshot", "mount", self.at, "--write", given, *flags)
+        self.process = process = self.keeper.begin(
+            "snapshot", "mount", self.at, "--write", given, *flags
+        )
         eventually(lambda: is_served(self.at) or process.poll() is not None)
         assert process.poll() is None, process.stderr.read()
 
