@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from edits import prose
-from effort import some
+from effort import long, some
 from project import MAP_ONLY, SMALL_SPLITS, WORDS, echoed, python
 from shell import eventually
 
@@ -220,3 +220,32 @@ def test_counters_cover_reused_splits_and_other_messages_get_through(project):
     # The reducer has no input, so it never starts.
     assert [run.report.counters for run in runs] == [{"Lines": {"all": total}}] * 2
     assert runs[0].stderr.splitlines()[:2] == ["odd line", f"counter Lines, all: {total}"]
+
+
+@long
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("sql", "SELECT max(length(t)) FROM 'long.csv'"),
+        ("map", "long.csv", "--each-line", "--", "cut", "-c1"),
+        ("map", "long.csv", "--field", "k", "--into", "j", "--", "cat"),
+        ("stream", "-input", "long.csv", "-output", "out", "-mapper", "cat", "-reducer", "wc -l"),
+    ],
+)
+def test_a_line_that_memory_cannot_hold_gives_a_message(shell, command):
+    shell.write("long.csv", b"k,t\n1,a\n2," + b"x" * (280 << 20) + b"\n")
+    capped = "sh", "-c", 'ulimit -v 900000 && exec "$@"', "-"
+
+    errors = shell.end(shell.begin(command[0], "-j2", *command[1:], under=capped), status=1).errors
+
+    assert "out of memory" in errors
+
+
+@long
+@pytest.mark.parametrize("row", [b"2,", b'2,"open\n'])
+def test_a_record_past_the_limit_is_named_by_its_own_line(shell, row):
+    shell.write("long.csv", b"k,t\n1,a\n" + row + b"x" * (280 << 20) + b"\n")
+
+    errors = shell.refold("sql", "SELECT max(t) FROM 'long.csv'", status=1).errors
+
+    assert "long.csv, line 3: a record is longer than 256 MiB" in errors

@@ -21,6 +21,9 @@ class InvalidError(Exception):
 
 def digest(*parts: bytes) -> bytes: ...
 def digest_file(path: str) -> bytes: ...
+def exit_when_out_of_memory(message: str) -> None:
+    """From now on, an allocation that fails in the core prints this and exits with status 1."""
+
 def exchange(a: str, b: str) -> None:
     """Swap two paths in one step."""
 

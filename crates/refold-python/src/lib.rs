@@ -3,6 +3,7 @@
 
 mod answers;
 mod exec;
+mod memory;
 #[cfg(target_os = "linux")]
 mod mount;
 mod parquet;
@@ -105,6 +106,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(sync, module)?)?;
     answers::register(module)?;
     exec::register(module)?;
+    memory::register(module)?;
     #[cfg(target_os = "linux")]
     mount::register(module)?;
     parquet::register(module)?;

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from refold import __version__, machine
+from refold import __version__, _core, machine
 from refold.cli import completion
 from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
 
@@ -36,6 +36,10 @@ _COMMANDS = (
     "keys",
 )
 _STATUSES = {UsageError: 2, TooManyNewError: 3}
+_OUT_OF_MEMORY = """refold: out of memory. What had finished is kept for the next run.
+Raise any limit such as `ulimit -v`, or run fewer tasks at once with -j. A very long line takes
+several times its size.
+"""
 
 # A run makes a few objects for each input file, and hardly any cycles.
 GC_THRESHOLD = 2_000_000
@@ -87,6 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stop in (signal.SIGTTIN, signal.SIGTTOU):
         signal.signal(stop, signal.SIG_IGN)
     machine.allow_open_files()
+    _core.exit_when_out_of_memory(_OUT_OF_MEMORY)
     gc.set_threshold(GC_THRESHOLD)
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
@@ -98,6 +103,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RefoldError as error:
         print(f"refold: {error}", file=sys.stderr)
         return error.status if isinstance(error, ScriptExitError) else _STATUSES.get(type(error), 1)
+    except MemoryError:
+        sys.stderr.write(_OUT_OF_MEMORY)
+        return 1
     except KeyboardInterrupt:
         print("refold: interrupted. What had finished is kept for the next run.", file=sys.stderr)
         return 130

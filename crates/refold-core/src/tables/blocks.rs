@@ -11,7 +11,7 @@ use encoding_rs::Decoder;
 use super::layout::{Format, Layout};
 use super::parts::Leaf;
 use super::problem::{Fault, Position, Problem, Sighting};
-use super::{BYTE_ORDER_MARK, count_lines, csv, json, lines_of};
+use super::{count_lines, csv, json, lines_of, mark_of};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::scan::read_chunk;
@@ -75,6 +75,7 @@ pub(super) struct Blocks {
     leaf: Leaf,
     chunks: std::vec::IntoIter<Chunk>,
     decoder: Option<Decoder>,
+    returns: Option<csv::Returns>,
     /// `text[..taken]` was the last block, and the rest is yet to come.
     text: Vec<u8>,
     taken: usize,
@@ -85,7 +86,8 @@ impl Blocks {
     pub fn new(file: Arc<File>, leaf: Leaf, chunks: Vec<Chunk>, layout: &Layout) -> Result<Self> {
         let decoder = layout.encoding()?.map(|one| one.new_decoder_without_bom_handling());
         let (chunks, is_first) = (chunks.into_iter(), leaf.offset == 0);
-        Ok(Self { file, leaf, chunks, decoder, text: Vec::new(), taken: 0, is_first })
+        let returns = layout.ends_in_cr.then(|| csv::Returns::new(layout.lead));
+        Ok(Self { file, leaf, chunks, decoder, returns, text: Vec::new(), taken: 0, is_first })
     }
 
     /// A block, the bytes of the file that were read for it, and whether another follows.
@@ -108,7 +110,7 @@ impl Blocks {
                 }
             }
             if text.len() > LONGEST_RECORD {
-                break problem(0, Fault::TooLong);
+                break problem(end_of_records(text, is_first, layout).unwrap_or(0), Fault::TooLong);
             }
         };
         self.taken = *end.as_ref().unwrap_or(&0);
@@ -121,6 +123,8 @@ impl Blocks {
     fn read(&mut self, layout: &Layout) -> Result<Option<usize>> {
         let Some(chunk) = self.chunks.next() else { return Ok(None) };
         let (start, size) = (self.text.len(), self.leaf.size.min(chunk.len.into()));
+        let lack = |_| std::io::Error::from_raw_os_error(libc::ENOMEM);
+        self.text.try_reserve(chunk.len as usize).map_err(lack)?;
         self.text.resize(start + chunk.len as usize, 0);
         read_chunk(&self.file, self.leaf.offset, &chunk, &mut self.text[start..])?;
         self.text.truncate(start + size as usize);
@@ -137,8 +141,8 @@ impl Blocks {
             self.text.truncate(start);
             self.text.extend(decoded.as_bytes());
         }
-        if layout.ends_in_cr {
-            super::layout::returns_to_feeds(&mut self.text[start..]);
+        if let Some(returns) = &mut self.returns {
+            returns.convert(layout.quoting()?.0, &mut self.text, start);
         }
         Ok(malformed.map(|at| start + at))
     }
@@ -147,7 +151,7 @@ impl Blocks {
 /// Where the records start in a file's first `text`, unless that lies beyond it.
 fn lead_of(text: &[u8], layout: &Layout) -> Option<usize> {
     match layout.lead.checked_sub(1) {
-        None => Some(BYTE_ORDER_MARK.len() * usize::from(text.starts_with(BYTE_ORDER_MARK))),
+        None => Some(mark_of(text)),
         Some(last) => Some(memchr::memchr_iter(b'\n', text).nth(last as usize)? + 1),
     }
 }
