@@ -1,9 +1,13 @@
 """Each example gives what a plain computation gives, before and after an edit."""
 
+import csv
 import itertools
 import json
 import random
 import re
+import subprocess
+import sys
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +16,7 @@ import pytest
 
 from edits import prose
 from effort import long
+from globe import distance
 from project import counted, parts_in
 from scripts import python
 
@@ -135,3 +140,23 @@ def test_log_join(shell):
         assert "1 lines were not requests" in run.errors
         requests.insert(20_000, (5, 500, 1))
     assert run.share < 0.15
+
+
+@long
+def test_places(require):
+    require("build/nycflights13 (make demo)", (data := ROOT / "build" / "nycflights13").exists())
+    with zipfile.ZipFile(data / "data/flights.csv.zip") as archive:
+        flights = csv.DictReader(archive.read("flights.csv").decode().splitlines())
+    with open(data / "data/airports.csv") as file:
+        places = {
+            one["faa"]: (float(one["lat"]), float(one["lon"])) for one in csv.DictReader(file)
+        }
+    near = {name for name, place in places.items() if distance(*place, 41.88, -87.63) <= 700_000}
+    arrivals = Counter(one["dest"] for one in flights if one["dest"] in near)
+
+    argv = [sys.executable, EXAMPLES / "demo_places.py", data]
+    printed = subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+    assert f"{len(arrivals):>3} airports, {arrivals.total():>7,} flights" in printed
+    assert "Adak" in printed
+    assert "Eareckson" in printed
