@@ -128,7 +128,8 @@ impl Batches {
             let rows = added.map_err(|stop| stop.after(before))?;
             if self.size == 0 {
                 let parts = current.left.min(most) / frame.size.max(1);
-                self.builders().for_each(|builder| builder.reserve(rows * parts as usize * 9 / 8));
+                let expected = (rows * parts as usize * 9 / 8).min(current.left as usize);
+                self.builders().for_each(|builder| builder.reserve(expected));
             }
             (self.rows, self.size) = (self.rows + rows, self.size + frame.size);
             current.lines += frame.lines;

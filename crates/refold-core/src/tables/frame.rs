@@ -92,6 +92,24 @@ impl Frame {
         Ok(postcard::from_bytes(bytes)?)
     }
 
+    /// Whether its remarks can be read, and have no number that is too large for a block.
+    pub fn is_sound(bytes: &[u8]) -> bool {
+        Self::remarks(bytes).is_ok_and(
+            |Remarks { problem, events, nulls, others, objects, keys, .. }| {
+                let tallies = || events.values().chain([&others]);
+                let sightings = (tallies().filter_map(|tally| tally.first.as_ref()))
+                    .chain(problem.iter().map(|problem| &problem.record))
+                    .chain(keys.iter().filter_map(|key| key.repetition.as_deref()));
+                (tallies().map(|tally| tally.count).chain([nulls, objects]))
+                    .chain(keys.iter().flat_map(|key| [key.count, key.line]))
+                    .chain(
+                        sightings.map(|one| if one.at.file == 0 { one.at.line } else { u64::MAX }),
+                    )
+                    .all(|number| number <= u32::MAX.into())
+            },
+        )
+    }
+
     pub fn remarks(bytes: &[u8]) -> Result<Remarks<'_>> {
         let ((_, objects, keys), json): ((Self, _, _), _) = postcard::take_from_bytes(bytes)?;
         let rest = if json.is_empty() { Remarks::default() } else { super::decode(json)? };

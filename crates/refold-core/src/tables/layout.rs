@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::blocks::LONGEST_RECORD;
 use super::problem::Problem;
 use super::segments::Spelling;
-use super::{BYTE_ORDER_MARK, csv, json, lines_of, log};
+use super::{csv, json, lines_of, log, mark_of};
 use crate::digest::{self, Digest};
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ const LONG_TOP: usize = 1 << 20;
 pub struct Layout {
     /// Its name in the WHATWG standard, unless it is UTF-8.
     encoding: Option<String>,
-    /// Lines end in a lone CR, which is read as LF.
+    /// Lines end in a lone CR, which is read as LF unless it stands within quotes.
     pub(super) ends_in_cr: bool,
     /// A record can start after any LF byte that is not within quotes. Otherwise a piece must be
     /// the whole file.
@@ -114,11 +114,11 @@ pub fn sniff(top: &[u8], is_all: bool, options: &SniffOptions) -> Result<Option<
             text = decoded.into_owned().into_bytes().into();
         }
     }
-    let mark = BYTE_ORDER_MARK.len() * usize::from(text.starts_with(BYTE_ORDER_MARK));
+    let mark = mark_of(&text);
     let is_all = is_all || top.len() > LONGEST_RECORD;
-    let ends_in_cr = matches!(options.format, FormatOptions::Csv(_)) && ends_in_cr(&text, is_all);
+    let ends_in_cr = matches!(&options.format, FormatOptions::Csv(given) if ends_in_cr(&text[mark..], is_all, given));
     if ends_in_cr {
-        returns_to_feeds(text.to_mut());
+        text.to_mut().iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
     }
     let end = memchr::memrchr(b'\n', &text).map_or(mark, |last| last + 1);
     let lines = &text[mark..if is_all { text.len() } else { end }];
@@ -160,22 +160,16 @@ fn encoding_of(label: &str) -> Result<&'static Encoding> {
         .ok_or_else(|| Error::Invalid(format!("there is no encoding named {label:?}")))
 }
 
-/// Whether the first line does, as on an old Mac. A line break within quotes may be of any kind.
-fn ends_in_cr(text: &[u8], is_all: bool) -> bool {
-    let mut is_quoted = false;
-    let first = text.iter().position(|&byte| {
-        is_quoted ^= byte == b'"';
-        !is_quoted && matches!(byte, b'\r' | b'\n')
-    });
-    let after = first.map(|at| text[at..].iter().find(|&&byte| byte != b'\r'));
-    let count = |byte| memchr::memchr_iter(byte, text).count();
+/// Whether the first line does, as on an old Mac, and most others. A line break within quotes may be
+/// of any kind.
+fn ends_in_cr(text: &[u8], is_all: bool, given: &csv::Options) -> bool {
+    let mut breaks = given.unquoted_breaks(text).peekable();
+    let after = breaks.peek().map(|&at| text[at..].iter().find(|&&byte| byte != b'\r'));
+    let score = |score: i64, at: usize| match text[at..] {
+        [b'\r', b'\n', ..] => None,
+        [b'\r', ..] => Some(score + 1),
+        _ => Some(score - 1),
+    };
     after.is_some_and(|next| next.map_or(is_all, |&byte| byte != b'\n'))
-        && count(b'\r') > count(b'\n')
-        && memchr::memmem::find(text, b"\r\n").is_none()
-}
-
-pub(super) fn returns_to_feeds(text: &mut [u8]) {
-    for byte in text {
-        *byte = if *byte == b'\r' { b'\n' } else { *byte };
-    }
+        && breaks.try_fold(0, score).is_some_and(|score| score > 0)
 }

@@ -62,6 +62,16 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).map_err(|error| Error::Invalid(error.to_string()))
 }
 
+/// For stored bytes that have the right checksum, but that nothing here would have written.
+fn damaged() -> Error {
+    Error::Invalid("the cache has a damaged part of the table".into())
+}
+
+/// The size of the byte order mark that `text` starts with, if any.
+fn mark_of(text: &[u8]) -> usize {
+    BYTE_ORDER_MARK.len() * usize::from(text.starts_with(BYTE_ORDER_MARK))
+}
+
 fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }

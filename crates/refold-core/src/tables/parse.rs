@@ -4,8 +4,8 @@ use super::blocks::Block;
 use super::frame::{Frame, Remarks};
 use super::layout::{Format, Layout};
 use super::problem::Problem;
-use super::rows::{RowNotes, SHAPES, seed_in};
-use super::segments::Encoder;
+use super::rows::{RowNotes, SHAPES, are_hashes, seed_in};
+use super::segments::{Encoder, Segment};
 use super::{csv, json, log};
 
 /// The key of a frame in a store. A column's key is a point and its name, or `$` for whole records.
@@ -15,6 +15,16 @@ pub(super) const WHOLE: &str = "$";
 /// The name in a column's key.
 pub(super) fn name_in(key: &str) -> Option<&str> {
     key.strip_prefix('.')
+}
+
+/// The test of whether some stored bytes are well formed for the column with this key.
+pub(super) fn soundness_of(key: &str) -> fn(&[u8]) -> bool {
+    match key {
+        FRAME => Frame::is_sound,
+        SHAPES => |bytes| Segment::of(bytes).is_ok_and(|one| one.is_sound() && one.is_all_text()),
+        _ if seed_in(key).is_some() => are_hashes,
+        _ => |bytes| Segment::of(bytes).is_ok_and(|one| one.is_sound()),
+    }
 }
 
 /// A format's finder of records and cells, with what it reuses from block to block.

@@ -306,16 +306,17 @@ impl Parts for FileParts {
         }
         self.is_loaded.fill(false);
         self.is_counted = false;
-        if let (Some(gatherer), Some(leaf)) = (&self.gatherer, &self.leaf)
-            && let Some(frame) = gatherer.frame(self.name, leaf.size)
-        {
+        let most = self.leaf.as_ref().map_or(0, |leaf| leaf.size);
+        if let Some(frame) = self.gatherer.as_ref().and_then(|one| one.frame(self.name, most)) {
             self.frame = frame;
-            return Ok(Some(frame));
+        } else {
+            let is_new = self.load(0)?;
+            self.frame = Frame::decode(&self.parser.slots[0])?;
+            self.count(is_new);
         }
-        let is_new = self.load(0)?;
-        self.frame = Frame::decode(&self.parser.slots[0])?;
-        self.count(is_new);
-        Ok(Some(self.frame))
+        let Frame { rows, lines, size, .. } = self.frame;
+        let fits = [rows as u64, lines, size].iter().all(|&count| count <= most);
+        fits.then_some(Some(self.frame)).ok_or_else(super::damaged)
     }
 
     fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>> {
@@ -340,6 +341,6 @@ impl Parts for FileParts {
             let is_new = self.load(1 + column)?;
             self.count(is_new);
         }
-        Ok((Segment::of(&self.parser.slots[1 + column])?, &self.piece.layout))
+        Ok((Segment::of_rows(&self.parser.slots[1 + column], self.frame.rows)?, &self.piece.layout))
     }
 }

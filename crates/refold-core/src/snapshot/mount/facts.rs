@@ -20,6 +20,16 @@ pub(super) struct Totals {
     pub size: u64,
 }
 
+impl Totals {
+    /// Only differences of them are used, so they may wrap.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            files: self.files.wrapping_add(other.files),
+            size: self.size.wrapping_add(other.size),
+        }
+    }
+}
+
 pub(super) enum Fact {
     /// Its entry has its first content. With no names left, it is gone.
     Node { id: u64, names: u32, entry: Box<Entry> },
@@ -161,7 +171,11 @@ impl Staged {
             let found = names.get(id).copied().unwrap_or(0);
             let is_folder = node.entry.is_folder();
             found <= node.names
-                && if is_folder { found == 1 } else { node.children.is_empty() && *id != top }
+                && if is_folder {
+                    found == 1 && node.names == 1
+                } else {
+                    node.children.is_empty() && *id != top
+                }
                 && node.data.as_ref().is_none_or(|(kept, _)| *kept <= node.entry.content.size)
         };
         self.nodes.iter().all(is_right)
@@ -193,4 +207,27 @@ pub(super) fn encoded(facts: &[Fact]) -> Vec<u8> {
     let mut bytes = Vec::new();
     facts.iter().for_each(|fact| fact.encode(&mut bytes));
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::entry::FOLDER;
+
+    #[test]
+    fn a_folder_has_one_name() {
+        let is_tree = |names| {
+            let entry = Entry { mode: FOLDER, ..Entry::default() }.into();
+            let mut staged = Staged::default();
+            staged.add(&encoded(&[Fact::Node { id: 1, names, entry }])).unwrap();
+            staged.is_tree()
+        };
+        assert_eq!([1, 2].map(is_tree), [true, false]);
+    }
+
+    #[test]
+    fn totals_keep_their_differences_however_large_they_are() {
+        let huge = Totals { files: 1, size: u64::MAX };
+        assert_eq!(huge.plus(Totals { files: 1, size: 5 }).size.wrapping_sub(huge.size), 5);
+    }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::{HashMap, HashSet};
 
 use super::data::Data;
+use super::facts::Totals;
 use super::folders::{Folders, Handle};
 use super::tree::{Node, TOP, Tree};
 use crate::snapshot::catalog::Detail;
@@ -84,13 +85,14 @@ impl Folders {
             saver.flush().map(|()| saved)
         })?;
         let tree = self.tree();
-        let totals = || tree.staged().map(|(_, node)| node.totals());
+        let now =
+            tree.staged().map(|(_, node)| node.totals()).fold(Totals::default(), Totals::plus);
         let more = |now: u64, before: u64| now.wrapping_sub(before) as i64;
         Ok(Saved {
             root,
             format,
-            more_files: more(totals().map(|one| one.files).sum(), tree.replaced.files),
-            more_size: more(totals().map(|one| one.size).sum(), tree.replaced.size),
+            more_files: more(now.files, tree.replaced.files),
+            more_size: more(now.size, tree.replaced.size),
             stored: stored + of_listings,
         })
     }

@@ -145,8 +145,8 @@ impl Tree {
             }
             if node.entry.is_file() {
                 let (files, size) = (u64::from(node.names), node.entry.content.size);
-                self.replaced.files += files;
-                self.replaced.size += files * size;
+                self.replaced =
+                    self.replaced.plus(Totals { files, size: files.saturating_mul(size) });
                 facts.push(Fact::Replaced(self.replaced));
             }
         }

@@ -12,7 +12,7 @@ mod titles;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use boundaries::whole_records;
+pub(super) use boundaries::{Returns, whole_records};
 pub use boundaries::{mark_records, record_end};
 pub(super) use finder::Finder;
 pub use machine::Quoting;

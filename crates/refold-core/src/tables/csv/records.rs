@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::Dialect;
 use super::tidy::find_tidy;
+use super::{Dialect, Quoting};
 use crate::tables::BYTE_ORDER_MARK;
 use crate::tables::blocks::Block;
 use crate::tables::problem::{Fault, Problem};
@@ -139,8 +139,10 @@ impl Dialect {
     /// Whether a record may have no values. With one column, a blank line is a NULL.
     #[inline(always)]
     pub(super) fn is_empty(&self, record: &[u8]) -> bool {
-        let is_filler =
-            |byte: &u8| b" \t\"".contains(byte) || self.quoting.delimiter.as_bytes().contains(byte);
+        let Quoting { delimiter, quote, .. } = &self.quoting;
+        let is_filler = |&byte: &u8| {
+            b" \t".contains(&byte) || Some(byte) == *quote || delimiter.as_bytes().contains(&byte)
+        };
         self.names.len() > 1 && record.iter().all(is_filler)
     }
 

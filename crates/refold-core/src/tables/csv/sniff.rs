@@ -38,12 +38,41 @@ pub struct Options {
 }
 
 impl Options {
+    /// The quote and the escape, which are the usual ones unless they are given.
+    fn quote_and_escape(&self) -> (Option<u8>, Option<u8>) {
+        let quote = mark(&self.quote, Some(b'"'));
+        (quote, mark(&self.escape, quote))
+    }
+
+    /// The offsets of the CRs and LFs outside quotes, as far as that shows without the delimiter: a
+    /// quote after a letter or a digit opens nothing, as in `5'11"`.
+    pub fn unquoted_breaks<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = usize> + use<'a> {
+        let ((quote, escape), mut is_quoted, mut is_escaped) =
+            (self.quote_and_escape(), false, false);
+        let delimiter = self.delimiter.as_ref().and_then(|one| one.bytes().last());
+        let parts = move |&byte: &u8| !byte.is_ascii_alphanumeric() || Some(byte) == delimiter;
+        (0..text.len()).filter(move |&at| {
+            match Some(text[at]) {
+                _ if std::mem::take(&mut is_escaped) => {}
+                byte if byte == quote => {
+                    is_quoted = !is_quoted && text[..at].last().is_none_or(parts)
+                }
+                byte => is_escaped = is_quoted && byte == escape,
+            }
+            !is_quoted && matches!(text[at], b'\r' | b'\n')
+        })
+    }
+
     /// The offsets of the lines that count for `skip`, as comments do not.
     fn counted_lines<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = usize> + use<'a> {
         let comment = self.comment.as_ref().and_then(|mark| mark.bytes().next());
         let counts = move |line: &[u8]| comment.is_none() || line.first().copied() != comment;
         lines_of(text).filter(move |(_, line)| counts(line)).map(|(start, _)| start)
     }
+}
+
+fn mark(given: &Option<String>, usual: Option<u8>) -> Option<u8> {
+    given.as_ref().map_or(usual, |one| one.bytes().next())
 }
 
 /// What the top shows beside the dialect.
@@ -113,10 +142,7 @@ struct Candidate {
 
 impl Candidate {
     fn of(text: &[u8], start: usize, delimiter: &str, is_all: bool, options: &Options) -> Self {
-        let mark =
-            |given: &Option<String>, usual| given.as_ref().map_or(usual, |one| one.bytes().next());
-        let quote = mark(&options.quote, Some(b'"'));
-        let (escape, comment) = (mark(&options.escape, quote), mark(&options.comment, None));
+        let ((quote, escape), comment) = (options.quote_and_escape(), mark(&options.comment, None));
         let is_lenient = options.is_lenient;
         let mut quoting =
             Quoting { delimiter: delimiter.into(), quote, escape, comment, is_lenient };

@@ -88,6 +88,10 @@ impl Gatherer {
             self.blocks.retain(|_, held| held.turn + KEPT_FOR > self.turn);
         }
         self.pick(runs);
+        let picked: usize = self.picks.iter().map(|pick| pick.rows.len()).sum();
+        if picked != leaf.rows as usize || !lines.is_sound(leaf.rows) {
+            return Err(crate::tables::damaged());
+        }
         lines.lags(leaf.rows as usize, &mut self.lags);
         let unread =
             self.sources.iter().filter(|&block| self.blocks[block].segments.is_empty()).count();
@@ -127,8 +131,10 @@ impl Gatherer {
                 segments[column] = segment.to_vec();
             }
         }
-        let sources =
-            self.sources.iter().map(|block| Segment::of(&self.blocks[block].segments[column]));
+        let sources = self.sources.iter().map(|&block| {
+            let rows = self.version.pool().places_of(block).len();
+            Segment::of_rows(&self.blocks[&block].segments[column], rows)
+        });
         self.encoder.gather(&sources.collect::<Result<Vec<_>>>()?, &self.picks, &self.lags, out);
         Ok(true)
     }

@@ -73,6 +73,15 @@ impl RowNotes {
     }
 }
 
+/// Whether a `segment` is as `encode_hashes` writes them.
+pub fn are_hashes(segment: &[u8]) -> bool {
+    segment.split_last_chunk().is_some_and(|(rest, &rows)| {
+        let rows = u32::from_le_bytes(rows);
+        let odd = rest.get(16 * rows as usize..).map(<[u8]>::as_chunks);
+        matches!(odd, Some((odd, [])) if odd.iter().all(|&row| u32::from_le_bytes(row) < rows))
+    })
+}
+
 /// A block's segment of hashes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Hashes<'a> {
@@ -115,4 +124,16 @@ pub(super) struct Brief {
     pub first: RowHash,
     pub odd: Vec<u32>,
     pub sampled: Vec<u32>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_has_a_hash_for_each_row_and_no_other_odd_rows() {
+        let with_end = |end: &[u32]| are_hashes(&[&[7; 16], bytemuck::cast_slice(end)].concat());
+        assert!(with_end(&[1]) && with_end(&[0, 1]));
+        assert!(!with_end(&[2]) && !with_end(&[1, 1]));
+    }
 }

@@ -16,6 +16,11 @@ impl Mask {
         Self(vec![0; end.div_ceil(64) as usize])
     }
 
+    /// Whether it is for the places below `end`.
+    pub fn ends_at(&self, end: u32) -> bool {
+        self.0.len() == end.div_ceil(64) as usize
+    }
+
     pub fn grow(&mut self, end: u32) {
         self.0.resize(end.div_ceil(64) as usize, 0);
     }

@@ -115,6 +115,6 @@ impl Parts for MaskedParts {
         } else {
             self.access.get(column, pool.blocks[self.block].0).ok_or_else(lost)?.0
         };
-        Ok((Segment::of(segment)?, &self.layout))
+        Ok((Segment::of_rows(segment, pool.places_of(self.block).len())?, &self.layout))
     }
 }

@@ -33,7 +33,7 @@ mod version;
 
 pub(super) use draft::RowVisit;
 pub(super) use gather::{Gatherer, remarks_of};
-pub(super) use hashes::{RowNotes, SHAPES, seed_in};
+pub(super) use hashes::{RowNotes, SHAPES, are_hashes, seed_in};
 pub use selection::{SelectedRows, Selection};
 pub use today::TableFile;
 pub use tracker::{Effort, Tracker};

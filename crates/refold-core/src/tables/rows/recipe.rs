@@ -16,6 +16,11 @@ pub(super) struct Lines {
 }
 
 impl Lines {
+    /// Whether a leaf of so many `rows` can have them.
+    pub fn is_sound(&self, rows: u32) -> bool {
+        self.lead <= u32::MAX.into() && self.tall.iter().all(|&(row, _)| row < rows)
+    }
+
     /// Writes over `out` each row's line, less its number. One stands for all, if they are equal.
     pub fn lags(&self, rows: usize, out: &mut Vec<i64>) {
         out.clear();
@@ -59,6 +64,6 @@ pub(super) fn decode_runs(mut bytes: &[u8]) -> impl Iterator<Item = Run> + use<'
         if short == 0 {
             (len, bytes) = rest.split_first_chunk().map(|(len, rest)| (*len, rest))?;
         }
-        Some(start..start + u32::from_le_bytes(len))
+        Some(start..start.saturating_add(u32::from_le_bytes(len)))
     })
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::hashes::{Brief, RowHash};
 use super::mask::{Mask, Run};
 use super::recipe;
+use crate::tables::damaged;
 use crate::tables::store::Name;
 use crate::{Error, Result};
 
@@ -133,6 +134,25 @@ pub(super) struct Directory {
 }
 
 impl Directory {
+    /// Whether all that it refers to is there, in a file that has so many bytes of `recipes`.
+    fn is_sound(&self, recipes: usize) -> bool {
+        let Pool { contexts, blocks, ends, odd, .. } = &self.pool;
+        let (end, has) = (self.pool.end(), |context: u32| (context as usize) < contexts.len());
+        let is_whole = |LeafEntry { context, recipe, .. }: &LeafEntry| {
+            has(*context) && recipe.start <= recipe.end && recipe.end <= recipes
+        };
+        let is_past = |epoch: &Epoch| {
+            epoch.end <= end && recipe::decode_runs(&epoch.deaths).all(|run| run.end <= end)
+        };
+        blocks.len() == ends.len()
+            && [&0].into_iter().chain(ends).is_sorted_by(|a, b| a < b)
+            && self.live.ends_at(end)
+            && blocks.iter().all(|&(_, context)| has(context))
+            && odd.iter().all(|&place| place < end)
+            && self.leaves.iter().all(is_whole)
+            && self.history.iter().all(is_past)
+    }
+
     /// Its leaves, each as one number for its name and its context.
     pub fn leaf_names(&self) -> impl Iterator<Item = u128> + use<'_> {
         self.leaves.iter().map(|leaf| leaf.name.salted(self.pool.salt(leaf.context)))
@@ -147,11 +167,12 @@ pub struct Version {
 }
 
 impl Version {
-    /// The file must be as a `Writer` left it.
+    /// It checks the directory. A recipe is checked when rows are gathered by it.
     pub fn open(path: &Path) -> Result<Self> {
         let file = map(&File::open(path)?)?;
         let start = file.last_chunk().map_or(0, |&start| u64::from_le_bytes(start) as usize);
-        Ok(Self::of(postcard::from_bytes(&file[start..])?, file))
+        let directory: Directory = postcard::from_bytes(file.get(start..).ok_or_else(damaged)?)?;
+        directory.is_sound(start).then(|| Self::of(directory, file)).ok_or_else(damaged)
     }
 
     fn of(directory: Directory, file: Mmap) -> Self {
@@ -264,4 +285,25 @@ impl Writer {
 fn map(file: &File) -> Result<Mmap> {
     // SAFETY: a version is never written again, and the cache hands out a link of this run's own.
     Ok(unsafe { Mmap::map(file)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_that_refers_to_what_it_lacks_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let opens = |name: &str, directory| {
+            Writer::create(&folder.path().join(name)).unwrap().finish(directory).unwrap();
+            Version::open(&folder.path().join(name)).is_ok()
+        };
+        assert!(opens("empty", Directory::default()));
+        assert!(!opens("mask", Directory { live: Mask::new(1), ..Directory::default() }));
+        let history = vec![Epoch::new(0, 1, &Mask::new(1))];
+        assert!(!opens("history", Directory { history, ..Directory::default() }));
+
+        std::fs::write(folder.path().join("start"), 9u64.to_le_bytes()).unwrap();
+        assert!(Version::open(&folder.path().join("start")).is_err());
+    }
 }

@@ -1,6 +1,7 @@
 //! Forms: the spellings that an integer can stand for, with nothing lost.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 
 use crate::tables::values::{DAY, SECOND, civil, digits, iso_date, iso_timestamp};
 
@@ -97,6 +98,21 @@ impl Form {
             Self::TEXT => Shape::Text,
             Self::ABSENT => Shape::Absent,
             Self(bits) => Shape::Timestamp { scale: (bits & 7).into(), is_utc: bits & 0x18 != 0 },
+        }
+    }
+
+    /// Those that it can have in a segment with so many `texts`. A code that is no form has none.
+    pub(super) fn numbers(self, texts: usize) -> RangeInclusive<i64> {
+        let in_units = |unit: i64| i64::MIN / unit..=i64::MAX / unit;
+        match self.shape() {
+            Shape::Decimal { .. } => in_units(1),
+            Shape::Date => in_units(DAY),
+            Shape::Timestamp { scale: scale @ ..=6, .. } if self.0 & Self::TIMESTAMP != 0 => {
+                in_units(10i64.pow(6 - scale))
+            }
+            Shape::Absent if !self.is_quoted() => in_units(1),
+            Shape::Text if !self.is_quoted() => 0..=texts as i64 - 1,
+            _ => RangeInclusive::new(1, 0),
         }
     }
 

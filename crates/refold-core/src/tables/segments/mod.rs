@@ -46,6 +46,46 @@ impl<'a> Segment<'a> {
         Ok(postcard::from_bytes(bytes)?)
     }
 
+    /// The same, for one that must have so many `rows`.
+    pub fn of_rows(bytes: &'a [u8], rows: usize) -> Result<Self> {
+        Some(Self::of(bytes)?).filter(|one| one.rows() == rows).ok_or_else(super::damaged)
+    }
+
+    /// Whether it is as an encoder writes them, which all that reads it takes for granted.
+    pub fn is_sound(&self) -> bool {
+        let Self { forms, numbers, lags, ends, texts } = self;
+        let (rows, most) = (self.rows(), i64::from(u32::MAX));
+        [forms, numbers, lags].iter().all(|one| one.len == rows && one.is_sound())
+            && rows <= most as usize
+            && ends.len <= rows + texts.len() + 1
+            && ends.is_sound()
+            && forms.lies_within(0..=u8::MAX.into())
+            && lags.lies_within(-most..=most)
+            && ends.lies_within(0..=texts.len() as i64)
+            && ends.is_sorted()
+            && (lags.least >= 0 || (0..rows).all(|row| row as i64 + lags.get(row) >= 0))
+            && self.has_possible_numbers()
+    }
+
+    fn has_possible_numbers(&self) -> bool {
+        let forms = self.forms.least..=self.forms.greatest;
+        let ranges: Vec<_> = forms.map(|form| Form::from(form).numbers(self.ends.len)).collect();
+        if ranges.iter().all(|range| self.numbers.lies_within(range.clone())) {
+            return true;
+        } else if self.form().is_some() {
+            return self.rows() == 0;
+        }
+        let (mut forms, mut numbers) = (Vec::new(), Vec::new());
+        self.forms.unpack(None, &mut forms);
+        self.numbers.unpack(None, &mut numbers);
+        let range_of = |form: i64| &ranges[(form - self.forms.least) as usize];
+        forms.into_iter().zip(&numbers).all(|(form, number)| range_of(form).contains(number))
+    }
+
+    pub fn is_all_text(&self) -> bool {
+        self.rows() == 0 || self.form() == Some(Form::TEXT)
+    }
+
     pub fn rows(&self) -> usize {
         self.forms.len
     }
@@ -63,5 +103,32 @@ impl<'a> Segment<'a> {
     fn text(&self, number: i64) -> &'a [u8] {
         let start = if number == 0 { 0 } else { self.ends.get(number as usize - 1) };
         &self.texts[start as usize..self.ends.get(number as usize) as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_sound(forms: &[Form], numbers: &[i64], ends: &[i64]) -> bool {
+        let forms: Vec<_> = forms.iter().map(|&form| form.into()).collect();
+        let [a, b, c] = &mut <[Vec<u8>; 3]>::default();
+        let (forms, numbers, ends) =
+            (Packed::of(&forms, a), Packed::of(numbers, b), Packed::of(ends, c));
+        Segment { lags: Packed::constant(forms.len, 0), forms, numbers, ends, texts: b"abc" }
+            .is_sound()
+    }
+
+    #[test]
+    fn a_segment_that_no_encoder_writes_is_not_sound() {
+        assert!(is_sound(&[Form::TEXT, Form::INTEGER, Form::ABSENT], &[1, 900, -5], &[1, 3]));
+        assert!(is_sound(&[], &[], &[]));
+
+        assert!(!is_sound(&[Form::TEXT, Form::INTEGER], &[2, 0], &[1, 3]));
+        assert!(!is_sound(&[Form::TEXT], &[0], &[4]));
+        assert!(!is_sound(&[Form::TEXT], &[1], &[3, 1]));
+        assert!(!is_sound(&[Form::DATE], &[i64::MAX], &[]));
+        assert!(!is_sound(&[Form::from(0x47)], &[0], &[]));
+        assert!(!is_sound(&[Form::INTEGER], &[1, 2], &[]));
     }
 }

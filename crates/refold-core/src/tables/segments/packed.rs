@@ -2,7 +2,7 @@
 //!
 //! A closure in a function with several versions is not inlined, so those have plain loops.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,29 @@ impl<'a> Packed<'a> {
 
     pub fn constant(len: usize, value: i64) -> Self {
         Self { len, least: value, greatest: value, bytes: &[] }
+    }
+
+    /// Whether it has the bytes of `len` integers, which lie within its bounds.
+    pub fn is_sound(&self) -> bool {
+        let width = width(self.least, self.greatest);
+        self.least <= self.greatest
+            && self.len.checked_mul(width) == Some(self.bytes.len())
+            && greatest_offset(self.bytes, width) <= self.greatest.abs_diff(self.least)
+    }
+
+    pub fn lies_within(&self, range: RangeInclusive<i64>) -> bool {
+        range.contains(&self.least) && range.contains(&self.greatest)
+    }
+
+    pub fn is_sorted(&self) -> bool {
+        let bytes = self.bytes;
+        match width(self.least, self.greatest) {
+            0 => true,
+            1 => bytes.is_sorted(),
+            2 => bytes.as_chunks().0.iter().is_sorted_by_key(|&one| u16::from_le_bytes(one)),
+            4 => bytes.as_chunks().0.iter().is_sorted_by_key(|&one| u32::from_le_bytes(one)),
+            _ => bytes.as_chunks().0.iter().is_sorted_by_key(|&one| u64::from_le_bytes(one)),
+        }
     }
 
     #[inline]
@@ -93,6 +116,25 @@ fn pack(values: &[i64], out: &mut Vec<u8>) -> (i64, i64) {
         _ => narrow::<8>(least, values, out),
     }
     (least, greatest)
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn greatest_offset(bytes: &[u8], width: usize) -> u64 {
+    macro_rules! greatest {
+        ($word:ty) => {{
+            let mut greatest = 0;
+            for &one in bytes.as_chunks().0 {
+                greatest = <$word>::from_le_bytes(one).max(greatest);
+            }
+            greatest
+        }};
+    }
+    match width {
+        1 => greatest!(u8).into(),
+        2 => greatest!(u16).into(),
+        4 => greatest!(u32).into(),
+        _ => greatest!(u64),
+    }
 }
 
 #[inline(always)]

@@ -11,6 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::pack::{self, Name, Pending, Writer};
 use crate::digest::Digest;
+use crate::tables::parse::soundness_of;
 
 /// While a column's segments are asked for in their order, this much is read at once.
 const READ_AHEAD: usize = 64 << 10;
@@ -20,6 +21,8 @@ pub(super) struct Column {
     stem: PathBuf,
     /// Its part in the seed of each checksum.
     salt: u64,
+    /// Whether a segment that has the right checksum is well formed too.
+    is_sound: fn(&[u8]) -> bool,
     state: RwLock<State>,
 }
 
@@ -95,6 +98,7 @@ impl Column {
         Self {
             stem,
             salt: XxHash3_64::oneshot_with_seed(0, key.as_bytes()),
+            is_sound: soundness_of(key),
             state: RwLock::default(),
         }
     }
@@ -145,11 +149,13 @@ impl Column {
             window.stray.get(place)
         };
         let segment = stored.and_then(|stored| pack::checked(stored, self.own(name).seed));
+        let is_new = state.new.as_ref().is_some_and(|(new, _)| *new == place.pack);
+        let segment = segment.filter(|segment| is_new || (self.is_sound)(segment));
         let flag = if segment.is_some() { &pack.is_used } else { &pack.is_lost };
         if !flag.load(Relaxed) {
             flag.store(true, Relaxed);
         }
-        Some((segment?, state.new.as_ref().is_some_and(|(new, _)| *new == place.pack)))
+        Some((segment?, is_new))
     }
 
     /// Gives whether the disk has taken them.

@@ -112,5 +112,26 @@ pub(super) fn directory(path: &Path) -> io::Result<Vec<(u64, u32)>> {
         let key = u64::from_le_bytes(std::array::from_fn(|at| bytes[at]));
         (key, u32::from_le_bytes(std::array::from_fn(|at| bytes[8 + at])))
     };
-    Ok(checked(&end, 0).ok_or_else(damaged)?.as_chunks().0.iter().map(entry).collect())
+    let entries: Vec<_> =
+        checked(&end, 0).ok_or_else(damaged)?.as_chunks().0.iter().map(entry).collect();
+    let listed: u64 = entries.iter().map(|&(_, len)| u64::from(len)).sum();
+    (listed == start).then_some(entries).ok_or_else(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_lists_no_more_bytes_than_its_pack_has() {
+        let read = |len| {
+            let (file, mut writer) = (tempfile::NamedTempFile::new().unwrap(), Writer::default());
+            writer
+                .append(file.path(), &Pending { bytes: vec![0; 9], entries: vec![(1, len)] })
+                .unwrap();
+            writer.finish(file.path()).unwrap();
+            directory(file.path()).ok()
+        };
+        assert_eq!([read(9), read(u32::MAX)], [Some(vec![(1, 9)]), None]);
+    }
 }
