@@ -181,6 +181,31 @@ def test_a_parameter_that_looks_like_a_number_serves_as_one(desk, condition, val
 
 
 @pytest.mark.parametrize(
+    ("script", "value", "count"),
+    some(
+        [
+            ("SELECT count(*) FROM 'p.csv' WHERE qty = $v", "1.5", 0),
+            ("SELECT count(*) FROM 'p.csv' WHERE version IN ($v, 'x')", "1.10", 2),
+            ("SELECT count(*) FROM 'p.csv' WHERE version IN ($v)", "7", 0),
+            ("SELECT count(*) FROM 'p.csv' WHERE version = $v", "1.1", 1),
+            ("SELECT count(*) FROM 'p.csv' WHERE qty = $v", "2.0", 1),
+            ("SELECT count(*) FROM 'p.csv' WHERE qty NOT IN (3, $v)", "1.5", 2),
+            ("SELECT count(*) FILTER (price::DECIMAL(4, 1) = $v) n FROM 'p.csv'", "0.54", 0),
+            ("SELECT count(*) FROM 'p.csv' WHERE price = $v", "0.1", 1),
+            ("CREATE TABLE t AS FROM 'p.csv' WHERE qty <> $v; SELECT count(*) FROM t", "1.5", 3),
+            ("SELECT count(*) FROM 'p.csv' WHERE qty::INTEGER IN ($v)", "3000000000", 0),
+            ("SELECT count(*) FROM range(5) WHERE range = $v", "1.5", 0),
+        ],
+        2,
+    ),
+)
+def test_a_decimal_parameter_is_neither_rounded_nor_respelt(desk, script, value, count):
+    desk.write("p.csv", "qty,version,price\n2,1.10,0.1\n3,1.1,0.5\n4,x,2\n")
+
+    assert desk.command(script, f"--param=v={value}").stdout.split()[1] == str(count)
+
+
+@pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         (["SELECT $a"], "--param a=VALUE"),

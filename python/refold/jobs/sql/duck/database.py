@@ -19,6 +19,7 @@ from duckdb.sqltypes import DuckDBPyType
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck import settings, syntax
 from refold.jobs.sql.duck.lists import Lists, put_back
+from refold.jobs.sql.duck.parameters import Numeral
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.serialize import PerProcess
@@ -113,7 +114,21 @@ class Connection:
         if not self.parameters or "$" not in sql:
             return None
         names = {n.lower() for s in self.parser.extract_statements(sql) for n in s.named_parameters}
-        return {name: value for name, value in self.parameters.items() if name.lower() in names}
+        values = {name: value for name, value in self.parameters.items() if name.lower() in names}
+        if unsure := {name: one for name, one in values.items() if isinstance(one, Numeral)}:
+            kinds = self._parameter_types(sql)
+            values |= {
+                name: one.beside(kinds.get(name.lower(), "")) for name, one in unsure.items()
+            }
+        return values
+
+    def _parameter_types(self, sql: str) -> dict[str, str]:
+        """There are none if it does not bind, which running it will say."""
+        try:
+            signature = _seam.bind(self.raw, put_back(sql, self.lists, False))
+        except duckdb.Error:
+            return {}
+        return {name.lower(): str(kind) for name, kind in signature.parameters}
 
     def describe(self, sql: str) -> Columns:
         """An aggregate's state is given with its fields."""

@@ -13,10 +13,23 @@ from refold.jobs.sql.request import Typed
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]{1,18})?")
 # Beside these, DuckDB converts text to whatever the other side is.
-_TAKES_TEXT = {"=", "==", "<>", "!=", "||", "like", "ilike"}
+_TAKES_TEXT = {"=", "==", "<>", "!=", "||", "like", "ilike", "in"}
+_EXACT = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|BIGNUM|DECIMAL\(.*\)")
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%"}
 _PLAIN = str, bytes, int, float, decimal.Decimal, uuid.UUID
 _MOMENTS = datetime.date, datetime.time, datetime.timedelta
+
+
+class Numeral(str):
+    """A number that is bound as text, as a version is, unless it meets a type that may round it."""
+
+    @property
+    def number(self) -> int | decimal.Decimal:
+        return decimal.Decimal(self) if "." in self else int(self)
+
+    def beside(self, kind: str) -> object:
+        """`kind` is the type to which DuckDB would convert the text."""
+        return self.number if _EXACT.fullmatch(kind) else str(self)
 
 
 def settled(given: Mapping[str, object], script: Sequence[Statement]) -> dict[str, object]:
@@ -40,9 +53,9 @@ def settled(given: Mapping[str, object], script: Sequence[Statement]) -> dict[st
 def _typed(text: str, uses: Sequence[set[str]]) -> object:
     """As text, `1.5` would be rounded to be compared with integers, and could not be multiplied."""
     is_text = all(sides & _TAKES_TEXT and not sides & _ARITHMETIC for sides in uses)
-    if is_text or not _NUMBER.fullmatch(text):
+    if not _NUMBER.fullmatch(text):
         return str(text)
-    return decimal.Decimal(text) if "." in text else int(text)
+    return Numeral(text) if is_text else Numeral(text).number
 
 
 def plain(value: object, name: str) -> object:

@@ -138,11 +138,22 @@ class Statement(NamedTuple):
         return {token.word for token in self.tokens}
 
     def parameters(self) -> Iterator[tuple[str, set[str]]]:
-        """The name in each `$name`, in lower case, with the tokens before and after it."""
+        """The name in each `$name`, in lower case, with the tokens before and after it.
+
+        Before an item of an IN list stands `in`.
+        """
         texts = ["", *(token.text.lower() for token in self.tokens), "", ""]
+        # The token before each bracket that is open.
+        opened = [""]
         for at, text in enumerate(texts):
-            if text == "$":
-                yield texts[at + 1].strip('"'), {texts[at - 1], texts[at + 2]}
+            if text in ("(", "["):
+                opened.append(texts[at - 1])
+            elif text in (")", "]") and len(opened) > 1:
+                opened.pop()
+            elif text == "$":
+                sides = {texts[at - 1], texts[at + 2]}
+                is_item = opened[-1] == "in" and sides <= {"(", ",", ")"}
+                yield texts[at + 1].strip('"'), {"in"} if is_item else sides
 
     def shows(self) -> bool:
         """Whether it holds a SHOW."""
