@@ -336,3 +336,15 @@ def test_what_is_missing_is_named(shell, require):
     assert "Hadoop's classes are not" in shell.refold("hadoop", "jar", "a.jar", status=2).errors
     assert "Pig's classes are not" in shell.refold("pig", "a.jar", status=2).errors
     assert "no java" in shell.refold("hadoop", "jar", "a.jar", status=2, JAVA_HOME="/none").errors
+
+
+@long
+def test_a_job_needs_no_shared_folder_and_leaves_nothing_behind(text):
+    (temporary := text.shell.cache.with_name("tmp")).mkdir()
+    text.shell.environment["TMPDIR"] = str(temporary)
+    closed = f"-Dmapreduce.jobtracker.staging.root.dir={text.shell.write('a file', '')}"
+
+    text.refold(*WORD_COUNT[:3], closed, *WORD_COUNT[3:])
+
+    assert lines_in(text.ours)
+    assert os.listdir(temporary) == []

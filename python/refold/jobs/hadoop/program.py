@@ -6,10 +6,12 @@ import fcntl
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from refold.cache.keys import key_of
+from refold.cache.scratch import Scratch
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, ScriptExitError
 from refold.jobs.hadoop import wire
@@ -137,14 +139,15 @@ class HadoopProgram:
 def _started(
     command: Sequence[str], arguments: Sequence[str]
 ) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes], IO[bytes]]]:
-    """The driver has the user's own standard streams, and two more pipes."""
+    """The driver has the user's own standard streams, two more pipes, and a folder for its jobs."""
     (its_input, orders), (replies, its_output) = os.pipe(), os.pipe()
     with contextlib.ExitStack() as stack:
+        stack.callback((staging := Scratch(tempfile.gettempdir(), "refold-hadoop-")).close)
         stack.enter_context(contextlib.suppress(BrokenPipeError))
         pipes = stack.enter_context(open(orders, "wb")), stack.enter_context(open(replies, "rb"))
         ends = its_input, its_output
         try:
-            argv = [*command, *(f"/dev/fd/{end}" for end in ends), *arguments]
+            argv = [*command, *(f"/dev/fd/{end}" for end in ends), staging.path, *arguments]
             process = stack.enter_context(subprocess.Popen(argv, pass_fds=ends))
         finally:
             for end in ends:

@@ -7,6 +7,7 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileUtil;
+import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.mapred.JobContextImpl;
 import org.apache.hadoop.mapred.JobStatus;
 import org.apache.hadoop.mapred.LocalJobRunner;
@@ -44,6 +45,12 @@ public final class Runner extends LocalJobRunner {
 
   private Runner(Configuration conf) throws IOException {
     super(conf);
+  }
+
+  /** Hadoop's own folder in /tmp is writable only by its first user, and only grows. */
+  @Override
+  public String getStagingAreaDir() {
+    return new Path("file", null, Main.staging + "/.staging").toString();
   }
 
   /** A job gets it after the check of its outputs. Those of one that then fails must not linger. */
