@@ -1,5 +1,6 @@
 """What `refold.connect` reuses, and that its tables stay right when it does."""
 
+import os
 import random
 import shutil
 import threading
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import command
 import refold
 from desk import answer, assert_same, connect, from_every_row
 from edits import Records
@@ -269,3 +271,12 @@ def test_another_thread_interrupts_a_statement(opened):
 
     assert time.monotonic() - start < 30
     assert con.sql("SELECT count(*) FROM 't.csv'").fetchall() == [(ROWS,)]
+
+
+def test_a_look_at_the_catalog_is_not_the_last_run(desk, opened):
+    with opened() as con:
+        con.execute("CREATE TABLE x AS SELECT k, sum(n) FROM 't.csv' GROUP BY k")
+        con.execute("FROM duckdb_indexes() WHERE table_name = 'x'").fetchall()
+
+    printed = command.run(["why", "--cache-dir", desk.cache], desk.folder, os.environ).stdout
+    assert printed.startswith(b"CREATE TABLE x")

@@ -131,3 +131,11 @@ def test_the_embedding_example(shell, require):
     late, delayed, kettle, *_ = (json.loads(line)["v"] for line in second.output.splitlines())
     assert (first.report.sent_lines, second.report.sent_lines, len(late)) == (4, 0, 384)
     assert math.dist(late, delayed) < math.dist(late, kettle) - 0.2
+
+
+def test_lines_are_not_written_under_the_name_of_a_binary_format(shell):
+    shell.write("t.csv", "a\nx\n")
+
+    run = shell.map("t.csv", "--field=a", "--into=b", "-o", "o.parquet", "--", "cat", status=2)
+
+    assert "writes lines" in run.errors

@@ -17,6 +17,8 @@ _EXAMPLES = """examples:
       --max-new 5000 -o labelled.csv -- python3 label.py
 """
 
+_NO_TEXT = ".parquet", ".xlsx", ".xls", ".arrow", ".feather", ".orc", ".avro", ".zip", ".xz"
+
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser = add_parser(
@@ -101,11 +103,17 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
         (".gz", ".gzip", ".zst", ".zstd", ".bz2")
     ):
         raise UsageError(f"refold map does not compress {request.output}. Pipe to a compressor.")
+    each_line = any((request.each_line, request.key, request.field, request.retry_matching))
+    if each_line and request.output and request.output.lower().endswith(_NO_TEXT):
+        raise UsageError(
+            f"refold map writes lines, which {request.output} cannot hold. Write CSV or JSON "
+            "Lines, and convert that with refold sql."
+        )
     try:
         re.compile(request.retry_matching or "")
     except re.error as error:
         raise UsageError(f"--retry-matching is not a regular expression: {error}") from None
     return request._replace(
         inputs=request.inputs or ("-",),
-        each_line=any((request.each_line, request.key, request.field, request.retry_matching)),
+        each_line=each_line,
     )

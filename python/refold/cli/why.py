@@ -95,6 +95,8 @@ def _print_rows(cache: "Cache", changes: Sequence[dict[str, Any]]) -> None:
 def _figures(run: dict[str, Any]) -> list[str]:
     size, computed = run["input_bytes"], run["computed_bytes"]
     line = f"computed {text.size(computed) if computed else 'nothing'} of {text.size(size)}"
+    if run["rows_evaluated"] and not computed:
+        line = f"evaluated {text.counted(run['rows_evaluated'], 'parsed row')} of {text.size(size)}"
     if run["input_lines"] is not None:
         line += f", sent {run['sent_lines']:,} of {text.counted(run['input_lines'], 'line')}"
     line += f", in {text.duration(run['seconds'])}"

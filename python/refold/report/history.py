@@ -17,6 +17,9 @@ _LONGEST_TITLE = 500
 
 def save(cache: Cache, job: bytes, report: Report, error: str | None) -> None:
     figures, trail = report.figures(), report.trail()
+    # A program's look at its catalog must not displace the statement that read its files.
+    if report.is_aside and not (trail.inputs or figures.stage_tree):
+        return
     reuses = figures.incremental and figures.computed_bytes < figures.input_bytes and not error
     saved = max(0.0, figures.seconds_from_scratch - figures.seconds) if reuses else 0.0
     named = {"job": report.title[:_LONGEST_TITLE], "folder": os.getcwd()}

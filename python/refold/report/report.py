@@ -72,7 +72,7 @@ class Report:
     """The receiver of all that one run has to tell its user. Any thread may add to it."""
 
     def __init__(self, progress: Progress, title: str = "") -> None:
-        self.progress, self.title = progress, title
+        self.progress, self.title, self.is_aside = progress, title, False
         self._started = time.perf_counter()
         self._lock = threading.Lock()
         self._counts = Counts()
@@ -98,7 +98,7 @@ class Report:
     def aside(self, title: str = "", progress: Progress | None = None) -> "Report":
         """One for work that is not this run's own. Only its progress and warnings are shown."""
         other = Report(progress or self.progress, title)
-        other._warnings = self._warnings
+        other._warnings, other.is_aside = self._warnings, True
         return other
 
     def absorb(self, other: "Report", sizes: Mapping[str, int]) -> None:

@@ -57,6 +57,7 @@ class Wording(NamedTuple):
         if kind in ("odd", "mixed"):
             others = _PLURALS[found["family"]]
             problem = f"makes text of its {others}, which then sort by their characters"
+            problem += ". At least 1% of its values are such" * (kind == "mixed")
             remedy = self.remedy(column, value, found["family"], name)
             return Doubt(Use.ORDERED, f"{start} {problem}. {remedy}", path, True, kind == "mixed")
         problem, remedy = self._ambiguity(name, found)
