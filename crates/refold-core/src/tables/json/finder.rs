@@ -172,11 +172,13 @@ impl<'a> Walk<'a, '_> {
     fn odd_line(&mut self, Range { mut start, end }: Range<usize>) -> Result<(), Problem> {
         let block = self.block;
         while start < end {
+            let known = self.known.len();
             let checked =
                 if self.may_ignore { check_texts(&block.bytes[start..end]) } else { Ok(()) };
             let stop = match checked.and_then(|()| self.by_keys(start, end)) {
                 Ok(stop) => stop,
                 Err(_) if self.may_ignore => {
+                    self.forget_keys(known);
                     self.remarks.note(Event::Ignored, || block.sighting(start));
                     self.blank_rows(&[start]);
                     let shape = self.odd_shape(b"");
@@ -188,6 +190,14 @@ impl<'a> Walk<'a, '_> {
             start = end - block.bytes[stop..end].trim_ascii_start().len();
         }
         Ok(())
+    }
+
+    /// Those from this place on, which a malformed record has brought. They have no say in the
+    /// order of the columns.
+    fn forget_keys(&mut self, from: usize) {
+        self.latest.clear();
+        self.known.truncate(from);
+        self.remarks.keys.drain(from..).for_each(|key| _ = self.places.remove(&key.text));
     }
 
     /// Gives where the record that starts at `start` ends.
@@ -350,4 +360,22 @@ fn check_texts(line: &[u8]) -> Walked {
         reader(line).next_value().map_err(malformed)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Shape;
+    use super::*;
+
+    #[test]
+    fn a_key_first_appears_in_a_record_that_is_not_ignored() {
+        let block = Block::new(b"{\"b\":1,\"c\":}\n{\"a\":1}\n{\"b\":2}\n", Default::default());
+        let (framing, mut remarks) =
+            (Framing { shape: Shape::Lines, is_lenient: true }, Remarks::default());
+
+        Finder::new(framing, &[]).parse(&block, &mut remarks, &mut Encoder::default(), &mut []);
+
+        let keys: Vec<_> = remarks.keys.iter().map(|key| (&*key.text, key.line)).collect();
+        assert_eq!(keys, [("a", 1), ("b", 2)]);
+    }
 }
