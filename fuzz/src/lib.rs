@@ -165,6 +165,10 @@ impl TextFile {
         if self.layout["format"] == "json" && self.layout["is_split"] == false {
             drop_excerpts(&mut findings);
         }
+        // Requests are only counted, so rows that were not parsed show none.
+        if let Some(first) = findings.pointer_mut("/events/request/first") {
+            first.take();
+        }
         // Nothing else is used of a table that has a fault.
         let has_problem = !findings["problem"].is_null();
         Ok(if has_problem { json!({"problem": findings["problem"]}) } else { findings })
@@ -260,9 +264,13 @@ pub fn check_cuts(whole: TextFile, rule: u8, keys: &[String]) -> Value {
 
     let cut = whole.cut(rule);
     let again = cut.findings(keys, None).unwrap();
-    // A byte that the encoding lacks hides the other faults of its block.
-    if findings["problem"]["fault"]["kind"] == "encoding" {
-        assert!(!again["problem"].is_null());
+    let [one, other] = [&findings, &again].map(|findings| &findings["problem"]);
+    if one["fault"]["kind"] == "encoding" || other["fault"]["kind"] == "encoding" {
+        // A byte that the encoding lacks hides the other faults of its block.
+        assert_eq!(one.is_null(), other.is_null());
+    } else if !one.is_null() && cut.layout["is_split"] == false {
+        // Of two faults in a line that blocks share, either may be named.
+        assert_eq!(one["record"]["at"], other["record"]["at"]);
     } else {
         assert_eq!(again, findings);
     }

@@ -6,8 +6,7 @@ use serde_json::json;
 
 const TEXTS: [&str; 8] =
     [".host", ".ip", ".remote_user", ".method", ".path", ".protocol", ".referer", ".user_agent"];
-const OTHERS: [(&str, &str); 3] =
-    [(".ts", "instant"), (".status", "integer"), (".bytes", "integer")];
+const OTHERS: [(&str, &str); 3] = [(".ts", "text"), (".status", "integer"), (".bytes", "integer")];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&[rule, choices], text)) = bytes.split_first_chunk() else { return };
