@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import duckdb
 import pytest
 
-from effort import long
+from effort import long, rounds
 from scripts import python
 
 ROOT = Path(__file__).parent.parent
@@ -101,13 +101,13 @@ def tables(path):
 
 
 @pytest.mark.timeout(300)
-def test_the_shop_has_the_same_tables_over_three_nights(with_dbt, monkeypatch):
+def test_the_shop_has_the_same_tables_each_night(with_dbt, monkeypatch):
     shell = with_dbt
     monkeypatch.chdir(shell.folder)
     shutil.copytree(SHOP / "dbt", shell / "project")
     for name, text in _MORE.items():
         shell.write(f"project/{name}", text)
-    for night in range(3):
+    for night in range(rounds(2, 3)):
         python(shell, SHOP / "export.py", str(night), "30000")
         with ThreadPoolExecutor(2) as threads:
             ours, theirs = threads.map(build, [shell] * 2, ["refold", "duckdb"])

@@ -12,7 +12,12 @@ jobs:
   run:
     runs-on: ubuntu-24.04
     timeout-minutes: 150
+    strategy:
+      fail-fast: false
+      matrix:
+        profile: [quick, release]
     env:
+      CARGO_PROFILE: ${{ matrix.profile }}
       LONG: "1"
       REFOLD_FOOTBALL: ${{ github.workspace }}/build/football
       REFOLD_DELTA: ${{ github.workspace }}/build/delta
