@@ -54,7 +54,7 @@ fuzz:
 # One of the jars names others that are not there, which is no fault of these sources.
 lint: $(VENV)/with-lint $(EXTRAS) $(VENV)/with-bench $(VENV)/with-embed hadoop
 	cargo fmt --check
-	rustfmt --check --edition 2024 fuzz/targets/*.rs
+	rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/targets/*.rs
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --quiet --all-targets $(CARGO_FLAGS) \
 	  -- -D warnings
 	$(BIN)/ruff format --check

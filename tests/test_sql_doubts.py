@@ -198,3 +198,16 @@ def test_a_stray_cell_or_another_file_does_not_make_thousands_of_decimals(desk):
 
     assert "t.csv, line 2: '1.250'" in desk.error("SELECT sum(v) FROM 't.csv'")
     assert "a.csv, line 2: '1.250'" in desk.error("SELECT sum(v) FROM 'g/*.csv'")
+
+
+def test_a_line_is_named_rightly_after_a_blank_one_and_before_two_records_in_one(desk):
+    days = '{"d": 1}\n' * 200 + '\n{"d": "x"}\n{"d": 2} {"d": 3}\n'
+    desk.write("t.jsonl", days)
+
+    assert "line 202" in desk.error("SELECT max(d) FROM 't.jsonl'")
+
+
+def test_a_year_that_no_timestamp_holds_is_text(desk):
+    desk.write("t.csv", "k,at\n1,302020-01-13 23:59:59\n")
+
+    assert desk.command("FROM 't.csv'").stdout == "k,at\n1,302020-01-13 23:59:59\n"

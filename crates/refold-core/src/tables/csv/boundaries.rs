@@ -93,8 +93,9 @@ pub fn mark_records(
 fn last_end(quoting: &Quoting, bytes: &[u8], state: &mut State) -> (Option<usize>, usize) {
     let (mut at, mut last) = (0, None);
     let has_quotes = quoting.quote.is_some_and(|quote| memchr::memchr(quote, bytes).is_some());
-    if !has_quotes
-        && !state.is_quoted()
+    // Text after a closing quote opens the field again, if that is forgiven.
+    let may_reopen = quoting.is_lenient && *state == State::Closed;
+    if !(has_quotes || may_reopen || state.is_quoted())
         && let Some(feed) = memchr::memrchr(b'\n', bytes)
     {
         (*state, at, last) = (State::FieldStart, feed + 1, Some(feed + 1));
@@ -197,6 +198,12 @@ mod tests {
     fn a_quote_opens_after_a_delimiter_that_two_chunks_share() {
         assert_eq!(tails("<>", &["a<", ">\"b\n", "c\"\n"]), [2, 4, 0]);
         assert_eq!(tails("||", &["a||", "\"b\n", "c\"\nd|", "e\n"]), [3, 3, 2, 0]);
+    }
+
+    #[test]
+    fn a_forgiven_quote_at_a_cut_leaves_its_field_open() {
+        let quoting = Quoting { is_lenient: true, ..Quoting::usual(",") };
+        assert_eq!(last_end(&quoting, b"b\nc\n", &mut State::Closed).0, None);
     }
 
     #[test]

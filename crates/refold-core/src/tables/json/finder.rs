@@ -39,6 +39,8 @@ struct Walk<'a, 'f> {
     /// By column. Those beyond the `rows` so far are of records that are being tried.
     cells: &'f mut [Vec<Cell>],
     rows: usize,
+    /// The lines that are not blank. One may have several records.
+    filled: usize,
     remarks: &'f mut Remarks<'a>,
     /// Each key's place in the remarks, and for each of those its column and its last row.
     places: HashMap<Cow<'a, str>, usize>,
@@ -77,6 +79,7 @@ impl Finder {
             may_ignore: framing.is_lenient && framing.has_lines(),
             cells,
             rows: 0,
+            filled: 0,
             remarks,
             places: HashMap::default(),
             known: Vec::new(),
@@ -92,10 +95,10 @@ impl Finder {
             false => each_record(block, *framing, progress, |start| walk.record(start)),
         };
         walk.count_matches();
-        let rows = walk.rows;
+        let Walk { rows, filled, .. } = walk;
         remarks.problem = remarks.problem.take().or(found.err());
         (encoder.has_quotes, encoder.has_row_a_line) =
-            (true, framing.has_lines() && rows == block.count_lines());
+            (true, framing.has_lines() && rows == filled && rows == block.count_lines());
         if let Some(RowNotes { spans, lags, odd, .. }) = &mut remarks.rows {
             let lag =
                 |(span, row): (&Range<usize>, i64)| block.position(span.start).line as i64 - row;
@@ -136,6 +139,7 @@ impl<'a> Walk<'a, '_> {
         if text.ends_with(b"\n") {
             _ = self.block.line_ends.set(count);
         }
+        self.filled = lines.len();
         let (mut rest, mut reach) = (&lines[..], 1);
         while !rest.is_empty() {
             let taken = self.some_lines(&rest[..reach.min(rest.len())])?;

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::class::Class;
 use super::{digits, take_digits, take_one, take_while};
 
+/// Of either era. A timestamp holds little more, and any date may widen to one.
+const LAST_YEAR: i64 = 290_000;
+
 pub const DAY: i64 = 86_400 * SECOND;
 pub const SECOND: i64 = 1_000_000;
 /// By month, with none before the first and after the last.
@@ -198,7 +201,7 @@ fn date(rest: &mut &[u8]) -> Option<Date> {
         (3..=6, 1..=2) => {
             let before_christ = rest.strip_prefix(b" (BC)").inspect(|after| *rest = after);
             let year = if before_christ.is_some() { 1 - a } else { a };
-            return days(year, middle, c).filter(|_| a > 0).map(Date::Known);
+            return days(year, middle, c).filter(|_| (1..=LAST_YEAR).contains(&a)).map(Date::Known);
         }
         (1..=2, 4) if c > 0 => (c, None),
         (1..=2, 2) => (full(c), (first.len() == 2).then(|| full(a))),

@@ -184,7 +184,9 @@ class Rereader:
             data = file.read(source.size)
         name = layout["encoding"] or "utf-8"
         text = data.decode(_CODECS.get(name, name), "replace").removeprefix("\ufeff")
-        text = text.replace("\r", "\n") if layout["ends_in_cr"] else text
+        if layout["ends_in_cr"]:
+            *lead, records = re.split("[\r\n]", text, maxsplit=layout["lead"] or -1)
+            return _with_feeds(records, layout) if len(lead) == layout["lead"] else ""
         return "".join(text.split("\n", layout["lead"])[layout["lead"] :])
 
     def _copy(self, source: Source, layout: Layout) -> str:
@@ -206,6 +208,16 @@ def _converted(source: str, raw: dict[str, str], reader: TextTableReader) -> str
 def _flagged(row: Sequence[str | None]) -> list[object]:
     """Each field, and whether it may have been in quotes, which Python's reader does not tell."""
     return [part for field in row for part in (field, bool(field))]
+
+
+def _with_feeds(text: str, layout: Layout) -> str:
+    """CSV whose lines end in CR, with LF in place of each CR outside quotes."""
+    if not layout["quote"]:
+        return text.replace("\r", "\n")
+    quote, escape = (re.escape(chr(layout[n] or layout["quote"])) for n in ("quote", "escape"))
+    start = f"(?:^|(?<=[\r\n])|(?<={re.escape(layout['delimiter'] or _NO_DELIMITER)})) ?"
+    inner = f"[^{quote}{escape}]|{escape}{quote if escape == quote else '.'}"
+    return re.sub(f"(?s)({start}{quote}(?:{inner})*+{quote})|\r", lambda m: m[1] or "\n", text)
 
 
 def _csv_rows(text: str, layout: Layout) -> Iterator[list[str]]:
