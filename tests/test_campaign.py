@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from effort import only, rounds
+from effort import long, only, rounds
 
 
 @pytest.fixture
@@ -42,3 +42,11 @@ def test_a_writable_mount_loses_nothing(campaign, require, job):
     run = campaign("--job", job, *rounds(["--steps=1", "--fault=staging_full"], ["--steps=60"]))
     assert run.returncode == 0, run.stderr
     assert "staging_full" in run.stdout
+
+
+@long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("job", ["sql-delta-script", "connect"])
+def test_what_duckdb_writes_in_a_full_cache_goes_elsewhere(campaign, job):
+    run = campaign("--job", job, "--fault=full_disk", "--steps=40")
+    assert run.returncode == 0, run.stderr

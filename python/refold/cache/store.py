@@ -21,7 +21,7 @@ from refold.cache.index import Index
 from refold.cache.result import Holders, Result
 from refold.cache.scratch import Scratch, is_held, remove_if_abandoned
 from refold.cache.stamp import Stamp
-from refold.errors import CacheError
+from refold.errors import CacheError, RefoldError
 
 # What all builds of refold must agree on to share a folder: its layout, the index's tables, and the
 # entries that `refold cache` lists. Every other entry serves only the build that wrote it.
@@ -99,6 +99,13 @@ class Cache:
             is_write = not paths and error.errno in _WRITE_FAILURES
             if is_here or is_write or not os.path.isdir(self.scratch.path):
                 raise CacheError(error.strerror or str(error)) from None
+            raise
+        except RefoldError as error:
+            # DuckDB tells of a file that it could not write only in words.
+            causes = (os.strerror(number) for number in _WRITE_FAILURES)
+            cause = next((one for one in causes if one in str(error)), None)
+            if cause and f"{self.scratch.path}/" in str(error):
+                raise CacheError(cause) from None
             raise
 
     def own_folder(self) -> str:
