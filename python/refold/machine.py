@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import sys
+from collections.abc import Iterator
 
 from refold.errors import RefoldError
 
@@ -31,8 +32,12 @@ def data_folder() -> str:
     return os.path.realpath(os.path.join(base, "refold"))
 
 
-def data_folder_error(error: OSError) -> RefoldError:
-    return RefoldError(
-        f"cannot use the data folder {data_folder()}: {error.strerror}\n"
-        "REFOLD_DATA_DIR names another."
-    )
+@contextlib.contextmanager
+def data_folder_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RefoldError(
+            f"cannot use the data folder {data_folder()}: {error.strerror}\n"
+            "REFOLD_DATA_DIR names another."
+        ) from None

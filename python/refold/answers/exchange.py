@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from refold import _core
-from refold.answers.folders import Keyed, errors
+from refold.answers.folders import Keyed
 from refold.answers.log import PendingLog, Visit
 from refold.errors import RefoldError
-from refold.machine import data_folder
+from refold.machine import data_folder, data_folder_errors
 
 _VERSION = 1
 _MARK = "refold_answers"
@@ -58,7 +58,7 @@ def import_(
     Gives how many were added and how many were known. A faulty file adds none.
     """
     added = known = 0
-    with errors(), contextlib.ExitStack() as stack:
+    with data_folder_errors(), contextlib.ExitStack() as stack:
         opened: dict[Keyed, tuple[_core.AnswerIndex, PendingLog]] = {}
         try:
             for keyed, pairs in _batches(file, name, key):

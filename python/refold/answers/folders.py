@@ -1,16 +1,15 @@
 """Where keyed answers lie: one folder for each key, command and header."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from refold import _core
 from refold.answers.log import Answers, IsStale, read_about
 from refold.cache.scratch import remove_if_abandoned
 from refold.errors import RefoldError
-from refold.machine import data_folder, data_folder_error
+from refold.machine import data_folder, data_folder_errors
 
 
 def keys_folder() -> str:
@@ -38,7 +37,7 @@ class Keyed(NamedTuple):
         return os.path.join(keys_folder(), _core.digest(json.dumps(self).encode())[:16].hex())
 
     def open(self, warn: Callable[[str], None], is_stale: IsStale | None = None) -> Answers:
-        with errors():
+        with data_folder_errors():
             answers = Answers(self.folder, is_durable=True, is_stale=is_stale)
         if answers.is_damaged:
             warn(
@@ -54,7 +53,7 @@ class Keyed(NamedTuple):
 
 def listed(warn: Callable[[str], None]) -> list[Keyed]:
     found = []
-    with errors():
+    with data_folder_errors():
         for name in os.listdir(keys_folder()) if os.path.exists(keys_folder()) else ():
             folder = os.path.join(keys_folder(), name)
             if keyed := Keyed.of(read_about(folder)):
@@ -68,11 +67,3 @@ def named(key: str, warn: Callable[[str], None]) -> list[Keyed]:
     if not (found := [keyed for keyed in listed(warn) if keyed.key == key]):
         raise RefoldError(f"there is no key {key} in {data_folder()}. See `refold keys list`.")
     return found
-
-
-@contextlib.contextmanager
-def errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise data_folder_error(error) from None

@@ -46,7 +46,6 @@ class OutputRecord:
     """A text about the output at `address`, which the user has `given`."""
 
     def __init__(self, address: str, given: str, warn: Callable[[str], None]) -> None:
-        # A run with nothing to do never pays for this import.
         name = _core.digest(os.fsencode(address))[:16].hex()
         self._path = os.path.join(machine.data_folder(), "outputs", name)
         self._given, self._warn = given, warn

@@ -34,11 +34,12 @@ def prepare(folder: str) -> None:
     if sys.platform != "linux":
         raise RefoldError("mount needs Linux. `refold snapshot restore` works anywhere.")
     try:
-        if os.path.realpath(folder) in mount_points() and _is_dead(folder):
-            subprocess.run(["fusermount3", "-quz", "--", os.path.realpath(folder)])
+        path = os.path.realpath(folder)
+        if path in mount_points() and _is_dead(folder):
+            subprocess.run(["fusermount3", "-quz", "--", path])
         with contextlib.suppress(FileExistsError):
             os.makedirs(folder)
-        if os.path.realpath(folder) in mount_points():
+        if path in mount_points():
             raise RefoldError(f"{folder} has a mount already. `fusermount3 -u` takes it away.")
         if os.listdir(folder):
             raise RefoldError(f"{folder} is not empty, and a mount would hide what it holds")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from refold import _core, text
 from refold.errors import RefoldError, UsageError
 from refold.snapshots.origin import Origin
-from refold.snapshots.store import UNFINISHED, FolderStore, Store, store_at
+from refold.snapshots.store import UNFINISHED, Store, store_at
 
 # A repository has the first format until a snapshot needs a later one.
 _FORMATS = (1, 2)
@@ -95,7 +95,7 @@ class Repository:
     @property
     def place(self) -> str:
         """Its URL or path, in one spelling."""
-        is_local = isinstance(self.store, FolderStore)
+        is_local = not self.store.is_remote
         return os.path.realpath(os.path.expanduser(self.url)) if is_local else self.url.rstrip("/")
 
     def _make(self, may: bool) -> None:

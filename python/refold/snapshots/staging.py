@@ -49,7 +49,7 @@ class Staging:
     @classmethod
     def new(cls, about: About) -> "Staging":
         name = os.urandom(16).hex()
-        with _errors():
+        with machine.data_folder_errors():
             os.makedirs(_parent(), 0o700, exist_ok=True)
             os.mkdir(os.path.join(_parent(), name), 0o700)
             staging = cls(name)
@@ -78,7 +78,7 @@ class Staging:
         raise RefoldError(f"{file.name} is damaged, or from a later refold")
 
     def remove(self) -> None:
-        with _errors():
+        with machine.data_folder_errors():
             FolderStore(self.path).delete(_ABOUT)
             shutil.rmtree(self.path)
 
@@ -91,7 +91,7 @@ def abandoned() -> Iterator[list[tuple[Staging, About]]]:
     """Those that no mount is using, the oldest first. Those left in the list are closed."""
     found = []
     try:
-        with _errors():
+        with machine.data_folder_errors():
             for name in os.listdir(_parent()) if os.path.exists(_parent()) else ():
                 with contextlib.suppress(BlockingIOError, FileNotFoundError, NotADirectoryError):
                     found += _taken_over(name)
@@ -116,11 +116,3 @@ def _taken_over(name: str) -> list[tuple[Staging, About]]:
 
 def _parent() -> str:
     return os.path.join(machine.data_folder(), "mounts")
-
-
-@contextlib.contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise machine.data_folder_error(error) from None

@@ -11,6 +11,7 @@ from refold.answers.log import Answers, PendingLog
 from refold.errors import IdentityLostError
 from refold.identity.files import Aspect
 from refold.jobs.map.cached_answers import CachedAnswers, Pace
+from refold.machine import data_folder_errors
 from refold.process.access import Access
 
 
@@ -49,7 +50,10 @@ class KeyedAnswers(CachedAnswers):
         if not self._would_adopt:
             return
         with contextlib.closing(self._earlier()) as earlier:
-            with folders.errors(), contextlib.closing(self.keyed.open(self._report.warn)) as own:
+            with (
+                data_folder_errors(),
+                contextlib.closing(self.keyed.open(self._report.warn)) as own,
+            ):
                 own.adopt(earlier)
                 self._describe(own, pace=earlier.about.get("pace"))
             earlier.describe(is_adopted=True)
