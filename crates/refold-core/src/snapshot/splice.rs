@@ -122,10 +122,9 @@ impl<'a> Splice<'a, '_> {
     }
 
     fn cut_from(&self, at: u64, saver: &mut Saver, source: Source) -> Result<ChunkList> {
-        let before = self.kept[..self.kept.partition_point(|kept| kept.new.start <= at)].last();
-        let from = before.map_or(at, |kept| kept.old_start + at - kept.new.start);
-        let after = self.kept.get(self.kept.partition_point(|kept| kept.new.start <= at));
-        let to = after.map_or(self.old.end().offset, |kept| kept.old_start);
+        let (before, after) = self.kept.split_at(self.kept.partition_point(|k| k.new.start <= at));
+        let from = before.last().map_or(at, |kept| kept.old_start + at - kept.new.start);
+        let to = after.first().map_or(self.old.end().offset, |kept| kept.old_start);
         let earlier = self.old.get(self.old.covering(from..to)?.1)?;
 
         let (left, chunker) = (self.size - at, Chunker::new(Chunker::AVERAGE));
