@@ -169,18 +169,18 @@ def _on_connection(script, world, out):
     )
 
 
-def _sql(kind, *flags, is_script=False, is_lake=False, connects=False):
+def _sql(kind, *flags, is_script=False, lake=None, connects=False):
     types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
     table = {
         "csv": f"read_csv('csv/*', columns={types}, header=true)",
         "jsonl": f"read_json('jsonl/*', columns={types})",
         "parquet": "read_parquet('parquet/*')",
     }[kind]
-    table = "delta_scan('lake')" if is_lake else table
+    table = f"{lake}_scan('{lake}')" if lake else table
 
     def commands(world, out):
-        if is_lake:
-            world.lake.commit()
+        if lake:
+            world.lakes[lake].commit()
         query = f"""SELECT k, sum(v + {world.code}) AS s, sum(length(note)) AS n FROM {table}
                     WHERE k <> $data GROUP BY k ORDER BY k"""
         if is_script:
@@ -228,8 +228,10 @@ JOBS = {
     "sql-json": Job(*_sql("jsonl"), 8),
     "sql-parquet": Job(*_sql("parquet"), 4),
     "sql-parquet-complete-lines": Job(*_sql("parquet", "--complete-lines"), 4),
-    "sql-delta": Job(*_sql("parquet", is_lake=True), 4),
-    "sql-delta-script": Job(*_sql("parquet", is_script=True, is_lake=True), 4),
+    "sql-delta": Job(*_sql("parquet", lake="delta"), 3),
+    "sql-delta-script": Job(*_sql("parquet", is_script=True, lake="delta"), 3),
+    "sql-iceberg": Job(*_sql("parquet", lake="iceberg"), 3),
+    "sql-iceberg-script": Job(*_sql("parquet", is_script=True, lake="iceberg"), 3),
     "connect": Job(*_sql("csv", is_script=True, connects=True), 4),
     "fold-table": Job("csv", _script(sys.executable, "table.py"), _sql("csv")[2], 1),
     "hadoop": Job("text", _word_count_jar, lambda world: _counts(world, has_tag=False), 0.4),

@@ -24,6 +24,9 @@ NEEDS = {
     **dict.fromkeys(
         ["sql-delta", "sql-delta-script"], lambda: importlib.util.find_spec("deltalake")
     ),
+    **dict.fromkeys(
+        ["sql-iceberg", "sql-iceberg-script"], lambda: importlib.util.find_spec("fastavro")
+    ),
     "mount": lambda: shutil.which("fusermount3") and os.access("/dev/fuse", os.W_OK),
     "mount-s3": lambda: NEEDS["mount"]() and s3_server.WEED,
 }

@@ -1,17 +1,16 @@
 """The files that the jobs read, and the edits to them."""
 
 import contextlib
-import json
 import mmap
 import os
 import random
 import subprocess
 import tempfile
-import zlib
 from pathlib import Path
 
 import duckdb
 
+from campaign.lakes import Delta, Iceberg
 from edits import Corpus, Records
 
 _MOST_FILES = 7
@@ -86,46 +85,6 @@ class _Parquet(_Tables):
             return Path(file.name).read_bytes()
 
 
-class _Lake:
-    """A Delta table that follows some Parquet files. Its own files never change."""
-
-    def __init__(self, folder, source):
-        self._folder, self._source, self._live, self._version = folder, source, set(), 0
-        (folder / "_delta_log").mkdir(parents=True)
-        types = {"k": "integer", "v": "integer", "note": "string"}
-        fields = [
-            {"name": n, "type": t, "nullable": True, "metadata": {}} for n, t in types.items()
-        ]
-        about = {
-            "id": "campaign",
-            "format": {"provider": "parquet", "options": {}},
-            "schemaString": json.dumps({"type": "struct", "fields": fields}),
-            "partitionColumns": [],
-            "configuration": {},
-        }
-        self._log(
-            [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}, {"metaData": about}]
-        )
-
-    def commit(self):
-        contents = ((path.name, path.read_bytes()) for path in self._source.iterdir())
-        now = {f"{name}-{zlib.crc32(data)}.parquet": data for name, data in contents}
-        actions = [{"remove": {"path": name, "dataChange": True}} for name in self._live - {*now}]
-        for name in sorted({*now} - self._live):
-            if not (self._folder / name).exists():
-                (self._folder / name).write_bytes(now[name])
-            added = {"path": name, "size": len(now[name]), "modificationTime": 0}
-            actions.append({"add": added | {"partitionValues": {}, "dataChange": True}})
-        self._live = {*now}
-        if actions:
-            self._log(actions)
-
-    def _log(self, actions):
-        (staged := self._folder / "commit").write_text("\n".join(map(json.dumps, actions)))
-        staged.rename(self._folder / f"_delta_log/{self._version:020}.json")
-        self._version += 1
-
-
 def _row(rng):
     note = rng.choice(["plain", "a, b", 'a "b"', "two\nlines"]) + "." * 30
     return {"k": rng.randrange(9), "v": rng.randrange(100, 1000), "note": note}
@@ -141,7 +100,10 @@ class World:
             **{kind: _Tables(folder / kind, seed, sizes, _row, kind) for kind in ("csv", "jsonl")},
             "parquet": _Parquet(folder / "parquet", seed, sizes, _row, "parquet"),
         }
-        self.lake = _Lake(folder / "lake", folder / "parquet")
+        self.lakes = {
+            "delta": Delta(folder / "delta", folder / "parquet"),
+            "iceberg": Iceberg(folder / "iceberg", folder / "parquet"),
+        }
         for code in range(_EDITIONS):
             flags = f"-DCODE={code}", "-pthread", "-o", folder / f"sums{code}"
             subprocess.run(["cc", *flags, Path(__file__).with_name("sums.c")], check=True)
