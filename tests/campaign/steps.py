@@ -39,8 +39,8 @@ _LARGE_FILE = 100_000
 _BY_SPLITS = "map", "complete-lines", "tail", "numbered", "variable", "snapshot"
 # With a full cache most jobs go on without it. These may stop, by what they then say.
 _STOPS = {
-    # What was printed cannot be taken back.
-    "Make room": (*_BY_SPLITS, "each-line", "key"),
+    # What was printed cannot be taken back, and what was paid for is not paid for twice.
+    "Make room": (*_BY_SPLITS, "each-line", "key", "items"),
     "nothing is paid for in vain": ("each-line", "items"),
     "failed: cannot use": ("cluster",),
     "cannot run refold (OSError": ("cluster",),

@@ -101,7 +101,7 @@ class Cache:
                 raise CacheError(error.strerror or str(error)) from None
             raise
         except RefoldError as error:
-            # DuckDB tells of a file that it could not write only in words.
+            # DuckDB and javac tell of a file that they could not write only in words.
             causes = (os.strerror(number) for number in _WRITE_FAILURES)
             cause = next((one for one in causes if one in str(error)), None)
             if cause and f"{self.scratch.path}/" in str(error):

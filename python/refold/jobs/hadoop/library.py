@@ -61,7 +61,8 @@ def _compiled(installation: Installation, jar: str) -> str:
     if done.returncode:
         said = "\n".join((done.stdout + done.stderr).splitlines()[:6])
         raise RefoldError(
-            f"cannot compile refold's classes. It takes a JDK 11 or later, and Hadoop 3.4.\n{said}"
+            f"cannot compile refold's classes into {classes}. "
+            f"It takes a JDK 11 or later, and Hadoop 3.4.\n{said}"
         )
     with zipfile.ZipFile(jar, "w") as packed:
         for top in (classes, _SOURCES):
