@@ -1,4 +1,4 @@
-//! Puts a part together from rows of the pool, column by column, with nothing parsed.
+//! Puts a leaf together from rows of the pool, column by column, with nothing parsed.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub struct Gatherer {
     turn: u32,
     /// The blocks that it may still read for leaves.
     allowance: usize,
-    /// The part at hand: its blocks, its rows in those, and their lags.
+    /// The leaf at hand: its blocks, its rows in those, and their lags.
     sources: Vec<usize>,
     picks: Vec<Pick>,
     lags: Vec<i64>,
@@ -97,13 +97,6 @@ impl Gatherer {
             self.sources.iter().filter(|&block| self.blocks[block].segments.is_empty()).count();
         self.allowance += BLOCKS_A_LEAF;
         Ok(self.allowance.checked_sub(unread).map(|left| self.allowance = left).is_some())
-    }
-
-    /// Turns to these rows, which follow those of the last turn in the pool.
-    pub(super) fn turn_to(&mut self, runs: impl Iterator<Item = Run>) {
-        self.blocks.clear();
-        self.pick(runs);
-        self.lags = vec![0];
     }
 
     fn pick(&mut self, runs: impl Iterator<Item = Run>) {

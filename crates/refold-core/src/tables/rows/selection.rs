@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 
-use super::gather::{Gatherer, remarks_of};
+use super::gather::remarks_of;
 use super::hashes::SHAPES;
 use super::mask::{Mask, Run};
 use super::masked::MaskedParts;
@@ -13,8 +13,8 @@ use super::version::Version;
 use crate::tables::frame::{Frame, Remarks};
 use crate::tables::layout::{Format, Layout};
 use crate::tables::parts::Parts;
-use crate::tables::segments::{Decoder, Encoder, Segment};
-use crate::tables::store::ColumnStore;
+use crate::tables::segments::{Decoder, Encoder, Pick, Segment};
+use crate::tables::store::{Access, ColumnStore};
 use crate::{Error, Result};
 
 /// The key of a column that only a selection has: each row's place.
@@ -172,15 +172,17 @@ impl SelectedRows {
         if self.selection.is_masked {
             return Box::new(self.masked(keys, store));
         }
+        let keys = [keys, &[SHAPES.into()]].concat();
         Box::new(SelectedParts {
-            gatherer: Gatherer::new(Arc::clone(&self.selection.version), store, keys),
+            access: Access::new(store, &keys),
+            encoder: Encoder::default(),
             selection: Arc::clone(&self.selection),
             left: self.parts.clone(),
             layout: self.layout.clone(),
-            keys: [keys, &[SHAPES.into()]].concat(),
-            segments: vec![Vec::new(); keys.len() + 1],
+            segments: vec![Vec::new(); keys.len()],
+            keys,
             at: 0,
-            is_picked: false,
+            picks: Vec::new(),
         })
     }
 }
@@ -189,21 +191,24 @@ pub(super) fn lost() -> Error {
     Error::Invalid("the cache has lost some of the table's rows".into())
 }
 
+/// One pass over some parts of a selection, each of which is put together from many blocks.
 struct SelectedParts {
     selection: Arc<Selection>,
     left: Range<usize>,
     layout: Layout,
-    gatherer: Gatherer,
+    /// Some columns, and then the shapes.
     keys: Vec<String>,
-    /// The part at hand, whether the gatherer has turned to it, and those of its segments that are there.
+    access: Access,
+    encoder: Encoder,
+    /// The part at hand, its rows by their blocks once they are needed, and its segments so far.
     at: usize,
-    is_picked: bool,
+    picks: Vec<Pick>,
     segments: Vec<Vec<u8>>,
 }
 
 impl SelectedParts {
     fn load(&mut self, column: usize) -> Result<()> {
-        let (Selection { mask, parts, remembered, .. }, out) =
+        let (Selection { version, mask, parts, remembered, .. }, out) =
             (&*self.selection, &mut self.segments[column]);
         let (runs, key) =
             (mask.runs(parts[self.at].places.clone()), (self.at, self.keys[column].clone()));
@@ -214,12 +219,17 @@ impl SelectedParts {
             out.clone_from(known);
             return Ok(());
         }
-        if !std::mem::replace(&mut self.is_picked, true) {
-            self.gatherer.turn_to(runs);
+        let pool = version.pool();
+        if self.picks.is_empty() {
+            let picks = runs.flat_map(|run| pool.blocks_of(run));
+            self.picks.extend(picks.map(|(block, rows)| Pick { source: block as u32, rows }));
         }
-        if !self.gatherer.segment(column, out)? {
-            return Err(lost());
-        }
+        let read = |block: u32, show: &mut dyn FnMut(Segment)| {
+            let (name, _) = pool.blocks[block as usize];
+            let (segment, _) = self.access.get(column, name).ok_or_else(lost)?;
+            Segment::of_rows(segment, pool.places_of(block as usize).len()).map(show)
+        };
+        self.encoder.gather_in_order(&self.picks, read, out)?;
         let (known, room) = &mut *remembered.lock().expect("no holder panics");
         if let Some(left) = room.checked_sub(out.len()) {
             *room = left;
@@ -232,7 +242,8 @@ impl SelectedParts {
 impl Parts for SelectedParts {
     fn next(&mut self) -> Result<Option<Frame>> {
         let Some(at) = self.left.next() else { return Ok(None) };
-        (self.at, self.is_picked) = (at, false);
+        self.at = at;
+        self.picks.clear();
         self.segments.iter_mut().for_each(Vec::clear);
         let rows = self.selection.parts[at].rows;
         Ok(Some(Frame {
@@ -244,7 +255,7 @@ impl Parts for SelectedParts {
     }
 
     fn remarks(&mut self, with_keys: bool) -> Result<Remarks<'_>> {
-        let (rows, column) = (self.selection.parts[self.at].rows as usize, self.gatherer.shapes());
+        let (rows, column) = (self.selection.parts[self.at].rows as usize, self.keys.len() - 1);
         match with_keys && matches!(self.layout.format, Format::Json(_)) {
             true => self
                 .segment(column)

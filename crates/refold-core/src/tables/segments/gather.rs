@@ -6,6 +6,7 @@ use super::Segment;
 use super::encode::Encoder;
 use super::form::Form;
 use super::kernels::Values;
+use crate::Result;
 
 /// Some rows of one among several segments.
 pub struct Pick {
@@ -22,31 +23,61 @@ impl Encoder {
         lags: &[i64],
         out: &mut Vec<u8>,
     ) {
-        let Values { forms, numbers } = &mut self.values;
-        forms.clear();
-        numbers.clear();
-        self.texts.clear();
-        // For each text of each source, its new number once it has one.
+        self.begin();
         let ends =
             sources.iter().scan(0, |end, one| Some(std::mem::replace(end, *end + one.ends.len)));
         let starts: Vec<_> = ends.collect();
         let mut renumbered = vec![u32::MAX; sources.iter().map(|one| one.ends.len).sum()];
         for Pick { source, rows } in picks {
-            let (own, first) = (&sources[*source as usize], forms.len());
-            own.forms.extend(rows.start as usize..rows.end as usize, forms);
-            own.numbers.extend(rows.start as usize..rows.end as usize, numbers);
-            let renumbered = &mut renumbered[starts[*source as usize]..][..own.ends.len];
-            for row in (first..forms.len()).take_while(|_| own.ends.len > 0) {
-                if forms[row] == i64::from(Form::TEXT) {
-                    let new = &mut renumbered[numbers[row] as usize];
-                    if *new == u32::MAX {
-                        *new = self.texts.look_up(own.text(numbers[row]), row) as u32;
-                    }
-                    numbers[row] = (*new).into();
-                }
-            }
+            let source = *source as usize;
+            self.add(&sources[source], rows.clone(), &mut renumbered[starts[source]..]);
         }
         self.write_values(lags, out);
+    }
+
+    /// The same with no lags, for `picks` that are sorted by their sources. `read` shows each source
+    /// once, so none has to be held.
+    pub(in crate::tables) fn gather_in_order(
+        &mut self,
+        picks: &[Pick],
+        mut read: impl FnMut(u32, &mut dyn FnMut(Segment)) -> Result<()>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.begin();
+        let mut renumbered = Vec::new();
+        for some in picks.chunk_by(|one, next| one.source == next.source) {
+            read(some[0].source, &mut |source| {
+                renumbered.clear();
+                renumbered.resize(source.ends.len, u32::MAX);
+                some.iter().for_each(|pick| self.add(&source, pick.rows.clone(), &mut renumbered));
+            })?;
+        }
+        self.write_values(&[0], out);
+        Ok(())
+    }
+
+    fn begin(&mut self) {
+        self.values.forms.clear();
+        self.values.numbers.clear();
+        self.texts.clear();
+    }
+
+    /// `renumbered` has the new number of each text of the `source`, once that has one.
+    #[inline]
+    fn add(&mut self, source: &Segment, rows: Range<u32>, renumbered: &mut [u32]) {
+        let Values { forms, numbers } = &mut self.values;
+        let (rows, first) = (rows.start as usize..rows.end as usize, forms.len());
+        source.forms.extend(rows.clone(), forms);
+        source.numbers.extend(rows, numbers);
+        for row in (first..forms.len()).take_while(|_| source.ends.len > 0) {
+            if forms[row] == i64::from(Form::TEXT) {
+                let new = &mut renumbered[numbers[row] as usize];
+                if *new == u32::MAX {
+                    *new = self.texts.look_up(source.text(numbers[row]), row) as u32;
+                }
+                numbers[row] = (*new).into();
+            }
+        }
     }
 
     /// Writes over `out` a segment in which each row has the text with that number.

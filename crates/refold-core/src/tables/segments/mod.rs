@@ -69,13 +69,13 @@ impl<'a> Segment<'a> {
 
     fn has_possible_numbers(&self) -> bool {
         let forms = self.forms.least..=self.forms.greatest;
-        let ranges: Vec<_> = forms.map(|form| Form::from(form).numbers(self.ends.len)).collect();
-        if ranges.iter().all(|range| self.numbers.lies_within(range.clone())) {
+        let ranges = forms.map(|form| Form::from(form).numbers(self.ends.len));
+        if ranges.clone().all(|range| self.numbers.lies_within(range)) {
             return true;
         } else if self.form().is_some() {
             return self.rows() == 0;
         }
-        let (mut forms, mut numbers) = (Vec::new(), Vec::new());
+        let (ranges, mut forms, mut numbers) = (Vec::from_iter(ranges), Vec::new(), Vec::new());
         self.forms.unpack(None, &mut forms);
         self.numbers.unpack(None, &mut numbers);
         let range_of = |form: i64| &ranges[(form - self.forms.least) as usize];

@@ -15,6 +15,8 @@ use crate::tables::parse::soundness_of;
 
 /// While a column's segments are asked for in their order, this much is read at once.
 const READ_AHEAD: usize = 64 << 10;
+/// Otherwise at least this much, which costs a tenth of opening the pack again for a neighbour.
+const SHORTEST_READ: usize = 4 << 10;
 
 pub(super) struct Column {
     /// New packs are named after this path.
@@ -145,7 +147,9 @@ impl Column {
             window.next = at + 1;
             window.ahead.get(place)
         } else {
-            window.stray.fill(&pack.path, place, len);
+            if window.stray.get(place).is_none() {
+                window.stray.fill(&pack.path, place, len.max(SHORTEST_READ));
+            }
             window.stray.get(place)
         };
         let segment = stored.and_then(|stored| pack::checked(stored, self.own(name).seed));
