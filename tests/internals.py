@@ -73,7 +73,7 @@ def listed_for_sql(pattern):
 
 def scanned(project, path, sizes=None, **flags):
     """One job's look at a file: its source, and the bytes that were read."""
-    options = Options(chunk_size=1024, **flags)
+    options = Options(**{"chunk_size": 1024} | flags)
     cache, places = Cache(project.cache, pytest.fail), Places(options)
     scanner = Scanner(cache, options, places, set(), sizes or {})
     scanner.scan(Selection((str(path),)).files(places), 1)

@@ -16,6 +16,7 @@ import queries
 from desk import TINY, assert_same, from_scratch
 from edits import Records
 from effort import every, long, only, rounds, some
+from internals import _core, scanned
 from refold.inputs.source import Source
 from refold.jobs.sql.formats import rows as table_rows
 from refold.jobs.sql.formats import survey_delta
@@ -150,6 +151,58 @@ def test_a_large_table_is_compared_in_the_scan_from_its_third_run(desk, monkeypa
     run = export.run(script, 400, shuffles=True)
     assert run.report.rows_evaluated < 1200
     assert share(run) < 0.3
+
+
+@pytest.fixture
+def seeded(monkeypatch):
+    """For each scan of a whole plain file, whether its chunks are seeded."""
+    scans, scan = [], _core.scan_plain
+
+    def noting(file, size, rule, *rest):
+        scans.append(isinstance(rule, tuple) and bool(rule[1]))
+        return scan(file, size, rule, *rest)
+
+    monkeypatch.setattr(_core, "scan_plain", noting)
+    return scans
+
+
+SUMS, IN_ORDER = "SELECT g, sum(x) FROM 't.csv' GROUP BY g", "SELECT list(n) FROM 't.csv'"
+
+
+@pytest.mark.usefixtures("large")
+def test_an_export_takes_seeded_chunks_and_keeps_them_when_its_edits_get_few(desk, seeded):
+    export = Export(desk, count=40_000)
+    runs = [export.run(SUMS, changes) for changes in (400, 400, 400, 1, 1)]
+
+    assert seeded == [False, False, True, True, True]
+    assert [delta(run) for run in runs[2:]] == [(400, 400), (1, 1), (1, 1)]
+    assert desk.agrees(IN_ORDER, **CHUNKS).report.scanned_bytes == 0
+
+    with open(desk / "t.csv", "a") as file:
+        file.write("40000,a,1,2.5\n")
+    run = desk.agrees(SUMS, append_only=True, **CHUNKS)
+    assert (delta(run), run.report.scanned_bytes < 30_000) == ((1, 0), True)
+
+
+@pytest.mark.usefixtures("large")
+def test_chunks_keep_their_names_while_results_rest_on_those(desk, seeded):
+    export = Export(desk, count=40_000)
+    for changes in (400, 400, 1):
+        export.run(SUMS, changes)
+
+    assert seeded == [False] * 3
+
+
+@pytest.mark.usefixtures("large")
+def test_other_jobs_never_get_a_tables_seeded_chunks(desk, seeded):
+    export = Export(desk, count=40_000)
+    for _ in range(3):
+        export.run(SUMS, 400)
+
+    _, read = scanned(desk, desk / "t.csv", **CHUNKS)
+
+    assert (seeded[-2:], read) == ([True, False], (desk / "t.csv").stat().st_size)
+    assert desk.agrees(IN_ORDER, **CHUNKS).report.scanned_bytes == 0
 
 
 @pytest.mark.usefixtures("large")

@@ -66,18 +66,24 @@ class Follower:
 def scan_plain(
     file: IO[bytes],
     size: int,
-    chunk_size: int,
+    rule: int | tuple[int, int | None],
     earlier: bytes,
     threads: int,
     device: Device | None = None,
     follower: Follower | None = None,
 ) -> bytes:
-    """The chunks of the first `size` bytes. `earlier` chunks only make the scan faster."""
+    """The chunks of the first `size` bytes. `earlier` chunks only make the scan faster.
+
+    The `rule` is the size of chunks, alone or with their seed.
+    """
+
+def differs_all_over(file: IO[bytes], size: int, chunk_size: int, earlier: bytes) -> bool:
+    """Whether a sample of the file has chunks nearly everywhere that `earlier` lacks."""
 
 def scan_appended(
     file: IO[bytes],
     size: int,
-    chunk_size: int,
+    rule: int | tuple[int, int | None],
     earlier: bytes,
     threads: int,
     device: Device | None = None,

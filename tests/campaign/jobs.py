@@ -173,6 +173,7 @@ def _sql(kind, *flags, is_script=False, lake=None, connects=False):
     types = "{k: 'INT', v: 'INT', note: 'TEXT'}"
     table = {
         "csv": f"read_csv('csv/*', columns={types}, header=true)",
+        "export": f"read_csv('export/*', columns={types}, header=true)",
         "jsonl": f"read_json('jsonl/*', columns={types})",
         "parquet": "read_parquet('parquet/*')",
     }[kind]
@@ -225,6 +226,8 @@ JOBS = {
     "key": Job("text", _keyed, _led, 6),
     "sql-csv": Job(*_sql("csv"), 18),
     "sql-script": Job(*_sql("csv", is_script=True), 10),
+    "sql-export": Job(*_sql("export"), 6),
+    "sql-export-script": Job(*_sql("export", is_script=True), 2),
     "sql-json": Job(*_sql("jsonl"), 8),
     "sql-parquet": Job(*_sql("parquet"), 4),
     "sql-parquet-complete-lines": Job(*_sql("parquet", "--complete-lines"), 4),

@@ -68,6 +68,17 @@ class _Tables(_Small, Records):
         return [rows[0] | {"v": 1099 - rows[0]["v"]}, *rows[1:]]
 
 
+class _Export(_Tables):
+    """One file with so many chunks that its table counts as large. Most edits are all over it."""
+
+    def edit(self):
+        [(name, rows)] = self.files.items()
+        del rows[15_000:]
+        if self._rng.random() < 0.75:
+            return self.export(400)
+        return self._rng.choice([self.insert, self.overwrite, self.append])(name, rows)
+
+
 class _Parquet(_Tables):
     def _put(self, name, rows):
         """A name that ends in .gz says nothing of a Parquet file's bytes."""
@@ -98,6 +109,7 @@ class World:
         self.inputs = {
             "text": _Texts(folder / "text", seed, sizes),
             **{kind: _Tables(folder / kind, seed, sizes, _row, kind) for kind in ("csv", "jsonl")},
+            "export": _Export(folder / "export", seed, [8_000_000], _row, "csv"),
             "parquet": _Parquet(folder / "parquet", seed, sizes, _row, "parquet"),
         }
         self.lakes = {

@@ -7,7 +7,7 @@ use common::{noise, sample};
 use proptest::prelude::*;
 use refold_core::Error;
 use refold_core::chunk::{Chunk, Chunker};
-use refold_core::scan::{Codec, read_chunks, scan, scan_appended, scan_compressed};
+use refold_core::scan::{Codec, differs_all_over, read_chunks, scan, scan_appended, scan_compressed};
 
 fn chunker() -> Chunker {
     Chunker::new(1024)
@@ -21,7 +21,11 @@ fn file_of(data: &[u8]) -> File {
 }
 
 fn in_memory(data: &[u8]) -> Vec<Chunk> {
-    chunker().split(data).map(Chunk::of).collect()
+    cut_by(chunker(), data)
+}
+
+fn cut_by(chunker: Chunker, data: &[u8]) -> Vec<Chunk> {
+    chunker.split(data).map(|bytes| chunker.chunk_of(bytes)).collect()
 }
 
 proptest! {
@@ -31,14 +35,16 @@ proptest! {
     fn threads_and_earlier_chunks_never_change_the_cuts(
         stretches in prop::collection::vec((any::<u8>(), 0..300_000usize), 0..5),
         seed: u64, threads in 1..6usize, at: prop::sample::Index, inserted in 0..3000usize,
+        is_seeded: bool,
     ) {
         let old: Vec<u8> = stretches.iter().flat_map(|&(kind, len)| sample(kind, seed, len)).collect();
         let (head, tail) = old.split_at(at.index(old.len() + 1));
         let new = [head, &noise(!seed, inserted), tail, b"more"].concat();
 
-        for earlier in [Vec::new(), in_memory(&old)] {
-            let chunks = scan(&file_of(&new), new.len() as u64, chunker(), &earlier, threads).unwrap();
-            prop_assert_eq!(chunks, in_memory(&new));
+        let chunker = Chunker::with_seed(1024, is_seeded.then_some(seed));
+        for earlier in [Vec::new(), in_memory(&old), cut_by(chunker, &old)] {
+            let chunks = scan(&file_of(&new), new.len() as u64, chunker, &earlier, threads).unwrap();
+            prop_assert_eq!(chunks, cut_by(chunker, &new));
         }
     }
 
@@ -84,6 +90,32 @@ fn a_file_that_shrank_or_changed_is_noticed() {
 
     assert!(matches!(read, Err(Error::Changed)));
     assert!(passed <= 50_000);
+}
+
+#[test]
+fn a_seeded_chunk_is_checked_by_its_digest_alone() {
+    let mut data = sample(1, 7, 100_000);
+    let chunks = cut_by(Chunker::with_seed(1024, Some(5)), &data);
+    assert_ne!(chunks, cut_by(Chunker::with_seed(1024, Some(6)), &data));
+    assert!(read_chunks(&file_of(&data), 0, &chunks, |_| Ok(())).is_ok());
+
+    data[50_000] ^= 1;
+    assert!(matches!(read_chunks(&file_of(&data), 0, &chunks, |_| Ok(())), Err(Error::Changed)));
+}
+
+#[test]
+fn a_file_differs_all_over_only_if_its_edits_are_everywhere() {
+    let old = noise(7, 500_000);
+    let differs = |edited: std::ops::Range<usize>, step, added| {
+        let mut new = [old.clone(), noise(8, added)].concat();
+        edited.step_by(step).for_each(|at| new[at] ^= 1);
+        differs_all_over(&file_of(&new), new.len() as u64, chunker(), &in_memory(&old)).unwrap()
+    };
+
+    assert!(differs(0..500_000, 2000, 0));
+    assert!(!differs(0..500_000, 50_000, 0));
+    assert!(!differs(0..250_000, 100, 0));
+    assert!(!differs(0..0, 1, 5_000_000));
 }
 
 #[test]

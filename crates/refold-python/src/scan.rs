@@ -59,18 +59,34 @@ impl Follower {
     }
 }
 
+/// The size of chunks, alone or with a seed.
+#[derive(FromPyObject)]
+enum Rule {
+    Plain(usize),
+    Seeded(usize, Option<u64>),
+}
+
+impl Rule {
+    fn chunker(self) -> Chunker {
+        match self {
+            Self::Plain(size) => Chunker::new(size),
+            Self::Seeded(size, seed) => Chunker::with_seed(size, seed),
+        }
+    }
+}
+
 #[pyfunction]
-#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None, follower=None))]
+#[pyo3(signature = (file, size, rule, earlier, threads, device=None, follower=None))]
 fn scan_plain(
     file: &Bound<'_, PyAny>,
     size: u64,
-    chunk_size: usize,
+    rule: Rule,
     earlier: &[u8],
     threads: usize,
     device: Option<&Device>,
     follower: Option<&Follower>,
 ) -> PyResult<Vec<u8>> {
-    let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    let (py, file, chunker) = (file.py(), duplicate(file)?, rule.chunker());
     let means = Means {
         threads,
         device: device.map(|device| device.0),
@@ -82,17 +98,17 @@ fn scan_plain(
 }
 
 #[pyfunction]
-#[pyo3(signature = (file, size, chunk_size, earlier, threads, device=None, follower=None))]
+#[pyo3(signature = (file, size, rule, earlier, threads, device=None, follower=None))]
 fn scan_appended(
     file: &Bound<'_, PyAny>,
     size: u64,
-    chunk_size: usize,
+    rule: Rule,
     earlier: &[u8],
     threads: usize,
     device: Option<&Device>,
     follower: Option<&Follower>,
 ) -> PyResult<Option<(Vec<u8>, u64)>> {
-    let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    let (py, file, chunker) = (file.py(), duplicate(file)?, rule.chunker());
     let means = Means {
         threads,
         device: device.map(|device| device.0),
@@ -102,6 +118,17 @@ fn scan_appended(
         let scanned = scan::scan_appended(&file, size, chunker, &Chunk::decode(earlier)?, means)?;
         Ok(scanned.map(|(chunks, read)| (Chunk::encode(&chunks), read)))
     })
+}
+
+#[pyfunction]
+fn differs_all_over(
+    file: &Bound<'_, PyAny>,
+    size: u64,
+    chunk_size: usize,
+    earlier: &[u8],
+) -> PyResult<bool> {
+    let (py, file, chunker) = (file.py(), duplicate(file)?, Chunker::new(chunk_size));
+    detached(py, || scan::differs_all_over(&file, size, chunker, &Chunk::decode(earlier)?))
 }
 
 #[pyfunction]
@@ -228,6 +255,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(feed_span, module)?)?;
     module.add_function(wrap_pyfunction!(collect, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
+    module.add_function(wrap_pyfunction!(differs_all_over, module)?)?;
     module.add_function(wrap_pyfunction!(new_stretches, module)?)?;
     module.add_function(wrap_pyfunction!(stretches_out_of_place, module)?)?;
     module.add_function(wrap_pyfunction!(decompress_top, module)?)?;

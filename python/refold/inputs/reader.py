@@ -25,6 +25,8 @@ from refold.options import Options
 _ROOM_FOR_COPIES = 2 << 30
 # A small remote file costs a wait, and little else.
 _REQUESTS_AT_ONCE = 16
+# A file with fewer chunks than this gains too little by seeded ones.
+_WORTH_SEEDING = 256
 
 
 class FileRecord(NamedTuple):
@@ -36,10 +38,20 @@ class FileRecord(NamedTuple):
     # The first bytes of the file.
     head: bytes
     chunks: Chunks
+    # That of its chunks, if they are seeded.
+    seed: int | None = None
 
 
-# It gets a file and the way to its first bytes, and gives what is to go along with its scan.
-Following = Callable[[Found, Callable[[int], bytes]], _core.Follower | None]
+class Follower(NamedTuple):
+    """What goes along with the scan of a table's file."""
+
+    parser: _core.Follower | None
+    # The seed that its chunks may take, if it has changed all over.
+    seed: int | None = None
+
+
+# It gets a file and the way to its first bytes.
+Following = Callable[[Found, Callable[[int], bytes]], Follower | None]
 
 
 class ScanTask(NamedTuple):
@@ -53,6 +65,8 @@ class ScanTask(NamedTuple):
     # Where its bytes may be left for the tasks.
     copy: str | None
     following: Following | None = None
+    # That of the file's chunks, if they have been seeded before.
+    seed: int | None = None
 
     @property
     def weight(self) -> int:
@@ -80,6 +94,10 @@ class Reading(NamedTuple):
     edits: tuple[bytes, list[Stretch]] | None = None
     # The machine that read it, if that was another.
     seen_by: str | None = None
+
+
+def may_be_seeded(found: Found, options: Options) -> bool:
+    return found.stamp.size >= _WORTH_SEEDING * options.chunk_size and not codec_for(found)
 
 
 class FileReader:
@@ -125,20 +143,17 @@ class FileReader:
 
     def _from_disk(self, task: ScanTask, earlier: bytes, threads: int) -> Reading:
         with open_input(task.found.path) as file:
-            observed, key = Observation.take(file), None
-            if codec_for(task.found):
-                vouched, cost = False, observed.size
-                raw = _core.scan_plain(file, observed.size, self.options.chunk_size, b"", 1)
-                try:
-                    key, chunks = self._unpack(task, raw, lambda: contextlib.nullcontext(file))
-                finally:
-                    if Stamp.of(file.fileno()) != observed.stamp:
-                        raise _core.ChangedError
-            else:
-                observed = observed.up_to(task.most)
-                chunks, vouched, cost = self._scan_plain(file, observed, task, earlier, threads)
-            head = os.pread(file.fileno(), 4, 0)
-        return Reading(FileRecord(observed, vouched, head, Chunks.of(chunks)), cost, key)
+            observed = Observation.take(file)
+            if not codec_for(task.found):
+                return self._scan_plain(file, observed.up_to(task.most), task, earlier, threads)
+            raw = _core.scan_plain(file, observed.size, self.options.chunk_size, b"", 1)
+            try:
+                key, chunks = self._unpack(task, raw, lambda: contextlib.nullcontext(file))
+            finally:
+                if Stamp.of(file.fileno()) != observed.stamp:
+                    raise _core.ChangedError
+            record = FileRecord(observed, False, _head_of(file), Chunks.of(chunks))
+        return Reading(record, observed.size, key)
 
     def _from_elsewhere(self, task: ScanTask) -> Reading:
         stamp, chunk_size = task.found.stamp, self.options.chunk_size
@@ -159,23 +174,33 @@ class FileReader:
 
     def _scan_plain(
         self, file: IO[bytes], observed: Observation, task: ScanTask, earlier: bytes, threads: int
-    ) -> tuple[bytes, bool, int]:
-        """The chunks, whether some were taken on trust, and the bytes read."""
+    ) -> Reading:
+        def reading(chunks: bytes, cost: int, vouched: bool = False) -> Reading:
+            record = FileRecord(observed, vouched, _head_of(file), Chunks.of(chunks), seed)
+            return Reading(record, cost)
+
         known, size, chunk_size = task.known, observed.size, self.options.chunk_size
+        (parser, offered), seed = _follower(task, file), task.seed
         is_same_file = known and known.observed.stamp.inode == task.found.stamp.inode
         is_log = self.options.append_only and not task.found.as_stored
         is_trusted = is_log and is_same_file and earlier
-        given = file, size, chunk_size, earlier, threads, self._device, _follower(task, file)
-        if is_trusted and (grown := _core.scan_appended(*given)):
-            return grown[0], True, grown[1]
-        chunks = _core.scan_plain(*given)
+        means = threads, self._device, parser
+        if is_trusted and (
+            grown := _core.scan_appended(file, size, (chunk_size, seed), earlier, *means)
+        ):
+            return reading(*grown, vouched=True)
+        # Other chunks have other names, which costs nothing once the old ones are gone anyway.
+        may_switch = offered and not seed and earlier and may_be_seeded(task.found, self.options)
+        if may_switch and _core.differs_all_over(file, size, chunk_size, earlier):
+            seed = offered
+        chunks = _core.scan_plain(file, size, (chunk_size, seed), earlier, *means)
         if Stamp.of(file.fileno()).ctime == observed.stamp.ctime:
-            return chunks, False, size
+            return reading(chunks, size)
         # A file written to during the scan may only have grown. If not, the chunks could be a mix
         # of two versions, and a second reading differs.
-        if _core.scan_plain(file, size, chunk_size, chunks, threads) != chunks:
+        if _core.scan_plain(file, size, (chunk_size, seed), chunks, threads) != chunks:
             raise _core.ChangedError
-        return chunks, False, 2 * size
+        return reading(chunks, 2 * size)
 
     def _unpack(
         self,
@@ -190,7 +215,7 @@ class FileReader:
         if (chunks := entry.load()) is None:
             try:
                 with opener() as file:
-                    follower = _follower(task, file)
+                    follower = _follower(task, file).parser
                     room = 0 if follower else max(self._room, 0)
                     chunks = _core.scan_compressed(file, codec, size, copy, room, follower)
             except _core.InvalidError as error:
@@ -206,10 +231,13 @@ class FileReader:
                 self._room -= size
 
 
-def _follower(task: ScanTask, file: IO[bytes]) -> _core.Follower | None:
-    return task.following and task.following(
-        task.found, functools.partial(top_of, task.found, file)
-    )
+def _follower(task: ScanTask, file: IO[bytes]) -> Follower:
+    top = functools.partial(top_of, task.found, file)
+    return (task.following and task.following(task.found, top)) or Follower(None)
+
+
+def _head_of(file: IO[bytes]) -> bytes:
+    return os.pread(file.fileno(), 4, 0)
 
 
 def _open_fetched(path: str, remote: Remote, size: int) -> IO[bytes]:

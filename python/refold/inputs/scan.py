@@ -2,6 +2,8 @@
 
 A large file's record has only an outline, and its chunks are an entry of their own. So the cost for
 an unchanged file does not grow with its size.
+
+Seeded chunks have a record of their own, which only a table's scan looks for.
 """
 
 import functools
@@ -24,6 +26,7 @@ from refold.inputs.reader import (
     Following,
     Reading,
     ScanTask,
+    may_be_seeded,
 )
 from refold.inputs.source import Source, codec_for, is_compressed
 from refold.inputs.unread import UnscannedSource
@@ -92,10 +95,12 @@ class Scanner:
         self, files: Sequence[Found], threads: int, following: Following | None = None
     ) -> None:
         """All in this thread."""
-        tasks = [one._replace(following=following) for one in self.look_up(files)]
+        tasks = self.look_up(files, following=following)
         self.take(tasks, self.reader.read(tasks, threads))
 
-    def look_up(self, files: Sequence[Found], block: int = 0) -> list[ScanTask]:
+    def look_up(
+        self, files: Sequence[Found], block: int = 0, following: Following | None = None
+    ) -> list[ScanTask]:
         """Gives the files that have to be read.
 
         With a `block`, a plain file that has never been scanned is left unread.
@@ -103,13 +108,15 @@ class Scanner:
         distinct = {found.path: found for found in files}.values()
         local = [self._places.is_local(found.path) for found in distinct]
         entries = [
-            self._entry(one, is_local) for one, is_local in zip(distinct, local, strict=True)
+            self._entry(one, is_local, bool(following) and is_local and self._is_seeded(one))
+            for one, is_local in zip(distinct, local, strict=True)
         ]
         stored, tasks = self._cache.entry.load(entries), []
         for found, is_local, entry, value in zip(distinct, local, entries, stored, strict=True):
             is_doubted = found.path in self._doubted
             known = self._decode(entry.key, value) if value and not is_doubted else None
-            task = ScanTask(found, is_local, known, self._sizes.get(found.path), None)
+            most, seed = self._sizes.get(found.path), known.seed if known else None
+            task = ScanTask(found, is_local, known, most, None, following, seed)
             if block and is_local and not known and (observed := self._to_leave_unread(found)):
                 self._found[found.path] = task, _Unscanned(observed, block)
             elif known and self._is_unchanged(known, found):
@@ -145,25 +152,31 @@ class Scanner:
 
     def _load_or_read(self, known: FileRecord, task: ScanTask) -> bytes | None:
         if (encoded := known.chunks.load()) is None:
-            again = task._replace(known=None, most=known.observed.size, copy=None, following=None)
+            size = known.observed.size
+            again = ScanTask(task.found, task.is_local, None, size, None, None, known.seed)
             [reading] = self.reader.read([again], 1)
             if reading.record.chunks.content == known.chunks.content:
                 self._save(task, reading)
                 return reading.record.chunks.load()
         return encoded
 
-    def _entry(self, found: Found, is_local: bool) -> Entry[bytes]:
+    def _is_seeded(self, found: Found) -> bool:
+        return may_be_seeded(found, self._options) and bool(self._entry(found, True, True).load())
+
+    def _entry(self, found: Found, is_local: bool, is_seeded: bool) -> Entry[bytes]:
         path = found.path
         whole = os.fsencode(path if path.startswith("/") else self._cwd + path)
         is_packed = found.as_stored and is_compressed(path)
-        way = b"%d %d %d" % (self._options.chunk_size, is_local, is_packed)
+        way = b"%d %d %d %d" % (self._options.chunk_size, is_local, is_packed, is_seeded)
         return self._cache.entry(_FILE, way, whole)
 
     def _save(self, task: ScanTask, reading: Reading) -> None:
-        entry, record, refs = self._entry(task.found, task.is_local), reading.record, []
+        record, refs = reading.record, []
+        entry = self._entry(task.found, task.is_local, bool(record.seed))
         stamp, settled, size = record.observed
-        fields = stamp.encode(), settled, size, record.vouched, record.head.hex().encode()
-        top, encoded = b"%b %d %d %d %b\n" % fields, record.chunks.load() or b""
+        fields = settled, size, record.vouched, record.seed or 0, record.head.hex().encode()
+        top = b"%b %d %d %d %d %b\n" % (stamp.encode(), *fields)
+        encoded = record.chunks.load() or b""
         if reading.unpacked:
             self._cache.entry.at(UNPACKED, reading.unpacked).save(encoded)
             refs.append(reading.unpacked)
@@ -180,7 +193,8 @@ class Scanner:
 
     def _decode(self, key: bytes, value: bytes) -> FileRecord:
         top, _, rest = value.partition(b"\n")
-        *stamp, settled, covered, vouched, head = top.removeprefix(_OUTLINED).decode().split(" ")
+        fields = top.removeprefix(_OUTLINED).decode().split(" ")
+        *stamp, settled, covered, vouched, seed, head = fields
         if top.startswith(_OUTLINED):
             content, digest, first, *numbers = rest.decode().split(" ")
             mark, size, end, is_open = map(int, numbers)
@@ -190,7 +204,7 @@ class Scanner:
         else:
             chunks = Chunks.of(rest)
         observed = Observation(Stamp(*map(int, stamp)), settled == "1", int(covered))
-        return FileRecord(observed, vouched == "1", bytes.fromhex(head), chunks)
+        return FileRecord(observed, vouched == "1", bytes.fromhex(head), chunks, int(seed) or None)
 
     def _listed(self, key: bytes, content: str) -> bytes | None:
         """Another run may have put a later version's chunks there."""

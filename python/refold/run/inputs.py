@@ -76,8 +76,7 @@ class InputScanner:
         most = {way[0]: self._most[way] for way in ways if way in self._most}
         scanner = Scanner(self._cache, self._options, self._places, self._retry.doubted, most)
         try:
-            unread = scanner.look_up(files, block)
-            self._read(scanner, [one._replace(following=following) for one in unread])
+            self._read(scanner, scanner.look_up(files, block, following))
         finally:
             self._report.add(Counts(scanned_bytes=scanner.scanned_bytes))
         sources = [scanner.source(found.path) for found in files]

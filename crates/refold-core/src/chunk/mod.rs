@@ -31,12 +31,12 @@ impl Chunk {
     pub const ENCODED_LEN: usize = 40;
 
     pub fn of(bytes: &[u8]) -> Self {
+        Self::named(digest::of_bytes(bytes), bytes)
+    }
+
+    fn named(digest: Digest, bytes: &[u8]) -> Self {
         let lines_end = memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1);
-        Self {
-            digest: digest::of_bytes(bytes),
-            len: bytes.len() as u32,
-            tail: (bytes.len() - lines_end) as u32,
-        }
+        Self { digest, len: bytes.len() as u32, tail: (bytes.len() - lines_end) as u32 }
     }
 
     pub fn encode(chunks: &[Self]) -> Vec<u8> {
@@ -73,6 +73,7 @@ pub struct Chunker {
     max: usize,
     near: usize,
     threshold: u32,
+    seed: Option<u64>,
     isa: Isa,
 }
 
@@ -82,13 +83,21 @@ impl Chunker {
     pub const SMALLEST_AVERAGE: usize = 4 * candidates::WINDOW;
 
     pub fn new(average: usize) -> Self {
+        Self::with_seed(average, None)
+    }
+
+    /// With a `seed`, it is the quicker rule for a table whose rows are compared. Its chunks are
+    /// twice as long, only their last eighth is searched, and the rows' hash function names them.
+    pub fn with_seed(average: usize, seed: Option<u64>) -> Self {
         let average = average.clamp(Self::SMALLEST_AVERAGE, Self::AVERAGE);
-        let min = average / 4;
+        let searched = if seed.is_some() { average / 4 } else { average - average / 4 };
+        let min = if seed.is_some() { 2 * average } else { average } - searched;
         Self {
             min,
             max: average * 4,
             near: Self::AVERAGE / 4,
-            threshold: u32::MAX - u32::MAX / (average - min) as u32,
+            threshold: u32::MAX - u32::MAX / searched as u32,
+            seed,
             isa: Isa::best(),
         }
     }
@@ -100,6 +109,17 @@ impl Chunker {
     /// `min`, `max`, `near` and `threshold`, for a device that follows the rule by itself.
     pub fn rule(&self) -> [u32; 4] {
         [self.min as u32, self.max as u32, self.near as u32, self.threshold]
+    }
+
+    pub fn is_seeded(&self) -> bool {
+        self.seed.is_some()
+    }
+
+    pub fn chunk_of(&self, bytes: &[u8]) -> Chunk {
+        match self.seed {
+            Some(seed) => Chunk::named(digest::seeded(seed, bytes), bytes),
+            None => Chunk::of(bytes),
+        }
     }
 
     pub fn longest(&self) -> usize {

@@ -1,8 +1,43 @@
 //! Where a file differs from an earlier version of itself.
 
+use std::fs::File;
+
 use foldhash::HashSet;
 
-use crate::chunk::Chunk;
+use super::device::{Cuts, Stretch};
+use crate::Result;
+use crate::chunk::{Chunk, Chunker};
+
+/// A sample has so many places. At each, the cuts take a few chunks to meet the file's true ones,
+/// and the next few are looked at.
+const PLACES: u64 = 24;
+const PASSED: usize = 2;
+const SAMPLED: usize = 4;
+
+/// Whether a sample of the first `size` bytes of `file` differs from `earlier` nearly everywhere.
+/// What the file has gained at its end does not count.
+pub fn differs_all_over(
+    file: &File,
+    size: u64,
+    chunker: Chunker,
+    earlier: &[Chunk],
+) -> Result<bool> {
+    let known: HashSet<_> = earlier.iter().map(|chunk| &chunk.digest).collect();
+    let common = size.min(earlier.iter().map(|chunk| u64::from(chunk.len)).sum());
+    let mut differing = 0;
+    for place in 0..PLACES {
+        let range = common / PLACES * place..size;
+        let mut cuts = Stretch { file, range, chunker, wants_bytes: false }.on_this_thread();
+        for number in 0..PASSED + SAMPLED {
+            let Some((chunk, _)) = cuts.next(None)? else { break };
+            if number >= PASSED && !known.contains(&chunk.digest) {
+                differing += 1;
+                break;
+            }
+        }
+    }
+    Ok(4 * differing >= 3 * PLACES)
+}
 
 /// The start and end of each run of `chunks` that `earlier` lacks.
 pub fn new_stretches(earlier: &[Chunk], chunks: &[Chunk]) -> Vec<(u64, u64)> {

@@ -21,7 +21,7 @@ impl<R: Read> Cuts for Cutter<R> {
             Some(expected) if self.starts_with(expected)? => *expected,
             _ => match self.search()? {
                 0 => return Ok(None),
-                len => Chunk::of(&self.buffered()[..len]),
+                len => self.chunker.chunk_of(&self.buffered()[..len]),
             },
         };
         let start = self.start;
@@ -48,7 +48,7 @@ impl<R: Read> Cutter<R> {
         while self.buffered().len() < len.min(self.buffer.len()) && !self.exhausted {
             self.refill()?;
         }
-        Ok(self.buffered().get(..len).is_some_and(|bytes| Chunk::of(bytes) == *chunk))
+        Ok(self.buffered().get(..len).is_some_and(|bytes| self.chunker.chunk_of(bytes) == *chunk))
     }
 
     fn search(&mut self) -> io::Result<usize> {

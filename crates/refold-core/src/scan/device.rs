@@ -87,7 +87,9 @@ impl<'a> Means<'a> {
     /// `None` if the processor is to do it. A thread that waited for a busy device would be idle.
     pub(crate) fn on_device(self, stretch: &Stretch<'a>) -> Option<Box<dyn Cuts + 'a>> {
         let is_worth_it = stretch.range.end - stretch.range.start >= WORTH_A_DEVICE;
-        self.device.filter(|_| is_worth_it)?.cuts(stretch.clone(), self.threads)
+        self.device
+            .filter(|_| is_worth_it && !stretch.chunker.is_seeded())?
+            .cuts(stretch.clone(), self.threads)
     }
 }
 

@@ -11,7 +11,7 @@ pub mod gpu;
 mod plain;
 mod read;
 
-pub use compare::{new_stretches, stretches_out_of_place};
+pub use compare::{differs_all_over, new_stretches, stretches_out_of_place};
 pub use compressed::{Codec, decompress, scan_compressed};
 pub(crate) use cutter::Cutter;
 pub use device::{Cuts, Device, Follower, Means, Stretch, Visitor, gpu};

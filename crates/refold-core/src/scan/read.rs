@@ -13,7 +13,7 @@ pub fn read_chunk(file: &File, offset: u64, chunk: &Chunk, bytes: &mut [u8]) -> 
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Changed),
         other => other?,
     }
-    if digest::of_bytes(bytes) != chunk.digest {
+    if !digest::names(&chunk.digest, bytes) {
         return Err(Error::Changed);
     }
     Ok(())

@@ -22,6 +22,7 @@ from refold.errors import RefoldError
 from refold.inputs.fetched import RemoteSource
 from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
+from refold.inputs.reader import Follower
 from refold.inputs.scan import is_large
 from refold.inputs.source import Piece, Source
 from refold.jobs.sql.formats.rows import TableRows
@@ -96,7 +97,7 @@ class ParsedColumns:
 
     def follower(
         self, path: str, top: Callable[[int], bytes], layout: Layout, keys: Sequence[str]
-    ) -> _core.Follower | None:
+    ) -> Follower:
         """For the scan of the file at `path`, whose first bytes `top` gives. Any thread may ask."""
         self._consult_top(path, top)
         return self.rows.follower(encoded(layout), keys, path)

@@ -7,10 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refold import _core
 from refold.cache.store import Cache
 from refold.inputs.place import Found
-from refold.inputs.reader import Following
+from refold.inputs.reader import Follower, Following
 from refold.jobs.sql.formats.parsed import Guess, ParsedColumns
 from refold.options import Options
 from refold.report.counts import Counts, Forecast
@@ -36,7 +35,7 @@ class ParsedTables:
         def files_of(patterns: tuple[str, ...]) -> dict[str, Found]:
             return {found.path: found for found in matches(patterns)}
 
-        def follower(found: Found, top: Callable[[int], bytes]) -> _core.Follower | None:
+        def follower(found: Found, top: Callable[[int], bytes]) -> Follower | None:
             own = [one for one in guesses if found.path in files_of((*one.patterns,))]
             if not own:
                 return None

@@ -21,6 +21,7 @@ from refold.engine.executor import Executor, each
 from refold.errors import InputChangedError
 from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
+from refold.inputs.reader import Follower
 from refold.inputs.source import Piece, Source, codec_for, is_compressed
 from refold.inputs.tree import Node
 from refold.jobs.sql.formats.scatter import SplitSample
@@ -193,25 +194,32 @@ class TableRows:
             self._deltas[since] = pair and RowDelta(*pair)
         return self._deltas[since]
 
-    def follower(self, layout: bytes, keys: Sequence[str], path: str) -> _core.Follower | None:
+    def follower(self, layout: bytes, keys: Sequence[str], path: str) -> Follower:
         """For the scan of the file at `path`. Any thread may ask.
 
         Rows are hashed in case they turn out to be scattered, but not in a log that was compressed.
         """
         tracker = self._tracker_for(keys)
-        if tracker and (self.is_small or self.stored or not is_compressed(path)):
-            return tracker.follower(self._store, layout, keys, partition_of(path))
-        return self._store.follower(layout, keys)
+        if not (tracker and (self.is_small or self.stored or not is_compressed(path))):
+            return Follower(self._store.follower(layout, keys))
+        # Its results then rest on the rows' hashes, so its chunks need no stronger one.
+        is_ruled = self._last and self._last.is_scattered and not self._last.unruled
+        seed = self._seed if is_ruled and not self.is_small and tracker.compares(keys) else None
+        return Follower(tracker.follower(self._store, layout, keys, partition_of(path)), seed)
+
+    @functools.cached_property
+    def _seed(self) -> int:
+        if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
+            entry.save(seed := _random_word())
+        return seed
 
     def _tracker_for(self, keys: Sequence[str]) -> _core.RowTracker | None:
         with self._lock:
             is_wanted = self.is_small or self._last or self._is_required
             if is_wanted and self._fits and not self._tracker:
-                if (seed := (entry := self._cache.entry(_SEED)).load()) is None:
-                    entry.save(seed := _random_word())
                 is_unruled = self._last and self._last.unruled % _RETRIED_AFTER
                 effort = "always" if self.is_small else "in_order" if is_unruled else "unless_new"
-                given = self.stored, seed, encoded(effort), self._cache.scratch.path
+                given = self.stored, self._seed, encoded(effort), self._cache.scratch.path
                 self._tracker = _core.RowTracker(self._store, *given, self._options.threads)
             # A dry run keeps nothing, but must hold the new rows to know what a real one would do.
             if self._tracker and not self._cache.takes_columns and self._tracker.compares(keys):

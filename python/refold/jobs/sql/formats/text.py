@@ -10,7 +10,7 @@ from refold.cache.columns import column_key
 from refold.errors import RefoldError
 from refold.inputs.layout import FIRST_TOP, Layout, Problem, Sniffed, sniff
 from refold.inputs.place import Found
-from refold.inputs.reader import Following
+from refold.inputs.reader import Follower, Following
 from refold.inputs.source import Piece, Source, codec_for
 from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -83,7 +83,7 @@ def following(
     """What has the scan parse the columns that are likely to be needed."""
     given = with_encoding(approach.options, reference)
 
-    def follower(found: Found, top: Callable[[int], bytes]) -> _core.Follower | None:
+    def follower(found: Found, top: Callable[[int], bytes]) -> Follower | None:
         if found.stamp.size < _WORTH_FOLLOWING and not codec_for(found):
             return None
         # Whoever reads the scanned file meets the same fault.
