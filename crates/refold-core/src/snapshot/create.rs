@@ -10,8 +10,9 @@ use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
-use super::entry::{Entry, LARGEST_FILE, LARGEST_LIST, Time};
+use super::entry::{Entry, LARGEST_FILE, Time};
 use super::hard_links::HardLinks;
+use super::listing::Listings;
 use super::reader::Reader;
 use super::saver::{Saver, save_each};
 use super::walk::{Exclude, Folder, Item, State, Walk};
@@ -148,23 +149,18 @@ fn save_file(file: &File, path: &Path, item: &mut Item, saver: &mut Saver) -> Re
 
 /// Gives the top folder's entry, and the format that all entries need.
 fn save_listings(mut folders: Vec<Folder>, writer: &Writer, work: &Work) -> Result<(Entry, u8)> {
-    let (mut saver, mut format) = (Saver::new(writer, work, None), 1);
+    let (mut saver, mut listings) = (Saver::new(writer, work, None), Listings::new());
     while let Some(Folder { path, items, parent }) = folders.pop_if(|last| !is_stand_in(last)) {
-        let mut listing = Vec::new();
-        for item in items.into_iter().filter(|item| item.state == State::Saved) {
-            item.entry.encode(&mut listing);
-            format = format.max(item.entry.format());
-        }
-        if listing.len() as u64 > LARGEST_LIST {
-            return Err(Error::Invalid(format!("{} holds too many files", path.display())));
-        }
+        let saved = items.into_iter().filter(|item| item.state == State::Saved);
+        let too_many = || Error::Invalid(format!("{} holds too many files", path.display()));
+        let listing = listings.encode(saved.map(|item| item.entry)).ok_or_else(too_many)?;
         let own = &mut folders[parent.0].items[parent.1];
         own.entry.content = saver.save_bytes(&listing, own.earlier.as_deref())?;
         own.state = State::Saved;
     }
     saver.flush()?;
     let root = folders.swap_remove(0).items.swap_remove(0).entry;
-    let format = format.max(root.format());
+    let format = listings.format_with(&root);
     Ok((root, format))
 }
 

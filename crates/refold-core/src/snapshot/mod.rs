@@ -11,6 +11,7 @@ mod entry;
 mod hard_links;
 mod index;
 mod likeness;
+mod listing;
 #[cfg(target_os = "linux")]
 mod mount;
 mod open_file;

@@ -11,7 +11,8 @@ use super::facts::Totals;
 use super::folders::{Folders, Handle};
 use super::tree::{Node, TOP, Tree};
 use crate::snapshot::catalog::Detail;
-use crate::snapshot::entry::{Entry, HardLink, LARGEST_LIST, Time};
+use crate::snapshot::entry::{Entry, HardLink, Time};
+use crate::snapshot::listing::Listings;
 use crate::snapshot::saver::{Saver, save_each};
 use crate::snapshot::writer::Writer;
 use crate::work::Work;
@@ -191,33 +192,28 @@ impl Folders {
 
     /// Gives the top folder's entry, and the format that the new entries need.
     fn save_listings(&self, folders: &[u64], saver: &mut Saver) -> Result<(Entry, u8)> {
-        let (mut entries, mut format) = (HashMap::<u64, Entry>::default(), 1);
+        let (mut entries, mut listings) = (HashMap::<u64, Entry>::default(), Listings::new());
         for &id in folders.iter().rev() {
             let children = self.tree().nodes[&id].children.clone();
-            let mut listing = Vec::new();
+            let mut named = Vec::new();
             for (name, child) in children.into_iter().filter_map(|(name, id)| Some((name, id?))) {
                 let entry = match entries.remove(&child) {
                     Some(entry) => entry,
                     None => self.entry_of(child, saver)?,
                 };
-                format = format.max(entry.format());
-                Entry { name, ..entry.clone() }.encode(&mut listing);
+                named.push(Entry { name, ..entry.clone() });
                 // Its other names must get the same ID.
                 entries.extend(entry.hard_link.and(Some((child, entry))));
             }
-            if listing.len() as u64 > LARGEST_LIST {
-                return Err(self.blame(
-                    "store",
-                    id,
-                    Error::Invalid("it holds too many files".into()),
-                ));
-            }
+            let too_many =
+                || self.blame("store", id, Error::Invalid("it holds too many files".into()));
+            let listing = listings.encode(named).ok_or_else(too_many)?;
             let mut entry = self.entry_of(id, saver)?;
             entry.content = saver.save_bytes(&listing, Some(&entry.content))?;
             entries.insert(id, entry);
         }
         let root = entries.remove(&TOP).expect("the top folder is always saved");
-        let format = format.max(root.format());
+        let format = listings.format_with(&root);
         Ok((root, format))
     }
 
