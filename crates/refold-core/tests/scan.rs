@@ -7,7 +7,9 @@ use common::{noise, sample};
 use proptest::prelude::*;
 use refold_core::Error;
 use refold_core::chunk::{Chunk, Chunker};
-use refold_core::scan::{Codec, differs_all_over, read_chunks, scan, scan_appended, scan_compressed};
+use refold_core::scan::{
+    Codec, differs_all_over, read_chunks, scan, scan_appended, scan_compressed,
+};
 
 fn chunker() -> Chunker {
     Chunker::new(1024)

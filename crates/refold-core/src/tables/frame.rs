@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::place::Tally;
+use super::field_stats::Tally;
 use super::problem::{Problem, Sighting};
 use super::rows::RowNotes;
 use super::survey::Event;

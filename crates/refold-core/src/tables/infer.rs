@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::field_stats::{FieldStats, Tally};
 use super::json;
-use super::place::{Place, Tally};
 use super::problem::{Problem, Sighting};
 use super::survey::{Event, Survey, ValueOptions};
 use super::values::{Class, Evidence, Rules, Verdict};
@@ -39,14 +39,14 @@ pub(super) struct Column {
 }
 
 impl Column {
-    pub fn new(name: String, key: Option<String>, verdict: Verdict, place: &Place) -> Self {
-        let examples = place.texts.firsts().map(|(class, first)| (class, first.clone())).collect();
+    pub fn new(name: String, key: Option<String>, verdict: Verdict, field: &FieldStats) -> Self {
+        let examples = field.texts.firsts().map(|(class, first)| (class, first.clone())).collect();
         Self {
             name,
             key,
             verdict,
             examples,
-            missing: place.texts.missing.clone(),
+            missing: field.texts.missing.clone(),
             needs_others: false,
         }
     }
@@ -61,15 +61,15 @@ pub fn infer<'a>(survey: &'a Survey, options: &ValueOptions) -> Inferred<'a> {
     Inferred { records, widest, events, problem, columns, stray }
 }
 
-fn csv_columns(root: &Place, rows: u64, options: &ValueOptions) -> Vec<Column> {
-    let evidence = Evidence::of(root.keys.iter().map(|key| &key.place.texts), rows, options);
-    let column = |name: &String, place: &Place| {
+fn csv_columns(root: &FieldStats, rows: u64, options: &ValueOptions) -> Vec<Column> {
+    let evidence = Evidence::of(root.keys.iter().map(|key| &key.field.texts), rows, options);
+    let column = |name: &String, field: &FieldStats| {
         let rules = Rules { evidence, ..rules_for(name, options) };
-        let needs_others = evidence.may_fall_short(&place.texts, rules.given_point());
-        let verdict = Verdict::of(&place.texts, rules);
-        Column { needs_others, ..Column::new(name.clone(), Some(name.clone()), verdict, place) }
+        let needs_others = evidence.may_fall_short(&field.texts, rules.given_point());
+        let verdict = Verdict::of(&field.texts, rules);
+        Column { needs_others, ..Column::new(name.clone(), Some(name.clone()), verdict, field) }
     };
-    root.keys.iter().map(|key| column(&key.text, &key.place)).collect()
+    root.keys.iter().map(|key| column(&key.text, &key.field)).collect()
 }
 
 pub(super) fn rules_for<'a>(name: &str, options: &'a ValueOptions) -> Rules<'a> {

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use super::field_stats::{FieldStats, Tally};
 use super::frame::{KeyTally, Remarks};
 use super::layout::{Format, Layout};
 use super::parse::{WHOLE, name_in};
 use super::parts::Input;
-use super::place::{Place, Tally};
 use super::problem::{Fault, Position, Problem, Sighting};
 use super::segments::Census;
 use super::store::ColumnStore;
@@ -21,7 +21,7 @@ use super::values::{DateFormat, Notation, net};
 use super::{csv, json};
 use crate::Result;
 
-pub(super) const MOST_PLACES: usize = 100_000;
+pub(super) const MOST_PATHS: usize = 100_000;
 
 /// An option that may be given for all columns, or for some by their names in lower case.
 #[derive(Debug, Deserialize)]
@@ -110,19 +110,19 @@ pub struct Survey {
     pub(super) events: BTreeMap<Event, Tally>,
     /// The first.
     pub(super) problem: Option<Problem>,
-    pub(super) root: Place,
+    pub(super) root: FieldStats,
 }
 
 /// The survey of one column in one piece.
 struct ColumnSurvey<'a> {
     census: Census,
-    noter: Noter<'a>,
-    place: Place,
+    classifier: Classifier<'a>,
+    field: FieldStats,
 }
 
-enum Noter<'a> {
-    Csv(csv::Noter<'a>),
-    Json(json::Noter<'a>),
+enum Classifier<'a> {
+    Csv(csv::Classifier<'a>),
+    Json(json::Classifier<'a>),
 }
 
 impl<'a> ColumnSurvey<'a> {
@@ -130,28 +130,32 @@ impl<'a> ColumnSurvey<'a> {
     fn new(key: &str, layout: &Layout, options: &'a ValueOptions) -> Option<Self> {
         let name = name_in(key);
         let nulls = options.nulls.of(name.unwrap_or("")).map_or(&[][..], Vec::as_slice);
-        let noter = match &layout.format {
-            Format::Csv(dialect) => Noter::Csv(csv::Noter::new(&dialect.quoting, options, nulls)),
-            Format::Json(one) => Noter::Json(json::Noter::new(name, one.is_lenient, options)),
+        let classifier = match &layout.format {
+            Format::Csv(dialect) => {
+                Classifier::Csv(csv::Classifier::new(&dialect.quoting, options, nulls))
+            }
+            Format::Json(one) => {
+                Classifier::Json(json::Classifier::new(name, one.is_lenient, options))
+            }
             Format::Lines | Format::AccessLog { .. } => return None,
         };
         let census = Census::new(nulls, options.notation.is_some());
-        Some(Self { census, noter, place: Place::default() })
+        Some(Self { census, classifier, field: FieldStats::default() })
     }
 }
 
-impl Noter<'_> {
+impl Classifier<'_> {
     #[inline]
     fn note(
         &mut self,
         text: &[u8],
         times: u64,
         at: impl Fn() -> Position,
-        to: &mut Place,
+        to: &mut FieldStats,
     ) -> Result<(), Problem> {
         match self {
-            Self::Csv(noter) => noter.note(text, times, at, &mut to.texts),
-            Self::Json(noter) => noter.note(text, times, at(), to)?,
+            Self::Csv(classifier) => classifier.note(text, times, at, &mut to.texts),
+            Self::Json(classifier) => classifier.note(text, times, at(), to)?,
         }
         Ok(())
     }
@@ -181,27 +185,30 @@ impl Survey {
                 survey.note_keys(&mut remarks, options, |key| is_strict && names.contains(key));
             }
             survey.note_remarks(remarks);
-            for (index, ColumnSurvey { census, noter, place }) in columns.iter_mut().enumerate() {
+            for (index, ColumnSurvey { census, classifier, field }) in
+                columns.iter_mut().enumerate()
+            {
                 let (segment, _) = parts.segment(index)?;
                 let at = |row| Position { file: 0, line: segment.line(row) }.after(end);
-                let noted =
-                    census.add(&segment, |text, n, row| noter.note(text, n, || at(row), place));
+                let noted = census
+                    .add(&segment, |text, n, row| classifier.note(text, n, || at(row), field));
                 survey.note_problem(noted.err());
             }
             survey.records += frame.rows as u64;
             survey.end.line += frame.lines;
         }
         for (guess, (key, column)) in keys.iter().zip(columns).enumerate() {
-            let (ColumnSurvey { census, mut noter, mut place }, end) = (column, survey.end);
-            let noted = census.finish(|text, times| noter.note(text, times, || end, &mut place));
+            let (ColumnSurvey { census, mut classifier, mut field }, end) = (column, survey.end);
+            let noted =
+                census.finish(|text, times| classifier.note(text, times, || end, &mut field));
             survey.note_problem(noted.err());
             let (root, Some(name)) = (&mut survey.root, name_in(key)) else {
-                survey.root = place;
+                survey.root = field;
                 continue;
             };
             let at = (!is_json).then(|| root.insert(name.into(), (Position::default(), guess)));
             if let Some(at) = at.or_else(|| root.find(name, guess)) {
-                root.keys[at].place = place;
+                root.keys[at].field = field;
             }
         }
         Ok(survey)
@@ -237,7 +244,7 @@ impl Survey {
                 .root
                 .find(&text, guess)
                 .unwrap_or_else(|| self.root.insert(text.into(), first));
-            self.root.keys[at].place.nulls += count;
+            self.root.keys[at].field.nulls += count;
         }
         self.root.limit_keys(0);
     }
@@ -287,10 +294,10 @@ impl Survey {
         self.root.merge(later.root, 0);
         self.end = later.end.after(self.end);
         self.records += later.records;
-        if self.root.objects.count > 0 && self.root.size() > MOST_PLACES {
+        if self.root.objects.count > 0 && self.root.size() > MOST_PATHS {
             let record = Sighting::new(self.end, b"");
             self.note_problem(Some(Problem { fault: Fault::TooManyKeys, record }));
-            self.root = Place::default();
+            self.root = FieldStats::default();
         }
     }
 }

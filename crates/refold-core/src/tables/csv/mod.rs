@@ -18,7 +18,7 @@ pub(super) use finder::Finder;
 pub use machine::Quoting;
 pub(super) use records::Records;
 pub(super) use sniff::{Options, Top, sniff};
-pub(super) use survey::Noter;
+pub(super) use survey::Classifier;
 
 /// How a file's lines make rows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use crate::tables::problem::Position;
 use crate::tables::survey::ValueOptions;
 use crate::tables::values::{Class, Family, Profile, class_of, is_same};
 
-/// The noter of one column's fields.
-pub struct Noter<'a> {
+/// The classifier of one column's fields.
+pub struct Classifier<'a> {
     quoting: Quoting,
     options: &'a ValueOptions,
     nulls: &'a [String],
@@ -14,7 +14,7 @@ pub struct Noter<'a> {
     plain: Vec<u8>,
 }
 
-impl<'a> Noter<'a> {
+impl<'a> Classifier<'a> {
     pub fn new(quoting: &Quoting, options: &'a ValueOptions, nulls: &'a [String]) -> Self {
         Self { quoting: quoting.clone(), options, nulls, spare: Vec::new(), plain: Vec::new() }
     }

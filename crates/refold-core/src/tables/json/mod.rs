@@ -12,7 +12,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 
 pub(super) use finder::Finder;
 pub(super) use records::{Framing, Shape, first_keys, shape_of, whole_records};
-pub(super) use survey::Noter;
+pub(super) use survey::Classifier;
 pub(super) use types::{TypeOptions, columns};
 pub(super) use values::push;
 

@@ -1,9 +1,9 @@
-//! The types of JSON's places: structs, lists and maps as DuckDB has them, over columns' verdicts.
+//! The types of JSON's fields: structs, lists and maps as DuckDB has them, over columns' verdicts.
 
 use serde::Deserialize;
 
+use crate::tables::field_stats::{FieldStats, Key};
 use crate::tables::infer::{Column, distinct_names, rules_for};
-use crate::tables::place::{Key, Place};
 use crate::tables::problem::Sighting;
 use crate::tables::survey::ValueOptions;
 use crate::tables::values::{
@@ -24,14 +24,14 @@ pub struct TypeOptions {
 
 /// The columns, and the first record that is no object where most are.
 pub fn columns(
-    root: &Place,
+    root: &FieldStats,
     options: &ValueOptions,
     types: &TypeOptions,
 ) -> (Vec<Column>, Option<Sighting>) {
     let inference = Inference { options, types };
     let others = root.count() - root.nulls - root.objects.count;
     // A few records with many keys of their own do not make a map of a table.
-    let is_common = |key: &Key| 2 * key.place.count() > root.objects.count;
+    let is_common = |key: &Key| 2 * key.field.count() > root.objects.count;
     let is_sparse = inference.is_sparse(root) && !root.keys.iter().any(is_common);
     let is_struct = !root.keys.is_empty() && !is_sparse && !inference.is_uniform(root, 0);
     if !types.records.unwrap_or(is_struct && root.objects.count > others) {
@@ -42,7 +42,7 @@ pub fn columns(
     let columns = inference
         .members(root, "", 0)
         .into_iter()
-        .map(|(name, key, verdict)| Column::new(name, Some(key.text.clone()), verdict, &key.place));
+        .map(|(name, key, verdict)| Column::new(name, Some(key.text.clone()), verdict, &key.field));
     let scalars = [&root.texts, &root.literals].map(|profile| profile.first(|_| true));
     (
         columns.collect(),
@@ -60,19 +60,19 @@ struct Inference<'a> {
 }
 
 impl Inference<'_> {
-    /// `path` names the place in options, with points.
-    fn verdict(&self, place: &Place, path: &str, depth: usize) -> Verdict {
+    /// `path` names the field in options, with points.
+    fn verdict(&self, field: &FieldStats, path: &str, depth: usize) -> Verdict {
         let rules = Rules { point: Some('.'), ..rules_for(path, self.options) };
         let is_there = |class: Class| class.family() != Family::Missing || rules.nulls.is_some();
-        let scalars = place.texts.total(is_there) + place.literals.total(|_| true);
-        let (objects, arrays) = (&place.objects, &place.arrays);
+        let scalars = field.texts.total(is_there) + field.literals.total(|_| true);
+        let (objects, arrays) = (&field.objects, &field.arrays);
         let first_nested = objects.first.iter().chain(&arrays.first).min();
         let mut verdict = match first_nested {
             _ if self.options.depth.is_some_and(|most| depth >= most) => return json(),
-            None if place.count() == place.nulls => return Verdict::new("\"NULL\"", Kind::Null),
-            None => return self.scalar(place, rules),
+            None if field.count() == field.nulls => return Verdict::new("\"NULL\"", Kind::Null),
+            None => return self.scalar(field, rules),
             Some(first) if scalars > objects.count + arrays.count => {
-                let mut verdict = self.scalar(place, rules);
+                let mut verdict = self.scalar(field, rules);
                 if matches!(verdict.family, Family::Number | Family::Date) {
                     verdict.doubts.push(Doubt {
                         family: verdict.family,
@@ -85,8 +85,8 @@ impl Inference<'_> {
             Some(_) if scalars > 0 || (objects.count > 0 && arrays.count > 0) => {
                 let rarer = if objects.count < arrays.count { objects } else { arrays };
                 let firsts = [
-                    place.texts.first(is_there),
-                    place.literals.first(|_| true),
+                    field.texts.first(is_there),
+                    field.literals.first(|_| true),
                     rarer.first.as_ref(),
                 ];
                 let cause = firsts.into_iter().flatten().min();
@@ -101,13 +101,13 @@ impl Inference<'_> {
                 };
             }
             Some(_) if arrays.count > 0 => {
-                let element = place
+                let element = field
                     .element
                     .as_ref()
                     .map_or_else(json, |one| self.verdict(one, path, depth + 1));
                 around(element, |name| format!("{name}[]"), Kind::List)
             }
-            Some(_) => self.object(place, path, depth),
+            Some(_) => self.object(field, path, depth),
         };
         verdict.reading.has_null_words = rules.nulls.is_none();
         verdict.reading.nulls = rules.nulls.unwrap_or_default().to_vec();
@@ -115,12 +115,12 @@ impl Inference<'_> {
     }
 
     /// A few numbers in quotes are numbers, and a few without among strings are text.
-    fn scalar(&self, place: &Place, rules: Rules) -> Verdict {
-        let mut all = place.texts.clone();
-        all.merge(place.literals.clone());
+    fn scalar(&self, field: &FieldStats, rules: Rules) -> Verdict {
+        let mut all = field.texts.clone();
+        all.merge(field.literals.clone());
         let mut verdict = Verdict::of(&all, rules);
         let is_typed = |class: Class| matches!(class.family(), Family::Number | Family::Boolean);
-        let (bare, quoted) = (place.literals.total(|_| true), place.texts.total(is_typed));
+        let (bare, quoted) = (field.literals.total(|_| true), field.texts.total(is_typed));
         let is_converted =
             self.types.convert_strings_to_integers && verdict.reading.kind == Kind::Integer;
         if matches!(verdict.family, Family::Number | Family::Boolean)
@@ -128,7 +128,7 @@ impl Inference<'_> {
             && !is_converted
         {
             verdict.doubts.iter_mut().for_each(|doubt| doubt.is_latent = true);
-            if let Some(first) = place.texts.first(is_typed) {
+            if let Some(first) = field.texts.first(is_typed) {
                 let is_amount =
                     verdict.family == Family::Number && verdict.reading.kind != Kind::Text;
                 if is_amount && !all.has_one_width() {
@@ -140,9 +140,9 @@ impl Inference<'_> {
         verdict
     }
 
-    fn object(&self, place: &Place, path: &str, depth: usize) -> Verdict {
-        if place.keys.is_empty() || self.is_sparse(place) || self.is_uniform(place, depth) {
-            let values = values_of(place, depth);
+    fn object(&self, field: &FieldStats, path: &str, depth: usize) -> Verdict {
+        if field.keys.is_empty() || self.is_sparse(field) || self.is_uniform(field, depth) {
+            let values = values_of(field, depth);
             let is_mixed = kinds(&values) > 1;
             let value = if values.count() == 0 || is_mixed {
                 json()
@@ -152,7 +152,7 @@ impl Inference<'_> {
             return around(value, |name| format!("MAP(VARCHAR, {name})"), Kind::Map);
         }
         let (mut all, mut members, mut types) = (Verdict::text(), Vec::new(), Vec::new());
-        for (name, key, verdict) in self.members(place, path, depth) {
+        for (name, key, verdict) in self.members(field, path, depth) {
             let within = |path: Vec<String>| [vec![name.clone()], path].concat();
             all.doubts.extend(
                 verdict
@@ -176,17 +176,17 @@ impl Inference<'_> {
     /// In the order in which they first appear.
     fn members<'p>(
         &self,
-        place: &'p Place,
+        field: &'p FieldStats,
         path: &str,
         depth: usize,
     ) -> Vec<(String, &'p Key, Verdict)> {
-        let mut keys: Vec<_> = place.keys.iter().collect();
+        let mut keys: Vec<_> = field.keys.iter().collect();
         keys.sort_by_key(|key| key.first);
         let names =
             keys.iter().map(|key| if key.text.is_empty() { "C0".into() } else { key.text.clone() });
         let member = |(name, key): (String, &&'p Key)| {
             let path = if depth == 0 { key.text.clone() } else { format!("{path}.{}", key.text) };
-            let mut verdict = self.verdict(&key.place, &path, depth + 1);
+            let mut verdict = self.verdict(&key.field, &path, depth + 1);
             if name != key.text && !key.text.is_empty() {
                 let value = Sighting::new(key.first.0, key.text.as_bytes());
                 verdict.doubts.push(Doubt::new(DoubtKind::KeyCase, &value));
@@ -196,42 +196,42 @@ impl Inference<'_> {
         distinct_names(names).into_iter().zip(&keys).map(member).collect()
     }
 
-    fn is_sparse(&self, place: &Place) -> bool {
+    fn is_sparse(&self, field: &FieldStats) -> bool {
         // Added up as DuckDB does, since for ten keys of which each object has one, rounding decides.
         let shares =
-            place.keys.iter().map(|key| key.place.count() as f64 / place.objects.count as f64);
-        shares.sum::<f64>() / (place.keys.len() as f64) < self.types.field_appearance_threshold
+            field.keys.iter().map(|key| key.field.count() as f64 / field.objects.count as f64);
+        shares.sum::<f64>() / (field.keys.len() as f64) < self.types.field_appearance_threshold
     }
 
     /// Whether its keys seem to be data: one is empty, or they are many and their values are alike.
-    fn is_uniform(&self, place: &Place, depth: usize) -> bool {
-        if depth > 0 && place.keys.iter().any(|key| key.text.is_empty()) {
+    fn is_uniform(&self, field: &FieldStats, depth: usize) -> bool {
+        if depth > 0 && field.keys.iter().any(|key| key.text.is_empty()) {
             return true;
         }
-        if place.keys.len() < self.types.map_inference_threshold {
+        if field.keys.len() < self.types.map_inference_threshold {
             return false;
         }
-        let values = values_of(place, depth);
-        let is_alike = |key: &Key| 5 * key.place.keys.len() >= 4 * values.keys.len();
+        let values = values_of(field, depth);
+        let is_alike = |key: &Key| 5 * key.field.keys.len() >= 4 * values.keys.len();
         kinds(&values) <= 1
-            && 5 * place.keys.iter().filter(|key| is_alike(key)).count() >= 4 * place.keys.len()
+            && 5 * field.keys.iter().filter(|key| is_alike(key)).count() >= 4 * field.keys.len()
     }
 }
 
 /// Of strings, booleans, numbers, objects and arrays, how many kinds it has.
-fn kinds(place: &Place) -> usize {
-    let numbers = place.literals.total(|class| class != Class::Boolean);
-    let (strings, booleans) = (place.texts.total(|_| true), place.literals.count(Class::Boolean));
-    [strings, booleans, numbers, place.objects.count, place.arrays.count]
+fn kinds(field: &FieldStats) -> usize {
+    let numbers = field.literals.total(|class| class != Class::Boolean);
+    let (strings, booleans) = (field.texts.total(|_| true), field.literals.count(Class::Boolean));
+    [strings, booleans, numbers, field.objects.count, field.arrays.count]
         .iter()
         .filter(|&&n| n > 0)
         .count()
 }
 
-/// The values of all an object's keys, as one place.
-fn values_of(object: &Place, depth: usize) -> Place {
+/// The values of all an object's keys, as one field.
+fn values_of(object: &FieldStats, depth: usize) -> FieldStats {
     let mut values = object.any_key.as_deref().cloned().unwrap_or_default();
-    object.keys.iter().for_each(|key| values.merge(key.place.clone(), depth + 1));
+    object.keys.iter().for_each(|key| values.merge(key.field.clone(), depth + 1));
     values
 }
 

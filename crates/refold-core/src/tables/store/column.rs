@@ -34,7 +34,7 @@ struct State {
     /// The packs whose directories have been read.
     listed: usize,
     /// Pack by pack, and their indexes by their keys.
-    places: Vec<Place>,
+    locations: Vec<Location>,
     index: HashMap<u64, usize>,
     /// The pack that is being written.
     new: Option<(u32, Writer)>,
@@ -47,7 +47,7 @@ struct Pack {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Location {
     key: u64,
     pack: u32,
     len: u32,
@@ -69,7 +69,7 @@ pub struct PackNews {
 pub(super) struct Window {
     ahead: Read,
     stray: Read,
-    /// The indexes of the places after the last one in order, and after the very last one.
+    /// The indexes of the locations after the last one in order, and after the very last one.
     next: usize,
     after_last: usize,
 }
@@ -83,15 +83,17 @@ struct Read {
 }
 
 impl Read {
-    fn fill(&mut self, path: &Path, place: Place, size: usize) {
+    fn fill(&mut self, path: &Path, location: Location, size: usize) {
         self.bytes.resize(size.max(self.bytes.len()), 0);
-        let read = File::open(path).and_then(|f| f.read_at(&mut self.bytes[..size], place.offset));
-        (self.pack, self.offset, self.len) = (place.pack, place.offset, read.unwrap_or(0));
+        let read =
+            File::open(path).and_then(|f| f.read_at(&mut self.bytes[..size], location.offset));
+        (self.pack, self.offset, self.len) = (location.pack, location.offset, read.unwrap_or(0));
     }
 
-    fn get(&self, place: Place) -> Option<&[u8]> {
-        let start = place.offset.checked_sub(self.offset).filter(|_| place.pack == self.pack)?;
-        self.bytes[..self.len].get(start as usize..)?.get(..place.len as usize)
+    fn get(&self, location: Location) -> Option<&[u8]> {
+        let start =
+            location.offset.checked_sub(self.offset).filter(|_| location.pack == self.pack)?;
+        self.bytes[..self.len].get(start as usize..)?.get(..location.len as usize)
     }
 }
 
@@ -115,45 +117,45 @@ impl Column {
     }
 
     pub fn has(&self, name: Name) -> bool {
-        self.listed().place(name).is_some()
+        self.listed().location(name).is_some()
     }
 
     /// Whether it has that segment, and not just in the new pack.
     pub fn had(&self, name: Name) -> bool {
         let state = self.listed();
         state
-            .place(name)
-            .is_some_and(|place| state.new.as_ref().is_none_or(|new| new.0 != place.pack))
+            .location(name)
+            .is_some_and(|location| state.new.as_ref().is_none_or(|new| new.0 != location.pack))
     }
 
     pub fn has_each(&self, mut names: impl Iterator<Item = Name>) -> bool {
         let state = self.listed();
-        names.all(|name| state.place(name).is_some())
+        names.all(|name| state.location(name).is_some())
     }
 
     /// A segment, and whether it is in the new pack.
     pub fn get<'w>(&self, name: Name, window: &'w mut Window) -> Option<(&'w [u8], bool)> {
         let state = self.listed();
-        let is_next = state.places.get(window.next).is_some_and(|next| next.key == name.key);
+        let is_next = state.locations.get(window.next).is_some_and(|next| next.key == name.key);
         let at = if is_next { window.next } else { *state.index.get(&name.key)? };
-        let place = state.intact(at).or_else(|| state.place(name))?;
-        let (pack, len) = (&state.packs[place.pack as usize], place.len as usize);
-        let is_there = window.ahead.get(place).is_some();
+        let location = state.intact(at).or_else(|| state.location(name))?;
+        let (pack, len) = (&state.packs[location.pack as usize], location.len as usize);
+        let is_there = window.ahead.get(location).is_some();
         let follows = std::mem::replace(&mut window.after_last, at + 1) == at || is_next;
         let stored = if is_there || follows {
             if !is_there {
-                window.ahead.fill(&pack.path, place, len.max(READ_AHEAD));
+                window.ahead.fill(&pack.path, location, len.max(READ_AHEAD));
             }
             window.next = at + 1;
-            window.ahead.get(place)
+            window.ahead.get(location)
         } else {
-            if window.stray.get(place).is_none() {
-                window.stray.fill(&pack.path, place, len.max(SHORTEST_READ));
+            if window.stray.get(location).is_none() {
+                window.stray.fill(&pack.path, location, len.max(SHORTEST_READ));
             }
-            window.stray.get(place)
+            window.stray.get(location)
         };
         let segment = stored.and_then(|stored| pack::checked(stored, self.own(name).seed));
-        let is_new = state.new.as_ref().is_some_and(|(new, _)| *new == place.pack);
+        let is_new = state.new.as_ref().is_some_and(|(new, _)| *new == location.pack);
         let segment = segment.filter(|segment| is_new || (self.is_sound)(segment));
         let flag = if segment.is_some() { &pack.is_used } else { &pack.is_lost };
         if !flag.load(Relaxed) {
@@ -183,7 +185,7 @@ impl Column {
     /// Copies those of these segments that are not in the pack with the most of them.
     pub fn gather(&self, names: &[Name]) -> Option<PathBuf> {
         let state = self.listed();
-        let packs: Vec<_> = names.iter().map(|&name| Some(state.place(name)?.pack)).collect();
+        let packs: Vec<_> = names.iter().map(|&name| Some(state.location(name)?.pack)).collect();
         let new = state.new.as_ref().map(|(pack, _)| *pack);
         let share = |pack: &u32| packs.iter().filter(|one| **one == Some(*pack)).count();
         let best = (0..state.packs.len() as u32).max_by_key(share).filter(|one| share(one) > 0);
@@ -245,12 +247,13 @@ impl State {
         self.packs.len() as u32 - 1
     }
 
-    fn place(&self, name: Name) -> Option<Place> {
+    fn location(&self, name: Name) -> Option<Location> {
         self.intact(*self.index.get(&name.key)?)
     }
 
-    fn intact(&self, at: usize) -> Option<Place> {
-        Some(self.places[at]).filter(|place| !self.packs[place.pack as usize].is_lost.load(Relaxed))
+    fn intact(&self, at: usize) -> Option<Location> {
+        Some(self.locations[at])
+            .filter(|location| !self.packs[location.pack as usize].is_lost.load(Relaxed))
     }
 
     fn list_all(&mut self) {
@@ -267,8 +270,8 @@ impl State {
     fn list(&mut self, pack: u32, mut offset: u64, entries: &[(u64, u32)]) {
         self.index.reserve(entries.len());
         for &(key, len) in entries {
-            self.index.insert(key, self.places.len());
-            self.places.push(Place { key, pack, len, offset });
+            self.index.insert(key, self.locations.len());
+            self.locations.push(Location { key, pack, len, offset });
             offset += u64::from(len);
         }
     }

@@ -1,4 +1,4 @@
-//! A place: all the values at one path in a table's records. A column of CSV is one too.
+//! The statistics of a field: all the values at one path in JSON's records, or a column of CSV.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,7 @@ impl Tally {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct FieldStats {
     /// A field of CSV, or a string of JSON.
     pub texts: Profile,
     /// JSON's numbers and booleans.
@@ -48,10 +48,10 @@ pub(super) struct Place {
     pub nulls: u64,
     pub objects: Tally,
     pub arrays: Tally,
-    pub element: Option<Box<Place>>,
+    pub element: Option<Box<FieldStats>>,
     pub keys: Vec<Key>,
-    /// In place of the `keys`, once they are too many.
-    pub any_key: Option<Box<Place>>,
+    /// Instead of the `keys`, once they are too many.
+    pub any_key: Option<Box<FieldStats>>,
     #[serde(skip)]
     index: HashMap<String, usize>,
 }
@@ -61,13 +61,13 @@ pub(super) struct Key {
     pub text: String,
     /// Where it first appears, with a number that orders the keys of one line.
     pub first: (Position, usize),
-    pub place: Place,
+    pub field: FieldStats,
     /// The number of the last object that had it.
     #[serde(skip)]
     pub last_object: u64,
 }
 
-impl Place {
+impl FieldStats {
     pub fn count(&self) -> u64 {
         let scalars = self.texts.total(|_| true) + self.literals.total(|_| true);
         scalars + self.nulls + self.objects.count + self.arrays.count
@@ -86,7 +86,7 @@ impl Place {
     }
 
     pub fn insert(&mut self, text: String, first: (Position, usize)) -> usize {
-        self.keys.push(Key { text, first, place: Self::default(), last_object: 0 });
+        self.keys.push(Key { text, first, field: Self::default(), last_object: 0 });
         self.keys.len() - 1
     }
 
@@ -96,16 +96,16 @@ impl Place {
         if self.keys.len() > most || self.any_key.is_some() {
             let keys = std::mem::take(&mut self.keys);
             let any_key = self.any_key.get_or_insert_default();
-            keys.into_iter().for_each(|key| any_key.merge(key.place, depth + 1));
+            keys.into_iter().for_each(|key| any_key.merge(key.field, depth + 1));
             self.index.clear();
         }
     }
 
-    /// Adds the keys that `other` has of the same records, or takes its places for those `taken`.
+    /// Adds the keys that `other` has of the same records, or takes its fields for those `taken`.
     pub fn widen(&mut self, other: Self, taken: impl Fn(&str) -> bool) {
         for (guess, key) in other.keys.into_iter().enumerate() {
             match self.find(&key.text, guess) {
-                Some(at) if taken(&key.text) => self.keys[at].place = key.place,
+                Some(at) if taken(&key.text) => self.keys[at].field = key.field,
                 Some(_) => {}
                 None => self.keys.push(key),
             }
@@ -127,17 +127,17 @@ impl Place {
         }
         old.keys.iter().chain(&added.keys).try_for_each(|key| self.find(&key.text, 0).map(drop))?;
         let by_text = delta.map(|one| {
-            one.keys.iter().map(|key| (&key.text, &key.place)).collect::<HashMap<_, _>>()
+            one.keys.iter().map(|key| (&key.text, &key.field)).collect::<HashMap<_, _>>()
         });
         self.keys.iter_mut().try_for_each(|key| {
-            key.place
+            key.field
                 .patch(by_text.each_ref().map(|one| one.get(&key.text).copied().unwrap_or(&empty)))
         })
     }
 
-    /// The places that it holds, itself included.
+    /// The fields that it holds, itself included.
     pub fn size(&self) -> usize {
-        let keys = self.keys.iter().map(|key| &key.place);
+        let keys = self.keys.iter().map(|key| &key.field);
         1 + keys
             .chain(self.element.as_deref())
             .chain(self.any_key.as_deref())
@@ -153,7 +153,7 @@ impl Place {
         self.element.iter_mut().chain(&mut self.any_key).for_each(|below| below.shift(end));
         for key in &mut self.keys {
             key.first.0 = key.first.0.after(end);
-            key.place.shift(end);
+            key.field.shift(end);
         }
     }
 
@@ -173,7 +173,7 @@ impl Place {
             match self.find(&key.text, guess) {
                 Some(at) => {
                     self.keys[at].first = self.keys[at].first.min(key.first);
-                    self.keys[at].place.merge(key.place, depth + 1);
+                    self.keys[at].field.merge(key.field, depth + 1);
                 }
                 None => self.keys.push(key),
             }
