@@ -64,6 +64,28 @@ def test_why_tells_of_rewrites_code_single_lines_and_failures(shell):
     assert "failed: cannot write to standard output" in shell.refold("why").text
 
 
+@pytest.mark.parametrize(
+    ("line", "output", "errors"),
+    [
+        ("refold cache info >/dev/full", b"", "No space left on device"),
+        ("refold keys list >&-", b"", "Bad file descriptor"),
+        ("refold map -- cat <&-", b"", "cannot read standard input: Bad file descriptor"),
+        ("refold map in -o out -- cat >&- 2>&- && cat out", b"a\n", ""),
+        (
+            "mkdir x; cd x; rmdir ../x; refold sql 'SELECT 1' -o a",
+            b"",
+            "the working folder no longer exists",
+        ),
+    ],
+)
+def test_closed_streams_and_the_systems_errors_give_no_traceback(shell, line, output, errors):
+    shell.write("in", "a\n")
+
+    run = shell.sh(line)
+
+    assert (run.output, run.errors) == (output, errors and f"refold: {errors}\n")
+
+
 def test_why_tells_which_row_groups_of_a_parquet_file_changed(shell):
     for edited in (-1, 50_000):
         rows = f"SELECT if(i = {edited}, 0, hash(i)) AS n FROM range(100_000) t(i)"

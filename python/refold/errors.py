@@ -1,5 +1,7 @@
 """Failures, classed by what happens next."""
 
+import os
+
 
 class RefoldError(Exception):
     """The job or its input failed. The message is for the user, and is complete."""
@@ -68,3 +70,13 @@ class ResultLostError(RefoldError):
 
 class IdentityLostError(RefoldError):
     """A change, in mid-run, to what the job depends on. The run starts again."""
+
+
+def explained(error: OSError) -> RefoldError:
+    """The system's error in the user's terms, for a place that has no message of its own."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return RefoldError("the working folder no longer exists")
+    where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+    return RefoldError(f"{where}{error.strerror or error}")

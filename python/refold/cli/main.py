@@ -1,6 +1,7 @@
 """The `refold` command: picks the subcommand, and turns failures into exit statuses."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -13,7 +14,14 @@ from typing import Any
 
 from refold import __version__, _core, machine
 from refold.cli import completion
-from refold.errors import ReaderGoneError, RefoldError, ScriptExitError, TooManyNewError, UsageError
+from refold.errors import (
+    ReaderGoneError,
+    RefoldError,
+    ScriptExitError,
+    TooManyNewError,
+    UsageError,
+    explained,
+)
 
 _EXAMPLE = """example:
   refold sql "select carrier, avg(dep_delay) from 'flights/*.csv' group by all"
@@ -82,7 +90,31 @@ def _title(argv: list[str]) -> str:
     return shlex.join(shown)
 
 
+def _fill_closed_streams() -> None:
+    """A file that the run opens would otherwise get the number of a closed stream.
+
+    Reading a closed input and writing to a closed output still fail. Messages are dropped.
+    """
+    streams = (
+        ("stdin", "r", os.O_WRONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    )
+    for name, mode, access in streams:
+        if getattr(sys, name) is None:
+            os.set_inheritable(descriptor := os.open(os.devnull, access), True)
+            setattr(sys, name, open(descriptor, mode, errors="backslashreplace"))  # noqa: SIM115
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try to write it again as it exits."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _fill_closed_streams()
     # File names need not be UTF-8.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -98,8 +130,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
         sys.stdout.flush()
     except (ReaderGoneError, BrokenPipeError):
-        # The reader has what it wanted. Python would try again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has what it wanted.
+        _drop_unwritten_output()
+    except OSError as error:
+        _drop_unwritten_output()
+        print(f"refold: {explained(error)}", file=sys.stderr)
+        return 1
     except RefoldError as error:
         print(f"refold: {error}", file=sys.stderr)
         return error.status if isinstance(error, ScriptExitError) else _STATUSES.get(type(error), 1)

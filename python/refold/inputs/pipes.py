@@ -6,6 +6,7 @@ Tasks read their splits from that copy as from any file, and a run that starts a
 import os
 import stat
 import threading
+from collections.abc import Iterator
 
 from refold import _core
 from refold.cache.stamp import Observation, Stamp
@@ -74,7 +75,7 @@ class Pipe:
         self._given, self._copy = given, copy
         self._wanted = 0
         self._tops: dict[int, bytes] = {}
-        self._failure: OSError | None = None
+        self._failure: str | None = None
         self._chunks: dict[int, bytes] = {}
         self._moved = threading.Condition()
         with open(copy, "wb"):
@@ -83,9 +84,8 @@ class Pipe:
     def _fill(self) -> None:
         try:
             self._await_room()
-            source = 0 if self._given == STANDARD_INPUT else os.open(self._given, os.O_RDONLY)
             with open(self._copy, "ab") as copy:
-                while block := os.read(source, 1 << 20):
+                for block in self._blocks():
                     copy.write(block)
                     copy.flush()
                     with self._moved:
@@ -93,10 +93,22 @@ class Pipe:
                         self._moved.notify_all()
                     self._await_room()
         except OSError as error:
-            self._failure = error
+            place = os.path.dirname(os.path.dirname(self._copy))
+            self._failure = (
+                f"cannot copy {self.path} to {place}: {error.strerror}\n"
+                "TMPDIR names the folder for that copy."
+            )
         with self._moved:
             self.has_ended = True
             self._moved.notify_all()
+
+    def _blocks(self) -> Iterator[bytes]:
+        try:
+            source = 0 if self._given == STANDARD_INPUT else os.open(self._given, os.O_RDONLY)
+            while block := os.read(source, 1 << 20):
+                yield block
+        except OSError as error:
+            self._failure = f"cannot read {self.path}: {error.strerror}"
 
     def _await_room(self) -> None:
         with self._moved:
@@ -109,11 +121,7 @@ class Pipe:
             self._moved.notify_all()
             came = self._moved.wait_for(lambda: self.size >= size or self.has_ended, seconds)
         if self._failure:
-            place = os.path.dirname(os.path.dirname(self._copy))
-            raise RefoldError(
-                f"cannot copy {self.path} to {place}: {self._failure.strerror}\n"
-                "TMPDIR names the folder for that copy."
-            )
+            raise RefoldError(self._failure)
         return came
 
     def read(self, offset: int, size: int) -> bytes:
@@ -147,6 +155,5 @@ class Pipe:
         if not has_ended:
             # The last chunk was cut by the end of the copy, and will be another.
             chunks = chunks[: -_core.ENCODED_CHUNK_SIZE]
-        return CopiedSource(
-            self.path, self._copy, chunks, complete_lines or not has_ended
-        ), has_ended
+        source = CopiedSource(self.path, self._copy, chunks, complete_lines or not has_ended)
+        return source, has_ended

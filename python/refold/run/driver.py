@@ -9,7 +9,6 @@ only a warning.
 """
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from refold import text
 from refold.cache import evict, store
 from refold.cache.scratch import Scratch
 from refold.cache.store import Cache
-from refold.errors import CacheError, ReaderGoneError, RefoldError, UsageError
+from refold.errors import CacheError, ReaderGoneError, RefoldError, UsageError, explained
 from refold.inputs.places import Places
 from refold.options import Options
 from refold.report import history
@@ -96,8 +95,7 @@ class Driver:
             except CacheError as error:
                 self._give_up_cache(error)
             except OSError as error:
-                where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-                raise RefoldError(f"{where}{error.strerror or error}") from error
+                raise explained(error) from error
 
     def finish(self) -> None:
         """End a run of several actions that has gone well."""
