@@ -65,6 +65,14 @@ def test_the_records_listing_serves_only_if_it_is_in_duckdbs_order(desk, folders
     assert all(served) == is_sure
 
 
+@pytest.mark.parametrize("pattern", ["d/*/day*", "d/**/day*", "{,d/**/day*}"])
+def test_a_folder_that_matches_stands_for_its_files(desk, pattern):
+    for name in (names := ["d/x/day1/day.txt", "d/x/day1/part", "d/x/day2"]):
+        desk.write(name, "text\n")
+
+    assert selected(pattern) == names
+
+
 def test_hadoop_hides_names_only_in_the_last_part(desk):
     names = [
         ".a/part",

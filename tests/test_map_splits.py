@@ -197,6 +197,8 @@ def test_check_finds_a_command_that_counts_its_lines(shell, mode):
         (("in", "--", "no-such-program"), 1, "is not on PATH"),
         (("in", "--", "cat | wc"), 1, "sh -c"),
         (("missing", "--", "cat"), 1, "missing does not exist"),
+        (("", "--", "cat"), 2, "the path of an input is empty"),
+        (("in", "--ignore-path", "", "--", "cat"), 2, "--ignore-path is empty"),
         (("in", "-o", "in", "--", "cat"), 2, "both an input and an output"),
         (("in", "--field", "a", "--", "cat"), 2, "go together"),
         (("in", "--key", "", "--", "cat"), 2, "--key is empty"),

@@ -38,6 +38,13 @@ def strings(given: Paths, _name: str = "") -> tuple[str, ...]:
     return tuple(os.path.expanduser(os.fsdecode(one)) for one in several)
 
 
+def ignored_paths(given: Paths, name: str) -> tuple[str, ...]:
+    """An empty one would stand for the working folder, and so hide every edit to the job."""
+    if not all(paths := strings(given)):
+        raise UsageError(f"{name} is empty. Is a variable not set?")
+    return paths
+
+
 def _path(given: Path, _name: str) -> str:
     return os.fspath(given)
 
@@ -65,7 +72,7 @@ class Tracing(NamedTuple):
         _Names, Flag("compute again when this file or folder changes", "PATH", strings)
     ] = ()
     ignore_path: Annotated[
-        _Names, Flag("a file or folder that does not affect the answer", "PATH", strings)
+        _Names, Flag("a file or folder that does not affect the answer", "PATH", ignored_paths)
     ] = ()
     ignore_env: Annotated[
         _Names, Flag("environment variables that do not affect the answer", "PATTERN", strings)

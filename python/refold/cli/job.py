@@ -11,7 +11,7 @@ from refold import text
 from refold.cli import summary
 from refold.cli.terminal import Terminal
 from refold.errors import RefoldError
-from refold.options import Options, Tracing, as_flag, flags_of, options_from, strings
+from refold.options import Options, Tracing, as_flag, flags_of, ignored_paths, options_from, strings
 from refold.report.report import Report
 from refold.run.driver import Driver
 from refold.run.output import cannot_write, is_device, open_to_write
@@ -31,7 +31,7 @@ def add_option(add: Callable[..., object], name: str) -> None:
     settings: dict[str, object] = {"metavar": flag.metavar}
     if not flag.metavar:
         settings = {"action": "store_true"}
-    elif flag.read is strings:
+    elif flag.read in (strings, ignored_paths):
         settings["action"] = "append"
     elif flag.choices:
         settings |= {"choices": flag.choices, "type": str.lower}

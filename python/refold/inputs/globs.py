@@ -49,7 +49,7 @@ class Globbing(abc.ABC):
     def glob(self, pattern: str, dialect: Dialect) -> list[str]:
         parts = pattern.split("/")
         plain = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-        paths, rest = ["/".join(parts[:plain]) or "/" * bool(plain)], parts[plain:]
+        paths, rest = ["/".join(parts[:plain]) or "/" * pattern.startswith("/")], parts[plain:]
         if len(rest) > 1 or rest == ["**"]:
             self._expect(paths[0])
         for at, part in enumerate(rest, 1):

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refold.cache.scratch import STAGING_PREFIX
@@ -33,7 +33,9 @@ class Selection(NamedTuple):
         """In the order of the patterns, and by path within each. A file named twice comes twice."""
         return [found for pattern in self.patterns for found in self._expand(pattern, places)]
 
-    def _expand(self, pattern: str, places: Places) -> Iterator[Found]:
+    def _expand(self, pattern: str, places: Places) -> Iterable[Found]:
+        if not pattern:
+            raise UsageError("the path of an input is empty. Is a variable not set?")
         elsewhere = places.of(pattern)
         place: Place = elsewhere or Disk()
         if place.exists(pattern):
@@ -47,11 +49,12 @@ class Selection(NamedTuple):
             paths = sorted((path for path in matches if self._wanted(path)), key=os.fsencode)
             if not paths:
                 raise absent(pattern, elsewhere.where if elsewhere else "")
-        if "**" in pattern and paths != [pattern]:
-            # Such a glob matches what its folders hold too, which must not count twice.
+        if "**" in pattern and paths != [pattern] and _ends_in_any_name(pattern):
+            # The glob has matched all that its folders hold too.
             paths = [path for path in paths if not stat.S_ISDIR(place.stamp(path).mode)]
-        for path in paths:
-            yield from self._walk(path, place, ())
+        files = (found for path in paths for found in self._walk(path, place, ()))
+        # Under `**`, both a folder and a file in it may match.
+        return {found.path: found for found in files}.values() if "**" in pattern else files
 
     def _is_in_own_folder(self, path: str) -> bool:
         """Whether a wildcard has gone into a hidden folder that is a cache, or stages an output."""
@@ -85,6 +88,10 @@ class Selection(NamedTuple):
 def absent(pattern: str, where: str) -> RefoldError:
     problem = "matches no file" if set(pattern) & set("*?[{") else "does not exist"
     return RefoldError(f"the input {pattern} {problem}{where}")
+
+
+def _ends_in_any_name(pattern: str) -> bool:
+    return not os.path.basename(pattern.rstrip("/")).strip("*")
 
 
 def _alternatives(pattern: str) -> set[str]:
