@@ -118,6 +118,8 @@ def test_the_guards_on_spending():
     assert refold.map(range(10), paid, key="k", dry_run=True).report.would_send_lines == 10
     with pytest.raises(refold.RefoldError, match="yes=True"):
         refold.map(range(10), paid, key="k", refresh=True)
+    with pytest.raises(refold.RefoldError, match="retry_matching is empty"):
+        refold.map(range(10), paid, key="k", retry_matching="")
     assert paid.billed() == []
 
     refold.map(range(10), paid, key="k", max_new=10)

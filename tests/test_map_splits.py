@@ -204,6 +204,7 @@ def test_check_finds_a_command_that_counts_its_lines(shell, mode):
         (("in", "--key", "", "--", "cat"), 2, "--key is empty"),
         (("in", "--max-new", "-1", "--", "cat"), 2, "not a number of lines"),
         (("in", "--retry-matching", "(", "--", "cat"), 2, "not a regular expression"),
+        (("in", "--retry-matching", "a{99999999999}", "--", "cat"), 2, "not a regular expression"),
         (("--watch", "--", "cat"), 2, "--watch needs files"),
     ],
 )

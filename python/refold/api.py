@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
@@ -154,7 +153,7 @@ def map(
     """
     from refold.functions import failure
     from refold.jobs.map.items.action import COMMAND, ItemsCall, MapItems
-    from refold.jobs.map.request import MapRequest
+    from refold.jobs.map.request import MapRequest, check_retry_pattern
 
     _require_functions(function=function)
     options = keyword_options("map", CodeKeywords, keywords, dry_run)
@@ -171,10 +170,7 @@ def map(
         raise UsageError(f"key must be a name, such as 'labels-v1', not {key!r}")
     if key and (options.check or options.refresh) and not (yes or dry_run):
         raise UsageError("under a key, check and refresh pay for every item again. Add yes=True.")
-    try:
-        re.compile(retry_matching or "")
-    except re.error as error:
-        raise UsageError(f"retry_matching is no regular expression: {error}") from None
+    check_retry_pattern(retry_matching, "retry_matching")
     request = MapRequest((), COMMAND, key=key, max_new=max_new, retry_matching=retry_matching)
     call = ItemsCall.of(list(itertools.islice(items, limit)), function, batch_size, request)
     with failure.as_raised():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from refold.cli import job
 from refold.errors import UsageError
-from refold.jobs.map.request import MapRequest
+from refold.jobs.map.request import MapRequest, check_retry_pattern
 from refold.run.driver import Driver
 
 _EXAMPLES = """examples:
@@ -88,9 +88,9 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
     request = MapRequest._make(tuple(v) if isinstance(v, list) else v for v in fields.values())
     if not request.command:
         raise UsageError("name the command after --, as in: refold map FILE -- COMMAND")
-    for flag in ("key", "field", "into", "output", "retry_matching"):
+    for flag in ("key", "field", "into", "output"):
         if fields[flag] == "":
-            raise UsageError(f"--{flag.replace('_', '-')} is empty. Is a variable not set?")
+            raise UsageError(f"--{flag} is empty. Is a variable not set?")
     if bool(request.field) != bool(request.into) or (request.json and not request.field):
         raise UsageError("--field and --into go together, and --json needs both")
     if request.key and (arguments.check or arguments.refresh):
@@ -109,11 +109,5 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
             f"refold map writes lines, which {request.output} cannot hold. Write CSV or JSON "
             "Lines, and convert that with refold sql."
         )
-    try:
-        re.compile(request.retry_matching or "")
-    except re.error as error:
-        raise UsageError(f"--retry-matching is not a regular expression: {error}") from None
-    return request._replace(
-        inputs=request.inputs or ("-",),
-        each_line=each_line,
-    )
+    check_retry_pattern(request.retry_matching, "--retry-matching")
+    return request._replace(inputs=request.inputs or ("-",), each_line=each_line)

@@ -1,7 +1,9 @@
 """What the user asks of `refold map`. `docs/map.md` describes each field."""
 
+import re
 from typing import NamedTuple
 
+from refold.errors import UsageError
 from refold.inputs.head import Field, Head, read_head
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
@@ -28,3 +30,13 @@ class MapRequest(NamedTuple):
     def head_of(self, given: Source | Pipe) -> Head | None:
         field = Field(self.field, self.into, self.json) if self.field and self.into else None
         return read_head(given, self.header, field)
+
+
+def check_retry_pattern(pattern: str | None, option: str) -> None:
+    """An empty one would match every answer, and so pay for them all again."""
+    if pattern == "":
+        raise UsageError(f"{option} is empty. Is a variable not set?")
+    try:
+        re.search(pattern or "", "")
+    except (re.error, OverflowError, RecursionError, TypeError) as error:
+        raise UsageError(f"{option} is not a regular expression: {error}") from None
