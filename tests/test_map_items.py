@@ -1,9 +1,11 @@
 """`refold.map`."""
 
+import cmath
 import copy
 import dataclasses
 import datetime
 import decimal
+import math
 import random
 import threading
 import types
@@ -189,6 +191,12 @@ def test_items_differ_in_all_that_the_function_can_see():
             self.extra = tag
             return self
 
+    @dataclasses.dataclass
+    class Listed(list):
+        def having(self, member):
+            self.append(member)
+            return self
+
     rows = [pandas.DataFrame([[10, 3]], columns=list(names)) for names in ("ab", "ba")]
     items = [
         *(next(one.itertuples(index=False)) for one in rows),
@@ -196,6 +204,8 @@ def test_items_differ_in_all_that_the_function_can_see():
         *(pandas.Timestamp("2026-01-01", tz=zone) for zone in ("UTC", "Europe/London")),
         *(Tagged().tag(tag) for tag in (1, 2)),
         *(types.SimpleNamespace(n=n) for n in (1, 2)),
+        *(Listed().having(n) for n in (1, 2)),
+        *(math.sqrt, cmath.sqrt, "a".upper, "b".upper),
     ]
     assert refold.map(items, Paid(repr), key="k").report.sent_lines == len(items)
     assert refold.map(copy.deepcopy(items), Paid(repr), key="k").report.sent_lines == 0

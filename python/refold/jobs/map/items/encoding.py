@@ -11,7 +11,7 @@ import pathlib
 import pickle
 import uuid
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from refold.errors import UsageError
@@ -32,7 +32,10 @@ _SPELT = (
 
 
 class Questions:
-    """An object counts by its class's name and its state, whatever happens to the code."""
+    """The encoder of items as the lines under which their answers are stored.
+
+    An object counts by its class's name and its state, whatever happens to the code.
+    """
 
     def __init__(self) -> None:
         # Those of the items so far, which the function's identity must cover.
@@ -56,9 +59,9 @@ class Questions:
 
 def _state(item: Any) -> object:
     kind = type(item)
-    if isinstance(item, FunctionType) and origin.is_own(item.__module__):
-        return fingerprint(item, "a function in an item", True).digest.hex()
-    if isinstance(item, type | FunctionType | BuiltinFunctionType):
+    if isinstance(item, FunctionType | BuiltinFunctionType):
+        return _function_state(item)
+    if isinstance(item, type):
         return item.__name__
     if isinstance(item, _SPELT) or kind.__name__ == "NAType":
         zone = getattr(item, "tzinfo", None)
@@ -69,13 +72,25 @@ def _state(item: Any) -> object:
         return dict(item._asdict())
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(kind)}
-        return _uncached(getattr(item, "__dict__", {}), kind) | fields
+        fields = _uncached(getattr(item, "__dict__", {}), kind) | fields
+        base = next((one for one in (list, dict, set) if isinstance(item, one)), None)
+        return [fields, base(item)] if base and item else fields
     reducer = copyreg.dispatch_table.get(kind)
     if isinstance(reduced := reducer(item) if reducer else item.__reduce_ex__(4), str):
         return reduced
     make, arguments, state, members, pairs = (*reduced, None, None, None)[:5]
     state = _uncached(state, kind) if type(state) is dict else state
     return [getattr(make, "__name__", make), arguments, state, [*(members or ()), *(pairs or ())]]
+
+
+def _function_state(function: FunctionType | BuiltinFunctionType) -> object:
+    """A name stands only for a library's function that holds no values of its own."""
+    if isinstance(function, FunctionType):
+        if origin.is_own(function.__module__) or "<" in function.__qualname__:
+            return fingerprint(function, "a function in an item", True).digest.hex()
+    elif not isinstance(function.__self__, ModuleType | None):
+        return [function.__self__, function.__name__]
+    return [function.__module__, function.__qualname__]
 
 
 def _uncached(fields: dict[Any, object], kind: type) -> dict[Any, object]:
