@@ -336,6 +336,8 @@ def test_what_is_missing_is_named(shell, require):
     assert "Hadoop's classes are not" in shell.refold("hadoop", "jar", "a.jar", status=2).errors
     assert "Pig's classes are not" in shell.refold("pig", "a.jar", status=2).errors
     assert "no java" in shell.refold("hadoop", "jar", "a.jar", status=2, JAVA_HOME="/none").errors
+    unclosed = shell.refold("hadoop", "jar", "a.jar", status=2, HADOOP_OPTS='-Da="b')
+    assert "cannot read HADOOP_OPTS: no closing quotation" in unclosed.errors
 
 
 @long

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from refold.errors import UsageError
 
 _IN_HADOOP_HOME = "common/lib", "common", "hdfs/lib", "hdfs", "mapreduce", "yarn/lib", "yarn"
-_IN_PIG_HOME = "conf", "pig*.jar", "lib/*", "lib/h3/*"
 # Hadoop's own scripts give Java 17 the like.
 _OPENED = "java.lang", "java.util", "java.nio", "java.net"
 
@@ -27,7 +26,7 @@ class Installation(NamedTuple):
         home = os.environ.get("JAVA_HOME")
         if not (java := shutil.which(f"{home}/bin/java" if home else "java")):
             raise UsageError(f"there is no java {f'in {home}/bin' if home else 'on PATH'}")
-        given = [*_of_pig()] * with_pig + [*_of_hadoop(with_pig)]
+        given = [*(_pig_entries() if with_pig else ()), *_hadoop_entries(with_pig)]
         return cls(java, (*dict.fromkeys(path for one in given for path in _expanded(one)),))
 
     def command(self, library: str, *options: str) -> list[str]:
@@ -39,33 +38,34 @@ class Installation(NamedTuple):
 
 def options_in(*variables: str) -> list[str]:
     """The user's own options for a JVM."""
-    return [word for name in variables for word in shlex.split(os.environ.get(name, ""))]
+    words = []
+    for name in variables:
+        try:
+            words += shlex.split(os.environ.get(name, ""))
+        except ValueError as error:
+            raise UsageError(f"cannot read {name}: {str(error).lower()}") from None
+    return words
 
 
-def _of_hadoop(with_pig: bool) -> Iterator[str]:
+def _hadoop_entries(with_pig: bool) -> Iterator[str]:
     variables = os.environ
     if home := variables.get("HADOOP_HOME"):
         yield variables.get("HADOOP_CONF_DIR") or f"{home}/etc/hadoop"
         yield from (f"{home}/share/hadoop/{folder}/*" for folder in _IN_HADOOP_HOME)
     elif hadoop := shutil.which("hadoop"):
-        yield from (
-            subprocess.run([hadoop, "classpath"], stdout=subprocess.PIPE, text=True)
-            .stdout.strip()
-            .split(":")
-        )
+        printed = subprocess.run([hadoop, "classpath"], stdout=subprocess.PIPE).stdout
+        yield from os.fsdecode(printed).strip().split(":")
     elif with_pig and "PIG_HOME" in variables:
         yield f"{variables['PIG_HOME']}/lib/hadoop3-runtime/*"
     yield from variables.get("HADOOP_CLASSPATH", "").split(":")
 
 
-def _of_pig() -> Iterator[str]:
+def _pig_entries() -> Iterator[str]:
     yield from os.environ.get("PIG_CLASSPATH", "").split(":")
-    for part in _IN_PIG_HOME if (home := os.environ.get("PIG_HOME")) else ():
-        yield from (
-            glob.glob(f"{glob.escape(home or '')}/{part}")
-            if part.endswith(".jar")
-            else [f"{home}/{part}"]
-        )
+    if home := os.environ.get("PIG_HOME"):
+        yield f"{home}/conf"
+        yield from sorted(glob.glob(f"{glob.escape(home)}/pig*.jar"))
+        yield from (f"{home}/lib/*", f"{home}/lib/h3/*")
 
 
 def _expanded(entry: str) -> list[str]:

@@ -55,15 +55,14 @@ class _Start(FrontEnd["HadoopProgram", list[str]]):
         return self.compute()
 
     def compute(self) -> list[str]:
-        session, options = self.request.session(self.run), list[str]()
+        session, options = self.request.session(self.run), self.request.jvm_options
         stamps = self.run.notes.last(INPUTS) or {}
         if any([*(Stamp.if_any(path) or ())] != stamp for path, stamp in stamps.items()):
             # There will be tasks, and a worker takes nearly as long to start as the driver does.
             session.pool.start_ahead()
         if self.request.request.kind == "pig":
             folder = self.run.closing.enter_context(_steady_folder(self.run))
-            options = [f"-Dpig.temp.dir={folder}", *options_in("PIG_OPTS")]
-        options += options_in("HADOOP_OPTS", "HADOOP_CLIENT_OPTS")
+            options = [f"-Dpig.temp.dir={folder}", *options]
         return [*session.installation.command(session.library, *options), "refold.Main"]
 
 
@@ -73,6 +72,8 @@ class HadoopProgram:
     def __init__(self, request: DriverRequest, driver: Driver) -> None:
         self.request, self._driver = request, driver
         self._installation = Installation.found(with_pig=request.kind == "pig")
+        self.jvm_options = options_in("PIG_OPTS") if request.kind == "pig" else []
+        self.jvm_options += options_in("HADOOP_OPTS", "HADOOP_CLIENT_OPTS")
         self._shapes: collections.Counter[object] = collections.Counter()
         self._has_failed = False
 
