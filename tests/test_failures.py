@@ -152,6 +152,16 @@ def test_an_output_never_replaces_its_own_input(project):
     assert "cannot write the output in: Not a directory" in project.failure(*MAP_ONLY, output="in")
 
 
+def test_an_output_with_files_named_by_keys_is_replaced_but_not_by_a_job_on_it(project):
+    project.write("in", "a\n")
+    # As Hadoop's MultipleOutputs leaves it.
+    project.write("out/by-key/a\x0cb\r", "a\n")
+    project.write("out/.refold", "refold output 1\nby-key/a\x0cb\r\n")
+
+    assert "holds the job's own input" in project.failure(*MAP_ONLY, input="out/by-key", status=2)
+    assert project.stream(*MAP_ONLY).output == echoed(b"a\n")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

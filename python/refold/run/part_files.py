@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from refold import _core, text
 from refold.cache.scratch import STAGING_PREFIX, Scratch
@@ -37,9 +37,13 @@ class OutputFolder:
             )
         return paths
 
+    def holds_any(self, folders: Iterable[str]) -> bool:
+        """Whether it is one of these folders, or lies above one."""
+        return any(f"{os.path.realpath(one)}/".startswith(f"{self.path}/") for one in folders)
+
     def _manifest(self) -> set[str]:
-        with open(os.path.join(self.path, _MANIFEST), errors="replace") as manifest:
-            lines = manifest.read().splitlines()
+        with open(os.path.join(self.path, _MANIFEST), "rb") as manifest:
+            lines = os.fsdecode(manifest.read()).split("\n")
         return {_MANIFEST, *lines[1:]} if lines[:1] == [_MANIFEST_HEAD] else set()
 
     @contextlib.contextmanager
@@ -55,8 +59,8 @@ class OutputFolder:
                 if marks_success:
                     open(os.path.join(folder, "_SUCCESS"), "w").close()
                 names = names_below(folder)
-                with open(os.path.join(folder, _MANIFEST), "w") as manifest:
-                    manifest.write("\n".join([_MANIFEST_HEAD, *names, ""]))
+                with open(os.path.join(folder, _MANIFEST), "wb") as manifest:
+                    manifest.write(os.fsencode("\n".join([_MANIFEST_HEAD, *names, ""])))
                 _sync_files(folder)
                 self._swap(folder, staging)
                 sync(parent)

@@ -180,7 +180,5 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         return [path.removeprefix(f"{output}/") for path in own if os.path.isfile(path)]
 
     def _require_apart(self, output: OutputFolder) -> None:
-        folders = {os.path.dirname(path) for path in self._job.input_paths}
-        used = [os.getcwd(), *map(os.path.realpath, folders)]
-        if any(f"{path}/".startswith(f"{output.path}/") for path in used):
+        if output.holds_any({os.getcwd(), *map(os.path.dirname, self._job.input_paths)}):
             raise RefoldError(f"the output {output.path} holds the job's own input. Name another.")

@@ -103,7 +103,6 @@ class Stream(Replayable[StreamSettings, WriteParts]):
             raise RefoldError(
                 f"{error}\nTo read subfolders too, add -D {RECURSIVE}=true."
             ) from None
-        folders = {os.path.dirname(found.path) for found in files}
-        if self._output.path in map(os.path.realpath, folders):
+        if self._output.holds_any({os.path.dirname(found.path) for found in files}):
             raise UsageError(f"-output {settings.output} holds the job's own input. Name another.")
         return files
