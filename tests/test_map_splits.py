@@ -200,6 +200,8 @@ def test_check_finds_a_command_that_counts_its_lines(shell, mode):
         (("", "--", "cat"), 2, "the path of an input is empty"),
         (("in", "--ignore-path", "", "--", "cat"), 2, "--ignore-path is empty"),
         (("in", "-o", "in", "--", "cat"), 2, "both an input and an output"),
+        (("in", "--each-line", "-o", "a.lz4", "--", "cat"), 2, "does not compress"),
+        (("in", "--each-line", "-o", "a.sqlite", "--", "cat"), 2, "a.sqlite cannot hold"),
         (("in", "--field", "a", "--", "cat"), 2, "go together"),
         (("in", "--key", "", "--", "cat"), 2, "--key is empty"),
         (("in", "--max-new", "-1", "--", "cat"), 2, "not a number of lines"),

@@ -2,13 +2,16 @@
 
 import argparse
 import functools
+import os
 import re
 from collections.abc import Callable
 
 from refold.cli import job
 from refold.errors import UsageError
+from refold.inputs.source import CODECS, is_compressed
 from refold.jobs.map.request import MapRequest, check_retry_pattern
 from refold.run.driver import Driver
+from refold.run.output import BINARY_FORMATS
 
 _EXAMPLES = """examples:
   refold map 'logs/*.jsonl' -- jq -c 'select(.status == 500)'
@@ -16,8 +19,6 @@ _EXAMPLES = """examples:
   refold map reviews.csv --field text --into label --key labels-v1 \\
       --max-new 5000 -o labelled.csv -- python3 label.py
 """
-
-_NO_TEXT = ".parquet", ".xlsx", ".xls", ".arrow", ".feather", ".orc", ".avro", ".zip", ".xz"
 
 
 def register(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -99,15 +100,20 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
             raise UsageError(f"{flag} under a key pays for every line again. Add --yes to do so.")
         if arguments.watch:
             raise UsageError("under a key, --watch cannot go with --check or --refresh")
-    if request.output and request.output.lower().endswith(
-        (".gz", ".gzip", ".zst", ".zstd", ".bz2")
-    ):
-        raise UsageError(f"refold map does not compress {request.output}. Pipe to a compressor.")
     each_line = any((request.each_line, request.key, request.field, request.retry_matching))
-    if each_line and request.output and request.output.lower().endswith(_NO_TEXT):
-        raise UsageError(
-            f"refold map writes lines, which {request.output} cannot hold. Write CSV or JSON "
-            "Lines, and convert that with refold sql."
-        )
+    if request.output:
+        _check_ending(request.output, each_line)
     check_retry_pattern(request.retry_matching, "--retry-matching")
     return request._replace(inputs=request.inputs or ("-",), each_line=each_line)
+
+
+def _check_ending(output: str, each_line: bool) -> None:
+    """The output's name must not promise a format that its content lacks."""
+    ending = os.path.splitext(output)[1].lower()
+    if ending in (*CODECS, ".gzip") or (each_line and is_compressed(output)):
+        raise UsageError(f"refold map does not compress {output}. Pipe to a compressor.")
+    if each_line and ending[1:] in ("parquet", *BINARY_FORMATS):
+        raise UsageError(
+            f"refold map writes lines, which {output} cannot hold. Write CSV or JSON Lines, and "
+            "convert that with refold sql."
+        )

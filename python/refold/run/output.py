@@ -17,6 +17,14 @@ from refold.s3.url import is_s3
 
 # A file system commits its journal once for all the syncs that are waiting.
 SYNCS_AT_ONCE = 32
+# The endings of formats that are not text, and that refold never writes.
+BINARY_FORMATS = {
+    *("xlsx", "xls", "xlsm", "xlsb", "ods", "numbers", "pdf", "doc", "docx", "odt", "pptx"),
+    *("db", "duckdb", "ddb", "sqlite", "sqlite3", "mdb", "accdb", "dbf", "tar", "png", "jpg"),
+    *("arrow", "arrows", "feather", "ipc", "orc", "avro", "lance", "vortex", "msgpack", "bson"),
+    *("pkl", "pickle", "npy", "npz", "h5", "hdf5", "nc", "mat", "rds", "rda", "rdata", "dta"),
+    *("sav", "sas7bdat", "xpt", "gpkg", "shp"),
+}
 
 
 @contextlib.contextmanager

@@ -6,18 +6,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from refold.errors import UsageError
+from refold.run.output import BINARY_FORMATS
 
 LOG_MACROS, GEOMETRY_MACROS = "macros.sql", "geometry.sql"
 FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet", "markdown")
 _EXTENSIONS = {"ndjson": "jsonl", "md": "markdown", "txt": "table"} | {f: f for f in FORMATS}
 _EXTENSIONS |= {"tab": "tsv", "pq": "parquet", "parq": "parquet"}
-_OTHER_FORMATS = {
-    *("xlsx", "xls", "xlsm", "xlsb", "ods", "numbers", "pdf", "doc", "docx", "odt", "rtf", "pptx"),
-    *("html", "htm", "xml", "yaml", "yml", "toml", "tex", "rst", "sql", "psv", "svg", "png", "jpg"),
-    *("db", "duckdb", "ddb", "sqlite", "sqlite3", "mdb", "accdb", "dbf", "tar"),
-    *("arrow", "arrows", "feather", "ipc", "orc", "avro", "lance", "vortex", "msgpack", "bson"),
-    *("pkl", "pickle", "npy", "npz", "h5", "hdf5", "nc", "mat", "rds", "rda", "rdata", "dta"),
-    *("sav", "sas7bdat", "xpt", "geojson", "gpkg", "shp", "kml"),
+_OTHER_FORMATS = BINARY_FORMATS | {
+    *("html", "htm", "xml", "yaml", "yml", "toml", "tex", "rst", "rtf", "sql", "psv", "svg"),
+    *("geojson", "kml"),
 }
 _COMPRESSIONS = {".gz": ".gz", ".gzip": ".gz", ".zst": ".zst", ".zstd": ".zst"}
 _OTHER_COMPRESSIONS = {
