@@ -1,6 +1,7 @@
 """Failures, classed by what happens next."""
 
 import os
+from collections.abc import Iterable
 
 
 class RefoldError(Exception):
@@ -12,7 +13,10 @@ class UsageError(RefoldError):
 
 
 class TooManyNewError(RefoldError):
-    """A run that would send more lines than `--max-new` allows."""
+    """A run that would send more lines than `--max-new` allows, for these `reasons`."""
+
+    def __init__(self, message: str, reasons: Iterable[str] = ()) -> None:
+        super().__init__("\n  because ".join([message, *reasons]))
 
 
 class WithdrawnError(RefoldError):

@@ -23,6 +23,11 @@ def allow_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def search_path() -> list[str]:
+    """`sys.path` for another process, whose working folder may differ."""
+    return [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
+
+
 def data_folder() -> str:
     """Where refold keeps what, unlike the cache, cannot be computed again."""
     if folder := os.environ.get("REFOLD_DATA_DIR"):

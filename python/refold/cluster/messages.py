@@ -2,12 +2,12 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from refold.cache.result import Span
 from refold.cluster.secrets import PLACEHOLDER
+from refold.machine import search_path
 
 
 class FetchRequest(NamedTuple):
@@ -44,10 +44,9 @@ class ClientContext(NamedTuple):
 
     @classmethod
     def now(cls, withheld: Iterable[str]) -> "ClientContext":
-        path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
         names = os.listdir() if os.access(".", os.R_OK) else []
         environment = dict(os.environ) | dict.fromkeys(withheld, PLACEHOLDER)
-        return cls(os.getcwd(), names, path, environment)
+        return cls(os.getcwd(), names, search_path(), environment)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

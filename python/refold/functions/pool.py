@@ -17,12 +17,12 @@ from refold import _core
 from refold.engine.executor import Executor
 from refold.errors import RefoldError, UncopyableError
 from refold.functions import failure, values
-from refold.functions.process import DiedError, Process, search_path
+from refold.functions.process import DiedError, Process
 from refold.functions.shipment import Shipment, ship
 from refold.identity.identities import Identities
 from refold.identity.observer import Listener
 from refold.identity.traced import TracedIdentity
-from refold.machine import available_cores
+from refold.machine import available_cores, search_path
 from refold.options import Tracing
 from refold.process.launcher import Launcher
 from refold.process.resident import STANDARD_ERROR

@@ -12,6 +12,7 @@ from refold.cache.stamp import Stamp
 from refold.functions import origin, worker
 from refold.functions.parcel import Parcel
 from refold.identity.accesses import IMPORTED
+from refold.machine import search_path
 from refold.process.access import Access
 from refold.process.launcher import Launcher
 from refold.process.resident import SYSTEM_FOLDERS, Resident
@@ -124,7 +125,3 @@ def _is_of_the_system(path: str) -> bool:
     return origin.is_installed(path) or path.startswith(
         (*SYSTEM_FOLDERS, sys.base_prefix + "/lib/")
     )
-
-
-def search_path() -> list[str]:
-    return [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]

@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from refold import _core
 from refold.cache.scratch import STAGING_PREFIX, Scratch
 from refold.cache.stamp import Stamp
 from refold.cache.store import link
 from refold.run.output import SYNCS_AT_ONCE, cannot_write, sync
+from refold.run.overwrite import digest_of
 from refold.s3.url import is_s3
 
 
@@ -58,9 +58,7 @@ class _DiskFolder(Folder):
         return {path: stamp.encode().decode() if stamp else "" for path, stamp in pairs}
 
     def digest(self, name: str) -> str | None:
-        path = f"{self.address}/{name}"
-        is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
-        return _core.digest_file(path).hex() if is_readable else None
+        return digest_of(f"{self.address}/{name}")
 
     def staging(self) -> Scratch:
         """Beside it, where its readers do not look, if files can be moved from there."""

@@ -54,7 +54,7 @@ class JvmPool:
         stderr: int = STANDARD_ERROR,
     ) -> None:
         self.library, self._installation = library, installation
-        self._launcher, self._scratch, self._stderr = launcher, scratch, stderr
+        self._launcher, self._stderr = launcher, stderr
         os.mkdir(temporary := scratch.new_path())
         memory = f"-XX:MaxRAMPercentage={_MEMORY // max(workers, 2) or 1}"
         options = *_OPTIONS, memory, f"-Djava.io.tmpdir={temporary}", *options_in("HADOOP_OPTS")

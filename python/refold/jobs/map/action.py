@@ -197,10 +197,10 @@ class MapCommand(Replayable[MapCall, str | None]):
             new += self.forecast_check().lines or 0
         self._command.spare_lines = most - new
         if new > most:
-            because = "".join(f"\n  because {one}" for one in self.run.report.figures().reasons)
             raise TooManyNewError(
                 f"{text.counted(new, 'line')} would be sent, and --max-new is {most:,}. "
-                f"The command was not started.{because}"
+                "The command was not started.",
+                self.run.report.figures().reasons,
             )
 
     def _note_pipes(self) -> None:

@@ -20,7 +20,7 @@ from refold.identity.identities import Identities
 from refold.identity.traced import TracedIdentity
 from refold.jobs.map.request import MapRequest
 from refold.process.access import Access
-from refold.run.changes import ONLY_JOB, Label
+from refold.run.changes import Label
 from refold.run.run import Run
 
 
@@ -49,7 +49,7 @@ class Pace(NamedTuple):
 class CachedAnswers:
     """One run's hold on the answers to records with this `header`."""
 
-    def __init__(self, command: Answerer, header: bytes, run: Run, label: Label = ONLY_JOB) -> None:
+    def __init__(self, command: Answerer, header: bytes, run: Run, label: Label) -> None:
         self._command, self._run, self._label, request = command, run, label, command.request
         self._options, self._cache, self._report = run.options, run.cache, run.report
         self._header = header.rstrip(b"\r\n")
@@ -175,6 +175,10 @@ class CachedAnswers:
             if is_due and self._command.is_steady:
                 answers.compact(only_used=presses)
         self._cache.keep_answers(self._name, answers.size())
+
+    def missing(self) -> RefoldError:
+        """The error for an answer that has been stored, and cannot be found."""
+        return RefoldError(f"answers keep going missing from {self.answers.folder}")
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:

@@ -10,9 +10,19 @@ from refold.answers import folders
 from refold.answers.log import Answers, PendingLog
 from refold.errors import IdentityLostError
 from refold.identity.files import Aspect
-from refold.jobs.map.cached_answers import CachedAnswers, Pace
+from refold.jobs.map.cached_answers import Answerer, CachedAnswers, Pace
 from refold.machine import data_folder_errors
 from refold.process.access import Access
+from refold.run.changes import ONLY_JOB, Label
+from refold.run.run import Run
+
+
+def open_answers(
+    answerer: Answerer, header: bytes, run: Run, label: Label = ONLY_JOB
+) -> CachedAnswers:
+    """Those under the request's key, or without one those in the cache."""
+    kind = KeyedAnswers if answerer.request.key else CachedAnswers
+    return kind(answerer, header, run, label)
 
 
 class KeyedAnswers(CachedAnswers):

@@ -1,6 +1,7 @@
 """Runs a mapper, a combiner or a reducer once, as Hadoop would."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, TypeVar
 
@@ -126,7 +127,7 @@ class StreamCommand(NamedTuple):
 
     def _failure(self, status: int, subject: str, said: str) -> str:
         how = ending(status)
-        message = f"the {self.role} {how} on {subject}\ncommand: {' '.join(self.argv)}"
+        message = f"the {self.role} {how} on {subject}\ncommand: {shlex.join(self.argv)}"
         if said:
             return f"{message}\nits standard error ends:{said}"
         if status == 1:

@@ -19,7 +19,7 @@ from refold.functions.fingerprint import sketch
 from refold.jobs.map.cached_answers import CachedAnswers, Pace
 from refold.jobs.map.items import encoding, pickles
 from refold.jobs.map.items.function import CALLERS, Function, ItemBatch
-from refold.jobs.map.keyed_answers import KeyedAnswers
+from refold.jobs.map.keyed_answers import open_answers
 from refold.jobs.map.request import MapRequest
 from refold.report.counts import Counts, Forecast
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
@@ -86,9 +86,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
         is_remote = self._executor.is_remote
         self._callers = LocalExecutor(self._executor.workers) if is_remote else self._executor
         run.explainer.is_same_job(function.identity, label := Label(parts=function.parts))
-        self._stored_answers = (KeyedAnswers if function.request.key else CachedAnswers)(
-            function, b"", run, label
-        )
+        self._stored_answers = open_answers(function, b"", run, label)
         run.closing.callback(self._stored_answers.close)
 
     @staticmethod
@@ -155,10 +153,10 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
 
         new = self._explained_new()
         if most is not None and (count := len(new) + checks) > most:
-            because = "".join(f"\n  because {reason}" for reason in report.figures().reasons)
             raise TooManyNewError(
                 f"{text.counted(count, 'item')} would be sent, and max_new is {most:,}. "
-                f"The function was not called.{because}"
+                "The function was not called.",
+                report.figures().reasons,
             )
         if new:
             self._ask(lasting)
@@ -192,9 +190,7 @@ class MapItems(FrontEnd[ItemsCall, list[Any]]):
 
     def _stored(self, question: bytes) -> Any:
         if (answer := self._stored_answers.answers.index.get(question)) is None:
-            raise RefoldError(
-                f"answers keep going missing from {self._stored_answers.answers.folder}"
-            )
+            raise self._stored_answers.missing()
         with failure.blaming(lambda: f"as the answer to item {self._first[question]:,} was read"):
             return encoding.value_of(answer, self._classes)
 

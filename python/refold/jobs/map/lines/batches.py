@@ -5,8 +5,7 @@ import time
 
 from refold.jobs.map.lines.backlog import Backlog
 from refold.jobs.map.lines.context import LineContext
-from refold.jobs.map.lines.first_line import MOST_SURPLUS
-from refold.jobs.map.lines.pairing import Pairing, Question, header_question
+from refold.jobs.map.lines.pairing import Pairing, Question, header_question, with_line_end
 from refold.jobs.map.lines.received import Received
 from refold.jobs.map.lines.verdict import Tally, judge
 
@@ -47,17 +46,10 @@ class Batches:
         context, pairing = self._context, Pairing(self._context.head.shape)
         pairing.in_flight += [*self._header, *questions]
         tally = Tally(sent=len(pairing.in_flight), read=len(pairing.in_flight))
-        given = context.header + b"".join(question.text + b"\n" for question in questions)
-        context.on_sent(questions)
-        status, output, seen = context.command.run(
-            given, most_lines=given.count(b"\n") + MOST_SURPLUS
-        )
-        is_open = (
-            output
-            and not output.endswith(b"\n")
-            and not context.command.invocation.has_failed(status)
-        )
-        asked, answers = pairing.take(output + b"\n" if is_open else output)
+        status, output, seen = context.run(questions)
+        # After a failure, a last line without an end may be cut short.
+        has_failed = context.command.invocation.has_failed(status)
+        asked, answers = pairing.take(output if has_failed else with_line_end(output))
         with contextlib.closing(Received(context)) as received:
             if len(questions) > 1:
                 received.hold_back()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from refold import _core, text
 from refold.errors import ReaderGoneError, RefoldError, WithdrawnError
 from refold.jobs.map import advice
-from refold.jobs.map.cached_answers import CachedAnswers, Pace
+from refold.jobs.map.cached_answers import Pace
 from refold.jobs.map.command import Command
-from refold.jobs.map.keyed_answers import KeyedAnswers
+from refold.jobs.map.keyed_answers import open_answers
 from refold.jobs.map.lines.dispatcher import LineDispatcher, new_questions
 from refold.jobs.map.lines.pairing import header_question
 from refold.jobs.map.records import Block, Input, Records
@@ -29,9 +29,7 @@ class EachLine:
         self._records = Records(inputs, self._request, options.complete_lines)
         self._has_own_header = not self._request.field and bool(self._records.head.header)
         header = self._records.head.header if self._has_own_header else b""
-        self._stored_answers = (KeyedAnswers if self._request.key else CachedAnswers)(
-            command, header, run
-        )
+        self._stored_answers = open_answers(command, header, run)
         self._lines = 0
         self._dispatcher: LineDispatcher | None = None
         self._rounds = 0
@@ -141,9 +139,7 @@ class EachLine:
             self._end_round()
             self._rounds += 1
             if self._rounds > _MOST_ROUNDS:
-                raise RefoldError(
-                    f"answers keep going missing from {self._stored_answers.answers.folder}"
-                )
+                raise self._stored_answers.missing()
             self._explain()
             self._index.forget_asked()
             self._dispatcher = LineDispatcher(

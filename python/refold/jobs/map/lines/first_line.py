@@ -9,20 +9,17 @@ import contextlib
 from refold import text
 from refold.answers.log import Visit
 from refold.errors import RefoldError
-from refold.jobs.map.lines.context import ONE_FOR_ONE, LineContext
-from refold.jobs.map.lines.pairing import Pairing, Question, header_question
-
-MOST_SURPLUS = 10_000
+from refold.jobs.map.lines.context import MOST_SURPLUS, ONE_FOR_ONE, LineContext
+from refold.jobs.map.lines.pairing import Pairing, Question, header_question, with_line_end
 
 
 def ask_first(context: LineContext, question: Question | None) -> bool:
     """Keep the answers to `question` and to the header. Gives whether the output has a header."""
     asked = [question] if question else []
-    context.on_sent(asked)
-    given = context.header + b"".join(question.text + b"\n" for question in asked)
-    most = given.count(b"\n") + MOST_SURPLUS
-    status, output, seen = context.command.run(given, most_lines=most)
-    if context.command.invocation.has_failed(status) and output.count(b"\n") <= most:
+    status, output, seen = context.run(asked)
+    # A process that was killed for a flood of lines has given a wrong count, and has not failed.
+    is_flooded = output.count(b"\n") > MOST_SURPLUS
+    if context.command.invocation.has_failed(status) and not is_flooded:
         subject = question.describe() if question else "the header"
         said = f"\nIt wrote {text.excerpt(output)}, which is not kept." if output else ""
         if status == 1 and context.command.request.command[0].endswith("grep"):
@@ -68,11 +65,9 @@ class UnansweredError(RefoldError):
 def ask_alone(context: LineContext, question: bytes) -> bytes:
     """Its answer from a process of its own, which is not kept."""
     asked = [Question(question, "", 0)]
-    context.on_sent(asked)
     context.command.spare_lines -= 1
     context.command.lines_sent_again += 1
-    given = context.header + question + b"\n"
-    status, output, _ = context.command.run(given, True, given.count(b"\n") + MOST_SURPLUS)
+    status, output, _ = context.run(asked, is_silent=True)
     if context.command.invocation.has_failed(status):
         subject = f"a line that was asked again, as a check: {text.excerpt(question)}"
         raise UnansweredError(context.command.invocation.failure(status, subject))
@@ -91,5 +86,4 @@ def _pair(
 ) -> tuple[Pairing, list[bytes], list[bytes]]:
     pairing = Pairing(context.head.shape)
     pairing.in_flight += asked
-    ended = output if output.endswith(b"\n") or not output else output + b"\n"
-    return pairing, *pairing.take(ended)
+    return pairing, *pairing.take(with_line_end(output))

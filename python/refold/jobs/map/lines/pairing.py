@@ -25,6 +25,10 @@ def header_question(head: Head) -> Question:
     return Question(b"\n" + head.header.rstrip(b"\r\n"), "the header", 1)
 
 
+def with_line_end(output: bytes) -> bytes:
+    return output + b"\n" if output and not output.endswith(b"\n") else output
+
+
 class Pairing:
     """The questions that one process has not yet answered."""
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from refold import text
 from refold.answers.log import UncheckedLog
-from refold.jobs.map.lines.context import LineContext
+from refold.jobs.map.lines.context import IMPORT_ADVICE, LineContext
 from refold.jobs.map.lines.first_line import UnansweredError, ask_alone
 from refold.jobs.map.lines.order import MOST_HELD, AnswerPositions, Pair
 
@@ -58,8 +58,7 @@ def _recover(log: UncheckedLog, context: LineContext) -> list[str]:
         else:
             remarks.append(
                 f"The command may have skipped or added a line, so {text.counted(count, 'answer')} "
-                f"had to be {context.set_aside(None, log.each)}\n"
-                "If it did not, `refold keys import FILE --key NAME` keeps them under a key."
+                f"had to be {context.set_aside(None, log.each)}\n{IMPORT_ADVICE}"
             )
     log.discard()
     return remarks

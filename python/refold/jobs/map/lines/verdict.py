@@ -12,7 +12,7 @@ from typing import NoReturn
 from refold import text
 from refold.errors import RefoldError, WithdrawnError
 from refold.jobs.map.lines import unchecked
-from refold.jobs.map.lines.context import ONE_FOR_ONE, LineContext
+from refold.jobs.map.lines.context import IMPORT_ADVICE, ONE_FOR_ONE, LineContext
 from refold.jobs.map.lines.first_line import ask_alone
 from refold.jobs.map.lines.order import OUT_OF_ORDER
 from refold.jobs.map.lines.pairing import Pairing, Question
@@ -137,5 +137,5 @@ def _withdrawn_from(sound: int, context: LineContext, pairing: Pairing, received
     received.cut(sound)
     return (
         f"The command may have skipped a line, so its last {doubtful} had to be {saved}\n"
-        "If it did not, `refold keys import FILE --key NAME` keeps them under a key."
+        + IMPORT_ADVICE
     )
