@@ -37,7 +37,7 @@ from refold.jobs.sql.formats.listing import matches_elsewhere
 from refold.jobs.sql.plan import payoff
 from refold.jobs.sql.script import Script
 from refold.options import Options, Tracing, flags_of
-from refold.probe import net, trial
+from refold.probe import recheck, trial
 from refold.report import history
 from refold.run.output import writing
 from refold.run.part_files import OutputFolder

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import refold
-from internals import net
+from internals import recheck
 from probing import ROWS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -24,7 +24,7 @@ def test_what_nothing_can_see_is_caught_on_a_new_day(here, monkeypatch):
         return run.value // (ROWS + 1), run.report.computed_bytes > 0
 
     def on(day):
-        monkeypatch.setattr(net, "occasion", lambda: [day])
+        monkeypatch.setattr(recheck, "occasion", lambda: [day])
         return total()
 
     assert [on("monday"), on("tuesday")] == [(1, True), (1, False)]

@@ -21,19 +21,19 @@ class Cluster:
         self._named: set[str] | None = None
 
     @functools.cached_property
-    def _link(self) -> "ClusterConnection":
+    def _connection(self) -> "ClusterConnection":
         from refold.cluster.connection import ClusterConnection
 
         return ClusterConnection(self._given, self._cache_folder)
 
     def executor(self, most: int | None, cache: Cache, report: Report) -> Executor:
-        link = self._link  # It says if Dask is missing.
+        connection = self._connection  # It says if Dask is missing.
         from refold.cluster.executor import ClusterExecutor
 
-        return ClusterExecutor(link, most, cache, report, lambda: self._named)
+        return ClusterExecutor(connection, most, cache, report, lambda: self._named)
 
     def withhold(self, named: set[str]) -> list[str]:
         """The variables that tasks do not get, of a job whose code has `named` some."""
         self._named = named.union(self._named or ())
         withheld = secrets.withheld(named)
-        return [] if not withheld or self._link.is_private else withheld
+        return [] if not withheld or self._connection.is_private else withheld

@@ -32,9 +32,12 @@ class ResultDirectory:
     """The client's directory of the results that workers hold."""
 
     def __init__(
-        self, link: ClusterConnection, new_path: Callable[[], str], count: Callable[[Counts], None]
+        self,
+        connection: ClusterConnection,
+        new_path: Callable[[], str],
+        count: Callable[[Counts], None],
     ) -> None:
-        self._link, self.new_path, self._count = link, new_path, count
+        self._connection, self.new_path, self._count = connection, new_path, count
         self._lock = threading.RLock()
         # By name, the holders that this run has seen, each with the size.
         self._seen: dict[bytes, dict[str, int]] = defaultdict(dict)
@@ -56,30 +59,30 @@ class ResultDirectory:
 
     def _sizes(self, name: bytes) -> dict[str, int]:
         """By the address of each holder."""
-        members = self._link.members
+        members = self._connection.members
         with self._lock:
             seen = self._seen[name]
             if seen.keys().isdisjoint(members):
-                self._take_stock()
+                self._load_inventories()
                 for address, inventory in self._inventories.items():
                     if inventory and (size := inventory.size_of(name)) is not None:
                         seen[address] = size
             return {address: size for address, size in seen.items() if address in members}
 
-    def look_ahead(self) -> None:
+    def prefetch_inventories(self) -> None:
         """Ask for the inventories while the input is being listed."""
 
         def look() -> None:
             # The plan meets the same fault.
             with contextlib.suppress(RefoldError, RuntimeError):
-                self._take_stock()
+                self._load_inventories()
 
         threading.Thread(target=look, daemon=True).start()
 
-    def _take_stock(self) -> None:
+    def _load_inventories(self) -> None:
         with self._lock:
-            if new := [one for one in self._link.members if one not in self._inventories]:
-                replies = self._link.peers.ask(dict.fromkeys(new, ("inventory",)))
+            if new := [one for one in self._connection.members if one not in self._inventories]:
+                replies = self._connection.peers.ask(dict.fromkeys(new, ("inventory",)))
                 self._inventories |= {one: replies.get(one) for one in new}
 
     def add(self, address: str, name: bytes, size: int) -> None:
@@ -88,7 +91,7 @@ class ResultDirectory:
 
     def doubt(self) -> None:
         """A result was not where it should be, so others may not be either."""
-        self._link.refresh()
+        self._connection.refresh()
         with self._lock:
             self._seen.clear()
             self._inventories.clear()
@@ -132,12 +135,12 @@ class ResultDirectory:
         return name in self._sent
 
     def _send(self, result: Result) -> str:
-        for address in ranked(result.digest, self._link.members):
+        for address in ranked(result.digest, self._connection.members):
             with open(result.path, "rb") as file:
                 for at in range(0, result.size or 1, transfer.BLOCK):
                     block, is_last = file.read(transfer.BLOCK), at + transfer.BLOCK >= result.size
                     request = "write", result.digest, at, block, is_last
-                    if not self._link.peers.ask({address: request}).get(address):
+                    if not self._connection.peers.ask({address: request}).get(address):
                         break
                 else:
                     self.add(address, result.digest, result.size)
@@ -155,7 +158,7 @@ class ResultDirectory:
             if key not in self._brought
         }
         if wants:
-            moved, lost = transfer.fetch([*wants.values()], self._link.peers)
+            moved, lost = transfer.fetch([*wants.values()], self._connection.peers)
             self._count(Counts(fetched_bytes=moved))
             if lost:
                 self.doubt()
@@ -174,13 +177,15 @@ class ResultDirectory:
         """Give those with one holder a second. Failing here only leaves a result less safe."""
         wants: dict[str, list[FetchRequest]] = defaultdict(list)
         with self._lock:
-            names, self._to_copy, members = {*self._to_copy}, [], self._link.members
+            names, self._to_copy, members = {*self._to_copy}, [], self._connection.members
         for name in names if len(members) > 1 else ():
             if len(sizes := self._sizes(name)) == 1:
                 ((holder, size),) = sizes.items()
                 target = next(one for one in ranked(name, members) if one != holder)
                 wants[target].append(FetchRequest(name, size, None, [holder]))
-        replies = self._link.peers.ask({one: ("copy", some, True) for one, some in wants.items()})
+        replies = self._connection.peers.ask(
+            {one: ("copy", some, True) for one, some in wants.items()}
+        )
         for address, (moved, copied) in replies.items():
             self.note_copies(address, copied, moved)
 
@@ -193,7 +198,7 @@ class ResultDirectory:
     def repair(self) -> None:
         """After workers have come or gone, copy every costly result that has one holder."""
         self.await_copies()
-        held = self._link.peers.ask(dict.fromkeys(self._link.members, ("costly",)))
+        held = self._connection.peers.ask(dict.fromkeys(self._connection.members, ("costly",)))
         copies = Counter(itertools.chain.from_iterable(held.values()))
         self._copy_soon(name for name, count in copies.items() if count == 1)
 

@@ -55,7 +55,7 @@ class Dispatcher:
 
     def __init__(
         self,
-        link: ClusterConnection,
+        connection: ClusterConnection,
         directory: ResultDirectory,
         most: int | None,
         named: Callable[[], set[str] | None],
@@ -63,12 +63,12 @@ class Dispatcher:
     ) -> None:
         self._named_now, self._warn = named, warn
         self.run = os.urandom(16)
-        self._link, self._directory, self._most = link, directory, most or math.inf
+        self._connection, self._directory, self._most = connection, directory, most or math.inf
         self._named = named()
         self._surroundings = self._surroundings_now()
         self._packer = Packer(directory)
         self._queue = Queue(self._pack, self._preferred)
-        self._flights: set[_SentBatch] = set()
+        self._in_flight: set[_SentBatch] = set()
         self._events: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         # The slots that the work needs, and what the scheduler was last told.
         self.wanted = 0
@@ -78,7 +78,7 @@ class Dispatcher:
         self._thread.start()
 
     def _surroundings_now(self) -> bytes:
-        return pickle.dumps(ClientContext.now(self._link.withheld(self._named)))
+        return pickle.dumps(ClientContext.now(self._connection.withheld(self._named)))
 
     def add(self, tasks: Sequence[QueuedTask]) -> None:
         self._events.put(lambda: self._accept(tasks))
@@ -92,7 +92,7 @@ class Dispatcher:
     def _serve(self) -> None:
         while True:
             try:
-                timeout = _TICK_SECONDS if self._flights or self._queue else None
+                timeout = _TICK_SECONDS if self._in_flight or self._queue else None
                 with contextlib.suppress(Empty):
                     if not (event := self._events.get(timeout=timeout)):
                         return self._fail_all(RefoldError("the run was stopped"))
@@ -104,7 +104,7 @@ class Dispatcher:
                 self._fail_all(error)
 
     def _fail_all(self, error: BaseException) -> None:
-        flights, self._flights = self._flights, set()
+        flights, self._in_flight = self._in_flight, set()
         for task in [*self._queue.remove_all(), *(t for one in flights for t in one.tasks)]:
             _settle(task, error)
         for flight in flights:
@@ -114,7 +114,7 @@ class Dispatcher:
         for task in tasks:
             address = self._preferred(task) if task.is_urgent else None
             is_bound = address and sum(task.packed.inputs.values()) > _WORTH_WAITING
-            if address and is_bound and len(self._flights) < self._most:
+            if address and is_bound and len(self._in_flight) < self._most:
                 self._launch(address, [task])
             else:
                 self._queue.add(task)
@@ -130,32 +130,32 @@ class Dispatcher:
         return True
 
     def _preferred(self, task: QueuedTask) -> str | None:
-        if not self._pack(task) or task.avoids or not self._link.members:
+        if not self._pack(task) or task.avoids or not self._connection.members:
             return None
         if task.packed.home:
-            return ranked(task.packed.home, self._link.members)[0]
+            return ranked(task.packed.home, self._connection.members)[0]
         return self._directory.best(task.packed.inputs)
 
     def _tick(self) -> None:
-        self._link.look_for_workers(self._warn)
+        self._connection.look_for_workers(self._warn)
         self._ticked = now = time.monotonic()
-        members = self._link.members
+        members = self._connection.members
         # Workers that hold this run's results should stay.
         threads = max((member.threads for member in members.values()), default=1)
         workers = max(1, len(members), math.ceil(min(self.wanted, self._most) / threads))
         if workers != self._wished[0] or now > self._wished[1] + on_scheduler.WISH_SECONDS / 3:
-            self._link.wish(workers)
+            self._connection.wish(workers)
             self._wished = workers, now
 
     def _fill(self) -> None:
-        members = self._link.members
+        members = self._connection.members
         slots = sum(member.threads for member in members.values())
-        load = Counter(flight.address for flight in self._flights)
+        load = Counter(flight.address for flight in self._in_flight)
 
         def fill(depth: int, may_steal: bool) -> None:
             for address in sorted(members, key=load.__getitem__):
                 while load[address] < depth * members[address].threads and self._queue:
-                    is_allowed = len(self._flights) < self._most
+                    is_allowed = len(self._in_flight) < self._most
                     if not (
                         batch := is_allowed and self._queue.batch_for(address, slots, may_steal)
                     ):
@@ -169,7 +169,7 @@ class Dispatcher:
         if not self._queue.has_new():
             self._copy_stragglers([a for a, member in members.items() if load[a] < member.threads])
         fill(1, may_steal=True)
-        if len(self._queue) > slots and all(map(self._is_short, self._flights)):
+        if len(self._queue) > slots and all(map(self._is_short, self._in_flight)):
             fill(2, may_steal=False)
 
     def _is_short(self, flight: _SentBatch) -> bool:
@@ -180,9 +180,9 @@ class Dispatcher:
 
     def _copy_stragglers(self, idle: Sequence[str]) -> None:
         now = time.monotonic()
-        for flight in self._flights if idle else ():
+        for flight in self._in_flight if idle else ():
             is_late = now > flight.due + _LATE * self._seconds(flight) + _SLACK_SECONDS
-            is_silent = flight.address not in self._link.members
+            is_silent = flight.address not in self._connection.members
             if (is_late or is_silent) and idle != [flight.address]:
                 tasks = [task for task in flight.tasks if task.is_repeatable and not task.avoids]
                 for task in tasks:
@@ -193,16 +193,25 @@ class Dispatcher:
         tasks = [t for t in tasks if t.future.running() or t.future.set_running_or_notify_cancel()]
         if not tasks:
             return
-        link, ahead = self._link, [one for one in self._flights if one.address == address]
-        wait = min(map(self._seconds, ahead)) if len(ahead) >= link.members[address].threads else 0
+        connection, ahead = (
+            self._connection,
+            [one for one in self._in_flight if one.address == address],
+        )
+        wait = (
+            min(map(self._seconds, ahead))
+            if len(ahead) >= connection.members[address].threads
+            else 0
+        )
         # A later part of the job may name more. It then gets sites of its own.
         before, self._named = self._named, self._named_now()
-        if before != self._named and link.withheld(before) != link.withheld(self._named):
+        if before != self._named and connection.withheld(before) != connection.withheld(
+            self._named
+        ):
             self._surroundings = self._surroundings_now()
         batch = TaskBatch(
-            self.run, link.versions, self._surroundings, [t.packed.data for t in tasks]
+            self.run, connection.versions, self._surroundings, [t.packed.data for t in tasks]
         )
-        future = link.client.submit(
+        future = connection.client.submit(
             agent.run_batch,
             batch,
             key=f"refold-{os.urandom(16).hex()}",
@@ -211,23 +220,23 @@ class Dispatcher:
             priority=int(tasks[0].is_urgent),
         )
         flight = _SentBatch(address, tasks, future, time.monotonic() + min(wait, 3600))
-        self._flights.add(flight)
-        link.peers.start(_outcome(future)).add_done_callback(
-            lambda landed: self._events.put(lambda: self._land(flight, landed))
+        self._in_flight.add(flight)
+        connection.peers.start(_outcome(future)).add_done_callback(
+            lambda ended: self._events.put(lambda: self._receive(flight, ended))
         )
 
-    def _land(self, flight: _SentBatch, landed: Future[Reply | BaseException]) -> None:
-        if flight not in self._flights:
+    def _receive(self, flight: _SentBatch, ended: Future[Reply | BaseException]) -> None:
+        if flight not in self._in_flight:
             return
-        if isinstance(reply := landed.result(), BaseException):
+        if isinstance(reply := ended.result(), BaseException):
             # A worker that lacks refold is named by this.
-            self._link.refresh()
+            self._connection.refresh()
             is_killed = isinstance(reply, distributed.KilledWorker)
             cause = "several workers died while they ran one task" if is_killed else repr(reply)
             raise RefoldError(f"the cluster failed: {cause}")
-        address = self._link.checked(reply.member).address
-        if address not in self._link.members:
-            self._link.refresh()
+        address = self._connection.checked(reply.member).address
+        if address not in self._connection.members:
+            self._connection.refresh()
         self._directory.note_copies(address, reply.copied, reply.moved_bytes)
         for number, arguments in reply.calls:
             self._packer.callbacks[number](*arguments)
@@ -236,12 +245,12 @@ class Dispatcher:
         if reply.fault:
             self._note_fault(flight.tasks[len(reply.outcomes) :][:1], reply)
         self._queue.add_first(task for task in flight.tasks if not task.future.done())
-        for other in [one for one in self._flights if all(t.future.done() for t in one.tasks)]:
-            self._flights.remove(other)
+        for other in [one for one in self._in_flight if all(t.future.done() for t in one.tasks)]:
+            self._in_flight.remove(other)
             # Dask cancels it, and the agent then kills its site.
             other.future.release()
-        if flight in self._flights:
-            self._flights.remove(flight)
+        if flight in self._in_flight:
+            self._in_flight.remove(flight)
             flight.future.release()
 
     def _conclude(self, task: QueuedTask, outcome: TaskOutcome, reply: Reply) -> None:
@@ -260,7 +269,9 @@ class Dispatcher:
             error = (
                 not_shared(error.path, reply.member.name) if os.path.exists(error.path) else error
             )
-        elif isinstance(error, NoAccessError) and (withheld := self._link.withheld(self._named)):
+        elif isinstance(error, NoAccessError) and (
+            withheld := self._connection.withheld(self._named)
+        ):
             self._warn(secrets.notice(withheld))
         elif type(error) is RefoldError:
             error = RefoldError(f"{error}\nThat was on the worker {reply.member.name}.")

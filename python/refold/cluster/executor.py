@@ -35,38 +35,40 @@ class ClusterExecutor:
 
     def __init__(
         self,
-        link: ClusterConnection,
+        connection: ClusterConnection,
         most: int | None,
         cache: Cache,
         report: Report,
         named: Callable[[], set[str] | None],
     ) -> None:
         self.here = LocalExecutor(None)
-        self._link, self._most, self._named = link, most, named
+        self._connection, self._most, self._named = connection, most, named
         self._cache, self._report = cache, report
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
         self._unsent: list[QueuedTask] = []
         self._thens: dict[QueuedTask, Callable[[Any, float], None]] = {}
         self._finished: SimpleQueue[QueuedTask] = SimpleQueue()
-        cache.holders = self._directory = ResultDirectory(link, cache.scratch.new_path, report.add)
+        cache.holders = self._directory = ResultDirectory(
+            connection, cache.scratch.new_path, report.add
+        )
         # Without its workers, none of the stored results would be found.
         start = time.monotonic()
-        self._link.refresh()
-        while not self._link.members:
-            self._link.wish(1)
+        self._connection.refresh()
+        while not self._connection.members:
+            self._connection.wish(1)
             time.sleep(min(1.0, 0.1 + (time.monotonic() - start) / 10))
-            self._link.look_for_workers(report.warn)
-        self._directory.look_ahead()
+            self._connection.look_for_workers(report.warn)
+        self._directory.prefetch_inventories()
 
     @property
     def workers(self) -> int:
-        slots = sum(member.threads for member in self._link.members.values())
+        slots = sum(member.threads for member in self._connection.members.values())
         return max(1, min(slots, self._most or slots))
 
     def ask_for(self, workers: int) -> bool:
         self._running().wanted = workers
-        return self._link.is_adaptive and workers <= (self._most or workers)
+        return self._connection.is_adaptive and workers <= (self._most or workers)
 
     def _running(self) -> Dispatcher:
         with self._lock:
@@ -75,12 +77,12 @@ class ClusterExecutor:
                 self._stores = self._cache.entry(_STORES).load()
                 self._cache.entry(_STORES).save([])
                 self._dispatcher = Dispatcher(
-                    self._link, self._directory, self._most, self._named, self._report.warn
+                    self._connection, self._directory, self._most, self._named, self._report.warn
                 )
             return self._dispatcher
 
     def _ids(self) -> list[str]:
-        return sorted(member.id.hex() for member in self._link.members.values())
+        return sorted(member.id.hex() for member in self._connection.members.values())
 
     def submit(
         self,
@@ -142,18 +144,20 @@ class ClusterExecutor:
     def _warn_of_secrets(self) -> None:
         """Also if all was reused, since that was computed without them."""
         named = self._named()
-        if named is not None and (withheld := self._link.withheld(named)):
+        if named is not None and (withheld := self._connection.withheld(named)):
             self._report.warn(secrets.notice(withheld))
 
     def _tidy(self, run: bytes) -> None:
-        link, cache = self._link, self._cache
-        link.refresh()
+        connection, cache = self._connection, self._cache
+        connection.refresh()
         if self._ids() != self._stores:
             self._directory.repair()
-        ended = link.peers.ask(dict.fromkeys(link.members, ("end", run)), _ENDING_SECONDS)
+        ended = connection.peers.ask(
+            dict.fromkeys(connection.members, ("end", run)), _ENDING_SECONDS
+        )
         self._directory.await_copies()
         cache.entry(_STORES).save(self._ids())
         if full := [address for address, is_full in ended.items() if is_full]:
             live = evict.all_live(cache) | self._directory.made
-            link.peers.ask(dict.fromkeys(full, ("prune", live)))
-        link.wish(0)
+            connection.peers.ask(dict.fromkeys(full, ("prune", live)))
+        connection.wish(0)

@@ -158,7 +158,7 @@ class _Server:
     def _pickled(self, value: object, seconds: float) -> bytes:
         """Its results stay here, and the client gets their names."""
 
-        def stored_here(one: object) -> object:
+        def store_result(one: object) -> object:
             if not isinstance(one, Result):
                 return None
             is_costly = seconds > _COSTLY * (_COPY_SECONDS + one.size / _COPY_RATE)
@@ -166,7 +166,7 @@ class _Server:
             self._whole.setdefault(one.digest, path)
             return one.digest, one.notes, one.size, is_costly
 
-        pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(stored_here)})
+        pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(store_result)})
         pickler(file := io.BytesIO(), protocol=5).dump(value)
         return file.getvalue()
 

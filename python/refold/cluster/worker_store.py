@@ -54,7 +54,7 @@ class WorkerStore:
     def add(self, path: str, name: bytes, is_costly: bool) -> None:
         os.makedirs(os.path.dirname(target := self._path(name, is_costly)), exist_ok=True)
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(staged := path + ".stored_here")
+            os.unlink(staged := path + ".staged")
         store.link(path, staged)
         os.replace(staged, target)
 

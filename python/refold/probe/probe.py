@@ -18,7 +18,7 @@ from refold.engine.stored import NodeResults
 from refold.identity.traced import TracedIdentity
 from refold.inputs.tree import Node
 from refold.options import Options, Tracing
-from refold.probe import net
+from refold.probe import recheck
 from refold.probe.sample import MOST_RECORDS, Reader, Sample, records_of
 from refold.probe.sandbox import Sandboxes
 from refold.probe.trial import MOST_REPEATED, SampleRun, Subject, Trial, TrialFinding
@@ -53,7 +53,7 @@ class Probe:
     """The probe of one use of a job, which `use` tells from others, such as on other inputs.
 
     `identities` are all that the `subject` runs, and the first is the one that is probed. The
-    caller closes the `sandboxes`. Unless it `keeps_sample`, the net is a new trial.
+    caller closes the `sandboxes`. Unless it `keeps_sample`, a recheck is a new trial.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Probe:
 
     def verdict(self, size: int, samples: Callable[[], Sequence[Sample]]) -> Verdict:
         """`size` is the input's."""
-        is_due = net.is_due(self._identity, self._cache)
+        is_due = recheck.is_due(self._identity, self._cache)
         if verdict := observed(self._identity, self._tracing):
             return verdict
         if is_due:
@@ -98,7 +98,7 @@ class Probe:
         self._found = self._entry.load() or _StoredVerdict()
         return self._stored()
 
-    def sharpened(self, root: Node, job: Job, read: Reader) -> Verdict:
+    def after_blank_sample(self, root: Node, job: Job, read: Reader) -> Verdict:
         """After the job has run on `root`: if the sample gave no output and some splits did, the
         verdict on their records. No part of the answer may have been given out yet."""
         if observed(self._identity, self._tracing):
@@ -167,7 +167,7 @@ class Probe:
             # One that is there has been compared today, and may be all that shows a change.
             if outcome and not (blank and self._sample.load()):
                 self._sample.save(pickle.dumps(tuple(outcome)))
-            net.note_occasion(self._identity, self._cache)
+            recheck.note_occasion(self._identity, self._cache)
 
     def _digest(self, result: bytes) -> str:
         with open(path := self._cache.scratch.new_path(), "wb") as file:
@@ -177,7 +177,7 @@ class Probe:
     def _run_stored_sample(self) -> None:
         known = self._entry.load()
         if known and known.cause not in (None, Cause.SPLITS):
-            return net.note_occasion(self._identity, self._cache)
+            return recheck.note_occasion(self._identity, self._cache)
         if not (stored := self.stored_run()):
             # The cache has lost the sample, or the job is new. Either way it is probed.
             return self._entry.save(None)
@@ -187,7 +187,7 @@ class Probe:
             self._identity.retire(
                 f"the {self._identity.role} no longer gives what it gave for a stored sample"
             )
-        return net.note_occasion(self._identity, self._cache)
+        return recheck.note_occasion(self._identity, self._cache)
 
 
 def _serves(known: _StoredVerdict, size: int) -> bool:
@@ -214,7 +214,7 @@ def timed(report: Report) -> Iterator[None]:
     report.add(Counts(probe_seconds=time.perf_counter() - start))
 
 
-def heed(
+def apply_verdict(
     verdict: Verdict,
     role: str,
     outcome: str,
@@ -235,7 +235,9 @@ def heed(
 def note_observed(identity: TracedIdentity, tracing: Tracing, report: Report) -> bool:
     """After a job has run. Gives whether its tasks have had effects."""
     if verdict := observed(identity, tracing):
-        heed(verdict, identity.role, "the next run reuses nothing", [], report, if_new=True)
+        apply_verdict(
+            verdict, identity.role, "the next run reuses nothing", [], report, if_new=True
+        )
     return bool(verdict)
 
 

@@ -171,7 +171,7 @@ class Trial:
             count = more
         assert passed
         cause = cause or self._repeated(passed, sample.total)
-        return TrialFinding(cause) if cause else self._sharpened(passed)
+        return TrialFinding(cause) if cause else self._check_filter(passed)
 
     def _repeated(self, passed: SampleRun, total: int) -> Cause | None:
         """This shows what needs many lines, such as `tail -n 20000` or a threshold on a count."""
@@ -249,7 +249,7 @@ class Trial:
             return Cause.SPLITS if self._tries_splits else Cause.CHANCE
         return Cause.CHANCE
 
-    def _sharpened(self, passed: SampleRun) -> TrialFinding:
+    def _check_filter(self, passed: SampleRun) -> TrialFinding:
         """A filter that also skips its first line shows that only on a line that it would keep."""
         try:
             if self._is_blank(passed.result):

@@ -113,7 +113,7 @@ class Explainer:
         self._report.explain_if_unexplained(reason)
 
 
-def twins(now: Contents) -> list[str]:
+def uncompressed_copies(now: Contents) -> list[str]:
     """Files that are there both plain and compressed, as they are halfway through a rotation."""
     packed = ((os.path.splitext(path)[0], path) for path in now if codec_of(path))
     return [f"{plain} and {path}" for plain, path in packed if now.get(plain) == now[path]]

@@ -27,7 +27,7 @@ def all_but_last(count: int, snapshots: Sequence[Snapshot], together: bool) -> l
 
 def sweep(repository: Repository, lifts_holds: bool, watcher: Watcher) -> int:
     """Gives the bytes freed. No live mount loses its hold, since its claim keeps the sweep out."""
-    with _alone(repository) as claim:
+    with _exclusive_claim(repository) as claim:
         for name in holds.names(claim) if lifts_holds else ():
             holds.lift(claim, name)
         snapshots, damaged = repository.snapshots()
@@ -63,7 +63,11 @@ class Verified(NamedTuple):
 
 
 def verify(repository: Repository, repair: bool, watcher: Watcher) -> Verified:
-    with _alone(repository) if repair else contextlib.nullcontext(repository.store) as store:
+    with (
+        _exclusive_claim(repository)
+        if repair
+        else contextlib.nullcontext(repository.store) as store
+    ):
         snapshots, records = repository.snapshots()
         roots = [snapshot.root for snapshot in snapshots]
         damaged, missing, paths = watched(
@@ -80,6 +84,6 @@ def verify(repository: Repository, repair: bool, watcher: Watcher) -> Verified:
 
 
 @contextlib.contextmanager
-def _alone(repository: Repository) -> Iterator[Claim]:
+def _exclusive_claim(repository: Repository) -> Iterator[Claim]:
     with claimed(repository.store, Purpose.SWEEP, lambda waited: waited < _LONGEST_WAIT) as claim:
         yield claim

@@ -21,7 +21,7 @@ from refold.jobs.fold.input import FoldInput, splits_within_files, subject_of
 from refold.jobs.fold.job import FoldFunction, fold_job
 from refold.jobs.fold.probing import FoldProbe
 from refold.jobs.fold.total import FinalMerge
-from refold.probe.probe import heed, note_observed
+from refold.probe.probe import apply_verdict, note_observed
 from refold.probe.verdict import Cause, Verdict
 from refold.report.counts import Counts, Forecast
 from refold.run.action import SAME_FROM_SCRATCH, FrontEnd
@@ -172,13 +172,13 @@ class _PooledFold:
         self._probe = FoldProbe(request.map_of_data, *functions, given, use, *services)
 
     def forecast(self) -> None:
-        self._heed(self._probe.known())
+        self._apply(self._probe.known())
         self._run.evaluator.forecast(self._root, self._job, self._label)
         self._explain_merge()
 
     def compute(self, total: FinalMerge) -> None:
         run, job = self._run, self._job
-        self._heed(verdict := self._probe.verdict())
+        self._apply(verdict := self._probe.verdict())
         if job.identity.is_new:
             # Otherwise the first split would be timed with the imports, and all be too large.
             # Elsewhere the first process gets that split, and need not wait for the others.
@@ -188,7 +188,7 @@ class _PooledFold:
             )
         run.evaluator.evaluate(self._root, job, self._label, total.deliver)
         if verdict.blank:
-            self._heed(self._probe.sharpened(self._root, job))
+            self._apply(self._probe.after_blank_sample(self._root, job))
         note_observed(self._map.identity, run.options.tracing, run.report)
         self._explain_merge()
         self._merge.identity.confirm()
@@ -199,13 +199,15 @@ class _PooledFold:
         reasons = self._run.explainer.job_changes(self._merge.identity, label)
         self._run.report.explain(*() if self._run.notes.is_first else reasons)
 
-    def _heed(self, verdict: Verdict) -> None:
+    def _apply(self, verdict: Verdict) -> None:
         """A job that cannot be reused runs where a plain call would, with the caller's seeds."""
         if verdict.cause is Cause.SPLITS:
             raise RefoldError(_DEPENDS_ON_SPLITS)
         if verdict.cause is Cause.FAILURE:
             # It may crash its process. A task then says on which lines it fails.
-            heed(verdict, "function", "nothing is reused", [self._map.identity], self._run.report)
+            apply_verdict(
+                verdict, "function", "nothing is reused", [self._map.identity], self._run.report
+            )
         elif verdict.cause is Cause.CONNECTION:
             advice = "If its connections do not matter, add ignore_network=True"
             raise _StaysError(f"the function {verdict.cause} {verdict.place}\n{advice}")

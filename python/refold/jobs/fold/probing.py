@@ -71,9 +71,9 @@ class FoldProbe:
             verdict = self._probe.verdict(self._size, lambda: [self._sample()])
         return Verdict(Cause.CALLER) if self._needs_caller(verdict) else verdict
 
-    def sharpened(self, root: Node, job: Job) -> Verdict:
+    def after_blank_sample(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            return self._probe.sharpened(root, job, self._given.records_in)
+            return self._probe.after_blank_sample(root, job, self._given.records_in)
 
     def _sample(self) -> Sample:
         return sample_of(self._given.sampled, self._given.records_in)

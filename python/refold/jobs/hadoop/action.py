@@ -10,7 +10,7 @@ from refold.cache.keys import key_of
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError, UncheckableError
 from refold.inputs.paths import Selection
-from refold.jobs.hadoop.answer import JobAnswer, users_of
+from refold.jobs.hadoop.answer import JobAnswer, user_counters
 from refold.jobs.hadoop.compute import HadoopComputation
 from refold.jobs.hadoop.prepared import HadoopSession, PreparedHadoopJob
 from refold.jobs.hadoop.submission import DeclinedError, Submission
@@ -91,7 +91,7 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         if isinstance(ours, DeclinedError) or isinstance(theirs, DeclinedError):
             raise RefoldError(f"--check found a difference: from scratch {theirs}")
         side = self._prepared.side(self._prepared.identities[-1])
-        mine, fresh = ours.plainly(side), theirs.plainly(side)
+        mine, fresh = ours.comparable_files(side), theirs.comparable_files(side)
         for name in sorted({*mine, *fresh}):
             require_same(name, mine.get(name, ""), fresh.get(name, ""), _CAUSES)
         return SAME_FROM_SCRATCH
@@ -102,7 +102,7 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         )
         self.request.counters.update(counters)
         report = self.run.report
-        report.state(counters=total([report.figures().counters, users_of(counters)]))
+        report.state(counters=total([report.figures().counters, user_counters(counters)]))
 
     @contextlib.contextmanager
     def _computation(self) -> Iterator[HadoopComputation]:
@@ -151,8 +151,8 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         report.forgo_reuse()
         return sum(size for _, size in sizes)
 
-    def _order(self, deed: str, folders: Mapping[str, str]) -> Any:
-        if "failure" in (reply := self.request.order({"do": deed, "outputs": folders})):
+    def _order(self, verb: str, folders: Mapping[str, str]) -> Any:
+        if "failure" in (reply := self.request.order({"do": verb, "outputs": folders})):
             raise RefoldError(reply["failure"])
         return reply
 

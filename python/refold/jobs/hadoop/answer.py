@@ -38,7 +38,7 @@ class JobAnswer(NamedTuple):
     def counters(self) -> Counters:
         return total(one.notes["counters"] for one in (*self.mapped, *self.reduced))
 
-    def plainly(self, side: JobSide) -> dict[str, str]:
+    def comparable_files(self, side: JobSide) -> dict[str, str]:
         """By their names, files that are the same wherever the splits fall. Those of all map tasks
         are joined, and the job's own counters make one more."""
         scratch, pairs, joined = side.scratch, [], {_COUNTERS: side.scratch.new_path()}
@@ -53,13 +53,13 @@ class JobAnswer(NamedTuple):
         if pairs:
             side.call({"do": "plain", "files": pairs}, lambda: "its own output")
         with open(joined[_COUNTERS], "w") as counters:
-            for group, amounts in sorted(users_of(self.counters()).items()):
+            for group, amounts in sorted(user_counters(self.counters()).items()):
                 lines = (f"{group}, {name}: {n}\n" for name, n in sorted(amounts.items()) if n)
                 counters.writelines(lines)
         return joined
 
 
-def users_of(counters: Counters) -> Counters:
+def user_counters(counters: Counters) -> Counters:
     """Less those that Hadoop and Pig keep."""
     theirs = (
         "org.apache.hadoop.mapreduce.",

@@ -48,7 +48,7 @@ def bundle(
                 if "_temporary" in name.split("/"):
                     raise DeclinedError.since(f"a task leaves {name} uncommitted")
                 with open(f"{folder}/{name}", "rb+") as part:
-                    markers.settle(part, marker_size)
+                    markers.make_deterministic(part, marker_size)
                     files.append([output, name, os.fstat(part.fileno()).st_size])
                     shutil.copyfileobj(part, file, 1 << 20)
             shutil.rmtree(folder)

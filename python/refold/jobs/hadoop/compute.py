@@ -13,7 +13,7 @@ from refold.jobs.hadoop.prepared import PreparedHadoopJob
 from refold.jobs.hadoop.probing import HadoopProbe
 from refold.jobs.hadoop.splitting import JobInput
 from refold.jobs.hadoop.submission import DeclinedError
-from refold.jobs.hadoop.tasks import LookedError, MapTasks
+from refold.jobs.hadoop.tasks import MapTasks, PlaceUsedError
 from refold.probe.probe import note_observed, observed
 from refold.probe.verdict import Cause, Verdict
 from refold.report.counts import Forecast
@@ -80,10 +80,14 @@ class HadoopComputation:
         while work := self._map_work(by_lines := self._allows_lines(verdict)):
             try:
                 done = self._run.evaluator.evaluate(*work, self._labelled("map"))
-            except LookedError as error:
+            except PlaceUsedError as error:
                 self._prepared.note_looks(error.looks())
                 continue
-            if not (by_lines and verdict.blank and (verdict := self._probe.sharpened(*work)).cause):
+            if not (
+                by_lines
+                and verdict.blank
+                and (verdict := self._probe.after_blank_sample(*work)).cause
+            ):
                 return done.results
         return []
 

@@ -20,7 +20,7 @@ def size_in(output: str, settings: Mapping[str, str]) -> int:
     return int(settings.get("pig.interstorage.syncmarker.size", _OF_PIG)) * (is_pigs and is_plain)
 
 
-def settle(file: IO[bytes], size: int) -> None:
+def make_deterministic(file: IO[bytes], size: int) -> None:
     """`size` is that of Pig's marker."""
     top = os.pread(file.fileno(), len(_SEQUENCE), 0)
     if not (top if size else top == _SEQUENCE):

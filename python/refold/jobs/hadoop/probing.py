@@ -10,7 +10,7 @@ from refold.engine.job import Job
 from refold.inputs.source import Piece
 from refold.inputs.tree import Node, Split
 from refold.jobs.hadoop import tasks
-from refold.jobs.hadoop.answer import JobAnswer, users_of
+from refold.jobs.hadoop.answer import JobAnswer, user_counters
 from refold.jobs.hadoop.prepared import PreparedHadoopJob
 from refold.jobs.hadoop.side import TaskError
 from refold.jobs.hadoop.splitting import JobInput, LinesContext
@@ -64,8 +64,8 @@ class HadoopProbe:
             )
         return verdict
 
-    def sharpened(self, root: Node, job: Job) -> Verdict:
-        return self._probe.sharpened(root, job, _lines) if self._kinds else Verdict()
+    def after_blank_sample(self, root: Node, job: Job) -> Verdict:
+        return self._probe.after_blank_sample(root, job, _lines) if self._kinds else Verdict()
 
     def _samples(self) -> list[Sample]:
         samples = samples_of(self._kinds, _lines)
@@ -108,7 +108,7 @@ class _JobSubject:
             mapped = mapping.map_lines(template, path or "/", _OFFSET, b"".join(records), str)
         else:
             mapped = mapping.map_own(self.own_split.detail, self.own_split, _OWN_RECORDS)
-        if context and not (mapped.size or users_of(mapped.notes["counters"])):
+        if context and not (mapped.size or user_counters(mapped.notes["counters"])):
             return b""
         return pickle.dumps(
             (self._answer([mapped], sandbox), Path(mapped.path).read_bytes(), mapped.notes)
@@ -151,6 +151,6 @@ class _JobSubject:
         side = self._prepared.side(self._prepared.identities[-1], sandbox)
         partition = tasks.partitions_of(mapped, min(self._prepared.job.reducers, 1))
         reduced = [tasks.reduce(side, partition.pieces())] if partition else []
-        files = sorted(JobAnswer(mapped, reduced).plainly(side).items())
+        files = sorted(JobAnswer(mapped, reduced).comparable_files(side).items())
         contents = ((name, Path(path).read_bytes()) for name, path in files)
         return b"".join(name.encode() + b"\n" + data for name, data in contents if data)

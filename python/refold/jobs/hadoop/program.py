@@ -61,7 +61,7 @@ class _Start(FrontEnd["HadoopProgram", list[str]]):
             # There will be tasks, and a worker takes nearly as long to start as the driver does.
             session.pool.start_ahead()
         if self.request.request.kind == "pig":
-            folder = self.run.closing.enter_context(_steady_folder(self.run))
+            folder = self.run.closing.enter_context(_pig_temp_folder(self.run))
             options = [f"-Dpig.temp.dir={folder}", *options]
         return [*session.installation.command(session.library, *options), "refold.Main"]
 
@@ -158,7 +158,7 @@ def _started(
 
 
 @contextlib.contextmanager
-def _steady_folder(run: Run) -> Iterator[str]:
+def _pig_temp_folder(run: Run) -> Iterator[str]:
     """An empty folder whose path is the same in each run of a job, unless another has it now.
 
     Pig writes the paths of its temporary files into its plans.

@@ -65,12 +65,12 @@ class JobSide(NamedTuple):
         with self.pool.value.taken(self.key, self.job.workplace.value.folder) as jvm:
             try:
                 reply = jvm.call(
-                    request if jvm.side == self.key else request | self._introduction()
+                    request if jvm.side == self.key else request | self._setup_fields()
                 )
             except RefoldError as error:
                 raise TaskError(f"{error} while the {self.role} ran on {subject()}") from None
             jvm.side, touched = self.key, jvm.recent()
-            seen, cached = self._sorted_out(touched or (), inputs, reply["entries"])
+            seen, cached = self._classify(touched or (), inputs, reply["entries"])
             jvm.add_to_log(None if touched is None else seen)
             seen = jvm.news_for(self.listener.digest)
         self.tell(readings.names_in(reply, cached))
@@ -81,7 +81,7 @@ class JobSide(NamedTuple):
             raise TaskError(f"the {self.role} failed on {subject()}:\n{reply['failure']}")
         return reply, [*zip(folders, self.job.outputs.values(), strict=True)]
 
-    def _introduction(self) -> dict[str, object]:
+    def _setup_fields(self) -> dict[str, object]:
         job = self.job
         folder = job.workplace.value.folder or os.getcwd()
         local = {
@@ -91,7 +91,7 @@ class JobSide(NamedTuple):
         }
         return {"settings": {**job.settings, **local}, "class_path": [*map(str, job.class_path)]}
 
-    def _sorted_out(
+    def _classify(
         self, touched: Iterable[Access], inputs: Collection[str], entries: Collection[str]
     ) -> tuple[Sequence[Access] | None, set[str]]:
         """The accesses that count as such, and the names of the cached files among the others."""

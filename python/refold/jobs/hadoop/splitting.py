@@ -12,7 +12,7 @@ from refold.inputs.place import Found
 from refold.inputs.source import CODECS, Source, is_compressed
 from refold.inputs.tree import Leaf, Node, Split, at_its_offset, file_tree, tree_over
 from refold.jobs.hadoop.readings import NUMBER, OFFSET, PATH
-from refold.jobs.hadoop.submission import FileRange, HadoopSplit, Submission
+from refold.jobs.hadoop.submission import HadoopSplit, SplitRange, Submission
 from refold.probe.sample import by_kind
 from refold.run.changes import Changes
 from refold.run.inputs import InputScanner
@@ -23,7 +23,7 @@ class OwnSplit(NamedTuple):
 
     number: int
     template: bytes
-    ranges: Sequence[FileRange]
+    ranges: Sequence[SplitRange]
 
 
 class LinesContext(NamedTuple):
@@ -98,7 +98,7 @@ class JobInput:
         are_known = all(os.path.splitext(one)[1] in CODECS for one in paths if is_compressed(one))
         return split.for_lines is not None and are_known and not self._has_own_codecs
 
-    def _scan(self, ranges: Sequence[FileRange], as_stored: bool) -> None:
+    def _scan(self, ranges: Sequence[SplitRange], as_stored: bool) -> None:
         """A split may name a file that is not there, as one does that only makes data."""
         ways = {(path, as_stored) for path, _, _ in ranges} - self._sources.keys()
         stamps = {

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from refold.errors import RefoldError
 
 # A path, a start and a length.
-FileRange = tuple[str, int, int]
+SplitRange = tuple[str, int, int]
 
 _SHAPE = "mapreduce.job.map.class", "mapred.mapper.class", "pig.alias", "pig.job.feature"
 
@@ -24,9 +24,9 @@ class HadoopSplit(NamedTuple):
 
     # The split as Hadoop serialises it, less its `ranges`.
     template: bytes
-    ranges: Sequence[FileRange]
+    ranges: Sequence[SplitRange]
     # Those that stay in the template.
-    named: Sequence[FileRange]
+    named: Sequence[SplitRange]
     # If its files may be cut between any two lines, the template for one run of lines.
     for_lines: bytes | None
 

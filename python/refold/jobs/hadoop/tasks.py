@@ -22,14 +22,14 @@ from refold.report.counters import total
 # Fewer runs than this wait for a wider merge above them.
 _FEWEST_RUNS = 3
 # Merges end once so many in a row have left more than this share of their bytes.
-_PAYS, _MOST_IN_VAIN = 0.85, 3
+_PAYS, _MOST_USELESS = 0.85, 3
 # A merge of more than this share of the input would cost each rerun what it saves the reducer.
 _MOST_MERGED = 1 / 4
 # Splits cannot be timed while the JVM is still compiling. So there are about so many.
 _SPLITS, _SMALLEST_LIMIT, _LARGEST_LIMIT = 256, 512 << 10, 32 << 20
 
 
-class LookedError(RefoldError):
+class PlaceUsedError(RefoldError):
     """A mapper has looked at more of its split's place than that split's name covers."""
 
     def looks(self) -> list[str]:
@@ -50,7 +50,7 @@ class MapTasks(NamedTuple):
         """For an input of that `size`. Its limit is a power of two, so that it seldom moves."""
         limit = min(max(1 << (size // _SPLITS).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
         merge = self.merge if merges else None
-        return Job(identity, self.map, merge, b"", Splitting(limit), _Merges())
+        return Job(identity, self.map, merge, b"", Splitting(limit), _CombinerMerges())
 
     def map(self, split: Split[Piece]) -> Result:
         def subject() -> str:
@@ -112,7 +112,7 @@ class MapTasks(NamedTuple):
         if self.found is not None:
             self.found.update(reply["looks"])
         elif news := {*reply["looks"]} - covered:
-            raise LookedError(" ".join(news))
+            raise PlaceUsedError(" ".join(news))
         return bundles.bundle(out, reply, folders, request.get("number", 0))
 
     def merge(self, results: Sequence[Result], _: EarlierMerge | None = None) -> Result:
@@ -132,11 +132,11 @@ class MapTasks(NamedTuple):
         return bundles.bundle(out, reply, (), splits=sum(one.notes["splits"] for one in results))
 
 
-class _Merges(MergePolicy):
+class _CombinerMerges(MergePolicy):
     """The policy for a combiner: merge while that shrinks, and leave the top to the reducer."""
 
     def __init__(self) -> None:
-        self._splits = self._in_vain = 0
+        self._splits = self._useless_merges = 0
 
     def begin(self, splits: int) -> None:
         self._splits = splits
@@ -144,12 +144,12 @@ class _Merges(MergePolicy):
     def is_worth(self, results: Sequence[Result]) -> bool:
         is_large = sum(one.notes["splits"] for one in results) > _MOST_MERGED * self._splits
         has_files = any(one.notes["files"] for one in results)
-        is_hopeful = self._in_vain < _MOST_IN_VAIN
+        is_hopeful = self._useless_merges < _MOST_USELESS
         return len(results) >= _FEWEST_RUNS and is_hopeful and not (is_large or has_files)
 
     def learn(self, results: Sequence[Result], merged: Result) -> None:
-        is_vain = merged.size > _PAYS * sum(one.size for one in results)
-        self._in_vain = self._in_vain + 1 if is_vain else 0
+        is_useless = merged.size > _PAYS * sum(one.size for one in results)
+        self._useless_merges = self._useless_merges + 1 if is_useless else 0
 
 
 class Section(NamedTuple):

@@ -18,7 +18,7 @@ from refold.inputs.source import disguise_of
 from refold.jobs.map.command import Command
 from refold.jobs.map.request import MapRequest
 from refold.options import Options
-from refold.probe import net
+from refold.probe import recheck
 from refold.report.counts import Counts, Forecast
 from refold.report.report import InputVersion
 from refold.run.action import SAME_FROM_SCRATCH, Replayable
@@ -151,7 +151,9 @@ class MapCommand(Replayable[MapCall, str | None]):
         return (
             self.footprint_of(None)
             if self._asked.each_line
-            or net.allows_reuse(self._command.identity, self.run.options.tracing, self.run.cache)
+            or recheck.allows_reuse(
+                self._command.identity, self.run.options.tracing, self.run.cache
+            )
             else None
         )
 

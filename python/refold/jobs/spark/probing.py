@@ -21,7 +21,7 @@ from refold.jobs.spark.parts import Part, Partitions, flat
 from refold.jobs.spark.worker import probed
 from refold.options import Options
 from refold.probe.functions import ConfinedPools, is_same
-from refold.probe.probe import Probe, heed
+from refold.probe.probe import Probe, apply_verdict
 from refold.probe.sample import MOST_RECORDS, Sample
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
@@ -88,7 +88,7 @@ class Probes:
         outcome = "it is computed in every run"
         if verdict.cause is Cause.SPLITS:
             outcome = "each partition is one task"
-        heed(verdict, "function", outcome, [], self._report)
+        apply_verdict(verdict, "function", outcome, [], self._report)
         return verdict
 
     def _probed(self, program: StepProgram, steps: int, parts: Sequence[Part]) -> Verdict:

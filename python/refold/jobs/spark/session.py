@@ -24,7 +24,7 @@ from refold.jobs.spark.parts import Part, Partitions, StageSink, shipments_in
 from refold.jobs.spark.probing import Probes, StepProgram
 from refold.jobs.spark.stage import PartTask, stage_of
 from refold.jobs.spark.worker import sinks
-from refold.probe.probe import Probe, heed, note_observed, observed
+from refold.probe.probe import Probe, apply_verdict, note_observed, observed
 from refold.probe.sample import Sample
 from refold.probe.verdict import Verdict
 from refold.report.counts import Counts, Forecast
@@ -182,7 +182,7 @@ class Session:
             report.note_reason(RANDOM)
         identity = self._identity(programs)
         if verdict := observed(identity, self.options.tracing):
-            heed(verdict, "function", "it is computed in every run", [identity], report)
+            apply_verdict(verdict, "function", "it is computed in every run", [identity], report)
         root, job = stage_of(parts, sink, merge, identity, workers, self.run.cache.scratch)
         report.add(Counts(stages=1))
         results = self._evaluate(root, job, self._label(sink, programs))

@@ -35,7 +35,7 @@ from refold.jobs.spark.worker.keys import BUCKETS
 _FIRST_RANGES = 8
 _RANGE_LIMIT = 256 << 10
 # The pickled pairs that a task holds at once, and their share of a `--split-size`.
-_ROOM, _ROOM_IN_SPLITS = 32 << 20, 4
+_SPILL_LIMIT, _SPILL_LIMIT_IN_SPLITS = 32 << 20, 4
 
 
 class Gathering(NamedTuple):
@@ -62,10 +62,16 @@ class _Shuffled(Dataset):
         sink = StageSink(sinks.to_buckets, (route, total))
         written = _Written([session.stage(flat(side), sink) for side in sides], total)
         split_size, folder = session.options.split_size, session.run.cache.scratch
-        room = SpillLimit(min(_ROOM, split_size * _ROOM_IN_SPLITS) if split_size else _ROOM, folder)
+        spill_limit = SpillLimit(
+            min(_SPILL_LIMIT, split_size * _SPILL_LIMIT_IN_SPLITS) if split_size else _SPILL_LIMIT,
+            folder,
+        )
         count, limit = self.fixed or _FIRST_RANGES, min(_RANGE_LIMIT, split_size or _RANGE_LIMIT)
         partitions = [
-            [written.part(*one, self._gathering, room) for one in written.ranges(*bounds, limit)]
+            [
+                written.part(*one, self._gathering, spill_limit)
+                for one in written.ranges(*bounds, limit)
+            ]
             for bounds in itertools.pairwise(total * at // count for at in range(count + 1))
         ]
         if self.fixed:
@@ -139,7 +145,7 @@ class _Written:
         else:
             yield start, end
 
-    def part(self, start: int, end: int, gathering: Gathering, room: SpillLimit) -> Part:
+    def part(self, start: int, end: int, gathering: Gathering, spill_limit: SpillLimit) -> Part:
         """A file with nothing in the range does not count, so a new one leaves its name alone."""
         sides = [
             [one for one in side if one[1].offsets[start] < one[1].offsets[end]]
@@ -147,7 +153,7 @@ class _Written:
         ]
         within = slice(start * DIGEST_SIZE, end * DIGEST_SIZE)
         contents = [b"".join([table.digests[within] for _, table in side]) for side in sides]
-        settings = *gathering.settings, end - start, room.size
+        settings = *gathering.settings, end - start, spill_limit.size
         name = name_of(gathering.flow.__name__, settings, *contents)
         paths = [
             [
@@ -157,7 +163,7 @@ class _Written:
             for side in sides
         ]
         flow = gathering.flow(
-            *gathering.settings, flows.Range(paths, self._total, start, end, room)
+            *gathering.settings, flows.Range(paths, self._total, start, end, spill_limit)
         )
         size = self._offsets[end] - self._offsets[start]
         return Part(name, size, flow, (), shipments_in(gathering.settings))

@@ -10,7 +10,7 @@ from refold.inputs.paths import Selection, SubfolderError
 from refold.inputs.place import Found
 from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.settings import RECURSIVE, StreamSettings
-from refold.probe import net
+from refold.probe import recheck
 from refold.run.action import SAME_FROM_SCRATCH, Replayable
 from refold.run.check import require_same
 from refold.run.part_files import OutputFolder
@@ -70,7 +70,7 @@ class Stream(Replayable[StreamSettings, WriteParts]):
 
     def footprint(self, notes: Any) -> Footprint | None:
         stands = all(
-            net.allows_reuse(one, self.run.options.tracing, self.run.cache)
+            recheck.allows_reuse(one, self.run.options.tracing, self.run.cache)
             for one in self._prepared.identities
         )
         return self._footprint(self._present) if stands else None

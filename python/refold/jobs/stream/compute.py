@@ -86,7 +86,7 @@ class Computation:
         evaluator, done = self._run.evaluator, None
         if not (verdict := self._probe.verdict()).cause:
             done = evaluator.evaluate(*(work := self._by_splits(root)))
-            verdict = self._probe.sharpened(*work) if verdict.blank else verdict
+            verdict = self._probe.after_blank_sample(*work) if verdict.blank else verdict
         if verdict.cause or not done:
             done = evaluator.evaluate(*self._whole(root))
         self._suggest_hiding_paths(done.counts.tasks_run, done.split_limit)

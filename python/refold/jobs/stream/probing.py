@@ -21,7 +21,7 @@ from refold.jobs.stream.prepared import PreparedJob
 from refold.jobs.stream.reduce import ReduceSideTask
 from refold.options import Options
 from refold.probe.numbers import is_close
-from refold.probe.probe import Probe, heed
+from refold.probe.probe import Probe, apply_verdict
 from refold.probe.sample import MOST_RECORDS, Sample, by_kind, may_be_parted, samples_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.trial import MOST_REPEATED, REPEATED_BYTES
@@ -61,16 +61,16 @@ class JobProbe:
         self._probe = Probe(subject, prepared.identities, use, tries_splits, *self._services)
 
     def known(self) -> Verdict:
-        return self._heeded(self._probe.known())
+        return self._applied(self._probe.known())
 
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
             size = sum(file.size for file in self._files)
-            return self._heeded(self._probe.verdict(size, self._samples))
+            return self._applied(self._probe.verdict(size, self._samples))
 
-    def sharpened(self, root: Node, job: Job) -> Verdict:
+    def after_blank_sample(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            return self._heeded(self._probe.sharpened(root, job, _lines))
+            return self._applied(self._probe.after_blank_sample(root, job, _lines))
 
     def check_reducer(
         self, partition: Sequence[Result], reducing: ReduceSideTask, executor: Executor
@@ -89,18 +89,18 @@ class JobProbe:
         probe = Probe(subject, [identity], use, False, *self._services)
         with contextlib.closing(self._sandboxes):
             verdict = probe.verdict(size, samples)
-        heed(verdict, "reducer", "its output is not reused", [identity], self._report)
+        apply_verdict(verdict, "reducer", "its output is not reused", [identity], self._report)
 
     def _samples(self) -> list[Sample]:
         return samples_of(by_kind(self._files, lambda path: re.sub(rb"\d+", b"", path)), _lines)
 
-    def _heeded(self, verdict: Verdict) -> Verdict:
+    def _applied(self, verdict: Verdict) -> Verdict:
         outcome = "each mapper gets a whole file"
         if not self._prepared.settings.map.sees_paths:
             outcome = "one mapper gets all the input"
         if verdict.cause is not Cause.SPLITS:
             outcome += ", and nothing is reused"
-        heed(verdict, "job", outcome, [self._prepared.map_identity], self._report)
+        apply_verdict(verdict, "job", outcome, [self._prepared.map_identity], self._report)
         return verdict
 
 

@@ -105,7 +105,7 @@ class EachLine:
                 self._report.warn_of_input(block.head.warning)
             start = 0
             while start < len(block.data):
-                seen, was_over = self._glance()
+                seen, was_over = self._dispatcher_state()
                 with block.errors():
                     output, end, count, lacking, waits = self._index.render(
                         block.head.shape, block.from_(start), self._run.executor.here.workers
@@ -123,12 +123,12 @@ class EachLine:
     def _output_header(self) -> bytes:
         question = header_question(self._records.head).text
         while True:
-            seen, was_over = self._glance()
+            seen, was_over = self._dispatcher_state()
             if (answer := self._index.get(question)) is not None:
                 return answer + b"\n" if answer else b""
             self._await(None, seen, was_over)
 
-    def _glance(self) -> tuple[int, bool]:
+    def _dispatcher_state(self) -> tuple[int, bool]:
         """Taken before a look-up, so that an answer just after it is not slept through."""
         return (
             (self._dispatcher.progress, self._dispatcher.is_over) if self._dispatcher else (0, True)

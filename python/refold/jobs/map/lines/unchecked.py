@@ -70,7 +70,7 @@ def _in_step(pairs: Sequence[Pair], context: LineContext) -> int:
     def ask(question: bytes) -> bytes:
         return ask_alone(context, question)
 
-    chosen, places = _telling(pairs), AnswerPositions([answer for _, answer in pairs])
+    chosen, places = _places_to_check(pairs), AnswerPositions([answer for _, answer in pairs])
     if not chosen or context.command.spare_lines < len(chosen):
         return 0
     if not all(at in places.of(ask(pairs[at][0])) for at in chosen):
@@ -81,7 +81,7 @@ def _in_step(pairs: Sequence[Pair], context: LineContext) -> int:
     )
 
 
-def _telling(pairs: Sequence[Pair]) -> list[int]:
+def _places_to_check(pairs: Sequence[Pair]) -> list[int]:
     """A few places, of which any shift would give at least one another answer. None may do."""
     answers = [answer for _, answer in pairs]
 

@@ -54,7 +54,7 @@ class Splits:
         self._options, self._report = run.options, run.report
         self._task = SplitTask(command.invocation, run.cache.scratch, os.urandom(8).hex())
         self._counts, self._computed = Counts(), list[FileRange]()
-        self._inputs = inputs if command.request.limit is None else [self._trial(inputs)]
+        self._inputs = inputs if command.request.limit is None else [self._first_records(inputs)]
         self._header = OutputHeader(command, inputs, run.cache) if command.request.header else None
         # By path, the latest that was seen of each input.
         self._sources: dict[str, Source] = {}
@@ -66,7 +66,7 @@ class Splits:
         self._probe: CommandProbe | None = None
         self._verdict = Verdict()
 
-    def _trial(self, inputs: Sequence[Input]) -> Source:
+    def _first_records(self, inputs: Sequence[Input]) -> Source:
         """The first records, as a file of their own."""
         records = Records(inputs, self._command.request, self._options.complete_lines)
         path = self._run.cache.scratch.new_path()
@@ -98,13 +98,13 @@ class Splits:
         return quoted.records_in(piece, self._heads[piece.source.path])
 
     def probe(self) -> bool:
-        if first := next(self._portions(is_patient=False), None):
+        if first := next(self._portions(reads_to_end=False), None):
             self._verdict = self._probe_on(first).verdict()
         return bool(self._verdict.cause)
 
     def count_new(self) -> int:
         stretches: list[FileRange] = []
-        for portion in self._portions(is_patient=True):
+        for portion in self._portions(reads_to_end=True):
             if not self._verdict.cause:
                 self._verdict = self._probe_on(portion).known()
             stretches += self._run.evaluator.plan(*self._work_for(portion)).computed
@@ -122,7 +122,7 @@ class Splits:
 
     def forecast(self) -> None:
         lines = 0
-        for portion in self._portions(is_patient=True):
+        for portion in self._portions(reads_to_end=True):
             if not self._probe:
                 self._verdict = self._probe_on(portion).forecast()
             lines += self._count_lines(
@@ -165,13 +165,13 @@ class Splits:
             if not (self._verdict.blank or contents):
                 self._print_all(held, sink)
 
-        for portion in self._portions(is_patient=False):
+        for portion in self._portions(reads_to_end=False):
             root, job = self._work_for(portion)
             done = self._run.evaluator.evaluate(root, job, deliver=deliver)
             self._counts = self._counts.plus(done.counts)
             self._computed += done.computed
             if self._probe and self._verdict.blank:
-                self._verdict = self._probe.sharpened(root, job)
+                self._verdict = self._probe.after_blank_sample(root, job)
             lost = min((path for path, left in contents.items() if len(left) > 1), default=None)
             if self._probe and lost and not self._verdict.cause:
                 self._verdict = self._probe.overwritten(lost)
@@ -191,7 +191,7 @@ class Splits:
     def _write_whole(self, sink: Sink) -> None:
         is_stored = self._verdict.is_reusable or self._run.executor.is_remote
         if is_stored and not any(isinstance(one, Pipe) for one in self._inputs):
-            for portion in self._portions(is_patient=True):
+            for portion in self._portions(reads_to_end=True):
                 self._print_all(
                     [*self._run.evaluator.evaluate(*self._work_for(portion)).results], sink
                 )
@@ -234,10 +234,10 @@ class Splits:
                 last = os.pread(file.fileno(), 1, size - 1)
             self._is_line_open = result.notes["is open"] and last != b"\n"
 
-    def _portions(self, is_patient: bool) -> Iterator[_Portion]:
+    def _portions(self, reads_to_end: bool) -> Iterator[_Portion]:
         """One for each row of files, and for a pipe one each time that more has come.
 
-        If it `is_patient`, a pipe is first read to its end.
+        If it `reads_to_end`, a pipe is first read to its end.
         """
         for are_pipes, row in itertools.groupby(self._inputs, lambda one: isinstance(one, Pipe)):
             if not are_pipes:
@@ -248,13 +248,13 @@ class Splits:
                 continue
             for pipe in row:
                 assert isinstance(pipe, Pipe)
-                yield from self._follow(pipe, is_patient)
+                yield from self._follow(pipe, reads_to_end)
 
-    def _follow(self, pipe: Pipe, is_patient: bool) -> Iterator[_Portion]:
+    def _follow(self, pipe: Pipe, reads_to_end: bool) -> Iterator[_Portion]:
         options, has_ended, seen, self._done = self._options, False, 0, 0
         while not has_ended:
             pipe.wait(seen + 1)
-            if is_patient:
+            if reads_to_end:
                 pipe.wait(sys.maxsize)
             pipe.wait(seen + _WINDOW, _WINDOW_SECONDS)
             is_first, seen = not seen, pipe.size

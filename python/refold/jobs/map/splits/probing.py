@@ -13,7 +13,7 @@ from refold.inputs.head import Head, context_for, header_in
 from refold.inputs.tree import Node
 from refold.jobs.map.command import Command
 from refold.options import Options
-from refold.probe.probe import Probe, heed
+from refold.probe.probe import Probe, apply_verdict
 from refold.probe.sample import Reader, Sample, like_the_first, may_be_parted, sample_of
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
@@ -49,24 +49,24 @@ class CommandProbe:
 
     def known(self) -> Verdict:
         """It starts nothing."""
-        return self._heeded(self._probe.known(), may_run=False)
+        return self._applied(self._probe.known(), may_run=False)
 
     def forecast(self) -> Verdict:
         """As `known`, and the user is told of any cause."""
         if (verdict := self.known()).cause is Cause.SPLITS:
-            heed(verdict, "command", _ONE_PROCESS, [], self._report)
+            apply_verdict(verdict, "command", _ONE_PROCESS, [], self._report)
         return verdict
 
     def verdict(self) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            return self._heeded(self._probe.verdict(self._size, lambda: [self._sample()]))
+            return self._applied(self._probe.verdict(self._size, lambda: [self._sample()]))
 
-    def sharpened(self, root: Node, job: Job) -> Verdict:
+    def after_blank_sample(self, root: Node, job: Job) -> Verdict:
         with contextlib.closing(self._sandboxes):
-            return self._heeded(self._probe.sharpened(root, job, self._read))
+            return self._applied(self._probe.after_blank_sample(root, job, self._read))
 
     def overwritten(self, path: str) -> Verdict:
-        return self._heeded(self._probe.overwritten(path))
+        return self._applied(self._probe.overwritten(path))
 
     def _probe_of(self, has_header: bool) -> Probe:
         command = self._command
@@ -76,7 +76,7 @@ class CommandProbe:
     def _sample(self) -> Sample:
         return sample_of(like_the_first(self._files, self._heads), self._read)
 
-    def _heeded(self, verdict: Verdict, may_run: bool = True) -> Verdict:
+    def _applied(self, verdict: Verdict, may_run: bool = True) -> Verdict:
         if verdict.cause is Cause.SPLITS and not may_run:
             return verdict
         outcome = _ONE_PROCESS
@@ -84,7 +84,7 @@ class CommandProbe:
             outcome += ", and nothing is reused"
         elif not (self._command.request.header or verdict.place) and self._passes_with_header():
             outcome += ". If the first line is a header, --header lets it be split"
-        heed(verdict, "command", outcome, [self._command.identity], self._report)
+        apply_verdict(verdict, "command", outcome, [self._command.identity], self._report)
         return verdict
 
     def _passes_with_header(self) -> bool:

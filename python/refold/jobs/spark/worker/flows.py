@@ -168,7 +168,7 @@ class Range(NamedTuple):
     total: int
     start: int
     end: int
-    room: SpillLimit
+    spill_limit: SpillLimit
 
     @property
     def affinity(self) -> bytes:
@@ -208,8 +208,8 @@ class Combined(NamedTuple):
     range: Range
 
     def records(self) -> Iterable[Any]:
-        merge, room = self.merge.load(), self.range.room
-        totals = (gather.combined(side, merge, room) for (side,) in self.range.sides())
+        merge, spill_limit = self.merge.load(), self.range.spill_limit
+        totals = (gather.combined(side, merge, spill_limit) for (side,) in self.range.sides())
         return itertools.chain.from_iterable(totals)
 
 
@@ -219,7 +219,7 @@ class Grouped(NamedTuple):
     range: Range
 
     def records(self) -> Iterable[Any]:
-        groups = (gather.grouped(sides, self.range.room) for sides in self.range.sides())
+        groups = (gather.grouped(sides, self.range.spill_limit) for sides in self.range.sides())
         return itertools.chain.from_iterable(groups)
 
 
@@ -231,6 +231,8 @@ class Sorted(NamedTuple):
     range: Range
 
     def records(self) -> Iterable[Any]:
-        (function, ascending), room = self.order.load(), self.range.room
-        runs = (gather.ordered(side, function, ascending, room) for (side,) in self.range.sides())
+        (function, ascending), spill_limit = self.order.load(), self.range.spill_limit
+        runs = (
+            gather.ordered(side, function, ascending, spill_limit) for (side,) in self.range.sides()
+        )
         return itertools.chain.from_iterable(runs)

@@ -1,6 +1,6 @@
 """Brings together the pairs of one bucket: combined, grouped or sorted.
 
-Memory is bounded by `Room.size` of pickled pairs. A larger bucket is parted on disk by the next
+Memory is bounded by `SpillLimit.size` of pickled pairs. A larger bucket is parted on disk by the next
 bits of the hash, and the values of a single key that is too large stay there.
 """
 
@@ -47,8 +47,8 @@ class Side:
 class _Spill:
     """Pairs on disk. Its file lasts for as long as a `Side` reads it."""
 
-    def __init__(self, room: SpillLimit) -> None:
-        self._file = tempfile.TemporaryFile(dir=room.folder)  # noqa: SIM115
+    def __init__(self, spill_limit: SpillLimit) -> None:
+        self._file = tempfile.TemporaryFile(dir=spill_limit.folder)  # noqa: SIM115
 
     def add(self, pairs: Sequence[Pair]) -> None:
         if pairs:
@@ -78,8 +78,10 @@ class ValuesOnDisk:
         return list, (), None, iter(self)
 
 
-def combined(side: Side, merge: Callable[[Any, Any], Any], room: SpillLimit) -> Iterator[Pair]:
-    for (fitting,), _ in _parted([side], room):
+def combined(
+    side: Side, merge: Callable[[Any, Any], Any], spill_limit: SpillLimit
+) -> Iterator[Pair]:
+    for (fitting,), _ in _parted([side], spill_limit):
         totals: dict[Any, Any] = {}
         for key, value in fitting:
             totals[key] = merge(totals[key], value) if key in totals else value
@@ -87,10 +89,10 @@ def combined(side: Side, merge: Callable[[Any, Any], Any], room: SpillLimit) -> 
 
 
 def grouped(
-    sides: Sequence[Side], room: SpillLimit
+    sides: Sequence[Side], spill_limit: SpillLimit
 ) -> Iterator[tuple[Any, Sequence[Iterable[Any]]]]:
     """Each key, with its values on each side."""
-    for fitting, is_one_key in _parted(sides, room):
+    for fitting, is_one_key in _parted(sides, spill_limit):
         if is_one_key:
             yield next(itertools.chain(*fitting))[0], [ValuesOnDisk(side) for side in fitting]
             continue
@@ -108,17 +110,17 @@ def _groups(side: Side) -> dict[Any, list[Any]]:
 
 
 def _parted(
-    sides: Sequence[Side], room: SpillLimit, depth: int = 0
+    sides: Sequence[Side], spill_limit: SpillLimit, depth: int = 0
 ) -> Iterator[tuple[Sequence[Side], bool]]:
     """Sides that fit, or else hold one key, in which case the flag is set."""
-    if sum(side.size for side in sides) <= room.size or depth == _ROUNDS:
+    if sum(side.size for side in sides) <= spill_limit.size or depth == _ROUNDS:
         yield sides, False
     elif _hold_one_key(sides):
         yield sides, True
     else:
-        spilt = [_spill(side, room, _BUCKET_BITS + depth * _BITS) for side in sides]
+        spilt = [_spill(side, spill_limit, _BUCKET_BITS + depth * _BITS) for side in sides]
         while spilt[0]:
-            yield from _parted([one.pop(0) for one in spilt], room, depth + 1)
+            yield from _parted([one.pop(0) for one in spilt], spill_limit, depth + 1)
 
 
 def _hold_one_key(sides: Sequence[Side]) -> bool:
@@ -127,9 +129,9 @@ def _hold_one_key(sides: Sequence[Side]) -> bool:
     return all(pair[0] == first for pair in pairs)
 
 
-def _spill(side: Side, room: SpillLimit, shift: int) -> list[Side]:
-    spills = [_Spill(room) for _ in range(1 << _BITS)]
-    for batch in _batches(side, room.size // 8):
+def _spill(side: Side, spill_limit: SpillLimit, shift: int) -> list[Side]:
+    spills = [_Spill(spill_limit) for _ in range(1 << _BITS)]
+    for batch in _batches(side, spill_limit.size // 8):
         held: list[list[Pair]] = [[] for _ in spills]
         for value, pair in zip(keys.hashes([pair[0] for pair in batch]), batch, strict=True):
             held[(value >> shift) % len(held)].append(pair)
@@ -151,19 +153,19 @@ def _batches(side: Side, size: int) -> Iterator[list[Pair]]:
 
 
 def ordered(
-    side: Side, function: Callable[[Any], Any], ascending: bool, room: SpillLimit
+    side: Side, function: Callable[[Any], Any], ascending: bool, spill_limit: SpillLimit
 ) -> Iterable[Pair]:
     """Equal keys stay in input order."""
 
     def key(pair: Pair) -> Any:
         return function(pair[0])
 
-    if side.size <= room.size:
+    if side.size <= spill_limit.size:
         return sorted(side, key=key, reverse=not ascending)
     runs = []
-    for batch in _batches(side, room.size // 2):
+    for batch in _batches(side, spill_limit.size // 2):
         batch.sort(key=key, reverse=not ascending)
-        spill, step = _Spill(room), 1 + len(batch) // _RUN_BLOCKS
+        spill, step = _Spill(spill_limit), 1 + len(batch) // _RUN_BLOCKS
         for start in range(0, len(batch), step):
             spill.add(batch[start : start + step])
         runs.append(spill.side())
