@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 
 class RefoldError(Exception):
-    """The job or its input failed. The message is for the user, and is complete."""
+    """A failure of the job or of its input. The message is for the user, and is complete."""
 
 
 class UsageError(RefoldError):
-    """The arguments are wrong."""
+    """A mistake in the arguments."""
 
 
 class TooManyNewError(RefoldError):
@@ -24,7 +24,7 @@ class WithdrawnError(RefoldError):
 
 
 class ScriptExitError(RefoldError):
-    """The user's script chose its own exit status."""
+    """An exit status that the user's script has chosen."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -32,7 +32,7 @@ class ScriptExitError(RefoldError):
 
 
 class UncopyableError(RefoldError):
-    """A Python function reaches something that no other process can be given."""
+    """A Python function that reaches something which no other process can be given."""
 
 
 class UncheckableError(Exception):
@@ -40,7 +40,7 @@ class UncheckableError(Exception):
 
 
 class NoAccessError(RefoldError):
-    """A bucket to which refold has no way: its extra is not installed, or it has no credentials."""
+    """A bucket that refold cannot reach, for lack of its extra or of credentials."""
 
 
 class ReaderGoneError(Exception):
@@ -48,11 +48,11 @@ class ReaderGoneError(Exception):
 
 
 class CacheError(Exception):
-    """The cache's disk or index has failed. The run starts again, without that cache."""
+    """A failure of the cache's disk or index. The run starts again, without that cache."""
 
 
 class InputChangedError(RefoldError):
-    """An input is not what the scan saw. The run starts again."""
+    """An input that is not what the scan saw. The run starts again."""
 
     def __init__(self, path: str) -> None:
         super().__init__(

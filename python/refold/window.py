@@ -25,13 +25,13 @@ _KEY = operator.attrgetter("key")
 
 
 class _SubtreeTotal(NamedTuple):
-    """A new one is made whenever a subtree changes, so its identity tells that."""
+    """The merge of a subtree's values. Each change makes a new one, so its identity tells that."""
 
     value: Any
 
 
 class _Subtree:
-    """An item has no children, and its total is its value."""
+    """A node of the B-tree, or an item, which has no children and whose total is its value."""
 
     __slots__ = ("children", "key", "total")
 

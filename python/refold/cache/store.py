@@ -59,7 +59,7 @@ def make_root(folder: str) -> str:
 
 
 class Cache:
-    """One run's hold on a cache folder. Under `refresh`, what earlier runs computed is a miss."""
+    """A cache folder, open for one run. Under `refresh`, what earlier runs computed is a miss."""
 
     def __init__(self, folder: str, warn: Callable[[str], None], refresh: bool = False) -> None:
         self.folder = os.path.realpath(folder)

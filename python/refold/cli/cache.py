@@ -36,7 +36,7 @@ def _run(arguments: argparse.Namespace) -> None:
     action, cap, since = arguments.action, evict.configured_cap(), 0.0
     if arguments.unused_for is not None:
         since = time.time() - text.parse_duration(arguments.unused_for, "--unused-for")
-    told: dict[str, Any] = {"folder": arguments.cache_dir or store.default_folder(), "cap": cap}
+    fields: dict[str, Any] = {"folder": arguments.cache_dir or store.default_folder(), "cap": cap}
     before, checked, damaged, jobs, parsed = 0, 0, 0, [], []
     problems: list[str] = []
     with upkeep.opened(arguments.cache_dir, problems.append) as cache:
@@ -50,29 +50,29 @@ def _run(arguments: argparse.Namespace) -> None:
             elif action == "verify":
                 checked, damaged = upkeep.verify(cache)
             jobs, parsed = upkeep.jobs(cache), upkeep.tables(cache)
-        told |= {"size": (size := upkeep.used_bytes(cache) if cache else 0), "jobs": jobs}
-    told |= {"tables": parsed}
+        fields |= {"size": (size := upkeep.used_bytes(cache) if cache else 0), "jobs": jobs}
+    fields |= {"tables": parsed}
     damaged += was_damaged
-    told |= {"freed": max(0, before - size)} if action in ("prune", "clear") else {}
-    told |= {"checked": checked, "damaged": damaged} if action == "verify" else {}
+    fields |= {"freed": max(0, before - size)} if action in ("prune", "clear") else {}
+    fields |= {"checked": checked, "damaged": damaged} if action == "verify" else {}
     if problems and action != "verify":
         job.warn(problems[0])
     if arguments.json:
-        tables.print_json(told)
+        tables.print_json(fields)
     else:
-        _print(action, told)
+        _print(action, fields)
     if action == "verify" and damaged:
         raise RefoldError("the cache was damaged. What was removed is computed again when needed.")
 
 
-def _print(action: str, told: dict[str, Any]) -> None:
-    if "freed" in told:
-        print(f"freed {text.size(told['freed'])}")
-    if "checked" in told:
-        print(f"checked {text.counted(told['checked'], 'item')}; {told['damaged']:,} damaged")
-    held = f"{text.size(told['size'])} of {text.size(told['cap'])}"
-    print(f"{text.printable(told['folder'])}: {held}, {text.counted(len(told['jobs']), 'job')}")
-    if action == "info" and told["jobs"]:
+def _print(action: str, fields: dict[str, Any]) -> None:
+    if "freed" in fields:
+        print(f"freed {text.size(fields['freed'])}")
+    if "checked" in fields:
+        print(f"checked {text.counted(fields['checked'], 'item')}; {fields['damaged']:,} damaged")
+    held = f"{text.size(fields['size'])} of {text.size(fields['cap'])}"
+    print(f"{text.printable(fields['folder'])}: {held}, {text.counted(len(fields['jobs']), 'job')}")
+    if action == "info" and fields["jobs"]:
         rows = [
             (
                 text.size(one["size"]),
@@ -81,18 +81,18 @@ def _print(action: str, told: dict[str, Any]) -> None:
                 text.duration(one["seconds_saved"]),
                 one["job"].removeprefix("refold "),
             )
-            for one in told["jobs"]
+            for one in fields["jobs"]
         ]
         print()
         tables.print_table(("size", "last used", "runs", "saved", "job"), rows, right=[0, 2, 3])
-    if action == "info" and told["tables"]:
+    if action == "info" and fields["tables"]:
         parsed = [
             (
                 text.size(one["size"]),
                 text.ago(time.time() - one["last_used"]),
                 f"{text.some(one['table'], most=2)}: {text.some(one['columns'], most=12)}",
             )
-            for one in told["tables"]
+            for one in fields["tables"]
         ]
         print()
         tables.print_table(("size", "last used", "parsed columns"), parsed, right=[0])

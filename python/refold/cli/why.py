@@ -82,10 +82,8 @@ def _print_rows(cache: "Cache", changes: Sequence[dict[str, Any]]) -> None:
             "since a run that hashed its rows, unless it is parsed whole, as for a new column."
         )
     changes = [one for one in changes if one["since"] != one["until"]] or changes[:1]
-    writer, shown = (
-        csv.writer(sys.stdout, lineterminator="\n"),
-        text.escaped if sys.stdout.isatty() else str,
-    )
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    shown = text.escaped if sys.stdout.isatty() else str
     for change in changes:
         if len(changes) > 1:
             print(f"# {text.printable(change['table'])}")

@@ -155,10 +155,9 @@ class Dispatcher:
         def fill(depth: int, may_steal: bool) -> None:
             for address in sorted(members, key=load.__getitem__):
                 while load[address] < depth * members[address].threads and self._queue:
-                    is_allowed = len(self._in_flight) < self._most
-                    if not (
-                        batch := is_allowed and self._queue.batch_for(address, slots, may_steal)
-                    ):
+                    if len(self._in_flight) >= self._most:
+                        return
+                    if not (batch := self._queue.batch_for(address, slots, may_steal)):
                         break
                     self._launch(address, batch)
                     load[address] += 1

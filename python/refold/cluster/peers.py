@@ -23,7 +23,7 @@ LOST = "the connection to the cluster's scheduler was lost"
 
 
 class Peers:
-    """A node's line to the workers.
+    """A sender of requests to the workers.
 
     `node` is Dask's client or worker. Call this from any thread but that of its loop.
     """

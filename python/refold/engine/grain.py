@@ -35,7 +35,7 @@ _SEEN = EntryKind("grain", _Seen._make)
 
 
 class Grain:
-    """The grain of the job with this `identity`, whose input is `root`."""
+    """The choice between the usual and the finest splits, for a job whose input is `root`."""
 
     def __init__(self, root: Node, identity: bytes, cache: Cache) -> None:
         self._root, self._entry = root, cache.entry(_SEEN, identity)

@@ -8,8 +8,11 @@ from refold.functions.shipment import Shipment, ShipmentMember
 
 
 class Merging:
-    """A merge that updates its left side costs about the size of its right, so that side stays
-    small. Any other may copy both, so it gets sides of one size, and never takes quadratic time."""
+    """A running merge of stored values, which are added in order.
+
+    A merge that updates its left side costs about the size of its right, so that side stays small.
+    Any other may copy both, so it gets sides of one size, and never takes quadratic time.
+    """
 
     def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
         self._merge = merge

@@ -23,7 +23,7 @@ _START = (
 
 
 class DiedError(Exception):
-    """The message says how."""
+    """The death of a worker. The message says how it ended."""
 
 
 class _CallPickler(pickle.Pickler):
@@ -46,7 +46,7 @@ class _CallPickler(pickle.Pickler):
 
 
 class Process(Resident):
-    """One Python process of a pool. What it touches below `own` is refold's business."""
+    """One Python process of a pool. Its accesses below the folder `own` do not count."""
 
     def __init__(
         self, launcher: Launcher, environment: Mapping[str, str], stderr: int, own: str

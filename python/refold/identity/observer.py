@@ -17,7 +17,7 @@ Dependency = tuple[str, str, str]
 
 
 class Listener(Protocol):
-    """Whoever is told what a task has touched."""
+    """A receiver of the accesses that each task has made."""
 
     @property
     def digest(self) -> bytes: ...

@@ -15,7 +15,7 @@ _MOST_ALTERNATIVES = 100_000
 
 
 class SubfolderError(RefoldError):
-    """An input folder holds a folder, and the selection is not recursive."""
+    """A folder within an input folder, where the selection is not recursive."""
 
 
 class Selection(NamedTuple):

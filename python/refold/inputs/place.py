@@ -108,7 +108,10 @@ class Remote(Protocol):
 
 
 class Elsewhere(Globbing):
-    """A file's stamp has no times, and in place of an inode a name for its content."""
+    """A place other than the local disk: a snapshot or a bucket.
+
+    A file's stamp there has no times, and in place of an inode a name for its content.
+    """
 
     # Follows "does not exist".
     where = ""

@@ -39,9 +39,8 @@ class View(Node):
         if not (halves := self._node.halves(even)):
             return ()
         left, right = halves
-        return View(left, self._judge, self._start), View(
-            right, self._judge, self._start + left.size
-        )
+        middle = self._start + left.size
+        return View(left, self._judge, self._start), View(right, self._judge, middle)
 
     def pieces(self) -> Split[Any]:
         return Split(self._node.pieces(), self.name, self._detail)

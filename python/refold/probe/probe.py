@@ -129,7 +129,7 @@ class Probe:
         return None if stored is None else SampleRun(*pickle.loads(stored))
 
     def _stored(self) -> Verdict:
-        """A connection that the user vouches for has no verdict but this default."""
+        """The verdict as it stands. A connection that the user vouches for is no cause."""
         if verdict := observed(self._identity, self._tracing):
             return verdict
         _, _, cause, place, blank = self._found

@@ -67,7 +67,7 @@ class TrialFinding(NamedTuple):
 
 
 class _FailedError(Exception):
-    """The job failed."""
+    """A failure of the job on a sample."""
 
 
 class _FinishFailedError(_FailedError):
@@ -318,7 +318,7 @@ class Trial:
 
     @contextlib.contextmanager
     def _killing_on_error(self) -> Iterator[None]:
-        """Otherwise the threads would be waited for."""
+        """Kills the sandboxes' processes, since the pool would wait for their threads."""
         try:
             yield
         except BaseException:

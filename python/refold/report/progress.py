@@ -15,7 +15,7 @@ _BETWEEN = "refold.", "duckdb.", "contextlib"
 
 
 class Progress(Protocol):
-    """Whoever watches a run. Calls may come from any thread."""
+    """A display of a run's progress and warnings. Calls may come from any thread."""
 
     def begin(self, size: int | None) -> None:
         """So many bytes are about to be computed, if that is known."""

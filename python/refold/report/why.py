@@ -46,12 +46,11 @@ def _line_numbers(
     if not stamp or codec_of(path) or Stamp.if_any(path) != tuple(stamp):
         return None
     stretches = [*(file["changed"] or ()), *file["computed"]]
+    offsets = {at for start, end in stretches for at in (start, max(start, end - 1))}
     numbers, line = {}, 1
     try:
         with open(path, "rb") as opened:
-            for at in sorted(
-                {at for start, end in stretches for at in (start, max(start, end - 1))}
-            ):
+            for at in sorted(offsets):
                 numbers[at] = line = line + count_lines(opened, at - opened.tell())
     except OSError:
         return None
@@ -64,9 +63,8 @@ def _sentence(file: dict[str, Any], is_by_line: bool) -> str | None:
         return None
     if is_by_line:
         return f"there were new records in {_places(file['changed'])} of {path}"
-    if sum(end - start for start, end in (s["bytes"] for s in file["changed"])) >= (
-        _NEARLY_ALL * file["size"]
-    ):
+    size = sum(end - start for start, end in (one["bytes"] for one in file["changed"]))
+    if size >= _NEARLY_ALL * file["size"]:
         return f"every part of {path} changed"
     return f"something changed in {_places(file['changed'])} of {path}"
 

@@ -40,7 +40,7 @@ class Phase(enum.Enum):
 
 
 class Evaluator:
-    """One run's way to the engine."""
+    """The runner of one run's jobs on the engine."""
 
     def __init__(
         self,

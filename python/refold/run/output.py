@@ -185,7 +185,7 @@ def is_device(path: str) -> bool:
 
 
 def open_to_write(path: str) -> IO[bytes]:
-    """Linux would open /dev/stdout anew, and so empty a file to which the shell appends."""
+    """A descriptor is duplicated: opening /dev/stdout would empty a file that is appended to."""
     descriptor = _descriptor(path)
     return open(path if descriptor is None else os.dup(descriptor), "wb")
 

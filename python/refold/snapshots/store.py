@@ -22,8 +22,9 @@ class Listed(NamedTuple):
 
 
 class Store(Protocol):
-    """A file appears whole or not at all, and is durable when `write` returns.
+    """The files of a repository.
 
+    A file appears whole or not at all, and is durable when `write` returns.
     Calls come from many threads. Every failure is a `RefoldError`.
     """
 

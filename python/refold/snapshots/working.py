@@ -16,7 +16,7 @@ _MOST_THREADS = 16
 
 
 class Watcher(Protocol):
-    """Whoever is shown an operation's progress."""
+    """A display of an operation's progress and warnings."""
 
     def begin(self, size: int | None) -> None: ...
     def advance(self, size: int) -> None: ...

@@ -127,7 +127,7 @@ class WritableMount:
         return resumed
 
     def _is_there(self, base: Snapshot) -> bool:
-        """A hold does not prove it: one can be lifted, and earlier releases pass over them."""
+        """Whether the repository has all of its data. A hold may have been lifted or ignored."""
         return base.name in self._repository.names() or watched(
             functools.partial(self._reader.has_all, base.root), _Quiet(self._warn)
         )

@@ -27,7 +27,7 @@ _FORWARDED = *_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1,
 
 
 class CannotFollowError(Exception):
-    """The program has had no effect yet, and must run natively."""
+    """A reason why the program must run natively. It has had no effect yet."""
 
 
 class Program:

@@ -76,7 +76,7 @@ class FoldRequest(NamedTuple):
 
 
 class _StaysError(Exception):
-    """The functions must run in the caller's process. The message says why."""
+    """A reason why the functions must run in the caller's process."""
 
 
 class Fold(FrontEnd[FoldRequest, Any]):
@@ -155,11 +155,8 @@ class _PooledFold:
     """A fold on the engine, whose functions run in a pool of traced processes."""
 
     def __init__(self, request: FoldRequest, given: FoldInput, root: Node, run: Run) -> None:
-        self._root, self._run, self._label = (
-            root,
-            run,
-            Label(parts={**request.parts(), **given.parts}),
-        )
+        self._root, self._run = root, run
+        self._label = Label(parts={**request.parts(), **given.parts})
         identities = run.identities((run.cache.own_folder(),), (*FIXED_VARIABLES,))
         self.workers = ProcessPool(identities.tracing, run.cache.root, run.options.threads, True)
         self._map = FoldFunction.of(

@@ -1,4 +1,4 @@
-"""What a fold needs of its input, and the input whose splits `map` gets as they are in the file."""
+"""A fold's input: the protocol, and the plain kind, whose splits `map` gets as bytes."""
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence

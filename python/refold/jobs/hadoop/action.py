@@ -41,7 +41,7 @@ class JobCall(NamedTuple):
 
 
 class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
-    """A job. Its answer may be that Hadoop's local runner must run it."""
+    """One MapReduce job. Its answer is a `DeclinedError` if Hadoop's local runner must run it."""
 
     def __init__(self, request: JobCall, run: Run) -> None:
         super().__init__(request, run)
@@ -52,12 +52,19 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
             if path in job.replaced:
                 self._require_apart(output)
                 output.files()
-        given = [path for path in job.input_paths if not job.has_made(path)][-_MOST_NOTED:]
-        paths = {
-            *given,
-            *(folder for folder in map(os.path.dirname, given) if folder != os.getcwd()),
-        }
-        run.notes.amend(INPUTS, {path: Stamp.if_any(path) or () for path in paths})
+        self._note_input_stamps()
+        self._watch_inputs()
+
+    def _note_input_stamps(self) -> None:
+        """By them the next run guesses whether it has work, and should start a worker early."""
+        job = self._job
+        files = [path for path in job.input_paths if not job.has_made(path)][-_MOST_NOTED:]
+        folders = {*map(os.path.dirname, files)} - {os.getcwd()}
+        stamps = {path: Stamp.if_any(path) or () for path in (*files, *folders)}
+        self.run.notes.amend(INPUTS, stamps)
+
+    def _watch_inputs(self) -> None:
+        job, run = self._job, self.run
         run.watched.ignore(job.made | {*job.outputs})
         for pattern in job.globs if run.watched.is_on else ():
             with contextlib.suppress(RefoldError):
@@ -143,7 +150,7 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
         return counters
 
     def _decline(self, reason: DeclinedError) -> int:
-        """Gives the size of the input."""
+        """Report why the job runs on the local runner. Gives the size of its input."""
         report, paths = self.run.report, filter(os.path.isfile, self._job.input_paths)
         sizes = [(os.path.relpath(path), os.path.getsize(path)) for path in paths]
         self.run.scanner.count(sizes)
@@ -158,17 +165,19 @@ class HadoopJob(FrontEnd[JobCall, JobAnswer | DeclinedError]):
 
     @contextlib.contextmanager
     def _staged(self, adds: bool) -> Iterator[dict[str, str]]:
-        """By an output, the folder that takes its place. One that Hadoop would write in even if it
-        is there only gains files, and unless refold `adds` those, the job writes there itself."""
+        """For each output, a staging folder that is published if the block ends well.
+
+        An output that Hadoop requires to be new is replaced whole. Any other only gains files: from
+        a staging folder if refold `adds` them, and else from the job, which writes there itself.
+        """
         with contextlib.ExitStack() as stack:
             folders = {}
             for path, output in zip(self._job.outputs, self._outputs, strict=True):
                 if path in self._job.replaced:
                     folders[path] = stack.enter_context(output.replacing(marks_success=False))
                     for name in self._kept_in(path):
-                        os.makedirs(
-                            os.path.dirname(kept := f"{folders[path]}/{name}"), exist_ok=True
-                        )
+                        kept = f"{folders[path]}/{name}"
+                        os.makedirs(os.path.dirname(kept), exist_ok=True)
                         shutil.copy2(f"{path}/{name}", kept)
                 elif adds:
                     folders[path] = stack.enter_context(output.adding())

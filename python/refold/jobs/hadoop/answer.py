@@ -39,14 +39,17 @@ class JobAnswer(NamedTuple):
         return total(one.notes["counters"] for one in (*self.mapped, *self.reduced))
 
     def comparable_files(self, side: JobSide) -> dict[str, str]:
-        """By their names, files that are the same wherever the splits fall. Those of all map tasks
-        are joined, and the job's own counters make one more."""
+        """By name, the paths of plain copies of its files, which do not depend on the splits.
+
+        The files of all map tasks are joined. One more file lists the job's own counters.
+        """
         scratch, pairs, joined = side.scratch, [], {_COUNTERS: side.scratch.new_path()}
         paths_of([one.result for one in self.files()])
         for results, is_joined in (self.mapped, True), (self.reduced, False):
             for file in self._of(results):
                 name = re.sub(r"(.*-)\d{5}", r"\1*", file.name) if is_joined else file.name
-                name += f" of output {file.output + 1}" * (len(side.job.outputs) > 1)
+                if len(side.job.outputs) > 1:
+                    name += f" of output {file.output + 1}"
                 file.write_to(path := f"{scratch.new_path()}/{os.path.basename(file.name)}")
                 markers.remove(Path(path), [*side.job.outputs.values()][file.output])
                 pairs.append([path, joined.setdefault(name, scratch.new_path())])
@@ -60,7 +63,7 @@ class JobAnswer(NamedTuple):
 
 
 def user_counters(counters: Counters) -> Counters:
-    """Less those that Hadoop and Pig keep."""
+    """The job's own counters, without those of Hadoop and Pig."""
     theirs = (
         "org.apache.hadoop.mapreduce.",
         "org.apache.pig.",

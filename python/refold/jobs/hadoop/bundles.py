@@ -33,8 +33,9 @@ class OutputFile(NamedTuple):
 def bundle(
     path: str, reply: Any, folders: Sequence[tuple[str, int]], number: int = 0, splits: int = 1
 ) -> Result:
-    """`path` has the run of a task with that `number`, which stands for so many `splits`.
+    """A task's result: its run at `path`, with the files in its output `folders` appended.
 
+    The task has that `number`, and stands for so many `splits`.
     Each of its `folders` comes with the size of Pig's markers in it.
     """
     files, sections = [], []
@@ -63,12 +64,12 @@ def _digest(file: IO[bytes], offset: int, size: int) -> str:
 
 
 def sizes_of(result: Result) -> list[int]:
-    """Those of its run's sections."""
+    """The sizes of its run's sections."""
     return [size for size, _ in result.notes["sections"]]
 
 
 def files_of(result: Result, number: int) -> Iterator[OutputFile]:
-    """Their names are those that a task of this `number` would have given them."""
+    """Its output files, named as a task of this `number` would have named them."""
     offset, own = sum(sizes_of(result)), re.compile(rf"(.*-){result.notes['number']:05}(?!\d)")
     for output, name, size in result.notes["files"]:
         yield OutputFile(output, own.sub(rf"\g<1>{number:05}", name), result, offset, size)

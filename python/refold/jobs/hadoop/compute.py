@@ -47,6 +47,7 @@ class HadoopComputation:
         for identity in prepared.identities:
             identity.save()
             note_observed(identity, prepared.session.identities.tracing, run.report)
+        # It declines the job if two tasks have written one file.
         answer.files()
         return answer
 
@@ -76,6 +77,7 @@ class HadoopComputation:
         return root, mapping.job(prepared.mapper, root.size, merges and bool(prepared.reducer))
 
     def _map(self) -> Sequence[Result]:
+        """It starts again with another tree if a task or the probe finds this one unfit."""
         verdict = self._probe.verdict()
         while work := self._map_work(by_lines := self._allows_lines(verdict)):
             try:
@@ -83,11 +85,9 @@ class HadoopComputation:
             except PlaceUsedError as error:
                 self._prepared.note_looks(error.looks())
                 continue
-            if not (
-                by_lines
-                and verdict.blank
-                and (verdict := self._probe.after_blank_sample(*work)).cause
-            ):
+            if not (by_lines and verdict.blank):
+                return done.results
+            if not (verdict := self._probe.after_blank_sample(*work)).cause:
                 return done.results
         return []
 

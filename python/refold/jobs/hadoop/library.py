@@ -32,11 +32,11 @@ def library_for(installation: Installation, cache: Cache) -> str:
     entry = cache.entry(
         _LIBRARY, paths, [Stamp.if_any(one) for one in paths if os.path.isfile(one)]
     )
-    if not (found := (known := entry.load()) and cache.fetch([(known, {})])):
-        cache.add(result := Result.of(_compiled(installation, cache.scratch.new_path()), {}))
-        entry.save(result.digest.hex(), [result.digest])
-        return result.path
-    return found[0].path
+    if (known := entry.load()) and (found := cache.fetch([(known, {})])):
+        return found[0].path
+    cache.add(result := Result.of(_compiled(installation, cache.scratch.new_path()), {}))
+    entry.save(result.digest.hex(), [result.digest])
+    return result.path
 
 
 def require_pig(installation: Installation) -> None:

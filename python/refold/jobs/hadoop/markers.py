@@ -10,34 +10,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
-_SEQUENCE, _OF_SEQUENCE, _OF_PIG = b"SEQ\x06", 16, "10"
+_SEQUENCE_MAGIC = b"SEQ\x06"
+_SEQUENCE_MARKER_SIZE, _PIG_MARKER_SIZE = 16, 10
 
 
 def size_in(output: str, settings: Mapping[str, str]) -> int:
-    """That of the marker with which each file in it starts. 0 unless it is Pig's own."""
+    """The size of the marker that starts each of Pig's temporary files. 0 for any other output."""
     is_pigs = "pig.loads" in settings and output.startswith(f"{settings.get('pig.temp.dir')}/temp")
     is_plain = settings.get("pig.tmpfilecompression", "").lower() != "true"
-    return int(settings.get("pig.interstorage.syncmarker.size", _OF_PIG)) * (is_pigs and is_plain)
+    size = settings.get("pig.interstorage.syncmarker.size", _PIG_MARKER_SIZE)
+    return int(size) if is_pigs and is_plain else 0
 
 
-def make_deterministic(file: IO[bytes], size: int) -> None:
-    """`size` is that of Pig's marker."""
-    top = os.pread(file.fileno(), len(_SEQUENCE), 0)
-    if not (top if size else top == _SEQUENCE):
+def make_deterministic(file: IO[bytes], pig_size: int) -> None:
+    """Replace each of a file's markers with a hash of the rest. `pig_size` is from `size_in`."""
+    top = os.pread(file.fileno(), len(_SEQUENCE_MAGIC), 0)
+    if not top or not (pig_size or top == _SEQUENCE_MAGIC):
         return
+    size = pig_size or _SEQUENCE_MARKER_SIZE
     with mmap.mmap(file.fileno(), 0) as data:
         try:
-            places, size = ([0], size) if size else ([_start_of_sync(data)], _OF_SEQUENCE)
+            places = [0 if pig_size else _start_of_sync(data)]
         except IndexError:
             return
         if len(marker := data[places[0] : places[0] + size]) < size:
             return
         while (at := data.find(marker, places[-1] + size)) >= 0:
             places.append(at)
-        for is_blank in (True, False):
-            new = bytes(size) if is_blank else hashlib.sha256(data).digest()[:size]
-            for at in places:
-                data[at : at + size] = new
+        for at in places:
+            data[at : at + size] = bytes(size)
+        marker = hashlib.sha256(data).digest()[:size]
+        for at in places:
+            data[at : at + size] = marker
 
 
 def remove(path: Path, size: int) -> None:
@@ -47,6 +51,8 @@ def remove(path: Path, size: int) -> None:
 
 
 def _start_of_sync(data: mmap.mmap) -> int:
+    """Where a sequence file's header ends: after two class names, flags, a codec and metadata."""
+
     def after_texts(at: int, count: int) -> int:
         for _ in range(count):
             extra = 0 if data[at] < 128 else 144 - data[at]

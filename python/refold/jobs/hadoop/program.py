@@ -33,7 +33,7 @@ class DriverRequest(NamedTuple):
     kind: str
     arguments: Sequence[str]
     files: Sequence[str]
-    # It stays the same when the arguments change.
+    # A name for the program, which stays the same when its arguments change.
     program: object
     parameters: Sequence[str] = ()
 
@@ -94,9 +94,7 @@ class HadoopProgram:
         assert command
         with _started([*command], [request.kind, *request.arguments]) as (process, orders, replies):
             with contextlib.suppress(EOFError, BrokenPipeError):
-                while self._serve(
-                    Submission.of(wire.receive(replies), request.parameters), orders, replies
-                ):
+                while self._serve_next(orders, replies):
                     pass
                 driver.report.note("the driver stops at its first job; more may follow")
                 return
@@ -110,8 +108,9 @@ class HadoopProgram:
         if not self._has_failed:
             driver.finish()
 
-    def _serve(self, job: Submission, orders: IO[bytes], replies: IO[bytes]) -> bool:
-        """Gives whether the job has an answer, which in a dry run it has not."""
+    def _serve_next(self, orders: IO[bytes], replies: IO[bytes]) -> bool:
+        """Run the next job that the driver submits. Gives False in a dry run, which stops there."""
+        job = Submission.of(wire.receive(replies), self.request.parameters)
 
         def order(message: Mapping[str, object]) -> Any:
             try:
@@ -122,10 +121,8 @@ class HadoopProgram:
 
         self._shapes[job.shape] += 1
         place, counters = (self.request.program, job.shape, self._shapes[job.shape]), Counters()
-        call, has_failed = (
-            JobCall(self.request.name, place, job, self.session, order, counters),
-            False,
-        )
+        call = JobCall(self.request.name, place, job, self.session, order, counters)
+        has_failed = False
         try:
             if self._driver.perform(HadoopJob, call, is_last=False) is None:
                 return False

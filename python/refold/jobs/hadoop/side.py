@@ -34,7 +34,10 @@ class JobSetting(NamedTuple):
 
 
 class JobSide(NamedTuple):
-    """A side with this `key`. `tell` gets the names of the values that a task has read."""
+    """The runner of the mapper's or the reducer's tasks.
+
+    `key` tells which side a JVM has loaded. `tell` gets the names of the values that tasks read.
+    """
 
     role: str
     key: bytes
@@ -94,24 +97,22 @@ class JobSide(NamedTuple):
     def _classify(
         self, touched: Iterable[Access], inputs: Collection[str], entries: Collection[str]
     ) -> tuple[Sequence[Access] | None, set[str]]:
-        """The accesses that count as such, and the names of the cached files among the others."""
+        """The accesses to ordinary files, and the names of the cached files that were used."""
         job, pool = self.job, self.pool.value
         folder, cached = job.workplace.value.folder or os.getcwd(), {**job.files, **job.archives}
         places = {path: name for name, own in cached.items() for path in (own, f"{folder}/{name}")}
         jars = [*map(os.path.normpath, (pool.library, *job.class_path))]
         folders = filter(os.path.isdir, jars)
-        known = {*inputs, *jars, *(f"{folder}/{name}" for folder in folders for name in entries)}
+        known = {*inputs, *jars, *(f"{one}/{name}" for one in folders for name in entries)}
         others, names = [], set[str]()
         for access in touched:
             path = f"{os.path.normpath(access.path)}/"
-            names |= (
-                own := {name for place, name in places.items() if path.startswith(f"{place}/")}
-            )
-            # A writer makes sure of the folders above its output.
-            is_above = (
-                any(output.startswith(path) for output in job.outputs) and not access.uses & LISTED
-            )
-            if not (own or is_above or path[:-1] in known):
+            own = {name for place, name in places.items() if path.startswith(f"{place}/")}
+            names |= own
+            # A writer checks that the folders above its output exist.
+            is_above = any(output.startswith(path) for output in job.outputs)
+            is_writers_check = is_above and not access.uses & LISTED
+            if not (own or is_writers_check or path[:-1] in known):
                 others.append(access)
         own_files = f"{self.scratch.path}/"
         seen = job.workplace.value.as_users(others)

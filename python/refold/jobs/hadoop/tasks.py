@@ -30,24 +30,30 @@ _SPLITS, _SMALLEST_LIMIT, _LARGEST_LIMIT = 256, 512 << 10, 32 << 20
 
 
 class PlaceUsedError(RefoldError):
-    """A mapper has looked at more of its split's place than that split's name covers."""
+    """A mapper's use of its split's path, offset or number, which the split's name lacks.
+
+    The message lists those.
+    """
 
     def looks(self) -> list[str]:
         return str(self).split()
 
 
 class MapTasks(NamedTuple):
-    """The tasks of the mapper's side, for splits whose names cover these `looks`."""
+    """The map and merge tasks of a job.
+
+    `looks` says which of a split's path, offset and number its name covers.
+    """
 
     side: JobSide
-    # That of the empty split with which a merge begins.
+    # The template of the empty split that a merge maps first, to set the mapper up.
     template: bytes
     looks: Set[str]
-    # Under a probe, where it gets the looks that it finds.
+    # Under a probe, it collects the looks that tasks make. Elsewhere a new one is an error.
     found: set[str] | None = None
 
     def job(self, identity: Identity, size: int, merges: bool) -> Job:
-        """For an input of that `size`. Its limit is a power of two, so that it seldom moves."""
+        """The job for an input of `size`. Its split limit is a power of two, so it seldom moves."""
         limit = min(max(1 << (size // _SPLITS).bit_length(), _SMALLEST_LIMIT), _LARGEST_LIMIT)
         merge = self.merge if merges else None
         return Job(identity, self.map, merge, b"", Splitting(limit), _CombinerMerges())
@@ -59,16 +65,14 @@ class MapTasks(NamedTuple):
         if isinstance(own := split.detail, OwnSplit):
             return self.map_own(own, split, sys.maxsize)
         [piece] = split
-        template, path = (
-            LinesContext.decoded(piece.context).template,
-            os.path.abspath(piece.source.path),
-        )
+        template = LinesContext.decoded(piece.context).template
+        path = os.path.abspath(piece.source.path)
         return self.map_lines(template, path, piece.offset, piece.read(), subject)
 
     def map_lines(
         self, template: bytes, path: str, offset: int, lines: bytes, subject: Callable[[], str]
     ) -> Result:
-        """The reader gets a file in which they have their true offsets, after a hole."""
+        """A task on `lines`. Its reader gets a sparse file that has them at their true offset."""
         with open(copy := self.side.scratch.new_path(), "wb") as file:
             file.seek(max(offset - 1, 0))
             file.writelines([b"\n" * bool(offset), lines])
@@ -80,7 +84,7 @@ class MapTasks(NamedTuple):
             os.unlink(copy)
 
     def map_own(self, split: OwnSplit, pieces: Sequence[Piece], most: int) -> Result:
-        """On at `most` so many records."""
+        """A task on one of Hadoop's own splits, of which it reads at `most` so many records."""
         places = [{"path": path, "start": at, "length": size} for path, at, size in split.ranges]
         request = {
             "template": split.template,

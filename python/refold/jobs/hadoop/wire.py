@@ -18,18 +18,27 @@ def send(message: Mapping[str, object], pipe: IO[bytes]) -> None:
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    if value is None or isinstance(value, int):
-        yield _HEAD.pack(
-            b"N" if value is None else b"?" if type(value) is bool else b"I", value or 0
-        )
-    elif isinstance(value, str | bytes):
-        data = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
-        yield from (_HEAD.pack(b"B" if isinstance(value, bytes) else b"S", len(data)), data)
-    else:
-        is_map = isinstance(value, Mapping)
-        yield _HEAD.pack(b"M" if is_map else b"L", len(value))
-        for item in (one for pair in value.items() for one in pair) if is_map else value:
-            yield from _parts(item)
+    match value:
+        case None:
+            yield _HEAD.pack(b"N", 0)
+        case bool():
+            yield _HEAD.pack(b"?", value)
+        case int():
+            yield _HEAD.pack(b"I", value)
+        case bytes():
+            yield from (_HEAD.pack(b"B", len(value)), value)
+        case str():
+            data = value.encode(errors="surrogateescape")
+            yield from (_HEAD.pack(b"S", len(data)), data)
+        case Mapping():
+            yield _HEAD.pack(b"M", len(value))
+            for key, item in value.items():
+                yield from _parts(key)
+                yield from _parts(item)
+        case _:
+            yield _HEAD.pack(b"L", len(value))
+            for item in value:
+                yield from _parts(item)
 
 
 def receive(pipe: IO[bytes]) -> Any:

@@ -42,7 +42,7 @@ class WorkerJvm(Resident):
 
 
 class JvmPool:
-    """Up to so many `workers`, which start when a task needs one."""
+    """A pool of up to so many `workers`, which start when a task needs one."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class JvmPool:
         return *SYSTEM_FOLDERS, java, home, *class_path, *map(os.path.realpath, class_path)
 
     def _has_used_data(self, jvm: WorkerJvm) -> bool:
-        """Each later identity would depend on that too."""
+        """Whether it has opened a data file, on which each later side would then depend too."""
         used = (
             one
             for one in jvm.log or ()

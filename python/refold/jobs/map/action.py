@@ -52,7 +52,7 @@ class Granularity(Protocol):
 
 @contextlib.contextmanager
 def open_pipes(request: MapRequest, options: Options) -> Iterator[Mapping[str, Pipe]]:
-    """They outlast each attempt, since a pipe can be read only once."""
+    """The pipes among the inputs. They outlast each attempt, since each can be read only once."""
     is_local = options.snapshot is None
     local = [path for path in request.inputs if is_local or path == "-" or os.path.isabs(path)]
     if (named := [*filter(is_pipe, local)]) and options.watch:

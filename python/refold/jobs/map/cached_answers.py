@@ -47,7 +47,7 @@ class Pace(NamedTuple):
 
 
 class CachedAnswers:
-    """One run's hold on the answers to records with this `header`."""
+    """The cache's answers to records with this `header`, open for one run."""
 
     def __init__(self, command: Answerer, header: bytes, run: Run, label: Label) -> None:
         self._command, self._run, self._label, request = command, run, label, command.request
@@ -72,7 +72,7 @@ class CachedAnswers:
         """Say what `settle` would do."""
 
     def settle(self) -> None:
-        """Called before anything is asked or printed."""
+        """Fix which folder of answers the run uses, before anything is asked or printed."""
         self._command.identity.claim()
         if self._name != self._name_now():
             # Another run has begun a version meanwhile.
@@ -104,11 +104,12 @@ class CachedAnswers:
         self._run.explainer.explain(self._command.identity, self._label)
 
     def turn(self) -> IO[bytes]:
-        """Two runs that asked at once would pay twice for the lines that they share."""
+        """The file whose lock lets a run ask. Two at once would pay twice for shared lines."""
         with self.errors():
             return self.answers.lock_file("turn")
 
     def take(self, turn: IO[bytes], is_stopped: Callable[[], bool] = bool) -> None:
+        """Wait for the lock on `turn`, and then load the answers that other runs have added."""
         for tries in itertools.count():
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -26,7 +26,7 @@ def open_answers(
 
 
 class KeyedAnswers(CachedAnswers):
-    """One run's hold on the answers under a key.
+    """The answers under a key, open for one run.
 
     The identity in the cache serves only to adopt answers, and to tell when code has changed.
     """

@@ -41,7 +41,7 @@ _MOST_PROGRAMS = 8
 
 
 class WouldCompute(BaseException):
-    """A dry run has come to a stage with work to do, past which the script cannot go."""
+    """The end of a dry run, at the first stage with work to do."""
 
 
 class Lineage(Protocol):

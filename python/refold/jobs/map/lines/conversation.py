@@ -42,8 +42,11 @@ _ONE_BY_ONE = (
 
 
 class Conversation:
-    """A process that owes answers, and gives none for `patience` seconds while there is nothing to
-    ask, is ended: it may be holding them back. One that falls behind is, if it `is_suspect`."""
+    """The exchange of questions and answers with one process.
+
+    If it owes answers, and gives none for `patience` seconds while there is nothing to ask, it may
+    be holding them back, and is ended. If it `is_suspect`, it is also ended when it falls behind.
+    """
 
     def __init__(
         self,
@@ -138,7 +141,7 @@ class Conversation:
         return False
 
     def _batch_size(self) -> int:
-        """With 0 it has had enough."""
+        """It is 0 once the process holds as many lines as may wait for the check of order."""
         pace = self._pairing.answered / max(time.monotonic() - self._first_read, _BATCH_SECONDS)
         size = max(pace * _BATCH_SECONDS, len(self._pairing.in_flight) / _LARGEST_GATHERING, 1)
         is_new = not self._context.order.is_proven and self._pairing.answered < _FIRST_SINGLY
@@ -202,10 +205,13 @@ class Conversation:
 
 
 def _first_character(data: bytes) -> int:
-    """Its size. Half of one might be decoded on its own, and a line end is a whole question."""
+    """The size of the character that announces a batch, or 0 if there can be none.
+
+    Half a character might be decoded on its own, and a line end would be a whole question.
+    """
     first = data[:4].decode(errors="surrogateescape")[0]
     return 0 if first in "\r\n" else len(first.encode(errors="surrogateescape"))
 
 
 class _SurplusError(Exception):
-    """The process writes lines that nobody asked for, and is not heard out."""
+    """Output that nobody asked for. The process is killed."""

@@ -8,8 +8,11 @@ from refold.jobs.map.lines.order import Pair
 
 
 class Received:
-    """The `pending` ones can be printed. They are followed by any that are `held` back until the
-    command's order is checked."""
+    """One process's answers so far.
+
+    The `pending` ones can be printed. They are followed by any that are `held` back until the
+    command's order is checked.
+    """
 
     def __init__(self, context: LineContext) -> None:
         self._context = context

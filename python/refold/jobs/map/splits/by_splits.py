@@ -237,7 +237,7 @@ class Splits:
     def _portions(self, reads_to_end: bool) -> Iterator[_Portion]:
         """One for each row of files, and for a pipe one each time that more has come.
 
-        If it `reads_to_end`, a pipe is first read to its end.
+        If it `reads_to_end`, there is just one for each pipe.
         """
         for are_pipes, row in itertools.groupby(self._inputs, lambda one: isinstance(one, Pipe)):
             if not are_pipes:

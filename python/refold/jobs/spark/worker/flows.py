@@ -87,7 +87,7 @@ class StoredRecords(NamedTuple):
 
 
 class PipedFlow(NamedTuple):
-    """The `program` is a row of steps, each of which gets the `position` and the records."""
+    """A flow under a `program`: a row of steps, each of which gets the `position` and records."""
 
     flow: Flow
     program: Shipment

@@ -51,7 +51,7 @@ public final class LocalFiles extends LocalFileSystem {
     setVerifyChecksum(!isWorker);
   }
 
-  /** No configuration could do that for all others, since Pig loads no default resources. */
+  /** Registers it for the whole JVM. A setting would not reach Pig, which loads no defaults. */
   @SuppressWarnings("unchecked")
   static void install() throws IOException, ReflectiveOperationException {
     FileSystem.getFileSystemClass("file", null);
@@ -97,13 +97,7 @@ public final class LocalFiles extends LocalFileSystem {
   private boolean isHidden(Path path) {
     var caller =
         StackWalker.getInstance()
-            .walk(
-                all ->
-                    all.filter(
-                            one ->
-                                !one.getClassName()
-                                    .matches("refold\\..*|org\\.apache\\.hadoop\\.fs\\..*"))
-                        .findFirst())
+            .walk(all -> all.filter(LocalFiles::isCaller).findFirst())
             .orElse(null);
     if (isWorker
         || caller == null
@@ -117,6 +111,12 @@ public final class LocalFiles extends LocalFileSystem {
     return isEarlier(local(path, this));
   }
 
+  private static boolean isCaller(StackWalker.StackFrame frame) {
+    String name = frame.getClassName();
+    return !name.startsWith("refold.") && !name.startsWith("org.apache.hadoop.fs.");
+  }
+
+  /** Whether an earlier run has written that output. */
   private static boolean isEarlier(String output) {
     return !isWorker && !made.contains(output) && new File(output, MANIFEST).exists();
   }
@@ -132,7 +132,7 @@ public final class LocalFiles extends LocalFileSystem {
         .walk(all -> all.anyMatch(f -> f.getMethodName().equals(method)));
   }
 
-  /** The same without checksums. */
+  /** The layer below checksums, where paths in an output are led to its stand-in. */
   private static final class Raw extends RawLocalFileSystem {
     @Override
     public File pathToFile(Path path) {

@@ -6,7 +6,7 @@ import java.util.Arrays;
 import org.apache.hadoop.util.RunJar;
 
 /**
- * The driver's JVM. Its arguments are the line's two ends, the folder in which jobs are staged,
+ * The driver's JVM. Its arguments are the two pipes to refold, the folder in which jobs are staged,
  * "jar" or "pig", and then the user's.
  */
 public final class Main {

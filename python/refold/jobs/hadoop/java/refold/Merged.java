@@ -19,7 +19,7 @@ final class Merged extends Records {
 
   private final Section[] sections;
 
-  /** A tournament. Each node has the section that lost there, and node 0 has the winner. */
+  /** A loser tree. Each node has the section that lost there, and node 0 has the winner. */
   private final int[] tree;
 
   private boolean hasBegun;
@@ -163,7 +163,7 @@ final class Merged extends Records {
       }
     }
 
-    /** Or all that is left. */
+    /** Reads until the buffer holds so many bytes, or all that is left. */
     private void require(int size) throws IOException {
       if (end - start >= size || left == 0) {
         return;

@@ -8,13 +8,13 @@ import java.util.Random;
 import org.apache.hadoop.mapred.JobConf;
 import org.apache.hadoop.mapreduce.Job;
 
-/** All that is known of Pig. It goes by reflection, since most class paths have no Pig. */
+/** The calls into Pig. They go by reflection, since most class paths have no Pig. */
 final class Pig {
   static final String LAYER = "org.apache.pig.backend.hadoop.executionengine.mapReduceLayer.";
 
   private Pig() {}
 
-  /** Its temporary folder is the same in each run, and so are then the names in that. */
+  /** Runs Pig, with a fixed seed for the names of its temporary files. */
   static void main(String[] arguments) throws Throwable {
     // Until Pig has set up its log, any message would bring a warning that there is none.
     Class<?> level = load("org.apache.log4j.Level");
@@ -57,7 +57,7 @@ final class Pig {
     return split;
   }
 
-  /** That of one of the job's inputs. Null if its loader does more than read each record. */
+  /** The format of one of the job's inputs. Null if its loader does more than read records. */
   static Class<?> formatOf(int input, JobConf conf)
       throws IOException, ReflectiveOperationException {
     Object load = ((List<?>) value(conf.get("pig.loads"))).get(input);

@@ -131,7 +131,7 @@ public final class Runner extends LocalJobRunner {
     return counters.get(id.toString());
   }
 
-  /** It has ended. */
+  /** A job has ended by the time that its driver could kill it. */
   @Override
   public void killJob(JobID id) {}
 }

@@ -65,7 +65,7 @@ final class Splits {
     return bytes.toByteArray();
   }
 
-  /** The fields of {@code HadoopSplit} in {@code submission.py}. It spoils the split. */
+  /** The fields of {@code HadoopSplit} in {@code submission.py}. It modifies the split. */
   Map<String, ?> described(Object split, Step<Path, String> local)
       throws IOException, ReflectiveOperationException {
     var ranges = new ArrayList<List<?>>();

@@ -70,7 +70,7 @@ final class Statics {
     return found;
   }
 
-  /** It follows the classes of the same makers, and so leaves out the libraries in their jar. */
+  /** It follows only classes from the same organisation, and so no libraries in the same jar. */
   private Set<String> fieldsReachedFrom(List<String> roots) throws IOException {
     var makers = new HashSet<String>();
     roots.forEach(root -> makers.add(makerOf(root)));
@@ -88,7 +88,7 @@ final class Statics {
     return fields;
   }
 
-  /** The first two parts of its package. */
+  /** The first two parts of a class's package, such as "com/example". */
   private static String makerOf(String name) {
     String[] parts = name.split("/");
     return String.join("/", Arrays.copyOf(parts, Math.min(2, parts.length - 1)));
@@ -195,7 +195,7 @@ final class Statics {
         && !name.matches("(?i).*log(ger|4j|ging).*");
   }
 
-  /** It loads a class anew, even one that the JVM's own class path has. */
+  /** A loader that loads a class anew, even one that the JVM's own class path has. */
   private static final class Fresh extends URLClassLoader {
     Fresh(URL[] urls) {
       super(urls, ClassLoader.getSystemClassLoader());

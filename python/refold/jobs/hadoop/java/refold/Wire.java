@@ -14,7 +14,7 @@ import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.Map;
 
-/** The line to refold's Python process. {@code wire.py} is its other end, and has the format. */
+/** The pipes to refold's Python process. {@code wire.py} is the other end, and has the format. */
 final class Wire {
   private final DataInputStream in;
   private final DataOutputStream out;
@@ -24,7 +24,7 @@ final class Wire {
     this.out = new DataOutputStream(new BufferedOutputStream(out));
   }
 
-  /** A map that has come over the line. */
+  /** A map that has been received. */
   static final class Message extends LinkedHashMap<String, Object> {
     private static final long serialVersionUID = 1;
 

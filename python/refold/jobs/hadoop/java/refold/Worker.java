@@ -95,6 +95,7 @@ public final class Worker {
     }
   }
 
+  /** Runs the mapper on no input, since a combiner may use what that sets up. */
   private void mapNothing(Message request) {
     try {
       new Mapping(new Task(side.conf(), true, 0), request).run();
