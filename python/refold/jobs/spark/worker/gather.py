@@ -1,7 +1,7 @@
 """Brings together the pairs of one bucket: combined, grouped or sorted.
 
-Memory is bounded by `SpillLimit.size` of pickled pairs. A larger bucket is parted on disk by the next
-bits of the hash, and the values of a single key that is too large stay there.
+Memory is bounded by `SpillLimit.size` of pickled pairs. A larger bucket is parted on disk by the
+next bits of the hash, and the values of a single key that is too large stay there.
 """
 
 import heapq
