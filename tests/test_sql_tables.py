@@ -194,11 +194,18 @@ def test_a_half_written_last_line_waits_under_complete_lines(desk, ending):
         ("'none.csv'", "none.csv does not exist"),
         ("'cut.csv.gz'", "cut.csv.gz is cut short"),
         ("'wide.csv'", "wide.csv seems to be UTF-16"),
+        ("read_csv('t.csv', nullstr='NA', types={'b': 'INT'}) WHERE b > 0", "line 2: '' in the"),
+        ("read_csv('t.csv', types={'b': 1})", "requires a type specification as string"),
+        ("read_csv('t.csv', types=['INT', 'INT', 'INT'])", "3 types, and t.csv 2 columns"),
+        ("read_csv('t.csv', force_not_null=['z'])", "names z, which is no column"),
+        ("read_csv('t.csv', sep=';', delim=',')", "its option delim under two names"),
+        ("read_json('t.csv', field_appearance_threshold='x')", "Could not cast value 'x'"),
     ],
 )
 def test_input_that_cannot_be_read_is_named(desk, table, complaint):
     desk.write("cut.csv.gz", gzip.compress(text().encode())[:-200])
     desk.write("wide.csv", text().encode("utf-16"))
+    desk.write("t.csv", "a,b\n1,\n")
 
     assert complaint in desk.error(f"SELECT count(*) FROM {table}")
 

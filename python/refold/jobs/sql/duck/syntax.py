@@ -48,7 +48,8 @@ def literal(value: object) -> str:
         case list() | tuple():
             return f"[{', '.join(map(literal, value))}]"
         case dict():
-            return "{" + ", ".join(f"{identifier(k)}: {literal(v)}" for k, v in value.items()) + "}"
+            fields = (f"{identifier(str(name))}: {literal(one)}" for name, one in value.items())
+            return "{" + ", ".join(fields) + "}"
     return literal(str(value))
 
 

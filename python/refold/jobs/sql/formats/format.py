@@ -1,10 +1,12 @@
 """What a format of file table supplies, and what it may use to find a table's schema."""
 
+import decimal
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from refold.cache.store import Cache
 from refold.engine.executor import Executor
+from refold.errors import RefoldError
 from refold.inputs.layout import Layout
 from refold.inputs.place import Found
 from refold.inputs.source import codec_for
@@ -26,17 +28,50 @@ _SWITCHES = {
     *("header", "all_varchar", "normalize_names", "strict_mode", "convert_strings_to_integers"),
     "virtual_hosts",
 }
-_RECORD_SIZES, _LONGEST_RECORD = ("max_line_size", "maximum_object_size"), 256 << 20
+_LONGEST_RECORD = 256 << 20
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
-_TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(_SWITCHES, bool),
-    **dict.fromkeys(("delim", "quote", "escape", "comment", "thousands", "encoding"), str),
-    **dict.fromkeys(("skip", "maximum_depth", "map_inference_threshold"), int),
-    **dict.fromkeys(("dateformat", "timestampformat"), (str, dict)),
-    **dict.fromkeys(("names", "force_not_null"), list),
-    "types": (list, dict),
-    "columns": dict,
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_text_list(value: object) -> bool:
+    return isinstance(value, list) and all(map(_is_text, value))
+
+
+def _is_text_by_name(value: object) -> bool:
+    return isinstance(value, dict) and bool(value) and _is_text_list([*value, *value.values()])
+
+
+def _is_bigint(value: object) -> bool:
+    return type(value) is int and value.bit_length() < 64
+
+
+def _is_share(value: object) -> bool:
+    return isinstance(value, int | float | decimal.Decimal) and 0 <= value <= 1
+
+
+# By option, the values that refold follows. DuckDB converts or refuses any other.
+_IS_FOLLOWED: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(_SWITCHES, lambda value: isinstance(value, bool)),
+    **dict.fromkeys(("delim", "quote", "escape", "comment", "encoding", "compression"), _is_text),
+    **dict.fromkeys(("skip", "maximum_depth", "map_inference_threshold"), _is_bigint),
+    **dict.fromkeys(("names", "force_not_null"), _is_text_list),
+    **dict.fromkeys(("columns", "hive_types"), _is_text_by_name),
+    **dict.fromkeys(
+        ("dateformat", "timestampformat"), lambda value: _is_text(value) or _is_text_by_name(value)
+    ),
+    **dict.fromkeys(
+        ("max_line_size", "maximum_object_size"),
+        lambda value: not isinstance(value, int) or value <= _LONGEST_RECORD,
+    ),
+    "types": lambda value: _is_text_list(value) or _is_text_by_name(value),
+    "nullstr": lambda value: not isinstance(value, dict) or _is_text_list([*value]),
+    "thousands": lambda value: _is_text(value) and len(value) <= 1,
+    "records": lambda value: str(value).lower() in ("auto", "true", "false"),
+    "field_appearance_threshold": _is_share,
 }
 
 
@@ -78,19 +113,20 @@ class Format(NamedTuple):
         options = {}
         for given, value in reference.options.items():
             name = self.synonyms.get(given) or _SYNONYMS.get(given, given)
+            if name in options:
+                raise RefoldError(f"{reference.function} gets its option {name} under two names")
             options[name] = _TRUTH.get(str(value).lower(), value) if name in _SWITCHES else value
         return reference._replace(options=options)
 
     def require_supported(self, reference: Reference, files: Sequence[Found]) -> None:
-        """It reads nothing."""
+        """Raises `UnsupportedError` if an option is for DuckDB alone. It reads no file."""
         for name, value in reference.options.items():
             is_known = name in self.options or name in MULTI_FILE_OPTIONS
+            is_known = is_known and (name not in _IS_FOLLOWED or _IS_FOLLOWED[name](value))
             if name == "compression" and is_known:
                 codecs = {codec_for(found) or "none" for found in files}
                 is_known = value in ("auto", "auto_detect") or codecs == {value}
-            if name in _RECORD_SIZES and isinstance(value, int) and value > _LONGEST_RECORD:
-                is_known = False
-            if not is_known or not isinstance(value, _TYPES.get(name, object)):
+            if not is_known:
                 raise UnsupportedError(f"refold does not follow its option {name}={value!r}")
         if "collate" in ascii([*map(reference.options.get, ("types", "columns"))]).lower():
             raise UnsupportedError("refold does not follow a collation among its types")

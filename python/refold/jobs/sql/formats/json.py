@@ -75,6 +75,8 @@ def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approac
         raise UnsupportedError("it is GeoJSON")
     if not given.get("auto_detect", True) and "columns" not in given:
         raise RefoldError("auto_detect=false needs the names and types in columns=")
+    if isinstance(given.get("types"), list):
+        raise RefoldError("in JSON, types go by name, as in types={'id': 'BIGINT'}")
     usual = "nd" if "ndjson" in reference.function else "auto"
     if (name := str(given.get("format", usual)).lower()) not in (*_SHAPES, "auto"):
         raise RefoldError(f"format must be one of auto, {', '.join(_FORMATS.values())}, not {name}")

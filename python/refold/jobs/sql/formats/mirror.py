@@ -56,9 +56,8 @@ class Mirror:
         copies = {found.path: found for found in files if self._needs_copy(found, options)}
         wanted = [(found, _codec_unknown_to_duckdb(found, options)) for found in copies.values()]
         for (path, *_), codec in wanted:
-            # Each has a folder of its own, which no `..` in its path leads out of.
-            folder = f"{self._root}{len(self._paths)}/" + f"{_LEVEL}/" * path.split("/").count("..")
-            self._paths.setdefault(path, folder + path + _PLAIN * bool(codec))
+            copy = _below(f"{self._root}{len(self._paths)}/", path)
+            self._paths.setdefault(path, copy + _PLAIN * bool(codec))
         each(
             [
                 functools.partial(self._copy, found, codec)
@@ -84,8 +83,8 @@ class Mirror:
         """For DuckDB to look at the path alone."""
         if self._places.is_local(path):
             return syntax.exactly(path)
-        with open(_made(self._blank + path), "wb"):
-            return syntax.exactly(self._blank + path)
+        with open(blank := _made(_below(self._blank, path)), "wb"):
+            return syntax.exactly(blank)
 
     def close(self, error: BaseException | None) -> None:
         self._closing.close()
@@ -112,6 +111,11 @@ def _codec_unknown_to_duckdb(found: Found, options: Mapping[str, object]) -> str
     """It has no bzip2, and knows gzip and zstd by these two endings alone."""
     is_told = options.get("compression", "auto") not in ("auto", "auto_detect", "infer")
     return None if is_told or found.path.lower().endswith((".gz", ".zst")) else codec_for(found)
+
+
+def _below(folder: str, path: str) -> str:
+    """`path` within `folder`, so deep that no `..` in it leads out."""
+    return folder + f"{_LEVEL}/" * path.split("/").count("..") + path
 
 
 def _made(path: str) -> str:

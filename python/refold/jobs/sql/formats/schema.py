@@ -132,10 +132,14 @@ class SchemaBuilder:
                 f"{name} is given the type {column.type}"
             )
 
-    def require_named(self, option: str) -> None:
+    def _require_named(self, option: str) -> None:
         """An option for each column must name only columns."""
         given, known = self._given.get(option), {name.lower() for name in self._columns}
-        for name in given if isinstance(given, Mapping) else ():
+        if option == "types" and isinstance(given, list) and len(given) > len(known):
+            has = text.counted(len(known), "column")
+            raise RefoldError(f"types has {len(given)} types, and {self._findings.paths[0]} {has}")
+        has_names = isinstance(given, Mapping) or option == "force_not_null"
+        for name in given or () if has_names else ():
             if not any(name.lower() == own or name.lower().startswith(f"{own}.") for own in known):
                 raise RefoldError(
                     f"{option} names {name}, which is no column of {self._findings.paths[0]}. "
@@ -146,8 +150,8 @@ class SchemaBuilder:
         self, layouts: Sequence[Layout], dialect: Mapping[str, object], warnings: Sequence[str] = ()
     ) -> Schema:
         """`dialect` are the options that pin the layouts."""
-        for option in ("types", *self._pins):
-            self.require_named(option)
+        for option in ("types", "force_not_null", *self._pins):
+            self._require_named(option)
         given, types = self._given, {name: one.type for name, one in self._columns.items()}
         on_bad_value = (
             ("null" if self._is_json else "drop") if given.get("ignore_errors") else "fail"

@@ -33,7 +33,7 @@ _RUN_SIZE = 8 << 20
 _ONE_BATCH = ROW_GROUP
 # A row's position has the number of its piece above so many bits, and its line there in those.
 _LINE_BITS = 40
-_BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) (.*)", re.DOTALL)
+_BAD_VALUE = re.compile(rf"{syntax.RESERVED}bad (\d+) (\d+) (\d+) ?(.*)")
 
 _Run = list[PieceToRead[Any]]
 
@@ -146,7 +146,7 @@ class _TableStream:
         own = self._reader.columns[name]
         wanted = f"{own.type} in the format {own.pattern}" if own.pattern else own.type
         return RefoldError(
-            f"{place_of(self._pieces[number].piece, line)}: {value.splitlines()[0][:80]!r} in the "
+            f"{place_of(self._pieces[number].piece, line)}: {value[:80]!r} in the "
             f"column {name} is not of the type {wanted}\n"
             "Correct it, or give the column another type. If it stands for a missing value, add it "
             "to nullstr."

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from refold.cache.stamp import Stamp
 from refold.errors import RefoldError
 from refold.inputs.places import Places
+from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.formats import listing
 from refold.jobs.sql.formats.overlap import local_path
 from refold.s3.url import is_s3
@@ -65,5 +66,6 @@ def require_no_table(pattern: str, paths: Iterable[str], places: Places) -> None
             kind = "a Delta" if function == "delta_scan" else "an Iceberg"
             raise RefoldError(
                 f"the input {pattern} reaches into {kind} table, and would count files and rows "
-                f"that have been removed from it.\nRead it with {function}('{shown}')."
+                "that have been removed from it.\n"
+                f"Read it with {function}({syntax.literal(shown)})."
             )
