@@ -73,10 +73,20 @@ def test_with_nothing_changed_duckdb_is_not_even_loaded(desk):
             "CREATE MACRO m() AS (SELECT max(k) FROM b.csv); SELECT m(), n FROM 'in/t.csv'",
             "CREATE SCHEMA s; CREATE VIEW s.v AS FROM b.csv; FROM s.v",
             "SELECT content FROM read_text('b.csv')",
+            "CREATE TABLE t (k INT); INSERT INTO t (FROM 'b.csv') UNION ALL FROM 'in/t.csv' "
+            "SELECT n; FROM t",
+            "CREATE TABLE t (k INT); INSERT INTO t TABLE 'b.csv'; FROM t",
+            "CREATE TABLE t AS SELECT 1 AS n; DELETE FROM t USING range(1), 'b.csv' WHERE k = n; "
+            "FROM t",
+            "CREATE TABLE t AS FROM 'in/t.csv'; SELECT t.rowid, k FROM t, b.csv",
+            *(
+                f"CREATE TABLE t AS SELECT 0 AS n; UPDATE t SET n = (SELECT k FROM {b}); FROM t"
+                for b in ("t JOIN t u ON true, 'b.csv'", "('b.csv' CROSS JOIN t)", "b: 'b.csv'")
+            ),
         ],
     ),
 )
-def test_a_file_that_only_duckdb_reads_is_read_every_time(desk, script):
+def test_an_edit_is_seen_wherever_a_statement_names_its_file(desk, script):
     desk.write("b.csv", "k\n1\n")
     before = desk.command(script).stdout
     desk.write("b.csv", "k\n5\n")
@@ -178,6 +188,13 @@ def test_a_parameter_that_looks_like_a_number_serves_as_one(desk, condition, val
     run = desk.command(f"SELECT count(*) FROM 'in/t.csv' WHERE {condition}", f"--param=v={value}")
 
     assert run.stdout.split()[1] == str(count)
+
+
+def test_a_numeral_and_the_same_text_share_no_result(desk):
+    query = "SELECT count(*) FROM 'in/t.csv' WHERE n = $v"
+
+    assert desk.agrees(query, {"v": "1.5"}).rows == [(1,)]
+    assert desk.command(query, "--param=v=1.5").stdout.split()[1] == "0"
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,11 @@ FOLLOWED = [
     "CREATE VIEW v AS FROM 'a.csv'; WITH c AS (FROM v) PIVOT c ON n % 2, upper(g) USING max(k)",
     f"CREATE TABLE c AS SELECT 1 AS k; UPDATE c SET k = 2; CREATE TABLE t AS FROM ({A}) JOIN c "
     "USING (k); FROM t",
+    "SELECT a.k AS pivot FROM 'a.csv' a JOIN 'b.csv' b ON a.n = b.n",
+    "FROM 'a.csv' PIVOT (sum(n) FOR g IN ('x', 'y')) p JOIN 'b.csv' b ON p.k = b.k",
+    f"CREATE TABLE merge AS {A}; INSERT INTO merge {B}; FROM merge",
+    """CREATE TABLE t AS SELECT k, avg("@N" + "@n") FROM (SELECT k, n "@N" FROM 'a.csv') GROUP BY k;
+       FROM t""",
 ]
 # In these, DuckDB gets some table.
 HANDED_OVER = [
@@ -81,6 +86,13 @@ HANDED_OVER = [
     "GROUP BY z",
     "CREATE TABLE t AS SELECT g COLLATE NOCASE AS g FROM 'a.csv'; SELECT count(DISTINCT g) FROM t",
     f"BEGIN; CREATE TABLE t AS {A}; ROLLBACK; CREATE TABLE t AS {B}; FROM t",
+    "CREATE TABLE t AS FROM 'a.csv'; UPDATE t SET g = trim(both FROM  'b.csv'); FROM t",
+    f"CREATE TABLE copy AS {A}; DELETE FROM copy WHERE k = 1; FROM copy",
+    f"CREATE TABLE t AS {A}; ATTACH ':memory:' AS d; CREATE TABLE d.t AS {B}; "
+    "COPY FROM DATABASE d TO memory (DATA); FROM t",
+    f"CREATE VIEW v AS {A}; CREATE TABLE t AS {B}; INSERT INTO t (FROM v) UNION ALL {B}; FROM t",
+    f"CREATE TABLE t AS {A}; UPDATE t SET n = (SELECT max(n) FROM b: main.read_csv('b.csv')); "
+    "FROM t",
 ]
 REFUSED = [
     f"CREATE TABLE nowhere.t AS {A}",
@@ -94,6 +106,8 @@ REFUSED = [
     f"{SCHEMAS} INSERT INTO s.t FROM 'a.csv'",
     f"{SCHEMAS} INSERT INTO s.t SELECT g, n FROM 'a.csv'; FROM s.t",
     "CREATE TABLE t AS SELECT k, error('no') FROM 'a.csv' GROUP BY k; SELECT 1",
+    f"CREATE TABLE t AS {A}; SELECT k, sum(n) FROM t GROUP BY 7",
+    "CREATE MACRO m(p) AS TABLE FROM 'a.csv' WHERE k = p; FROM m(1, p := 2)",
 ]
 
 

@@ -163,6 +163,7 @@ class QueryRun:
         # The sample alone may give a column a type that the query cannot use.
         for surveys_all in (False, True):
             opened = self._open_tables(sampling._replace(surveys_all=surveys_all), given)
+            query = None
             try:
                 query = self._open(given, opened)
                 intervals.require_bounded(given.tree, self._functions, self._main)
@@ -174,7 +175,7 @@ class QueryRun:
             except DoubtError as error:
                 failure: RefoldError = error
             except duckdb.Error as error:
-                failure = failed(error, hints.on_query(query, error, self._main))
+                failure = failed(error, hints.on_query(query, error, self._main) if query else ())
             except UnsupportedError as error:
                 failure = RefoldError(f"--sample needs a table in splits, but {error}")
         raise failure

@@ -170,7 +170,7 @@ class SqlSession:
         if self._binder.is_volatile and len(self._outlook.statements) > 1:
             # A definition may be put into several queries, which must then agree.
             macros = (one for one in self._outlook.statements if one.kind is StatementKind.MACRO)
-            self._database.stop_clock(but={one.name.rpartition(".")[2] for one in macros})
+            self._database.stop_clock(but={one.unqualified_name for one in macros})
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:

@@ -19,6 +19,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import overlap
+from refold.jobs.sql.formats.reference import READERS
 
 _WITH_QUERIES = (
     StatementKind.QUERY,
@@ -99,7 +100,7 @@ class Binder:
         statement = (
             paths.spelt_out(given, self._database) if given.kind is StatementKind.COPY else given
         )
-        readers = self._functions.table_functions(statement) - paths.FILE_FUNCTIONS
+        readers = self._functions.table_functions(statement) - READERS.keys()
         bound = self._resolved(statement, readers)
         unseen = [*bound.unseen, *sorted(readers), *self._unseen(bound, statement is not given)]
         return bound._replace(is_volatile=self.is_volatile, unseen=unseen)
@@ -115,7 +116,7 @@ class Binder:
             return BoundStatement(statement, is_done=True)
         if kind not in _WITH_QUERIES:
             return as_it_is
-        sql = statement.part("query") or f"FROM {statement.part('name')}"
+        sql = statement.query
         name = catalog.place_for(statement) if kind in _DEFINITIONS else None
         if kind is StatementKind.TABLE and (listed := statement.part("list")):
             sql = f"FROM ({sql}\n) AS t{listed}"
@@ -162,6 +163,9 @@ class Binder:
         yield from (f"the setting {name}" for name in self._database.unknown_settings())
         if kind is StatementKind.OTHER and not self._is_followed(statement):
             yield "a kind of statement that refold does not follow"
+        if kind in (StatementKind.OTHER, StatementKind.SETTING) or bound.obstacle:
+            tables = {path[-1].lower() for path in plain.tables_like_paths(statement.tokens)}
+            yield from sorted(tables and tables - self._own_names(statement))
         if kind is StatementKind.MACRO and (
             statement.words() & {"select", "from"} or not self._functions.knows_body(statement)
         ):
@@ -172,14 +176,17 @@ class Binder:
             yield f"the files of {statement.name or 'a prepared statement'}"
 
     def _is_followed(self, statement: Statement) -> bool:
-        """Whether it calls only what is known, and names no file that is not a file table."""
-        catalog = self._catalog
-        if not effects.stays_inside(statement) or statement.calls() & paths.FILE_FUNCTIONS:
+        """Whether it touches only the databases, and calls only what is known."""
+        if not effects.stays_inside(statement) or statement.calls() & READERS.keys():
             return False
-        own = {*catalog.made, *(held.name[-1].lower() for held in catalog.named_in(statement))}
-        unknown = statement.calls() - own - {(effects.created(statement) or [""])[-1].lower()}
-        tables = {path[-1].lower() for path in plain.tables_like_paths(statement.tokens)}
-        return self._functions.are_known_words(unknown) and tables <= own
+        created = (effects.created(statement) or [""])[-1].lower()
+        unknown = statement.calls() - self._own_names(statement) - {created}
+        return self._functions.are_known_words(unknown)
+
+    def _own_names(self, statement: Statement) -> set[str]:
+        """Those of the script's tables, views and macros that it may use."""
+        held = self._catalog.named_in(statement)
+        return {*self._catalog.made, *(one.name[-1].lower() for one in held)}
 
 
 def _copies_to_path(statement: Statement) -> bool:

@@ -18,7 +18,7 @@ from refold.jobs.sql.duck import settings, statements, syntax
 from refold.jobs.sql.duck.database import Columns, Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats import overlap
-from refold.jobs.sql.formats.reference import LOG_READERS, Reference, reader_of
+from refold.jobs.sql.formats.reference import LOG_READERS, READERS, Reference, reader_of
 
 # Each way to name a table or a view that leaves out its database or its schema.
 _NAMES = """
@@ -157,7 +157,7 @@ class Catalog:
         """Holds a table macro that reads files, if its name keeps its meaning. Gives whether."""
         has_path = any(reader_of(token.string or "") for token in macro.tokens)
         own = {*self.macros, *(name[-1] for name in self._held)}
-        if not (has_path or macro.words() & {*paths.FILE_FUNCTIONS, *own}):
+        if not (has_path or macro.words() & {*READERS, *own}):
             return False
         old = self.macros.get(macro.name)
         is_alike = old and effects.is_temporary(old) == effects.is_temporary(macro)
@@ -170,7 +170,7 @@ class Catalog:
 
     def is_lasting(self, macro: Statement) -> bool:
         """Whether no database, search path or rollback gives its name another meaning."""
-        namesakes = [one for one in self._script if one.name.rpartition(".")[2] == macro.name]
+        namesakes = [one for one in self._script if one.unqualified_name == macro.name]
         is_clear = not self._may_use or len(namesakes) == 1
         return self.can_hold and not self.has_databases and is_clear
 

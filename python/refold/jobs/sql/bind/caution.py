@@ -65,7 +65,7 @@ class Caution:
 
     def pass_on(self, statement: Statement, stage: str) -> None:
         """The table that it has made lies in that `stage`."""
-        if doubts := self._made.get(statement.name.rpartition(".")[2]):
+        if doubts := self._made.get(statement.unqualified_name):
             self._made[stage] = doubts
 
     def doubts_of(self, table: str) -> DoubtsByColumn:
@@ -92,7 +92,7 @@ class Caution:
 
     def _remember(self, statement: Statement, columns: DoubtsByColumn) -> None:
         if statement.kind in _MAKERS:
-            self._made.pop(name := statement.name.rpartition(".")[2], None)
+            self._made.pop(name := statement.unqualified_name, None)
             if any(columns.values()):
                 self._made[name] = columns
 

@@ -1,14 +1,14 @@
 """What a statement without a parse tree may do, as far as its words tell."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
 from refold.jobs.sql.bind import names
-from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.statements import Statement, StatementKind, outline
 
-_CHANGES_ROWS = {"insert", "update", "delete", "merge", "truncate", "copy"}
-_BEFORE_TARGET = {*_CHANGES_ROWS, "from", "into", "or", "replace", "ignore", "table"}
+_CHANGES_ROWS = re.compile(
+    r"(insert (or \w+ )?into|merge into|update|delete from|truncate( table)?|copy(?! from )) "
+)
 _CREATE = re.compile(r"create (or replace )?(temp |temporary )?table (if not exists )?")
 _CONSTRAINTS = {"primary", "unique", "check", "default", "references", "not", "as", "collate"}
 # By their first words, statements whose effects end with the database, if that is in memory.
@@ -25,18 +25,11 @@ _BEGINS = re.compile("(begin|start) (transaction |work )?")
 _COMMITS = re.compile("(commit|end) (transaction |work )?")
 
 
-def outline(statement: Statement) -> str:
-    """Its words, each with a space after it."""
-    return "".join(f"{token.word or token.text} " for token in statement.tokens)
-
-
 def written_table(statement: Statement) -> list[str] | None:
     """The name of the one table whose rows it changes, if it is of such a kind."""
-    is_output = statement.kind is StatementKind.COPY
-    if statement.tokens[0].word not in _CHANGES_ROWS or is_output or statement.writes_in_cte:
+    if statement.kind is StatementKind.COPY or statement.writes_in_cte:
         return None
-    rest = itertools.dropwhile(lambda token: token.text.lower() in _BEFORE_TARGET, statement.tokens)
-    return next(names.dotted([*rest]), None)
+    return _name_after(_CHANGES_ROWS, statement)
 
 
 def created(statement: Statement) -> list[str] | None:
@@ -65,14 +58,14 @@ def renamed(statement: Statement) -> list[str] | None:
 
 
 def _name_after(words: re.Pattern[str], statement: Statement) -> list[str] | None:
-    start = words.match(outline(statement))
+    start = words.match(outline(statement.tokens))
     return next(names.dotted(statement.tokens[start[0].count(" ") :]), None) if start else None
 
 
 def only_reads(statement: Statement) -> bool:
     """Whether it leaves the rows of every table as they are, but for one that it creates."""
     kinds = StatementKind.QUERY, StatementKind.COPY, StatementKind.TABLE, StatementKind.SETTING
-    return statement.kind in kinds or bool(_KEEPS_ROWS.match(outline(statement)))
+    return statement.kind in kinds or bool(_KEEPS_ROWS.match(outline(statement.tokens)))
 
 
 def sees_catalog(statement: Statement) -> bool:
@@ -83,7 +76,7 @@ def sees_catalog(statement: Statement) -> bool:
 
 def exports(statement: Statement) -> bool:
     """Whether it copies a whole database, with its definitions."""
-    return outline(statement).startswith(("export ", "copy from database "))
+    return outline(statement.tokens).startswith(("export ", "copy from database "))
 
 
 def attaches_file(statement: Statement) -> bool:
@@ -95,11 +88,13 @@ def stays_inside(statement: Statement) -> bool:
     """Whether it is of a kind that touches only the databases. It may still read files."""
     if statement.tokens[0].word == "attach":
         return not attaches_file(statement)
-    return bool(_INWARD.match(outline(statement))) and "copy" not in statement.words()
+    return bool(_INWARD.match(outline(statement.tokens))) and "copy" not in statement.words()
 
 
 def creates_trigger(statement: Statement) -> bool:
-    return statement.kind is StatementKind.OTHER and "trigger" in outline(statement).split()[:5]
+    return (
+        statement.kind is StatementKind.OTHER and "trigger" in outline(statement.tokens).split()[:5]
+    )
 
 
 def is_about_transaction(statement: Statement) -> bool:
@@ -108,14 +103,14 @@ def is_about_transaction(statement: Statement) -> bool:
 
 def has_idle_transactions(script: Sequence[Statement]) -> bool:
     """Whether its transactions, if any, make no difference: all commit, and none outlasts it."""
-    own = [outline(one) for one in script if is_about_transaction(one)]
+    own = [outline(one.tokens) for one in script if is_about_transaction(one)]
     are_paired = all(map(_BEGINS.fullmatch, own[::2])) and all(map(_COMMITS.fullmatch, own[1::2]))
     return not own or (are_paired and not any(map(attaches_file, script)))
 
 
 def replaces(statement: Statement) -> bool:
-    return outline(statement).startswith("create or replace ")
+    return outline(statement.tokens).startswith("create or replace ")
 
 
 def is_temporary(statement: Statement) -> bool:
-    return bool(re.match("create (or replace )?temp(orary)? ", outline(statement)))
+    return bool(re.match("create (or replace )?temp(orary)? ", outline(statement.tokens)))

@@ -279,12 +279,13 @@ class _Expansion:
         declared = header["select_list"][0]["arguments"]
         names = [(a["name"] or a["expression"]["column_names"][0]).lower() for a in declared]
         values = {a["name"].lower(): a["expression"] for a in declared if a["name"]}
-        given = [*map(reference.named, function["arguments"])]
-        for position, (name, value) in zip([*names, ""], given, strict=False):
-            values[name.lower() or position] = value
-        nodes = syntax.walk([value for _, value in given])
+        pairs = zip(names, function["arguments"], strict=False)
+        given = {one["name"].lower() or positional: one["expression"] for positional, one in pairs}
+        values |= given
+        nodes = syntax.walk([*given.values()])
         is_constant = not any(syntax.is_a(node, "COLUMN_REF") for node in nodes)
-        if values.keys() != set(names) or not is_constant:
+        is_one_each = values.keys() == set(names) and len(given) == len(function["arguments"])
+        if not (is_one_each and is_constant):
             raise UnsupportedError(f"{macro.name} is not called with a constant for each parameter")
         return values
 

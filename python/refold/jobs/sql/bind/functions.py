@@ -173,7 +173,7 @@ class Functions:
 
     def define(self, macro: Statement, is_lasting: bool) -> None:
         """`is_lasting` says that no rollback or search path gives its name another meaning."""
-        name = macro.name.rpartition(".")[2]
+        name = macro.unqualified_name
         self._hidden |= self._built_in & {name}
         body = self._main.parse(f"SELECT {macro.part('query')}")
         # Another macro may call the one that this hides or replaces.

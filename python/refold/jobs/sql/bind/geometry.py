@@ -48,7 +48,8 @@ def _spelt(tokens: Sequence[Token], values: Mapping[str, str]) -> str:
         token, end = tokens[at], at
         if macro := definitions().get(token.word):
             end = statements.closing(tokens, at + 1)
-            given = (f"({_spelt(one, values)})" for one in _arguments(tokens[at + 2 : end]))
+            arguments = statements.comma_separated(tokens[at + 2 : end])
+            given = (f"({_spelt(one, values)})" for one in arguments)
             names = (name.word for name in statements.tokenize(macro.part("list"))[1::2])
             body = [one for one in macro.tokens if one.start >= macro.spans["query"][0]]
             parts.append(f"({_spelt(body, dict(zip(names, given, strict=True)))})")
@@ -56,18 +57,6 @@ def _spelt(tokens: Sequence[Token], values: Mapping[str, str]) -> str:
             parts.append(values.get(token.word, token.text))
         at = end + 1
     return " ".join(parts)
-
-
-def _arguments(tokens: Sequence[Token]) -> list[list[Token]]:
-    found: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += (token.text in "([{") - (token.text in ")]}")
-        if token.text == "," and not depth:
-            found.append([])
-        else:
-            found[-1].append(token)
-    return found
 
 
 def is_standard(macro: Statement, connection: Connection) -> bool:

@@ -70,7 +70,7 @@ class Guard:
         if statement.tokens[0].word == "prepare":
             self._readers.add(statement.tokens[1].word)
         elif statement.kind is StatementKind.TABLE_MACRO:
-            self._readers.add(statement.name.rpartition(".")[2])
+            self._readers.add(statement.unqualified_name)
 
     def note_listed(self, tables: Iterable[AnyTable]) -> None:
         self._listed += [(table.reference.patterns, table.found) for table in tables]

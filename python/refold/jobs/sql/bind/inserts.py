@@ -27,8 +27,7 @@ class Insertion(NamedTuple):
     def of(cls, insert: Statement, given: Columns, table: Columns) -> "Insertion | None":
         """None if DuckDB is to judge the statement."""
         tokens = statements.tokenize(insert.text[: insert.spans["query"][0]])
-        words = ("name" if one.string is not None else one.text.lower() for one in tokens)
-        outline = "".join(f"{word} " for word in words)
+        outline = statements.outline(tokens)
         if not (header := _HEADER.fullmatch(outline)) or (header["how"] and header["list"]):
             return None
         targets = [name for name, _ in (given if header["how"] == "by name " else table)]

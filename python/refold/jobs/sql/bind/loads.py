@@ -9,11 +9,12 @@ from refold.jobs.sql.bind import effects
 from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.duck import copy_options, results, statements, syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.formats.reference import reader_of
 
 _LOAD = re.compile(
-    r"copy \w+ (\. \w+ )*(?P<list>\( (\w+ |, )+\) )?from (?P<path>' )(with )?(\(.*\) )?"
+    r'copy [\w"]+ (\. [\w"]+ )*(?P<list>\( ([\w"]+ |, )+\) )?from '
+    r"(?P<path>' )(with )?(\(.*\) )?"
 )
 _READERS = {"csv": "read_csv", "json": "read_json"}
 # The options of COPY that its reader has too. With any other, DuckDB runs the statement as it is.
@@ -32,7 +33,7 @@ def as_insert(copy: Statement, held_at: HeldAt, connection: Connection) -> State
     tokens = copy.tokens
     if copy.kind is not StatementKind.OTHER or tokens[0].word != "copy":
         return copy
-    outline = "".join(f"{_outlined(token)} " for token in tokens)
+    outline = statements.outline(tokens)
     if not (match := _LOAD.fullmatch(outline)):
         return copy
     at = outline[: match.start("path")].count(" ")
@@ -56,9 +57,3 @@ def as_insert(copy: Statement, held_at: HeldAt, connection: Connection) -> State
     call = f"{reader}({tokens[at].text}, columns := {syntax.literal(dict(columns))}{given})"
     [insert] = statements.split(connection.parser, f"INSERT INTO {table} {listed} FROM {call}")
     return insert._replace(line=copy.line)
-
-
-def _outlined(token: Token) -> str:
-    if token.text[0] in "'\"":
-        return "'" if token.text[0] == "'" else "name"
-    return token.text.lower()

@@ -11,9 +11,7 @@ from refold.jobs.sql.bind import plain
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
-from refold.jobs.sql.formats.reference import READERS
 
-FILE_FUNCTIONS = {*READERS}
 # Their arguments are no paths.
 _READ_NO_FILE = re.compile(r"duckdb_|pragma_|enable_|which_secret|summary")
 
@@ -42,7 +40,10 @@ def sources(
             yield from (ReadPath(text, "*") for text in _path_values(path, sql, database))
         if token.word not in readers or tokens[index + 1].text != "(":
             continue
-        for argument in () if _READ_NO_FILE.match(token.word) else _arguments(tokens, index + 1):
+        if _READ_NO_FILE.match(token.word):
+            continue
+        arguments = tokens[index + 2 : statements.closing(tokens, index + 1)]
+        for argument in statements.comma_separated(arguments):
             for text in _values(argument, sql, database):
                 if token.word == "query":
                     yield from sources(text, readers, tables, database)
@@ -118,16 +119,6 @@ def _path_values(path: Sequence[Token], sql: str, database: Database) -> list[st
     if path[0].word:
         return ["".join(token.string or token.text for token in path)]
     return _values(path, sql, database)
-
-
-def _arguments(tokens: Sequence[Token], opening: int) -> Iterator[Sequence[Token]]:
-    start, depth = opening + 1, 0
-    for at in range(start, statements.closing(tokens, opening) + 1):
-        depth += (tokens[at].text in ("(", "[", "{")) - (tokens[at].text in (")", "]", "}"))
-        if depth < 0 or (not depth and tokens[at].text == ","):
-            if start < at:
-                yield tokens[start:at]
-            start = at + 1
 
 
 def _values(expression: Sequence[Token], sql: str, database: Database) -> list[str]:

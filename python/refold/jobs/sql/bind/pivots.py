@@ -3,6 +3,7 @@
 It gets a mark in the place of its list. The list is then the result of a query of its own.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from refold.jobs.sql.bind.expand import Expanded, uses_of
@@ -12,40 +13,48 @@ from refold.jobs.sql.duck.statements import Token
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 
 _MARK = f"{syntax.RESERVED}values"
-_ENDS = {"using", "group", "order", "limit", "offset", "union", "except", "intersect", ")"}
+_ENDS = {"using", "group", "order", "limit", "offset", "union", "except", "intersect"}
 _VALUES = "SELECT DISTINCT CAST(x AS VARCHAR) AS value FROM t WHERE x IS NOT NULL ORDER BY 1 ASC"
 
 
 def marked(sql: str) -> str:
+    """The query with `IN (mark)` after each column of a PIVOT that has no list."""
     if "pivot" not in sql.lower():
         return sql
-    tokens = statements.tokenize(sql)
-    starts = [at for at, one in enumerate(tokens) if one.text.lower() in ("pivot", "pivot_wider")]
-    bare = [one for at in starts for one in _expressions(tokens, at)]
-    bare = [one for one in bare if "in" not in [token.text.lower() for token in one]]
-    edits = [(one[0].start, "(") for one in bare] + [
-        (one[-1].end, f") IN ('{_MARK}')") for one in bare
-    ]
+    tokens, edits = statements.tokenize(sql), []
+    for start in (at for at in range(len(tokens) - 1) if _starts_pivot(tokens, at)):
+        for column in statements.comma_separated(_after_on(tokens, start)):
+            if "in" not in [token.outlined for token in column]:
+                edits += (column[0].start, "("), (column[-1].end, f") IN ('{_MARK}')")
     for at, text in sorted(edits, reverse=True):
         sql = sql[:at] + text + sql[at:]
     return sql
 
 
-def _expressions(tokens: Sequence[Token], at: int) -> Iterator[list[Token]]:
-    """Those after the ON of the PIVOT at `at`, without what stands in brackets."""
-    found: list[Token] | None = None
-    while (at := at + 1) < len(tokens) and (word := tokens[at].text.lower()) not in _ENDS:
-        if found is None:
-            found = [] if word == "on" else None
-        elif word == ",":
-            yield from filter(None, [found])
-            found = []
-        else:
-            found.append(tokens[at])
-        if word == "(":
-            at = statements.closing(tokens, at)
-            found = found and [*found, tokens[at]]
-    yield from filter(None, [found])
+def _starts_pivot(tokens: Sequence[Token], at: int) -> bool:
+    """Whether `PIVOT source ON …` starts there. The word may also be a column's name, or start the
+    standard's `source PIVOT (… FOR …)`."""
+    is_name = at > 0 and tokens[at - 1].outlined in (".", "as")
+    if is_name or tokens[at].outlined not in ("pivot", "pivot_wider"):
+        return False
+    inside = _own_level(tokens, at + 2) if tokens[at + 1].text == "(" else ()
+    return all(token.outlined != "for" for token in inside)
+
+
+def _after_on(tokens: Sequence[Token], start: int) -> list[Token]:
+    """The columns of the PIVOT at `start`. None are given if a join has an ON there too."""
+    own = [*itertools.takewhile(lambda one: one.outlined not in _ENDS, _own_level(tokens, start))]
+    words = [token.outlined for token in own]
+    return own[words.index("on") + 1 :] if "on" in words and "join" not in words else []
+
+
+def _own_level(tokens: Sequence[Token], at: int) -> Iterator[Token]:
+    """Those from `at` up to the closing bracket, without the content of inner brackets."""
+    while at < len(tokens) and tokens[at].text != ")":
+        yield tokens[at]
+        if tokens[at].text == "(":
+            yield tokens[at := statements.closing(tokens, at)]
+        at += 1
 
 
 def unlisted(query: Tree) -> list[tuple[Tree, Tree]]:

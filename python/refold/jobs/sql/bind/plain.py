@@ -1,36 +1,42 @@
-"""Puts refold's tables into a statement that it has no tree for."""
+"""Finds the file tables of a statement that has no parse tree, and replaces them in its text."""
 
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence, Set
+from typing import NamedTuple
 
 import duckdb
 
 from refold.jobs.sql.bind import names
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.duck.statements import Statement, Token
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import EVERY_ROW, READERS, Reference
 
-_BEFORE_TABLES = {"from", "join", "pivot", "unpivot", "describe", "summarize"}
-_CLAUSES = {"select", "where", "on", "using", "group", "having", "order", "limit", "set", "values"}
-_CLAUSES |= {"qualify", "window", "union", "except", "intersect", "returning", "into", "when"}
-_JOINS = {
-    "left",
-    "right",
-    "full",
-    "inner",
-    "cross",
-    "natural",
-    "semi",
-    "anti",
-    "asof",
-    "positional",
+_TAKE_ONE_TABLE = {"pivot", "pivot_wider", "unpivot", "pivot_longer", "describe", "summarize"}
+# The keywords that end a list of tables.
+_AFTER_TABLES = {
+    *("select", "where", "group", "having", "order", "limit", "set", "values", "qualify"),
+    *("window", "union", "except", "intersect", "returning", "into"),
 }
-_NO_ALIAS = {"", "tablesample", "offset", *_BEFORE_TABLES, *_CLAUSES, *_JOINS}
-
-
+_NO_ALIAS = {
+    *(
+        "",
+        "tablesample",
+        "offset",
+        "on",
+        "using",
+        "when",
+        "from",
+        "join",
+        *_TAKE_ONE_TABLE,
+        *_AFTER_TABLES,
+    ),
+    *("left", "right", "full", "inner", "cross", "natural", "semi", "anti", "asof", "positional"),
+}
+# Among the arguments of these functions, FROM starts no clause.
+_TAKE_FROM = {"extract", "substring", "trim", "overlay"}
 # It gives SQL for a table, or None to leave that to DuckDB.
 Reader = Callable[[Reference], str | None]
 
@@ -42,51 +48,69 @@ def with_tables(
     connection: Connection,
     of_view: Callable[[list[str]], str | None] | None = None,
 ) -> str:
-    """A table that `read` leaves, or that is no constant, DuckDB detects from every row.
+    """The statement's text, with the SQL that `read` gives in the place of each file table.
 
+    A table that `read` leaves, or that is no constant, DuckDB detects from every row.
     `no_files` are the names of the script's own tables and macros that look like files or readers.
     `of_view` gives a subquery in the place of a name, or None.
     """
     tokens, text = statement.tokens, statement.text
-    edits: list[tuple[int, int, str]] = []
-    files = set(file_names(tokens, no_files))
-    named = _table_names(tokens) if of_view else {}
-    is_macro = statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO)
-    parameters = {t.word for t in statements.tokenize(statement.part("list")) if is_macro} - {""}
-    start = statement.spans["query"][0] if is_macro else 0
-    for index, token in enumerate(tokens):
-        is_call = [one.text for one in tokens[index + 1 : index + 2]] == ["("]
-        if token.word in READERS.keys() - no_files and is_call and token.start >= start:
-            last = statements.closing(tokens, index + 1)
-            given = {token.word for token in tokens[index + 1 : last]}
-            call, alias = text[token.start : tokens[last].start], token.word
-            found = None if given & parameters else _reference(f"{call})", connection)
-            options = EVERY_ROW[READERS[token.word]].items()
-            added = "".join(f", {name} := {value}" for name, value in options if name not in given)
-            has_ordinality = [one.word for one in tokens[last + 1 : last + 3]] == [
-                "with",
-                "ordinality",
-            ]
-            new = (found and read(found)) or f"{call}{added})"
-            if has_ordinality and not new.startswith(token.text):
-                new = f"(SELECT *, row_number() OVER () AS ordinality FROM {new})"
-                last += 2
-        elif index in files and (reader := reference.reader_of(path := token.string or "")):
-            found, last, alias = Reference(reader, [path], {}), index, reference.default_alias(path)
-            new = read(found) or found.detecting([path])
-        elif of_view and (view := index in named and of_view(named[index])):
-            new, last, alias = view, index + 2 * len(named[index]) - 2, named[index][-1]
-        else:
-            continue
-        after = tokens[min(last + 1, len(tokens) - 1)]
-        if tokens[index - 1].word in ("describe", "summarize"):
-            new = f"FROM {new}"
-        elif last + 1 == len(tokens) or (after.word in _NO_ALIAS and after.string is None):
-            new += f" AS {syntax.identifier(alias)}"
-        edits.append((token.start, tokens[last].end, new))
-    for start, end, new in reversed(edits):
-        text = text[:start] + new + text[end:]
+    found = [*_reader_calls(statement, read, no_files, connection)]
+    for at in file_names(tokens, no_files):
+        path = tokens[at].string or ""
+        table = Reference(reference.reader_of(path) or "", [path], {})
+        sql = read(table) or table.detecting([path])
+        found.append(_Replacement(at, at, sql, reference.default_alias(path)))
+    taken = {one.first for one in found}
+    for at, name in sorted(_table_names(tokens).items()) if of_view else ():
+        if of_view and at not in taken and (view := of_view(name)):
+            found.append(_Replacement(at, at + 2 * len(name) - 2, view, name[-1]))
+    for one in sorted(found, reverse=True):
+        text = text[: tokens[one.first].start] + one.text(tokens) + text[tokens[one.last].end :]
     return text
+
+
+class _Replacement(NamedTuple):
+    """The SQL for a table, in the place of the tokens from `first` to `last`."""
+
+    first: int
+    last: int
+    sql: str
+    # The name by which the table has gone, unless the statement gives it one.
+    alias: str
+
+    def text(self, tokens: Sequence[Token]) -> str:
+        before, after = tokens[self.first - 1].outlined, tokens[self.last + 1 : self.last + 2]
+        if before in ("describe", "summarize"):
+            return f"FROM {self.sql}"
+        has_alias = before == ":" or any(one.string or one.word not in _NO_ALIAS for one in after)
+        return self.sql if has_alias else f"{self.sql} AS {syntax.identifier(self.alias)}"
+
+
+def _reader_calls(
+    statement: Statement, read: Reader, no_files: Set[str], connection: Connection
+) -> Iterator[_Replacement]:
+    tokens, readers = statement.tokens, READERS.keys() - no_files
+    header = statements.tokenize(statement.part("list")) if statement.is_macro else []
+    parameters = {token.word for token in header} - {""}
+    body = statement.spans["query"][0] if statement.is_macro else 0
+    for at, (name, after) in enumerate(itertools.pairwise(tokens)):
+        if name.word not in readers or after.text != "(" or name.start < body:
+            continue
+        first, last = at, statements.closing(tokens, at + 1)
+        while tokens[first - 1].text == ".":
+            first -= 2
+        given = {token.word for token in tokens[at + 1 : last]}
+        call = statement.text[name.start : tokens[last].start]
+        table = None if given & parameters else _reference(f"{call})", connection)
+        if not (sql := table and read(table)):
+            options = EVERY_ROW[READERS[name.word]].items()
+            added = "".join(f", {key} := {value}" for key, value in options if key not in given)
+            sql = f"{call}{added})"
+        has_ordinality = statements.outline(tokens[last + 1 : last + 3]) == "with ordinality "
+        if has_ordinality and not sql.startswith(name.text):
+            sql, last = f"(SELECT *, row_number() OVER () AS ordinality FROM {sql})", last + 2
+        yield _Replacement(first, last, sql, name.word)
 
 
 def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:
@@ -103,10 +127,17 @@ def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:
 
 
 def tables_like_paths(tokens: Sequence[Token]) -> Iterator[list[str]]:
-    """The names that DuckDB may take for files, and that refold does not."""
+    """The names that DuckDB may take for files, and that `file_names` leaves out.
+
+    Among them is any name after TABLE that ends as a file does, since `TABLE name` is a query.
+    """
     files = {*file_names(tokens, set())}
     paths = (path for index, path in _paths(tokens).items() if index not in files)
-    return (path for path in paths if "." in ".".join(path))
+    yield from (path for path in paths if "." in ".".join(path))
+    for at in (at for at, token in enumerate(tokens, 1) if token.outlined == "table"):
+        path = next(names.dotted(tokens[at:]), [])
+        if reference.reader_of(".".join(path)):
+            yield path
 
 
 def _table_names(tokens: Sequence[Token]) -> dict[int, list[str]]:
@@ -124,28 +155,44 @@ def _table_names(tokens: Sequence[Token]) -> dict[int, list[str]]:
 
 
 def _paths(tokens: Sequence[Token]) -> dict[int, list[str]]:
-    """By its index, the name at each place where a table may stand."""
-    after_using = (at + 1 for at, one in enumerate(tokens[:-1]) if one.word == "using")
-    starts = (at for at in {*_table_starts(tokens), *after_using} if tokens[at].text != "(")
-    return {at: next(names.dotted(tokens[at:]), []) for at in starts}
+    """By its index, the name at each place where a table stands."""
+    starts = (at for at in _table_starts(tokens) if tokens[at].word or tokens[at].string)
+    return {at: next(names.dotted(tokens[at:])) for at in starts}
 
 
 def _table_starts(tokens: Sequence[Token]) -> Iterator[int]:
-    # For each open bracket, whether a list of tables is being read.
-    in_from = [False]
-    for index, token in enumerate(tokens):
-        before = tokens[index - 1]
-        if in_from[-1] and (before.word in _BEFORE_TABLES or before.text == ","):
-            yield index
-        if token.string is not None:
+    """The index of the first token of each table that is read, after any `alias:`."""
+    words = [*(token.outlined for token in tokens), ""]
+    # For the statement and each open bracket, the keyword of the clause that is being read.
+    clauses, is_due = [words[0]], False
+    for at, word in enumerate(words[:-1]):
+        before, after = words[at - 1], words[at + 1]
+        if is_due and ":" in (word, after):
             continue
-        if token.text == "(":
-            in_from.append(False)
-        elif token.text == ")":
-            in_from = in_from[:-1] or [False]
-        elif token.word in _BEFORE_TABLES | _CLAUSES:
-            is_load = len(in_from) == 1 and tokens[0].word == "copy"
-            in_from[-1] = token.word in _BEFORE_TABLES and before.word != "distinct" and not is_load
+        is_start, is_due, clause = is_due, False, clauses[-1]
+        if is_start and word not in ("(", "select", "with", "values", "from"):
+            yield at
+        if word in ("(", "[", "{"):
+            # A join may stand in brackets.
+            is_due = is_start and word == "("
+            clauses.append("from" if is_due else "call" if before in _TAKE_FROM else "")
+        elif word in (")", "]", "}"):
+            clauses = clauses[:-1] or [""]
+        elif word == ",":
+            is_due = clause == "from"
+        elif before == "." or clause in ("call", "copy"):
+            continue
+        elif (word, after) in (("delete", "from"), ("merge", "into")) and clause != "select":
+            clauses[-1] = "target"
+        elif clause == "target" and word in ("from", "into", "using"):
+            is_due = word == "using"
+            clauses[-1] = "from" if is_due else clause
+        elif word in ("from", "join") and before != "distinct":
+            clauses[-1], is_due = "from", True
+        elif word in _TAKE_ONE_TABLE and (is_start or clause != "from"):
+            clauses[-1], is_due = word, True
+        elif word in _AFTER_TABLES or (word == "with" and is_start):
+            clauses[-1] = word
 
 
 def _cte_names(tokens: Sequence[Token]) -> Iterator[str]:

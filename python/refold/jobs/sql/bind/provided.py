@@ -6,7 +6,7 @@ from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.statements import Statement
 
 _BRING_FUNCTIONS = {"attach", "import", "load"}
 _BROUGHT = "SELECT lower(function_name) FROM duckdb_functions() WHERE database_name <> 'temp'"
@@ -33,8 +33,8 @@ class ProvidedMacros:
             self._names.add(macro.name)
 
     def before(self, statement: Statement) -> None:
-        if statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO):
-            self._drop({statement.name.rpartition(".")[2]})
+        if statement.is_macro:
+            self._drop({statement.unqualified_name})
 
     def after(self, statement: Statement) -> None:
         if self._names and statement.tokens[0].word in _BRING_FUNCTIONS:

@@ -84,9 +84,6 @@ class Host(Connection):
     def arrow(self, sql: str) -> object:
         return _seam.submit(self.raw, sql, None, "stream").arrow_capsule()
 
-    def bound(self, sql: str) -> dict[str, object] | None:
-        return super().bound(sql) or None
-
     def parse(self, sql: str) -> Tree | None:
         return self._parsing.parse(sql)
 

@@ -9,7 +9,7 @@ from collections.abc import Set
 from refold.jobs.sql.bind import geometry
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.statements import Statement
 
 _MARK = "provided by refold"
 _FUNCTIONS = """
@@ -25,8 +25,8 @@ def provide(host: Host, statement: Statement, names: Set[str]) -> bool:
     found = host.rows(_FUNCTIONS, _MARK, [*macros])
     provided = {name for name, is_provided in found if is_provided}
     users = {name for name, is_provided in found if not is_provided}
-    if statement.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO):
-        users.add(statement.name.rpartition(".")[2])
+    if statement.is_macro:
+        users.add(statement.unqualified_name)
     wanted = [one for one in geometry.needed_for(names - users) if one.name not in users | provided]
     for name in provided & users:
         host.run(f"DROP MACRO temp.main.{name}")

@@ -55,10 +55,8 @@ class HostedRequest(NamedTuple):
         statement = loads.as_insert(self.statement, lambda _: None, self.host)
         with contextlib.suppress(UnsupportedError, RecursionError):
             if statement.kind in _WITH_QUERIES:
-                sql = statement.part("query") or f"FROM {statement.part('name')}"
-                return self._replace(
-                    statement=statement, query=self.catalog.expand(pivots.marked(sql))
-                )
+                query = self.catalog.expand(pivots.marked(statement.query))
+                return self._replace(statement=statement, query=query)
         return self._replace(statement=statement)
 
     @property

@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 # A query on tables alone that takes less than this from scratch is left to DuckDB from then on.
 _QUICK_SECONDS = 0.25
-_CHANGE_A_TABLE = {"insert", "update", "delete", "merge", "truncate", "copy"}
 
 
 class InputError(RefoldError, duckdb.InvalidInputException, duckdb.ConversionException):
@@ -154,7 +153,7 @@ class Router:
             screen.expect_relations()
         else:
             self.screen.note_harmless(reach.words)
-        if first in _CHANGE_A_TABLE and (written := effects.written_table(statement)):
+        if written := effects.written_table(statement):
             self.made.forget(catalog.full_name(written))
         is_wanted = reach.has_files or (has_made and statement.kind is not StatementKind.VIEW)
         if not (is_wanted and settings.finds_files_alike):

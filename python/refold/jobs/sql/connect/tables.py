@@ -214,5 +214,5 @@ class TableMaker:
 def _is_load(query: Expanded, parts: SessionParts) -> bool:
     """One with a parameter or a macro could not be read again in another session."""
     database, functions = parts.steps.identities
-    is_settled = not (database.main.bound(query.sql) or functions.definitions(query.tree))
+    is_settled = not (database.main.parameters_in(query.sql) or functions.definitions(query.tree))
     return is_settled and not query.stages() and is_load(query.tree, functions)

@@ -1,10 +1,9 @@
 """The options of a COPY, read from the tokens after its path."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from refold.jobs.sql.duck.statements import Token, closing
+from refold.jobs.sql.duck.statements import Token, closing, comma_separated
 
-_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _PARTITIONS = "partition", "partitioned"
 
 
@@ -20,7 +19,7 @@ def options_in(tokens: Sequence[Token]) -> dict[str, Sequence[Token]]:
         if at > 1 and tokens[at - 2].word in _PARTITIONS and tokens[at - 1].word == "by":
             found["partition_by"] = tokens[at : end + 1]
         else:
-            found |= map(_named, _parted(tokens[at + 1 : end]))
+            found |= map(_named, comma_separated(tokens[at + 1 : end]))
         at = end + 1
     return found
 
@@ -28,15 +27,6 @@ def options_in(tokens: Sequence[Token]) -> dict[str, Sequence[Token]]:
 def spelt(value: Sequence[Token], text: str) -> str:
     """SQL for a value in the statement with this `text`. An option without one is on."""
     return text[value[0].start : value[-1].end] if value else "true"
-
-
-def _parted(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
-    start = depth = 0
-    for at, token in enumerate([*tokens, Token(",", 0, "")]):
-        depth += _DEPTHS.get(token.text, 0)
-        if token.text == "," and not depth:
-            yield from filter(None, [tokens[start:at]])
-            start = at + 1
 
 
 def _named(option: Sequence[Token]) -> tuple[str, Sequence[Token]]:

@@ -109,18 +109,22 @@ class Connection:
         assert relation is not None
         return relation
 
-    def bound(self, sql: str) -> dict[str, object] | None:
-        """The user's parameters that `sql` names. DuckDB refuses any others."""
+    def parameters_in(self, sql: str) -> dict[str, object]:
+        """The user's parameters that `sql` names."""
         if not self.parameters or "$" not in sql:
-            return None
+            return {}
         names = {n.lower() for s in self.parser.extract_statements(sql) for n in s.named_parameters}
-        values = {name: value for name, value in self.parameters.items() if name.lower() in names}
+        return {name: value for name, value in self.parameters.items() if name.lower() in names}
+
+    def bound(self, sql: str) -> dict[str, object] | None:
+        """The values to run `sql` with. DuckDB refuses any that it does not name."""
+        values = self.parameters_in(sql)
         if unsure := {name: one for name, one in values.items() if isinstance(one, Numeral)}:
             kinds = self._parameter_types(sql)
             values |= {
                 name: one.beside(kinds.get(name.lower(), "")) for name, one in unsure.items()
             }
-        return values
+        return values or None
 
     def _parameter_types(self, sql: str) -> dict[str, str]:
         """There are none if it does not bind, which running it will say."""
@@ -312,8 +316,8 @@ class Database:
 
     def note_statement(self, statement: Statement) -> None:
         """Call this before a statement is bound."""
-        outline = " ".join(token.word for token in statement.tokens[:6])
-        self.has_own_s3 |= bool(_OWN_S3.match(outline))
+        start = " ".join(token.word for token in statement.tokens[:6])
+        self.has_own_s3 |= bool(_OWN_S3.match(start))
 
     def expect(self, statement: Statement) -> None:
         """Call this before DuckDB gets a statement as it is."""

@@ -1,4 +1,4 @@
-"""Parts a script into statements, and finds the query inside each.
+"""Splits a script into statements, and finds the query inside each.
 
 DuckDB gives a tree for queries only, so what stands around one is read as tokens.
 """
@@ -6,16 +6,18 @@ DuckDB gives a tree for queries only, so what stands around one is read as token
 import enum
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import duckdb
 
-# Each token is one word of its statement's outline: keywords and names are spelt out, a quoted
-# name is `"`, a string is `'`, and what stands in brackets is left out.
-_NAME = r'(?P<name>[\w"]+ (?:\. [\w"]+ )*)'
+# These patterns match a statement's `outline`, less what stands in brackets.
+_DOTTED = r'[\w"]+ (?:\. [\w"]+ )*'
+_NAME = rf"(?P<name>{_DOTTED})"
 _CREATE = r"create (?:or replace )?(?:temp |temporary )?"
 _NEW_NAME = rf"(?P<guard>if not exists )?{_NAME}(?P<list>\( \) )?"
+_INSERT_INTO = rf'insert (?:or \w+ )?into {_DOTTED}(?:as [\w"]+ )?(?:by name |by position |\( \) )*'
+_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _WRITES = {"insert", "update", "delete", "truncate", "merge", "copy"}
 _QUERY_STARTS = {
     *("(", "select", "from", "with", "values", "table", "describe", "summarize", "show", "explain"),
@@ -38,7 +40,7 @@ class StatementKind(enum.Enum):
     TABLE_MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as table (?P<query>.*)"
     MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as (?P<query>.*)"
     COPY = rf"copy (?:\( (?P<query>)\) |{_NAME})to (?P<target>\S+ ).*"
-    INSERT = r"insert .*?(?P<query>\b(?:select|from|with) .*)"
+    INSERT = rf"{_INSERT_INTO}(?P<query>(?:select|from|with) .*)"
     SETTING = r"(?:set|reset) .*"
     OTHER = r".*"
 
@@ -60,6 +62,13 @@ class Token(NamedTuple):
         """The content of a string or of a quoted name."""
         quote = self.text[0]
         return self.text[1:-1].replace(2 * quote, quote) if quote in "'\"" else None
+
+    @property
+    def outlined(self) -> str:
+        """Its text in lower case, but only `"` for a quoted name and `'` for any string."""
+        if self.text[0] == '"':
+            return '"'
+        return "'" if self.text[-1] == "'" or " " in self.text else self.text.lower()
 
 
 class Statement(NamedTuple):
@@ -88,12 +97,22 @@ class Statement(NamedTuple):
         return "".join(token.word or token.text for token in tokenize(self.part("name")))
 
     @property
+    def unqualified_name(self) -> str:
+        """That name without its database and schema."""
+        return self.name.rpartition(".")[2]
+
+    @property
+    def query(self) -> str:
+        """The query that it holds. A COPY may name a table in the place of one."""
+        return self.part("query") or f"FROM {self.part('name')}"
+
+    @property
     def target(self) -> str | None:
         """The path to which a COPY writes, if it is spelt out."""
         return tokenize(self.text[self.spans["target"][0] :])[0].string
 
     def with_query(self, sql: str) -> str:
-        """A COPY may name a table in the place of one."""
+        """Its text with `sql` for its `query`."""
         is_named = self.kind is StatementKind.COPY and "name" in self.spans
         return self.with_part("name", f"({sql})") if is_named else self.with_part("query", sql)
 
@@ -121,14 +140,14 @@ class Statement(NamedTuple):
         return self.copies_to_one_file and (is_keyword or self.target == "/dev/stdout")
 
     @property
+    def is_macro(self) -> bool:
+        return self.kind in (StatementKind.MACRO, StatementKind.TABLE_MACRO)
+
+    @property
     def is_definition(self) -> bool:
         """Whether its query runs only where it is used."""
         is_prepared = self.tokens[0].word == "prepare"
-        return is_prepared or self.kind in (
-            StatementKind.VIEW,
-            StatementKind.MACRO,
-            StatementKind.TABLE_MACRO,
-        )
+        return is_prepared or self.is_macro or self.kind is StatementKind.VIEW
 
     @property
     def writes_in_cte(self) -> bool:
@@ -179,6 +198,21 @@ def tokenize(text: str) -> list[Token]:
     return tokens
 
 
+def outline(tokens: Iterable[Token]) -> str:
+    """Text for patterns to match: one word for each token, and a space after each."""
+    return "".join(f"{token.outlined} " for token in tokens)
+
+
+def comma_separated(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    """The items of a list. A comma within brackets separates none."""
+    start = depth = 0
+    for at, token in enumerate([*tokens, Token(",", 0, "")]):
+        depth += _DEPTHS.get(token.text, 0)
+        if token.text == "," and not depth:
+            yield from filter(None, [tokens[start:at]])
+            start = at + 1
+
+
 def closing(tokens: Sequence[Token], opening: int) -> int:
     """The index of the bracket that closes the one at `opening`."""
     depth = 0
@@ -210,8 +244,7 @@ def read(given: str, category: str) -> Statement:
     while index < len(tokens):
         outer.append(tokens[index])
         index = closing(tokens, index) if tokens[index].text == "(" else index + 1
-    words = [token.text[0] if token.string is not None else token.text.lower() for token in outer]
-    outline = "".join(f"{word} " for word in words)
+    words, outlined = [token.outlined for token in outer], outline(outer)
     # The token that starts at each place in the outline.
     places = itertools.accumulate((len(word) + 1 for word in words), initial=0)
     token_at = {place: index for index, place in enumerate(places)}
@@ -219,7 +252,7 @@ def read(given: str, category: str) -> Statement:
     # DuckDB makes several statements of a PIVOT without IN, and of some ALTERs.
     is_pivot = category == "MULTI" and tokens[0].text.lower() in _QUERY_STARTS
     kinds = [StatementKind.QUERY] if category == "SELECT" or is_pivot else list(StatementKind)[1:]
-    kind, match = next((k, m) for k in kinds if (m := re.fullmatch(k.value, outline, re.DOTALL)))
+    kind, match = next((k, m) for k in kinds if (m := re.fullmatch(k.value, outlined, re.DOTALL)))
     spans = {}
     for name in [name for name, value in match.groupdict().items() if value is not None]:
         first, end = (token_at[place] for place in match.span(name))

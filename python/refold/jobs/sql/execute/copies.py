@@ -133,8 +133,7 @@ class CopyWriter:
     @contextlib.contextmanager
     def _kept(self, copy: Statement) -> Iterator[str]:
         """A query for its rows, which gives the same ones each time."""
-        query = copy.part("query") or f"FROM {copy.part('name')}"
-        yield self._main.materialise(query, _RESULT)
+        yield self._main.materialise(copy.query, _RESULT)
         self._main.rows(f"DROP TABLE {_RESULT}")
 
     def _run(self, copy: Statement, path: str) -> None:

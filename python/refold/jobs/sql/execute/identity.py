@@ -7,6 +7,7 @@ from refold.cache.keys import key_of
 from refold.engine.job import FixedIdentity
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.parameters import Numeral
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.plan.operators import Operator
 
@@ -53,8 +54,10 @@ class StepIdentities(NamedTuple):
         given = step.sql, self.functions.definitions(step.tree), self.database.settings()
         return "collat" in ascii(given).lower()
 
-    def _parameters(self, sql: str) -> list[tuple[str, object]]:
-        return sorted((self.database.main.bound(sql) or {}).items())
+    def _parameters(self, sql: str) -> list[tuple[str, bool, object]]:
+        """A `Numeral` is equal to its text, and may be bound as a number."""
+        named = self.database.main.parameters_in(sql).items()
+        return sorted((name, isinstance(value, Numeral), value) for name, value in named)
 
 
 def identity_of(kind: str, parts: Mapping[str, str]) -> FixedIdentity:

@@ -60,8 +60,8 @@ def default_alias(path: str) -> str:
     return path if set(path) & set("*?[") else names[0]
 
 
-def named(argument: Tree) -> tuple[str, Tree]:
-    """An argument of a table function or macro, where `a = 1` is as good as `a := 1`."""
+def _named(argument: Tree) -> tuple[str, Tree]:
+    """An argument of a table function, where `a = 1` is as good as `a := 1`."""
     name, value = argument["name"], argument["expression"]
     if value["type"] == "COMPARE_EQUAL" and syntax.is_a(value["left"], "COLUMN_REF"):
         return value["left"]["column_names"][0], value["right"]
@@ -72,7 +72,7 @@ def of_call(function: Tree, connection: Connection) -> Reference | None:
     """The arguments may be any expressions, so DuckDB works them out."""
     names, values = [], []
     for argument in function["arguments"]:
-        name, value = named(argument)
+        name, value = _named(argument)
         # In a table function's arguments, "a" is a string.
         for node in syntax.own_level(value := syntax.copy(value)):
             if syntax.is_a(node, "COLUMN_REF"):

@@ -50,7 +50,7 @@ def on_sorting(region: Region, source: Tree, table: Table, connection: Connectio
     point = ", ".join(expand.sql_of(_over_table(one, source), connection) for one in region.point)
     with contextlib.suppress(duckdb.Error):
         connection.describe(sql := f"SELECT {point} FROM {table.empty(table.columns)}")
-        if syntax.RESERVED not in point and not connection.bound(sql):
+        if syntax.RESERVED not in point and not connection.parameters_in(sql):
             query = f"FROM {syntax.call(*_reader(table))} ORDER BY {geometry.KEY}({point})"
             return f"{problem}. To sort them: COPY ({query}) TO {_target(table)}"
     return f"{problem}. Sort them by {geometry.KEY} of their latitude and longitude"

@@ -11,6 +11,7 @@ from refold.jobs.sql.plan.aggregate_rules import AggregateRule, rule_for
 
 # The column that tells whether a group must be computed again.
 DOUBT = f"{RESERVED}doubt"
+_EMPTY = syntax.stub("d", 4)
 _NAME = re.compile(r"@(\w+)")
 
 
@@ -23,6 +24,8 @@ class GroupState(NamedTuple):
     values: Sequence[str]
     # By the start of their columns' names. The first counts the group's rows.
     rules: Mapping[str, AggregateRule]
+    # The query over no rows. It has the user's text, so it is put in after the rules' names.
+    empty: str
 
     @classmethod
     def of(cls, query: Tree, columns: Columns, empty: str) -> "GroupState | None":
@@ -38,7 +41,7 @@ class GroupState(NamedTuple):
             values = [*map(input_of, syntax.arguments(call))] or ["1"]
             if call["filter"]:
                 values = [f"CASE WHEN {input_of(call['filter'])} THEN {one} END" for one in values]
-            model = f"(SELECT {name} FROM {empty} WHERE false)"
+            model = f"(SELECT {name} FROM {_EMPTY} WHERE false)"
             rules[name] = rule_for(syntax.function_name(call), values, kind, model)
         if None in rules.values():
             return None
@@ -50,7 +53,8 @@ class GroupState(NamedTuple):
             "group_sets": [],
         }
         known = {prefix: rule for prefix, rule in rules.items() if rule}
-        return cls([name for name, _ in columns[:count]], rows, [*map(input_of, inputs)], known)
+        keys = [name for name, _ in columns[:count]]
+        return cls(keys, rows, [*map(input_of, inputs)], known, empty)
 
     @property
     def names(self) -> list[str]:
@@ -77,7 +81,8 @@ class GroupState(NamedTuple):
 
     def partials(self) -> list[str]:
         """SQL over the state for each of the query's partial aggregates."""
-        return [_own(one.partial, prefix) for prefix, one in [*self.rules.items()][1:]]
+        each = (_own(one.partial, prefix) for prefix, one in [*self.rules.items()][1:])
+        return [syntax.fill(sql, {_EMPTY: self.empty}) for sql in each]
 
     def _grouped(self, part: str, source: str) -> str:
         by = f" GROUP BY {', '.join(self.keys)}" * bool(self.keys)

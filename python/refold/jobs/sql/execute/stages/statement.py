@@ -144,9 +144,10 @@ class StagedQuery:
         """Gives whether some stage has a rule. It is of no more use if none has."""
         builder = self._builder
         self._copy_inputs(also_files=True)
-        columns = self._probe.columns(self._tree)
+        if not (columns := self._probe.columns(self._tree)):
+            raise UnsupportedError("its query does not bind")
         StageCutter(builder, self._tree).cut(self._tree)
-        if not columns or self._probe.columns(self._tree) != columns:
+        if self._probe.columns(self._tree) != columns:
             raise UnsupportedError("cut into stages, the query would give other columns")
         if self._bound.table and not self.obstacle:
             self._stage = TableStage(builder).of(self._tree, not self._context.catalog.may_reorder)
