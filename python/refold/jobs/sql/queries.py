@@ -20,6 +20,7 @@ from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
 from refold.jobs.sql.bind.inserts import Insertion
+from refold.jobs.sql.bind.provided import ProvidedMacros
 from refold.jobs.sql.bind.query import OpenQuery, bind_tables
 from refold.jobs.sql.bind.row_wise import is_load
 from refold.jobs.sql.duck import syntax
@@ -58,6 +59,7 @@ class SessionParts(NamedTuple):
     """What a session has for all its statements."""
 
     catalog: Catalog
+    provided: ProvidedMacros
     caution: Caution
     guard: Guard
     delivery: Delivery
@@ -138,7 +140,7 @@ class QueryRun:
         return query.whole(opened), query
 
     def _whole(self, query: OpenQuery, because: str) -> QueryPlan:
-        self._parts.catalog.define_log_readers(sql := query.whole(self.opened))
+        self._parts.provided.define_log_readers(sql := query.whole(self.opened))
         return QueryPlan(self._bound, self.opened.all(), last=sql, whole_because=because)
 
     def of_head(self, given: Expanded) -> QueryPlan | None:
@@ -243,12 +245,11 @@ class QueryRun:
 
     def _may_hide_uses(self, query: Expanded) -> bool:
         """A macro or a table function may read a CTE that the query does not show it to."""
-        nodes = [*syntax.walk(query.tree)]
-        natures = {
-            self._functions.nature(name) for name in map(syntax.function_name, nodes) if name
-        }
-        has_cte = any(node["cte_map"]["map"] for node in nodes if syntax.is_query(node))
-        return has_cte and bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
+        if not syntax.ctes(query.tree):
+            return False
+        called = filter(None, map(syntax.function_name, syntax.walk(query.tree)))
+        natures = {*map(self._functions.nature, called)}
+        return bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
 
     def _open(
         self, given: Expanded, opened: OpenTables, binder: Connection | None = None

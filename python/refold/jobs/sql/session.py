@@ -112,7 +112,9 @@ class SqlSession:
             options.complete_lines,
             run.report.warn,
         )
-        self._handover = Handover(self._catalog, self._guard, caution, self._services)
+        self._handover = Handover(
+            self._catalog, self._provided, self._guard, caution, self._services
+        )
         folders = *destination.folders, cache.scratch.path, self._mirror.folder
         self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
 
@@ -155,7 +157,15 @@ class SqlSession:
         stages = StageContext(services, identities, self._catalog, outlook.is_script)
         delivery = Delivery(main, self._catalog, self._handover, self._guard, self.sender)
         self.parts = SessionParts(
-            self._catalog, caution, self._guard, delivery, self._services, steps, stages, statistics
+            self._catalog,
+            self._provided,
+            caution,
+            self._guard,
+            delivery,
+            self._services,
+            steps,
+            stages,
+            statistics,
         )
         self._count = itertools.count()
         self._prints = destination.printed is not None and not (
@@ -166,7 +176,7 @@ class SqlSession:
 
     def __enter__(self) -> "SqlSession":
         self._run.places.written.clear()
-        self._provided.define(self._outlook)
+        self._provided.define_geometry(self._outlook)
         if self._binder.is_volatile and len(self._outlook.statements) > 1:
             # A definition may be put into several queries, which must then agree.
             macros = (one for one in self._outlook.statements if one.kind is StatementKind.MACRO)

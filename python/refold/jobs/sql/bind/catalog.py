@@ -9,7 +9,6 @@ import dataclasses
 import os
 from collections.abc import Sequence, Set
 
-from refold.jobs.sql import request
 from refold.jobs.sql.bind import effects, expand, names, paths, plain
 from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.names import FullName, Names
@@ -57,7 +56,6 @@ class Catalog:
             self.obstacle = "the script has a transaction that may fail or be rolled back"
         elif outlook.may_have(effects.creates_trigger):
             self.obstacle = "the script has a trigger"
-        self._has_log_macros = False
 
     @property
     def can_hold(self) -> bool:
@@ -193,15 +191,6 @@ class Catalog:
         """Whether it may be stored in a database, where it must name its files itself."""
         is_kept = self._may_export or self.may_be_attached(definition)
         return is_kept and not effects.is_temporary(definition)
-
-    def define_log_readers(self, sql: str) -> None:
-        """Give DuckDB their macros, if it has to read a log on its own in `sql`."""
-        called = {token.word for token in statements.tokenize(sql)} & LOG_READERS.keys()
-        if called - {*self.macros, *self.made} and not self._has_log_macros:
-            self._has_log_macros = True
-            for macro in statements.split(self._main.raw, request.macros(request.LOG_MACROS)):
-                if macro.name not in self.made:
-                    self._main.execute(macro.text)
 
     def named_like_files(self) -> Set[str]:
         """DuckDB's tables and views with names such as `t.csv`, which go before any file."""

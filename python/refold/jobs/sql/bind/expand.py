@@ -85,7 +85,7 @@ class Expanded(NamedTuple):
 
     def with_tree(self, tree: Tree, connection: Connection) -> "Expanded":
         """It has no other tables."""
-        present = {syntax.stub_of(node, "t") for node in syntax.walk(tree)}
+        present = {*syntax.table_stubs(tree)}
         references = {stub: one for stub, one in self.references.items() if stub in present}
         return Expanded(tree, connection.render(tree), references, self.strangers)
 

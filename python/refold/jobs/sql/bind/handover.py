@@ -8,6 +8,7 @@ from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.caution import Caution
 from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.bind.guard import Guard
+from refold.jobs.sql.bind.provided import ProvidedMacros
 from refold.jobs.sql.bind.standing import StandingTables
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -22,14 +23,15 @@ class Handover:
     """One session's way to hand statements to DuckDB whole."""
 
     def __init__(
-        self, catalog: Catalog, guard: Guard, caution: Caution, services: TableServices
+        self,
+        catalog: Catalog,
+        provided: ProvidedMacros,
+        guard: Guard,
+        caution: Caution,
+        services: TableServices,
     ) -> None:
-        self._catalog, self._guard, self.caution, self._services = (
-            catalog,
-            guard,
-            caution,
-            services,
-        )
+        self._catalog, self._provided, self._guard = catalog, provided, guard
+        self.caution, self._services = caution, services
         self._main = services.inference.database.main
         self._standing = StandingTables(self._main, services.lister)
         self._may_have_written = False
@@ -132,7 +134,7 @@ class Handover:
                 return self._standing.name_for(reference, opened)
             return opened.whole(_with_filename(table) if "filename" in statement.words() else table)
 
-        catalog.define_log_readers(sql := catalog.with_tables(statement, sql_for))
+        self._provided.define_log_readers(sql := catalog.with_tables(statement, sql_for))
         self._guard.note_unlisted([sql])
         if catalog.hides_files(statement):
             name = statement.name or "a prepared statement"

@@ -135,7 +135,7 @@ class _Rewriter:
     def _keep_name(self, scope: Scope, node: Tree) -> None:
         """An item without an alias is named by its text, and `node` is about to change."""
         for item in scope.select["select_list"]:
-            if any(one is node for one in syntax.own_level(item)) and not _has_star(item):
+            if any(one is node for one in syntax.own_level(item)) and not syntax.has_star(item):
                 item["alias"] = expand.name_of(item, self._connection)
 
     def _edits(self, scope: Scope) -> Iterator[tuple[Tree, Resolved, str]]:
@@ -217,7 +217,7 @@ class _Rewriter:
     def _row(self, relation: Relation) -> Tree:
         alias, names = syntax.identifier(relation.alias), [one.name for one in relation.attributes]
         fields = (f"{own} := {alias}.{own}" for own in map(syntax.identifier, names))
-        return self._parsed(f"struct_pack({', '.join(fields)})")
+        return self._connection.expression(f"struct_pack({', '.join(fields)})")
 
     def _is_grouped(self, scope: Scope) -> bool:
         select = scope.select
@@ -261,22 +261,16 @@ class _Rewriter:
         """One of the spellings in a group. ROLLUP has groups without a key."""
         key_sql, text_sql = (expand.sql_of(one, self._connection) for one in (key, text))
         if len(scope.select["group_sets"]) > 1:
-            return self._parsed(f"CASE WHEN {key_sql} IS NOT NULL THEN min({text_sql}) END")
-        return self._parsed(f"min({text_sql})")
+            return self._connection.expression(
+                f"CASE WHEN {key_sql} IS NOT NULL THEN min({text_sql}) END"
+            )
+        return self._connection.expression(f"min({text_sql})")
 
     def _as_text(self, value: Tree) -> Tree:
-        return self._parsed(f"CAST({expand.sql_of(value, self._connection)} AS VARCHAR)")
-
-    def _parsed(self, expression: str) -> Tree:
-        query = self._connection.parse(f"SELECT {expression}")
-        assert query
-        item: Tree = query["select_list"][0]
-        return item
+        return self._connection.expression(
+            f"CAST({expand.sql_of(value, self._connection)} AS VARCHAR)"
+        )
 
 
 def _spelt(found: Resolved) -> Tree:
     return syntax.column(*filter(None, [found.relation.alias]), found.attribute.name)
-
-
-def _has_star(item: Tree) -> bool:
-    return any(syntax.is_a(node, "STAR") for node in syntax.own_level(item))

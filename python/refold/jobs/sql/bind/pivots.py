@@ -21,7 +21,7 @@ def marked(sql: str) -> str:
     """The query with `IN (mark)` after each column of a PIVOT that has no list."""
     if "pivot" not in sql.lower():
         return sql
-    tokens, edits = statements.tokenize(sql), []
+    tokens, edits = statements.tokenize(sql), list[tuple[int, str]]()
     for start in (at for at in range(len(tokens) - 1) if _starts_pivot(tokens, at)):
         for column in statements.comma_separated(_after_on(tokens, start)):
             if "in" not in [token.outlined for token in column]:
@@ -72,10 +72,7 @@ def of_values(query: Expanded, source: Tree, column: Tree, connection: Connectio
         if node.get("column_names") == ["x"]:
             syntax.replace(node, syntax.copy(column["pivot_expressions"][0]))
     tree["from_table"] = syntax.copy(source)
-    entries = [
-        e for n in syntax.walk(query.tree) if syntax.is_query(n) for e in n["cte_map"]["map"]
-    ]
-    for entry in reversed(entries):
+    for entry in reversed(syntax.ctes(query.tree)):
         if uses_of(entry["key"], tree):
             tree["cte_map"]["map"].insert(0, syntax.copy(entry))
     return query.with_tree(tree, connection)

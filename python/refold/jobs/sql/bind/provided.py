@@ -1,12 +1,14 @@
-"""Gives a script the geometry macros that it names, unless it brings functions of those names."""
+"""Gives a session refold's macros for geometry and logs, unless it has functions of those names."""
 
+from refold.jobs.sql import request
 from refold.jobs.sql.bind import geometry
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.outlook import Outlook
-from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.formats.reference import LOG_READERS
 
 _BRING_FUNCTIONS = {"attach", "import", "load"}
 _BROUGHT = "SELECT lower(function_name) FROM duckdb_functions() WHERE database_name <> 'temp'"
@@ -15,14 +17,16 @@ _BROUGHT = "SELECT lower(function_name) FROM duckdb_functions() WHERE database_n
 class ProvidedMacros:
     """The temporary macros that refold has defined for a session.
 
-    Such a macro would hide the user's own, so it is dropped as soon as there is one.
+    A geometry macro would hide the user's own, so it is dropped as soon as there is one.
     """
 
     def __init__(self, database: Database, functions: Functions, catalog: Catalog) -> None:
         self._database, self._functions, self._catalog = database, functions, catalog
+        # Those for geometry.
         self._names: set[str] = set()
+        self._has_log_readers = False
 
-    def define(self, outlook: Outlook) -> None:
+    def define_geometry(self, outlook: Outlook) -> None:
         """A hosted session gets its host's macros instead."""
         names = {name for one in outlook.statements for name in geometry.named_in(one.text)}
         for macro in geometry.needed_for(names) if names and not outlook.is_hosted else ():
@@ -31,6 +35,16 @@ class ProvidedMacros:
             self._database.share_macro(macro.text[macro.spans["name"][0] :])
             self._catalog.note_made(macro.name)
             self._names.add(macro.name)
+
+    def define_log_readers(self, sql: str) -> None:
+        """If DuckDB has to read a log on its own in `sql`."""
+        main, made = self._database.main, self._catalog.made
+        called = {token.word for token in statements.tokenize(sql)} & LOG_READERS.keys()
+        if called - {*self._catalog.macros, *made} and not self._has_log_readers:
+            self._has_log_readers = True
+            for macro in statements.split(main.raw, request.macros(request.LOG_MACROS)):
+                if macro.name not in made:
+                    main.execute(macro.text)
 
     def before(self, statement: Statement) -> None:
         if statement.is_macro:

@@ -25,7 +25,7 @@ def is_row_wise(query: Tree, functions: Functions) -> bool:
         return keeps_rows_apart(query, functions) and is_stretch(query["from_table"], functions)
     is_union = query["setop_all"] and query["setop_type"].startswith("UNION")
     is_bare = not (query["modifiers"] or query["cte_map"]["map"])
-    is_small = sum(bool(syntax.stub_of(node, "t")) for node in syntax.walk(query)) <= _MOST_TABLES
+    is_small = len(syntax.table_stubs(query)) <= _MOST_TABLES
     return (
         is_union
         and is_bare

@@ -233,9 +233,8 @@ def _renamed(columns: Sequence[Attribute], names: Sequence[str]) -> Sequence[Att
 
 def _outputs_of(item: Tree, scope: Scope) -> Iterator[Attribute]:
     if not syntax.is_a(item, "STAR"):
-        name = item["alias"] or item.get("column_names", [""])[-1]
-        has_star = any(syntax.is_a(node, "STAR") for node in syntax.own_level(item))
-        yield Attribute(name, None, [Definition(scope, item)], not has_star)
+        definitions = [Definition(scope, item)]
+        yield Attribute(syntax.item_name(item), None, definitions, not syntax.has_star(item))
         return
     replaced = {entry["key"].lower(): entry["value"] for entry in item.get("replace_list", ())}
     renamed = {e["key"]["column"].lower(): e["value"] for e in item.get("rename_list", ())}

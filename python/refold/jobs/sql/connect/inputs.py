@@ -59,7 +59,7 @@ class HostInputs:
 
         Raises `UnsupportedError` if one cannot be had there, or if nothing comes from files.
         """
-        has_files = any(syntax.stub_of(node, "t") for node in syntax.walk(query))
+        has_files = bool(syntax.table_stubs(query))
         paths = [(*syntax.table_path(use),) for use in uses]
         wanted = _demands(query, uses, paths)
         given = {path: name for path in wanted if (name := self._adopt(path))}
@@ -98,7 +98,7 @@ class HostInputs:
             sql, self.loads[full] = parts.catalog.settled(parts.catalog.expand(source.sql)), source
         else:
             sql = parts.stages.add(source.opened(parts.stages.services.store))
-            parts.caution.inherit(sql.rpartition(".")[2], made.doubts)
+            parts.caution.inherit(syntax.stage_in(sql), made.doubts)
             self._scanner.count([*made.sizes.items()])
         text = f"CREATE TABLE {names.spelt(name := self._new_name(path))} AS {sql}"
         parts.catalog.hold(Held(name, statements.split(self._host.parser, text)[0], [sql]))

@@ -170,8 +170,7 @@ def host_tables(query: Tree) -> list[Tree]:
 
 
 def _cte_names(query: Tree) -> set[str]:
-    queries = filter(syntax.is_query, syntax.walk(query))
-    return {entry["key"].lower() for one in queries for entry in one["cte_map"]["map"]}
+    return {entry["key"].lower() for entry in syntax.ctes(query)}
 
 
 def _reads_clock(query: Tree) -> bool:

@@ -172,7 +172,7 @@ class TableMaker:
         if kind := results.unstorable(columns := main.describe(sql)):
             raise UnsupportedError(f"its table has the type {kind}")
         if held and not is_forecast:
-            table = stages.tables[sql.rpartition(".")[2]]
+            table = stages.tables[syntax.stage_in(sql)]
             folder = self._request.made.folder(self._run.cache.root)
             self._source, self.rows = LastingTable(table, stages.services.store, folder), table.rows
             identity = table.identity([name for name, _ in columns]).hex()

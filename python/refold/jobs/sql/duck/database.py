@@ -32,6 +32,7 @@ Columns = Sequence[tuple[str, str]]
 # No other plan is tried after these.
 FATAL = duckdb.FatalException, duckdb.InterruptException
 STATE = "AGGREGATE_STATE"
+TIMESTAMPTZ = "TIMESTAMP WITH TIME ZONE"
 VERSION = duckdb.__version__
 # The rows in one of DuckDB's. A table that is made from batches of another size has groups that are
 # partly empty, and a later checkpoint writes it all again.
@@ -188,6 +189,13 @@ class Connection:
         [(text,)] = self.rows("SELECT json_serialize_sql($1)", sql)
         statements = json.loads(text, object_hook=_normalised).get("statements", ())
         return statements[0]["node"] if len(statements) == 1 else None
+
+    def expression(self, sql: str) -> Tree:
+        """The tree of an expression that refold has written."""
+        query = self.parse(f"SELECT {sql}")
+        assert query
+        item: Tree = query["select_list"][0]
+        return item
 
     def render(self, query: Tree) -> str:
         statements = json.dumps({"error": False, "statements": [{"node": query}]})

@@ -131,10 +131,34 @@ def stub_of(node: Tree, kind: str) -> str | None:
     return path[0] if path and path[0].startswith(RESERVED + kind) else None
 
 
+def table_stubs(tree: Tree | list[Tree]) -> list[str]:
+    """The stubs of the file tables in `tree`, in reading order."""
+    return [stub for node in walk(tree) if (stub := stub_of(node, "t"))]
+
+
+def ctes(query: Tree) -> list[Tree]:
+    """The entries of its CTEs at any depth."""
+    return [entry for node in walk(query) if is_query(node) for entry in node["cte_map"]["map"]]
+
+
+def has_star(expressions: Tree | list[Tree]) -> bool:
+    return any(is_a(node, "STAR") for node in own_level(expressions))
+
+
+def item_name(item: Tree) -> str:
+    """The alias or the column by which an item of a select list goes, if it has either."""
+    return str(item["alias"] or item.get("column_names", [""])[-1])
+
+
 def stage_of(node: Tree) -> str | None:
     """The name of the stored stage that `node` reads, if it does."""
     path = table_path(node)
     return path[-1] if path[:1] == [WORK] else None
+
+
+def stage_in(sql: str) -> str:
+    """The name of the stage that the query of a stored table reads: `FROM database.stage`."""
+    return sql.rpartition(".")[2]
 
 
 def is_bare(query: Tree) -> bool:

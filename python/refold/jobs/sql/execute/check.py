@@ -87,16 +87,16 @@ class QueryCheck:
 
         items = tree.get("select_list", [])
         # Stars stand for several columns, so only items before the first can be told by position.
-        known = list(itertools.takewhile(lambda item: not _has_star(item), items))
+        known = list(itertools.takewhile(lambda item: not syntax.has_star(item), items))
         left_out = {index for index, item in enumerate(known) if _is_open(item, functions)}
         is_touchy = any(_TOUCHY.match(syntax.function_name(node)) for node in syntax.walk(tree))
         comparison = _RowComparison(main, columns, left_out, 1e-5 if is_touchy else 1e-9)
         difference = comparison.in_order(_promised_order(tree, known, columns, functions))
-        if not difference and (difference := comparison.as_sets(_THEIRS)):
+        if not difference and (difference := comparison.as_sets()):
             unlimited = [m for m in tree["modifiers"] if m["type"] != "LIMIT_MODIFIER"]
             if unlimited != tree["modifiers"]:
                 self._from_scratch(tree | {"modifiers": unlimited})
-                difference = comparison.as_sets(_THEIRS, allow_more=True)
+                difference = comparison.as_sets(allow_more=True)
 
         rest: Tree = tree | {"select_list": items[len(known) :], "modifiers": []}
         is_distinct_on = any(modifier.get("distinct_on_targets") for modifier in tree["modifiers"])
@@ -136,8 +136,8 @@ class _RowComparison:
                 return f"row {number} has {_shown(ours)}, and from scratch {_shown(theirs)}"
         return None
 
-    def as_sets(self, other: str, allow_more: bool = False) -> str | None:
-        theirs = self._rows(other, self._compared, ordered=True)
+    def as_sets(self, allow_more: bool = False) -> str | None:
+        theirs = self._rows(_THEIRS, self._compared, ordered=True)
         for row in self._rows(_OURS, self._compared, ordered=True):
             candidates = theirs if allow_more else [nearest := next(theirs, None)]
             if not any(_are_close(row, candidate, self._rounding) for candidate in candidates):
@@ -225,10 +225,6 @@ def _sorts_by(tree: Tree, columns: set[int]) -> bool:
     keys = [order["expression"] for m in tree["modifiers"] for order in m.get("orders", ())]
     by_place = any(syntax.is_a(k, "STAR") or (syntax.integer(k) or 0) - 1 in columns for k in keys)
     return bool(columns) and (by_place or bool(aliases & mentions(rest)))
-
-
-def _has_star(item: Tree) -> bool:
-    return any(syntax.is_a(node, "STAR") for node in syntax.own_level(item))
 
 
 def _listed(columns: Columns) -> str:

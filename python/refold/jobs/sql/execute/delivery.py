@@ -8,6 +8,7 @@ from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.handover import Handover
+from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Columns, Connection
 from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.execute.sender import Sender
@@ -33,7 +34,7 @@ class Delivery:
                     self._handover.release_target(bound, opened)
                 has_run = self._send(bound, result, is_dry)
             if name:
-                self._handover.caution.pass_on(bound.statement, result.sql.rpartition(".")[2])
+                self._handover.caution.pass_on(bound.statement, syntax.stage_in(result.sql))
                 self.hold(bound, result.sql, self._main.describe(result.sql))
             return has_run
 

@@ -48,11 +48,9 @@ class Rereader:
             own = [sources[found.path] for found in files]
             if layout["format"] == "csv":
                 return self._csv(layout, own, reader)
-            return (
-                self._json(layout, own, reader)
-                if layout["format"] == "json"
-                else self._log(layout, own, reader)
-            )
+            if layout["format"] == "json":
+                return self._json(layout, own, reader)
+            return self._log(layout, own)
 
         return table.by_runs(rows)
 
@@ -140,7 +138,7 @@ class Rereader:
         }
         return _converted(scan, raw, reader)
 
-    def _log(self, layout: Layout, sources: Sequence[Source], reader: TextTableReader) -> str:
+    def _log(self, layout: Layout, sources: Sequence[Source]) -> str:
         texts = (self._text(source, layout) for source in sources)
         lines = (
             line.rstrip("\r")

@@ -54,7 +54,7 @@ class Sender:
         self._has = destination.has
         self._copies, self._confirm = CopyWriter(copying), copying.confirm
         # Whether it has changed something that running the script again would change again.
-        self.has_effects = False
+        self._has_effects = False
         # Whether a rehearsal has left out a statement that later ones may need.
         self.has_skipped = False
 
@@ -79,7 +79,7 @@ class Sender:
         else:
             self._main.execute(sql)
             self._note_effects(self._catalog.has_databases or "append" in statement.words())
-            if statement.kind is not StatementKind.COPY and not self.has_effects:
+            if statement.kind is not StatementKind.COPY and not self._has_effects:
                 self._confirm()
             if statement.kind not in (StatementKind.COPY, StatementKind.INSERT):
                 self._catalog.note_made(statement.name)
@@ -122,7 +122,7 @@ class Sender:
 
     def _note_effects(self, has_effects: bool) -> None:
         if has_effects:
-            self.has_effects = True
+            self._has_effects = True
             self._retry.forbid(_CHANGED)
 
 

@@ -14,7 +14,7 @@ from refold.cache.scratch import Scratch
 from refold.engine.job import EarlierMerge
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.database import FATAL, Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.step_job import SplitSource
 
@@ -56,7 +56,7 @@ class ZoneMapTask(NamedTuple):
         size = sum(piece.size for piece in split)
         try:
             (*extremes, nulls, is_exact), _ = self.source.run(split, self._extremes)
-        except (duckdb.InterruptException, duckdb.FatalException):
+        except FATAL:
             raise
         except (duckdb.Error, UnsupportedError):
             # The whole query may never get to that row, so it decides.

@@ -264,10 +264,7 @@ def _require_alike(paths: Sequence[str], layouts: Sequence[Layout], by_name: boo
         if not by_name and (wanted - own or not layout["header"]):
             lacks = [name for name in first["names"] if name.lower() not in own]
             what = f"lacks the column {lacks[0]} of" if lacks else "has more columns than"
-            raise RefoldError(
-                f"{path} {what} {first_path}.\n"
-                "union_by_name=true reads a column as NULL where a file lacks it."
-            )
+            raise RefoldError(f"{path} {what} {first_path}.\n{options.UNION_ADVICE}")
 
 
 def _on_headers(

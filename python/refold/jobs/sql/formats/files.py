@@ -1,4 +1,4 @@
-"""The files that a table's patterns match, and the columns that come from their paths."""
+"""Lists the files that a table's patterns match, without the run's own outputs."""
 
 import glob
 import os
@@ -147,11 +147,11 @@ class FileLister(NamedTuple):
                 )
             files = [one for one in found if one.path == pattern or not is_own(one.path, others)]
             if self.target and is_same_object(pattern, self.target.path):
-                raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+                raise both_input_and_output(pattern)
         else:
             files = self.earlier.as_duckdb(pattern) or self._globbed(pattern)
             if len(files) == 1 and files[0].path == pattern and is_own(pattern, self.own):
-                raise UsageError(f"{pattern} is both an input and an output. Name another output.")
+                raise both_input_and_output(pattern)
             files = without_own(files, others)
         if self.target:
             matched, files = files, self.target.without(files, local_path(pattern) or pattern)
@@ -177,3 +177,7 @@ class FileLister(NamedTuple):
             return True
         stamp = Stamp.if_any(os.path.expanduser(pattern))
         return not stamp or stat.S_ISREG(stamp.mode)
+
+
+def both_input_and_output(path: str) -> UsageError:
+    return UsageError(f"{path} is both an input and an output. Name another output.")

@@ -1,7 +1,7 @@
 """Logs: `read_lines`, and `read_access_log`, which also has the fields of each request."""
 
 from refold.errors import RefoldError
-from refold.jobs.sql.duck.database import Database
+from refold.jobs.sql.duck.database import TIMESTAMPTZ, Database
 from refold.jobs.sql.formats import faults, text
 from refold.jobs.sql.formats.columns import Column
 from refold.jobs.sql.formats.format import Approach, Format, Inference
@@ -11,7 +11,6 @@ from refold.jobs.sql.formats.text_reader import TextTableReader
 
 _OPTIONS = {"encoding", "max_line_size"}
 _REQUEST = "ip remote_user ts method path protocol status bytes referer user_agent line host"
-_ZONED = "TIMESTAMP WITH TIME ZONE"
 
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
@@ -31,7 +30,7 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
         # Only DuckDB knows the time zone of a time without an offset.
         time = "moment" if "local_time" in findings.events else "instant"
         typed = {
-            "ts": (_ZONED, time),
+            "ts": (TIMESTAMPTZ, time),
             "status": ("INTEGER", "integer"),
             "bytes": ("BIGINT", "integer"),
         }

@@ -72,7 +72,7 @@ class OpenTables:
         for reference, names in wants:
             known = self._wants.get(key := key_of("table", reference), names)
             self._wants[key] = None if known is None or names is None else known | names
-        self.mirror = self._lister.mirror
+
         self._opened: dict[bytes, AnyTable] = {}
 
     def open(self, reference: Reference, listed: Sequence[Found] = ()) -> AnyTable:
@@ -92,7 +92,7 @@ class OpenTables:
         if isinstance(table, OpaqueTable):
             if not table.found:
                 return reference.detecting(reference.patterns)
-            return self.mirror.read(reference.detecting, reference.options, table.found)
+            return self._lister.mirror.read(reference.detecting, reference.options, table.found)
         if isinstance(table, ParquetTable):
             return self.parquet.whole(table)
         return self._streams.sql(table, is_lasting)
@@ -112,7 +112,7 @@ class OpenTables:
             kind.require_supported(reference, found)
             if kind.approach:
                 return self._load(kind, reference, found, wants)
-            services = self.parquet.store, self._inference, self.mirror
+            services = self.parquet.store, self._inference, self._lister.mirror
             return open_plain(reference, found, wants, *services)
         except duckdb.Error as error:
             if kind.approach:
@@ -205,7 +205,9 @@ class OpenTables:
 
     def _table(self, files: TableFiles, paths: list[str], schema: Schema) -> Table:
         reference = files.reference
-        from_path = PathColumns.of(paths, reference, self.mirror, self._inference.database.main)
+        from_path = PathColumns.of(
+            paths, reference, self._lister.mirror, self._inference.database.main
+        )
         for warning in schema.warnings:
             self._report.warn_of_input(warning)
         for note in schema.notes:

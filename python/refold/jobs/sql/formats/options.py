@@ -13,6 +13,9 @@ _NUMERIC = re.compile(r"%-?([dmyY])([-/. \\])%-?([dmyY])\2%-?([dmyY])")
 _ORDERS = ("ymd", "dmy", "mdy")
 
 
+UNION_ADVICE = "union_by_name=true reads a column as NULL where a file lacks it."
+
+
 def for_column(given: Any, name: str) -> Any:
     """The value of an option that may be given for all columns, or for some by their names."""
     if not isinstance(given, Mapping):

@@ -1,6 +1,7 @@
 """A file table whose files have been scanned and whose types are known. It is immutable."""
 
 import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -14,7 +15,6 @@ from refold.inputs.tree import Node, Split, file_tree, tree_over
 from refold.jobs.sql.duck import results, syntax
 from refold.jobs.sql.duck.database import Connection
 from refold.jobs.sql.formats.doubts import Doubt
-from refold.jobs.sql.formats.files import MULTI_FILE_OPTIONS
 from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.path_columns import PathColumns
 from refold.jobs.sql.formats.reference import Reference
@@ -102,29 +102,13 @@ class TableFiles(NamedTuple):
         count = len(self.sources)
         return count > _MANY_FILES and self.size < count * _TINY_FILE and not self.is_sampled
 
-    def options(self, *without: str) -> dict[str, Any]:
-        """The user's options that concern a single file."""
-        dropped = {*MULTI_FILE_OPTIONS, *without}
-        return {name: v for name, v in self.reference.options.items() if name not in dropped}
-
-    def tree(
-        self,
-        contexts: Sequence[object],
-        leaves: Leaves = file_tree,
-        from_path: Callable[[str], Mapping[str, str | None]] = lambda _: {},
-    ) -> Node:
-        """`contexts` has one for each file. `from_path` gives the columns that come from a path."""
-        root = tree_over(self.trees(contexts, leaves, from_path))
-        assert root
-        return root
-
     def trees(
         self,
         contexts: Sequence[object],
-        leaves: Leaves = file_tree,
+        leaves: Leaves,
         from_path: Callable[[str], Mapping[str, str | None]] = lambda _: {},
     ) -> list[Node]:
-        """One for each file."""
+        """One for each file and its context. `from_path` gives the columns that a path has."""
         return [
             leaves(source, json.dumps((context, from_path(source.path))).encode())
             for source, context in zip(self.sources, contexts, strict=True)
@@ -280,9 +264,10 @@ class Table:
     def tree(self, names: Sequence[str] = ()) -> Node:
         """A file's path is part of its context only if one of these columns comes from it."""
         schema = self.schema
-        return self.files.tree(
-            schema.contexts, schema.leaves, lambda p: self.from_path.texts(p, names)
-        )
+        from_path = functools.partial(self.from_path.texts, names=names)
+        root = tree_over(self.files.trees(schema.contexts, schema.leaves, from_path))
+        assert root
+        return root
 
     def spans_files(self, names: Sequence[str]) -> bool:
         """Whether one split may hold these columns of several files."""

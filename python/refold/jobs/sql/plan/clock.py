@@ -67,9 +67,6 @@ def _value_of(bound: Tree, database: Database) -> Tree | None:
             # A variable's text takes the type of the other side, as a literal does.
             return syntax.constant("STRING", text)
         # A polygon is a list of lists.
-        is_known = is_exact and family_of(kind.partition("[")[0])
-        parsed = is_known and f"SELECT CAST({syntax.literal(text)} AS {kind})"
-        if parsed and (select := main.parse(parsed)):
-            value: Tree = select["select_list"][0]
-            return value
+        if is_exact and family_of(kind.partition("[")[0]):
+            return main.expression(f"CAST({syntax.literal(text)} AS {kind})")
     return None

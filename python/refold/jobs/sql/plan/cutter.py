@@ -83,7 +83,9 @@ class Cutter:
                 body, uses = entry["value"]["query_node"], expand.uses_of(entry["key"], query)
                 self._inline_ctes(body, top, is_volatile)
                 is_lone = len(uses) == 1 and not is_volatile and body["type"] == "SELECT_NODE"
-                may_move = is_row_wise(body, self._functions) or (is_lone and _reads_files(body))
+                may_move = is_row_wise(body, self._functions) or (
+                    is_lone and syntax.table_stubs(body)
+                )
                 # In a new place, a column from a query further out might mean another.
                 if may_move and (query is top or self._scope(syntax.subquery(body, "t"))):
                     query["cte_map"]["map"].remove(entry)
@@ -267,10 +269,6 @@ class Cutter:
         stub = syntax.stub("r", next(self._numbers))
         self._steps[stub] = step
         return stub
-
-
-def _reads_files(query: Tree) -> bool:
-    return any(syntax.stub_of(node, "t") for node in syntax.walk(query))
 
 
 def _merged_columns(query: Tree, stretch: Stretch) -> set[str]:

@@ -73,7 +73,7 @@ def of_stubs(query: Tree) -> dict[str, Demand]:
     """What a whole statement's `query` may need of each of its file tables."""
     found: dict[int, Demand] = {}
     _note_demands(query, None, found)
-    stubs = {stub for node in syntax.walk(query) if (stub := syntax.stub_of(node, "t"))}
+    stubs = {*syntax.table_stubs(query)}
     return {stub: _of_uses(uses_of(stub, query), found) for stub in stubs}
 
 

@@ -85,8 +85,7 @@ class Groups:
         last = self.last = {key: syntax.copy(query[key]) for key in _LAST}
         clauses, items = list(syntax.children(last)), last["select_list"]
         natures = self._stretch.functions.natures(clauses)
-        has_star = any(syntax.is_a(node, "STAR") for node in syntax.own_level(items))
-        _require(Nature.OPAQUE not in natures and not has_star)
+        _require(Nature.OPAQUE not in natures and not syntax.has_star(items))
         if query["group_expressions"]:
             keys = [self._meaning(key, items) for key in query["group_expressions"]]
         elif query["aggregate_handling"] == "FORCE_AGGREGATES":

@@ -48,13 +48,9 @@ def _meaning(key: Tree, query: Tree) -> Tree | None:
     is_plain = all(star in items and not (star["columns"] or star["rename_list"]) for star in stars)
     if not is_plain or any(star["replace_list"] or star["relation_name"] for star in stars):
         return None
-    names = key.get("column_names", ())
-    named = [item for item in items if len(names) == 1 and _name(item) == names[0].lower()]
+    names = [name.lower() for name in key.get("column_names", ())]
+    named = [item for item in items if [syntax.item_name(item).lower()] == names]
     if not named:
         # DuckDB looks through COLLATE for an alias, but then the key is not pure anyway.
         return key
     return named[0] if len(named) == 1 and not stars else None
-
-
-def _name(item: Tree) -> str:
-    return str(item["alias"] or item.get("column_names", [""])[-1]).lower()

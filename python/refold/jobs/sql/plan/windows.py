@@ -14,7 +14,7 @@ import duckdb
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.database import TIMESTAMPTZ, Connection
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan import advice, demand
 from refold.jobs.sql.plan.comparisons import (
@@ -32,7 +32,6 @@ from refold.jobs.sql.plan.statistics import Clustering, Statistics
 _FINER, _SMALLEST_LIMIT = 4, 128 << 10
 # Of n splits, a region's rim crosses a multiple of the square root. So it needs about this many.
 _RIM_SPLITS = 4096
-_ZONED = "TIMESTAMP WITH TIME ZONE"
 
 _Test = Comparison | Region
 
@@ -61,7 +60,7 @@ def window_of(
     limit = max(table.fine_limit() // _FINER, _SMALLEST_LIMIT)
     areas = [*regions(step.tree, functions)]
     every: list[_Test] = [*comparisons(step.tree), *areas]
-    reading = [stub in _stubs(select) for select in syntax.selects(step.tree)]
+    reading = [stub in syntax.table_stubs(select) for select in syntax.selects(step.tree)]
     idle = [one.place for one in every if not reading[one.place[0]]]
     notes = [note for region in areas for note in advice.on_shapes(region, connection)]
 
@@ -130,12 +129,10 @@ def _typed(
             and connection.rows("SELECT current_setting('default_collation')")[0][0]
         ):
             return None
-        if kind.startswith("TIMESTAMP") and kind != _ZONED and _ZONED in others:
+        if kind.startswith("TIMESTAMP") and kind != TIMESTAMPTZ and TIMESTAMPTZ in others:
             # An hour that the clocks skip comes out after the next one starts.
-            zoned = f"SELECT CAST({expand.sql_of(comparison.value, connection)} AS {_ZONED})"
-            parsed, kind = connection.parse(zoned), _ZONED
-            assert parsed
-            query = query | {"select_list": parsed["select_list"]}
+            zoned = f"CAST({expand.sql_of(comparison.value, connection)} AS {TIMESTAMPTZ})"
+            query, kind = query | {"select_list": [connection.expression(zoned)]}, TIMESTAMPTZ
         return WindowCondition(comparison, _values(step, query, connection), kind)
     return None
 
@@ -146,10 +143,6 @@ def _values(step: Operator, query: Tree, connection: Connection) -> Rows:
 
 def _scans(step: Operator, query: Tree) -> Mapping[str, TableScan]:
     """Those of another `query` over the tables of `step`."""
-    tables = {stub: step.scans[stub].table for stub in _stubs(query)}
+    tables = {stub: step.scans[stub].table for stub in syntax.table_stubs(query)}
     used = demand.of_tables(query, None, {stub: table.columns for stub, table in tables.items()})
     return {stub: TableScan(tables[stub], names) for stub, names in used}
-
-
-def _stubs(query: Tree) -> list[str]:
-    return [stub for node in syntax.walk(query) if (stub := syntax.stub_of(node, "t"))]

@@ -34,8 +34,7 @@ class InputBinder(NamedTuple):
         """The query with the `builder`'s stubs, and each use of an input with the columns that it
         needs. Raises `UnsupportedError` if no stage can read one of them."""
         tree: Tree = syntax.copy(query.tree)
-        queries = filter(syntax.is_query, syntax.walk(tree))
-        ctes = [[entry["key"].lower()] for one in queries for entry in one["cte_map"]["map"]]
+        ctes = [[entry["key"].lower()] for entry in syntax.ctes(tree)]
         paths = ((node, [*map(str.lower, syntax.table_path(node))]) for node in syntax.walk(tree))
         nodes = {
             syntax.stub("t", at): node

@@ -62,9 +62,9 @@ class StageContext:
 
     def add(self, table: ScriptTable) -> str:
         """Gives a query for its rows."""
-        view = self.services.tables.view(f"FROM {table.now(True)}")
-        self.tables[view.rpartition(".")[2]] = table
-        return f"FROM {view}"
+        sql = "FROM " + self.services.tables.view(f"FROM {table.now(True)}")
+        self.tables[syntax.stage_in(sql)] = table
+        return sql
 
 
 class StagedResult(NamedTuple):

@@ -10,11 +10,10 @@ from duckdb.sqltypes import DuckDBPyType
 from refold import _core
 from refold.errors import RefoldError
 from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.database import TIMESTAMPTZ
 from refold.jobs.sql.formats.lakes.state import LakeField, LakeState
 from refold.jobs.sql.formats.parquet.contents import TableContents
 from refold.jobs.sql.formats.parquet.files import FileSchema, ParquetFiles
-
-_ZONED = "TIMESTAMP WITH TIME ZONE"
 
 
 class LakeContents(TableContents):
@@ -139,9 +138,9 @@ def _cast(value: str, stored: str, wanted: str) -> str:
     """A timestamp is in UTC, whether or not its file says so, and a text is UTF-8."""
     if stored == wanted:
         return value
-    if wanted == _ZONED and stored.startswith("TIMESTAMP"):
+    if wanted == TIMESTAMPTZ and stored.startswith("TIMESTAMP"):
         return f"make_timestamptz(epoch_us({value}))"
-    if stored == _ZONED and wanted.startswith("TIMESTAMP"):
+    if stored == TIMESTAMPTZ and wanted.startswith("TIMESTAMP"):
         value = f"make_timestamp(epoch_us({value}))"
     by_pair = {("BLOB", "VARCHAR"): f"decode({value})", ("VARCHAR", "BLOB"): f"encode({value})"}
     return by_pair.get((stored, wanted), f"CAST({value} AS {wanted})")

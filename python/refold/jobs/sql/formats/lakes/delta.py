@@ -13,7 +13,6 @@ import string
 import urllib.parse
 import uuid
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from refold.cache.memo import memo
@@ -54,7 +53,6 @@ _FROM_Z85 = str.maketrans(
     _ALPHANUMERIC + ".-:+=^!/*?&<>()[]{}@%$#", _ALPHANUMERIC.swapcase() + "!#$%&()*+-;<=>?@^_`{|}~"
 )
 _COLOURS_AND_BACKTRACE = r"(?s)\x1b\[[\d;]*m|\s+0: .*"
-_REQUESTS_AT_ONCE = 16
 
 
 def state_of(log: TableLog, options: Mapping[str, Any]) -> LakeState:
@@ -153,7 +151,7 @@ def _mirror(log: TableLog, needed: set[str]) -> str:
         sidecars = listing.matches([f"{glob.escape(own)}/_sidecars/*"], (), log.places)
         paths += (one.path for one in sidecars)
     links = [f"{folder}/{DELTA_LOG}{path.rpartition(DELTA_LOG)[2]}" for path in paths]
-    with ThreadPoolExecutor(1 if log.places.is_local(own) else _REQUESTS_AT_ONCE) as requests:
+    with log.requests() as requests:
         list(requests.map(log.place_at, paths, links))
     return folder
 

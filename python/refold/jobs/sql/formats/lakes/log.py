@@ -4,6 +4,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from refold.cache.stamp import Stamp
@@ -12,6 +13,8 @@ from refold.errors import RefoldError
 from refold.inputs.place import Found
 from refold.inputs.places import Places
 from refold.inputs.source import open_input
+
+_REQUESTS_AT_ONCE = 16
 
 
 class TableLog(NamedTuple):
@@ -37,6 +40,10 @@ class TableLog(NamedTuple):
             self.places.remote(found).copy(start, end, copy)
             copy.seek(start)
             return copy.read()[: end - start]
+
+    def requests(self) -> ThreadPoolExecutor:
+        """Threads that read its files, several at once if those are remote."""
+        return ThreadPoolExecutor(1 if self.places.is_local(self.root) else _REQUESTS_AT_ONCE)
 
     def place_at(self, path: str, link: str) -> None:
         """Let the file at `path` be read at `link`."""

@@ -6,7 +6,6 @@ They are Avro files. `pyiceberg` reads them too, but its import alone takes as l
 import functools
 import io
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import fastavro
@@ -16,7 +15,6 @@ from refold.errors import RefoldError
 from refold.jobs.sql.formats.lakes.log import TableLog
 from refold.jobs.sql.formats.lakes.state import blob_text, unsupported
 
-_REQUESTS_AT_ONCE = 16
 # The status of an entry whose file the snapshot has removed.
 _REMOVED = 2
 
@@ -44,7 +42,7 @@ def entries(
         return [_entry(one, spec, sequence) for one in live]
 
     def run(tasks: Sequence[Callable[[], list[ManifestEntry]]]) -> list[list[ManifestEntry]]:
-        with ThreadPoolExecutor(1 if log.places.is_local(log.root) else _REQUESTS_AT_ONCE) as pool:
+        with log.requests() as pool:
             return [*pool.map(lambda task: task(), tasks)]
 
     tasks = []

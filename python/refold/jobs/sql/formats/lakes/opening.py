@@ -5,10 +5,10 @@ import os
 
 from refold import _core
 from refold.cache.stamp import Stamp
-from refold.errors import RefoldError, UsageError
+from refold.errors import RefoldError
 from refold.inputs.place import Found
 from refold.jobs.sql.formats import listing
-from refold.jobs.sql.formats.files import FileLister
+from refold.jobs.sql.formats.files import FileLister, both_input_and_output
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.lakes import delta, iceberg
 from refold.jobs.sql.formats.lakes.contents import LakeContents, type_of, unsupported_type
@@ -56,7 +56,7 @@ def open_lake(
 
     data, target = _found(state, log), lister.target
     if target and len(target.without(data, root)) < len(data):
-        raise UsageError(f"{target.given} is both an input and an output. Name another output.")
+        raise both_input_and_output(target.given)
     files = ParquetFiles([function, absolute(root)], data, {}, store, inference)
     contents = LakeContents(files, state)
     contents.deleted = deleted_in(state, log, files)

@@ -8,6 +8,7 @@ from refold.cache.memo import memo
 from refold.errors import RefoldError
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.formats.doubts import Doubt
+from refold.jobs.sql.formats.options import UNION_ADVICE
 from refold.jobs.sql.formats.parquet import drift
 from refold.jobs.sql.formats.parquet.contents import TableContents
 from refold.jobs.sql.formats.parquet.files import FileSchema, ParquetFiles
@@ -56,8 +57,7 @@ def columns_of(
         for path, own in types.items():
             if lacking := first.keys() - own.keys():
                 raise RefoldError(
-                    f"{path} lacks the column {min(lacking)} of {first_path}.\n"
-                    "union_by_name=true reads a column as NULL where a file lacks it."
+                    f"{path} lacks the column {min(lacking)} of {first_path}.\n{UNION_ADVICE}"
                 )
     doubts: dict[str, list[Doubt]] = {}
     for name, common in columns.items() if len(types) > 1 else ():

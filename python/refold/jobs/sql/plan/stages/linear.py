@@ -91,7 +91,7 @@ class _NotLinearError(Exception):
 
 
 def stubs_in(tree: Tree | list[Tree]) -> frozenset[str]:
-    return frozenset(filter(None, (syntax.stub_of(node, "t") for node in syntax.walk(tree))))
+    return frozenset(syntax.table_stubs(tree))
 
 
 def has_linear_shape(query: Tree, probe: BindingProbe) -> bool:

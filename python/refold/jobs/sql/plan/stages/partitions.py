@@ -67,7 +67,7 @@ def _output_of(key: Tree, query: Tree) -> str:
     name = key["column_names"][0].lower() if len(key.get("column_names", ())) == 1 else ""
     for item in query["select_list"]:
         if _among(key, [item]):
-            return str(item["alias"] or item.get("column_names", [""])[-1]).lower()
+            return syntax.item_name(item).lower()
         is_star = syntax.is_a(item, "STAR") and not (item["columns"] or item["relation_name"])
         if is_star and name not in syntax.mentions(item):
             return name
@@ -91,7 +91,7 @@ def _own_keys(query: Tree, probe: BindingProbe) -> list[Tree] | None:
 
     def positioned(keys: Sequence[Tree], prefers_alias: bool) -> list[Tree]:
         items = query["select_list"]
-        has_star = any(syntax.is_a(node, "STAR") for node in syntax.own_level(items))
+        has_star = syntax.has_star(items)
         kept = (key for key in keys if not (has_star and syntax.integer(key)))
         return [
             items[at - 1] if (at := syntax.integer(k)) else meant(k, prefers_alias) for k in kept

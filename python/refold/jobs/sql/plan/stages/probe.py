@@ -82,11 +82,7 @@ class BindingProbe:
             return None
         name, items = names[-1].lower(), query["select_list"]
         stars = [item for item in items if syntax.is_a(item, "STAR")]
-        given = [
-            one
-            for one in items
-            if (one["alias"] or one.get("column_names", [""])[-1]).lower() == name
-        ]
+        given = [one for one in items if syntax.item_name(one).lower() == name]
         is_passed = (
             len(stars) == 1 and not stars[0]["columns"] and name not in syntax.mentions(stars)
         )
@@ -95,10 +91,7 @@ class BindingProbe:
         return self.column_behind(given[0], query["from_table"]) if len(given) == 1 else None
 
     def _as_text(self, value: Tree) -> Tree:
-        query = self.connection.parse("SELECT NULL::VARCHAR")
-        assert query
-        cast: Tree = query["select_list"][0]
-        return cast | {"child": value}
+        return self.connection.expression("NULL::VARCHAR") | {"child": value}
 
 
 def _is_order_by_all(star: Tree, query: Tree) -> bool:
