@@ -6,7 +6,7 @@ import pytest
 
 from desk import TINY
 from refold.cache.keys import key_of
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.execute.sender import Destination
@@ -35,10 +35,12 @@ class Planned(FrontEnd):
     def compute(self):
         database = Database(1, {})
         destination = Destination(lambda sql, *_: database.main.rows(sql))
-        outlook = Outlook(statements.split(database.main.raw, self.request), is_script=False)
+        lookahead = SessionLookahead(
+            statements.split(database.main.raw, self.request), is_script=False
+        )
         parsed = ParsedTables(self.run.cache, self.run.report, self.run.options)
-        with SqlSession(self.run, database, destination, parsed, outlook) as session:
-            return session.execute(*outlook.statements)
+        with SqlSession(self.run, database, destination, parsed, lookahead) as session:
+            return session.execute(*lookahead.statements)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
         # What the last run's patterns match now. Of that, its text tables, and how it parsed those.
         self._earlier = listing.EarlierListing()
         self._expected: Sequence[Found] = ()
-        self._guesses: Sequence[Any] = ()
+        self._hints: Sequence[Any] = ()
         self._plans: Sequence[QueryPlan] = ()
 
     @staticmethod
@@ -72,12 +72,12 @@ class _SqlScript(Replayable[SqlRequest, A]):
             }
         except NoAccessError:
             return None
-        self._earlier, self._guesses = listing.EarlierListing(matched, self._own), notes["guesses"]
+        self._earlier, self._hints = listing.EarlierListing(matched, self._own), notes["hints"]
         self._expected = self._earlier.of(notes["texts"]) or ()
         return Footprint(self._earlier.of(matched) or (), notes["written"])
 
     def _footprint(self, outputs: Sequence[str]) -> Footprint | None:
-        """Once the script has run."""
+        """The files that the script has read and written. None if it cannot be replayed."""
         if not all(plan.is_repeatable for plan in self._plans):
             return None
         tables = [table.listed for plan in self._plans for table in plan.tables]
@@ -92,7 +92,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
                     return None
             listings.append(listed)
         written = [*(path for plan in self._plans for path in plan.bound.written), *outputs]
-        notes = {"patterns": patterns, "written": written, "guesses": self._parsed.guesses()}
+        notes = {"patterns": patterns, "written": written, "hints": self._parsed.hints()}
         every = (table.reference for plan in self._plans for table in plan.tables)
         notes["texts"] = sorted({p for one in every if one.is_text for p in one.patterns})
         return Footprint(listing.merged(listings), written, notes=notes)
@@ -105,7 +105,7 @@ class _SqlScript(Replayable[SqlRequest, A]):
         from refold.jobs.sql.formats.parsed_tables import ParsedTables
 
         self._parsed = ParsedTables(self.run.cache, self.run.report, self.run.options)
-        following = self._parsed.ahead(self._guesses, self._matches)
+        following = self._parsed.ahead(self._hints, self._matches)
         run, is_idle = self.run, "duckdb" not in sys.modules
         is_here = not (run.places.snapshot or run.executor.is_remote)
         with (
@@ -205,15 +205,15 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
     def _leaves_only_rows(self) -> bool:
         """The caller may go on to query the relation, and one that is served has a new database.
 
-        That lacks the script's definitions and settings, its collations, and a snapshot's fence.
+        That lacks the script's definitions, settings and collations, and a snapshot's access limit.
         """
         from refold.jobs.sql.duck.statements import StatementKind
 
         bound = [plan.bound for plan in self._plans]
-        is_fenced = self.run.places.snapshot and any(one.opens_files for one in bound)
+        is_limited = self.run.places.snapshot and any(one.opens_files for one in bound)
         collates = "collate" in f"{self.request.script} {self.request.parameters}".lower()
         only_reads = all(one.statement.kind is StatementKind.QUERY or one.target for one in bound)
-        return only_reads and not (is_fenced or collates)
+        return only_reads and not (is_limited or collates)
 
     def replay(self, notes: Any, results: Sequence[str]) -> "duckdb.DuckDBPyRelation | None":
         from refold.jobs.sql.execute.value import Value
@@ -222,7 +222,7 @@ class SqlToRelation(_SqlScript["duckdb.DuckDBPyRelation | None"]):
 
 
 def _are_same(stamps: Mapping[str, Stamp], files: Sequence[Found]) -> bool:
-    """They may be spelt in other ways."""
+    """Whether both have the same files and stamps, however their paths are spelt."""
     spelt = stamps, {path: stamp for path, stamp, _ in files}
     if spelt[0] == spelt[1]:
         return True

@@ -15,7 +15,7 @@ from refold.errors import RefoldError, UsageError
 from refold.jobs.sql.bind import effects, pivots
 from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.bind.caution import Caution, DoubtError
+from refold.jobs.sql.bind.doubt_checker import DoubtChecker, DoubtError
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
@@ -56,11 +56,11 @@ class StatementError(RefoldError):
 
 
 class SessionParts(NamedTuple):
-    """What a session has for all its statements."""
+    """The objects that all a session's statements share."""
 
     catalog: Catalog
     provided: ProvidedMacros
-    caution: Caution
+    doubt_checker: DoubtChecker
     guard: Guard
     delivery: Delivery
     tables: TableServices
@@ -70,7 +70,7 @@ class SessionParts(NamedTuple):
 
 
 class QueryRun:
-    """One statement on its way. `label` tells it from the session's others.
+    """The run of one statement's query. `label` tells it from the session's others.
 
     Its result goes to the `recipient`, or else where the statement says.
     """
@@ -152,7 +152,7 @@ class QueryRun:
         try:
             if not (table := opened.head(reference, rows)):
                 return None
-            self._parts.caution.require_sure(self._bound.statement, given.tree, {stub: table})
+            self._parts.doubt_checker.require_sure(self._bound.statement, given.tree, {stub: table})
             self._main.describe(sql := syntax.fill(given.sql, {stub: opened.whole(table)}))
         except (RefoldError, UnsupportedError, duckdb.BinderException):
             return None
@@ -183,7 +183,10 @@ class QueryRun:
         raise failure
 
     def with_pivots_listed(self, query: Expanded) -> Expanded:
-        """Raises `UnsupportedError` if DuckDB is to find their values."""
+        """The query with an IN list for each PIVOT that has none.
+
+        Raises `UnsupportedError` if DuckDB is to find their values.
+        """
         bound, unlisted = self._bound, pivots.unlisted(query.tree)
         for number, (source, column) in enumerate(unlisted):
             if self._parts.steps.sampling:
@@ -229,7 +232,7 @@ class QueryRun:
         return QueryPlan(bound, self.opened.all())
 
     def _columns(self, given: Expanded) -> Columns | None:
-        """None if it does not bind."""
+        """The query's columns, or None if it does not bind."""
         query = self._open(given, opened := self._open_tables(None, given))
         with contextlib.suppress(duckdb.Error):
             return self._main.describe(f"FROM ({query.whole(opened)}\n)")
@@ -249,12 +252,16 @@ class QueryRun:
             return False
         called = filter(None, map(syntax.function_name, syntax.walk(query.tree)))
         natures = {*map(self._functions.nature, called)}
-        return bool(query.strangers or natures & {Nature.OPAQUE, Nature.VOLATILE})
+        return bool(query.unresolved or natures & {Nature.OPAQUE, Nature.VOLATILE})
 
     def _open(
         self, given: Expanded, opened: OpenTables, binder: Connection | None = None
     ) -> OpenQuery:
-        guard, caution, statement = self._parts.guard, self._parts.caution, self._bound.statement
+        guard, doubt_checker, statement = (
+            self._parts.guard,
+            self._parts.doubt_checker,
+            self._bound.statement,
+        )
         tables = {stub: opened.open(reference) for stub, reference in given.references.items()}
         guard.note_listed(opened.all())
         unlisted = (
@@ -262,9 +269,9 @@ class QueryRun:
         )
         guard.note_unlisted([given.sql, *unlisted])
         try:
-            caution.require_sure(statement, given.tree, tables)
+            doubt_checker.require_sure(statement, given.tree, tables)
         except RecursionError:
-            caution.require_sure_of_words(statement, tables.values())
+            doubt_checker.require_sure_of_words(statement, tables.values())
         return OpenQuery.of(given, opened, self._functions, binder or self._main)
 
     def _planner(self, query: OpenQuery) -> Planner:

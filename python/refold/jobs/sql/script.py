@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import duckdb
 
 from refold.errors import RefoldError, UsageError
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import lists, parameters, statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
@@ -44,8 +44,8 @@ class Script:
         request, report, plans = self._request, self._run.report, []
         seed = int.from_bytes(os.urandom(8)) if request.seed is None else request.seed
         sampling = Sampling(request.sample, seed) if request.sample else None
-        outlook = Outlook(self.statements, is_script=len(self.statements) > 1)
-        given = self._run, self.database, destination, self._parsed, outlook
+        lookahead = SessionLookahead(self.statements, is_script=len(self.statements) > 1)
+        given = self._run, self.database, destination, self._parsed, lookahead
         try:
             with SqlSession(*given, sampling, self._earlier) as session:
                 for statement in self.statements:

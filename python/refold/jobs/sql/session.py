@@ -12,14 +12,15 @@ import duckdb
 
 from refold import text
 from refold.errors import CacheError, InputChangedError, RefoldError
-from refold.jobs.sql.bind import effects, fence
+from refold.jobs.sql.bind import effects
+from refold.jobs.sql.bind.access_limit import ADVICE, AccessLimit
 from refold.jobs.sql.bind.binder import Binder, BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.bind.caution import Caution
+from refold.jobs.sql.bind.doubt_checker import DoubtChecker
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.handover import Handover
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.provided import ProvidedMacros
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -50,6 +51,7 @@ from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.query_plan import QueryPlan
 from refold.jobs.sql.queries import QueryRun, SessionParts, failed
 from refold.report.counts import Counts
+from refold.run.overwrite import Target
 from refold.run.run import Run
 
 # These write no file, and set nothing.
@@ -65,121 +67,126 @@ class SqlSession:
         database: Database,
         destination: Destination,
         parsed: ParsedTables,
-        outlook: Outlook,
+        lookahead: SessionLookahead,
         sampling: Sampling | None = None,
         earlier: EarlierListing | None = None,
     ) -> None:
-        self._run, self._database, self._outlook, self._sampling = run, database, outlook, sampling
-        cache, options, target = run.cache, run.options, destination.target
-        may_want_filename = outlook.may_have(lambda one: "filename" in one.text.lower())
-        self._mirror = Mirror(run.places, cache.scratch, run.executor.here, may_want_filename)
+        self._run, self._database = run, database
+        self._lookahead, self._sampling = lookahead, sampling
+        self._earlier = earlier or EarlierListing()
+        self._count = itertools.count()
+        self._prints = destination.printed is not None and not (
+            destination.folders or run.options.check
+        )
+        # Whether any statement has kept results.
+        self.has_stored = False
+
+        self._services = tables = self._table_services(destination.target, parsed)
+        self._streams, self._parquet = tables.streams, tables.parquet
+        self._mirror = tables.lister.mirror
+        folders = *destination.folders, run.cache.scratch.path, self._mirror.folder
+        self._access_limit = AccessLimit(lookahead, database, folders, bool(run.places.snapshot))
+
+        self._functions = functions = Functions(database, run.cache)
+        self._catalog = catalog = Catalog(lookahead, database)
+        self._provided = provided = ProvidedMacros(database, functions, catalog)
+        self._binder = Binder(catalog, functions, database, lookahead)
+        doubts = DoubtChecker(functions, run.report.warn_of_input, self._escapes)
+        self._guard = guard = Guard(
+            lookahead,
+            catalog,
+            functions,
+            database,
+            run.places,
+            destination.target,
+            run.options.complete_lines,
+            run.report.warn,
+        )
+        self._handover = Handover(catalog, provided, guard, doubts, tables)
+
+        self.sender = self._sender(destination)
+        self._store = StageStore(database.main, run.cache)
+        identities = StepIdentities(database, functions)
+        self.parts = SessionParts(
+            catalog,
+            provided,
+            doubts,
+            guard,
+            Delivery(database.main, catalog, self._handover, guard, self.sender),
+            tables,
+            self._step_context(identities),
+            self._stage_context(identities),
+            SampledStatistics(identities, run.cache, run.executor, run.options.split_size),
+        )
+
+    def _table_services(self, target: Target | None, parsed: ParsedTables) -> TableServices:
+        run, database, scratch = self._run, self._database, self._run.cache.scratch
+        may_want_filename = self._lookahead.may_have(lambda one: "filename" in one.text.lower())
+        mirror = Mirror(run.places, scratch, run.executor.here, may_want_filename)
         own = run.own_paths(target.given if target else None)
-        self._earlier = earlier = earlier or EarlierListing()
-        lister = FileLister(run.places, run.watched, database, self._mirror, own, target, earlier)
         inference = Inference(
             database,
-            cache,
+            run.cache,
             run.notes,
             run.scanner,
             run.evaluator,
             run.executor,
-            options,
-            sampling,
+            run.options,
+            self._sampling,
         )
-        self._streams = TableStreams(database.main, run.executor.here.workers)
-        self._parquet = ParquetReads(ParquetStore(run.places, cache.scratch))
-        self._services = TableServices(
-            lister,
+        return TableServices(
+            FileLister(run.places, run.watched, database, mirror, own, target, self._earlier),
             inference,
-            self._streams,
+            TableStreams(database.main, run.executor.here.workers),
             run.report,
             parsed,
-            self._parquet,
-            not outlook.is_hosted,
+            ParquetReads(ParquetStore(run.places, scratch)),
+            allows_opaque=not self._lookahead.is_hosted,
         )
 
-        self._functions, self._catalog = Functions(database, cache), Catalog(outlook, database)
-        self._provided = ProvidedMacros(database, self._functions, self._catalog)
-        self._binder = Binder(self._catalog, self._functions, database, outlook)
-        caution = Caution(self._functions, run.report.warn_of_input, self._escapes)
-        self._guard = Guard(
-            outlook,
-            self._catalog,
-            self._functions,
+    def _sender(self, destination: Destination) -> Sender:
+        run, database, scratch = self._run, self._database, self._run.cache.scratch
+        copying = CopyServices(
             database,
-            run.places,
-            target,
-            options.complete_lines,
-            run.report.warn,
+            WrittenOutputs(run.cache),
+            run.report,
+            self._parquet.confirm,
+            scratch if run.places.snapshot else None,
+            destination.script,
         )
-        self._handover = Handover(
-            self._catalog, self._provided, self._guard, caution, self._services
-        )
-        folders = *destination.folders, cache.scratch.path, self._mirror.folder
-        self._fence = fence.Fence(outlook, database, folders, bool(run.places.snapshot))
+        return Sender(database.main, self._catalog, scratch, run.retry, destination, copying)
 
-        identities = StepIdentities(database, self._functions)
-        statistics = SampledStatistics(identities, cache, run.executor, options.split_size)
-        steps = SqlContext(
+    def _step_context(self, identities: StepIdentities) -> SqlContext:
+        run = self._run
+        return SqlContext(
             identities,
-            cache,
+            run.cache,
             run.evaluator,
             run.executor,
             run.explainer,
             run.notes,
             run.report,
-            options.split_size,
-            sampling,
+            run.options.split_size,
+            self._sampling,
             self._streams,
             self._parquet,
-            outlook.is_script,
+            self._lookahead.is_script,
         )
-        self.sender = Sender(
-            database.main,
-            self._catalog,
-            cache.scratch,
-            run.retry,
-            destination,
-            CopyServices(
-                database,
-                WrittenOutputs(cache),
-                run.report,
-                self._parquet.confirm,
-                cache.scratch if run.places.snapshot else None,
-                destination.script,
-            ),
-        )
-        main, threads = database.main, run.executor.here.workers
-        self._store, selected = StageStore(main, cache), TableStreams(main, threads)
+
+    def _stage_context(self, identities: StepIdentities) -> StageContext:
+        run, main, threads = self._run, self._database.main, self._run.executor.here.workers
+        selected = TableStreams(main, threads)
         services = StageServices(
-            cache, self._store, WorkTables(main), selected, run.report, threads
+            run.cache, self._store, WorkTables(main), selected, run.report, threads
         )
-        stages = StageContext(services, identities, self._catalog, outlook.is_script)
-        delivery = Delivery(main, self._catalog, self._handover, self._guard, self.sender)
-        self.parts = SessionParts(
-            self._catalog,
-            self._provided,
-            caution,
-            self._guard,
-            delivery,
-            self._services,
-            steps,
-            stages,
-            statistics,
-        )
-        self._count = itertools.count()
-        self._prints = destination.printed is not None and not (
-            destination.folders or options.check
-        )
-        # Whether any statement has kept results.
-        self.has_stored = False
+        return StageContext(services, identities, self._catalog, self._lookahead.is_script)
 
     def __enter__(self) -> "SqlSession":
         self._run.places.written.clear()
-        self._provided.define_geometry(self._outlook)
-        if self._binder.is_volatile and len(self._outlook.statements) > 1:
+        self._provided.define_geometry(self._lookahead)
+        if self._binder.is_volatile and len(self._lookahead.statements) > 1:
             # A definition may be put into several queries, which must then agree.
-            macros = (one for one in self._outlook.statements if one.kind is StatementKind.MACRO)
+            macros = (one for one in self._lookahead.statements if one.kind is StatementKind.MACRO)
             self._database.stop_clock(but={one.unqualified_name for one in macros})
         return self
 
@@ -205,15 +212,15 @@ class SqlSession:
             bound = self._binder.bind(statement)
             self._run.watched.ignore(filter(None, [bound.target]))
             if bound.opens_files:
-                self._fence.put_up()
+                self._access_limit.apply()
             self._handover.begin(statement)
             plan = self._execute(bound, index)
         except RefoldError as error:
             self._streams.explain(error)
             if not isinstance(error, InputChangedError):
                 self._parquet.confirm()
-            if self._fence.is_up and "disabled by configuration" in str(error):
-                raise RefoldError(f"{str(error).partition(' - ')[0]}\n{fence.ADVICE}") from None
+            if self._access_limit.is_applied and "disabled by configuration" in str(error):
+                raise RefoldError(f"{str(error).partition(' - ')[0]}\n{ADVICE}") from None
             raise
         self._parquet.end_statement()
         self._earlier.is_current &= statement.kind in _HARMLESS and not statement.writes_in_cte
@@ -228,7 +235,7 @@ class SqlSession:
 
     def _escapes(self, statement: Statement) -> bool:
         is_table = statement.kind is StatementKind.TABLE
-        return self._outlook.is_hosted or (is_table and self._catalog.may_be_attached(statement))
+        return self._lookahead.is_hosted or (is_table and self._catalog.may_be_attached(statement))
 
     def _execute(self, bound: BoundStatement, index: int) -> QueryPlan:
         if bound.is_done:
@@ -275,7 +282,10 @@ class SqlSession:
     def _why_whole(
         self, bound: BoundStatement, held: Sequence[str], reads_files: bool
     ) -> str | None:
-        """None if it touches nothing that comes from files. It names the tables `held`."""
+        """The note on why DuckDB runs a statement that names the tables `held` whole.
+
+        None if it touches nothing that comes from files.
+        """
         statement, given_up = bound.statement, self._handover.given_up
         if effects.dropped(statement) or (statement.is_definition and not held):
             return None

@@ -14,7 +14,7 @@ from refold.cache.scratch import Scratch
 from refold.errors import RefoldError, UsageError
 from refold.inputs.place import Found
 from refold.inputs.tree import Node, Split
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection, Database, first_line
 from refold.jobs.sql.execute import retyped
@@ -89,7 +89,7 @@ class TypedInput:
         table = _opened(files, run, choice, database)
         names = _chosen(table, choice.columns)
         self._columns = {name: _AS_TEXT.sub("VARCHAR", table.columns[name]) for name in names}
-        _heed_doubts(table, names, run)
+        _check_doubts(table, names, run)
         for warning in retyped.warnings(table, {*names}, run.notes):
             run.report.warn(warning)
 
@@ -142,7 +142,7 @@ def _opened(files: Sequence[Found], run: Run, choice: TableChoice, database: Dat
             require_no_table(pattern, (one.path for one in files), run.places)
     # A split counts as computed when `map` gets it, and not also when it is parsed.
     parsed = ParsedTables(run.cache, run.report.aside(), run.options)
-    given = Destination(lambda *_: False), parsed, Outlook([], is_script=False)
+    given = Destination(lambda *_: False), parsed, SessionLookahead([], is_script=False)
     session = run.closing.enter_context(SqlSession(run, database, *given))
     wanted = choice.columns and {name.lower() for name in choice.columns}
     tables = OpenTables(session.parts.tables, [(reference, wanted or None)])
@@ -166,7 +166,7 @@ def _chosen(table: Table, columns: Sequence[str] | None) -> list[str]:
     return [*dict.fromkeys(known[name.lower()] for name in columns or known)]
 
 
-def _heed_doubts(table: Table, names: Sequence[str], run: Run) -> None:
+def _check_doubts(table: Table, names: Sequence[str], run: Run) -> None:
     """A column with a doubt that allows showing it comes as the text that the file has."""
     for name in names:
         for doubt in table.schema.doubts.get(name, ()):

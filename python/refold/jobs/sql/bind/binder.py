@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from refold.jobs.sql.bind import effects, loads, paths, pivots, plain
+from refold.jobs.sql.bind import effects, loads, paths, pivots, table_tokens
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.functions import Functions
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.names import FullName
-from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -89,10 +89,14 @@ class Binder:
     """The binder of one session's statements, which it gets in order."""
 
     def __init__(
-        self, catalog: Catalog, functions: Functions, database: Database, outlook: Outlook
+        self,
+        catalog: Catalog,
+        functions: Functions,
+        database: Database,
+        lookahead: SessionLookahead,
     ) -> None:
         self._catalog, self._functions, self._database = catalog, functions, database
-        self.is_volatile = any(map(functions.is_volatile, outlook.statements))
+        self.is_volatile = any(map(functions.is_volatile, lookahead.statements))
 
     def bind(self, given: Statement) -> BoundStatement:
         self.is_volatile |= self._functions.is_volatile(given)
@@ -131,18 +135,18 @@ class Binder:
             )
             return as_it_is._replace(obstacle=obstacle, unseen=[obstacle])
 
-        unseen = sorted(query.strangers)
+        unseen = sorted(query.unresolved)
         if not self._functions.are_known(query.tree):
             # An extension's function may be anything, such as a clock.
             self.is_volatile = True
         as_it_is = as_it_is._replace(unseen=unseen)
-        if any(map(_CATALOG.match, query.strangers)):
+        if any(map(_CATALOG.match, query.unresolved)):
             return as_it_is._replace(sees_all=True)
         if not (query.references or query.stages()):
             return as_it_is
         if "rowid" in statement.words() and catalog.named_in(statement):
             return as_it_is._replace(obstacle="it asks for a table's rowid")
-        opens_files = bool(query.strangers or readers or kind is StatementKind.INSERT)
+        opens_files = bool(query.unresolved or readers or kind is StatementKind.INSERT)
         bound = BoundStatement(statement, opens_files=opens_files, unseen=unseen)
         if is_view:
             # A macro may be sought beside the view.
@@ -164,7 +168,7 @@ class Binder:
         if kind is StatementKind.OTHER and not self._is_followed(statement):
             yield "a kind of statement that refold does not follow"
         if kind in (StatementKind.OTHER, StatementKind.SETTING) or bound.obstacle:
-            tables = {path[-1].lower() for path in plain.tables_like_paths(statement.tokens)}
+            tables = {path[-1].lower() for path in table_tokens.tables_like_paths(statement.tokens)}
             yield from sorted(tables and tables - self._own_names(statement))
         if kind is StatementKind.MACRO and (
             statement.words() & {"select", "from"} or not self._functions.knows_body(statement)

@@ -9,10 +9,10 @@ import dataclasses
 import os
 from collections.abc import Sequence, Set
 
-from refold.jobs.sql.bind import effects, expand, names, paths, plain
+from refold.jobs.sql.bind import effects, expand, names, paths, table_tokens
 from refold.jobs.sql.bind.expand import Expanded, Held
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.names import FullName, Names
-from refold.jobs.sql.bind.outlook import Outlook
 from refold.jobs.sql.duck import settings, statements, syntax
 from refold.jobs.sql.duck.database import Columns, Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -32,8 +32,8 @@ _ORDERING = {"default_order", "default_null_order", "null_order", "default_colla
 class Catalog:
     """A session's views, tables and table macros: those that DuckDB has, and those held here."""
 
-    def __init__(self, outlook: Outlook, database: Database) -> None:
-        self._script, self._database, self._main = outlook.statements, database, database.main
+    def __init__(self, lookahead: SessionLookahead, database: Database) -> None:
+        self._script, self._database, self._main = lookahead.statements, database, database.main
         self.names = Names(database.main)
         self._held: dict[FullName, Held] = {}
         # The table macros that DuckDB has not seen.
@@ -43,18 +43,18 @@ class Catalog:
         # What DuckDB has, with and without its schema, and the words in its definitions.
         self.made: set[str] = set()
         self._reached: set[str] = set()
-        self._may_hide_files = outlook.may_have(_may_hide_file)
-        self._may_use = outlook.may_have(_moves_names)
+        self._may_hide_files = lookahead.may_have(_may_hide_file)
+        self._may_use = lookahead.may_have(_moves_names)
         self._may_export = any(map(effects.exports, self._script))
         # Whether an ORDER BY may come to mean another order.
-        self.may_reorder = outlook.may_have(lambda statement: statement.words() & _ORDERING)
+        self.may_reorder = lookahead.may_have(lambda statement: statement.words() & _ORDERING)
         # Whether anything outlasts the script.
-        self.has_databases = outlook.may_have(effects.attaches_file)
+        self.has_databases = lookahead.may_have(effects.attaches_file)
         # Why no view or table is held, if so.
         self.obstacle: str | None = None
         if not effects.has_idle_transactions(self._script):
             self.obstacle = "the script has a transaction that may fail or be rolled back"
-        elif outlook.may_have(effects.creates_trigger):
+        elif lookahead.may_have(effects.creates_trigger):
             self.obstacle = "the script has a trigger"
 
     @property
@@ -115,7 +115,7 @@ class Catalog:
         self._held[names.folded(held.name)] = held
 
     def settled(self, query: Expanded) -> str:
-        """SQL that keeps its meaning, whatever names come to mean."""
+        """The query as SQL that names only files and stages, so later definitions leave it be."""
         stubs = {
             stub: syntax.stub("f", len(self.files) + n) for n, stub in enumerate(query.references)
         }
@@ -123,7 +123,7 @@ class Catalog:
         return syntax.fill(query.sql, stubs)
 
     def named_in(self, statement: Statement) -> list[Held]:
-        """Those that it may use, if DuckDB runs it."""
+        """The held views and tables that it may use, if DuckDB runs it."""
         if statement.is_definition:
             return [one for one in self.all_held() if one.name[-1].lower() in statement.words()]
         spelt = names.dotted(statement.tokens)
@@ -131,11 +131,11 @@ class Catalog:
         return [*dict.fromkeys(filter(None, map(self.held_at, sorted(starts))))]
 
     def all_held(self) -> list[Held]:
-        """In the order in which they were defined. Some may have gone with their schemas."""
+        """The held views and tables, oldest first, but for those whose schemas were dropped."""
         return [one for one in self._held.values() if self.held_at(one.name) is one]
 
     def forget(self, held: Held) -> None:
-        """From here on it is DuckDB's alone."""
+        """Stop holding it. From here on it is DuckDB's alone."""
         self._held.pop(names.folded(held.name), None)
         self.note_made(held.name[-1].lower())
 
@@ -148,7 +148,7 @@ class Catalog:
         self.made |= {name, name.rpartition(".")[2]}
 
     def note_definition(self, statement: Statement) -> None:
-        """DuckDB holds it, and may run it at any time."""
+        """Note a definition that DuckDB holds, and so may run at any time."""
         self._reached |= statement.words()
 
     def holds_macro(self, macro: Statement) -> bool:
@@ -176,9 +176,9 @@ class Catalog:
         """Whether what it makes may lie in one of the user's databases."""
         return self.has_databases and (self._may_use or "." in maker.name)
 
-    def with_tables(self, statement: Statement, read: plain.Reader) -> str:
+    def with_tables(self, statement: Statement, read: table_tokens.Reader) -> str:
         own = LOG_READERS.keys() & {*self.macros, *self.made}
-        return plain.with_tables(statement, read, self.named_like_files() | own, self._main)
+        return table_tokens.with_tables(statement, read, self.named_like_files() | own, self._main)
 
     def hides_files(self, statement: Statement) -> bool:
         """Whether it is a definition with file tables, which are read where it is used."""

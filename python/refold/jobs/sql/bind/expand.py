@@ -54,7 +54,7 @@ class Held:
 
 
 class Definitions(Protocol):
-    """What an expansion needs to know of the catalog."""
+    """The part of a catalog that an expansion needs."""
 
     files: dict[str, Reference]
 
@@ -77,26 +77,26 @@ class Expanded(NamedTuple):
     # By stub.
     references: dict[str, Reference]
     # Names that are neither file tables nor the script's own, and may be anything.
-    strangers: set[str]
+    unresolved: set[str]
 
     def stages(self) -> list[str]:
         """The names of the stored stages that it reads."""
         return [name for node in syntax.walk(self.tree) if (name := syntax.stage_of(node))]
 
     def with_tree(self, tree: Tree, connection: Connection) -> "Expanded":
-        """It has no other tables."""
+        """The same with another tree, which reads no table that this one does not."""
         present = {*syntax.table_stubs(tree)}
         references = {stub: one for stub, one in self.references.items() if stub in present}
-        return Expanded(tree, connection.render(tree), references, self.strangers)
+        return Expanded(tree, connection.render(tree), references, self.unresolved)
 
 
 def expand(sql: str, known: Definitions, home: FullName, connection: Connection) -> Expanded:
     try:
         tree = (expansion := _Expansion(known, connection, set())).query(sql, home)
         # No CTE may keep the name of a table that stands elsewhere in the query.
-        if shared := expansion.cte_names & {*map(str.lower, expansion.strangers)}:
+        if shared := expansion.cte_names & {*map(str.lower, expansion.unresolved)}:
             tree = (expansion := _Expansion(known, connection, shared)).query(sql, home)
-        return Expanded(tree, "", expansion.references, expansion.strangers).with_tree(
+        return Expanded(tree, "", expansion.references, expansion.unresolved).with_tree(
             tree, connection
         )
     except duckdb.SerializationException:
@@ -128,7 +128,7 @@ def inline(use: Tree, query: Tree, columns: list[str]) -> None:
 
 
 class _Expansion:
-    """One query's expansion, while it lasts."""
+    """The rewriter that expands one query, with the names that it has met so far."""
 
     def __init__(self, known: Definitions, connection: Connection, taken: Set[str]) -> None:
         self._known, self._made, self._connection = known, known.made, connection
@@ -138,7 +138,7 @@ class _Expansion:
         self._homes: list[FullName] = []
         self._aliases = itertools.count()
         self.references: dict[str, Reference] = {}
-        self.strangers: set[str] = set()
+        self.unresolved: set[str] = set()
 
     def query(self, sql: str, home: FullName, arguments: Mapping[str, Tree] | None = None) -> Tree:
         if not (tree := self._connection.parse(sql)):
@@ -201,7 +201,7 @@ class _Expansion:
         else:
             node["qualified_name"]["path"] = [*found]
             if reader or not {name, parts[-1].lower()} & self._made:
-                self.strangers.add(path)
+                self.unresolved.add(path)
 
     def _put_in(self, use: Tree, held: Held, query: Tree) -> None:
         if not use["alias"]:
@@ -217,7 +217,10 @@ class _Expansion:
             inline(use, body, [token.string or token.text for token in listed[1:-1:2]])
 
     def _alias_for(self, use: Tree, query: Tree) -> str:
-        """Two tables may share a name that nothing uses, and two subqueries may not."""
+        """The alias of the subquery that takes the place of `use`.
+
+        Two tables may share a name that nothing uses, and two subqueries may not.
+        """
         name, sources = syntax.table_path(use)[-1], syntax.own_level(query.get("from_table", {}))
         others = (one for one in sources if "column_name_alias" in one and one is not use)
         paths = ((one["alias"], "".join(syntax.table_path(one)[-1:])) for one in others)
@@ -232,7 +235,7 @@ class _Expansion:
         return syntax.stub("u", next(self._aliases))
 
     def _drop_schemas(self, table: FullName, use: Tree, query: Tree) -> None:
-        """A column may be named with its table's schema, which a subquery does not have."""
+        """Turn `schema.table.column` into `table.column`, since a subquery has no schema."""
         *outer, own = folded(table)
         sources = [node for node in syntax.walk(query) if "column_name_alias" in node]
         others = [
@@ -269,7 +272,7 @@ class _Expansion:
                 raise UnsupportedError(f"the arguments of {name} are not paths and options")
             self._file_table(node, found, name)
         elif name not in SELF_CONTAINED:
-            self.strangers.add(name)
+            self.unresolved.add(name)
 
     def _arguments(self, macro: Statement, function: Tree) -> dict[str, Tree]:
         # A list of parameters with their defaults reads as the arguments of a call.

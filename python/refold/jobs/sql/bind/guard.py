@@ -16,7 +16,7 @@ from refold.inputs.places import Places
 from refold.jobs.sql.bind import paths
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.functions import Functions
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.paths import ReadPath
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
@@ -36,11 +36,11 @@ _MAY_BE_INPUT = (
 
 
 class Guard:
-    """The guard of one session, whose `-o` is `target`."""
+    """The checker of one session's outputs against its inputs. `target` is the file of `-o`."""
 
     def __init__(
         self,
-        outlook: Outlook,
+        lookahead: SessionLookahead,
         catalog: Catalog,
         functions: Functions,
         database: Database,
@@ -55,7 +55,7 @@ class Guard:
         self._target = target
         self._complete_lines, self._warn = complete_lines, warn
         self._readers = {*LOG_READERS, *functions.readers}
-        copies = outlook.may_have(lambda statement: "copy" in statement.words())
+        copies = lookahead.may_have(lambda statement: "copy" in statement.words())
         self._is_needed = bool(target or copies or complete_lines)
         # The patterns of each table that refold has listed, with their files.
         self._listed: list[tuple[Sequence[str], Sequence[Found]]] = []
@@ -153,7 +153,7 @@ class Guard:
         self._written.add(target)
 
     def _refuse(self, given: str, real: str, pattern: str) -> None:
-        """Warns instead while there is nothing to lose or to count."""
+        """Raises for an output that `pattern` matches, or only warns while that is empty."""
         if (stamp := Stamp.if_any(real)) and stamp.size:
             raise _cannot_leave_out(given, pattern)
         problem = _MATCHES.format(given, pattern)

@@ -5,11 +5,11 @@ import duckdb
 from refold.jobs.sql.bind import effects, names
 from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
-from refold.jobs.sql.bind.caution import Caution
+from refold.jobs.sql.bind.definition_tables import DefinitionTables
+from refold.jobs.sql.bind.doubt_checker import DoubtChecker
 from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.provided import ProvidedMacros
-from refold.jobs.sql.bind.standing import StandingTables
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -20,20 +20,20 @@ from refold.jobs.sql.formats.table import Table
 
 
 class Handover:
-    """One session's way to hand statements to DuckDB whole."""
+    """The preparer of the statements that DuckDB runs whole in one session."""
 
     def __init__(
         self,
         catalog: Catalog,
         provided: ProvidedMacros,
         guard: Guard,
-        caution: Caution,
+        doubt_checker: DoubtChecker,
         services: TableServices,
     ) -> None:
         self._catalog, self._provided, self._guard = catalog, provided, guard
-        self.caution, self._services = caution, services
+        self.doubt_checker, self._services = doubt_checker, services
         self._main = services.inference.database.main
-        self._standing = StandingTables(self._main, services.lister)
+        self._definition_tables = DefinitionTables(self._main, services.lister)
         self._may_have_written = False
         # The names of the tables that came from files, and that are DuckDB's now.
         self.given_up: set[str] = set()
@@ -41,7 +41,7 @@ class Handover:
     def begin(self, statement: Statement) -> None:
         """Call this before any statement."""
         if self._may_have_written:
-            self._standing.refresh(OpenTables(self._services))
+            self._definition_tables.refresh(OpenTables(self._services))
         self._may_have_written = "copy" in statement.words()
 
     def prepare(self, bound: BoundStatement, opened: OpenTables) -> str:
@@ -111,7 +111,7 @@ class Handover:
             else:
                 query = catalog.expand(one.sql)
                 tables = {stub: opened.open(own) for stub, own in query.references.items()}
-                self.caution.require_sure(one.statement, query.tree, tables)
+                self.doubt_checker.require_sure(one.statement, query.tree, tables)
                 sql = syntax.fill(query.sql, {s: opened.whole(own) for s, own in tables.items()})
                 catalog.names.drop("VIEW", one.name)
                 catalog.names.create("TABLE", one.name, sql)
@@ -127,11 +127,11 @@ class Handover:
             catalog.note_definition(statement)
 
         def sql_for(reference: Reference) -> str | None:
-            if statement.is_definition and not self._may_stand(statement, reference):
+            if statement.is_definition and not self._may_be_macro(statement, reference):
                 return None
             read.append(table := opened.open(reference))
             if statement.is_definition:
-                return self._standing.name_for(reference, opened)
+                return self._definition_tables.name_for(reference, opened)
             return opened.whole(_with_filename(table) if "filename" in statement.words() else table)
 
         self._provided.define_log_readers(sql := catalog.with_tables(statement, sql_for))
@@ -144,16 +144,16 @@ class Handover:
                 else f"reads the files of {name} on its own"
             )
             self._services.report.note_reason(f"DuckDB {whole}")
-        if self.caution.is_needed(read):
+        if self.doubt_checker.is_needed(read):
             try:
                 query = catalog.expand(statement.part("query"))
                 tables = {stub: opened.open(one) for stub, one in query.references.items()}
-                self.caution.require_sure(statement, query.tree, tables)
+                self.doubt_checker.require_sure(statement, query.tree, tables)
             except (UnsupportedError, RecursionError, duckdb.Error):
-                self.caution.require_sure_of_words(statement, read)
+                self.doubt_checker.require_sure_of_words(statement, read)
         return sql
 
-    def _may_stand(self, definition: Statement, reference: Reference) -> bool:
+    def _may_be_macro(self, definition: Statement, reference: Reference) -> bool:
         """A macro may name files that a later statement writes."""
         is_there = definition.kind is StatementKind.VIEW or self._services.lister.state(reference)
         return bool(is_there) and not self._catalog.may_outlast(definition)

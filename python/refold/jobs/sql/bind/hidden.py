@@ -133,7 +133,7 @@ class _Rewriter:
         return bool(edits)
 
     def _keep_name(self, scope: Scope, node: Tree) -> None:
-        """An item without an alias is named by its text, and `node` is about to change."""
+        """Give the item that holds `node` an alias, since its text is its name and will change."""
         for item in scope.select["select_list"]:
             if any(one is node for one in syntax.own_level(item)) and not syntax.has_star(item):
                 item["alias"] = expand.name_of(item, self._connection)

@@ -22,14 +22,17 @@ _PLAN = "SELECT json_serialize_plan($1, optimize := false, skip_empty := true)"
 
 
 class Meaning(NamedTuple):
-    """What DuckDB finds under a name. A view of its own has no `full` name here."""
+    """The result of looking up a name. A view that DuckDB holds has no `full` name here."""
 
     full: FullName | None
     is_placeholder: bool = False
 
 
 class Names:
-    """The names in one connection's catalog. A question that fails would end a transaction."""
+    """The resolver of names in one connection's catalog.
+
+    Its queries may fail, which would end a transaction.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -48,7 +51,7 @@ class Names:
         return Meaning(tuple(full) if full else None)
 
     def for_new(self, path: Sequence[str], is_temporary: bool) -> FullName | None:
-        """That of a table which is created under `path`. None if DuckDB would refuse one there."""
+        """The full name that a new table at `path` would get. None if DuckDB would refuse it."""
         probe = [*path[:-1], _PROBE]
         try:
             self.connection.rows(f"CREATE {'TEMP' * is_temporary} TABLE {spelt(probe)} (x INT)")

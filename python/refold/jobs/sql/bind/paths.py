@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from refold.jobs.sql.bind import plain
+from refold.jobs.sql.bind import table_tokens
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
@@ -33,7 +33,7 @@ def sources(
 ) -> Iterator[ReadPath]:
     """`readers` are the table functions and macros, and `tables` the names that are no files."""
     tokens = statements.tokenize(sql)
-    for index in plain.file_names(tokens, tables):
+    for index in table_tokens.file_names(tokens, tables):
         yield ReadPath(tokens[index].string or "")
     for index, token in enumerate(tokens[:-1]):
         if _starts_copy(tokens, index) and (path := _loaded_path(tokens, index)):

@@ -4,7 +4,7 @@ from refold.jobs.sql import request
 from refold.jobs.sql.bind import geometry
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.functions import Functions
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
@@ -26,10 +26,10 @@ class ProvidedMacros:
         self._names: set[str] = set()
         self._has_log_readers = False
 
-    def define_geometry(self, outlook: Outlook) -> None:
+    def define_geometry(self, lookahead: SessionLookahead) -> None:
         """A hosted session gets its host's macros instead."""
-        names = {name for one in outlook.statements for name in geometry.named_in(one.text)}
-        for macro in geometry.needed_for(names) if names and not outlook.is_hosted else ():
+        names = {name for one in lookahead.statements for name in geometry.named_in(one.text)}
+        for macro in geometry.needed_for(names) if names and not lookahead.is_hosted else ():
             self._database.main.rows(macro.text)
             self._functions.define(macro, is_lasting=True)
             self._database.share_macro(macro.text[macro.spans["name"][0] :])

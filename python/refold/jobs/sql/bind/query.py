@@ -26,7 +26,7 @@ class OpenQuery(NamedTuple):
     def of(
         cls, query: Expanded, opened: OpenTables, functions: Functions, connection: Connection
     ) -> "OpenQuery":
-        """It has the hidden columns that it uses, as long as those leave its own as they are."""
+        """The query with its tables, and with its hidden columns unless they alter its output."""
         tables = {stub: opened.open(reference) for stub, reference in query.references.items()}
         given = cls(query.tree, query.sql, tables)
         if not (found := with_hidden_columns(query.tree, given.split, functions, connection)):

@@ -5,9 +5,9 @@ import os
 import re
 
 from refold.cache.keys import key_of
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
+from refold.jobs.sql.connect.answers import HostAnswers
 from refold.jobs.sql.connect.catalog import SOURCE
-from refold.jobs.sql.connect.pieces import HostAnswers
 from refold.jobs.sql.connect.request import HostedRequest
 from refold.jobs.sql.connect.rewriting import Rewriting
 from refold.jobs.sql.duck import statements, syntax
@@ -45,11 +45,13 @@ class HostedStatement(FrontEnd[HostedRequest, Rewriting]):
         setup = [*statements.split(database.main.raw, ";".join(request.settings.statements()))]
         setup += request.macros()
         reads_made = bool(request.reach.words & request.made.names())
-        outlook = Outlook([*setup, request.statement], request.is_kept or reads_made, True)
+        lookahead = SessionLookahead(
+            [*setup, request.statement], request.is_kept or reads_made, True
+        )
         answers = HostAnswers(database.main, request.host, run.cache, not run.options.check)
         parsed = ParsedTables(run.cache, run.report, run.options)
         with contextlib.ExitStack() as stack:
-            session = SqlSession(run, database, Destination(answers.give), parsed, outlook)
+            session = SqlSession(run, database, Destination(answers.give), parsed, lookahead)
             rewriting = Rewriting(request, run, stack.enter_context(session), answers, is_forecast)
             rewriting.rewrite(setup)
             run.closing.enter_context(stack.pop_all())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import duckdb
 from duckdb import _seam
 
-from refold.jobs.sql.bind import expand, names, plain
+from refold.jobs.sql.bind import expand, names, table_tokens
 from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.names import FullName, folded
 from refold.jobs.sql.connect.environment import OwnFunctions
@@ -54,7 +54,7 @@ class _CatalogEntry(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """What a statement may read, through any definitions, as far as its words tell."""
+    """The names that a statement may read through any definitions, as far as its words tell."""
 
     has_files: bool
     # In lower case.
@@ -169,7 +169,7 @@ class HostCatalog:
 
 
 def with_steady_aliases(sql: str) -> str:
-    """The aliases of relations, which differ from run to run, would be in each step's identity."""
+    """`sql` with numbers for the random aliases of relations, which would be in each identity."""
     numbers: dict[str, int] = {}
     tokens = statements.tokenize(sql) if SOURCE in sql or _ALIAS.search(sql) else []
     for before, token in reversed([*itertools.pairwise(tokens)]):
@@ -181,9 +181,9 @@ def with_steady_aliases(sql: str) -> str:
 
 def _names_files(statement: Statement) -> bool:
     tokens = statement.tokens
-    paths = (".".join(path) for path in plain.tables_like_paths(tokens))
+    paths = (".".join(path) for path in table_tokens.tables_like_paths(tokens))
     is_load = tokens[0].word == "copy" and statement.kind is StatementKind.OTHER
     calls = statement.calls() & READERS.keys()
     return bool(
-        calls or is_load or [*plain.file_names(tokens, set())] or any(map(reader_of, paths))
+        calls or is_load or [*table_tokens.file_names(tokens, set())] or any(map(reader_of, paths))
     )

@@ -25,7 +25,7 @@ _MACROS = """
 
 
 class Settings(NamedTuple):
-    """Those that differ from DuckDB's defaults, with their values."""
+    """The host's settings that differ from DuckDB's defaults, with their values."""
 
     changed: Mapping[str, str]
     # Whether a path means to the host what it means to refold, and may be read.
@@ -85,7 +85,7 @@ class OwnFunctions(NamedTuple):
 def _definition(
     name: str, kind: str, parameters: Sequence[str], types: Sequence[str | None], body: str
 ) -> str | None:
-    """It lacks the parameters' defaults, so a call that relies on one does not bind."""
+    """A macro's CREATE statement. It lacks defaults, so a call that needs one does not bind."""
     listed, table = ", ".join(map(syntax.identifier, parameters)), "TABLE " * (kind != "macro")
     return (
         None if any(types) else f"CREATE MACRO {syntax.identifier(name)}({listed}) AS {table}{body}"

@@ -98,7 +98,7 @@ class HostInputs:
             sql, self.loads[full] = parts.catalog.settled(parts.catalog.expand(source.sql)), source
         else:
             sql = parts.stages.add(source.opened(parts.stages.services.store))
-            parts.caution.inherit(syntax.stage_in(sql), made.doubts)
+            parts.doubt_checker.inherit(syntax.stage_in(sql), made.doubts)
             self._scanner.count([*made.sizes.items()])
         text = f"CREATE TABLE {names.spelt(name := self._new_name(path))} AS {sql}"
         parts.catalog.hold(Held(name, statements.split(self._host.parser, text)[0], [sql]))

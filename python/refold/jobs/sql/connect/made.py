@@ -14,7 +14,7 @@ from typing import NamedTuple
 from refold.cache.scratch import Scratch
 from refold.inputs.place import Found
 from refold.jobs.sql.bind import names
-from refold.jobs.sql.bind.caution import DoubtsByColumn
+from refold.jobs.sql.bind.doubt_checker import DoubtsByColumn
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.connect.checksums import Checksum
 from refold.jobs.sql.execute.stages.lasting import LastingTable
@@ -43,7 +43,7 @@ class MadeTable(NamedTuple):
 
 
 class MadeTables:
-    """Those of one connection and its cursors."""
+    """The tables that one connection and its cursors have made from files."""
 
     def __init__(self) -> None:
         self._tables: dict[FullName, MadeTable] = {}

@@ -10,15 +10,16 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
-from refold.jobs.sql.bind import effects, names, pivots, plain
+from refold.jobs.sql.bind import effects, names, pivots, table_tokens
 from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.inserts import Insertion
 from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.bind.row_wise import is_row_wise
+from refold.jobs.sql.connect.answers import HostAnswers
+from refold.jobs.sql.connect.closed_parts import ClosedParts
 from refold.jobs.sql.connect.inputs import HostInputs
-from refold.jobs.sql.connect.pieces import HostAnswers, Pieces
 from refold.jobs.sql.connect.request import HostedRequest
 from refold.jobs.sql.connect.tables import TableMaker
 from refold.jobs.sql.duck import lists, syntax
@@ -40,7 +41,7 @@ _SECONDS = "seconds"
 
 
 class Rewriting:
-    """One statement on its way to the host."""
+    """The rewriter of one statement, which also reports on the host's run of it."""
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class Rewriting:
         self._request, self._run, self._session = request, run, session
         self._host, self._statement, self._parts = request.host, request.statement, session.parts
         inputs = HostInputs(request.host, request.catalog, request.made, self._parts, run.scanner)
-        self._pieces = Pieces(request, session, inputs, answers)
+        self._closed = ClosedParts(request, session, inputs, answers)
         self._streams = TableStreams(request.host, run.executor.here.workers)
         self._maker: TableMaker | None = None
         # The file tables that the host reads, and the query in which it does.
@@ -74,9 +75,9 @@ class Rewriting:
         for statement in setup:
             # A macro that only the host can bind is not pure.
             with contextlib.suppress(UnsupportedError):
-                self._pieces.execute(statement.text)
+                self._closed.execute(statement.text)
         for table in request.reach.words & request.made.names():
-            self._parts.caution.inherit(table, request.made.doubts_of(table))
+            self._parts.doubt_checker.inherit(table, request.made.doubts_of(table))
         try:
             sql = self._of_query(self._typed(request.query)) if request.query else self._of_words()
         except (UnsupportedError, RecursionError):
@@ -115,21 +116,21 @@ class Rewriting:
         return not (self._maker and (self._maker.patch or self._maker.is_staged))
 
     def _of_query(self, query: Expanded) -> str:
-        request, statement, pieces = self._request, self._statement, self._pieces
+        request, statement, closed = self._request, self._statement, self._closed
         is_worth = request.is_kept or self._run.options.check
-        if request.is_run and (is_worth or not _only_reads(query, pieces.functions)):
+        if request.is_run and (is_worth or not _only_reads(query, closed.functions)):
             try:
                 if not request.is_kept:
-                    return statement.with_query(pieces.computed(pieces.own_sql(query, query.tree)))
+                    return statement.with_query(closed.computed(closed.own_sql(query, query.tree)))
                 maker = TableMaker(
-                    query, request, self._run, self._parts, pieces, self._with_streams
+                    query, request, self._run, self._parts, closed, self._with_streams
                 )
                 rows = maker.sql(self.is_forecast)
                 self._maker, self._obstacle = maker, maker.obstacle
                 return statement.with_query(rows)
             except UnsupportedError as error:
                 self._obstacle = str(error)
-            query = pieces.with_groups_computed(query)
+            query = closed.with_groups_computed(query)
         if query is request.query and not query.references:
             self._obstacle = None
             return statement.text
@@ -157,7 +158,7 @@ class Rewriting:
         return self._statement.part("query") if is_given else sql, self._streamed
 
     def _of_words(self) -> str:
-        """For a statement without a tree."""
+        """The host's SQL for a statement without a parse tree."""
         catalog, statement, opened = self._request.catalog, self._statement, self._work().opened
         of_views: list[AnyTable] = []
 
@@ -174,8 +175,8 @@ class Rewriting:
             return None
 
         no_files = catalog.named_like_files() | catalog.made
-        sql = plain.with_tables(statement, read, no_files, self._host, of_view)
-        self._parts.caution.require_sure_of_words(statement, opened.all())
+        sql = table_tokens.with_tables(statement, read, no_files, self._host, of_view)
+        self._parts.doubt_checker.require_sure_of_words(statement, opened.all())
         self._tables, self._streamed = [*opened.all(), *of_views], None
         self._obstacle = self._obstacle or "refold does not cut such a statement"
         return sql
@@ -205,7 +206,7 @@ class Rewriting:
             report.foresee(Forecast(size=size * self.is_forecast))
 
     def _tell(self, seconds: float) -> None:
-        """Of the host's part, which has taken so long."""
+        """Report the host's part of the statement, which has taken so many `seconds`."""
         report, notes, title = (
             self._run.report,
             self._run.notes,

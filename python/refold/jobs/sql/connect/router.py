@@ -12,7 +12,7 @@ from duckdb import _relation
 
 from refold.errors import RefoldError
 from refold.jobs.sql.bind import effects, geometry
-from refold.jobs.sql.bind.caution import DoubtError
+from refold.jobs.sql.bind.doubt_checker import DoubtError
 from refold.jobs.sql.connect import provided, screen, views
 from refold.jobs.sql.connect.action import HostedStatement
 from refold.jobs.sql.connect.catalog import HostCatalog, with_steady_aliases
@@ -47,7 +47,7 @@ class WouldRun(BaseException):
 
 
 class Intent(enum.Enum):
-    """What the host is about to do with a statement."""
+    """The use that the host is about to make of a statement."""
 
     BIND = enum.auto()
     RUN = enum.auto()
@@ -56,7 +56,7 @@ class Intent(enum.Enum):
 
 
 class Setup(NamedTuple):
-    """What the user has asked of a connection, which its cursors share."""
+    """The user's options for a connection, which its cursors share."""
 
     options: Options
     # It gives the report of which each statement is a part, if there is one.
@@ -65,7 +65,7 @@ class Setup(NamedTuple):
 
 
 class Call(NamedTuple):
-    """What the host is to get. `captured` are the relations that the original names by variable."""
+    """The SQL and parameters for the host. `captured` are the relations named by variable."""
 
     sql: str
     parameters: Any
@@ -130,7 +130,7 @@ class Router:
             self.screen.let_pass(sql)
 
     def _request(self, host: Host, statement: Statement, intent: Intent) -> HostedRequest | None:
-        """None if refold has nothing to add."""
+        """The request for a run of the statement, or None if refold has nothing to add."""
         first, named = statement.tokens[0].word, geometry.NAMES & statement.words()
         self.screen.is_unsettled = self.screen.is_unsettled and host.is_in_transaction()
         self._provide(host, statement, named)

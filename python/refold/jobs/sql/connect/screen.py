@@ -70,7 +70,7 @@ def capture(relations: Mapping[str, tuple[Any, str]]) -> list[tuple[str, Any]]:
 
 
 class Screen:
-    """The screen of one connection."""
+    """The quick test of which of one connection's statements need no closer look."""
 
     def __init__(self, made: MadeTables) -> None:
         self._made = made
@@ -93,7 +93,7 @@ class Screen:
         return self._shape(sql) in self._shapes
 
     def let_pass(self, sql: str) -> None:
-        """And all that differ from it only in their constants."""
+        """From now on pass this statement, and all that differ from it only in their constants."""
         if len(self._shapes) > _MOST_SHAPES:
             self._shapes.clear()
         if not self.is_unsettled:

@@ -18,10 +18,10 @@ from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.bind.row_wise import is_load
 from refold.jobs.sql.connect.catalog import HostCatalog
 from refold.jobs.sql.connect.checksums import Checksum, checksum_of
+from refold.jobs.sql.connect.closed_parts import ClosedParts, host_tables, with_calls
 from refold.jobs.sql.connect.inputs import marks_of
 from refold.jobs.sql.connect.made import Load, MadeTable
 from refold.jobs.sql.connect.patch import TablePatch, may_stay
-from refold.jobs.sql.connect.pieces import Pieces, host_tables, with_calls
 from refold.jobs.sql.connect.request import HostedRequest
 from refold.jobs.sql.duck import lists, results, syntax
 from refold.jobs.sql.duck.syntax import UnsupportedError
@@ -36,7 +36,7 @@ _NOTE = "table"
 
 
 class _Contents(NamedTuple):
-    """What a table has been given: a `version` of a stage, or else a query's only result."""
+    """The rows that a table has been given: a `version` of a stage, or a query's only result."""
 
     identity: str
     version: str | None
@@ -52,11 +52,11 @@ class TableMaker:
         request: HostedRequest,
         run: Run,
         parts: SessionParts,
-        pieces: Pieces,
+        closed: ClosedParts,
         streamed: Callable[[Expanded], tuple[str, OpenQuery]],
     ) -> None:
         self._query, self._request, self._run, self._parts = query, request, run, parts
-        self._host, self._pieces, self._streamed = request.host, pieces, streamed
+        self._host, self._closed, self._streamed = request.host, closed, streamed
         self._database, self._functions = parts.steps.identities
         self._path = effects.created(request.statement) or [""]
         last = run.notes.recall(_NOTE)
@@ -73,8 +73,8 @@ class TableMaker:
 
     def sql(self, is_forecast: bool) -> str:
         """The host's query for the table's rows. Raises `UnsupportedError` if it is not closed."""
-        query, pieces = self._query, self._pieces
-        pieces.require_closed(query, query.tree)
+        query, closed = self._query, self._closed
+        closed.require_closed(query, query.tree)
         is_staged = (self._last and self._last.version) or pivots.unlisted(query.tree)
         if query.references and not (is_staged or _is_load(query, self._parts)):
             sql, opened = self._by_host
@@ -83,10 +83,10 @@ class TableMaker:
             if self.patch or self.obstacle:
                 return sql
         try:
-            own = pieces.own_sql(query, query.tree)
+            own = closed.own_sql(query, query.tree)
         except UnsupportedError as error:
             # Its subqueries may be closed.
-            if query.references and any(map(pieces.aggregates, syntax.selects(query.tree)[1:])):
+            if query.references and any(map(closed.aggregates, syntax.selects(query.tree)[1:])):
                 raise
             self.obstacle = str(error)
             return self._by_host[0]
@@ -112,7 +112,7 @@ class TableMaker:
         if checksum and written:
             self._run.notes.remember(_NOTE, [written, checksum])
         if checksum:
-            doubts = self._parts.caution.doubts_of(table[-1])
+            doubts = self._parts.doubt_checker.doubts_of(table[-1])
             made = MadeTable(checksum, self._source, doubts, self._run.scanner.sizes)
             self._request.made.put(table, made)
 
@@ -160,13 +160,13 @@ class TableMaker:
         """A table whose files have deltas already costs no more with a rule."""
         large = [one for one in opened.tables.values() if one.size > costs.SMALL_FILE]
         has_deltas = any(isinstance(one, Table) and one.files.rows for one in large)
-        is_costly = large and not (has_deltas or self._pieces.ends_in_groups(self._query.tree))
+        is_costly = large and not (has_deltas or self._closed.ends_in_groups(self._query.tree))
         return bool(is_costly) and not self._run.options.check
 
     def _staged(self, own: str, is_forecast: bool) -> str:
         main, stages, name = self._database.main, self._parts.stages, self._path[-1]
         self._written, self.is_staged = None, True
-        self._pieces.execute(f"CREATE TABLE {syntax.identifier(name)} AS {own}")
+        self._closed.execute(f"CREATE TABLE {syntax.identifier(name)} AS {own}")
         held = self._parts.catalog.held_at([name])
         sql = held.sql if held else f"FROM {syntax.identifier(name)}"
         if kind := results.unstorable(columns := main.describe(sql)):
@@ -193,14 +193,14 @@ class TableMaker:
         if not (old := self._old_table(table.rows, delta.added_rows)):
             return None
         sides = (
-            self._pieces.answers.handed_over(f"FROM {one()}")
+            self._closed.answers.handed_over(f"FROM {one()}")
             for one in (delta.removed, delta.added)
         )
         return TablePatch(old, *sides)
 
     def _load(self, rows: Expanded, opened: OpenQuery) -> Load | None:
         marks = marks_of(opened.tables.values())
-        for load in self._pieces.inputs.loads.values():
+        for load in self._closed.inputs.loads.values():
             if any(marks.setdefault(key, mark) != mark for key, mark in load.marks.items()):
                 return None
         state = self._parts.tables.lister.state

@@ -84,18 +84,18 @@ class Connection:
 
     @property
     def parser(self) -> duckdb.DuckDBPyConnection:
-        """One on which a syntax error does no harm."""
+        """A connection on which a syntax error does no harm."""
         return self.raw
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(put_back(sql, self.lists), values or self.bound(sql)).fetchall()
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
-        """For a statement that may take long."""
+        """As `rows`, for a statement that may take long and so must heed Ctrl-C."""
         return self.interruptibly(lambda: self.rows(sql))
 
     def interruptibly(self, work: Callable[[], T]) -> T:
-        """DuckDB does not look for signals while it works."""
+        """Run `work` on another thread, since DuckDB does not look for signals while it works."""
         with ThreadPoolExecutor(1) as thread:
             done = thread.submit(work)
             try:
@@ -243,7 +243,7 @@ def keep_warm(threads: int) -> None:
 
 
 def own_connection(threads: int) -> duckdb.DuckDBPyConnection:
-    """To a new database in memory."""
+    """A connection to a new database in memory, with refold's configuration."""
     return plain_connect(config={**_CONFIGURATION, "threads": threads})
 
 
@@ -271,7 +271,10 @@ class Database:
         self.has_own_s3 = False
 
     def per_process(self) -> "PerProcess[Database]":
-        """For a task. Limits of memory and of access are each machine's own."""
+        """A handle by which a task gets this database, or one like it in another process.
+
+        Limits of memory and of access are each machine's own.
+        """
         changed = self._changed_settings().items()
         shared = {name: value for name, value in changed if not settings.is_tuning(name)}
         shared |= zip(("TimeZone", "Calendar"), self.zone(), strict=True)
@@ -289,7 +292,7 @@ class Database:
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[Connection]:
-        """It has the script's settings and macros, and none of its tables."""
+        """A connection for a task, with the script's settings and macros but not its tables."""
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -413,7 +416,7 @@ class Database:
 
 
 def settings_of(connection: Connection) -> dict[str, str]:
-    """Deprecated ones are listed only on request, and still have their effect."""
+    """All its settings. Deprecated ones are listed only on request, and still have their effect."""
     return dict(connection.rows("SELECT name, value FROM duckdb_settings(include_all := true)"))
 
 

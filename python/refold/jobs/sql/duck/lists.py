@@ -25,7 +25,10 @@ Lists = Mapping[str, str]
 
 
 def put_aside(script: str) -> tuple[str, Lists]:
-    """Only lists in conditions, since elsewhere one may be part of a column's name."""
+    """The script with a marker for each long list, and the lists.
+
+    Only lists in conditions are taken, since elsewhere one may be part of a column's name.
+    """
     lists: dict[str, str] = {}
 
     def marked(found: re.Match[str]) -> str:
@@ -46,7 +49,7 @@ def is_in(sql: str) -> bool:
 
 
 def put_back(sql: str, lists: Lists, is_run: bool = True) -> str:
-    """For a query that is only described, the first value of each list will do."""
+    """`sql` with its lists. For a query that is only described, each one's first value will do."""
 
     def values(marker: re.Match[str]) -> str:
         whole = lists[marker[0]]

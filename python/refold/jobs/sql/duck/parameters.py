@@ -21,7 +21,10 @@ _MOMENTS = datetime.date, datetime.time, datetime.timedelta
 
 
 class Numeral(str):
-    """A number that is bound as text, as a version is, unless it meets a type that may round it."""
+    """A number that is bound as text, so that `1.10` can match a text column.
+
+    It is bound as a number where DuckDB would convert that text to a type that may round it.
+    """
 
     @property
     def number(self) -> int | decimal.Decimal:
@@ -51,7 +54,10 @@ def settled(given: Mapping[str, object], script: Sequence[Statement]) -> dict[st
 
 
 def _typed(text: str, uses: Sequence[set[str]]) -> object:
-    """As text, `1.5` would be rounded to be compared with integers, and could not be multiplied."""
+    """The value to bind for a `--param`, which has these `uses`.
+
+    As text, `1.5` would be rounded to be compared with integers, and could not be multiplied.
+    """
     is_text = all(sides & _TAKES_TEXT and not sides & _ARITHMETIC for sides in uses)
     if not _NUMBER.fullmatch(text):
         return str(text)

@@ -1,4 +1,4 @@
-"""A step's rows on their way to an Arrow file and back, with no value changed."""
+"""Writes a query's rows to an Arrow file and reads them back, with no value changed."""
 
 import re
 from collections.abc import Sequence

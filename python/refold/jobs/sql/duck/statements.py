@@ -184,7 +184,7 @@ class Statement(NamedTuple):
 
 
 def tokenize(text: str) -> list[Token]:
-    """Without comments."""
+    """The tokens of some SQL, without its comments."""
     data, tokens = text.encode(), []
     starts = [*duckdb.tokenize(text), (len(data), None)]
     at = len(data[: starts[0][0]].decode())

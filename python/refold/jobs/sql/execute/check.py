@@ -61,7 +61,7 @@ class QueryCheck:
         return self._database.main.materialise(sql, _OURS)
 
     def from_scratch(self) -> str:
-        """Likewise, resting on nothing of refold's but the dialects and the types."""
+        """As `ours`, from a run that takes only the dialects and the types from refold."""
         split = (table for table in self._tables.values() if isinstance(table, Table))
         if any(source.waiting for table in split for source in table.files.sources):
             raise UncheckableError(

@@ -34,7 +34,7 @@ class Delivery:
                     self._handover.release_target(bound, opened)
                 has_run = self._send(bound, result, is_dry)
             if name:
-                self._handover.caution.pass_on(bound.statement, syntax.stage_in(result.sql))
+                self._handover.doubt_checker.pass_on(bound.statement, syntax.stage_in(result.sql))
                 self.hold(bound, result.sql, self._main.describe(result.sql))
             return has_run
 

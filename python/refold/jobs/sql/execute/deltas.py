@@ -62,7 +62,7 @@ class DeltaServices(NamedTuple):
 
 
 class DeltaStep:
-    """One table's turn in a step with this `identity`, as its delta rule would take it.
+    """The run of one table's turn in a step by its delta rule. The step has this `identity`.
 
     The rule takes over from the tree once the table's change is scattered, and then stays in charge
     for as long as it can go on from its state.

@@ -1,4 +1,4 @@
-"""What a step's results depend on, in the turn of one of its tables."""
+"""The identities of steps and stages: digests of all that their results depend on."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -55,12 +55,23 @@ class Rereader:
         return table.by_runs(rows)
 
     def _csv(self, layout: Layout, sources: Sequence[Source], reader: TextTableReader) -> str:
-        width = max(len(layout["names"]), 1)
+        names = [f"c{index}" for index in range(max(len(layout["names"]), 1) + layout["trailing"])]
+        places = {name.lower(): f"c{index}" for index, name in enumerate(layout["names"])}
+        raw = {
+            name: conversions.of_field(
+                places.get(column.key or ""), column, reader.quotes_hide_nulls
+            )
+            for name, column in reader.columns.items()
+        }
+        rows = f"(FROM {self._fields(layout, sources, names)} WHERE {_is_record(layout, names)})"
+        return _converted(rows, raw, reader)
+
+    def _fields(self, layout: Layout, sources: Sequence[Source], names: Sequence[str]) -> str:
+        """A table of each row's fields as text. `qNAME` says if one may have been in quotes."""
         # DuckDB's `skip` counts neither comments nor the line breaks in quotes.
         is_direct = layout["lead"] < 2 and not any(
             map(layout.get, ("encoding", "ends_in_cr", "comment"))
         )
-        names = [f"c{index}" for index in range(width + layout["trailing"])]
         marks = {n: chr(layout[n]) if layout[n] else "" for n in ("quote", "escape", "comment")}
         options = {
             **marks,
@@ -90,29 +101,9 @@ class Rereader:
             records = (
                 row for source in sources for row in _csv_rows(self._text(source, layout), layout)
             )
-            stored = self._by_python(
-                (dict(zip(columns, _flagged(row), strict=False)) for row in records), columns
-            )
-
-        places = {name.lower(): f"c{index}" for index, name in enumerate(layout["names"])}
-        raw = {
-            name: conversions.of_field(
-                places.get(column.key or ""), column, reader.quotes_hide_nulls
-            )
-            for name, column in reader.columns.items()
-        }
-        conditions = ["true"]
-        if width > 1:
-            blank = " AND ".join(f"trim(coalesce({name}, ''), ' \t') = ''" for name in names)
-            conditions = [f"NOT ({blank})"]
-        if width > 1 and layout["header"]:
-            cells = next(_csv_rows(layout["header"], layout | {"pads": True}), [])
-            same = " AND ".join(
-                f"ltrim({n}, chr(65279)) IS NOT DISTINCT FROM {syntax.literal(c)}"
-                for n, c in zip(names, cells, strict=False)
-            )
-            conditions.append(f"NOT ({same or 'false'})")
-        return _converted(f"(FROM {stored} WHERE {' AND '.join(conditions)})", raw, reader)
+            flagged = (dict(zip(columns, _flagged(row), strict=False)) for row in records)
+            stored = self._by_python(flagged, columns)
+        return stored
 
     def _json(self, layout: Layout, sources: Sequence[Source], reader: TextTableReader) -> str:
         paths = [
@@ -201,6 +192,19 @@ def _converted(source: str, raw: dict[str, str], reader: TextTableReader) -> str
         f"{reader.value(name, own)} AS {syntax.identifier(name)}" for name, own in names.items()
     )
     return f"(SELECT {items} FROM (SELECT {inner} FROM {source}){reader.condition(names)})"
+
+
+def _is_record(layout: Layout, names: Sequence[str]) -> str:
+    """A condition on the fields `names` that leaves out blank rows and repeated headers."""
+    if len(layout["names"]) < 2:
+        return "true"
+    blank = " AND ".join(f"trim(coalesce({name}, ''), ' \t') = ''" for name in names)
+    cells = next(_csv_rows(layout["header"] or "", layout | {"pads": True}), [])
+    same = " AND ".join(
+        f"ltrim({name}, chr(65279)) IS NOT DISTINCT FROM {syntax.literal(cell)}"
+        for name, cell in zip(names, cells, strict=False)
+    )
+    return f"NOT ({blank}) AND NOT ({same or 'false'})"
 
 
 def _flagged(row: Sequence[str | None]) -> list[object]:

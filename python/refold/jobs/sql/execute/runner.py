@@ -59,7 +59,7 @@ class SqlContext(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """One table's turn in a step, ready for the engine."""
+    """The engine's job for one table of a step, whose other tables are empty meanwhile."""
 
     table: Table
     columns: Sequence[str]

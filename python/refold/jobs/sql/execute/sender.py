@@ -21,7 +21,7 @@ _CHANGED = "the script had changed data.\nIt is not started again."
 
 
 class Destination(NamedTuple):
-    """Where a session's results go."""
+    """The receiver of a session's results, and the outputs that it writes."""
 
     # It gets the SQL of each result and its fingerprint, if any, and gives whether it has run that.
     # It calls the third once it has, and before it keeps anything.
@@ -38,7 +38,7 @@ class Destination(NamedTuple):
 
 
 class Sender:
-    """One session's way to DuckDB."""
+    """The runner of a session's final SQL, which routes each result to its output."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Recipient(NamedTuple):
-    """What takes a statement's result, in a real run and in a dry one."""
+    """The functions that take a statement's result, in a real run and in a dry one."""
 
     # It gives whether it had to run the query.
     take: Callable[[StagedResult], bool]

@@ -17,7 +17,7 @@ from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.execute.zone_maps import ZoneMapTask, as_table
 from refold.jobs.sql.formats.parquet.skipping import skipping
 from refold.jobs.sql.formats.parquet.table import ParquetTable
-from refold.jobs.sql.formats.table import Table, label_of, landmark
+from refold.jobs.sql.formats.table import Table, label_of, representative_split
 from refold.jobs.sql.plan.comparisons import family_of
 from refold.jobs.sql.plan.operators import Operator
 from refold.jobs.sql.plan.statistics import Clustering
@@ -65,7 +65,7 @@ class SampledStatistics(NamedTuple):
         if isinstance(table, ParquetTable) and (known := _by_statistics(table, values, used)):
             return known
         root, limit = table.tree(used), min(self.split_size or split_limit, _PROBE_SIZE)
-        sign = table.size.bit_length(), _base_of(table) or landmark(root, limit).name
+        sign = table.size.bit_length(), _base_of(table) or representative_split(root, limit).name
         question = "clustering", self._digest(values, stub), label_of(table.reference), limit, sign
         probe = functools.partial(self._probe, values, stub, root, limit)
         found, failure = memo(self.cache, question, probe)
@@ -76,7 +76,7 @@ class SampledStatistics(NamedTuple):
 
     def groups(self, sizes: Operator, stub: str) -> float | None:
         table, used, _ = sizes.scans[stub]
-        node = landmark(root := table.tree(used), table.probe_limit())
+        node = representative_split(root := table.tree(used), table.probe_limit())
         source = SplitSource.of(sizes, stub, self.identities.database)
         task = functools.partial(_groups_and_rows, source, node.pieces())
         question = "groups", self._digest(sizes, stub), _base_of(table) or node.name

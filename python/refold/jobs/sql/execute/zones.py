@@ -1,4 +1,4 @@
-"""Where each stretch of a table's bytes stands to one condition of a window.
+"""Classifies a table's splits by one condition of a window: inside, on an edge or outside.
 
 DuckDB judges each split's least and greatest value by a comparison as it is written. Since a cast
 within a family of types keeps the order, what holds for both holds for all between them. It judges
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.execute import rims
+from refold.jobs.sql.execute import boundaries
 from refold.jobs.sql.execute.zone_maps import Extent, as_table
 from refold.jobs.sql.plan.comparisons import Comparison
 from refold.jobs.sql.plan.regions import Region
@@ -79,10 +79,10 @@ def _of_range(comparison: Comparison, connection: Connection) -> str:
 
 
 def _of_region(region: Region, connection: Connection) -> str:
-    """Likewise."""
-    box = rims.Box("t.least_0", "t.greatest_0", "t.least_1", "t.greatest_1")
+    """As `_of_range`, for a region."""
+    box = boundaries.Box("t.least_0", "t.greatest_0", "t.least_1", "t.greatest_1")
     corner = region.at([syntax.column("t", "least_0"), syntax.column("t", "least_1")])
-    near = (rims.may_meet(shape, box, connection) for shape in region.shapes)
+    near = (boundaries.may_meet(shape, box, connection) for shape in region.shapes)
     return f"""
         WHEN {box.south} IS NULL OR {box.west} IS NULL THEN {Zone.OUTSIDE}
         WHEN {" OR ".join(near)} THEN {Zone.EDGE}

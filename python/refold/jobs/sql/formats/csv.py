@@ -13,7 +13,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import options, text
 from refold.jobs.sql.formats.doubts import ENCODING_ADVICE
 from refold.jobs.sql.formats.findings import Findings
-from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.format import Format, Inference, ReadSpec
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.schema import NO_VALUES, SchemaBuilder
 from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
@@ -55,17 +55,17 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     return schema._replace(notes=text.title_note(files, tops))
 
 
-def _approach(reference: Reference, wants: Wants, database: Database) -> Approach:
+def _read_spec(reference: Reference, wants: Wants, database: Database) -> ReadSpec:
     namer = _Namer(reference.options, database)
 
     def columns(path: str, found: Layout, _: Sequence[str]) -> tuple[Layout, list[str]]:
         [layout] = namer.layouts([path], [found])
         return layout, _needed([layout], wants, reference.options)
 
-    return Approach(_sniff_options(reference.options), columns)
+    return ReadSpec(_sniff_options(reference.options), columns)
 
 
-CSV = Format(_OPTIONS, _infer, _SYNONYMS, _approach)
+CSV = Format(_OPTIONS, _infer, _SYNONYMS, _read_spec)
 
 
 def _needed(layouts: Sequence[Layout], wants: Wants, given: Mapping[str, Any]) -> list[str]:
@@ -111,7 +111,7 @@ def _sniff_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Namer:
-    """The giver of the names that the user has asked for."""
+    """The renamer of columns, for the options `names`, `columns` and `normalize_names`."""
 
     def __init__(self, given: Mapping[str, Any], database: Database) -> None:
         self._names = [*given.get("columns", given.get("names", ()))]

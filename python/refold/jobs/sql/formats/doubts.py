@@ -14,7 +14,7 @@ _TYPES = {"number": "DOUBLE", "date": "TIMESTAMP", "time": "TIME"}
 
 
 class Use(enum.IntEnum):
-    """What a query does with a value. Each rests on all that those before it do."""
+    """A query's use of a value. Each rests on all that those before it do."""
 
     COUNTED = 0
     # It is printed, grouped or joined as it is written.
@@ -25,7 +25,7 @@ class Use(enum.IntEnum):
 
 
 class Doubt(NamedTuple):
-    """Something about a column that stops a query which makes this `use` of it, or a later one."""
+    """An uncertainty about a column. It stops a query that makes this `use` of it, or more."""
 
     use: Use
     message: str
@@ -37,7 +37,7 @@ class Doubt(NamedTuple):
     is_mild: bool = False
 
 
-class Wording(NamedTuple):
+class DoubtMessages(NamedTuple):
     """The writer of messages on one table's values."""
 
     findings: Findings

@@ -11,7 +11,7 @@ Sighting = Mapping[str, Any]
 
 
 class Findings(NamedTuple):
-    """What a table's survey shows: the fields of the core's `Inferred`, and how to place them."""
+    """The result of a table's survey: the fields of the core's `Inferred`, and its files."""
 
     records: int
     widest: int

@@ -88,8 +88,8 @@ class Inference(NamedTuple):
     sampling: Sampling | None
 
 
-class Approach(NamedTuple):
-    """How a table of text is read, as far as its options and its query say."""
+class ReadSpec(NamedTuple):
+    """The way to read a table of text, as far as its options and its query say."""
 
     # The core's `SniffOptions`.
     options: Mapping[str, Any]
@@ -105,8 +105,8 @@ class Format(NamedTuple):
     # Only text has one. It raises `UnsupportedError` for files that DuckDB must read on its own.
     infer: Callable[[TableFiles, Inference], Schema] | None = None
     synonyms: Mapping[str, str] = {}
-    # Likewise. It gets the names of the columns that may be used.
-    approach: Callable[[Reference, Wants, Database], Approach] | None = None
+    # Only text has one too. It gets the names of the columns that may be used.
+    read_spec: Callable[[Reference, Wants, Database], ReadSpec] | None = None
 
     def normalised(self, reference: Reference) -> Reference:
         """With one name for each option, and one spelling for true and for false."""

@@ -10,7 +10,7 @@ from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import options, text
 from refold.jobs.sql.formats.findings import Findings
-from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.format import Format, Inference, ReadSpec
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.schema import NO_VALUES, SchemaBuilder
 from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
@@ -30,14 +30,14 @@ _UNUSED = NO_VALUES | {"type": "JSON", "reading": {"kind": "json"}}
 
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
-    given, approach = files.reference.options, _approach(files.reference, files.wants, None)
-    tops = text.tops_of(files, approach.options, inference)
+    given, read_spec = files.reference.options, _read_spec(files.reference, files.wants, None)
+    tops = text.tops_of(files, read_spec.options, inference)
     layouts = [top.layout for top in tops]
     keys = {key for top in {id(top): top for top in tops}.values() for key in top.keys}
-    _, likely = approach.columns("", {}, [*keys])
+    _, likely = read_spec.columns("", {}, [*keys])
     findings = _survey(files, layouts, likely, inference)
     # Records may begin to span lines below the top.
-    is_open = approach.options["shape"] is None and any(one["is_split"] for one in layouts)
+    is_open = read_spec.options["shape"] is None and any(one["is_split"] for one in layouts)
     if findings.problem and is_open:
         text.require_scanned(files.sources)
         spanning = [
@@ -69,7 +69,7 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     )
 
 
-def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approach:
+def _read_spec(reference: Reference, wants: Wants, _: Database | None) -> ReadSpec:
     given = reference.options
     if any(pattern.lower().endswith((".geojson", ".geojsonl")) for pattern in reference.patterns):
         raise UnsupportedError("it is GeoJSON")
@@ -88,10 +88,10 @@ def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approac
         return layout, [None] if is_whole else named
 
     framing = {"shape": _SHAPES.get(name), "is_lenient": given.get("ignore_errors", False)}
-    return Approach({"format": "json", **framing}, columns)
+    return ReadSpec({"format": "json", **framing}, columns)
 
 
-JSON = Format(_OPTIONS, _infer, approach=_approach)
+JSON = Format(_OPTIONS, _infer, read_spec=_read_spec)
 
 
 def _survey(

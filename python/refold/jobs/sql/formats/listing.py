@@ -59,7 +59,7 @@ def matches(
 
 
 class EarlierListing:
-    """What each of some patterns matched as the run began. Many files are listed only once."""
+    """The files that some patterns matched as the run began, which spares a second listing."""
 
     def __init__(self, matched: Mapping[str, list[Found]] = {}, own: Sequence[str] = ()) -> None:
         """The `own` paths may be among those that have `matched`."""

@@ -4,7 +4,7 @@ from refold.errors import RefoldError
 from refold.jobs.sql.duck.database import TIMESTAMPTZ, Database
 from refold.jobs.sql.formats import faults, text
 from refold.jobs.sql.formats.columns import Column
-from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.format import Format, Inference, ReadSpec
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.table import Schema, TableFiles, Wants
 from refold.jobs.sql.formats.text_reader import TextTableReader
@@ -15,9 +15,9 @@ _REQUEST = "ip remote_user ts method path protocol status bytes referer user_age
 
 def _infer(files: TableFiles, inference: Inference) -> Schema:
     given, kind = files.reference.options, files.reference.format
-    approach = _approach(files.reference, files.wants, None)
-    layouts = [top.layout for top in text.tops_of(files, approach.options, inference)]
-    findings = text.survey(files, layouts, approach.columns("", {}, ())[1], inference)
+    read_spec = _read_spec(files.reference, files.wants, None)
+    layouts = [top.layout for top in text.tops_of(files, read_spec.options, inference)]
+    findings = text.survey(files, layouts, read_spec.columns("", {}, ())[1], inference)
     text.require_readable(findings, layouts)
     if (unparsed := findings.events.get("no_request")) and "request" not in findings.events:
         raise RefoldError(
@@ -51,12 +51,12 @@ def _infer(files: TableFiles, inference: Inference) -> Schema:
     )
 
 
-def _approach(reference: Reference, wants: Wants, _: Database | None) -> Approach:
+def _read_spec(reference: Reference, wants: Wants, _: Database | None) -> ReadSpec:
     every = _REQUEST.split() if reference.format == "access_log" else ["line"]
     names = [name for name in every if wants(name)]
     options = {"format": reference.format, "virtual_hosts": reference.options.get("virtual_hosts")}
-    return Approach(options, lambda _, layout, keys: (layout, names))
+    return ReadSpec(options, lambda _, layout, keys: (layout, names))
 
 
-LINES = Format(_OPTIONS, _infer, approach=_approach)
-ACCESS_LOG = Format({*_OPTIONS, "virtual_hosts"}, _infer, approach=_approach)
+LINES = Format(_OPTIONS, _infer, read_spec=_read_spec)
+ACCESS_LOG = Format({*_OPTIONS, "virtual_hosts"}, _infer, read_spec=_read_spec)

@@ -14,7 +14,7 @@ from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import text
 from refold.jobs.sql.formats.csv import CSV
 from refold.jobs.sql.formats.files import FileLister
-from refold.jobs.sql.formats.format import Approach, Format, Inference
+from refold.jobs.sql.formats.format import Format, Inference, ReadSpec
 from refold.jobs.sql.formats.head import heads_of
 from refold.jobs.sql.formats.json import JSON
 from refold.jobs.sql.formats.logs import ACCESS_LOG, LINES
@@ -108,14 +108,14 @@ class OpenTables:
                 # DuckDB must not look for them, outside a snapshot or among the run's outputs.
                 nowhere = given._replace(patterns=[self._inference.cache.scratch.new_path()])
                 return OpaqueTable(nowhere, found, "no file matches a table")
-            found = found if kind.approach else as_stored(found)
+            found = found if kind.read_spec else as_stored(found)
             kind.require_supported(reference, found)
-            if kind.approach:
+            if kind.read_spec:
                 return self._load(kind, reference, found, wants)
             services = self.parquet.store, self._inference, self._lister.mirror
             return open_plain(reference, found, wants, *services)
         except duckdb.Error as error:
-            if kind.approach:
+            if kind.read_spec:
                 raise RefoldError(f"cannot read {name_of(given)}: {first_line(error)}") from None
             obstacle: Exception = error
         except UnsupportedError as error:
@@ -137,7 +137,7 @@ class OpenTables:
         """A table of its first records, of which there are at least `rows`. None if that would be
         most of it, or if later records could change which those are."""
         kind, inference = _FORMATS.get(given.format), self._inference
-        if not (kind and kind.approach and kind.infer):
+        if not (kind and kind.read_spec and kind.infer):
             table = self.open(given)
             return table.head(rows) if isinstance(table, ParquetTable) else None
         reference = kind.normalised(self._lister.resolved(given))
@@ -146,7 +146,7 @@ class OpenTables:
             return None
         kind.require_supported(reference, found := self._lister.files(reference))
         options = text.with_encoding(
-            kind.approach(reference, wants, inference.database).options, reference
+            kind.read_spec(reference, wants, inference.database).options, reference
         )
         if not all(self._lister.places.is_local(one.path) for one in found):
             return None
@@ -161,15 +161,17 @@ class OpenTables:
         self, kind: Format, reference: Reference, found: Sequence[Found], wants: Wants
     ) -> Table:
         inference, sampling = self._inference, self._inference.sampling
-        assert kind.approach
+        assert kind.read_spec
         assert kind.infer
         block = sampling.block(found, inference.options) if sampling else 0
-        approach = kind.approach(reference, wants, inference.database)
+        read_spec = kind.read_spec(reference, wants, inference.database)
         parsed = following = None
         if not inference.executor.is_remote:
-            parsed = self._parsed.open(reference.patterns, _key_of_rows(reference, approach), found)
+            parsed = self._parsed.open(
+                reference.patterns, _key_of_rows(reference, read_spec), found
+            )
             if not sampling:
-                following = text.following(reference, approach, parsed, inference.options)
+                following = text.following(reference, read_spec, parsed, inference.options)
         sources, changes = inference.scanner.scan(
             found, label_of(reference), block, True, following
         )
@@ -219,7 +221,7 @@ class OpenTables:
         return table
 
 
-def _key_of_rows(reference: Reference, approach: Approach) -> str:
+def _key_of_rows(reference: Reference, read_spec: ReadSpec) -> str:
     """All queries that find the same records in the same files share it."""
-    options = {name: value for name, value in approach.options.items() if name != "nulls"}
+    options = {name: value for name, value in read_spec.options.items() if name != "nulls"}
     return key_of("rows", [*map(absolute, reference.patterns)], options).hex()

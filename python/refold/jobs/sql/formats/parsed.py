@@ -39,8 +39,8 @@ _REWRITTEN = 0.9
 _NewPack = tuple[str, str, bytes]
 
 
-class Guess(NamedTuple):
-    """How a table's largest file was parsed, and is likely to be the next time."""
+class ParseHint(NamedTuple):
+    """The layout and the columns of a table's largest file, which the next run expects again."""
 
     patterns: Sequence[str]
     # That of its rows.
@@ -92,7 +92,7 @@ class ParsedColumns:
         self._packs: dict[str, str] = {}
         # Its files with their layouts, once those are known.
         self._files: Sequence[tuple[Source, Layout]] = ()
-        self.guess: Guess | None = None
+        self.hint: ParseHint | None = None
         self._consult([*self._patterns[:_MOST_SHELVED], *map(absolute, self._unseen)])
 
     def follower(
@@ -108,9 +108,9 @@ class ParsedColumns:
         if self.rows.is_small and not self.rows.stored:
             # Its base needs all its columns, even if another table has left the query's results.
             self._consult_tops()
-        if self._is_large and not self.guess:
+        if self._is_large and not self.hint:
             _, layout = max(files, key=lambda one: one[0].size)
-            self.guess = Guess(self._given, self.rows.key, layout, keys)
+            self.hint = ParseHint(self._given, self.rows.key, layout, keys)
 
     def _consult_top(self, path: str, top: Callable[[int], bytes]) -> None:
         if path in self._unseen:

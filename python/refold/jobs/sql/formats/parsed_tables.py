@@ -10,7 +10,7 @@ from typing import Any
 from refold.cache.store import Cache
 from refold.inputs.place import Found
 from refold.inputs.reader import Follower, Following
-from refold.jobs.sql.formats.parsed import Guess, ParsedColumns
+from refold.jobs.sql.formats.parsed import ParsedColumns, ParseHint
 from refold.options import Options
 from refold.report.counts import Counts, Forecast
 from refold.report.report import Report
@@ -28,15 +28,15 @@ class ParsedTables:
     def ahead(
         self, noted: Sequence[Any], matches: Callable[[Sequence[str]], Sequence[Found]]
     ) -> Following:
-        """For one thread, which ends before a table is opened. `noted` are the last `guesses`."""
-        guesses = [*map(Guess._make, noted)]
+        """For one thread, which ends before a table is opened. `noted` are the last `hints`."""
+        hints = [*map(ParseHint._make, noted)]
 
         @functools.cache
         def files_of(patterns: tuple[str, ...]) -> dict[str, Found]:
             return {found.path: found for found in matches(patterns)}
 
         def follower(found: Found, top: Callable[[int], bytes]) -> Follower | None:
-            own = [one for one in guesses if found.path in files_of((*one.patterns,))]
+            own = [one for one in hints if found.path in files_of((*one.patterns,))]
             if not own:
                 return None
             patterns, table, layout, _ = own[0]
@@ -67,6 +67,6 @@ class ParsedTables:
         else:
             self._report.foresee(Forecast(size=size))
 
-    def guesses(self) -> list[Guess]:
+    def hints(self) -> list[ParseHint]:
         """For the next run."""
-        return [one.guess for one in self._all if one.guess]
+        return [one.hint for one in self._all if one.hint]

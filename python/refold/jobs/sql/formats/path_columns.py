@@ -32,7 +32,9 @@ class PathColumns(NamedTuple):
         if any(hive.values()) or any("=" in os.path.dirname(path) for path in paths if not is_log):
             # With its columns given, DuckDB looks at the paths alone.
             blind = {"columns": {syntax.RESERVED: "VARCHAR"}, "auto_detect": False, **hive}
-            reader = syntax.call("read_csv", [*map(mirror.blank, _telling(paths))], blind)
+            reader = syntax.call(
+                "read_csv", [*map(mirror.blank, _with_new_partitions(paths))], blind
+            )
             partitions = dict(connection.describe(f"FROM {reader}"))
             del partitions[syntax.RESERVED]
         given = options.get("filename", False)
@@ -103,7 +105,7 @@ class PathColumns(NamedTuple):
         return f"CASE WHEN {differ} THEN {error} ELSE coalesce({own}, {folder}) END"
 
 
-def _telling(paths: Iterable[str]) -> list[str]:
+def _with_new_partitions(paths: Iterable[str]) -> list[str]:
     """Those that have a partition, a value or a set of partitions which no earlier one has."""
     seen: set[object] = set()
     kept = []

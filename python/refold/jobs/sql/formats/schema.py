@@ -9,7 +9,7 @@ from refold.inputs.layout import Layout
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats import faults, options
 from refold.jobs.sql.formats.columns import Column, Retyping, family_of, is_integer
-from refold.jobs.sql.formats.doubts import Doubt, Wording
+from refold.jobs.sql.formats.doubts import Doubt, DoubtMessages
 from refold.jobs.sql.formats.findings import Findings
 from refold.jobs.sql.formats.table import Schema, TableFiles
 from refold.jobs.sql.formats.text import leaves
@@ -39,7 +39,7 @@ class SchemaBuilder:
             nulls = {name.lower(): options.texts_of(texts) for name, texts in nulls.items()}
         elif nulls is not None:
             nulls = options.texts_of(nulls)
-        self._wording = Wording(findings, nulls)
+        self._messages = DoubtMessages(findings, nulls)
         self._columns: dict[str, Column] = {}
         # The names of those whose types are found or given.
         self._typed: set[str] = set()
@@ -87,7 +87,7 @@ class SchemaBuilder:
             self._causes[name] = f"{cause['text']!r} in {self._findings.where(cause)}"
         if column.type in ("VARCHAR", "JSON") and not given:
             ambiguous = (one.message for one in self._doubts.get(name, ()) if not one.spares_keys)
-            why = next(ambiguous, None) or self._wording.why_text(name, cause, found["family"])
+            why = next(ambiguous, None) or self._messages.why_text(name, cause, found["family"])
             self._why_text[name] = why
 
     def _with_pattern(
@@ -124,7 +124,9 @@ class SchemaBuilder:
                     f"earlier one only in case, and is named {own}"
                 )
             elif kind in unsettled if is_typed or column.pattern else not doubt["is_latent"]:
-                self._doubts.setdefault(name, []).append(self._wording.doubt(name, doubt, is_typed))
+                self._doubts.setdefault(name, []).append(
+                    self._messages.doubt(name, doubt, is_typed)
+                )
         cause = found["cause"]
         if cause and is_integer(column.type) and found["type"].startswith(("DOUBLE", "DECIMAL")):
             self._warnings.append(

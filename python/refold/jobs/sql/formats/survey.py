@@ -34,7 +34,7 @@ _COARSER = 2
 
 
 class _Known(NamedTuple):
-    """All that any query's survey has shown of one version of a table."""
+    """The merged surveys of one version of a table, over all the columns that queries have used."""
 
     keys: Sequence[str]
     survey: str

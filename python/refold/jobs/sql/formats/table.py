@@ -116,7 +116,7 @@ class TableFiles(NamedTuple):
 
 
 class SplitRows(NamedTuple):
-    """One split on its way to DuckDB."""
+    """The SQL for one split's rows, and the check that follows their reading."""
 
     sql: str
     # Called once DuckDB is done. It raises if the split was not as the scan saw it, or could not be
@@ -138,7 +138,7 @@ class FormatReader(Protocol):
 
 
 class Schema(NamedTuple):
-    """What a format has found out about a table's files."""
+    """The columns of a table's files, with their reader and all that inferring them has shown."""
 
     # The names and types of the columns in the files.
     columns: dict[str, str]
@@ -322,11 +322,11 @@ def name_of(reference: Reference) -> str:
 
 
 def label_of(reference: Reference) -> str:
-    """By which the next run knows the table again."""
+    """The name by which the next run knows the table again."""
     return f" {reference.format} {reference.patterns}"
 
 
-def landmark(node: Node, limit: int) -> Node:
+def representative_split(node: Node, limit: int) -> Node:
     """A split that stands for a table. A verdict that is kept under its name ends with its data.
 
     An edit or an append picks another about as often as it touches any one split.

@@ -16,7 +16,7 @@ from refold.inputs.tree import Node, file_tree, tree_over
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import faults, options
 from refold.jobs.sql.formats.findings import Findings
-from refold.jobs.sql.formats.format import Approach, Inference
+from refold.jobs.sql.formats.format import Inference, ReadSpec
 from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.reference import Reference
 from refold.jobs.sql.formats.rows import TodaysFile
@@ -31,7 +31,7 @@ _WORTH_FOLLOWING = 256 << 10
 
 
 class FileTop(NamedTuple):
-    """What a file's top shows."""
+    """The layout and the other facts that a file's first bytes show."""
 
     layout: Layout
     problem: Problem | None
@@ -78,10 +78,10 @@ def with_encoding(given: Mapping[str, Any], reference: Reference) -> Mapping[str
 
 
 def following(
-    reference: Reference, approach: Approach, parsed: ParsedColumns, options: Options
+    reference: Reference, read_spec: ReadSpec, parsed: ParsedColumns, options: Options
 ) -> Following:
-    """What has the scan parse the columns that are likely to be needed."""
-    given = with_encoding(approach.options, reference)
+    """The source of followers, which parse the likely columns during the scan."""
+    given = with_encoding(read_spec.options, reference)
 
     def follower(found: Found, top: Callable[[int], bytes]) -> Follower | None:
         if found.stamp.size < _WORTH_FOLLOWING and not codec_for(found):
@@ -90,7 +90,7 @@ def following(
         with contextlib.suppress(RefoldError):
             seen = _top_from(sniff(top, given), options.chunk_size // 4)
             if not (seen.problem or seen.parts_records):
-                layout, names = approach.columns(found.path, seen.layout, seen.keys)
+                layout, names = read_spec.columns(found.path, seen.layout, seen.keys)
                 keys = [*map(column_key, names)]
                 return parsed.follower(found.path, top, layout, keys)
         return None

@@ -24,7 +24,10 @@ _MOST_WEAR = 8
 
 
 class AggregateRule(NamedTuple):
-    """One aggregate's rule. Its SQL has `@` before its own names, and capitals for the gathered."""
+    """One aggregate's rule, as templates of SQL.
+
+    `@name` is a column of its state and `@NAME` a gathered value. Each gets the aggregate's prefix.
+    """
 
     # By column: the aggregate over some rows of the table that gives it.
     of_rows: Mapping[str, str]
@@ -152,7 +155,7 @@ def _variance(value: str, model: str) -> AggregateRule:
 
 
 def _extreme(name: str, values: Sequence[str]) -> AggregateRule:
-    """It holds unless a removed value was as good, and no added one is."""
+    """The rule for `min` and its kin, in doubt if the best value went and none as good came."""
     best, as_good = ("min", "<=") if name in _LEAST else ("max", ">=")
     sides = {"K": ">= 0", "O": "= 0", "A": "> 0", "R": "< 0"}
     gathered = {own: f"{best}({_only(side, '@best')})" for own, side in sides.items()}

@@ -26,13 +26,13 @@ _SPARE_ROWS = 64
 
 
 class RowsRule(NamedTuple):
-    """Filters and projections. The state has each row with the place that it came from."""
+    """The rule for filters and projections. Its state has each row with its source's place."""
 
     query: Operator
 
 
 class TopRule(NamedTuple):
-    """`ORDER BY` with `LIMIT`. The state has the first rows, of which `wanted` must be left."""
+    """The rule for `ORDER BY` with `LIMIT`. Its state has top rows, and needs `wanted` of them."""
 
     query: Operator
     # The same without its limit.
@@ -45,7 +45,7 @@ class TopRule(NamedTuple):
 
 
 class GroupsRule(NamedTuple):
-    """`GROUP BY`. The state has a row for each group."""
+    """The rule for `GROUP BY`. Its state has a row for each group."""
 
     query: Operator
     # The same for the groups that `OLD` has in doubt.

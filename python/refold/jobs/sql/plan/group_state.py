@@ -16,7 +16,7 @@ _NAME = re.compile(r"@(\w+)")
 
 
 class GroupState(NamedTuple):
-    """For each group its `keys`, and what each aggregate's rule keeps."""
+    """The layout of a `GROUP BY`'s state: the `keys`, and what each aggregate's rule keeps."""
 
     keys: Sequence[str]
     # The query for the rows that are grouped: their keys, and then the aggregated `values`.
@@ -98,5 +98,5 @@ class GroupState(NamedTuple):
 
 
 def _own(sql: str, prefix: str) -> str:
-    """SQL's names know no case, so those of what is gathered get a mark."""
+    """A rule's SQL with real names. SQL ignores case, so the gathered ones get a mark."""
     return _NAME.sub(lambda name: f"{prefix}_{'g_' * name[1].isupper()}{name[1]}", sql)

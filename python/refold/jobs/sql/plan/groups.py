@@ -1,4 +1,4 @@
-"""Parts GROUP BY and DISTINCT into partial aggregates for each split, and what combines them.
+"""Splits GROUP BY and DISTINCT into partial aggregates for each split, and what combines them.
 
 An aggregate that needs every value or their order, such as `median` or `list`, has no partial
 form that is smaller than its rows. A query with one is left to run on those.
@@ -39,7 +39,10 @@ class _NotSplitError(Exception):
 
 
 class Groups:
-    """The split's query has the columns `keys`, then `partials`."""
+    """A grouping query in two parts: one for each split, and the `last` over their results.
+
+    The first has the columns `keys`, then `partials`.
+    """
 
     def __init__(self, stretch: Stretch, aliases: Mapping[str, Tree]) -> None:
         self.keys: list[Tree] = []
@@ -83,38 +86,44 @@ class Groups:
 
     def _part(self, query: Tree, name_of: Callable[[Tree], str]) -> None:
         last = self.last = {key: syntax.copy(query[key]) for key in _LAST}
-        clauses, items = list(syntax.children(last)), last["select_list"]
-        natures = self._stretch.functions.natures(clauses)
-        _require(Nature.OPAQUE not in natures and not syntax.has_star(items))
-        if query["group_expressions"]:
-            keys = [self._meaning(key, items) for key in query["group_expressions"]]
-        elif query["aggregate_handling"] == "FORCE_AGGREGATES":
-            keys = [item for item in items if self._is_key(item)]
-        elif is_grouped(query) or Nature.AGGREGATE in natures:
-            keys = []
-        else:
-            distinct = [m for m in query["modifiers"] if m["type"] == "DISTINCT_MODIFIER"]
-            _require(distinct and not distinct[0]["distinct_on_targets"] and not natures)
-            keys = [item for item in items if mentions(item)]
-            _require(keys)
-        local = [self._local(key) for key in keys]
+        items = last["select_list"]
+        local = [self._local(key) for key in self._group_keys(query)]
         _require(all(map(mentions, local)))
         columns = [self._key_column(key) for key in local]
         self.group_count = len(self.keys)
         if query["group_expressions"]:
             last["group_expressions"] = columns
-
         names = [name_of(self._as_spelt(item)) for item in items]
         for item, name in zip(items, names, strict=True):
             self._rewrite(item, frozenset())
             item["alias"] = name
-        # After the select list, an alias may hide a column of its name.
+        self._rewrite_later_clauses([name.lower() for name in names])
+        _require(self.keys or self.partials)
+
+    def _group_keys(self, query: Tree) -> list[Tree]:
+        """The expressions by which it groups, through GROUP BY or DISTINCT."""
+        items = self.last["select_list"]
+        natures = self._stretch.functions.natures(list(syntax.children(self.last)))
+        _require(Nature.OPAQUE not in natures and not syntax.has_star(items))
+        if query["group_expressions"]:
+            return [self._meaning(key, items) for key in query["group_expressions"]]
+        if query["aggregate_handling"] == "FORCE_AGGREGATES":
+            return [item for item in items if self._is_key(item)]
+        if is_grouped(query) or Nature.AGGREGATE in natures:
+            return []
+        distinct = [m for m in query["modifiers"] if m["type"] == "DISTINCT_MODIFIER"]
+        _require(distinct and not distinct[0]["distinct_on_targets"] and not natures)
+        _require(keys := [item for item in items if mentions(item)])
+        return keys
+
+    def _rewrite_later_clauses(self, outputs: Sequence[str]) -> None:
+        """Those after the select list, where an alias may hide a column of its name."""
+        last, stretch = self.last, self._stretch
         hiding = {
             name
             for name, item in self._aliases.items()
-            if self._stretch.localise(item) != syntax.column(self._stretch.columns.get(name, ""))
+            if stretch.localise(item) != syntax.column(stretch.columns.get(name, ""))
         }
-        outputs = [name.lower() for name in names]
         for modifier in last["modifiers"]:
             orders = [order["expression"] for order in modifier.get("orders", ())]
             for key in [*orders, *modifier.get("distinct_on_targets", ())]:
@@ -124,7 +133,6 @@ class Groups:
                     self._rewrite(key, hiding)
         for clause in filter(None, (last["having"], last["qualify"])):
             self._rewrite(clause, hiding)
-        _require(self.keys or self.partials)
 
     def _as_spelt(self, item: Tree) -> Tree:
         """A column's name in the answer has the letter case that it has in its table."""

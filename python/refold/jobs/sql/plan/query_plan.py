@@ -11,7 +11,7 @@ from refold.jobs.sql.plan.operators import Operator
 
 
 class Estimate(NamedTuple):
-    """How the last query becomes an estimate from a sample of its one step."""
+    """The last query of a plan that only samples its one step."""
 
     # The last query with the intervals added.
     sql: str

@@ -8,7 +8,7 @@ from refold.jobs.sql.plan.operators import Operator
 
 
 class Clustering(enum.StrEnum):
-    """How a value or a point lies over a table's rows."""
+    """The way in which a value or a point is spread over a table's rows."""
 
     CLUSTERED = enum.auto()
     SCATTERED = enum.auto()
@@ -19,7 +19,7 @@ class Clustering(enum.StrEnum):
 
 
 class Statistics(Protocol):
-    """Estimates for the turn of the table `stub` in a step. They never change an answer."""
+    """The planner's source of estimates on one table of a step. They never change an answer."""
 
     def skipping(self, step: Operator, stub: str) -> Table:
         """That table, less what is known to have no row for the step. This is no estimate."""

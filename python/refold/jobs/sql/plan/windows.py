@@ -30,14 +30,14 @@ from refold.jobs.sql.plan.statistics import Clustering, Statistics
 
 # Both edges are computed in every run, so splits are smaller than a table's others.
 _FINER, _SMALLEST_LIMIT = 4, 128 << 10
-# Of n splits, a region's rim crosses a multiple of the square root. So it needs about this many.
-_RIM_SPLITS = 4096
+# Of n splits, a region's boundary crosses a few times √n. So it needs about this many.
+_BOUNDARY_SPLITS = 4096
 
 _Test = Comparison | Region
 
 
 class Zone(enum.IntEnum):
-    """Where rows stand to a window's condition. A node is in the highest zone of its splits."""
+    """The position of rows relative to a window. A node is in the highest zone of its splits."""
 
     INSIDE = 0
     # Inside, but for rows in which a value is NULL.
@@ -82,7 +82,7 @@ def window_of(
     if not conditions:
         return WindowSearch(None, notes)
     if any(isinstance(one.test, Region) for one in conditions):
-        limit = min(limit, max(1 << (table.size // _RIM_SPLITS).bit_length(), _SMALLEST_LIMIT))
+        limit = min(limit, max(1 << (table.size // _BOUNDARY_SPLITS).bit_length(), _SMALLEST_LIMIT))
     window = ScanWindow(conditions, idle, step, limit)
     bare = in_zones(step, window, [Zone.INSIDE] * len(conditions), connection)
     return WindowSearch(window._replace(bare=bare), notes)

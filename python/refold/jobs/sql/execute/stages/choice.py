@@ -14,7 +14,7 @@ from refold.jobs.sql.plan.query_plan import QueryPlan
 
 
 class StatementHistory(NamedTuple):
-    """What is known of a statement from its last run."""
+    """The record of a statement's last run."""
 
     # In hex, a digest of all the files behind it, and the fingerprint of its result.
     origin: str = ""

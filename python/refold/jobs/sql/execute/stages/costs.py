@@ -23,7 +23,7 @@ _SLOWER_BY, _NOISE, _REST = 1.5, 0.3, 4
 
 
 class StageCosts(NamedTuple):
-    """What has been measured of one stage."""
+    """The measured costs of one stage."""
 
     whole_seconds: float
     # The changes for which its rule is still set aside.

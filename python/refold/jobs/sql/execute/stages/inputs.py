@@ -36,7 +36,7 @@ class InputMark(NamedTuple):
 
 
 class InputDelta(NamedTuple):
-    """How an input differs from an earlier version. Each function gives a subquery."""
+    """The difference between an input and an earlier version. Each function gives a subquery."""
 
     # That version.
     since: str

@@ -82,7 +82,7 @@ class StageFiles(NamedTuple):
 
 
 class StageStore:
-    """One session's way to read and write the files of stages."""
+    """The reader and writer of one session's stage files."""
 
     def __init__(self, connection: Connection, cache: Cache) -> None:
         self._connection, self._cache = connection, cache
@@ -102,7 +102,7 @@ class StageStore:
         return found is not None
 
     def write(self, sql: str, columns: Columns, most_rows: int) -> StageFile:
-        """`most_rows` is a guess."""
+        """Store a query's rows in a new file. `most_rows` is a guess, which sets its block size."""
         path, name = self._cache.scratch.new_path(), self._new_name()
         options = "TYPE duckdb, HIDDEN, RECOVERY_MODE no_wal_writes" + ", BLOCK_SIZE 16384" * (
             most_rows < _SMALL
@@ -162,7 +162,7 @@ class StageStore:
         )
 
     def discard(self, old: StageFiles, new: StageFiles) -> None:
-        """This run can still read them."""
+        """Drop from the cache the `old` files that `new` lacks. This run can still read them."""
         for digest in {*old.digests} - {*new.digests}:
             self._cache.remove(bytes.fromhex(digest))
 

@@ -9,7 +9,7 @@ from refold.jobs.sql.formats.parquet.leaf import Projection
 
 
 class TableContents(abc.ABC):
-    """The meaning of some `files`. They store these `columns`, with the types of the table."""
+    """The mapping from some `files` to a table. They store these `columns`, in its types."""
 
     # Whether a log lists the files. Then none is ever rewritten, and a removed one stays a while.
     has_log = False

@@ -29,7 +29,7 @@ _HASHED_IN_A_TASK, _LEAST_LEAF = 16 << 20, 32 << 10
 
 
 class Projections(dict[str, Projection]):
-    """The way to some of a table's columns from each schema, by its digest.
+    """The projection to some of a table's columns from each schema, by its digest.
 
     Under one `name`, a file always has the same columns read, whatever other files there are.
     """

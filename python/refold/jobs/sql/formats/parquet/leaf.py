@@ -16,7 +16,7 @@ class ParquetFile(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """The way from the columns of files with one schema to some of their table's."""
+    """The mapping from the columns of files with one schema to some of their table's."""
 
     # The positions of the columns that are read, and how many the files have.
     positions: tuple[int, ...]

@@ -32,7 +32,7 @@ class GroupSelection:
 
 
 class FileHistory(NamedTuple):
-    """How a table's files differ from those of its job's last run."""
+    """The changes to a table's files since its job's last run."""
 
     new: Sequence[str] = ()
     # By path, what `content_of` gave then for those that have changed.

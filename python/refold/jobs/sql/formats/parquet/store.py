@@ -52,7 +52,7 @@ class FileFooter(NamedTuple):
 
 
 class ParquetStore:
-    """One process's way to Parquet files. Any thread may use it."""
+    """One process's reader of Parquet files. Any thread may use it."""
 
     def __init__(self, places: Places, scratch: Scratch) -> None:
         self.places, self._scratch, self._lock = places, scratch, threading.Lock()

@@ -56,7 +56,7 @@ class Restricted(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """How a term finds the rows that a lookup's change may touch."""
+    """The queries by which a term finds the rows that a lookup's change may touch."""
 
     # Their deltas start with so many keys, and tell of all changes to the tables that they read.
     probes: Sequence["LinearQuery"]

@@ -14,7 +14,7 @@ from refold.jobs.sql.plan.filters import free_sides
 
 
 class BindingProbe:
-    """The questions that a cut has about its query. `empty` has SQL for each stub."""
+    """The resolver of names in parts of one query. `empty` has SQL for each stub."""
 
     def __init__(self, connection: Connection, functions: Functions, empty: dict[str, str]) -> None:
         self.connection, self.functions, self.empty = connection, functions, empty

@@ -17,7 +17,7 @@ UNSORTED = syntax.stub("d", 8)
 
 
 class StageSource(Protocol):
-    """What a stage can read: a table, or another stage."""
+    """An input of a stage: a table, or another stage."""
 
     @property
     def name(self) -> str: ...
@@ -49,14 +49,16 @@ class SourceUse(NamedTuple):
 
 
 class JoinRule(NamedTuple):
-    """Filters, projections, joins and subqueries. Their delta is that of the stage."""
+    """The rule for filters, projections, joins and subqueries, whose delta is the stage's."""
 
     rows: LinearQuery
 
 
 class PartitionRule(NamedTuple):
-    """Window functions, `DISTINCT ON` and any aggregate. Each partition that the delta touches is
-    computed again. The stage's last columns are the partition's keys."""
+    """The rule for window functions, `DISTINCT ON` and any aggregate.
+
+    Each partition that the delta touches is computed again. The stage's last columns are its keys.
+    """
 
     # The keys, and then all that is used of the rows that are partitioned.
     rows: LinearQuery
@@ -66,7 +68,7 @@ class PartitionRule(NamedTuple):
 
 
 class SumRule(NamedTuple):
-    """Aggregates from which rows can be taken out. The stage holds their `state`."""
+    """The rule for aggregates from which rows can be taken out. The stage holds their `state`."""
 
     rows: LinearQuery
     state: GroupState

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from refold.jobs.sql.duck.statements import Statement
 
 
-class Outlook(NamedTuple):
-    """A session's statements, or others that call and set the same."""
+class SessionLookahead(NamedTuple):
+    """The statements that a session will get, or others that call and set the same."""
 
     statements: Sequence[Statement]
     # Whether one statement may be edited while others stay, or may read another's table.

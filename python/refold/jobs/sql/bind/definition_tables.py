@@ -1,6 +1,6 @@
 """File tables in definitions that DuckDB holds, such as a view in a schema.
 
-Each stands there as a table macro of refold's, which is made anew when its files have changed.
+Each is replaced by a call of a table macro, which is defined anew when its files have changed.
 """
 
 import os
@@ -15,8 +15,8 @@ from refold.jobs.sql.formats.reference import Reference
 _State = list[tuple[str, Stamp]]
 
 
-class StandingTables:
-    """One session's macros of that kind."""
+class DefinitionTables:
+    """The table macros that stand for file tables in one session's definitions."""
 
     def __init__(self, connection: Connection, lister: FileLister) -> None:
         self._connection, self._lister = connection, lister
@@ -27,7 +27,7 @@ class StandingTables:
         return name
 
     def refresh(self, tables: OpenTables) -> None:
-        """A file that the script has written may look unchanged."""
+        """Redefine those whose files differ, or may: one that was just written can look alike."""
         for name, (reference, state) in self._macros.items():
             if (now := self._state(reference)) and (now != state or self._is_written(now)):
                 self._create(name, reference, tables)

@@ -6,67 +6,31 @@ or may run, or reads a table that the session cannot be given.
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import duckdb
 
-from refold.cache.entry import EntryKind
-from refold.cache.result import Result
-from refold.cache.store import Cache
-from refold.jobs.sql.bind.caution import DoubtError
+from refold.jobs.sql.bind.doubt_checker import DoubtError
 from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import CLOCK_WORDS, SELF_CONTAINED, Nature
 from refold.jobs.sql.bind.row_wise import is_grouped
+from refold.jobs.sql.connect.answers import HostAnswers
 from refold.jobs.sql.connect.inputs import HostInputs
 from refold.jobs.sql.connect.request import HostedRequest
-from refold.jobs.sql.duck import results, statements, syntax
-from refold.jobs.sql.duck.database import CLOCK, Connection, first_line
+from refold.jobs.sql.duck import statements, syntax
+from refold.jobs.sql.duck.database import CLOCK, first_line
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.queries import StatementError
 from refold.jobs.sql.session import SqlSession
 
-# By its fingerprint, the digest and the notes of a query's result.
-_ANSWER = EntryKind[tuple[str, dict[str, int]]]("answer")
 _UNKNOWN_TYPE = re.compile(r"Type with name (.*) does not exist")
-_LARGEST_KEPT = 16 << 20
 _CLOCK_CALLS = {*CLOCK, *CLOCK_WORDS, "ago"}
 # These parse as columns, and have other values in another database.
 _PLACE_WORDS = {"current_catalog", "current_schema", "rowid"}
 
 
-class HostAnswers:
-    """The destination of a session's queries: Arrow files, which the `host` reads."""
-
-    def __init__(self, main: Connection, host: Connection, cache: Cache, reuses: bool) -> None:
-        self._main, self._host, self._cache, self._reuses = main, host, cache, reuses
-        # The host's query for the last one.
-        self.sql = "SELECT NULL"
-
-    def give(self, sql: str, fingerprint: bytes | None, confirm: Callable[[], None]) -> bool:
-        cache = self._cache
-        entry = cache.entry(_ANSWER, fingerprint) if fingerprint and self._reuses else None
-        found = cache.fetch([last]) if entry and (last := entry.load()) else None
-        self.sql, result = self._attached(sql, found[0] if found else None)
-        confirm()
-        if entry and not found and result.size <= _LARGEST_KEPT:
-            cache.add(result)
-            entry.save((result.digest.hex(), result.notes), [result.digest])
-        return not found
-
-    def handed_over(self, sql: str) -> str:
-        """The host's query for the rows of one that needs no plan."""
-        return self._attached(sql, None)[0]
-
-    def _attached(self, sql: str, result: Result | None) -> tuple[str, Result]:
-        main, path = self._main, self._cache.scratch.new_path()
-        if kind := results.unstorable(columns := main.describe(sql)):
-            raise UnsupportedError(f"its result has the type {kind}")
-        result = result or main.interruptibly(lambda: results.write(main, sql, columns, path))
-        return results.attach(self._host, path, [result], columns)[1:-1], result
-
-
-class Pieces:
+class ClosedParts:
     """The closed parts of one statement's query."""
 
     def __init__(
@@ -76,7 +40,7 @@ class Pieces:
         self.answers, (self._database, self.functions) = answers, session.parts.steps.identities
 
     def require_closed(self, query: Expanded, part: Tree) -> None:
-        """As far as its text tells."""
+        """Raises `UnsupportedError` if the text of `part` shows that it is not closed."""
         if obstacle := self._request.obstacle or next(self._obstacles(part, query.tree), None):
             raise UnsupportedError(obstacle)
 

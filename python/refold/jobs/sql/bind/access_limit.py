@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from refold.jobs.sql.bind.outlook import Outlook
+from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import StatementKind
@@ -22,19 +22,19 @@ ADVICE = (
 _DATABASE_ENDINGS = ("", ".wal", ".wal.checkpoint", ".wal.recovery")
 
 
-class Fence:
+class AccessLimit:
     """The limit on what DuckDB may open, if one `is_due`. `folders` are refold's own."""
 
     def __init__(
-        self, outlook: Outlook, database: Database, folders: Sequence[str], is_due: bool
+        self, lookahead: SessionLookahead, database: Database, folders: Sequence[str], is_due: bool
     ) -> None:
-        self._script, self._database, self._folders = outlook.statements, database, folders
+        self._script, self._database, self._folders = lookahead.statements, database, folders
         self._is_due = is_due
-        self.is_up = False
+        self.is_applied = False
 
-    def put_up(self) -> None:
-        if self._is_due and not self.is_up:
-            self.is_up, paths = True, syntax.literal(sorted({*self._allowed()}))
+    def apply(self) -> None:
+        if self._is_due and not self.is_applied:
+            self.is_applied, paths = True, syntax.literal(sorted({*self._allowed()}))
             self._database.main.rows(
                 f"SET allowed_paths = {paths}; SET allowed_directories = {paths}; "
                 "SET enable_external_access = false"

@@ -20,11 +20,14 @@ _MAKERS = StatementKind.TABLE, StatementKind.VIEW
 
 
 class DoubtError(RefoldError):
-    """A stop, since the answer would rest on a value that refold is not sure of."""
+    """The refusal of an answer that would rest on a value that refold is not sure of."""
 
 
-class Caution:
-    """One session's watch over doubts. The rows of a statement that `escapes` outlive it."""
+class DoubtChecker:
+    """The checker of one session's statements against their columns' doubts.
+
+    `escapes` tells whether a statement's rows outlive the session.
+    """
 
     def __init__(
         self,
@@ -48,9 +51,9 @@ class Caution:
         known = {stub: _doubts_of(one) for stub, one in tables.items() if isinstance(one, Table)}
         uses = Uses(query, self._made | known, self._functions)
         outputs = uses.outputs(_OUTPUT_USES.get(statement.kind, Use.SHOWN))
-        self._heed(uses.found)
+        self._stop_or_warn(uses.found)
         if statement.kind in _ESCAPING and self._escapes(statement):
-            self._let_go(statement, outputs)
+            self._check_escaping(statement, outputs)
         self._remember(statement, outputs)
 
     def require_sure_of_words(self, statement: Statement, tables: Iterable[AnyTable]) -> None:
@@ -60,11 +63,11 @@ class Caution:
         known += [columns for name, columns in self._made.items() if name in words]
         for name, doubts in (pair for columns in known for pair in columns.items() if pair[1]):
             use = max(_uses_of(name.lower(), statement.tokens), default=Use.COUNTED)
-            self._heed(doubt for doubt in doubts if use >= doubt.use)
+            self._stop_or_warn(doubt for doubt in doubts if use >= doubt.use)
         self._remember(statement, {name: own for one in known for name, own in one.items()})
 
     def pass_on(self, statement: Statement, stage: str) -> None:
-        """The table that it has made lies in that `stage`."""
+        """Give the `stage` that stores a statement's table the doubts of that table."""
         if doubts := self._made.get(statement.unqualified_name):
             self._made[stage] = doubts
 
@@ -72,19 +75,19 @@ class Caution:
         return self._made.get(table.lower(), {})
 
     def inherit(self, table: str, doubts: DoubtsByColumn) -> None:
-        """An earlier session has made that table."""
+        """Note the doubts of a table that an earlier session has made."""
         if doubts:
             self._made[table.lower()] = doubts
 
-    def _let_go(self, statement: Statement, columns: DoubtsByColumn) -> None:
-        """Nothing will follow these doubts. A table is held to what an INSERT into one is."""
+    def _check_escaping(self, statement: Statement, columns: DoubtsByColumn) -> None:
+        """For rows whose later uses no checker will see. Making a table counts as an INSERT."""
         for name, doubts in columns.items():
             if statement.kind is StatementKind.TABLE:
-                self._heed(doubt for doubt in doubts if doubt.use <= Use.COMPUTED)
+                self._stop_or_warn(doubt for doubt in doubts if doubt.use <= Use.COMPUTED)
             for doubt in (doubt for doubt in doubts if not doubt.is_mild):
                 self._warn(f"{name} comes as text. {doubt.message}")
 
-    def _heed(self, doubts: Iterable[Doubt]) -> None:
+    def _stop_or_warn(self, doubts: Iterable[Doubt]) -> None:
         for doubt in sorted(doubts, key=lambda doubt: doubt.is_mild):
             if not doubt.is_mild:
                 raise DoubtError(doubt.message)
