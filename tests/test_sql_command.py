@@ -161,6 +161,13 @@ def test_a_glob_does_not_read_the_runs_own_output(desk):
     assert (desk / "in/out.csv").read_text() == ANSWER
 
 
+@pytest.mark.parametrize("copy", ["'in/*.csv' TO {}", "(FROM 'in/*.csv') TO {} (NULL 'append')"])
+def test_a_copy_does_not_count_its_last_output(desk, copy):
+    desk.write("in/o.csv", "name,n\nold,1\n")
+
+    assert "cannot leave it out" in desk.error("COPY " + copy.format("'in/o.csv'"))
+
+
 def test_a_failure_leaves_the_old_output(desk):
     desk.command(QUERY, "-o", "out/o.csv")
     desk.append("in/t.csv", b"c,many\n")

@@ -240,6 +240,7 @@ WAYS = {
     "an update": "CREATE TABLE k AS SELECT 0 m; UPDATE k SET m = (FROM 't.csv' SELECT sum(n));"
     "FROM k",
     "a load": "CREATE TABLE k (a INT, b TEXT, c INT); COPY k FROM 't.csv'; SELECT sum(c) FROM k",
+    "a copy": "COPY 't.csv' TO 'o.parquet'; SELECT sum(n) FROM 'o.parquet'",
     "a macro": "USE memory; CREATE MACRO f() AS TABLE FROM 't.csv'; SELECT sum(n) FROM f()",
     "a setting": "SET debug_force_external = true; SELECT sum(n) FROM 't.csv'",
     "a prepared statement": "PREPARE p AS SELECT sum(n) FROM 't.csv' WHERE id > $1; EXECUTE p(-1)",

@@ -23,12 +23,9 @@ _QUERY_STARTS = {
     *("(", "select", "from", "with", "values", "table", "describe", "summarize", "show", "explain"),
     *("pivot", "unpivot", "pivot_wider", "pivot_longer"),
 }
-_PARTITIONS = re.compile(r"partition(ed)?(_by)?")
+_PARTITIONS = r"partition(ed)?(_by)?"
 # With one of these options, a COPY does more than replace one file.
-_SEVERAL_FILES = re.compile(
-    rf"{_PARTITIONS.pattern}|per_thread_output|file_size_bytes|\w+_per_file|append"
-)
-_ADDS_FILES = re.compile(r"append|.*\{uuid.*|\$")
+_SEVERAL_FILES = rf"{_PARTITIONS}|per_thread_output|file_size_bytes|\w+_per_file|append"
 
 
 class StatementKind(enum.Enum):
@@ -39,7 +36,7 @@ class StatementKind(enum.Enum):
     VIEW = rf"{_CREATE}view {_NEW_NAME}as (?P<query>.*)"
     TABLE_MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as table (?P<query>.*)"
     MACRO = rf"{_CREATE}(?:macro|function) {_NEW_NAME}as (?P<query>.*)"
-    COPY = rf"copy (?:\( (?P<query>)\) |{_NAME})to (?P<target>\S+ ).*"
+    COPY = rf"copy (?:\( (?P<query>)\) |(?P<name>{_DOTTED}|' ))to (?P<target>\S+ ).*"
     INSERT = rf"{_INSERT_INTO}(?P<query>(?:select|from|with) .*)"
     SETTING = r"(?:set|reset) .*"
     OTHER = r".*"
@@ -128,11 +125,21 @@ class Statement(NamedTuple):
     @property
     def copies_to_partitions(self) -> bool:
         """Whether it has PARTITION_BY, and would add no files if it were run again."""
-        is_parted = self.kind is StatementKind.COPY and self._has_option(_PARTITIONS)
-        return is_parted and not self._has_option(_ADDS_FILES)
+        if self.kind is not StatementKind.COPY or not self._has_option(_PARTITIONS):
+            return False
+        # A parameter may be such a pattern for the files' names too.
+        has_new_names = any("{uuid" in one.text.lower() or one.text == "$" for one in self.options)
+        return not (has_new_names or self._has_option("append"))
 
-    def _has_option(self, pattern: re.Pattern[str]) -> bool:
-        return any(pattern.fullmatch((one.string or one.text).lower()) for one in self.options)
+    def _has_option(self, pattern: str) -> bool:
+        """Whether the name of one matches. A value, such as a column's name, does not count."""
+        depth, before = 0, ""
+        for token in self.options:
+            is_name = not depth or (depth == 1 and before in ("(", ","))
+            if is_name and re.fullmatch(pattern, (token.string or token.text).lower()):
+                return True
+            depth, before = depth + _DEPTHS.get(token.text, 0), token.text
+        return False
 
     @property
     def copies_to_stdout(self) -> bool:
