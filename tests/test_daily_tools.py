@@ -58,7 +58,8 @@ def test_why_tells_of_rewrites_code_single_lines_and_failures(shell):
         shell.map("in", "--each-line", *CAT)
     assert "new records in line 2 of in" in shell.refold("why").text
 
-    shell.map("in", "--", "false", status=1)
+    shell.map("in", "--", "env", "API_KEY=hunter2", "false", status=1)
+    assert "hunter2" not in shell.refold("why", "--json").text
     assert "failed: the command exited with status 1" in shell.refold("why").text
     shell.sh("refold sql 'SELECT 1' >/dev/full")
     assert "failed: cannot write to standard output" in shell.refold("why").text

@@ -101,7 +101,7 @@ def _figures(run: dict[str, Any]) -> list[str]:
     if run["seconds_saved"]:
         line += f"; saved about {text.duration(run['seconds_saved'])}"
     if run["error"]:
-        return [f"failed: {text.printable(run['error'].splitlines()[0])}", line]
+        return [f"failed: {text.printable(run['error'])}", line]
     has_run = any(one["outcome"] != stages.REUSED for one in run["stage_tree"])
     is_idle = not (computed or has_run or run["reasons"] or run["changes"] or run["files"])
     return [line, *["  because neither the input nor the job had changed"] * is_idle]

@@ -24,7 +24,9 @@ def save(cache: Cache, job: bytes, report: Report, error: str | None) -> None:
     saved = max(0.0, figures.seconds_from_scratch - figures.seconds) if reuses else 0.0
     named = {"job": report.title[:_LONGEST_TITLE], "folder": os.getcwd()}
     last = vars(figures) | named
-    last |= {"ended": time.time(), "error": error, "seconds_saved": saved}
+    # An error's later lines may quote the command, with the values that the title leaves out.
+    cause = error and error.splitlines()[0]
+    last |= {"ended": time.time(), "error": cause, "seconds_saved": saved}
     last |= {"input_files": len(trail.inputs), "files": _files(cache, trail)}
     last["row_changes"] = [change._asdict() for change in trail.rows.values()]
     with cache.index.transaction():
