@@ -76,8 +76,7 @@ def judge(
             "\n".join([context.command.invocation.failure(status, subject), *remarks])
         )
     for remark in remarks:
-        if "withdrawn" in remark or "unchecked" in remark:
-            report.warn(remark)
+        report.warn(remark)
 
 
 def _is_in_order(context: LineContext, received: Received) -> bool:
@@ -106,7 +105,11 @@ def _miscount(pairing: Pairing, tally: Tally) -> str:
 def _cut_back(
     context: LineContext, status: int, pairing: Pairing, tally: Tally, received: Received
 ) -> tuple[Question | None, list[str]]:
-    """Drop what a failure puts in doubt. Gives the line in flight, and what to say of the rest."""
+    """Drop what a failure puts in doubt. Gives the line in flight, and what to say of the rest.
+
+    Of a command that refold has stopped, it tells only of answers that no longer serve.
+    """
+    is_stopped = context.killing.is_set()
     culprit = pairing.in_flight[0] if pairing.in_flight else None
     if not (pairing.last and received.count and received.pending.is_kept):
         return culprit, []
@@ -121,14 +124,17 @@ def _cut_back(
     ):
         received.cut(received.count - 1)
         culprit = question
-        remarks.append(f"Its last words, {text.excerpt(answer)}, are not kept as an answer.")
+        if not is_stopped:
+            remarks.append(f"Its last words, {text.excerpt(answer)}, are not kept as an answer.")
     if tally.keeps_step and not (received.held and received.held.count):
         received.release()
     else:
         received.set_apart()
-        remarks += [_LEFT_UNCHECKED] if context.killing.is_set() else unchecked.recover(context)
-    last = f"{text.excerpt(answer)}, for line {question.line}"
-    return culprit, remarks or [f"Its answers up to there are kept. The last was {last}."]
+        remarks += [_LEFT_UNCHECKED] if is_stopped else unchecked.recover(context)
+    if not (remarks or is_stopped):
+        last = f"{text.excerpt(answer)}, for line {question.line}"
+        remarks.append(f"Its answers up to there are kept. The last was {last}.")
+    return culprit, remarks
 
 
 def _withdrawn_from(sound: int, context: LineContext, pairing: Pairing, received: Received) -> str:
