@@ -1,5 +1,6 @@
 """`refold.map`."""
 
+import binascii
 import cmath
 import copy
 import dataclasses
@@ -206,9 +207,15 @@ def test_items_differ_in_all_that_the_function_can_see():
         *(types.SimpleNamespace(n=n) for n in (1, 2)),
         *(Listed().having(n) for n in (1, 2)),
         *(math.sqrt, cmath.sqrt, "a".upper, "b".upper),
+        *(numpy.empty(shape, object) for shape in [(0,), (0, 2), (0, 3)]),
     ]
     assert refold.map(items, Paid(repr), key="k").report.sent_lines == len(items)
     assert refold.map(copy.deepcopy(items), Paid(repr), key="k").report.sent_lines == 0
+
+
+def test_classes_that_share_a_name_never_share_an_answer():
+    with pytest.raises(refold.RefoldError, match=r"classes binascii.Error and copy.Error"):
+        refold.map([binascii.Error, copy.Error], Paid(repr), key="k")
 
 
 @long

@@ -40,20 +40,40 @@ class Questions:
     def __init__(self) -> None:
         # Those of the items so far, which the function's identity must cover.
         self.classes: dict[type, None] = {}
+        # The classes in the item at hand, and by its line those of each earlier item.
+        self._kinds: list[type] = []
+        self._kinds_by_line: dict[bytes, tuple[type, ...]] = {}
 
     def of(self, item: object) -> bytes:
         """It stays the same over releases of Python and of libraries, for all the usual types."""
+        self._kinds.clear()
         try:
-            return _line(item, self._other)
+            line = _line(item, self._other)
         except (TypeError, RecursionError, pickle.PicklingError) as error:
             problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise UsageError(
                 f"an item of type {type(item).__name__} cannot be told from others ({problem}).\n"
                 "Give plain data, such as strings, tuples or dicts."
             ) from None
+        if self._kinds:
+            self._require_same_classes(line)
+        return line
+
+    def _require_same_classes(self, line: bytes) -> None:
+        """A line has only bare names, which classes of two modules may share."""
+        # Equal sets may give their members in any order.
+        kinds = tuple(sorted(self._kinds, key=lambda kind: kind.__name__))
+        for pair in zip(self._kinds_by_line.setdefault(line, kinds), kinds, strict=False):
+            one, other = (f"{kind.__module__}.{kind.__qualname__}" for kind in pair)
+            if one != other:
+                raise UsageError(
+                    f"two items differ only in the classes {one} and {other}, which count as one."
+                    "\nPair each with a text that tells them apart."
+                )
 
     def _other(self, item: Any) -> object:
-        self.classes[item if isinstance(item, type) else type(item)] = None
+        self.classes[kind := item if isinstance(item, type) else type(item)] = None
+        self._kinds.append(kind)
         return {_TAG: ["object", [type(item).__name__, _tagged(_state(item), self._other)]]}
 
 
@@ -67,7 +87,8 @@ def _state(item: Any) -> object:
         zone = getattr(item, "tzinfo", None)
         return f"{item} {zone}" if zone else str(item)
     if kind.__module__ == "numpy" and hasattr(item, "tolist"):
-        return [str(item.dtype), item.tolist()]
+        # The list of an empty array may not show its shape.
+        return [str(item.dtype), item.tolist(), *([item.shape] if 0 in item.shape[:-1] else [])]
     if isinstance(item, tuple) and hasattr(item, "_asdict"):
         return dict(item._asdict())
     if dataclasses.is_dataclass(kind):
