@@ -14,7 +14,8 @@ from refold.snapshots.repository import LARGEST_RECORD, Snapshot
 from refold.snapshots.store import Store
 
 _FOLDER = "holds"
-_NAME = re.compile(r"[0-9a-f]{32}")
+# A hold has the name of its staging folder.
+NAME = re.compile(r"[0-9a-f]{32}")
 
 
 class Hold(NamedTuple):
@@ -26,7 +27,7 @@ class Hold(NamedTuple):
 
 
 def names(store: Store) -> list[str]:
-    return [file.name for file in store.list(_FOLDER) if _NAME.fullmatch(file.name)]
+    return [file.name for file in store.list(_FOLDER) if NAME.fullmatch(file.name)]
 
 
 def place(store: Store, name: str, snapshot: Snapshot) -> None:

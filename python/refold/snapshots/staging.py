@@ -8,7 +8,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -16,12 +15,12 @@ from typing import NamedTuple
 
 from refold import machine
 from refold.errors import RefoldError
+from refold.snapshots import holds
 from refold.snapshots.repository import Snapshot, SnapshotRecord
 from refold.snapshots.store import FolderStore
 
 _ABOUT = "mount.json"
 _FORMAT = 1
-_NAME = re.compile(r"[0-9a-f]{32}")
 _MAKING_SECONDS = 60
 
 
@@ -108,7 +107,7 @@ def _taken_over(name: str) -> list[tuple[Staging, About]]:
         staging = Staging(name)
         return [(staging, staging.about())]
     # It is just being made, or its removal was cut short.
-    if _NAME.fullmatch(name) and time.time() - os.path.getmtime(path) > _MAKING_SECONDS:
+    if holds.NAME.fullmatch(name) and time.time() - os.path.getmtime(path) > _MAKING_SECONDS:
         with contextlib.closing(Staging(name)):
             shutil.rmtree(path)
     return []
