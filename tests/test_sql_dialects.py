@@ -239,6 +239,10 @@ WAYS = {
     "a view": "CREATE SCHEMA s; CREATE VIEW s.v AS FROM 't.csv'; SELECT sum(n) FROM s.v",
     "an update": "CREATE TABLE k AS SELECT 0 m; UPDATE k SET m = (FROM 't.csv' SELECT sum(n));"
     "FROM k",
+    "a bare name": "CREATE TABLE k AS SELECT 0 m; UPDATE k SET m = (FROM t.csv SELECT sum(t.n));"
+    "FROM k",
+    "TABLE": "CREATE TABLE k (a INT, b TEXT, c INT); INSERT INTO k TABLE 't.csv';"
+    "SELECT sum(c) FROM k",
     "a load": "CREATE TABLE k (a INT, b TEXT, c INT); COPY k FROM 't.csv'; SELECT sum(c) FROM k",
     "a copy": "COPY 't.csv' TO 'o.parquet'; SELECT sum(n) FROM 'o.parquet'",
     "a macro": "USE memory; CREATE MACRO f() AS TABLE FROM 't.csv'; SELECT sum(n) FROM f()",

@@ -134,6 +134,12 @@ def test_hive_partitions_and_file_names(desk, ending):
     assert desk.agrees(query).report.tasks_run == 1
 
 
+def test_partitions_that_differ_only_in_case_must_agree(desk):
+    desk.write("x=1/X=2/t.csv", "a\n1\n")
+
+    assert "two values for one partition, in x=1 and X=2" in desk.error("FROM 'x=1/X=2/t.csv'")
+
+
 def test_a_renamed_and_compressed_file_is_not_computed_again(desk, require):
     require("zstd")
     query = TOTALS.format("read_csv('t*')")

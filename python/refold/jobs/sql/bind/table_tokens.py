@@ -21,22 +21,16 @@ _AFTER_TABLES = {
     *("window", "union", "except", "intersect", "returning", "into"),
 }
 _NO_ALIAS = {
-    *(
-        "",
-        "tablesample",
-        "offset",
-        "on",
-        "using",
-        "when",
-        "from",
-        "join",
-        *_TAKE_ONE_TABLE,
-        *_AFTER_TABLES,
-    ),
+    *_TAKE_ONE_TABLE,
+    *_AFTER_TABLES,
+    *("", "tablesample", "offset", "on", "using", "when", "from", "join"),
     *("left", "right", "full", "inner", "cross", "natural", "semi", "anti", "asof", "positional"),
 }
 # Among the arguments of these functions, FROM starts no clause.
 _TAKE_FROM = {"extract", "substring", "trim", "overlay"}
+# In these statements TABLE can only start a query.
+_CHANGE_ROWS = {"insert", "update", "delete", "merge", "with"}
+_HAS_TABLE = "SELECT 1 FROM information_schema.tables WHERE lower(table_name) = {}"
 # It gives SQL for a table, or None to leave that to DuckDB.
 Reader = Callable[[Reference], str | None]
 
@@ -56,11 +50,10 @@ def with_tables(
     """
     tokens, text = statement.tokens, statement.text
     found = [*_reader_calls(statement, read, no_files, connection)]
-    for at in file_names(tokens, no_files):
-        path = tokens[at].string or ""
+    for first, last, path in _named_files(tokens, no_files, connection):
         table = Reference(reference.reader_of(path) or "", [path], {})
         sql = read(table) or table.detecting([path])
-        found.append(_Replacement(at, at, sql, reference.default_alias(path)))
+        found.append(_Replacement(first, last, sql, reference.default_alias(path)))
     taken = {one.first for one in found}
     for at, name in sorted(_table_names(tokens).items()) if of_view else ():
         if of_view and at not in taken and (view := of_view(name)):
@@ -81,7 +74,7 @@ class _Replacement(NamedTuple):
 
     def text(self, tokens: Sequence[Token]) -> str:
         before, after = tokens[self.first - 1].outlined, tokens[self.last + 1 : self.last + 2]
-        if before in ("describe", "summarize"):
+        if before in ("describe", "summarize") or tokens[self.first].outlined == "table":
             return f"FROM {self.sql}"
         has_alias = before == ":" or any(one.string or one.word not in _NO_ALIAS for one in after)
         return self.sql if has_alias else f"{self.sql} AS {syntax.identifier(self.alias)}"
@@ -111,6 +104,27 @@ def _reader_calls(
         if has_ordinality and not sql.startswith(name.text):
             sql, last = f"(SELECT *, row_number() OVER () AS ordinality FROM {sql})", last + 2
         yield _Replacement(first, last, sql, name.word)
+
+
+def _named_files(
+    tokens: Sequence[Token], no_files: Set[str], connection: Connection
+) -> Iterator[tuple[int, int, str]]:
+    """The first and last token of each table that is a file's name, and that name.
+
+    It may be a string, be unquoted as in `FROM t.csv`, or follow TABLE, which is then its first.
+    """
+    yield from ((at, at, tokens[at].string or "") for at in file_names(tokens, no_files))
+    others = [(at, at, path) for at, path in _paths(tokens).items() if len(path) > 1]
+    if tokens[0].word in _CHANGE_ROWS:
+        after_table = (at for at, token in enumerate(tokens, 1) if token.outlined == "table")
+        others += [(at - 1, at, next(names.dotted(tokens[at:]), [])) for at in after_table]
+    for first, start, parts in others:
+        path = ".".join(parts)
+        if not reference.reader_of(path) or path.lower() in {*no_files, *_cte_names(tokens)}:
+            continue
+        # A table goes before a file, and `t.csv` may be the table `csv` of the schema `t`.
+        if not connection.rows(_HAS_TABLE.format(syntax.literal(parts[-1].lower()))):
+            yield first, start + 2 * len(parts) - 2, path
 
 
 def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:

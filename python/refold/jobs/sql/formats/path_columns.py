@@ -72,7 +72,13 @@ class PathColumns(NamedTuple):
 
     def partition(self, path: str, name: str) -> str | None:
         pairs = (part.split("=") for part in path.replace("\\", "/").split("/")[:-1])
-        text = next(pair[1] for pair in pairs if len(pair) == 2 and pair[0].lower() == name.lower())
+        own = [pair for pair in pairs if len(pair) == 2 and pair[0].lower() == name.lower()]
+        key, text = own[0]
+        if other := next((one for one in own if one[0] != key and one[1] != text), None):
+            raise RefoldError(
+                f"{path} has two values for one partition, in {key}={text} and {'='.join(other)}. "
+                "Give hive_partitioning=false, or rename a folder."
+            )
         is_null = self.hive[name] != "VARCHAR" and text.lower() in ("", "null")
         return (
             None if is_null or text == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(text)
