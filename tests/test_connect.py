@@ -86,7 +86,7 @@ def by_sql(script):
 
 
 @pytest.mark.parametrize(("way", "null"), some([(by_execute, "NA"), (by_sql, "")], 1))
-@pytest.mark.parametrize("script", every(2, usages.SCRIPTS))
+@pytest.mark.parametrize("script", every(4, usages.SCRIPTS))
 def test_a_script_comes_to_the_same(both, script, way, null):
     theirs, ours = both(way(script), null=null)
 
@@ -95,7 +95,7 @@ def test_a_script_comes_to_the_same(both, script, way, null):
 
 
 @pytest.mark.parametrize("way", some([by_execute, by_sql], 1))
-@pytest.mark.parametrize("script", usages.ERRORS)
+@pytest.mark.parametrize("script", every(2, usages.ERRORS))
 def test_an_error_is_duckdbs_own(both, script, way):
     theirs, ours = both(way(script))
 

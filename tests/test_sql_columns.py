@@ -117,7 +117,7 @@ def test_another_type_or_a_copy_of_the_file_takes_no_parsing(desk):
     assert share(desk.agrees("SELECT min(price) FROM 'copy.csv'", **SMALL)) < 0.01
 
 
-@pytest.mark.parametrize("seed", range(rounds(2, 20)))
+@pytest.mark.parametrize("seed", range(rounds(1, 20)))
 def test_random_queries_between_random_edits(desk, seed):
     rng, rows, name = random.Random(seed), values(), ["t.csv", "t.jsonl"][seed % 2]
     seen = {}

@@ -55,7 +55,7 @@ def assert_known(found, rows, style):
     return texts
 
 
-@pytest.mark.parametrize("seed", some(SEEDS, 6))
+@pytest.mark.parametrize("seed", some(SEEDS, 3))
 def test_known_values_through_random_edits(desk, seed):
     rng = random.Random(seed)
     style, rows = Style.of(rng), [row(rng, 0.002) for _ in range(rng.choice([3, 400, 400, 900]))]

@@ -117,7 +117,7 @@ def write(desk, night):
         desk.write(f"{name}.csv", "k,g,n\n" + "".join(rows))
 
 
-@pytest.mark.parametrize("script", every(2, FOLLOWED))
+@pytest.mark.parametrize("script", every(3, FOLLOWED))
 def test_names_resolve_as_in_duckdb_and_keep_their_reuse(desk, script):
     for night in range(2):
         write(desk, night)
@@ -128,7 +128,7 @@ def test_names_resolve_as_in_duckdb_and_keep_their_reuse(desk, script):
     assert (served[1].stdout, served[1].report.stage_tree) == (served[0].stdout, [])
 
 
-@pytest.mark.parametrize("script", every(2, HANDED_OVER))
+@pytest.mark.parametrize("script", every(3, HANDED_OVER))
 def test_a_table_that_duckdb_needs_is_handed_over_with_a_reason(desk, script):
     for night in range(2):
         write(desk, night)

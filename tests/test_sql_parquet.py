@@ -290,7 +290,7 @@ SCRIPT = """
     SELECT k, count(*), median(v) FROM last JOIN range(6) t(k) USING (k) GROUP BY k"""
 
 
-@pytest.mark.parametrize("seed", only(range(8), 0, 1))
+@pytest.mark.parametrize("seed", only(range(8), 0))
 @pytest.mark.parametrize("query", ["SELECT k, sum(v) FROM '{0}*.parquet' GROUP BY k", SCRIPT])
 def test_random_changes_to_a_lake(keeper, desk, monkeypatch, seed, query):
     monkeypatch.setattr(costs, "MOST_SHARE", 1000)

@@ -121,7 +121,7 @@ RULES = [
 ]
 
 
-@pytest.mark.parametrize("query", some(RULES, 6))
+@pytest.mark.parametrize("query", some(RULES, 4))
 def test_a_rule_evaluates_only_the_rows_that_changed(desk, query):
     export, script = Export(desk), f"CREATE VIEW t AS FROM 't.csv'; {query}"
     export.settle(script)
@@ -266,7 +266,7 @@ GONE = {
 }
 
 
-@pytest.mark.parametrize("case", GONE)
+@pytest.mark.parametrize("case", every(2, GONE))
 def test_rows_that_go_leave_no_trace(desk, case):
     export, (export_extra, query) = Export(desk), GONE[case]
     script, export.extra = f"CREATE VIEW t AS FROM 't.csv'; SELECT {query}", export_extra

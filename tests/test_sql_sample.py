@@ -38,6 +38,7 @@ def holds(run, exact):
     ]
 
 
+@long
 def test_runs_close_in_on_the_exact_answer(desk):
     exact, widths, held, computed = from_scratch(SUMS), [], [], 0
     for _ in range(5):

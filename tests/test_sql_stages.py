@@ -12,7 +12,7 @@ import pytest
 
 import pipelines
 from desk import connect
-from effort import every, only, rounds, some
+from effort import every, rounds, some
 from pipelines import FILES, OPERATORS, Nights
 from refold.jobs.sql.execute.stages import choice, costs, storage
 from refold.jobs.sql.formats import rows as table_rows
@@ -40,7 +40,7 @@ def stages(run):
     return [*tree[:last], *tree[last + 1 :]]
 
 
-@pytest.mark.parametrize("operator", every(4, OPERATORS))
+@pytest.mark.parametrize("operator", every(6, OPERATORS))
 @pytest.mark.usefixtures("forced")
 def test_each_rule_follows_changes_on_any_side(desk, monkeypatch, operator):
     monkeypatch.setattr(costs, "MOST_COMPARED", 0)
@@ -58,7 +58,7 @@ def test_each_rule_follows_changes_on_any_side(desk, monkeypatch, operator):
         assert run.report.rows_evaluated <= 24 * query.count(".csv")
 
 
-@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:2]))
+@pytest.mark.parametrize("seed", some(SEEDS, 1))
 @pytest.mark.usefixtures("forced")
 def test_random_scripts_over_random_nights(desk, monkeypatch, seed):
     rng, nights = random.Random(seed), Nights(desk, seed)
@@ -282,7 +282,7 @@ IN_ORDER = [
 ]
 
 
-@pytest.mark.parametrize("script", IN_ORDER)
+@pytest.mark.parametrize("script", every(2, IN_ORDER))
 @pytest.mark.usefixtures("forced")
 def test_what_sees_an_order_gets_it(desk, script):
     nights = Nights(desk, 5)
