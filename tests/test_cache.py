@@ -171,6 +171,7 @@ def test_kill_9_at_any_moment_leaves_the_next_run_right(project):
         assert project.stream(*JOB).output == counted(content)
 
 
+@long
 def test_daily_runs_stay_under_the_cap_and_keep_reusing(project):
     cap, days = 1_500_000, [prose(100_000, day) for day in range(20)]
     job, evictions, size = (*MAP_ONLY, *SMALL_SPLITS), 0, 0

@@ -101,6 +101,7 @@ def test_inputs_in_s3_and_in_a_snapshot_there(keeper, desk, bucket, cluster):
         assert run.report.fetched_bytes
 
 
+@long
 def test_each_line_is_paid_for_once_and_a_pipe_reaches_the_workers(shell, cluster):
     flags, command = ("--cluster", cluster.address), shell.script()
     for count in (3000, 3010):

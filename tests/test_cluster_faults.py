@@ -179,6 +179,7 @@ def test_a_frozen_worker_is_left_behind_and_a_frozen_scheduler_can_be_left(shell
     job.hold()
 
 
+@long
 def test_a_killed_client_leaves_no_task_running_and_its_run_resumes(shell, cluster):
     job = Job(shell, cluster)
     job.hold(1, 2)

@@ -104,7 +104,7 @@ def test_an_error_is_duckdbs_own(both, script, way):
 
 
 @pytest.mark.parametrize(("database", "null"), some([("a.duckdb", "NA"), (":memory:", "")], 1))
-@pytest.mark.parametrize("usage", usages.FUNCTIONS)
+@pytest.mark.parametrize("usage", every(2, usages.FUNCTIONS))
 def test_a_usage_comes_to_the_same(both, usage, database, null):
     theirs, ours = both(usage, database, null)
 

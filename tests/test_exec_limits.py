@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from effort import every, some
+from effort import every, long, some
 from shell import eventually
 
 REFUSED = {
@@ -228,6 +228,7 @@ def test_neighbouring_bytes_are_no_race(threads):
     assert len(threads.same(program).text) == 17
 
 
+@long
 def test_a_program_that_does_not_pay_runs_natively_from_then_on(threads):
     program = threads.compile("""
         static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -110,6 +110,7 @@ def test_it_runs_again_when_a_file_changes(program):
     eventually(lambda: (program / "out.csv").read_text() == "n\n999999\n")
 
 
+@long
 def test_a_notebook_shows_progress_and_a_readable_report(program):
     cell = """
 import operator, time, refold

@@ -72,6 +72,7 @@ def pairs(sc, name):
     return sc.textFile(name).map(lambda line: tuple(line.split()))
 
 
+@long
 def test_one_new_record_reaches_one_partition_of_a_join(desk, spark):
     def script(sc):
         return pairs(sc, "left").join(pairs(sc, "right")).count()

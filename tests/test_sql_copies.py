@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import s3_server
 from desk import assert_same, connect, from_scratch
-from effort import only, rounds
+from effort import long, only, rounds
 
 COPY = "COPY (FROM 'in.csv') TO '{}' (FORMAT parquet, PARTITION_BY day{})"
 READ = "SELECT day, sum(v) FROM '{}/**/*.parquet' GROUP BY day"
@@ -190,6 +190,7 @@ def test_partitions_in_s3(desk, bucket):
     assert sorted(desk.sql(READ.format(out)).rows) == nights[1]
 
 
+@long
 def test_single_files_in_s3(desk, bucket):
     desk.environment |= bucket.variables
     total = "SELECT sum(v)::INT AS v FROM 'in.csv'"

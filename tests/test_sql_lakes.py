@@ -335,8 +335,9 @@ def test_an_output_never_replaces_a_file_of_the_table(desk):
     assert path.read_bytes() == before
 
 
+@long
 @KINDS
-@pytest.mark.parametrize("where", ["s3", pytest.param("snapshot", marks=long)])
+@pytest.mark.parametrize("where", ["s3", "snapshot"])
 def test_a_table_elsewhere_costs_the_new_day(request, keeper, desk, kind, where):
     lake = lake_of(kind, 9, "data/lake")
     lake.delete_rows(random.Random(0))

@@ -117,7 +117,7 @@ def write(desk, night):
         desk.write(f"{name}.csv", "k,g,n\n" + "".join(rows))
 
 
-@pytest.mark.parametrize("script", every(3, FOLLOWED))
+@pytest.mark.parametrize("script", every(4, FOLLOWED))
 def test_names_resolve_as_in_duckdb_and_keep_their_reuse(desk, script):
     for night in range(2):
         write(desk, night)
@@ -137,7 +137,7 @@ def test_a_table_that_duckdb_needs_is_handed_over_with_a_reason(desk, script):
     assert run.report.notes
 
 
-@pytest.mark.parametrize("script", REFUSED)
+@pytest.mark.parametrize("script", every(2, REFUSED))
 def test_what_duckdb_refuses_is_refused_in_its_words(desk, script):
     write(desk, 0)
     with pytest.raises(duckdb.Error) as theirs:

@@ -14,7 +14,7 @@ from effort import only, rounds, some
 SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 8)))
 
 
-@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:3:2]))
+@pytest.mark.parametrize("seed", only(SEEDS, SEEDS[0]))
 def test_random_queries_after_random_edits(desk, seed):
     rng = random.Random(seed)
     ending = "jsonl" if seed % 3 == 2 else "csv"

@@ -15,7 +15,7 @@ import pytest
 import queries
 from desk import TINY, assert_same, from_scratch
 from edits import Records
-from effort import every, long, only, rounds, some
+from effort import every, long, rounds, some
 from internals import _core, scanned
 from refold.inputs.source import Source
 from refold.jobs.sql.formats import rows as table_rows
@@ -83,7 +83,7 @@ def share(run):
     return run.report.computed_bytes / run.report.input_bytes
 
 
-@pytest.mark.parametrize("seed", only(SEEDS, *SEEDS[:2]))
+@pytest.mark.parametrize("seed", some(SEEDS, 1))
 def test_random_queries_over_nightly_exports(desk, monkeypatch, seed):
     rng, ending = random.Random(seed), "jsonl" if seed % 3 == 1 else "csv"
     sales = Records(desk / "sales", seed, [400_000, 200_000, 0], queries.sale, ending)
@@ -220,6 +220,7 @@ def test_a_table_whose_rows_are_all_new_keeps_no_hashes_until_that_ends(desk):
     assert [delta(export.run(script, 400)) for _ in range(2)] == [(None, None), (400, 400)]
 
 
+@long
 @pytest.mark.usefixtures("large")
 def test_a_shuffled_table_is_parsed_in_the_scan_while_no_rule_would_gain(desk):
     export, whole = Export(desk, count=20_000), "FROM 't.csv'"

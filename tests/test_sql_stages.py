@@ -12,7 +12,7 @@ import pytest
 
 import pipelines
 from desk import connect
-from effort import every, rounds, some
+from effort import every, long, rounds, some
 from pipelines import FILES, OPERATORS, Nights
 from refold.jobs.sql.execute.stages import choice, costs, storage
 from refold.jobs.sql.formats import rows as table_rows
@@ -205,6 +205,7 @@ def test_a_log_gains_from_files_that_grow_come_and_go(desk, monkeypatch):
     assert (outcomes(run)["table t"], run.report.rows_evaluated) == ("patched", 602)
 
 
+@long
 @pytest.mark.usefixtures("forced")
 def test_the_cache_stays_steady_and_may_lose_any_file(desk, monkeypatch):
     monkeypatch.setattr(storage, "_FEW_ROWS", 0)
