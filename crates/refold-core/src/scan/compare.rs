@@ -12,7 +12,7 @@ use crate::chunk::{Chunk, Chunker};
 /// and the next few are looked at.
 const PLACES: u64 = 24;
 const PASSED: usize = 2;
-const SAMPLED: usize = 4;
+const SAMPLED: usize = 8;
 
 /// Whether a sample of the first `size` bytes of `file` differs from `earlier` nearly everywhere.
 /// What the file has gained at its end does not count.
