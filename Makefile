@@ -18,7 +18,7 @@ demo: $(BUILT) build/nycflights13
 	@$(BIN)/python -m compileall -q python
 	$(BIN)/python examples/demo_sql.py build/nycflights13
 	@echo
-	$(BIN)/python examples/demo_script.py
+	$(BIN)/python examples/demo_script.py $(ORDERS)
 	@echo
 	$(BIN)/python examples/demo_stream.py
 

@@ -1,4 +1,7 @@
-"""Runs a shop's report on three nights' exports, and then in plain DuckDB."""
+"""Runs a shop's report on three nights' exports, and then in plain DuckDB.
+
+Usage: demo_script.py [ORDERS]
+"""
 
 import subprocess
 import sys
@@ -8,7 +11,7 @@ from pathlib import Path
 from timing import REFOLD, timed
 
 SHOP = Path(__file__).resolve().parent / "shop"
-ORDERS = "4000000"
+ORDERS = sys.argv[1] if sys.argv[1:] else "4000000"
 OUTPUTS = [f"{name}.csv" for name in ("daily", "sprees", "cohorts", "percentiles", "channels")]
 PLAIN = """
 import duckdb, sys

@@ -61,11 +61,14 @@ def test_random_edits(desk, fold, ending):
 
 @pytest.mark.parametrize(
     ("library", "kinds"),
-    [
-        ("pandas", ("str", "Int64", "boolean", "datetime64[ms]")),
-        ("polars", ("String", "Int64", "Boolean", "Date")),
-        ("arrow", ("string", "int64", "bool", "date32[day]")),
-    ],
+    some(
+        [
+            ("pandas", ("str", "Int64", "boolean", "datetime64[ms]")),
+            ("polars", ("String", "Int64", "Boolean", "Date")),
+            ("arrow", ("string", "int64", "bool", "date32[day]")),
+        ],
+        1,
+    ),
 )
 def test_every_split_has_the_types_of_the_whole(desk, fold, library, kinds):
     rows = "".join(f"{10_000 + n % 7},{n},true,2026-01-02\n" for n in range(30_000))

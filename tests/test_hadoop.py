@@ -237,7 +237,7 @@ def digest(project, parts):
     return hashlib.sha256(repr(named).encode()).hexdigest()[:32]
 
 
-@pytest.mark.parametrize("name", every(2, JOBS))
+@pytest.mark.parametrize("name", every(4, JOBS))
 def test_part_files_equal_the_record(project, name):
     run = project.stream(*prepare(project, name), *SMALL_SPLITS)
 

@@ -167,7 +167,6 @@ def test_any_past_version_and_only_the_one_that_is_named(keeper):
             "FROM glob('*')",
             "CREATE TABLE t(a INT); COPY t FROM 'a.csv' (max_line_size 99); FROM t",
             "PREPARE p AS FROM read_csv($1); EXECUTE p('a.csv')",
-            "CREATE TABLE t(a INT); DELETE FROM t USING 'a.csv' u WHERE t.a = u.a",
             "FROM query('FROM ''a.csv''')",
             "FROM 'a.csv', histogram('a.csv', a)",
             "CREATE MACRO m(f) AS (FROM read_csv(f)); SELECT m('a.csv')",
@@ -183,12 +182,19 @@ def test_duckdb_never_reads_a_local_file_in_a_stored_ones_place(keeper, desk, sc
     assert "no other relative path" in desk.error(script, **Snapshots(keeper).options)
 
 
-def test_a_name_without_quotes_is_the_stored_file(keeper, desk):
+@pytest.mark.parametrize(
+    "script",
+    [
+        "PIVOT a.csv ON a IN (SELECT 1)",
+        "CREATE TABLE t AS FROM range(1, 3); DELETE FROM t USING 'a.csv' WHERE range > a; FROM t",
+    ],
+)
+def test_a_statement_without_a_parse_tree_reads_the_stored_file(keeper, desk, script):
     keeper.write("data/a.csv", "a\n1\n")
     keeper.create()
     desk.write("a.csv", "a\n2\n")
 
-    assert desk.sql("PIVOT a.csv ON a IN (SELECT 1)", **Snapshots(keeper).options).rows == [(1,)]
+    assert desk.sql(script, **Snapshots(keeper).options).rows == [(1,)]
 
 
 def test_a_load_a_macro_and_a_pivot_read_the_stored_file(keeper, desk):

@@ -89,12 +89,9 @@ class InputScanner:
             if source.path not in passing:
                 versions[source.path] = InputVersion(source.size, stamp, source.content)
         now = {source.path: source.content for source in sources}
-        if not any(found.as_stored for found in files) and (
-            copies := changes.uncompressed_copies(now)
-        ):
-            self._report.warn_of_input(
-                f"{text.some(copies)} hold the same lines, which count twice"
-            )
+        is_unpacked = not any(found.as_stored for found in files)
+        if is_unpacked and (same := changes.uncompressed_copies(now)):
+            self._report.warn_of_input(f"{text.some(same)} hold the same lines, which count twice")
         odd = [f"{s.path} seems to be {s.disguise}" for s in sources if s.disguise and not decodes]
         if odd:
             self._report.warn_of_input(f"{text.some(odd)}, but the job gets the bytes as they are")
