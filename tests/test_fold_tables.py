@@ -45,7 +45,8 @@ def totals(table):
 @pytest.mark.parametrize("ending", some(["csv", "jsonl"], 1))
 def test_random_edits(desk, fold, ending):
     def row(rng):
-        return {"zip": f"{rng.randrange(50):05}", "note": 'a "b",\nc' * 40, "n": rng.randrange(9)}
+        note = f'{rng.randbytes(40).hex()} "b",\n{rng.randbytes(140).hex()}'
+        return {"zip": f"{rng.randrange(50):05}", "note": note, "n": rng.randrange(9)}
 
     table = Records(desk / "in", 2, [2_500_000, 1_000_000, 800], row, ending)
     first = fold("in/*", totals, update).report
