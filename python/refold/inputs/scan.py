@@ -113,9 +113,10 @@ class Scanner:
         ]
         stored, tasks = self._cache.entry.load(entries), []
         for found, is_local, entry, value in zip(distinct, local, entries, stored, strict=True):
-            is_doubted = found.path in self._doubted
-            known = self._decode(entry.key, value) if value and not is_doubted else None
+            known = self._decode(entry.key, value) if value else None
+            # A doubted file keeps its seed, so that the new record takes the old one's place.
             most, seed = self._sizes.get(found.path), known.seed if known else None
+            known = None if found.path in self._doubted else known
             task = ScanTask(found, is_local, known, most, None, following, seed)
             if block and is_local and not known and (observed := self._to_leave_unread(found)):
                 self._found[found.path] = task, _Unscanned(observed, block)
