@@ -116,8 +116,7 @@ def _named_files(
     yield from ((at, at, tokens[at].string or "") for at in file_names(tokens, no_files))
     others = [(at, at, path) for at, path in _paths(tokens).items() if len(path) > 1]
     if tokens[0].word in _CHANGE_ROWS:
-        after_table = (at for at, token in enumerate(tokens, 1) if token.outlined == "table")
-        others += [(at - 1, at, next(names.dotted(tokens[at:]), [])) for at in after_table]
+        others += [(at - 1, at, path) for at, path in _files_after_table(tokens)]
     for first, start, parts in others:
         path = ".".join(parts)
         if not reference.reader_of(path) or path.lower() in {*no_files, *_cte_names(tokens)}:
@@ -148,10 +147,15 @@ def tables_like_paths(tokens: Sequence[Token]) -> Iterator[list[str]]:
     files = {*file_names(tokens, set())}
     paths = (path for index, path in _paths(tokens).items() if index not in files)
     yield from (path for path in paths if "." in ".".join(path))
+    yield from (path for _, path in _files_after_table(tokens))
+
+
+def _files_after_table(tokens: Sequence[Token]) -> Iterator[tuple[int, list[str]]]:
+    """The index and the parts of each name that follows TABLE and ends as a file does."""
     for at in (at for at, token in enumerate(tokens, 1) if token.outlined == "table"):
         path = next(names.dotted(tokens[at:]), [])
         if reference.reader_of(".".join(path)):
-            yield path
+            yield at, path
 
 
 def _table_names(tokens: Sequence[Token]) -> dict[int, list[str]]:
