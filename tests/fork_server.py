@@ -25,7 +25,7 @@ import duckdb
 import refold
 from refold.cache import build
 from refold.jobs.sql.bind import functions
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 
 # refold trusts a file's times once they are 20 ms old. A new Python takes longer to start.
 _TICK_SECONDS = 0.021

@@ -28,7 +28,8 @@ from refold.inputs.scan import Scanner
 from refold.jobs.map.lines.order import MOST_EXTRA, MOST_HELD, _examine
 from refold.jobs.sql.connect.environment import Settings as HostSettings
 from refold.jobs.sql.duck import grammar
-from refold.jobs.sql.duck.database import Connection, Database
+from refold.jobs.sql.duck.connection import Connection
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
 from refold.jobs.sql.execute.stages import costs

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import time
+import types
 
 import pytest
 
@@ -11,6 +12,7 @@ from edits import prose
 from effort import every, long
 from internals import selection
 from places import Objects, Snapshots
+from refold.jobs.sql.formats.mirror import Mirror
 from shell import numbered
 
 
@@ -87,6 +89,16 @@ def test_each_format_and_what_duckdb_reads_on_its_own(keeper, desk, place, monke
             for row in run.rows
         ]
         assert_same(run, theirs)
+
+
+def test_no_key_leads_the_stand_in_for_an_object_out_of_the_scratch_folder(tmp_path):
+    scratch = types.SimpleNamespace(new_path=lambda: f"{tmp_path}/a/b/c/d/scratch")
+    elsewhere = types.SimpleNamespace(is_local=lambda path: False)
+
+    Mirror(elsewhere, scratch, None, False).blank("s3://bucket/../../../../../day=1/x.csv")
+
+    [made] = tmp_path.rglob("x.csv")
+    assert made.is_relative_to(scratch.new_path())
 
 
 PATTERNS = ["a", "a/", "a/*", "*/*.txt", "**/*.txt", "a/**", "*/", "{a,c}/[!y].txt", "a/b/../x.txt"]

@@ -161,7 +161,10 @@ def test_a_glob_does_not_read_the_runs_own_output(desk):
     assert (desk / "in/out.csv").read_text() == ANSWER
 
 
-@pytest.mark.parametrize("copy", ["'in/*.csv' TO {}", "(FROM 'in/*.csv') TO {} (NULL 'append')"])
+@pytest.mark.parametrize(
+    "copy",
+    ["'in/*.csv' TO {}", "(FROM 'in/*.csv') TO {} (NULL 'append')", "'in/*.csv' TO {} (APPEND)"],
+)
 def test_a_copy_does_not_count_its_last_output(desk, copy):
     desk.write("in/o.csv", "name,n\nold,1\n")
 

@@ -62,6 +62,8 @@ def test_only_partitions_with_other_rows_are_written(desk, seed, options):
         "(FORMAT csv, PARTITION_BY (day, 'b c'), WRITE_PARTITION_COLUMNS)",
         "(FORMAT json, PARTITION_BY (\"b c\"), FILENAME_PATTERN 'part_{i}')",
         "(FORMAT csv, PARTITION_BY (real, seen), COMPRESSION gzip)",
+        "(FORMAT csv, PARTITIONED_BY day)",
+        "CSV PARTITION BY day",
     ],
 )
 def test_the_files_are_those_that_duckdb_writes(desk, options):

@@ -21,6 +21,7 @@ from refold.inputs.source import Source
 from refold.jobs.sql.formats import rows as table_rows
 from refold.jobs.sql.formats import survey_delta
 from refold.jobs.sql.formats.survey import Surveyor
+from refold.run.retry import Retry
 
 SEEDS = range(int(os.environ.get("REFOLD_TEST_SEEDS", 8)))
 CHUNKS = {"chunk_size": 2048}
@@ -191,6 +192,18 @@ def test_chunks_keep_their_names_while_results_rest_on_those(desk, seeded):
         export.run(SUMS, changes)
 
     assert seeded == [False] * 3
+
+
+@pytest.mark.usefixtures("large")
+def test_a_doubted_file_is_read_into_its_seeded_record(desk, seeded, monkeypatch):
+    export, reset = Export(desk, count=40_000), Retry.reset
+    for _ in range(3):
+        export.run(SUMS, 400)
+    monkeypatch.setattr(Retry, "reset", lambda retry: reset(retry) or retry.doubted.add("t.csv"))
+
+    run = desk.agrees(IN_ORDER, **CHUNKS)
+
+    assert (run.report.scanned_bytes, seeded[-1]) == ((desk / "t.csv").stat().st_size, True)
 
 
 @pytest.mark.usefixtures("large")

@@ -104,6 +104,12 @@ def test_options_of_read_csv(desk, content, options):
     desk.agrees(f"FROM read_csv('t.csv', {options}) LIMIT 9", ordered=True)
 
 
+def test_a_file_name_under_an_empty_name_is_still_a_column(desk):
+    desk.write("t.csv", "a,b\n1,2\n")
+
+    desk.agrees("FROM read_csv('t.csv', filename='')", incremental=False)
+
+
 def test_a_file_name_that_was_not_asked_for_stays_out_of_stars(desk):
     desk.write("t.csv", "a,b\n1,2\n")
 

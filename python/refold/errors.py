@@ -76,6 +76,11 @@ class IdentityLostError(RefoldError):
     """A change, in mid-run, to what the job depends on. The run starts again."""
 
 
+def empty_argument(what: str) -> UsageError:
+    """The error for an argument that is the empty string."""
+    return UsageError(f"{what} is empty. Is a variable not set?")
+
+
 def explained(error: OSError) -> RefoldError:
     """The system's error in the user's terms, for a place that has no message of its own."""
     try:

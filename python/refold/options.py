@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from refold import _core, machine, text
 from refold.device import DEVICES, chosen_device
-from refold.errors import UsageError
+from refold.errors import UsageError, empty_argument
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
@@ -41,7 +41,7 @@ def strings(given: Paths, _name: str = "") -> tuple[str, ...]:
 def ignored_paths(given: Paths, name: str) -> tuple[str, ...]:
     """An empty one would stand for the working folder, and so hide every edit to the job."""
     if not all(paths := strings(given)):
-        raise UsageError(f"{name} is empty. Is a variable not set?")
+        raise empty_argument(name)
     return paths
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 
 from refold.cli import job
-from refold.errors import UsageError
+from refold.errors import UsageError, empty_argument
 from refold.inputs.source import CODECS, is_compressed
 from refold.jobs.map.request import MapRequest, check_retry_pattern
 from refold.run.driver import Driver
@@ -91,7 +91,7 @@ def _request(arguments: argparse.Namespace) -> MapRequest:
         raise UsageError("name the command after --, as in: refold map FILE -- COMMAND")
     for flag in ("key", "field", "into", "output"):
         if fields[flag] == "":
-            raise UsageError(f"--{flag} is empty. Is a variable not set?")
+            raise empty_argument(f"--{flag}")
     if bool(request.field) != bool(request.into) or (request.json and not request.field):
         raise UsageError("--field and --into go together, and --json needs both")
     if request.key and (arguments.check or arguments.refresh):

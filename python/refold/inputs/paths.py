@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refold.cache.scratch import STAGING_PREFIX
-from refold.errors import RefoldError, UsageError
+from refold.errors import RefoldError, UsageError, empty_argument
 from refold.inputs.globs import Dialect
 from refold.inputs.place import Disk, Found, Place
 from refold.inputs.places import Places
@@ -35,7 +35,7 @@ class Selection(NamedTuple):
 
     def _expand(self, pattern: str, places: Places) -> Iterable[Found]:
         if not pattern:
-            raise UsageError("the path of an input is empty. Is a variable not set?")
+            raise empty_argument("the path of an input")
         elsewhere = places.of(pattern)
         place: Place = elsewhere or Disk()
         if place.exists(pattern):

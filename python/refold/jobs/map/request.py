@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from refold.errors import UsageError
+from refold.errors import UsageError, empty_argument
 from refold.inputs.head import Field, Head, read_head
 from refold.inputs.pipes import Pipe
 from refold.inputs.source import Source
@@ -35,7 +35,7 @@ class MapRequest(NamedTuple):
 def check_retry_pattern(pattern: str | None, option: str) -> None:
     """An empty one would match every answer, and so pay for them all again."""
     if pattern == "":
-        raise UsageError(f"{option} is empty. Is a variable not set?")
+        raise empty_argument(option)
     try:
         re.search(pattern or "", "")
     except (re.error, OverflowError, RecursionError, TypeError) as error:

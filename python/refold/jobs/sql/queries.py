@@ -24,7 +24,7 @@ from refold.jobs.sql.bind.provided import ProvidedMacros
 from refold.jobs.sql.bind.query import OpenQuery, bind_tables
 from refold.jobs.sql.bind.row_wise import is_load
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import FATAL, Columns, Connection, first_line
+from refold.jobs.sql.duck.connection import FATAL, Columns, Connection, first_line
 from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints

@@ -16,7 +16,8 @@ from refold.inputs.place import Found
 from refold.inputs.tree import Node, Split
 from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection, Database, first_line
+from refold.jobs.sql.duck.connection import Connection, first_line
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.execute import retyped
 from refold.jobs.sql.execute.sender import Destination
 from refold.jobs.sql.execute.step_job import SplitQuery, SplitSource

@@ -13,9 +13,11 @@ from refold.jobs.sql.bind import effects, expand, names, paths, table_tokens
 from refold.jobs.sql.bind.expand import Expanded, Held
 from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.names import FullName, Names
-from refold.jobs.sql.duck import settings, statements, syntax
-from refold.jobs.sql.duck.database import Columns, Database
+from refold.jobs.sql.duck import settings, syntax
+from refold.jobs.sql.duck.connection import Columns
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import tokenize
 from refold.jobs.sql.formats import overlap
 from refold.jobs.sql.formats.reference import LOG_READERS, READERS, Reference, reader_of
 
@@ -86,7 +88,7 @@ class Catalog:
 
     def place_for(self, definition: Statement) -> FullName | None:
         """The full name of a new view or table, if refold may hold it."""
-        path = next(names.dotted(statements.tokenize(definition.part("name"))))
+        path = next(names.dotted(tokenize(definition.part("name"))))
         if not self.can_hold or reader_of(f".{definition.name}"):
             return None
         name = self.names.for_new(path, effects.is_temporary(definition))

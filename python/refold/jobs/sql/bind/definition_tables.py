@@ -7,7 +7,7 @@ import os
 
 from refold.cache.stamp import Stamp
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.formats.files import FileLister
 from refold.jobs.sql.formats.opening import OpenTables
 from refold.jobs.sql.formats.reference import Reference

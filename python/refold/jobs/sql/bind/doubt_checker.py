@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from refold.errors import RefoldError
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.uses import Uses, is_ordering
-from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree
+from refold.jobs.sql.duck.tokens import Token
 from refold.jobs.sql.formats.doubts import Doubt, Use
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.table import Table

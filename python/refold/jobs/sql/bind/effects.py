@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from refold.jobs.sql.bind import names
-from refold.jobs.sql.duck.statements import Statement, StatementKind, outline
+from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import outline
 
 _CHANGES_ROWS = re.compile(
     r"(insert (or \w+ )?into|merge into|update|delete from|truncate( table)?|copy(?! from )) "

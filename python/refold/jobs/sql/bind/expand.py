@@ -11,10 +11,11 @@ import duckdb
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
 from refold.jobs.sql.bind.names import FullName, folded
 from refold.jobs.sql.bind.scopes import STORED
-from refold.jobs.sql.duck import grammar, results, statements, syntax
-from refold.jobs.sql.duck.database import Columns, Connection, first_line
+from refold.jobs.sql.duck import grammar, results, syntax
+from refold.jobs.sql.duck.connection import Columns, Connection, first_line
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+from refold.jobs.sql.duck.tokens import tokenize
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import READERS, Reference
 
@@ -207,7 +208,7 @@ class _Expansion:
         if not use["alias"]:
             self._drop_schemas(held.name, use, query)
             use["alias"] = self._alias_for(use, query)
-        listed = statements.tokenize(held.statement.part("list") if held.is_view else "")
+        listed = tokenize(held.statement.part("list") if held.is_view else "")
         body = self.query(held.sql, held.name if held.is_view else ())
         if not listed and (stage := _whole_stage(body)):
             syntax.replace(use, stage | {key: use[key] for key in _OF_A_USE})

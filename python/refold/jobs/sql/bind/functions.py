@@ -7,10 +7,12 @@ from collections.abc import Mapping, Set
 from refold.cache.memo import memo
 from refold.cache.store import Cache
 from refold.jobs.sql.bind import geometry
-from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import VERSION, Connection, Database
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.connection import Connection
+from refold.jobs.sql.duck.database import VERSION, Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+from refold.jobs.sql.duck.tokens import Token, tokenize
 from refold.jobs.sql.formats.reference import READERS
 
 
@@ -247,10 +249,10 @@ def _catalog(connection: Connection) -> _Builtins:
     natures["alias"] = Nature.OPAQUE
     tables = {name for name, kind, _, _ in rows if kind in ("table", "table_macro")} - {"histogram"}
 
-    bodies: dict[str, list[statements.Token]] = {}
+    bodies: dict[str, list[Token]] = {}
     for name, kind, body, _ in rows:
         if kind == "macro" and name not in natures:
-            bodies.setdefault(name, []).extend(statements.tokenize(body))
+            bodies.setdefault(name, []).extend(tokenize(body))
     # What a macro calls, and the words of it that stand for a call or a query.
     uses = {
         name: {a.word for a, b in itertools.pairwise(body) if b.text == "("}

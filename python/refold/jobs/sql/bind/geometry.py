@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from refold.jobs.sql import request
 from refold.jobs.sql.duck import statements
-from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Statement, Token
+from refold.jobs.sql.duck.connection import Connection
+from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.duck.tokens import Token, closing, comma_separated, tokenize
 
 CIRCLE, POLYGON, KEY = "within_distance", "within_polygon", "hilbert_key"
 NAMES = frozenset((CIRCLE, POLYGON, KEY))
@@ -36,9 +37,7 @@ def needed_for(names: Iterable[str]) -> list[Statement]:
 
 def inlined(template: str, **values: str) -> str:
     """The expression `template` with these macros written out, and SQL in place of some names."""
-    return (
-        f"({_spelt(statements.tokenize(template), {n: f'({sql})' for n, sql in values.items()})})"
-    )
+    return f"({_spelt(tokenize(template), {n: f'({sql})' for n, sql in values.items()})})"
 
 
 def _spelt(tokens: Sequence[Token], values: Mapping[str, str]) -> str:
@@ -47,10 +46,10 @@ def _spelt(tokens: Sequence[Token], values: Mapping[str, str]) -> str:
     while at < len(tokens):
         token, end = tokens[at], at
         if macro := definitions().get(token.word):
-            end = statements.closing(tokens, at + 1)
-            arguments = statements.comma_separated(tokens[at + 2 : end])
+            end = closing(tokens, at + 1)
+            arguments = comma_separated(tokens[at + 2 : end])
             given = (f"({_spelt(one, values)})" for one in arguments)
-            names = (name.word for name in statements.tokenize(macro.part("list"))[1::2])
+            names = (name.word for name in tokenize(macro.part("list"))[1::2])
             body = [one for one in macro.tokens if one.start >= macro.spans["query"][0]]
             parts.append(f"({_spelt(body, dict(zip(names, given, strict=True)))})")
         else:

@@ -13,7 +13,7 @@ from refold.jobs.sql.bind.functions import Functions, Nature
 from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.bind.scopes import Attribute, Relation, Resolved, Scope, Scopes
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.formats.columns import Column, family_of, is_integer
 from refold.jobs.sql.formats.table import Table

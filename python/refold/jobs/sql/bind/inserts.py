@@ -7,9 +7,10 @@ import re
 from typing import NamedTuple
 
 from refold.jobs.sql.bind import names
-from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.duck.tokens import outline, tokenize
 
 _HEADER = re.compile(
     r"insert (or \w+ )?into \S+ (\. \S+ )*(?P<how>by name |by position )?(?P<list>\( .* \) )?"
@@ -26,13 +27,13 @@ class Insertion(NamedTuple):
     @classmethod
     def of(cls, insert: Statement, given: Columns, table: Columns) -> "Insertion | None":
         """None if DuckDB is to judge the statement."""
-        tokens = statements.tokenize(insert.text[: insert.spans["query"][0]])
-        outline = statements.outline(tokens)
-        if not (header := _HEADER.fullmatch(outline)) or (header["how"] and header["list"]):
+        tokens = tokenize(insert.text[: insert.spans["query"][0]])
+        outlined = outline(tokens)
+        if not (header := _HEADER.fullmatch(outlined)) or (header["how"] and header["list"]):
             return None
         targets = [name for name, _ in (given if header["how"] == "by name " else table)]
         if header["list"]:
-            start = outline[: header.start("list")].count(" ")
+            start = outlined[: header.start("list")].count(" ")
             targets = [".".join(path) for path in names.dotted(tokens[start:])]
         own, wanted = names.folded([name for name, _ in table]), names.folded(targets)
         if not (len({*wanted}) == len(wanted) == len(given) and {*wanted} <= {*own}):

@@ -8,8 +8,9 @@ import duckdb
 from refold.jobs.sql.bind import effects
 from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.duck import copy_options, results, statements, syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import outline
 from refold.jobs.sql.formats.reference import reader_of
 
 _LOAD = re.compile(
@@ -33,17 +34,17 @@ def as_insert(copy: Statement, held_at: HeldAt, connection: Connection) -> State
     tokens = copy.tokens
     if copy.kind is not StatementKind.OTHER or tokens[0].word != "copy":
         return copy
-    outline = statements.outline(tokens)
-    if not (match := _LOAD.fullmatch(outline)):
+    outlined = outline(tokens)
+    if not (match := _LOAD.fullmatch(outlined)):
         return copy
-    at = outline[: match.start("path")].count(" ")
+    at = outlined[: match.start("path")].count(" ")
     path, values = tokens[at].string or "", copy_options.options_in(tokens[at + 1 :])
     options = {name: copy_options.spelt(value, copy.text) for name, value in values.items()}
     by_name = (reader_of(path) or "").removeprefix("read_").removesuffix("_auto")
     reader = _READERS.get(options.pop("format", by_name).strip("'").lower())
     if not reader or options.keys() - _SHARED or connection.rows(_HAS_GENERATED)[0][0]:
         return copy
-    end = outline[: match.start("list")].count(" ") if match["list"] else at - 1
+    end = outlined[: match.start("list")].count(" ") if match["list"] else at - 1
     table = copy.text[tokens[1].start : tokens[end].start]
     listed = copy.text[tokens[end].start : tokens[at - 1].start].strip()
     if (held := held_at(effects.written_table(copy))) and not held.columns:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import duckdb
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
-from refold.jobs.sql.duck.statements import Token
+from refold.jobs.sql.duck.connection import Columns, Connection
+from refold.jobs.sql.duck.tokens import Token
 
 # A database, its schemas from the outermost on, and a name.
 FullName = tuple[str, ...]

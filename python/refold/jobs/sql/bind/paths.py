@@ -10,7 +10,8 @@ import duckdb
 from refold.jobs.sql.bind import table_tokens
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
-from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import Token, closing, comma_separated, tokenize
 
 # Their arguments are no paths.
 _READ_NO_FILE = re.compile(r"duckdb_|pragma_|enable_|which_secret|summary")
@@ -32,7 +33,7 @@ def sources(
     sql: str, readers: Set[str], tables: Set[str], database: Database
 ) -> Iterator[ReadPath]:
     """`readers` are the table functions and macros, and `tables` the names that are no files."""
-    tokens = statements.tokenize(sql)
+    tokens = tokenize(sql)
     for index in table_tokens.file_names(tokens, tables):
         yield ReadPath(tokens[index].string or "")
     for index, token in enumerate(tokens[:-1]):
@@ -42,8 +43,8 @@ def sources(
             continue
         if _READ_NO_FILE.match(token.word):
             continue
-        arguments = tokens[index + 2 : statements.closing(tokens, index + 1)]
-        for argument in statements.comma_separated(arguments):
+        arguments = tokens[index + 2 : closing(tokens, index + 1)]
+        for argument in comma_separated(arguments):
             for text in _values(argument, sql, database):
                 if token.word == "query":
                     yield from sources(text, readers, tables, database)
@@ -60,7 +61,7 @@ def copies(statement: Statement, database: Database) -> Iterator[Statement]:
         yield statement
     for index in range(1, len(tokens) - 1):
         if _starts_copy(tokens, index):
-            last = statements.closing([Token("(", 0, ""), *tokens[index:]], 0) + index - 1
+            last = closing([Token("(", 0, ""), *tokens[index:]], 0) + index - 1
             is_enclosed = sum((t.text == "(") - (t.text == ")") for t in tokens[:index]) > 0
             end = tokens[last].start if is_enclosed else None
             with contextlib.suppress(duckdb.Error):
@@ -100,7 +101,7 @@ def _loaded_path(tokens: Sequence[Token], copy: int) -> Sequence[Token]:
     while at < len(tokens) and tokens[at].text == ".":
         at += 2
     if at < len(tokens) and tokens[at].text == "(":
-        at = statements.closing(tokens, at) + 1
+        at = closing(tokens, at) + 1
     is_load = at + 1 < len(tokens) and tokens[at].word == "from" and tokens[copy + 1].text != "("
     return _path_at(tokens, at + 1) if is_load else ()
 
@@ -109,7 +110,7 @@ def _path_at(tokens: Sequence[Token], first: int) -> Sequence[Token]:
     """A COPY's path is a string, a parameter, an expression in brackets, or a name with dots."""
     last = first + (tokens[first].text == "$")
     if tokens[first].text == "(":
-        last = statements.closing(tokens, first)
+        last = closing(tokens, first)
     while last + 2 < len(tokens) and tokens[last + 1].text == ".":
         last += 2
     return tokens[first : last + 1]

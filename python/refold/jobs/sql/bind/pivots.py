@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from refold.jobs.sql.bind.expand import Expanded, uses_of
-from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Token
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+from refold.jobs.sql.duck.tokens import Token, closing, comma_separated, tokenize
 
 _MARK = f"{syntax.RESERVED}values"
 _ENDS = {"using", "group", "order", "limit", "offset", "union", "except", "intersect"}
@@ -21,9 +21,9 @@ def marked(sql: str) -> str:
     """The query with `IN (mark)` after each column of a PIVOT that has no list."""
     if "pivot" not in sql.lower():
         return sql
-    tokens, edits = statements.tokenize(sql), list[tuple[int, str]]()
+    tokens, edits = tokenize(sql), list[tuple[int, str]]()
     for start in (at for at in range(len(tokens) - 1) if _starts_pivot(tokens, at)):
-        for column in statements.comma_separated(_after_on(tokens, start)):
+        for column in comma_separated(_after_on(tokens, start)):
             if "in" not in [token.outlined for token in column]:
                 edits += (column[0].start, "("), (column[-1].end, f") IN ('{_MARK}')")
     for at, text in sorted(edits, reverse=True):
@@ -53,7 +53,7 @@ def _own_level(tokens: Sequence[Token], at: int) -> Iterator[Token]:
     while at < len(tokens) and tokens[at].text != ")":
         yield tokens[at]
         if tokens[at].text == "(":
-            yield tokens[at := statements.closing(tokens, at)]
+            yield tokens[at := closing(tokens, at)]
         at += 1
 
 

@@ -8,6 +8,7 @@ from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.duck.tokens import tokenize
 from refold.jobs.sql.formats.reference import LOG_READERS
 
 _BRING_FUNCTIONS = {"attach", "import", "load"}
@@ -39,7 +40,7 @@ class ProvidedMacros:
     def define_log_readers(self, sql: str) -> None:
         """If DuckDB has to read a log on its own in `sql`."""
         main, made = self._database.main, self._catalog.made
-        called = {token.word for token in statements.tokenize(sql)} & LOG_READERS.keys()
+        called = {token.word for token in tokenize(sql)} & LOG_READERS.keys()
         if called - {*self._catalog.macros, *made} and not self._has_log_readers:
             self._has_log_readers = True
             for macro in statements.split(main.raw, request.macros(request.LOG_MACROS)):

@@ -9,7 +9,7 @@ from refold.jobs.sql.bind.expand import Expanded
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.hidden import with_hidden_columns
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.formats.opening import AnyTable, OpenTables
 from refold.jobs.sql.formats.table import OpaqueTable, Table

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import duckdb
 
 from refold.jobs.sql.bind import names
-from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Statement, Token
+from refold.jobs.sql.duck import syntax
+from refold.jobs.sql.duck.connection import Connection
+from refold.jobs.sql.duck.statements import Statement
+from refold.jobs.sql.duck.tokens import Token, closing, outline, tokenize
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import EVERY_ROW, READERS, Reference
 
@@ -84,13 +85,13 @@ def _reader_calls(
     statement: Statement, read: Reader, no_files: Set[str], connection: Connection
 ) -> Iterator[_Replacement]:
     tokens, readers = statement.tokens, READERS.keys() - no_files
-    header = statements.tokenize(statement.part("list")) if statement.is_macro else []
+    header = tokenize(statement.part("list")) if statement.is_macro else []
     parameters = {token.word for token in header} - {""}
     body = statement.spans["query"][0] if statement.is_macro else 0
     for at, (name, after) in enumerate(itertools.pairwise(tokens)):
         if name.word not in readers or after.text != "(" or name.start < body:
             continue
-        first, last = at, statements.closing(tokens, at + 1)
+        first, last = at, closing(tokens, at + 1)
         while tokens[first - 1].text == ".":
             first -= 2
         given = {token.word for token in tokens[at + 1 : last]}
@@ -100,7 +101,7 @@ def _reader_calls(
             options = EVERY_ROW[READERS[name.word]].items()
             added = "".join(f", {key} := {value}" for key, value in options if key not in given)
             sql = f"{call}{added})"
-        has_ordinality = statements.outline(tokens[last + 1 : last + 3]) == "with ordinality "
+        has_ordinality = outline(tokens[last + 1 : last + 3]) == "with ordinality "
         if has_ordinality and not sql.startswith(name.text):
             sql, last = f"(SELECT *, row_number() OVER () AS ordinality FROM {sql})", last + 2
         yield _Replacement(first, last, sql, name.word)
@@ -217,7 +218,7 @@ def _cte_names(tokens: Sequence[Token]) -> Iterator[str]:
     """Those that are in quotes."""
     for index, token in enumerate(tokens[1:-2], 1):
         if token.string and tokens[index - 1].text.lower() in ("with", "recursive", ","):
-            last = statements.closing(tokens, index + 1) if tokens[index + 1].text == "(" else index
+            last = closing(tokens, index + 1) if tokens[index + 1].text == "(" else index
             after = [one.text.lower() for one in tokens[last + 1 : last + 3]]
             if after in (["as", "("], ["as", "not"], ["as", "materialized"], ["using", "key"]):
                 yield token.string.lower()

@@ -6,7 +6,7 @@ from refold.cache.entry import EntryKind
 from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.jobs.sql.duck import results
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 
 # By its fingerprint, the digest and the notes of a query's result.

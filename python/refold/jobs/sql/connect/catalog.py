@@ -19,6 +19,7 @@ from refold.jobs.sql.connect.environment import OwnFunctions
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.duck import statements
 from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import tokenize
 from refold.jobs.sql.formats.reference import READERS, Reference, reader_of
 
 _OBJECTS = """
@@ -171,7 +172,7 @@ class HostCatalog:
 def with_steady_aliases(sql: str) -> str:
     """`sql` with numbers for the random aliases of relations, which would be in each identity."""
     numbers: dict[str, int] = {}
-    tokens = statements.tokenize(sql) if SOURCE in sql or _ALIAS.search(sql) else []
+    tokens = tokenize(sql) if SOURCE in sql or _ALIAS.search(sql) else []
     for before, token in reversed([*itertools.pairwise(tokens)]):
         if _ALIAS.fullmatch(token.text) or (before.word == "as" and token.word.startswith(SOURCE)):
             number = numbers.setdefault(token.word, len(numbers))

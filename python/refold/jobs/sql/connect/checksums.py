@@ -8,7 +8,7 @@ from refold.cache.keys import key_of
 from refold.jobs.sql.bind import names
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 
 # DuckDB gives one hash to some different values of these, such as an empty list and NULL.
 _HASHED_LOOSELY = re.compile(r"\[|STRUCT|TUPLE|MAP|UNION|INTERVAL|TIME WITH|VARIANT|GEOMETRY")

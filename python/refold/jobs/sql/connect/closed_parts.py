@@ -18,7 +18,8 @@ from refold.jobs.sql.connect.answers import HostAnswers
 from refold.jobs.sql.connect.inputs import HostInputs
 from refold.jobs.sql.connect.request import HostedRequest
 from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import CLOCK, first_line
+from refold.jobs.sql.duck.connection import first_line
+from refold.jobs.sql.duck.database import CLOCK
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.queries import StatementError

@@ -8,7 +8,8 @@ import duckdb
 
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.duck import settings, syntax
-from refold.jobs.sql.duck.database import Connection, plain_connect, settings_of
+from refold.jobs.sql.duck.connection import Connection, settings_of
+from refold.jobs.sql.duck.database import plain_connect
 
 # These bear only on what the host itself stores, finds by name or reads.
 _HOSTS_OWN = {

@@ -15,7 +15,8 @@ from typing import Any, cast
 import duckdb
 from duckdb import _seam
 
-from refold.jobs.sql.duck.database import Columns, Connection, own_connection
+from refold.jobs.sql.duck.connection import Columns, Connection
+from refold.jobs.sql.duck.database import own_connection
 from refold.jobs.sql.duck.lists import Lists, put_back
 from refold.jobs.sql.duck.syntax import Tree
 

@@ -15,7 +15,7 @@ from refold.jobs.sql.connect.checksums import checksum_of
 from refold.jobs.sql.connect.host import Host
 from refold.jobs.sql.connect.made import Load, MadeTables
 from refold.jobs.sql.duck import results, statements, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.formats.opening import AnyTable

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from refold.jobs.sql.duck.statements import Token, closing, comma_separated
+from refold.jobs.sql.duck.tokens import Token, closing, comma_separated
 
 _PARTITIONS = "partition", "partitioned"
 
@@ -12,13 +12,10 @@ def options_in(tokens: Sequence[Token]) -> dict[str, Sequence[Token]]:
     found: dict[str, Sequence[Token]] = {}
     at = 0
     while at < len(tokens):
-        if tokens[at].text != "(":
-            at += 1
-            continue
         end = closing(tokens, at)
         if at > 1 and tokens[at - 2].word in _PARTITIONS and tokens[at - 1].word == "by":
             found["partition_by"] = tokens[at : end + 1]
-        else:
+        elif tokens[at].text == "(":
             found |= map(_named, comma_separated(tokens[at + 1 : end]))
         at = end + 1
     return found
@@ -32,5 +29,7 @@ def spelt(value: Sequence[Token], text: str) -> str:
 def _named(option: Sequence[Token]) -> tuple[str, Sequence[Token]]:
     name, *value = option
     if value and value[0].word == "by":
-        return "partition_by" if name.word in _PARTITIONS else f"{name.word}_by", value[1:]
-    return (name.string or name.word).lower(), value
+        spelling, value = f"{name.word}_by", value[1:]
+    else:
+        spelling = (name.string or name.word).lower()
+    return "partition_by" if spelling == "partitioned_by" else spelling, value

@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from refold.cache.keys import key_of
-from refold.jobs.sql.duck.statements import Token, tokenize
 from refold.jobs.sql.duck.syntax import RESERVED
+from refold.jobs.sql.duck.tokens import Token, tokenize
 
 _FEWEST = 200
 _CONSTANT = r"(?:-?\d++(?:\.\d++)?|'(?:[^']++|'')*+')"

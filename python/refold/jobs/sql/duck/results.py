@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from refold import _core
 from refold.cache.result import Result, paths_of
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import STATE, ArrowSource, Columns, Connection
+from refold.jobs.sql.duck.connection import STATE, ArrowSource, Columns, Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 
 # Arrow has no type that holds every value of these, and their text does.

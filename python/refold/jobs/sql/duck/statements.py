@@ -6,10 +6,13 @@ DuckDB gives a tree for queries only, so what stands around one is read as token
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import duckdb
+
+from refold.jobs.sql.duck.copy_options import options_in
+from refold.jobs.sql.duck.tokens import Token, closing, outline, tokenize
 
 # These patterns match a statement's `outline`, less what stands in brackets.
 _DOTTED = r'[\w"]+ (?:\. [\w"]+ )*'
@@ -17,15 +20,13 @@ _NAME = rf"(?P<name>{_DOTTED})"
 _CREATE = r"create (?:or replace )?(?:temp |temporary )?"
 _NEW_NAME = rf"(?P<guard>if not exists )?{_NAME}(?P<list>\( \) )?"
 _INSERT_INTO = rf'insert (?:or \w+ )?into {_DOTTED}(?:as [\w"]+ )?(?:by name |by position |\( \) )*'
-_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _WRITES = {"insert", "update", "delete", "truncate", "merge", "copy"}
 _QUERY_STARTS = {
     *("(", "select", "from", "with", "values", "table", "describe", "summarize", "show", "explain"),
     *("pivot", "unpivot", "pivot_wider", "pivot_longer"),
 }
-_PARTITIONS = r"partition(ed)?(_by)?"
-# With one of these options, a COPY does more than replace one file.
-_SEVERAL_FILES = rf"{_PARTITIONS}|per_thread_output|file_size_bytes|\w+_per_file|append"
+# With one of these options, a COPY does more than replace one file. APPEND alone replaces it too.
+_SEVERAL_FILES = re.compile(r"partition_by|per_thread_output|file_size_bytes|\w+_per_file")
 
 
 class StatementKind(enum.Enum):
@@ -40,32 +41,6 @@ class StatementKind(enum.Enum):
     INSERT = rf"{_INSERT_INTO}(?P<query>(?:select|from|with) .*)"
     SETTING = r"(?:set|reset) .*"
     OTHER = r".*"
-
-
-class Token(NamedTuple):
-    """A word, a string or a sign in SQL."""
-
-    text: str
-    start: int
-    # A name or a keyword, without quotes and in lower case.
-    word: str
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
-
-    @property
-    def string(self) -> str | None:
-        """The content of a string or of a quoted name."""
-        quote = self.text[0]
-        return self.text[1:-1].replace(2 * quote, quote) if quote in "'\"" else None
-
-    @property
-    def outlined(self) -> str:
-        """Its text in lower case, but only `"` for a quoted name and `'` for any string."""
-        if self.text[0] == '"':
-            return '"'
-        return "'" if self.text[-1] == "'" or " " in self.text else self.text.lower()
 
 
 class Statement(NamedTuple):
@@ -114,32 +89,29 @@ class Statement(NamedTuple):
         return self.with_part("name", f"({sql})") if is_named else self.with_part("query", sql)
 
     @property
-    def options(self) -> Sequence[Token]:
+    def option_tokens(self) -> Sequence[Token]:
         """What follows the target of a COPY."""
         return [token for token in self.tokens if token.start >= self.spans["target"][1]]
 
     @property
+    def options(self) -> dict[str, Sequence[Token]]:
+        """By its name, the value of each option of a COPY."""
+        return options_in(self.option_tokens)
+
+    @property
     def copies_to_one_file(self) -> bool:
-        return self.kind is StatementKind.COPY and not self._has_option(_SEVERAL_FILES)
+        is_copy = self.kind is StatementKind.COPY
+        return is_copy and not any(map(_SEVERAL_FILES.fullmatch, self.options))
 
     @property
     def copies_to_partitions(self) -> bool:
         """Whether it has PARTITION_BY, and would add no files if it were run again."""
-        if self.kind is not StatementKind.COPY or not self._has_option(_PARTITIONS):
+        if self.kind is not StatementKind.COPY or "partition_by" not in self.options:
             return False
         # A parameter may be such a pattern for the files' names too.
-        has_new_names = any("{uuid" in one.text.lower() or one.text == "$" for one in self.options)
-        return not (has_new_names or self._has_option("append"))
-
-    def _has_option(self, pattern: str) -> bool:
-        """Whether the name of one matches. A value, such as a column's name, does not count."""
-        depth, before = 0, ""
-        for token in self.options:
-            is_name = not depth or (depth == 1 and before in ("(", ","))
-            if is_name and re.fullmatch(pattern, (token.string or token.text).lower()):
-                return True
-            depth, before = depth + _DEPTHS.get(token.text, 0), token.text
-        return False
+        texts = [token.text.lower() for token in self.option_tokens]
+        has_new_names = any("{uuid" in text or text == "$" for text in texts)
+        return not (has_new_names or "append" in self.options)
 
     @property
     def copies_to_stdout(self) -> bool:
@@ -188,46 +160,6 @@ class Statement(NamedTuple):
 
     def calls(self) -> set[str]:
         return {a.word for a, b in itertools.pairwise(self.tokens) if b.text == "("}
-
-
-def tokenize(text: str) -> list[Token]:
-    """The tokens of some SQL, without its comments."""
-    data, tokens = text.encode(), []
-    starts = [*duckdb.tokenize(text), (len(data), None)]
-    at = len(data[: starts[0][0]].decode())
-    for (start, kind), (end, _) in itertools.pairwise(starts):
-        spaced = data[start:end].decode()
-        spelt, name = spaced.rstrip(), kind.name if kind else ""
-        if name != "comment" and spelt:
-            word = spelt.strip('"').lower() if name in ("keyword", "identifier") else ""
-            tokens.append(Token(spelt, at, word))
-        at += len(spaced)
-    return tokens
-
-
-def outline(tokens: Iterable[Token]) -> str:
-    """Text for patterns to match: one word for each token, and a space after each."""
-    return "".join(f"{token.outlined} " for token in tokens)
-
-
-def comma_separated(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
-    """The items of a list. A comma within brackets separates none."""
-    start = depth = 0
-    for at, token in enumerate([*tokens, Token(",", 0, "")]):
-        depth += _DEPTHS.get(token.text, 0)
-        if token.text == "," and not depth:
-            yield from filter(None, [tokens[start:at]])
-            start = at + 1
-
-
-def closing(tokens: Sequence[Token], opening: int) -> int:
-    """The index of the bracket that closes the one at `opening`."""
-    depth = 0
-    for index in range(opening, len(tokens)):
-        depth += (tokens[index].text == "(") - (tokens[index].text == ")")
-        if not depth:
-            break
-    return index
 
 
 def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.geometry import CIRCLE
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.plan.regions import Shape
 
 # In degrees, which is a tenth of a millimetre, and as a share of a haversine.

@@ -16,7 +16,8 @@ from refold.jobs.sql.bind.functions import Functions, Nature
 from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection, Database
+from refold.jobs.sql.duck.connection import Columns, Connection
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.execute.reread import Rereader
 from refold.jobs.sql.formats.opening import AnyTable, OpenTables

@@ -6,7 +6,7 @@ DuckDB writes, with the user's own options, into a staging folder.
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import duckdb
@@ -16,7 +16,7 @@ from refold.cache.keys import key_of
 from refold.cache.scratch import Scratch
 from refold.jobs.sql.duck import copy_options, statements, syntax
 from refold.jobs.sql.duck.database import VERSION, Database
-from refold.jobs.sql.duck.statements import Statement, StatementKind, Token
+from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.execute.partitioning import ResultPartitions
 from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.formats import overlap
@@ -89,7 +89,7 @@ class CopyWriter:
         output = self._output(given, address)
         with contextlib.closing(folder_at(address).staging()) as staging, self._kept(copy) as rows:
             way = self._way_of(given, self._main.describe(rows))
-            keys = _options(copy).get("partition_by", ()) if copy.copies_to_partitions else ()
+            keys = copy.options["partition_by"] if copy.copies_to_partitions else ()
             partitions = ResultPartitions.of(self._main, rows, keys, way, _is_ordered(copy))
             kept = output.unchanged(partitions.digests)
             while True:
@@ -150,15 +150,11 @@ class CopyWriter:
                 shutil.move(own, path)
 
     def _is_on(self, copy: Statement, name: str, default: bool = False) -> bool:
-        if (value := _options(copy).get(name)) is None:
+        if (value := copy.options.get(name)) is None:
             return default
         spelt = copy_options.spelt(value, copy.text)
         spelt = {"on": "true", "off": "false"}.get(spelt.strip("'").lower(), spelt)
         return bool(self._main.rows(f"SELECT CAST({spelt} AS BOOLEAN)")[0][0])
-
-
-def _options(copy: Statement) -> dict[str, Sequence[Token]]:
-    return copy_options.options_in(copy.options)
 
 
 def _is_ordered(copy: Statement) -> bool:

@@ -9,7 +9,7 @@ from refold.jobs.sql.bind.expand import Held
 from refold.jobs.sql.bind.guard import Guard
 from refold.jobs.sql.bind.handover import Handover
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.duck.statements import StatementKind
 from refold.jobs.sql.execute.sender import Sender
 from refold.jobs.sql.execute.stages.statement import StagedResult

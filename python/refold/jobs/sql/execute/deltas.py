@@ -15,7 +15,8 @@ from refold.cache.store import Cache
 from refold.engine.executor import Executor, each
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import FATAL, Columns, Connection, Database
+from refold.jobs.sql.duck.connection import FATAL, Columns, Connection
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.formats.rows import RowDelta, SelectedPiece, TableRows, splits_of

@@ -8,7 +8,7 @@ import duckdb
 
 from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Connection, first_line
+from refold.jobs.sql.duck.connection import Connection, first_line
 from refold.jobs.sql.duck.syntax import mentions
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.parquet.table import ParquetTable

@@ -9,7 +9,7 @@ import dataclasses
 from refold.jobs.sql.bind import expand, geometry
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan.comparisons import ConditionPlace, with_conditions
 from refold.jobs.sql.plan.operators import Operator, WindowCondition

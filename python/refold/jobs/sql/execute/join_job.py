@@ -16,7 +16,7 @@ from refold.cache.result import Result
 from refold.engine.job import EarlierMerge, Splitting
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.execute.step_job import SplitSource, StepMerge, StepMerges
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.operators import Operator

@@ -10,7 +10,7 @@ from refold.cache.keys import key_of
 from refold.cache.store import Cache
 from refold.errors import UsageError
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.execute.written import WrittenOutputs
 from refold.jobs.sql.request import SqlRequest, compression_of
 from refold.run.output import StagedFile, cannot_write

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Connection
-from refold.jobs.sql.duck.statements import Token
+from refold.jobs.sql.duck.connection import Connection
+from refold.jobs.sql.duck.tokens import Token
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLACE = f"{syntax.RESERVED}place"

@@ -16,7 +16,7 @@ from refold.engine.job import FixedIdentity, Job
 from refold.inputs.tree import Node
 from refold.inputs.view import View
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import first_line
+from refold.jobs.sql.duck.connection import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute import hints, sample
 from refold.jobs.sql.execute.deltas import DeltaServices, DeltaStep

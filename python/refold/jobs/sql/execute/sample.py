@@ -7,7 +7,7 @@ from refold import text
 from refold.cache.result import Result
 from refold.inputs.tree import Node
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.execute.estimator import Clusters, Measure, estimates
 from refold.jobs.sql.formats.sampling import Draw
 from refold.jobs.sql.plan import intervals

@@ -9,7 +9,7 @@ from refold.cache.scratch import Scratch
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.functions import CLOCK_WORDS
 from refold.jobs.sql.duck import statements, syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.execute.copies import CopyServices, CopyWriter
 from refold.run.overwrite import Target
@@ -129,8 +129,9 @@ class Sender:
 def _with_options(copy: Statement, fingerprint: bytes | None) -> bytes | None:
     """A fingerprint that covers its options too. There is none unless they are constants, and
     writing the same again would change nothing."""
-    calls = {one.word for one, after in itertools.pairwise(copy.options) if after.text == "("}
-    is_moving = any(one.text == "$" or one.word in CLOCK_WORDS for one in copy.options)
+    tokens = copy.option_tokens
+    calls = {one.word for one, after in itertools.pairwise(tokens) if after.text == "("}
+    is_moving = any(one.text == "$" or one.word in CLOCK_WORDS for one in tokens)
     if (
         calls - _WITH_LISTS
         or is_moving

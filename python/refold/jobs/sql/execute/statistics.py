@@ -11,7 +11,7 @@ from refold.cache.store import Cache
 from refold.engine.executor import Executor, each
 from refold.inputs.tree import Node, Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.step_job import SplitSource
 from refold.jobs.sql.execute.zone_maps import ZoneMapTask, as_table

@@ -9,7 +9,8 @@ from refold.cache.scratch import Scratch
 from refold.engine.job import EarlierMerge, MergePolicy
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection, Database
+from refold.jobs.sql.duck.connection import Columns, Connection
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats.table import TableReader
 from refold.jobs.sql.plan.operators import PARTS, Operator
 from refold.serialize import PerProcess

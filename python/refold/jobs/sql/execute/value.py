@@ -6,7 +6,8 @@ import duckdb
 
 from refold.cache.result import Result
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection, Database
+from refold.jobs.sql.duck.connection import Columns, Connection
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.duck.syntax import UnsupportedError
 
 _TABLE = f"{syntax.RESERVED}value"

@@ -14,7 +14,7 @@ from refold.cache.scratch import Scratch
 from refold.engine.job import EarlierMerge
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import FATAL, Connection
+from refold.jobs.sql.duck.connection import FATAL, Connection
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.step_job import SplitSource
 

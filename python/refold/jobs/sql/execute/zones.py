@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.execute import boundaries
 from refold.jobs.sql.execute.zone_maps import Extent, as_table
 from refold.jobs.sql.plan.comparisons import Comparison

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from refold import _core
 from refold.inputs.layout import encoded
 from refold.inputs.source import Piece
-from refold.jobs.sql.duck.database import ArrowSource
+from refold.jobs.sql.duck.connection import ArrowSource
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import conditions, faults
 from refold.jobs.sql.formats.rows import SelectedPiece

@@ -67,6 +67,7 @@ _IS_FOLLOWED: dict[str, Callable[[Any], bool]] = {
         ("max_line_size", "maximum_object_size"),
         lambda value: not isinstance(value, int) or value <= _LONGEST_RECORD,
     ),
+    "filename": lambda value: value != "",
     "types": lambda value: _is_text_list(value) or _is_text_by_name(value),
     "nullstr": lambda value: not isinstance(value, dict) or _is_text_list([*value]),
     "thousands": lambda value: _is_text(value) and len(value) <= 1,

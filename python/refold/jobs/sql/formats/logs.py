@@ -1,7 +1,8 @@
 """Logs: `read_lines`, and `read_access_log`, which also has the fields of each request."""
 
 from refold.errors import RefoldError
-from refold.jobs.sql.duck.database import TIMESTAMPTZ, Database
+from refold.jobs.sql.duck.connection import TIMESTAMPTZ
+from refold.jobs.sql.duck.database import Database
 from refold.jobs.sql.formats import faults, text
 from refold.jobs.sql.formats.columns import Column
 from refold.jobs.sql.formats.format import Format, Inference, ReadSpec

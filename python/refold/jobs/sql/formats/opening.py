@@ -9,7 +9,7 @@ from refold.cache.columns import column_key
 from refold.cache.keys import key_of
 from refold.errors import RefoldError
 from refold.inputs.place import Found, as_stored
-from refold.jobs.sql.duck.database import first_line
+from refold.jobs.sql.duck.connection import first_line
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.formats import text
 from refold.jobs.sql.formats.csv import CSV

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from refold.errors import RefoldError
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.formats.columns import is_integer
 from refold.jobs.sql.formats.mirror import Mirror
 from refold.jobs.sql.formats.reference import LOG_READERS, Reference

@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree
 
 READERS = {

@@ -14,7 +14,7 @@ from refold import _core
 from refold.errors import RefoldError
 from refold.inputs.source import Piece, Source
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import ROW_GROUP, Connection
+from refold.jobs.sql.duck.connection import ROW_GROUP, Connection
 from refold.jobs.sql.formats.batches import (
     LARGEST_BATCH,
     PieceToRead,

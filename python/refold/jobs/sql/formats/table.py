@@ -13,7 +13,7 @@ from refold.inputs.place import Found
 from refold.inputs.source import Source
 from refold.inputs.tree import Node, Split, file_tree, tree_over
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.formats.doubts import Doubt
 from refold.jobs.sql.formats.parsed import ParsedColumns
 from refold.jobs.sql.formats.path_columns import PathColumns

@@ -8,7 +8,7 @@ from refold.cache.columns import column_key
 from refold.inputs.source import Piece
 from refold.inputs.tree import Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.formats.batches import PieceToRead, Request, TextSource
 from refold.jobs.sql.formats.columns import Column
 from refold.jobs.sql.formats.parsed import core_piece

@@ -9,7 +9,7 @@ import duckdb
 
 from refold.jobs.sql.bind import expand, geometry
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.regions import Region

@@ -17,7 +17,7 @@ from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.row_wise import is_row_wise, is_stretch
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan import demand, filters, joins, top

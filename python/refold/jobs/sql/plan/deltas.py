@@ -9,7 +9,7 @@ from typing import NamedTuple
 import duckdb
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.text_reader import PLACE, with_place
 from refold.jobs.sql.plan import demand

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.plan.aggregate_rules import AggregateRule, rule_for
 

@@ -6,7 +6,7 @@ from refold.errors import UsageError
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions, Nature
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree, mentions
 from refold.jobs.sql.plan.cutter import Cut
 from refold.jobs.sql.plan.operators import PartialAggregate

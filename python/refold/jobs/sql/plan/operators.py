@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import RESERVED, Tree
 from refold.jobs.sql.formats.table import Table
 from refold.jobs.sql.plan.comparisons import Comparison, ConditionPlace

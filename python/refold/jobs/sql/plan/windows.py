@@ -14,7 +14,7 @@ import duckdb
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import TIMESTAMPTZ, Connection
+from refold.jobs.sql.duck.connection import TIMESTAMPTZ, Connection
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan import advice, demand
 from refold.jobs.sql.plan.comparisons import (

@@ -12,7 +12,7 @@ from refold.inputs.layout import encoded
 from refold.jobs.sql.bind import names as table_names
 from refold.jobs.sql.bind.names import FullName
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.execute.stages.storage import StageFiles, StageStore

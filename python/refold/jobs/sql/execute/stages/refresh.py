@@ -10,7 +10,7 @@ from refold import text
 from refold.cache.entry import EntryKind
 from refold.cache.store import Cache
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import FATAL, first_line
+from refold.jobs.sql.duck.connection import FATAL, first_line
 from refold.jobs.sql.execute.stages import costs
 from refold.jobs.sql.execute.stages.compare import succession
 from refold.jobs.sql.execute.stages.costs import StageCosts

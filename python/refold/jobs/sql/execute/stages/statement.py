@@ -13,7 +13,7 @@ from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.query import OpenQuery
 from refold.jobs.sql.bind.row_wise import is_row_wise
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import UnsupportedError
 from refold.jobs.sql.execute.identity import StepIdentities
 from refold.jobs.sql.execute.stages import choice, costs

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from refold.cache.result import Result
 from refold.cache.store import Cache
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.duck.syntax import RESERVED
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.execute.stages import costs, work
 from refold.jobs.sql.execute.stages.inputs import FileInput, InputColumns, InputDelta, KeyList
 from refold.jobs.sql.execute.stages.storage import WEIGHT

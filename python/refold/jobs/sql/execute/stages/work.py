@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns, Connection
+from refold.jobs.sql.duck.connection import Columns, Connection
 from refold.jobs.sql.duck.results import listed
 from refold.jobs.sql.duck.syntax import WORK
 from refold.jobs.sql.execute.stages.storage import PLACE, WEIGHT

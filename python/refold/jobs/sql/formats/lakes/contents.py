@@ -10,7 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 from refold import _core
 from refold.errors import RefoldError
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import TIMESTAMPTZ
+from refold.jobs.sql.duck.connection import TIMESTAMPTZ
 from refold.jobs.sql.formats.lakes.state import LakeField, LakeState
 from refold.jobs.sql.formats.parquet.contents import TableContents
 from refold.jobs.sql.formats.parquet.files import FileSchema, ParquetFiles

@@ -16,7 +16,7 @@ from refold.cache.stamp import Observation, tokens_of
 from refold.engine.executor import each
 from refold.inputs.place import Found
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.formats.format import Inference
 from refold.jobs.sql.formats.parquet import ahead
 from refold.jobs.sql.formats.parquet.facts import FileFacts

@@ -17,7 +17,7 @@ from duckdb._sources.nodes import Binary, Col, In, Lit, Node, Postfix, exact_val
 from refold import _core
 from refold.cache.scratch import Scratch
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import ArrowSource, Connection
+from refold.jobs.sql.duck.connection import ArrowSource, Connection
 from refold.jobs.sql.formats import conditions
 from refold.jobs.sql.formats.columns import is_integer
 from refold.jobs.sql.formats.parquet.leaves import GroupSelection

@@ -10,7 +10,7 @@ from refold import _core
 from refold.engine.job import Splitting
 from refold.inputs.tree import Node, Split
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Connection
+from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.formats.parquet.contents import TableContents
 from refold.jobs.sql.formats.parquet.leaf import FilePart, RowGroups
 from refold.jobs.sql.formats.parquet.leaves import FileHistory, GroupSelection, TableLeaves

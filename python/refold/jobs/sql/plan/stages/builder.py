@@ -7,7 +7,7 @@ from refold.cache.keys import key_of
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
 from refold.jobs.sql.plan.stages import linear, rewrites
 from refold.jobs.sql.plan.stages.linear import LinearQuery, stubs_in

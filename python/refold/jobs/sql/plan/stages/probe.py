@@ -8,7 +8,7 @@ import duckdb
 from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.row_wise import keeps_rows_apart
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import STATE, Columns, Connection
+from refold.jobs.sql.duck.connection import STATE, Columns, Connection
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan.filters import free_sides
 

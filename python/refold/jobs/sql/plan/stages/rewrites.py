@@ -2,7 +2,7 @@
 
 from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan.stages.probe import BindingProbe
 

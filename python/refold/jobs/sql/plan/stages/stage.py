@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from refold.cache.keys import key_of
 from refold.jobs.sql.duck import syntax
-from refold.jobs.sql.duck.database import Columns
+from refold.jobs.sql.duck.connection import Columns
 from refold.jobs.sql.plan.group_state import GroupState
 from refold.jobs.sql.plan.stages.linear import LinearQuery, Restricted
 

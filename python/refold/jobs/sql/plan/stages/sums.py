@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.bind.row_wise import is_grouped
 from refold.jobs.sql.duck import results, syntax
-from refold.jobs.sql.duck.database import STATE
+from refold.jobs.sql.duck.connection import STATE
 from refold.jobs.sql.duck.syntax import Tree
 from refold.jobs.sql.plan import filters
 from refold.jobs.sql.plan.group_state import GroupState
