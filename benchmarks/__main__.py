@@ -135,8 +135,9 @@ def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     for name in names or BENCHMARKS:
         print(f"\n{name}", flush=True)
-        figures = table(BENCHMARKS[name]())
-        print(figures, flush=True)
+        if not (measured := BENCHMARKS[name]()):
+            continue
+        print(figures := table(measured), flush=True)
         # Only once: an empty block would match a second time, up to the next end.
         block = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
         PAGE.write_text(re.sub(block, figures + "\n", PAGE.read_text(), count=1))

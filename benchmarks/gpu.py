@@ -11,7 +11,8 @@ from benchmarks.harness import ROOT, WORK, Row
 _SIZE = 2 * 10**9
 _STAGES = {
     "read": "reading from the page cache into staging",
-    "transfer": "transfer to the device",
+    # Where the host can write to the device's memory, staging lies there and this crosses no bus.
+    "transfer": "copying from staging to the kernels' buffer",
     "mark": "kernel: marking candidates",
     "choose": "kernel: choosing cuts",
     "hash": "kernel: BLAKE3",
@@ -41,21 +42,22 @@ def rows(adapter: str, times: dict[str, float], size: int) -> list[Row]:
     def speed(name: str) -> str:
         return f"{1000 * times[name]:.1f} ms, {size / times[name] / 1e9:.2f} GB/s"
 
-    gain, share = times["cpu"] / times["gpu"], times["transfer"] / times["gpu"]
+    gain = times["cpu"] / times["gpu"]
     return [
         Row(f"opening {adapter}", f"{times['open']:.2f} s"),
         *(Row(case, speed(name)) for name, case in _STAGES.items()),
         Row("a scan on the processor", speed("cpu")),
         Row("a scan on the device", f"{speed('gpu')}, {gain:.2f}× that"),
-        Row("its share of the transfer's rate", f"{share:.0%}"),
     ]
 
 
 def measure() -> list[Row]:
+    """There are none without a GPU."""
     (kind, adapter), times = _run(size := _SIZE // 20)
     if kind == "hardware":
         return rows(adapter, _run(_SIZE)[1], _SIZE)
     if kind == "software":
         print(f"{adapter} is a software driver. These are no GPU's figures, and are not kept:")
         print(*(f"  {row.case}: {row.measured}" for row in rows(adapter, times, size)), sep="\n")
-    return [Row("a scan on a GPU", "not measured: the machine has no usable one")]
+    print("This machine has no usable GPU.")
+    return []
