@@ -30,13 +30,13 @@ class SplitSample(NamedTuple):
         return cls(size, limit, dict(largest[:_MOST_NOTED]))
 
     def is_scattered_in(self, trees: Sequence[Node]) -> bool:
-        """Whether most of them are gone from this later version."""
-        has_grown = sum(tree.size for tree in trees) > _MOST_GROWTH * self.size
-        if has_grown or len(self.splits) < _FEWEST_SPLITS:
+        """Whether most of them are gone from this later version, beyond what it has shrunk by."""
+        size = sum(tree.size for tree in trees)
+        if size > _MOST_GROWTH * self.size or len(self.splits) < _FEWEST_SPLITS:
             return False
         now = _splits(trees, self.limit)
-        gone = sum(size for name, size in self.splits.items() if name not in now)
-        return 2 * gone > sum(self.splits.values())
+        kept = sum(own for name, own in self.splits.items() if name in now)
+        return 2 * kept * self.size < sum(self.splits.values()) * min(size, self.size)
 
 
 def _splits(trees: Sequence[Node], limit: int) -> dict[str, int]:
