@@ -17,7 +17,6 @@ from refold.jobs.sql.bind.binder import BoundStatement
 from refold.jobs.sql.bind.catalog import Catalog
 from refold.jobs.sql.bind.doubt_checker import DoubtChecker, DoubtError
 from refold.jobs.sql.bind.expand import Expanded
-from refold.jobs.sql.bind.functions import Nature
 from refold.jobs.sql.bind.guard import IGNORES_COMPLETE_LINES, Guard
 from refold.jobs.sql.bind.inserts import Insertion
 from refold.jobs.sql.bind.provided import ProvidedMacros
@@ -241,18 +240,10 @@ class QueryRun:
     def _open_tables(self, sampling: Sampling | None, given: Expanded | None = None) -> OpenTables:
         tables = self._parts.tables
         services = tables._replace(inference=tables.inference._replace(sampling=sampling))
-        uses = demand.of_stubs(given.tree) if given and not self._may_hide_uses(given) else {}
+        uses = demand.of_stubs(given.tree) if given else {}
         wants = [(given.references[stub], names) for stub, names in uses.items() if given]
         self.opened = OpenTables(services, wants)
         return self.opened
-
-    def _may_hide_uses(self, query: Expanded) -> bool:
-        """A macro or a table function may read a CTE that the query does not show it to."""
-        if not syntax.ctes(query.tree):
-            return False
-        called = filter(None, map(syntax.function_name, syntax.walk(query.tree)))
-        natures = {*map(self._functions.nature, called)}
-        return bool(query.unresolved or natures & {Nature.OPAQUE, Nature.VOLATILE})
 
     def _open(
         self, given: Expanded, opened: OpenTables, binder: Connection | None = None

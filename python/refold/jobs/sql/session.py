@@ -88,7 +88,7 @@ class SqlSession:
         self._access_limit = AccessLimit(lookahead, database, folders, bool(run.places.snapshot))
 
         self._functions = functions = Functions(database, run.cache)
-        self._catalog = catalog = Catalog(lookahead, database)
+        self._catalog = catalog = Catalog(lookahead, database, functions)
         self._provided = provided = ProvidedMacros(database, functions, catalog)
         self._binder = Binder(catalog, functions, database, lookahead)
         doubts = DoubtChecker(functions, run.report.warn_of_input, self._escapes)

@@ -11,6 +11,7 @@ from collections.abc import Sequence, Set
 
 from refold.jobs.sql.bind import effects, expand, names, paths, table_tokens
 from refold.jobs.sql.bind.expand import Expanded, Held
+from refold.jobs.sql.bind.functions import Functions
 from refold.jobs.sql.bind.lookahead import SessionLookahead
 from refold.jobs.sql.bind.names import FullName, Names
 from refold.jobs.sql.duck import settings, syntax
@@ -34,9 +35,11 @@ _ORDERING = {"default_order", "default_null_order", "null_order", "default_colla
 class Catalog:
     """A session's views, tables and table macros: those that DuckDB has, and those held here."""
 
-    def __init__(self, lookahead: SessionLookahead, database: Database) -> None:
+    def __init__(
+        self, lookahead: SessionLookahead, database: Database, functions: Functions
+    ) -> None:
         self._script, self._database, self._main = lookahead.statements, database, database.main
-        self.names = Names(database.main)
+        self.names, self._functions = Names(database.main), functions
         self._held: dict[FullName, Held] = {}
         # The table macros that DuckDB has not seen.
         self.macros: dict[str, Statement] = {}
@@ -199,6 +202,9 @@ class Catalog:
         if not (self._may_hide_files and self.made):
             return set()
         return {name for (name,) in self._main.rows(_NAMES) if reader_of(name)}
+
+    def may_read_tables(self, function: str) -> bool:
+        return self._functions.may_read_tables(function)
 
     def is_written_later(self, index: int, table: FullName) -> bool:
         targets = (effects.written_table(one) for one in self._script[index + 1 :])

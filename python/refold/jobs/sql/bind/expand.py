@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import duckdb
 
+from refold.jobs.sql.bind import macro_tables
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
 from refold.jobs.sql.bind.names import FullName, folded
 from refold.jobs.sql.bind.scopes import STORED
@@ -69,6 +70,8 @@ class Definitions(Protocol):
 
     def named_like_files(self) -> Set[str]: ...
 
+    def may_read_tables(self, function: str) -> bool: ...
+
 
 class Expanded(NamedTuple):
     """A query with its definitions put in, and with stubs for its file tables."""
@@ -88,18 +91,26 @@ class Expanded(NamedTuple):
         """The same with another tree, which reads no table that this one does not."""
         present = {*syntax.table_stubs(tree)}
         references = {stub: one for stub, one in self.references.items() if stub in present}
-        return Expanded(tree, connection.render(tree), references, self.unresolved)
+        return self._replace(tree=tree, sql=connection.render(tree), references=references)
 
 
-def expand(sql: str, known: Definitions, home: FullName, connection: Connection) -> Expanded:
+def expand(
+    sql: str,
+    known: Definitions,
+    home: FullName,
+    connection: Connection,
+    outer_ctes: Set[str] = frozenset(),
+) -> Expanded:
+    """`outer_ctes` are those of a statement into which the result will be put."""
     try:
         tree = (expansion := _Expansion(known, connection, set())).query(sql, home)
         # No CTE may keep the name of a table that stands elsewhere in the query.
-        if shared := expansion.cte_names & {*map(str.lower, expansion.unresolved)}:
+        if shared := expansion.taken & {*map(str.lower, expansion.unresolved)}:
             tree = (expansion := _Expansion(known, connection, shared)).query(sql, home)
-        return Expanded(tree, "", expansion.references, expansion.unresolved).with_tree(
-            tree, connection
-        )
+        ctes = expansion.cte_names | outer_ctes
+        macro_tables.require_none_among(ctes, tree, known.may_read_tables, connection)
+        expanded = Expanded(tree, "", expansion.references, expansion.unresolved)
+        return expanded.with_tree(tree, connection)
     except duckdb.SerializationException:
         raise UnsupportedError("it is nested too deeply") from None
 
@@ -134,14 +145,24 @@ class _Expansion:
     def __init__(self, known: Definitions, connection: Connection, taken: Set[str]) -> None:
         self._known, self._made, self._connection = known, known.made, connection
         self._no_files = known.named_like_files()
-        self.cte_names = {*known.made, *taken}
+        # The names that no further CTE may keep.
+        self.taken = {*known.made, *taken}
+        # As they were written, in lower case.
+        self.cte_names: set[str] = set()
         # The views that are being put in, from the outermost on.
         self._homes: list[FullName] = []
         self._aliases = itertools.count()
         self.references: dict[str, Reference] = {}
         self.unresolved: set[str] = set()
 
-    def query(self, sql: str, home: FullName, arguments: Mapping[str, Tree] | None = None) -> Tree:
+    def query(
+        self,
+        sql: str,
+        home: FullName,
+        arguments: Mapping[str, Tree] | None = None,
+        ctes: Mapping[str, str] | None = None,
+    ) -> Tree:
+        """A macro has `arguments`, and unlike a view it sees the `ctes` of its caller."""
         if not (tree := self._connection.parse(sql)):
             raise UnsupportedError("DuckDB gives no parse tree for this statement")
         grammar.require_known(tree)
@@ -150,7 +171,7 @@ class _Expansion:
         if arguments:
             _substitute(tree, arguments)
         self._homes.append(home)
-        self._visit(tree, {})
+        self._visit(tree, ctes or {})
         self._homes.pop()
         return tree
 
@@ -162,9 +183,10 @@ class _Expansion:
             name, body = entry["key"].lower(), entry["value"]["query_node"]
             if body["type"] == "RECURSIVE_CTE_NODE":
                 ctes[name] = entry["key"]
-            elif name in self.cte_names:
-                entry["key"] = syntax.stub("c", len(self.cte_names))
-            self.cte_names.add(entry["key"].lower())
+            elif name in self.taken:
+                entry["key"] = syntax.stub("c", len(self.taken))
+            self.taken.add(entry["key"].lower())
+            self.cte_names.add(name)
             self._visit(body, ctes)
             ctes[name] = entry["key"]
         for item in tree.get("select_list", ()):
@@ -178,7 +200,7 @@ class _Expansion:
             elif syntax.table_path(node):
                 self._table(node, ctes, tree)
             elif node.get("type") == "TABLE_FUNCTION":
-                self._function(node)
+                self._function(node, ctes)
         # DuckDB never looks at a CTE that nothing uses, nor for its files.
         for entry in reversed(entries):
             if uses_of(entry["key"], tree):
@@ -254,7 +276,7 @@ class _Expansion:
                         item["alias"] = name_of(item, self._connection)
                     del column["column_names"][: start.index(own, 1)]
 
-    def _function(self, node: Tree) -> None:
+    def _function(self, node: Tree, ctes: Mapping[str, str]) -> None:
         function = node["function"]
         name = syntax.function_name(function)
         macro = self._known.macros.get(name)
@@ -262,7 +284,7 @@ class _Expansion:
             raise UnsupportedError(f"{name} is read WITH ORDINALITY")
         if macro:
             node["alias"] = node["alias"] or name
-            given = self._homes[-1], self._arguments(macro, function)
+            given = self._homes[-1], self._arguments(macro, function), ctes
             inline(node, self.query(macro.part("query"), *given), [])
         elif name in READERS and name not in self._made:
             try:

@@ -96,6 +96,11 @@ class Functions:
     def nature(self, name: str) -> str:
         return self._natures.get(name, Nature.OPAQUE)
 
+    def may_read_tables(self, name: str) -> bool:
+        """Whether it may be a user's macro with a subquery."""
+        is_users = name not in self._built_in or name in self._hidden
+        return is_users and self.nature(name) != Nature.PURE
+
     def natures(self, expressions: Tree | list[Tree]) -> set[str]:
         """Of all that is not pure in `expressions`. Windows and subqueries count as volatile."""
         found = set[str]()

@@ -96,8 +96,11 @@ class HostCatalog:
         text = self.functions.macros.get(name)
         return self._split(text) if text else None
 
-    def expand(self, sql: str) -> Expanded:
-        return expand.expand(sql, self, (), self._host)
+    def may_read_tables(self, function: str) -> bool:
+        return function in self.functions.macros
+
+    def expand(self, sql: str, outer_ctes: Set[str] = frozenset()) -> Expanded:
+        return expand.expand(sql, self, (), self._host, outer_ctes)
 
     def named_like_files(self) -> Set[str]:
         found = (one for some in self._objects.values() for one in some)

@@ -169,7 +169,8 @@ class Rewriting:
             view = catalog.lookup(path, ())
             if isinstance(view, Held) and catalog.reach(view.statement).has_files:
                 with contextlib.suppress(UnsupportedError, RecursionError):
-                    sql, query = self._with_streams(catalog.expand(f"FROM {names.spelt(path)}"))
+                    expanded = catalog.expand(f"FROM {names.spelt(path)}", statement.cte_names())
+                    sql, query = self._with_streams(expanded)
                     of_views.extend(query.tables.values())
                     return f"({sql})"
             return None
