@@ -32,6 +32,17 @@ import operator, pyspark
 keys = pyspark.SparkContext().textFile("sized").map(lambda line: (line.partition(",")[0], 1))
 keys.reduceByKey(operator.add).map(lambda p: f"{p[1]} {p[0]}").saveAsTextFile("sized-out/counts")
 """
+# `$0` is refold and `$1` the repository. The first run copies the input in, and the next appends.
+_MOUNT = """
+mkdir sized-out/past
+[ -d "$1" ] || { first=1; "$0" snapshot create -q sized-out/past --repo "$1"; }
+"$0" snapshot mount -q sized-out/past --write latest --repo "$1" &
+until mountpoint -q sized-out/past; do kill -0 $!; sleep 0.05; done
+if [ "$first" ]; then cp -r sized sized-out/past
+else echo 0,one more >> sized-out/past/sized/0.csv; fi
+fusermount3 -u sized-out/past
+wait $!
+"""
 _QUERY = """COPY (SELECT count(*), k
   FROM read_csv('sized/*', header = false, columns = {k: 'BIGINT', text: 'TEXT'}, delim = ',',
                 auto_detect = false, max_line_size = $longest) GROUP BY k
@@ -54,6 +65,7 @@ JOBS = {
     "fold": (sys.executable, "-c", _FOLD),
     "spark": (_REFOLD, "spark", *_OWN, "sized.py"),
     "snapshot create": (_REFOLD, "snapshot", "create", "-q", "sized", "--repo", str(_REPOSITORY)),
+    "snapshot mount --write": ("sh", "-ec", _MOUNT, _REFOLD, str(_REPOSITORY)),
 }
 
 
@@ -98,8 +110,10 @@ def long_line(size: int) -> Input:
 def _run(job: str, given: Input) -> Timed:
     harness.remove(_OUTPUT)
     _OUTPUT.mkdir()
-    flags = [f"--param=longest={given.longest}"] * (job == "sql")
-    timed = harness.timed([*JOBS[job], *flags], watch_family=True)
+    longest = f"--param=longest={given.longest}"
+    timed = harness.timed([*JOBS[job], *[longest] * (job == "sql")], watch_family=True)
+    if job == "snapshot mount --write":
+        harness.timed([*JOBS["sql"], longest, "--repo", str(_REPOSITORY), "--snapshot", "latest"])
     paths = [path for path in _OUTPUT.rglob("[!._]*") if path.is_file()]
     lines = [line for path in paths for line in path.read_bytes().splitlines()]
     if job.startswith("map"):
