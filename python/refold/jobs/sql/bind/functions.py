@@ -1,7 +1,6 @@
 """Which functions may run for each split, and which make an answer differ from run to run."""
 
 import enum
-import itertools
 from collections.abc import Mapping, Set
 
 from refold.cache.memo import memo
@@ -12,7 +11,7 @@ from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.database import VERSION, Database
 from refold.jobs.sql.duck.statements import Statement
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
-from refold.jobs.sql.duck.tokens import Token, tokenize
+from refold.jobs.sql.duck.tokens import Token, calls_in, tokenize
 from refold.jobs.sql.formats.reference import READERS
 
 
@@ -260,8 +259,7 @@ def _catalog(connection: Connection) -> _Builtins:
             bodies.setdefault(name, []).extend(tokenize(body))
     # What a macro calls, and the words of it that stand for a call or a query.
     uses = {
-        name: {a.word for a, b in itertools.pairwise(body) if b.text == "("}
-        | {token.word for token in body} & {"select", *CLOCK_WORDS}
+        name: calls_in(body) | {token.word for token in body} & {"select", *CLOCK_WORDS}
         for name, body in bodies.items()
     }
     changing = {name for name, nature in natures.items() if nature == Nature.VOLATILE}

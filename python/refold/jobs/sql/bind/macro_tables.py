@@ -3,14 +3,13 @@
 DuckDB seeks those among the caller's CTEs first, and no parse tree shows that use of a CTE.
 """
 
-import itertools
 from collections.abc import Callable, Set
 
 from refold.jobs.sql.bind.functions import SELF_CONTAINED
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
-from refold.jobs.sql.duck.tokens import tokenize
+from refold.jobs.sql.duck.tokens import calls_in, tokenize
 
 _BODIES = """
     SELECT lower(function_name), macro_definition FROM duckdb_functions()
@@ -31,7 +30,7 @@ def require_none_among(
     while calls:
         tokens = [token for name, body in bodies if name in calls for token in tokenize(body)]
         bodies = [(name, body) for name, body in bodies if name not in calls]
-        calls = {a.word for a, b in itertools.pairwise(tokens) if b.text == "("}
+        calls = calls_in(tokens)
         names = {(token.string or token.word).lower() for token in tokens}
         if read := ctes if calls & _READ_ANY_TABLE else ctes & names:
             raise UnsupportedError(f"a macro may read its CTE {min(read)}")

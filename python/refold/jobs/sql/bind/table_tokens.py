@@ -11,7 +11,7 @@ from refold.jobs.sql.bind import names
 from refold.jobs.sql.duck import syntax
 from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.statements import Statement
-from refold.jobs.sql.duck.tokens import Token, closing, outline, tokenize
+from refold.jobs.sql.duck.tokens import Token, closing, cte_names, outline, tokenize
 from refold.jobs.sql.formats import reference
 from refold.jobs.sql.formats.reference import EVERY_ROW, READERS, Reference
 
@@ -120,7 +120,7 @@ def _named_files(
         others += [(at - 1, at, path) for at, path in _files_after_table(tokens)]
     for first, start, parts in others:
         path = ".".join(parts)
-        if not reference.reader_of(path) or path.lower() in {*no_files, *_cte_names(tokens)}:
+        if not reference.reader_of(path) or path.lower() in {*no_files, *_quoted_ctes(tokens)}:
             continue
         # A table goes before a file, and `t.csv` may be the table `csv` of the schema `t`.
         if not connection.rows(_HAS_TABLE.format(syntax.literal(parts[-1].lower()))):
@@ -132,7 +132,7 @@ def file_names(tokens: Sequence[Token], no_files: Set[str]) -> Iterator[int]:
 
     `no_files` are tables whose names look like paths. A CTE may have such a name too.
     """
-    no_files = {*no_files, *_cte_names(tokens)}
+    no_files = {*no_files, *_quoted_ctes(tokens)}
     for index in _table_starts(tokens):
         name = (tokens[index].string or "").lower()
         is_schema = [after.text for after in tokens[index + 1 : index + 2]] == ["."]
@@ -214,14 +214,8 @@ def _table_starts(tokens: Sequence[Token]) -> Iterator[int]:
             clauses[-1] = word
 
 
-def _cte_names(tokens: Sequence[Token]) -> Iterator[str]:
-    """Those that are in quotes."""
-    for index, token in enumerate(tokens[1:-2], 1):
-        if token.string and tokens[index - 1].text.lower() in ("with", "recursive", ","):
-            last = closing(tokens, index + 1) if tokens[index + 1].text == "(" else index
-            after = [one.text.lower() for one in tokens[last + 1 : last + 3]]
-            if after in (["as", "("], ["as", "not"], ["as", "materialized"], ["using", "key"]):
-                yield token.string.lower()
+def _quoted_ctes(tokens: Sequence[Token]) -> Iterator[str]:
+    return (name.string.lower() for name in cte_names(tokens) if name.string)
 
 
 def _reference(call: str, connection: Connection) -> Reference | None:

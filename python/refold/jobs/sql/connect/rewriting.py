@@ -25,6 +25,7 @@ from refold.jobs.sql.connect.tables import TableMaker
 from refold.jobs.sql.duck import lists, syntax
 from refold.jobs.sql.duck.statements import Statement, StatementKind
 from refold.jobs.sql.duck.syntax import Tree, UnsupportedError
+from refold.jobs.sql.duck.tokens import cte_names
 from refold.jobs.sql.execute import hints
 from refold.jobs.sql.formats.opening import AnyTable
 from refold.jobs.sql.formats.reference import Reference
@@ -161,6 +162,7 @@ class Rewriting:
         """The host's SQL for a statement without a parse tree."""
         catalog, statement, opened = self._request.catalog, self._statement, self._work().opened
         of_views: list[AnyTable] = []
+        ctes = {(one.string or one.word).lower() for one in cte_names(statement.tokens)}
 
         def read(reference: Reference) -> str:
             return opened.whole(opened.open(reference))
@@ -169,7 +171,7 @@ class Rewriting:
             view = catalog.lookup(path, ())
             if isinstance(view, Held) and catalog.reach(view.statement).has_files:
                 with contextlib.suppress(UnsupportedError, RecursionError):
-                    expanded = catalog.expand(f"FROM {names.spelt(path)}", statement.cte_names())
+                    expanded = catalog.expand(f"FROM {names.spelt(path)}", ctes)
                     sql, query = self._with_streams(expanded)
                     of_views.extend(query.tables.values())
                     return f"({sql})"

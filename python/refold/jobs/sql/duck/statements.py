@@ -12,7 +12,7 @@ from typing import NamedTuple
 import duckdb
 
 from refold.jobs.sql.duck.copy_options import options_in
-from refold.jobs.sql.duck.tokens import Token, closing, outline, tokenize
+from refold.jobs.sql.duck.tokens import Token, calls_in, closing, outline, tokenize
 
 # These patterns match a statement's `outline`, less what stands in brackets.
 _DOTTED = r'[\w"]+ (?:\. [\w"]+ )*'
@@ -158,18 +158,8 @@ class Statement(NamedTuple):
         pairs = itertools.pairwise([Token("(", 0, ""), *self.tokens])
         return any(a.text == "(" and b.text.lower() == "show" for a, b in pairs)
 
-    def cte_names(self) -> set[str]:
-        """In lower case, and with other words that stand as they do."""
-        tokens = self.tokens if "with" in self.words() else ()
-        return {
-            name.word
-            for before, name, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
-            if before.outlined in ("with", "recursive", ",")
-            and after.outlined in ("as", "(", "using")
-        } - {""}
-
     def calls(self) -> set[str]:
-        return {a.word for a, b in itertools.pairwise(self.tokens) if b.text == "("}
+        return calls_in(self.tokens)
 
 
 def split(connection: duckdb.DuckDBPyConnection, script: str) -> list[Statement]:

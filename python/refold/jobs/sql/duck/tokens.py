@@ -55,6 +55,21 @@ def outline(tokens: Iterable[Token]) -> str:
     return "".join(f"{token.outlined} " for token in tokens)
 
 
+def calls_in(tokens: Iterable[Token]) -> set[str]:
+    """The words that stand before a bracket."""
+    return {a.word for a, b in itertools.pairwise(tokens) if b.text == "("}
+
+
+def cte_names(tokens: Sequence[Token]) -> Iterator[Token]:
+    """The name of each CTE, where it is defined."""
+    for index, token in enumerate(tokens[1:-2], 1):
+        if tokens[index - 1].text.lower() in ("with", "recursive", ","):
+            last = closing(tokens, index + 1) if tokens[index + 1].text == "(" else index
+            after = [one.text.lower() for one in tokens[last + 1 : last + 3]]
+            if after in (["as", "("], ["as", "not"], ["as", "materialized"], ["using", "key"]):
+                yield token
+
+
 def comma_separated(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
     """The items of a list. A comma within brackets separates none."""
     start = depth = 0

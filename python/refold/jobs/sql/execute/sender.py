@@ -1,6 +1,5 @@
 """Hands DuckDB a statement in its final form, and passes on the rows that it gives."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from refold.jobs.sql.bind.functions import CLOCK_WORDS
 from refold.jobs.sql.duck import statements, syntax
 from refold.jobs.sql.duck.connection import Connection
 from refold.jobs.sql.duck.statements import Statement, StatementKind
+from refold.jobs.sql.duck.tokens import calls_in
 from refold.jobs.sql.execute.copies import CopyServices, CopyWriter
 from refold.run.overwrite import Target
 from refold.run.retry import Retry
@@ -130,10 +130,9 @@ def _with_options(copy: Statement, fingerprint: bytes | None) -> bytes | None:
     """A fingerprint that covers its options too. There is none unless they are constants, and
     writing the same again would change nothing."""
     tokens = copy.option_tokens
-    calls = {one.word for one, after in itertools.pairwise(tokens) if after.text == "("}
     is_moving = any(one.text == "$" or one.word in CLOCK_WORDS for one in tokens)
     if (
-        calls - _WITH_LISTS
+        calls_in(tokens) - _WITH_LISTS
         or is_moving
         or not (copy.copies_to_one_file or copy.copies_to_partitions)
     ):
