@@ -200,6 +200,27 @@ def test_a_parameter_that_looks_like_a_number_serves_as_one(desk, condition, val
     assert run.stdout.split()[1] == str(count)
 
 
+@pytest.mark.parametrize(
+    ("options", "value", "is_followed"),
+    [
+        ("skip = $v", "1", True),
+        ("skip = $v, max_line_size = 1e7", "1.0", True),
+        ("skip = '1', max_line_size = $v", "268435456", True),
+        ("skip = 1, max_line_size = $v", "268435457", False),
+        ("skip = $v, max_line_size = '1_000_000_000'", "1", False),
+    ],
+)
+def test_a_number_among_a_readers_options_counts_however_it_is_given(
+    desk, options, value, is_followed
+):
+    desk.write("s.csv", "left,out\nk,n\na,1\nb,2\n")
+    query = f"SELECT sum(n) AS n FROM read_csv('s.csv', {options})"
+
+    run = desk.command(query, f"--param=v={value}")
+
+    assert (run.stdout, run.report.incremental) == ("n\n3\n", is_followed)
+
+
 def test_a_numeral_and_the_same_text_share_no_result(desk):
     query = "SELECT count(*) FROM 'in/t.csv' WHERE n = $v"
 

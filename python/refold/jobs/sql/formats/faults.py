@@ -18,7 +18,8 @@ _PLAIN_FAULTS = {
     ),
     "too_long": (
         "a record is longer than 256 MiB",
-        "If a quote is not closed here, correct it or give quote=''.",
+        "If a quote is not closed here, correct it or give quote=''. "
+        "Otherwise give a max_line_size, or for JSON a maximum_object_size, that holds it.",
     ),
     "too_deep": ("it is nested more than 100 levels deep", "Give a maximum_depth."),
     "too_many_keys": (

@@ -1,6 +1,7 @@
 """What a format of file table supplies, and what it may use to find a table's schema."""
 
 import decimal
+import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ _SWITCHES = {
     *("header", "all_varchar", "normalize_names", "strict_mode", "convert_strings_to_integers"),
     "virtual_hosts",
 }
+# And for these a text, such as a `--param`, or a number with a point.
+_COUNTS = {"skip", "maximum_depth", "map_inference_threshold"}
+_LENGTHS = {"max_line_size", "maximum_object_size"}
+_WHOLE = re.compile(r"([0-9]{1,18})(\.0*)?")
 _LONGEST_RECORD = 256 << 20
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -53,19 +58,24 @@ def _is_share(value: object) -> bool:
     return isinstance(value, int | float | decimal.Decimal) and 0 <= value <= 1
 
 
+def _converted(option: str, value: object) -> object:
+    if option in _SWITCHES:
+        return _TRUTH.get(str(value).lower(), value)
+    if option in _COUNTS | _LENGTHS and (whole := _WHOLE.fullmatch(str(value))):
+        return int(whole[1])
+    return value
+
+
 # By option, the values that refold follows. DuckDB converts or refuses any other.
 _IS_FOLLOWED: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_SWITCHES, lambda value: isinstance(value, bool)),
     **dict.fromkeys(("delim", "quote", "escape", "comment", "encoding", "compression"), _is_text),
-    **dict.fromkeys(("skip", "maximum_depth", "map_inference_threshold"), _is_bigint),
+    **dict.fromkeys(_COUNTS, _is_bigint),
+    **dict.fromkeys(_LENGTHS, lambda value: _is_bigint(value) and value <= _LONGEST_RECORD),
     **dict.fromkeys(("names", "force_not_null"), _is_text_list),
     **dict.fromkeys(("columns", "hive_types"), _is_text_by_name),
     **dict.fromkeys(
         ("dateformat", "timestampformat"), lambda value: _is_text(value) or _is_text_by_name(value)
-    ),
-    **dict.fromkeys(
-        ("max_line_size", "maximum_object_size"),
-        lambda value: not isinstance(value, int) or value <= _LONGEST_RECORD,
     ),
     "filename": lambda value: value != "",
     "types": lambda value: _is_text_list(value) or _is_text_by_name(value),
@@ -110,13 +120,13 @@ class Format(NamedTuple):
     read_spec: Callable[[Reference, Wants, Database], ReadSpec] | None = None
 
     def normalised(self, reference: Reference) -> Reference:
-        """With one name for each option, and one spelling for true and for false."""
+        """With one name for each option, and one spelling for each truth value and number."""
         options = {}
         for given, value in reference.options.items():
             name = self.synonyms.get(given) or _SYNONYMS.get(given, given)
             if name in options:
                 raise RefoldError(f"{reference.function} gets its option {name} under two names")
-            options[name] = _TRUTH.get(str(value).lower(), value) if name in _SWITCHES else value
+            options[name] = _converted(name, value)
         return reference._replace(options=options)
 
     def require_supported(self, reference: Reference, files: Sequence[Found]) -> None:
