@@ -1,13 +1,16 @@
 """The probe of `refold spark`."""
 
 import collections
+import pickle
 import socket
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from probing import SPLIT
+from refold.jobs.spark.worker import probed
 from refold.spark import SparkContext
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -50,3 +53,13 @@ def test_spark_gives_a_function_with_state_its_whole_partition(here):
 
     with SparkContext(split_size=SPLIT) as sc:
         assert sc.textFile("d.csv").coalesce(1).filter(is_first).count() == 12
+
+
+@pytest.mark.parametrize(
+    ("lengths", "sampled"),
+    [([1, 17 << 20], [1]), ([17 << 20, 2], [2]), ([17 << 20, 18 << 20], [17 << 20])],
+)
+def test_a_very_long_record_is_sampled_only_if_there_is_no_other(lengths, sampled):
+    flow = SimpleNamespace(records=lambda: ("x" * length for length in lengths))
+
+    assert [len(pickle.loads(one)) for one in probed.first(flow, 10, False)] == sampled

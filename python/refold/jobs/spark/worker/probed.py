@@ -12,19 +12,26 @@ from refold.jobs.spark.worker import sinks
 from refold.jobs.spark.worker.flows import Flow
 
 _SECONDS, _BYTES = 0.05, 256 << 10
+# A record is copied several times for each trial, so a longer one is taken only if it is alone.
+_LONGEST_RECORD = 16 << 20
 
 
 def first(flow: Flow, most: int, as_pyspark: bool) -> list[bytes]:
     """As many of its first records as come quickly and are small, and at least one."""
     sinks.begin(as_pyspark)
     records: list[bytes] = []
+    spare: list[bytes] = []
     size, deadline = 0, None
     for record in itertools.islice(flow.records(), most):
-        records.append(values.dumps(record))
-        size, deadline = size + len(records[-1]), deadline or time.monotonic() + _SECONDS
+        if len(pickled := values.dumps(record)) > _LONGEST_RECORD:
+            spare = spare or [pickled]
+        else:
+            records.append(pickled)
+            size += len(pickled)
+        deadline = deadline or time.monotonic() + _SECONDS
         if size > _BYTES or time.monotonic() > deadline:
             break
-    return records
+    return records or spare
 
 
 def through(program: Shipment, count: int, given: Sequence[bytes], as_pyspark: bool) -> bytes:
