@@ -91,17 +91,22 @@ pub fn mark_records(
 /// Where the last record ends in `bytes`, which are entered in `state`, and how many of them the
 /// new state follows. The others may be the start of a delimiter.
 fn last_end(quoting: &Quoting, bytes: &[u8], state: &mut State) -> (Option<usize>, usize) {
-    let (mut at, mut last) = (0, None);
-    let has_quotes = quoting.quote.is_some_and(|quote| memchr::memchr(quote, bytes).is_some());
-    // Text after a closing quote opens the field again, if that is forgiven.
-    let may_reopen = quoting.is_lenient && *state == State::Closed;
-    if !(has_quotes || may_reopen || state.is_quoted())
-        && let Some(feed) = memchr::memrchr(b'\n', bytes)
-    {
-        (*state, at, last) = (State::FieldStart, feed + 1, Some(feed + 1));
-    }
+    let (mut at, mut last, mut next_quote) = (0, None, 0);
+    let delimiter = quoting.delimiter.as_bytes();
     while at < bytes.len() {
-        let (entry, delimiter) = (*state, quoting.delimiter.as_bytes());
+        // Only a quote can hide a line's end, so the machine starts as close to the next as it can.
+        if *state == State::FieldStart && at >= next_quote && Some(bytes[at]) != quoting.quote {
+            let quote = quoting.quote.and_then(|quote| memchr::memchr(quote, &bytes[at..]));
+            next_quote = quote.map_or(bytes.len(), |quote| at + quote);
+            if let Some(feed) = memchr::memrchr(b'\n', &bytes[at..next_quote]) {
+                at += feed + 1;
+                last = Some(at);
+            }
+            if let (&[mark], None) = (delimiter, quoting.comment) {
+                at += memchr::memrchr(mark, &bytes[at..next_quote]).map_or(0, |mark| mark + 1);
+            }
+        }
+        let entry = *state;
         let (stop, end) = state.end_field(quoting, bytes, at, &mut false);
         if end == End::Input
             && let Some(part) =
@@ -204,6 +209,33 @@ mod tests {
     fn a_forgiven_quote_at_a_cut_leaves_its_field_open() {
         let quoting = Quoting { is_lenient: true, ..Quoting::usual(",") };
         assert_eq!(last_end(&quoting, b"b\nc\n", &mut State::Closed).0, None);
+    }
+
+    #[test]
+    fn passing_over_text_without_quotes_changes_no_end_and_no_state() {
+        const BYTES: &[u8] = b"a,\"\n #\\";
+        let usual = || Quoting::usual(",");
+        let quotings = [
+            usual(),
+            Quoting::usual(" "),
+            Quoting::usual(""),
+            Quoting { quote: None, ..usual() },
+            Quoting { comment: Some(b'#'), escape: Some(b'\\'), ..usual() },
+            Quoting { is_lenient: true, ..usual() },
+        ];
+        for number in 0..BYTES.len().pow(5) {
+            let text = [0, 1, 2, 3, 4].map(|n| BYTES[number / BYTES.len().pow(n) % BYTES.len()]);
+            for (quoting, entry) in quotings.iter().flat_map(|q| State::ALL.map(|s| (q, s))) {
+                let (mut ours, mut plain, mut at, mut last) = (entry, entry, 0, None);
+                while at < text.len() {
+                    let (stop, end) = plain.end_field(quoting, &text, at, &mut false);
+                    at = stop + 1;
+                    last = if end == End::Line { Some(at) } else { last };
+                }
+                let found = last_end(quoting, &text, &mut ours).0;
+                assert_eq!((found, ours), (last, plain), "{text:?} from {entry:?}, {quoting:?}");
+            }
+        }
     }
 
     #[test]
