@@ -11,6 +11,7 @@ import pytest
 
 from probing import SPLIT
 from refold.jobs.spark.worker import probed
+from refold.probe.sample import LONGEST_RECORD
 from refold.spark import SparkContext
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -62,4 +63,6 @@ def test_spark_gives_a_function_with_state_its_whole_partition(here):
 def test_a_very_long_record_is_sampled_only_if_there_is_no_other(lengths, sampled):
     flow = SimpleNamespace(records=lambda: ("x" * length for length in lengths))
 
-    assert [len(pickle.loads(one)) for one in probed.first(flow, 10, False)] == sampled
+    records = probed.first(flow, 10, LONGEST_RECORD, False)
+
+    assert [len(pickle.loads(one)) for one in records] == sampled

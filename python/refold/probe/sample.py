@@ -19,7 +19,7 @@ _MOST_KINDS = 3
 _BYTES_AT_EACH_END = 256 << 10
 _PIECES_AT_EACH_END = 64
 # A longer record is cut short, so that a line of a gigabyte is not computed four times over.
-_LONGEST_RECORD = 16 << 20
+LONGEST_RECORD = 16 << 20
 # An input of one file is not parted below the smallest limit that the engine chooses.
 _ONE_SPLIT = 64 << 10
 
@@ -89,7 +89,7 @@ def may_be_parted(file: Node, split_size: int | None) -> bool:
 
 
 def _records(leaf: Piece, read: Reader) -> list[bytes]:
-    if isinstance(leaf, Piece) and leaf.size > _LONGEST_RECORD:
+    if isinstance(leaf, Piece) and leaf.size > LONGEST_RECORD:
         return [leaf.source.read(leaf.offset, _ONE_SPLIT)[:_ONE_SPLIT] + b"\n"]
     return read(leaf) if leaf.size else []
 

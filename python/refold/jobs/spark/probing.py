@@ -22,7 +22,7 @@ from refold.jobs.spark.worker import probed
 from refold.options import Options
 from refold.probe.functions import ConfinedPools, is_same
 from refold.probe.probe import Probe, apply_verdict
-from refold.probe.sample import MOST_RECORDS, Sample
+from refold.probe.sample import LONGEST_RECORD, MOST_RECORDS, Sample
 from refold.probe.sandbox import Sandbox, Sandboxes
 from refold.probe.verdict import Cause, Verdict
 from refold.report.report import Report
@@ -132,6 +132,7 @@ class _StepsSubject:
                         probed.first,
                         part.flow,
                         MOST_RECORDS // 2,
+                        LONGEST_RECORD,
                         pyspark.is_standing_in(),
                     )
                 )

@@ -12,18 +12,19 @@ from refold.jobs.spark.worker import sinks
 from refold.jobs.spark.worker.flows import Flow
 
 _SECONDS, _BYTES = 0.05, 256 << 10
-# A record is copied several times for each trial, so a longer one is taken only if it is alone.
-_LONGEST_RECORD = 16 << 20
 
 
-def first(flow: Flow, most: int, as_pyspark: bool) -> list[bytes]:
-    """As many of its first records as come quickly and are small, and at least one."""
+def first(flow: Flow, most: int, longest: int, as_pyspark: bool) -> list[bytes]:
+    """As many of its first records as come quickly and are small, and at least one.
+
+    Each trial copies a record several times, so one past `longest` is taken only if it is alone.
+    """
     sinks.begin(as_pyspark)
     records: list[bytes] = []
     spare: list[bytes] = []
     size, deadline = 0, None
     for record in itertools.islice(flow.records(), most):
-        if len(pickled := values.dumps(record)) > _LONGEST_RECORD:
+        if len(pickled := values.dumps(record)) > longest:
             spare = spare or [pickled]
         else:
             records.append(pickled)
