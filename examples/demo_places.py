@@ -32,7 +32,8 @@ WHERE within_polygon(lat, lon, [[51, 172], [54, 172], [54, -170], [51, -170]]) O
 
 
 def report(title: str, condition: str) -> None:
-    run = refold.sql(REPORT.format(condition), cache_dir="cache")
+    # So small a table shows a rim only if its splits are smaller than would pay.
+    run = refold.sql(REPORT.format(condition), cache_dir="cache", split_size=128 << 10)
     assert run.value is not None
     [(airports, flights, delay)] = run.value.fetchall()
     print(

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+import re
 
 import pytest
 
@@ -87,6 +88,22 @@ def test_random_edits_and_moves_with_late_future_and_missing_times(desk):
         run = desk.agrees(script, {"a": moment(start), "z": moment(start + width)}, **TINY)
         assert not step or share(run) < 0.2, step
     assert "the window over events.csv changed" in run.reasons
+
+
+def test_with_default_sizes_a_zone_map_is_fine_only_on_the_edges(desk):
+    rng, script, start = random.Random(0), SUMS.format("ts BETWEEN $a AND $z"), 2000
+    # A fine split has at most 3% of these 34 MB, and a coarse one four times as much.
+    rows = [f"{row[:-1]},{rng.randbytes(1400).hex()}\n" for row in events()]
+    for step in range(rounds(3, 12)):
+        rows[rng.randrange(ROWS)] = f"{moment(-5) if step == 1 else ''},0,a,1,\n"
+        desk.write("events.csv", "ts,id,kind,n,text\n" + "".join(rows))
+        start += rng.randrange(1, 100)
+        bounds = {"a": moment(start), "z": moment(start + 6000)}
+        assert share(desk.agrees(script, bounds)) < (0.09 if step else 0.56), step
+
+    told = " ".join(desk.sql(script, bounds, dry_run=True).report.plan)
+    [counts] = re.findall(r"(\d+) splits are inside, (\d+) on an edge and (\d+)", told)
+    assert sum(map(int, counts)) < 34
 
 
 def test_inside_a_window_the_results_are_those_of_the_query_without_it(desk):

@@ -225,9 +225,10 @@ class PlanRunner:
         limit = table.split_limit()
         told = []
         if window:
-            zones = zones_of(window, stub, context.identities, context.evaluator, scratch)
+            limit = context.split_size or window.split_limit
+            zones = zones_of(window, stub, limit, context.identities, context.evaluator, scratch)
             judge = WindowJudge(step, stub, window, zones, context.identities)
-            root, limit, told = View(root, judge), window.split_limit, judge.describe()
+            root, told = View(root, judge), judge.describe()
         merging = StepMerge.of(step, self._database, scratch)
         job = Job(
             identity,

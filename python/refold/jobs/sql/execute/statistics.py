@@ -59,12 +59,12 @@ class SampledStatistics(NamedTuple):
         where = label_of(table.reference), table.size.bit_length()
         return memo(self.cache, ("kept", self._digest(rows, stub), where), probe)
 
-    def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
+    def clustering(self, values: Operator, stub: str) -> Clustering:
         """From a few small pieces, and again when the table has doubled or been rewritten."""
         table, used, _ = values.scans[stub]
         if isinstance(table, ParquetTable) and (known := _by_statistics(table, values, used)):
             return known
-        root, limit = table.tree(used), min(self.split_size or split_limit, _PROBE_SIZE)
+        root, limit = table.tree(used), min(self.split_size or table.probe_limit(), _PROBE_SIZE)
         sign = table.size.bit_length(), _base_of(table) or representative_split(root, limit).name
         question = "clustering", self._digest(values, stub), label_of(table.reference), limit, sign
         probe = functools.partial(self._probe, values, stub, root, limit)

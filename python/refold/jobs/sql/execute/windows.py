@@ -3,9 +3,12 @@
 A node inside the window has its own name, and its result is that of the step without the window.
 One outside is skipped. Any other has, in its name, the conditions that its rows must still meet.
 
+A zone map starts coarse, and is made finer only where an edge passes.
+
 Cost, when the window moves: the splits on its edges, and those that have entered it.
 """
 
+import functools
 import textwrap
 from collections.abc import Sequence
 
@@ -13,7 +16,7 @@ from refold._core import digest
 from refold.cache.scratch import Scratch
 from refold.engine.job import Job
 from refold.inputs.tree import Node, Wanted
-from refold.inputs.view import Judgement
+from refold.inputs.view import Judgement, View
 from refold.jobs.sql.bind import expand
 from refold.jobs.sql.execute.identity import StepIdentities, identity_of
 from refold.jobs.sql.execute.inlining import inlined_values, with_shapes_inlined
@@ -31,27 +34,40 @@ _LONGEST = 200
 def zones_of(
     window: ScanWindow,
     stub: str,
+    limit: int,
     identities: StepIdentities,
     evaluator: Evaluator,
     scratch: Scratch,
 ) -> list[Zones]:
-    """For each of its conditions, from a zone map of the table `stub`."""
-    known: dict[bytes, list[Extent]] = {}
-    found = []
+    """For each of its conditions, from a zone map of the table `stub`.
+
+    On an edge, splits have at most `limit` bytes.
+    """
+
+    def extents_of(root: Node, job: Job) -> list[Extent]:
+        results = evaluator.evaluate(root, job, phase=Phase.SURVEY).results
+        return [extent for result in results for extent in extents_in(result)]
+
+    database, found = identities.database, []
     for condition in window.conditions:
         test, values, kind = condition
         identity = identity_of("zone map", identities.parts(values, stub))
-        if identity.digest not in known:
-            table, used, _ = values.scans[stub]
-            database = identities.database
-            source = SplitSource.of(inlined_values(condition, database.main), stub, database)
-            task = ZoneMapTask(source, len(test.values), scratch)
-            splitting = table.splitting(window.split_limit, used)
-            job = Job(identity, task.map, task.merge, splitting=splitting)
-            [result] = evaluator.evaluate(table.tree(used), job, phase=Phase.SURVEY).results
-            known[identity.digest] = extents_in(result)
-        found.append(Zones(test, known[identity.digest], kind, identities.database.main))
+        table, used, _ = values.scans[stub]
+        source = SplitSource.of(inlined_values(condition, database.main), stub, database)
+        task = ZoneMapTask(source, len(test.values), scratch)
+        splitting = table.splitting(window.coarse_limit, used)
+        job = Job(identity, task.map, task.merge, splitting=splitting)
+        coarse = extents_of(root := table.tree(used), job)
+        zones = Zones(test, coarse, kind, database.main)
+        fine = extents_of(View(root, functools.partial(_parting_edges, zones, limit)), job)
+        found.append(zones if fine == coarse else Zones(test, fine, kind, database.main))
     return found
+
+
+def _parting_edges(zones: Zones, limit: int, node: Node, start: int) -> Judgement:
+    """The judge of a view in which no node that touches an edge has more than `limit` bytes."""
+    is_parted = node.size > limit and zones.has_edge(start, start + node.size) and node.halves()
+    return Judgement(Wanted.PART if is_parted else Wanted.ALL)
 
 
 class WindowJudge:

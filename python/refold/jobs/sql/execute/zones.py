@@ -48,14 +48,19 @@ class Zones:
         """The zone of these bytes, and whether all of them are outside."""
         if start == end:
             return Zone.INSIDE, False
-        first = bisect.bisect_right(self._ends, start)
-        stop = bisect.bisect_left(self._ends, end) + 1
-        zones = self._zones[first:stop]
-        outside = zones.count(Zone.OUTSIDE) + self._empty.count(True, first, stop)
+        zones = self._zones[splits := self._splits(start, end)]
+        outside = zones.count(Zone.OUTSIDE) + self._empty[splits].count(True)
         return next(zone for zone in reversed(Zone) if zone in zones), outside == len(zones)
+
+    def has_edge(self, start: int, end: int) -> bool:
+        return Zone.EDGE in self._zones[self._splits(start, end)]
 
     def counts(self) -> Counter[Zone]:
         return Counter(map(Zone, self._zones))
+
+    def _splits(self, start: int, end: int) -> slice:
+        first = bisect.bisect_right(self._ends, start)
+        return slice(first, bisect.bisect_left(self._ends, end) + 1)
 
 
 def _of_range(comparison: Comparison, connection: Connection) -> str:

@@ -33,6 +33,8 @@ class ScanWindow(NamedTuple):
     # The step without them all. Splits that lie wholly inside have its results.
     bare: "Operator"
     split_limit: int
+    # The limit for the splits of a zone map, away from the window's edges.
+    coarse_limit: int
 
 
 class TableScan(NamedTuple):

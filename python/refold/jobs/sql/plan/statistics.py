@@ -27,7 +27,7 @@ class Statistics(Protocol):
     def kept_share(self, rows: Operator, stub: str) -> float:
         """About how many of the table's rows a step keeps."""
 
-    def clustering(self, values: Operator, stub: str, split_limit: int) -> Clustering:
+    def clustering(self, values: Operator, stub: str) -> Clustering:
         """`values` has a column for each dimension, all of one type."""
 
     def groups(self, sizes: Operator, stub: str) -> float | None:

@@ -28,10 +28,11 @@ from refold.jobs.sql.plan.operators import Operator, Rows, ScanWindow, TableScan
 from refold.jobs.sql.plan.regions import Region, regions
 from refold.jobs.sql.plan.statistics import Clustering, Statistics
 
-# Both edges are computed in every run, so splits are smaller than a table's others.
-_FINER, _SMALLEST_LIMIT = 4, 128 << 10
+# Both edges are computed in every run, so splits are smaller than a table's others. Below the
+# smallest limit, starting a task takes longer than its rows do.
+_FINER, _SMALLEST_LIMIT = 4, 1 << 20
 # Of n splits, a region's boundary crosses a few times √n. So it needs about this many.
-_BOUNDARY_SPLITS = 4096
+_BOUNDARY_SPLITS = 2048
 
 _Test = Comparison | Region
 
@@ -57,7 +58,6 @@ def window_of(
     step: Operator, stub: str, functions: Functions, statistics: Statistics, connection: Connection
 ) -> WindowSearch:
     table = step.scans[stub].table
-    limit = max(table.fine_limit() // _FINER, _SMALLEST_LIMIT)
     areas = [*regions(step.tree, functions)]
     every: list[_Test] = [*comparisons(step.tree), *areas]
     reading = [stub in syntax.table_stubs(select) for select in syntax.selects(step.tree)]
@@ -69,7 +69,7 @@ def window_of(
         for is_guarded in (False, True):
             query = _values_query(step.tree, test, every, is_guarded)
             values = _values(step, query, connection)
-            found = statistics.clustering(values, stub, limit)
+            found = statistics.clustering(values, stub)
             if found is not Clustering.FAILING:
                 break
         if isinstance(test, Comparison):
@@ -81,9 +81,11 @@ def window_of(
     conditions = [*filter(None, (as_condition(one) for one in every if one.place not in idle))]
     if not conditions:
         return WindowSearch(None, notes)
+    coarse_limit = max(table.fine_limit(), _FINER * _SMALLEST_LIMIT)
+    limit = coarse_limit // _FINER
     if any(isinstance(one.test, Region) for one in conditions):
         limit = min(limit, max(1 << (table.size // _BOUNDARY_SPLITS).bit_length(), _SMALLEST_LIMIT))
-    window = ScanWindow(conditions, idle, step, limit)
+    window = ScanWindow(conditions, idle, step, limit, coarse_limit)
     bare = in_zones(step, window, [Zone.INSIDE] * len(conditions), connection)
     return WindowSearch(window._replace(bare=bare), notes)
 
