@@ -17,6 +17,7 @@ from benchmarks import (
     geometry,
     gpu,
     hadoop_jars,
+    harness,
     lakes,
     large,
     mapping,
@@ -135,6 +136,9 @@ def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     for name in names or BENCHMARKS:
         print(f"\n{name}", flush=True)
+        # These are files in some benchmarks, and folders in others.
+        for output in ("ours", "theirs"):
+            harness.remove(WORK / output)
         if not (measured := BENCHMARKS[name]()):
             continue
         print(figures := table(measured), flush=True)

@@ -123,9 +123,11 @@ def require_answer(expected: Path) -> None:
         sys.exit(f"refold's answer differs from {expected}")
 
 
-def remove(folder: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(folder)
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def size_of(folder: Path) -> int:
