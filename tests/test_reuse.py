@@ -10,6 +10,7 @@ from edits import Corpus, prose
 from effort import long, rounds
 from internals import chunks_of
 from project import EXAMPLE, HIDE_PATHS, SMALL_SPLITS, SUM, WORD_COUNT, WORDS, counted, python
+from refold.engine.sizing import Sizing
 
 LARGE, TEXT = prose(4_000_000), prose(rounds(1_000_000, 4_000_000))
 
@@ -228,7 +229,7 @@ def test_random_edits_with_measured_splits_and_a_combiner_that_keeps_order(proje
         corpus.edit()
 
 
-def test_scattered_edits_make_the_splits_finer_until_all_is_rewritten(project):
+def test_scattered_edits_make_the_splits_finer_for_as_long_as_that_pays(project):
     rng, lines = random.Random(0), LARGE.splitlines(keepends=True)
 
     def slow(data):
@@ -239,12 +240,19 @@ def test_scattered_edits_make_the_splits_finer_until_all_is_rewritten(project):
         for at in rng.sample(range(len(lines)), count):
             lines[at] = b"#" + lines[at]
         project.write("in", text := b"".join(lines))
-        with chunks_of(4096):
+        with chunks_of(1024):
             run = refold.fold(str(project / "in"), slow, operator.add, cache_dir=project.cache)
         assert run.value == text.count(b"#")
         return run.report
 
-    first, second, third, rewritten = map(night, (0, 40, 40, 9000))
+    # 250 edits leave most chunks as they were, but hardly any split, however fine.
+    first, dense, second, third, rewritten = map(night, (0, 250, 40, 40, 9000))
 
-    assert 2 * second.split_limit < first.split_limit == rewritten.split_limit
+    assert 2 * second.split_limit < first.split_limit == dense.split_limit == rewritten.split_limit
     assert third.computed_bytes < 0.7 * second.computed_bytes
+
+
+def test_a_quick_job_that_starts_at_once_gets_no_splits_that_cost_more_to_store():
+    counting_lines = Sizing(limit=64 << 20, start_up=0.0001, seconds_per_byte=2e-9)
+
+    assert 1 << 20 < counting_lines.finest().limit < 4 << 20

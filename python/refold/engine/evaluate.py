@@ -158,10 +158,10 @@ class Evaluation:
             and not (options.split_size or job.splitting.is_piped)
             and type(self._root) is Node
         ):
-            self._grain = Grain(self._root, job.identity.digest, self._cache)
+            self._grain = Grain(self._root, sizes, job.identity.digest, self._cache)
 
         def planned() -> tuple[list[Step], Rules, Sizing]:
-            own = sizes.finest() if self._grain and self._grain.is_fine else sizes
+            own = self._grain.sizing if self._grain else sizes
             spans_files, finest = job.splitting.spans_files, job.splitting.finest_share * own.limit
             rules = Rules(own.limit, spans_files, self._lookup, opened, end_limit, finest)
             return plan(self._root, rules), rules, own

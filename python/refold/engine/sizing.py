@@ -15,6 +15,8 @@ from refold.inputs.tree import Node, Wanted
 
 # Storing a result and handing out the next task cost about this much, however quick the start.
 _LEAST_START_UP = 0.008
+# At best, which the finest splits may count on, they cost this much.
+_LEAST_TASK = 0.002
 _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 # Up to this size an input is one split, and nothing is measured.
 _SMALL_INPUT = 256 << 10
@@ -38,6 +40,10 @@ class Sizing(NamedTuple):
     def seconds(self, tasks: int, size: int) -> float | None:
         return tasks * self.start_up + size * self.seconds_per_byte if self.start_up else None
 
+    def cost(self, size: float) -> float:
+        """The seconds for so many bytes, in splits that average half of the limit."""
+        return size * self.seconds_per_byte * (1 + self._twice_start_up() / self.limit)
+
     def worth_halving(self) -> int:
         """The size from which each half of a split takes longer than its start-up."""
         if not self.start_up:
@@ -50,7 +56,7 @@ class Sizing(NamedTuple):
 
     def _twice_start_up(self) -> int:
         """The bytes whose work takes twice as long as a start-up."""
-        return int(2 * self.start_up / self.seconds_per_byte)
+        return int(2 * max(self.start_up, _LEAST_TASK) / self.seconds_per_byte)
 
     def for_input(self, size: int, share: float) -> "Sizing":
         """A limit that a small input held down rises, in large steps, as the input grows."""

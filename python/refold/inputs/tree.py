@@ -126,7 +126,7 @@ class Node:
         return Split(below, self.name)
 
     def splits(self, limit: int) -> list["Node"]:
-        """The highest nodes of one file's tree that are within `limit`, in order."""
+        """The highest nodes that are within `limit`, in order."""
         halves = self.halves() if self.size > limit else ()
         return [node for half in halves for node in half.splits(limit)] or [self]
 
