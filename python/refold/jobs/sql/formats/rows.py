@@ -23,8 +23,9 @@ from refold.inputs.layout import Layout, encoded
 from refold.inputs.place import Found
 from refold.inputs.reader import Follower
 from refold.inputs.source import Piece, Source, codec_for, is_compressed
+from refold.inputs.split_sample import SplitSample
 from refold.inputs.tree import Node
-from refold.jobs.sql.formats.scatter import SplitSample
+from refold.jobs.sql.formats.scatter import is_scattered_since, sample_of
 from refold.options import Options
 
 # A small table has at most so many chunks, and so many files.
@@ -239,8 +240,8 @@ class TableRows:
                 self._make(files, keys, executor)
         else:
             samples = map(SplitSample._make, last.samples if last else ())
-            is_scattered = bool(last) and all(one.is_scattered_in(trees) for one in samples)
-            self._samples += [one for one in [SplitSample.of(trees)] if one not in self._samples]
+            is_scattered = bool(last) and all(is_scattered_since(one, trees) for one in samples)
+            self._samples += [one for one in [sample_of(trees)] if one not in self._samples]
             too_low, unruled = (last.too_low, last.unruled + 1) if last else (0, 1)
             self._now = _Followed(content, [*self._samples], is_scattered, None, too_low, unruled)
             self._make(files, keys, executor)
