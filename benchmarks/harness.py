@@ -46,15 +46,16 @@ def timed(command: Sequence[str], watch_memory: bool = False, watch_family: bool
     peaks, start, used = [0], time.perf_counter(), sum(os.times()[2:4])
     with subprocess.Popen(command, cwd=WORK, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
         if watch_memory or watch_family:
-            threading.Thread(target=_watch, args=(process.pid, peaks, watch_family)).start()
+            threading.Thread(target=_watch, args=(process, peaks, watch_family)).start()
     if process.returncode:
         sys.exit(f"{shlex.join(command)} failed")
     return Timed(time.perf_counter() - start, max(peaks), sum(os.times()[2:4]) - used)
 
 
-def _watch(pid: int, peaks: list[int], with_family: bool) -> None:
-    while peak := _peak(pid, with_family):
-        peaks.append(peak)
+def _watch(process: subprocess.Popen[bytes], peaks: list[int], with_family: bool) -> None:
+    # A look gives 0 if a thread ends during it, so that is no sign that the process has.
+    while process.returncode is None:
+        peaks.append(_peak(process.pid, with_family))
         time.sleep(0.05)
 
 
