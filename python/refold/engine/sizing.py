@@ -15,7 +15,7 @@ from refold.inputs.tree import Node, Wanted
 
 # Storing a result and handing out the next task cost about this much, however quick the start.
 _LEAST_START_UP = 0.008
-# At best, which the finest splits may count on, they cost this much.
+# With a tiny result they cost about this much, so no split is halved or made finer for less.
 _LEAST_TASK = 0.002
 _SMALLEST, _LARGEST = 64 << 10, 64 << 20
 # Up to this size an input is one split, and nothing is measured.
